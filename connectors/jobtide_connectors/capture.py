@@ -1,0 +1,51 @@
+"""What a connector hands over: bytes as captured, and the circumstances."""
+
+import os
+from typing import Literal
+
+import msgspec
+
+MIB = 1 << 20
+MAX_SNAPSHOT = int(os.environ.get("JOBTIDE_MAX_SNAPSHOT_MIB", "256")) * MIB
+TOO_LARGE = f"larger than the limit of {MAX_SNAPSHOT // MIB} MiB for one snapshot"
+
+Kind = Literal[
+    "snapshot",  # one whole poll or document
+    "bytes",  # the next bytes of a stream, cut anywhere
+    "idle",  # the stream has been quiet for a while
+    "end",  # the stream will never grow again
+    "failed",  # a poll that gave nothing; `note` says why
+    "rejected",  # input that could not be passed on; `note` says why
+    "gap",  # input was lost between `since` and `captured_at`; `note` says why
+    "tick",  # the connector is alive
+]
+Scope = Literal["queue", "partial"]
+
+
+class Capture(msgspec.Struct, kw_only=True, omit_defaults=True):
+    """Times are Unix seconds. The core reads no clock and no config: all it may use is here."""
+
+    kind: Kind
+    cluster: str = "default"
+    source: str = ""
+    format: str | None = None
+    scope: Scope | None = None
+    tz: str | None = None  # as configured
+    local_tz: str = "UTC"  # the capturing machine's, the last resort
+    captured_at: float = 0  # when the poll began, or the file was last written
+    timed: bool = False  # the content was true at `captured_at`, as it is for a poll
+    read_at: float = 0
+    next_at: float | None = None  # when the next poll is due
+    since: float | None = None
+    stream: str = ""  # one file's identity, through renames
+    origin: str = ""  # file name, for messages
+    line: int = 1  # of the first byte of `data`
+    stamp: str | None = None  # the text of the `captured` line above a saved snapshot
+    heading: str = ""  # a table's header row, where `data` starts below it
+    resumed: bool = False  # the rest of a snapshot whose beginning was already passed on
+    digest: str | None = None  # set by `ingest`, so that a lake knows what it was given before
+    note: str = ""
+    data: bytes = b""
+
+    def but(self, **changes: object) -> "Capture":
+        return msgspec.structs.replace(self, **changes)

@@ -1,0 +1,86 @@
+"""The disk queue between connectors and whatever takes their messages.
+
+A capture and the position it advances are stored in one transaction, so a crash neither repeats nor skips input.
+"""
+
+import threading
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+import msgspec
+
+from jobtide_connectors.capture import MIB, Capture
+from jobtide_connectors.database import open_database
+from jobtide_connectors.wire import Message, Sender, pack
+
+VERSION = 1
+TABLES = """
+CREATE TABLE IF NOT EXISTS messages (id INTEGER PRIMARY KEY AUTOINCREMENT, message BLOB NOT NULL);
+CREATE TABLE IF NOT EXISTS positions (source TEXT, name BLOB, value BLOB NOT NULL, PRIMARY KEY (source, name))
+"""
+Positions = Mapping[str, bytes | None]  # None forgets a position
+
+
+class Spool:
+    def __init__(self, path: Path, limit: int) -> None:
+        self.limit = limit
+        self.delivered_at: dict[str, float] = {}  # by source
+        self._database = open_database(path, TABLES, VERSION)
+        self._lock = threading.Lock()
+        self._sender = Sender()
+
+    def put(self, captures: Sequence[Capture], source: str = "", positions: Positions | None = None) -> None:
+        self.delivered_at |= {capture.source: capture.read_at for capture in captures if capture.data}
+        self.put_messages([pack(capture) for capture in captures], source, positions)
+
+    def put_messages(self, messages: Sequence[Message], source: str = "", positions: Positions | None = None) -> None:
+        with self._lock, self._database as database:
+            for message in messages:
+                row = msgspec.msgpack.encode(self._sender.number(message))
+                database.execute("INSERT INTO messages (message) VALUES (?)", [row])
+            for name, value in (positions or {}).items():
+                key = [source, name.encode(errors="surrogateescape")]
+                if value is None:
+                    database.execute("DELETE FROM positions WHERE source = ? AND name = ?", key)
+                else:
+                    database.execute("REPLACE INTO positions VALUES (?, ?, ?)", [*key, value])
+
+    def positions(self, source: str) -> dict[str, bytes]:
+        with self._lock:
+            rows = self._database.execute("SELECT name, value FROM positions WHERE source = ?", [source])
+            return {name.decode(errors="surrogateescape"): value for name, value in rows}
+
+    def peek(self, after: int = 0) -> list[tuple[int, Message]]:
+        """The oldest messages past row `after`: a few megabytes of them, and at least one if there is any."""
+        batch, size = [], 0
+        with self._lock:
+            cursor = self._database.execute("SELECT * FROM messages WHERE id > ? ORDER BY id LIMIT 500", [after])
+            for row, message in cursor:
+                batch.append((row, msgspec.msgpack.decode(message, type=Message)))
+                if (size := size + len(message)) > 4 * MIB:
+                    break
+            cursor.close()
+        return batch
+
+    def release(self, through: int) -> None:
+        """Drop messages that are now safe elsewhere."""
+        with self._lock, self._database as database:
+            database.execute("DELETE FROM messages WHERE id <= ?", [through])
+
+    def rows(self) -> range:
+        """The rows that wait."""
+        first, last = self._one("SELECT (SELECT min(id) FROM messages), (SELECT max(id) FROM messages)")
+        return range(first, last + 1) if first else range(0)
+
+    def size(self) -> int:
+        return self._one(
+            "SELECT (page_count - freelist_count) * page_size"
+            " FROM pragma_page_count, pragma_freelist_count, pragma_page_size"
+        )[0]
+
+    def is_full(self) -> bool:
+        return self.size() >= self.limit and bool(self.rows())
+
+    def _one(self, query: str) -> tuple[int, ...]:
+        with self._lock:
+            return tuple(self._database.execute(query).fetchall()[0])

@@ -1,0 +1,79 @@
+"""Captures as raw messages: the one form in which they are spooled, published and archived."""
+
+import uuid
+from collections import Counter
+from collections.abc import Iterator
+
+import msgspec
+import zstandard
+
+from jobtide_connectors.capture import MAX_SNAPSHOT, MIB, TOO_LARGE, Capture
+
+CHUNK = 900_000  # fits, with headers, in a broker's default limit of 1 MB
+PLAIN = 4096  # smaller payloads stay readable in any Kafka tool
+
+
+class Message(msgspec.Struct, array_like=True):
+    headers: dict[str, str]
+    value: bytes
+
+    @property
+    def cluster(self) -> str:
+        return self.headers.get("cluster", "default")
+
+    def chunks(self) -> Iterator["Message"]:
+        starts = range(0, len(self.value) or 1, CHUNK)
+        for number, start in enumerate(starts):
+            place = {"chunk": str(number), "chunks": str(len(starts))}
+            yield Message(self.headers | place, self.value[start : start + CHUNK])
+
+
+class Place(msgspec.Struct):
+    """Where a message stands in its sender's order. Repeats and losses show in these numbers."""
+
+    sender: str
+    sequence: int
+    chunk: int = 0
+    chunks: int = 1
+
+    @classmethod
+    def of(cls, message: Message) -> "Place":
+        return msgspec.convert(message.headers, cls, strict=False)
+
+
+class Sender:
+    """Numbers messages per cluster. Each process is a new sender, so no restored backup can reuse a number."""
+
+    def __init__(self) -> None:
+        self._name = uuid.uuid4().hex
+        self._sent = Counter[str]()
+
+    def number(self, message: Message) -> Message:
+        self._sent[message.cluster] += 1
+        place = {"sender": self._name, "sequence": str(self._sent[message.cluster])}
+        return Message(message.headers | place, message.value)
+
+
+def pack(capture: Capture) -> Message:
+    fields = msgspec.to_builtins(capture.but(data=b""))
+    # File names need not be UTF-8; headers must be.
+    headers = {name: str(value).encode(errors="replace").decode() for name, value in fields.items()}
+    if len(capture.data) <= PLAIN:
+        return Message(headers, capture.data)
+    return Message(headers | {"encoding": "zstd"}, zstandard.compress(capture.data, 1))
+
+
+def unpack(message: Message) -> Capture:
+    """Raises ValueError for a message that `pack` did not make."""
+    capture = msgspec.convert(message.headers, Capture, strict=False)
+    capture.data = _decompress(message.value) if message.headers.get("encoding") == "zstd" else message.value
+    return capture
+
+
+def _decompress(value: bytes) -> bytes:
+    try:
+        if zstandard.frame_content_size(value) > MAX_SNAPSHOT + MIB:
+            raise ValueError(TOO_LARGE)
+        return zstandard.decompress(value)
+    except zstandard.ZstdError as error:
+        raise ValueError(str(error)) from error
