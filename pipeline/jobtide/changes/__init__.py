@@ -1,0 +1,1 @@
+"""Comparison: state and observations in, events out. Knows no format."""

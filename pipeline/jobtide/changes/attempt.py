@@ -1,0 +1,170 @@
+"""One attempt of a job, merged from all reports of it. The result does not depend on their order."""
+
+from typing import Any
+
+import msgspec
+from msgspec.structs import asdict, astuple, replace
+
+from jobtide.changes.events import millis
+from jobtide.changes.states import ACTIVE, ENDED, ENDING, WAITING, stage
+from jobtide.reading.observations import UNLIMITED, Allocation, JobFacts, JobReport, Rank, Share, Usage
+
+Record = dict[str, Any]
+_NO_USAGE = asdict(Usage())
+
+
+class Holding(msgspec.Struct, array_like=True):
+    """A share as the last event told it."""
+
+    share: Share
+    allocated_at: float | None
+    released_at: float | None = None
+    inferred: bool = False
+
+
+class Attempt(msgspec.Struct, array_like=True):
+    run_key: str
+    job_id: str
+    submitted_at: int | None
+    began_at: int | None  # the earliest time it is known to have existed
+    provisional: bool
+    shifty: bool = False
+    requeued: bool = False
+    number: int = 0  # stands in where no source counts restarts
+    reports: list[JobReport] = []  # one per rank
+    usage: Usage | None = None
+    allocation: Allocation | None = None
+    allocation_grade: tuple[int, bool, int, float] = (-1, False, 0, 0)
+    guesses: dict[str, float] = {}  # endings that nobody stated, and their times
+    superseded: bool = False
+    heard_at: float = 0  # when it was last known to exist
+    active_at: float = 0  # when it was last known to wait or run
+    # What has been published:
+    state: str | None = None
+    revision: int = 0
+    marks: list[str] = []
+    holdings: list[Holding] = []
+
+    def add(self, report: JobReport) -> None:
+        self.shifty |= report.shifty
+        self.requeued |= report.requeued
+        if report.usage:
+            self.usage = self.usage.larger(report.usage) if self.usage else report.usage
+        if allocation := report.allocation:
+            grade = (allocation.detail, allocation.shares[0].node is not None, report.rank, report.as_of)
+            if grade >= self.allocation_grade:
+                self.allocation, self.allocation_grade = allocation, grade
+        if report.guessed and report.state:
+            self.guess(report.state, report.as_of)
+            report = replace(report, state=None)
+        elif report.state:
+            self.hear(report.as_of, stage(report.state))
+        report = replace(report, allocation=None, usage=None)
+        for place, held in enumerate(self.reports):
+            if held.rank == report.rank:
+                older, newer = (held, report) if _currency(held) <= _currency(report) else (report, held)
+                self.reports[place] = replace(newer, facts=_overlay(older.facts, _with_suspension(older, newer)))
+                return
+        self.reports.append(report)
+
+    def hear(self, at: float, reached: int) -> None:
+        self.heard_at = max(self.heard_at, at)
+        if reached <= ACTIVE:
+            self.active_at = max(self.active_at, at)
+
+    def guess(self, state: str, at: float) -> None:
+        earlier = self.guesses.get(state, 0)
+        self.guesses[state] = min(earlier, at) if earlier >= self.heard_at and earlier else at
+
+    @property
+    def current(self) -> JobReport:
+        """The report that knows best what state the attempt is in."""
+        return self.reports[0] if len(self.reports) == 1 else max(self.reports, key=_currency)
+
+    @property
+    def facts(self) -> JobFacts:
+        if len(self.reports) == 1:
+            return self.reports[0].facts
+        facts = JobFacts()
+        for report in sorted(self.reports, key=_trust):
+            facts = _overlay(facts, report.facts)
+        # Accounting databases mangle quotes and non-Latin letters.
+        named = [report for report in self.reports if report.facts.name is not None]
+        best = max(named, key=lambda report: (report.rank == Rank.POLL, -report.rank), default=None)
+        return replace(facts, name=best.facts.name) if best else facts
+
+    def guessed_ending(self, *, polled: bool) -> str | None:
+        """The ending to assume while none is stated. A poll will tell whether a request to cancel took effect."""
+        if not self.guesses or stage(self.current.state) == ENDED:
+            return None
+        if "REQUEUED" in self.guesses:
+            return "REQUEUED"
+        if self.guesses.get("CANCELLED", -2) + 1 >= self.active_at and (self.state == "CANCELLED" or not polled):
+            return "CANCELLED"
+        return "UNKNOWN" if self.superseded or self.guesses.get("UNKNOWN", -1) > self.heard_at else None
+
+    def record(self, guessed: str | None) -> Record:
+        """The job columns of an event."""
+        current, facts = self.current, self.facts
+        record = asdict(facts) | (asdict(self.usage) if self.usage else _NO_USAGE)
+        limit, ended_at = facts.time_limit_seconds, facts.ended_at
+        if guessed == "CANCELLED" and ended_at is None:
+            ended_at = int(self.guesses[guessed])
+        reasons = (report.reason for report in sorted(self.reports, key=_trust) if report.state == current.state)
+        return record | {
+            "run_key": self.run_key,
+            "job_id": self.job_id,
+            "provisional": self.provisional,
+            "attempt": self.number if facts.restarts is None else facts.restarts,
+            "display_id": facts.display_id or self.job_id,
+            "to_state": guessed or current.state,
+            "native_state": None if guessed else current.native_state,
+            "reason": None if guessed else next(filter(None, reasons), None),
+            "time_limit_seconds": None if limit == UNLIMITED else limit,
+            "time_unlimited": None if limit is None else limit == UNLIMITED,
+            "submitted_at": millis(self.submitted_at),
+            "started_at": millis(facts.started_at),
+            "ended_at": millis(ended_at),
+            "gpus": self.allocation.gpus if self.allocation else facts.gpus,
+            "inferred": guessed is not None,
+        }
+
+    def standing(self) -> Record:
+        """The columns by which views tell the better of two events, whichever arrived first."""
+        current = self.current
+        self.revision += 1
+        authority = int(current.rank) if stage(current.state) == ENDED else 0
+        return {"authority": authority, "reported_at": millis(self.heard_at), "revision": self.revision}
+
+    def identity(self, *facts: object) -> tuple[object, ...]:
+        """What an event's id is made of. Only where a wrong guess makes a change recur does it need more."""
+        mark = "/".join(map(str, facts))
+        if mark in self.marks:
+            return (self.run_key, mark, self.revision)
+        self.marks.append(mark)
+        return (self.run_key, mark)
+
+
+def _currency(report: JobReport) -> tuple[int, int, float, int]:
+    reached = stage(report.state)
+    return reached, report.rank if reached == ENDED else 0, report.as_of, report.rank
+
+
+def _trust(report: JobReport) -> tuple[bool, int, bool, int]:
+    """What was allocated beats what was asked for; then a closed account, a poll, and the rest."""
+    reached = stage(report.state)
+    closed = report.rank if reached > ENDING and report.rank > Rank.POLL else 0
+    return reached > WAITING, closed, report.rank == Rank.POLL, report.rank
+
+
+def _with_suspension(older: JobReport, newer: JobReport) -> JobFacts:
+    """A log tells each suspension and resumption, but not their sum."""
+    resumed = older.state == "SUSPENDED" and newer.state == "RUNNING" and newer.facts.suspended_seconds is None
+    if not (resumed and older.state_at and newer.state_at):
+        return newer.facts
+    total = (older.facts.suspended_seconds or 0) + newer.state_at - older.state_at
+    return replace(newer.facts, suspended_seconds=total)
+
+
+def _overlay(under: JobFacts, over: JobFacts) -> JobFacts:
+    return JobFacts(*[old if new is None else new for old, new in zip(astuple(under), astuple(over), strict=True)])

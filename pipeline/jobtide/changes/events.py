@@ -1,0 +1,64 @@
+"""The envelope that all events share."""
+
+import hashlib
+from dataclasses import dataclass, field
+from typing import Any
+
+Event = dict[str, Any]  # a record of its family's Avro schema, with times in milliseconds
+OLD_NEWS = 600  # seconds
+
+
+def event_id(*facts: object) -> str:
+    return hashlib.blake2b("\x1f".join(map(str, facts)).encode(errors="replace"), digest_size=16).hexdigest()
+
+
+def millis(seconds: float | None) -> int | None:
+    return None if seconds is None else round(seconds * 1000)
+
+
+def family_of(event: Event) -> str:
+    kind: str = event["type"]
+    return kind.partition(".")[0]
+
+
+@dataclass
+class Context:
+    """The circumstances of one snapshot, and the events found in it so far."""
+
+    cluster: str
+    source: str
+    scheduler: str | None
+    observed_at: float
+    read_at: float
+    dated: bool = False  # the content was true at `observed_at`
+    partial: bool = False  # it is about some jobs only
+    resumed: bool = False  # it is the rest of the snapshot before it
+    events: list[Event] = field(default_factory=list)
+
+    def emit(
+        self,
+        kind: str,
+        identity: tuple[object, ...],
+        entity: str,
+        occurred_at: float,
+        summary: str,
+        columns: dict[str, Any],
+        *,
+        inferred: bool = False,
+    ) -> None:
+        self.events.append(
+            {
+                "event_id": event_id(*identity),
+                "type": kind,
+                "cluster": self.cluster,
+                "scheduler": self.scheduler,
+                "source": self.source,
+                "entity": entity,
+                "occurred_at": millis(occurred_at),
+                "observed_at": millis(self.observed_at),
+                "inferred": inferred,
+                "backfill": self.read_at - occurred_at > OLD_NEWS,
+                "summary": summary,
+                **columns,
+            }
+        )

@@ -1,0 +1,89 @@
+"""The events that tell how an attempt's GPUs and other generic resources differ from what was published.
+
+Only an ending releases them, never their absence from a record: that may just be a record cut short.
+"""
+
+from msgspec.structs import replace
+
+from jobtide.changes.attempt import Attempt, Holding, Record
+from jobtide.changes.events import Context, millis
+from jobtide.reading.observations import Detail, Share
+
+_JOB_COLUMNS = ("run_key", "job_id", "attempt", "display_id", "user_name", "account")
+
+
+def publish_gres(attempt: Attempt, record: Record, context: Context, *, echo: bool) -> None:
+    if not (allocation := attempt.allocation):
+        return
+    published = {_key(holding.share): holding for holding in attempt.holdings}
+    wanted = {_key(share): _holding(share, attempt, record) for share in allocation.shares}
+    gone = [holding for key, holding in published.items() if key not in wanted]
+    replaced: dict[str, Holding] = {}
+
+    def emit(change: str, holding: Holding) -> None:
+        _emit(change, holding, attempt, record, context)
+
+    for holding in gone:
+        if holding.share.indices is not None and allocation.detail == Detail.PER_NODE:
+            # The job shrank.
+            if holding.released_at is None:
+                holding = replace(holding, released_at=attempt.allocation_grade[-1])
+                emit("released", holding)
+            wanted[_key(holding.share)] = published[_key(holding.share)] = holding
+        else:
+            replaced[holding.share.name] = holding
+            emit("updated", replace(holding, share=replace(holding.share, quantity=0)))
+    for key, holding in wanted.items():
+        was = published.get(key) or replaced.get(holding.share.name)
+        if was is None or (was.released_at is not None and holding.released_at is None):
+            was = replace(holding, released_at=None, inferred=False)
+            emit("allocated", was)
+        if was.released_at is None and holding.released_at is not None:
+            was = holding
+            emit("released", holding)
+        if was != holding or echo:
+            emit("updated", holding)
+    attempt.holdings = list(wanted.values())
+
+
+def _key(share: Share) -> tuple[str | None, str, str | None]:
+    return share.node, share.name, share.type
+
+
+def _holding(share: Share, attempt: Attempt, record: Record) -> Holding:
+    facts = attempt.facts
+    if facts.ended_at is not None:
+        return Holding(share, facts.started_at, facts.ended_at)
+    if record["ended_at"] is not None:
+        return Holding(share, facts.started_at, record["ended_at"] / 1000, inferred=True)
+    if record["inferred"] or record["to_state"] not in ("CONFIGURING", "RUNNING", "SUSPENDED"):
+        # Billed up to the last moment that it was seen to hold them.
+        return Holding(share, facts.started_at, max(attempt.active_at, facts.started_at or 0), inferred=True)
+    return Holding(share, facts.started_at)
+
+
+def _emit(change: str, holding: Holding, attempt: Attempt, record: Record, context: Context) -> None:
+    share = holding.share
+    assert attempt.allocation
+    if change == "updated":
+        identity: tuple[object, ...] = (attempt.run_key, change, attempt.revision, holding)
+    else:
+        identity = attempt.identity(change, *_key(share))
+    at = holding.allocated_at if change == "allocated" else holding.released_at
+    what = f"{share.quantity} {share.name}{f':{share.type}' if share.type else ''}"
+    where = f" on {share.node}" if share.node else ""
+    which = f" [{','.join(map(str, share.indices))}]" if share.indices else ""
+    columns = {name: record[name] for name in _JOB_COLUMNS} | attempt.standing()
+    columns |= {
+        "node": share.node,
+        "gres_name": share.name,
+        "gres_type": share.type,
+        "quantity": share.quantity,
+        "indices": share.indices,
+        "detail": int(attempt.allocation.detail),
+        "allocated_at": millis(holding.allocated_at),
+        "released_at": millis(holding.released_at),
+    }
+    summary = f"job {record['display_id']} {change} {what}{where}{which}"
+    occurred_at = at or attempt.heard_at or context.observed_at
+    context.emit(f"gres.{change}", identity, attempt.run_key, occurred_at, summary, columns, inferred=holding.inferred)

@@ -1,0 +1,44 @@
+"""Absence: which jobs a source has stopped listing."""
+
+import msgspec
+
+from jobtide.changes.events import Context
+from jobtide.reading.observations import JobListing
+
+
+class Miss(msgspec.Struct, array_like=True):
+    last_seen_at: float
+    first_missed_at: float
+
+
+class Queue(msgspec.Struct):
+    """One source's newest whole listing."""
+
+    at: float = 0
+    marks: dict[str, int] = {}  # 0 has the record parsed again
+    missed: dict[str, Miss] = {}
+
+    def last_seen(self, job_id: str) -> float | None:
+        return self.at if job_id in self.marks else miss.last_seen_at if (miss := self.missed.get(job_id)) else None
+
+    def update(self, listing: JobListing, context: Context) -> dict[str, Miss]:
+        """Returns the jobs that two whole listings in a row have omitted. They stay until they are `forgotten`."""
+        at = context.observed_at
+        if not context.dated or at < self.at:
+            return {}
+        for job_id in self.missed.keys() & listing.marks.keys():
+            del self.missed[job_id]
+            self.marks[job_id] = 0
+        if context.partial:
+            return {}
+        if not listing.whole or at == self.at:
+            self.marks |= listing.marks
+            return {}
+        twice = dict(self.missed)
+        for job_id in sorted(self.marks.keys() - listing.marks.keys()):
+            self.missed[job_id] = Miss(self.at, at)
+        self.at, self.marks = at, listing.marks
+        return twice
+
+    def forget(self, job_id: str) -> None:
+        del self.missed[job_id]

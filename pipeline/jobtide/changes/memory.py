@@ -1,0 +1,68 @@
+"""The attempts that a cluster's state holds: all that are listed, and the most recent of the rest."""
+
+from collections.abc import Collection
+
+import msgspec
+
+from jobtide.changes.attempt import Attempt
+from jobtide.reading.observations import JobReport
+
+HORIZON = 100_000  # job ids remembered beyond those that a poll lists
+MAX_ATTEMPTS = 100  # of one job id
+_encode = msgspec.msgpack.Encoder().encode
+_decode = msgspec.msgpack.Decoder(list[Attempt]).decode
+
+
+class Stored(msgspec.Struct, array_like=True, gc=False):
+    """Kept packed: a tenth of the memory, and nothing for the garbage collector or a checkpoint to walk."""
+
+    heard_at: float
+    ranks: int  # a bit for each rank that has reported it
+    attempts: bytes
+
+
+class Memory(msgspec.Struct):
+    jobs: dict[str, Stored] = {}
+    raw_ids: dict[str, str] = {}  # by display id
+    forgotten: dict[int, tuple[float, float]] = {}  # the span of time let go, by `Stored.ranks`
+
+    def load(self, job_id: str) -> list[Attempt]:
+        return _decode(stored.attempts) if (stored := self.jobs.get(job_id)) else []
+
+    def open(self, report: JobReport) -> tuple[str, list[Attempt]]:
+        """The id under which the report's job is kept, and its attempts, also those known by display id only."""
+        job_id = self.raw_ids.get(report.job_id, report.job_id)
+        attempts = self.load(job_id)
+        if (shown := report.facts.display_id) and shown != report.job_id and "[" not in shown:
+            self.raw_ids[shown] = job_id
+            if strays := self.load(shown):
+                del self.jobs[shown]
+                attempts = sorted(attempts + strays, key=lambda attempt: attempt.began_at or 0)
+                self.save(job_id, attempts)
+        return job_id, attempts
+
+    def save(self, job_id: str, attempts: list[Attempt]) -> None:
+        ranks = sum({1 << report.rank for attempt in attempts for report in attempt.reports})
+        heard_at = max(attempt.heard_at for attempt in attempts)
+        # Copied, as the encoder's result keeps spare room.
+        self.jobs[job_id] = Stored(heard_at, ranks, bytes(memoryview(_encode(attempts[-MAX_ATTEMPTS:]))))
+
+    def may_have_forgotten(self, report: JobReport) -> bool:
+        """Whether another kind of source may have told of this job before it passed the horizon."""
+        return any(
+            ranks != 1 << report.rank
+            and (report.submitted_at or report.as_of) <= last
+            and report.as_of >= first - 86400
+            for ranks, (first, last) in self.forgotten.items()
+        )
+
+    def is_crowded(self, listed: int) -> bool:
+        return len(self.jobs) > listed + HORIZON * 1.2
+
+    def trim(self, listed: Collection[str]) -> None:
+        unlisted = sorted((job_id for job_id in self.jobs if job_id not in listed), key=lambda i: self.jobs[i].heard_at)
+        for job_id in unlisted[:-HORIZON]:
+            stored = self.jobs.pop(job_id)
+            first, last = self.forgotten.get(stored.ranks, (stored.heard_at, stored.heard_at))
+            self.forgotten[stored.ranks] = min(first, stored.heard_at), max(last, stored.heard_at)
+        self.raw_ids = {shown: job_id for shown, job_id in self.raw_ids.items() if job_id in self.jobs}

@@ -1,0 +1,18 @@
+"""What follows one kind of entity in one cluster."""
+
+from typing import Any, ClassVar
+
+import msgspec
+
+from jobtide.changes.events import Context
+from jobtide.reading.observations import Observation
+
+
+class Tracker(msgspec.Struct):
+    """Its fields are its whole state, and are stored as they are: a new one needs a default."""
+
+    key: ClassVar[str]  # its name in stored state
+    follows: ClassVar[tuple[type[Observation], ...]]
+
+    def observe(self, observation: Any, context: Context) -> None:
+        raise NotImplementedError

@@ -1,0 +1,104 @@
+"""Everything that is known about one cluster, and how one capture changes it."""
+
+from collections.abc import Callable
+
+import msgspec
+
+from jobtide.changes.events import Context, Event
+from jobtide.changes.jobs import Jobs
+from jobtide.changes.sources import Sources
+from jobtide.changes.tracker import Tracker
+from jobtide.core import parsing
+from jobtide.reading.framing import Framer
+from jobtide.reading.observations import Failed, Rejected
+from jobtide.registry import FORMATS, TRACKERS
+from jobtide_connectors.capture import Capture
+
+MAX_STREAMS = 2000  # whose format, header row and `captured` line are kept for when they grow again
+MAX_REJECTS = 100  # named one by one in a snapshot
+Notify = Callable[[str], None]
+
+
+class Saved(msgspec.Struct):
+    framers: dict[str, Framer] = {}
+    trackers: dict[str, msgspec.Raw] = {}
+
+
+class Cluster:
+    def __init__(self, saved: Saved, notify: Notify) -> None:
+        self._framers, self._notify = saved.framers, notify
+        self._trackers: dict[type[Tracker], Tracker] = {
+            kind: msgspec.msgpack.decode(saved.trackers[kind.key], type=kind) if kind.key in saved.trackers else kind()
+            for kind in TRACKERS
+        }
+        self._followers = {seen: tracker for tracker in self._trackers.values() for seen in tracker.follows}
+        jobs, sources = self._trackers[Jobs], self._trackers[Sources]
+        assert isinstance(jobs, Jobs) and isinstance(sources, Sources)
+        self._jobs, self._sources = jobs, sources
+
+    def save(self) -> Saved:
+        packed = {kind.key: msgspec.Raw(msgspec.msgpack.encode(tracker)) for kind, tracker in self._trackers.items()}
+        return Saved(self._framers, packed)
+
+    def feed(self, capture: Capture) -> list[Event]:
+        if capture.kind not in ("bytes", "idle", "end"):
+            return self._handle(capture)
+        if capture.kind != "bytes" and capture.stream not in self._framers:
+            return []
+        framer = self._framers.pop(capture.stream, None) or Framer()
+        events = [event for piece in framer.feed(capture, FORMATS) for event in self._handle(piece)]
+        if capture.kind != "end":
+            self._framers[capture.stream] = framer
+        if len(self._framers) > MAX_STREAMS:
+            oldest = next(iter(self._framers))
+            events += self.feed(capture.but(kind="end", stream=oldest, origin="", data=b""))
+        return events
+
+    def _handle(self, capture: Capture) -> list[Event]:
+        context = Context(capture.cluster, capture.source, None, capture.captured_at, capture.read_at, capture.timed)
+        if fmt := FORMATS.get(capture.format or ""):
+            context.scheduler = fmt.scheduler
+        if capture.kind == "snapshot":
+            self._read(capture, context)
+        elif capture.kind == "failed":
+            self._sources.failed(capture.note, capture, context)
+        elif capture.kind == "gap":
+            self._sources.gap(capture.since, capture.note, capture, context)
+        elif capture.kind == "tick":
+            self._sources.heartbeat(capture, context)
+        else:
+            self._sources.rejected(capture.note, capture.line, capture.data.decode(errors="replace"), capture, context)
+        return context.events
+
+    def _read(self, capture: Capture, context: Context) -> None:
+        try:
+            fmt = parsing.format_of(capture)
+            snapshot = parsing.snapshot_of(capture, self._jobs.known(capture.source))
+        except ValueError as error:
+            self._sources.rejected(str(error), max(capture.line - bool(capture.stamp), 1), "", capture, context)
+            return
+        context.scheduler = fmt.scheduler if fmt else None
+        context.dated, context.partial = snapshot.at is not None, capture.scope == "partial"
+        context.observed_at = capture.captured_at if snapshot.at is None else snapshot.at
+        rejects, useful = 0, False
+        for observation in parsing.observe(snapshot, fmt):
+            if isinstance(observation, Failed):
+                self._sources.failed(observation.reason, capture, context)
+                return
+            if not isinstance(observation, Rejected):
+                useful = True
+                self._followers[type(observation)].observe(observation, context)
+            elif (rejects := rejects + 1) <= MAX_REJECTS:
+                line = capture.line + observation.line
+                self._sources.rejected(observation.reason, line, observation.text, capture, context)
+        if rejects > MAX_REJECTS:
+            self._sources.rejected(
+                f"{rejects - MAX_REJECTS} more records were rejected", capture.line, "", capture, context
+            )
+        if useful or not rejects:
+            self._sources.succeeded(capture, context)
+        if snapshot.clock.assumed_local:
+            self._notify(
+                f"times without a zone are read as {capture.local_tz}, this machine's; --tz or tz changes that"
+            )
+        self._jobs.trim()

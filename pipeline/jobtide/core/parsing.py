@@ -1,0 +1,61 @@
+"""From a framed snapshot to observations, whatever its format and whatever is wrong with it."""
+
+import re
+from collections.abc import Iterator, Mapping
+
+from jobtide.reading import documents
+from jobtide.reading.clock import Clock
+from jobtide.reading.format import PARSE_ERRORS, Format, Framing, Snapshot, detect
+from jobtide.reading.framing import BOM
+from jobtide.reading.observations import Failed, Observation, Rejected
+from jobtide.registry import FORMATS
+from jobtide_connectors.capture import Capture
+
+_COMPLAINT = re.compile(rb"(?i)\berrors?\b|unable to|timed out|not found|refused")
+
+
+def format_of(capture: Capture) -> Format | None:
+    if capture.format is None:
+        return detect(capture.data, FORMATS.values())
+    if capture.format not in FORMATS:
+        raise ValueError(f"unknown format {capture.format[:40]!r}: known are {', '.join(FORMATS)}")
+    return FORMATS[capture.format]
+
+
+def snapshot_of(capture: Capture, known: Mapping[int, str]) -> Snapshot:
+    """Raises ValueError where the capture time cannot be read."""
+    clock = Clock(capture.tz, capture.local_tz, capture.stamp)
+    at = clock.stamped_at
+    if at is None and (capture.timed or capture.scope == "queue"):
+        at = capture.captured_at
+    data = capture.data.removeprefix(BOM)
+    data = data.replace(b"\r\n", b"\n") if b"\r" in data else data
+    return Snapshot(data, clock, at, capture.captured_at, capture.heading, capture.resumed, known)
+
+
+def observe(snapshot: Snapshot, fmt: Format | None) -> Iterator[Observation]:
+    data = snapshot.data
+    if not data or data.isspace():
+        if not snapshot.resumed:
+            yield Failed("the poll is empty, which no scheduler's answer is")
+        return
+    recognised = fmt and (snapshot.resumed or fmt.signature.search(data))
+    if not recognised and len(data) < 4096 and (complaint := _COMPLAINT.search(data)) and (fmt or snapshot.at):
+        said = data[data.rfind(b"\n", 0, complaint.start()) + 1 :].partition(b"\n")[0]
+        yield Failed(said.decode(errors="replace").strip())
+    elif fmt is None:
+        blank = data[: len(data) - len(data.lstrip())].count(b"\n")
+        yield Rejected("not in any format that jobtide reads", blank, data[:400].decode(errors="replace"))
+    elif (hole := data.find(b"\0")) >= 0 and fmt.framing is not Framing.LOG:
+        # What stands on either side of the hole may belong to different jobs.
+        yield Rejected("the snapshot holds NUL bytes, so part of it is lost", data.count(b"\n", 0, hole))
+    else:
+        if hole >= 0:
+            yield Rejected("NUL bytes stand where part of the log is lost", data.count(b"\n", 0, hole))
+            snapshot.data = b"\n".join(line.rpartition(b"\0")[2] for line in data.split(b"\n"))
+        if fmt.framing is Framing.JSON and (start := documents.START.search(data, 0, 4096)):
+            snapshot.data = data[start.start(1) :]
+        try:
+            yield from fmt.parse(snapshot)
+        except PARSE_ERRORS as error:
+            yield Rejected(str(error), text=data[:400].decode(errors="replace"))

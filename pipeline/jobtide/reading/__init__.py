@@ -1,0 +1,1 @@
+"""What all formats share: framing, time zones, limits and the observations that parsers return."""

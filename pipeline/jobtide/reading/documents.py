@@ -1,0 +1,43 @@
+"""Finding and decoding the JSON documents in saved text."""
+
+import re
+from typing import Any, TypeVar
+
+import msgspec
+
+T = TypeVar("T")
+START = re.compile(rb'^(?:\xef\xbb\xbf)?[ \t]*(\{\s*["}]|\[\s*[{\]])', re.MULTILINE)
+_CLOSER = {b"{": b"}", b"[": b"]"}
+
+
+def end_of_first(data: bytes | bytearray, start: int) -> int | None:
+    """Where the document that opens at `start` stops, judged by layout alone, so that a cut one spoils no other."""
+    line_end = data.find(b"\n", start)
+    if line_end < 0:
+        return None
+    opener = bytes(data[start : start + 1])
+    wrapped = data[line_end + 1 : line_end + 2] in (b" ", b"\t", b"{", b'"', b"") and (
+        data[max(start, line_end - 4) : line_end].rstrip().endswith((b",", b"[", b"{"))
+    )
+    if not wrapped and data[start:line_end].strip() != opener:
+        return line_end + 1
+    closed = re.compile(rb"\n(?:%s|(?=%s\s*\n))" % (re.escape(_CLOSER[opener]), re.escape(opener)))
+    return found.end() if (found := closed.search(data, line_end)) else None
+
+
+def is_whole(data: bytes) -> bool:
+    try:
+        decode(data.decode(errors="replace"), msgspec.Raw)
+    except ValueError:
+        return False
+    return True
+
+
+def decode(text: str, shape: type[T] | Any) -> T:
+    try:
+        document: T = msgspec.json.decode(text, type=shape)
+    except RecursionError:
+        raise ValueError("the JSON is nested deeper than the limit of about 1,000 levels") from None
+    except msgspec.DecodeError as error:
+        raise ValueError(f"unreadable JSON: {error}") from None
+    return document

@@ -1,0 +1,61 @@
+"""What a format is to the rest of jobtide, and what its parser is given."""
+
+import re
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import dataclass, field
+from enum import Enum
+from functools import cached_property
+
+from jobtide.reading.clock import Clock
+from jobtide.reading.observations import Observation
+
+HEAD = 1 << 18  # bytes in which a format must show itself
+# What parsing hostile input may raise. All of it means "rejected".
+PARSE_ERRORS = (ValueError, OverflowError, RecursionError)
+
+
+@dataclass
+class Snapshot:
+    data: bytes  # with Unix line ends
+    clock: Clock
+    at: float | None  # when the content was true; None for an undated file
+    captured_at: float
+    heading: str = ""
+    resumed: bool = False
+    known: Mapping[int, str] = field(default_factory=dict)  # marks of the last listing, to job ids
+
+    @cached_property
+    def text(self) -> str:
+        return self.data.decode(errors="replace")
+
+
+class Framing(Enum):
+    LISTING = "runs to the next `captured` line"
+    JSON = "one document after another"
+    LOG = "records that stand alone, passed on as they come"
+
+
+def whole_lines(data: bytes, heading: str, idle: bool) -> int:
+    return data.rfind(b"\n") + 1
+
+
+@dataclass(frozen=True)
+class Format:
+    name: str
+    scheduler: str
+    signature: re.Pattern[bytes]  # of all formats, the one that matches earliest is taken
+    parse: Callable[[Snapshot], Iterator[Observation]]  # may raise ValueError, rejecting the rest of the snapshot
+    framing: Framing
+    ends_whole: Callable[[bytes], bool] = lambda data: data.endswith(b"\n")  # LISTING: may it close when idle?
+    resumes: Callable[[bytes], bool] | None = None  # LISTING: does this text start in the middle of a record?
+    settled: Callable[[bytes, str, bool], int] = whole_lines  # LOG: how many bytes are whole records
+    heading: Callable[[bytes], str | None] = lambda data: None  # LOG: the header row in force after these bytes
+
+
+def detect(data: bytes | bytearray, formats: Iterable[Format]) -> Format | None:
+    head, found = bytes(data[:HEAD]), None
+    for candidate in formats:
+        if match := candidate.signature.search(head):
+            # Only a match that starts earlier can win now.
+            head, found = head[: match.start()], candidate
+    return found

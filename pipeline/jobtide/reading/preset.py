@@ -1,0 +1,31 @@
+"""A preset: the polls that watch one scheduler well, and what can keep them from it."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+
+
+@dataclass(frozen=True)
+class Poll:
+    name: str
+    command: tuple[str, ...]  # {since} and {until} make it ask for a span of time
+    format: str
+    hint: str  # what to do when it fails
+    slower: int = 1  # times the source's interval
+    env: dict[str, str] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Advice:
+    cluster: str | None
+    every: int  # seconds
+    skip: list[str]  # polls that cannot work at this site
+
+
+@dataclass(frozen=True)
+class Preset:
+    name: str
+    polls: tuple[Poll, ...]
+    programs: tuple[str, ...]  # that list its queue
+    settings_command: tuple[str, ...]  # prints the scheduler's configuration
+    suggest: Callable[[str], Advice]  # from that output
+    review: Callable[[str, float, str], Iterator[str]]  # that output, the interval and the login to problems

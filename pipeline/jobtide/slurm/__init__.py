@@ -1,0 +1,13 @@
+"""Slurm, in all the ways that it speaks."""
+
+from jobtide.slurm import controller_log, job_json, job_text, jobcomp, node_json, node_text, sacct
+
+FORMATS = (
+    job_text.FORMAT,
+    job_json.FORMAT,
+    node_text.FORMAT,
+    node_json.FORMAT,
+    sacct.FORMAT,
+    jobcomp.FORMAT,
+    controller_log.FORMAT,
+)

@@ -1,0 +1,121 @@
+"""One job of `sacct --json` or of slurmrestd's accounting routes."""
+
+import msgspec
+from msgspec import Struct, field
+
+from jobtide.reading.observations import JobFacts, JobReport, Rank, Usage
+from jobtide.slurm import job, reply, resources, values
+from jobtide.slurm.reply import Number
+
+
+class Amount(Struct):
+    type: str
+    name: str | None = None
+    count: Number = None
+
+
+class Cpu(Struct):
+    seconds: Number = None
+    microseconds: Number = None
+
+
+class Time(Struct):
+    submission: Number = None
+    start: Number = None
+    end: Number = None
+    suspended: Number = None
+    limit: Number = None
+    total: Cpu = field(default_factory=Cpu)
+
+
+class State(Struct):
+    current: str | list[str]
+
+
+class Array(Struct):
+    job_id: Number = None
+    task_id: Number = None
+    task: str | None = None
+
+
+class Het(Struct):
+    job_id: Number = None
+    job_offset: Number = None
+
+
+class Tres(Struct):
+    allocated: list[Amount] = []
+    requested: list[Amount] = []
+
+
+class Peaks(Struct):
+    max: list[Amount] = []
+
+
+class StepTres(Struct):
+    requested: Peaks = field(default_factory=Peaks)  # despite the name, what the step took in
+
+
+class Step(Struct):
+    tres: StepTres = field(default_factory=StepTres)
+
+
+class Job(Struct):
+    job_id: int
+    state: State
+    time: Time
+    array: Array = field(default_factory=Array)
+    het: Het = field(default_factory=Het)
+    tres: Tres = field(default_factory=Tres)
+    steps: list[Step] = []
+    name: str | None = None
+    user: str | None = None
+    account: str | None = None
+    partition: str | None = None
+    qos: str | None = None
+    nodes: str | None = None
+    restart_cnt: Number = None
+    exit_code: float | reply.Exit | None = None
+
+
+def read_job(raw: msgspec.Raw) -> JobReport:
+    entry = msgspec.json.decode(raw, type=Job)
+    job_id, time = str(entry.job_id), entry.time
+    array, het = (str(found) if (found := reply.amount(i)) else None for i in (entry.array.job_id, entry.het.job_id))
+    tasks = entry.array.task or reply.label(entry.array.task_id)
+    exit_code, signal = reply.exit_status(entry.exit_code)
+    facts = JobFacts(
+        display_id=values.display_id(job_id, array, tasks, het, reply.label(entry.het.job_offset)),
+        array_job_id=array,
+        het_job_id=het,
+        restarts=reply.amount(entry.restart_cnt),
+        name=values.job_name(entry.name),
+        user_name=values.text(entry.user),
+        account=values.text(entry.account),
+        partition=values.text(entry.partition),
+        qos=values.text(entry.qos),
+        time_limit_seconds=reply.minutes(time.limit),
+        exit_code=exit_code,
+        signal=signal,
+        suspended_seconds=reply.amount(time.suspended),
+    )
+    peaks = (reply.amount(peak.count) for step in entry.steps for peak in step.tres.requested.max if peak.type == "mem")
+    usage = Usage(
+        max_rss_bytes=max(filter(None, peaks), default=None),
+        cpu_seconds=(reply.amount(time.total.seconds) or 0) + (reply.amount(time.total.microseconds) or 0) / 1e6
+        or None,
+    )
+    fields = job.Fields(
+        job_id=job_id,
+        native_state=reply.words(entry.state.current),
+        times=job.Times(reply.moment(time.submission), reply.moment(time.start), reply.moment(time.end)),
+        facts=facts,
+        nodes=values.hosts(entry.nodes),
+        tres=resources.tres(",".join(map(_as_text, entry.tres.allocated or entry.tres.requested))),
+        usage=usage if usage != Usage() else None,
+    )
+    return job.report(fields, Rank.ACCOUNTING, None)
+
+
+def _as_text(amount: Amount) -> str:
+    return f"{amount.type}{f'/{amount.name}' if amount.name else ''}={reply.amount(amount.count) or 0}"

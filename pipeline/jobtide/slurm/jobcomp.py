@@ -1,0 +1,92 @@
+"""The log of jobcomp/filetxt: an unescaped line for each attempt that ends."""
+
+import re
+from collections.abc import Iterator
+
+from msgspec.structs import replace
+
+from jobtide.reading.format import PARSE_ERRORS, Format, Framing, Snapshot, whole_lines
+from jobtide.reading.limits import MAX_RECORD
+from jobtide.reading.observations import JobFacts, JobReport, Observation, Rank, Rejected
+from jobtide.slurm import job, resources, values
+
+_START = r"JobId=(\d+) UserId=(\S+) GroupId=[^\n=]{0,200} Name="
+_MIDDLE = re.compile(
+    r" JobState=(\w+) Partition=(\S*) TimeLimit=(\S*) StartTime=(\S*) EndTime=(\S*)"
+    r" NodeList=(\S*) NodeCnt=\d+ ProcCnt=(\d+) "
+)
+_RECORDS = re.compile(r"^(?=JobId=\d+ UserId=)", re.MULTILINE)
+
+
+def parse(snapshot: Snapshot) -> Iterator[Observation]:
+    top, *records = _RECORDS.split(snapshot.text)
+    if top.strip() and (snapshot.resumed or not records):
+        yield Rejected("not a line of jobcomp/filetxt", text=top[:200])
+    line = top.count("\n")
+    for record in records:
+        try:
+            yield _read(record, snapshot)
+        except PARSE_ERRORS as error:
+            yield Rejected(str(error), line, record[:200])
+        line += record.count("\n")
+
+
+def _read(record: str, snapshot: Snapshot) -> JobReport:
+    if len(record) > MAX_RECORD:
+        raise ValueError("the line is longer than the limit of 1 MiB")
+    start, middles = re.match(_START, record), list(_MIDDLE.finditer(record))
+    if len(middles) > 1:
+        raise ValueError("the line holds Slurm's own fields twice: a name or path imitates them")
+    rest = record.rpartition(" ReservationName=")[2] if " ReservationName=" in record else ""
+    if not (start and middles and "WorkDir=" in record) or (rest and not re.search(r" ExitCode=\d+:\d+(\s|\Z)", rest)):
+        raise ValueError("the line is cut short")
+    state, partition, limit, started, ended, nodes, cpus = middles[0].groups()
+    keys = {key: value for key, _, value in (token.partition("=") for token in rest.split())}
+    array, het = keys.get("ArrayJobId"), keys.get("HetJobId") or keys.get("PackJobId")
+    offset = keys.get("HetJobOffset") or keys.get("PackJobOffset")
+    exit_code, signal = values.exit_status(keys.get("ExitCode"))
+    facts = JobFacts(
+        display_id=values.display_id(start[1], array, keys.get("ArrayTaskId"), het, offset),
+        array_job_id=array,
+        het_job_id=het,
+        name=values.job_name(record[start.end() : middles[0].start()]),
+        user_name=values.user(start[2]),
+        account=values.text(keys.get("Account")),
+        partition=values.text(partition),
+        qos=values.text(keys.get("QOS")),
+        time_limit_seconds=values.time_limit(limit),
+        exit_code=exit_code,
+        signal=signal,
+        cpus=values.count(cpus) or None,
+    )
+    hosts = values.hosts(nodes)
+    # Up to 20.02 this is the request for each node.
+    each_node = resources.gres(keys.get("Gres"))
+    fields = job.Fields(
+        job_id=start[1],
+        # The line of a requeued attempt is written after the job is put back.
+        native_state="REQUEUED" if state == "PENDING" else state,
+        times=job.read_times(snapshot.clock, (keys.get("SubmitTime", ""), started, ended), None, None),
+        facts=facts,
+        nodes=hosts,
+        tres=resources.tres(keys.get("Tres")),
+        gres=tuple(replace(share, quantity=share.quantity * max(len(hosts), 1)) for share in each_node),
+    )
+    return job.report(fields, Rank.COMPLETION_LOG, None)
+
+
+def _settled(data: bytes, heading: str, idle: bool) -> int:
+    """A name with newlines spreads a record over several lines."""
+    end = whole_lines(data, heading, idle)
+    last = data.rfind(b" UserId=", 0, end)
+    return end if last < 0 or b" NodeCnt=" in data[last:end] else data.rfind(b"\n", 0, last) + 1
+
+
+FORMAT = Format(
+    "jobcomp",
+    "slurm",
+    re.compile(rb"^(?:\xef\xbb\xbf)?JobId=\d+ UserId=\S+ GroupId=", re.MULTILINE),
+    parse,
+    Framing.LOG,
+    settled=_settled,
+)

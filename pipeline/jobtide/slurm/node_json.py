@@ -1,0 +1,44 @@
+"""Nodes as JSON, from `scontrol`, `sinfo` up to 22.05, and slurmrestd."""
+
+import re
+from collections.abc import Iterator
+
+import msgspec
+
+from jobtide.reading.format import PARSE_ERRORS, Format, Framing, Snapshot
+from jobtide.reading.observations import Observation, Rejected
+from jobtide.slurm import reply
+from jobtide.slurm.node import node_report
+from jobtide.slurm.reply import Number, Reply
+
+
+class Node(msgspec.Struct):
+    name: str
+    state: str | list[str]
+    state_flags: list[str] = []
+    reason: str | None = None
+    reason_changed_at: Number = None
+    cpus: Number = None
+    gres: str | None = None
+
+
+def parse(snapshot: Snapshot) -> Iterator[Observation]:
+    document = Reply.of(snapshot)
+    if failure := document.failure():
+        yield failure
+        return
+    if document.nodes is None:
+        raise ValueError("the JSON has no list of nodes")
+    at = snapshot.at or reply.moment(document.last_update) or snapshot.captured_at
+    for place, raw in enumerate(document.nodes, 1):
+        try:
+            node = msgspec.json.decode(raw, type=Node)
+            state = reply.words([reply.words(node.state), *node.state_flags])
+            since, cpus = reply.moment(node.reason_changed_at), reply.amount(node.cpus)
+            if report := node_report(node.name, state, node.reason, since, cpus, node.gres, at):
+                yield report
+        except PARSE_ERRORS as error:
+            yield Rejected(f"node {place} of the list: {error}")
+
+
+FORMAT = Format("slurm-nodes-json", "slurm", re.compile(rb'"nodes"\s*:\s*\['), parse, Framing.JSON)

@@ -1,0 +1,58 @@
+"""`scontrol show node`, with or without `-d` and `-o`."""
+
+import re
+from collections.abc import Iterator
+
+from jobtide.reading.format import PARSE_ERRORS, Format, Framing, Snapshot
+from jobtide.reading.limits import MAX_RECORD
+from jobtide.reading.observations import NodeReport, Observation, Rejected
+from jobtide.slurm import values
+from jobtide.slurm.node import node_report
+
+_START = re.compile(r"^(?=[ \t]*NodeName=)", re.MULTILINE)
+_KEY = re.compile(r"(?<!\S)(NodeName|State|CPUTot|Gres|BootTime|SlurmdStartTime|LastBusyTime)=(\S*)")
+_REASON = re.compile(r"\sReason=([^\n]{0,2048}?)(?: \[[^\s@\]]*@([^\]]*)\]|[ \t]*(?:\n|\Z))")
+
+
+def parse(snapshot: Snapshot) -> Iterator[Observation]:
+    top, *records = _START.split(snapshot.text)
+    if not records and not snapshot.resumed:
+        yield Rejected("no node record", text=top)
+    line = top.count("\n")
+    for record in records:
+        try:
+            if report := _read(record, snapshot):
+                yield report
+        except PARSE_ERRORS as error:
+            yield Rejected(str(error), line, record[:200])
+        line += record.count("\n")
+
+
+def _read(record: str, snapshot: Snapshot) -> NodeReport | None:
+    if len(record) > MAX_RECORD:
+        raise ValueError("the node record is longer than the limit of 1 MiB")
+    keys = dict(reversed(_KEY.findall(record)))
+    if "State" not in keys or "CurrentWatts=" not in record:
+        raise ValueError("the node record is cut short")
+    reason = _REASON.search(record, record.index("CurrentWatts="))
+    clock = snapshot.clock
+    reason_at = clock.latest(reason[2], snapshot.at) if reason and reason[2] else None
+    at = snapshot.at if snapshot.at is not None else snapshot.captured_at
+    cpus = values.count(keys.get("CPUTot"))
+    return node_report(keys["NodeName"], keys["State"], reason and reason[1], reason_at, cpus, keys.get("Gres"), at)
+
+
+def _ends_whole(data: bytes) -> bool:
+    last = data[max(data.rfind(b"NodeName="), 0) :]
+    unexplained = re.search(rb"State=\S*(DOWN|DRAIN)", last) and b"Reason=" not in last
+    return b"CurrentWatts=" in last and (last.rstrip(b" ").endswith(b"\n\n") or not unexplained)
+
+
+FORMAT = Format(
+    "slurm-nodes",
+    "slurm",
+    re.compile(rb"^(?:\xef\xbb\xbf)?[ \t]*NodeName=\S+ (?:Arch=\S+ )?CoresPerSocket=\d+\s+CPUAlloc=", re.MULTILINE),
+    parse,
+    Framing.LISTING,
+    ends_whole=_ends_whole,
+)

@@ -1,0 +1,88 @@
+"""Generic resources (GRES) and trackable resources (TRES)."""
+
+import re
+from collections.abc import Iterable
+from functools import lru_cache
+from typing import NamedTuple
+
+from msgspec.structs import replace
+
+from jobtide.reading.limits import MAX_DEVICES, MAX_JOB_DEVICES, bounded
+from jobtide.reading.observations import Allocation, Detail, Share
+from jobtide.slurm import values
+
+_ITEM = re.compile(r"([^,()]+)(?:\(([^()]*)\))?")
+_COUNT = re.compile(r"\d+[KMGTP]?")
+_NOT_COUNTS = {"gpumem", "gpuutil"}
+
+
+class Tres(NamedTuple):
+    cpus: int | None = None
+    memory_bytes: int | None = None
+    nodes: int | None = None
+    shares: tuple[Share, ...] = ()
+
+
+@lru_cache(maxsize=4096)
+def tres(value: str | None) -> Tres | None:
+    """Reads `cpu=4,mem=8G,gres/gpu=2,gres/gpu:a100=2`, where the typed GPUs are among the untyped ones."""
+    if not (value := values.text(value)):
+        return None
+    amounts = {name: amount for name, _, amount in (item.partition("=") for item in value.split(","))}
+    counts: dict[str, dict[str, int]] = {}
+    for key, amount in amounts.items():
+        name, _, kind = key.removeprefix("gres/").partition(":")
+        if key.startswith("gres/") and name not in _NOT_COUNTS:
+            counts.setdefault(name, {})[kind] = values.size(amount) or 0
+    shares = []
+    for name, kinds in counts.items():
+        kinds[""] = kinds.get("", 0) - sum(quantity for kind, quantity in kinds.items() if kind)
+        shares += [Share(name, kind or None, quantity) for kind, quantity in sorted(kinds.items()) if quantity > 0]
+    memory = values.size(amounts.get("mem"), unit=1 << 20) or None
+    return Tres(values.count(amounts.get("cpu")), memory, values.count(amounts.get("node")), _checked(shares))
+
+
+@lru_cache(maxsize=4096)
+def gres(value: str | None) -> tuple[Share, ...]:
+    """Reads `gpu:a100:2(IDX:0-1),gg:g0(CNT:1)`, `gpu(IDX:5)`, `gpu:8(S:0-1)` and the like."""
+    shares = []
+    for label, detail in _ITEM.findall((values.text(value) or "").replace(":(null)", "")):
+        name, *rest = label.split(":")
+        stated = values.size(rest.pop()) if rest and _COUNT.fullmatch(rest[-1]) and "CNT" not in detail else None
+        kind, _, listed = detail.partition(":")
+        has_indices = kind == "IDX" and listed != "N/A"
+        indices = tuple(map(int, values.numbers(listed, MAX_DEVICES))) if has_indices else None
+        if kind == "CNT":
+            stated = values.size(listed)
+            rest = rest[:1] if rest and rest[0] != listed else []
+        quantity = stated if stated is not None else len(indices) if indices else 1
+        if quantity:
+            shares.append(Share(name, rest[0] if rest else None, quantity, indices=indices))
+    return _checked(shares)
+
+
+def gpus(shares: Iterable[Share]) -> int:
+    return sum(share.quantity for share in shares if share.name == "gpu")
+
+
+def per_node(rows: Iterable[tuple[Iterable[str], str]]) -> Allocation | None:
+    """From rows of hosts and what each of them gives."""
+    shares: list[Share] = []
+    for hosts, given in rows:
+        shares += (replace(share, node=host) for host in (hosts if given else ()) for share in gres(given))
+        _checked(shares)
+    return Allocation(Detail.PER_NODE, tuple(shares)) if shares else None
+
+
+def totals(shares: tuple[Share, ...], nodes: tuple[str, ...] | None) -> Allocation | None:
+    """How the total is spread over the nodes is known only where there is one."""
+    if nodes and len(nodes) == 1:
+        shares = tuple(replace(share, node=nodes[0]) for share in shares)
+    typed = any(share.type for share in shares)
+    return Allocation(Detail.TYPED_TOTAL if typed else Detail.TOTAL, shares) if shares else None
+
+
+def _checked(shares: list[Share]) -> tuple[Share, ...]:
+    if max(bounded(gpus(shares)), len(shares)) > MAX_JOB_DEVICES:
+        raise ValueError(f"past the limit of {MAX_JOB_DEVICES:,} devices for one job")
+    return tuple(shares)

@@ -1,0 +1,155 @@
+"""`sacct -P` with any columns in any order. Steps are folded into their job's usage."""
+
+import re
+from collections.abc import Iterator
+
+from jobtide.reading.format import PARSE_ERRORS, Format, Framing, Snapshot
+from jobtide.reading.limits import bounded
+from jobtide.reading.observations import JobFacts, JobReport, Observation, Rank, Rejected, Usage
+from jobtide.slurm import job, resources, values
+from jobtide.slurm.table import HEADER, Row, Table
+
+_HEADER = re.compile(HEADER.replace(r"\ufeff", r"\xef\xbb\xbf").encode(), re.IGNORECASE | re.MULTILINE)
+_PADDED = rb"^ *JobID(?:Raw)? +\w[^\n]*\n-+ -+"
+_HEADLESS = rb"^\d+[\w.+\[\]%-]*\|(?:[^\n|]*\|){0,40}?(?:" + "|".join(job.STATES).encode() + rb")\b"
+_SIGNATURE = re.compile(b"|".join((_HEADER.pattern, _PADDED, _HEADLESS)), re.IGNORECASE | re.MULTILINE)
+_SHOWN_ID = re.compile(r"(\d+)(?:([_+])(.+))?")
+
+
+def parse(snapshot: Snapshot) -> Iterator[Observation]:
+    lines = snapshot.text.split("\n")
+    table, place = Table.headed(snapshot.heading), 0
+    if table is None:
+        place = next((place for place, line in enumerate(lines) if Table.headed(line)), -1)
+        if re.search(_PADDED, snapshot.data[:4096], re.MULTILINE):
+            raise ValueError("this is sacct's padded table, which cuts values short: run sacct with -P")
+        if place < 0 or re.search(_HEADLESS, "\n".join(lines[:place]).encode(), re.MULTILINE):
+            raise ValueError("sacct's header row is missing, so the columns are unknown: run sacct without -n")
+    while place < len(lines):
+        if headed := Table.headed(lines[place]):
+            table, place = headed, place + 1
+        assert table
+        if "state" not in table.columns:
+            raise ValueError("sacct's State column is missing: add it to --format")
+        *rows, (place, _) = table.rows(lines, place)
+        yield from _reports(rows, snapshot)
+
+
+def _reports(rows: list[tuple[int, Row | Rejected]], snapshot: Snapshot) -> list[Observation]:
+    found: list[Observation] = []
+    latest: dict[str, JobReport] = {}
+    for line, row in rows:
+        if isinstance(row, Rejected):
+            found.append(row)
+            continue
+        job_id, is_step, _ = (row.get("jobidraw") or row["jobid"]).partition(".")
+        try:
+            if not is_step:
+                latest[job_id] = _job(job_id, row, snapshot)
+                found.append(latest[job_id])
+            elif usage := _usage(row):
+                # The job's own row already has the sum of its steps' CPU times, which is the larger.
+                if owner := latest.get(job_id):
+                    owner.usage = owner.usage.larger(usage) if owner.usage else usage
+                else:
+                    found.append(_stray_step(job_id, row, usage, snapshot))
+        except PARSE_ERRORS as error:
+            found.append(Rejected(str(error), line, f"job {job_id}"))
+    return found
+
+
+def _job(job_id: str, row: Row, snapshot: Snapshot) -> JobReport:
+    shown = _SHOWN_ID.fullmatch(row.get("jobid", ""))
+    if shown and job_id == shown[0] and (shown[3] or "").startswith("["):
+        job_id = shown[1]  # the waiting tasks of an array keep its id
+    exit_code, signal = values.exit_status(row.get("exitcode"))
+    suspended = values.duration(row.get("suspended"))
+    facts = JobFacts(
+        display_id=shown[0] if shown else None,
+        array_job_id=shown[1] if shown and shown[2] == "_" else None,
+        het_job_id=shown[1] if shown and shown[2] == "+" else None,
+        restarts=values.count(row.get("restarts")),
+        name=values.job_name(row.get("jobname")),
+        user_name=values.text(row.get("user")),
+        account=values.text(row.get("account")),
+        partition=values.text(row.get("partition")),
+        qos=values.text(row.get("qos")),
+        time_limit_seconds=values.time_limit(row.get("timelimit") or row.get("timelimitraw") or None),
+        exit_code=exit_code,
+        signal=signal,
+        suspended_seconds=None if suspended is None else int(suspended),
+        cpus=values.count(row.get("alloccpus") or row.get("ncpus")) or values.count(row.get("reqcpus")),
+    )
+    facts.memory_bytes = _requested_memory(row, facts.cpus)
+    run_time = values.count(row["elapsedraw"]) if "elapsedraw" in row else values.duration(row.get("elapsed"))
+    texts = row.get("submit", ""), row.get("start", ""), row.get("end", "")
+    times = job.read_times(snapshot.clock, texts, run_time, None)
+    never_started = "start" in row and times.start is None
+    fields = job.Fields(
+        job_id=job_id,
+        native_state=row["state"].partition(" ")[0].rstrip("+").upper(),
+        times=times,
+        facts=facts,
+        nodes=() if never_started else values.hosts(row["nodelist"]) if "nodelist" in row else None,
+        # Later on, it is only the last reason for which the job waited.
+        reason=values.text(row.get("reason")) if row["state"] == "PENDING" else None,
+        run_time=run_time,
+        tres=resources.tres(row.get("alloctres") or row.get("reqtres")),
+        gres=resources.gres(row.get("allocgres")),
+        usage=_usage(row),
+    )
+    report = job.report(fields, Rank.ACCOUNTING, None)
+    report.as_of = report.as_of or snapshot.at or snapshot.captured_at
+    return report
+
+
+def _requested_memory(row: Row, cpus: int | None) -> int | None:
+    """Before 21.08 it ends in `c` for each CPU or `n` for each node."""
+    text = row.get("reqmem", "").rstrip("?")
+    times = {"c": cpus, "n": values.count(row.get("nnodes") or row.get("allocnodes"))}.get(text[-1:], 1)
+    each = values.size(text.rstrip("cn"), unit=1 << 20)
+    return bounded(each * times) if each and times else None
+
+
+def _usage(row: Row) -> Usage | None:
+    # sacct prints a CPU time of zero for what it has not measured.
+    usage = Usage(
+        max_rss_bytes=values.size(row.get("maxrss")),
+        max_vm_bytes=values.size(row.get("maxvmsize")),
+        cpu_seconds=values.duration(row.get("totalcpu")) or None,
+        disk_read_bytes=values.size(row.get("avediskread")),
+        disk_write_bytes=values.size(row.get("avediskwrite")),
+    )
+    return usage if usage != Usage() else None
+
+
+def _stray_step(job_id: str, row: Row, usage: Usage, snapshot: Snapshot) -> JobReport:
+    at = snapshot.clock.latest(row.get("start", ""), None)
+    return JobReport(job_id, Rank.ACCOUNTING, at or 0, JobFacts(), state_at=at, provisional=True, usage=usage)
+
+
+def _heading(data: bytes) -> str | None:
+    starts = [data.rfind(b"\n", 0, found.start()) + 1 for found in re.finditer(rb"(?i)jobid", data)]
+    lines = (
+        data[start : start + 16384].partition(b"\n")[0].decode(errors="replace").strip("\r") for start in starts[::-1]
+    )
+    return next((line for line in lines if Table.headed(line)), None)
+
+
+def _settled(data: bytes, heading: str, idle: bool) -> int:
+    """Up to the last job row, whose steps and further lines may be yet to come."""
+    end = data.rfind(b"\n") + 1
+    if idle or not (table := Table.headed(_heading(data[:end]) or heading)):
+        return end
+    while end:
+        start = data.rfind(b"\n", 0, end - 1) + 1
+        row = table.whole_row(data[start:end].decode(errors="replace").rstrip("\r\n"))
+        if row and "." not in (row.get("jobidraw") or row["jobid"]) and table.columns[0] != "jobname":
+            return start
+        if row and len(data) - start > 1 << 19:
+            return end
+        end = start
+    return 0
+
+
+FORMAT = Format("sacct", "slurm", _SIGNATURE, parse, Framing.LOG, settled=_settled, heading=_heading)
