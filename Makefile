@@ -1,0 +1,42 @@
+PYTHON ?= python3
+BIN := .venv/bin
+
+.PHONY: demo test lint kafka kafka-stop chaos fuzz
+
+demo: .venv/installed
+	rm -rf .demo
+	$(BIN)/jobtide ingest examples/slurm examples/workqueue --tz UTC --cluster lab --lake .demo
+	$(BIN)/jobtide events --lake .demo --type job.state_changed,job.vanished,gres,node.state_changed,worker
+	$(BIN)/jobtide sql --lake .demo "SELECT account, count(*) AS gpus, round(sum(gpu_hours), 3) AS gpu_hours FROM gpu_allocations GROUP BY 1 ORDER BY 1"
+
+test: .venv/installed-dev
+	$(BIN)/pytest
+
+lint: .venv/installed-dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+kafka:
+	$(PYTHON) scripts/kafka.py start
+
+kafka-stop:
+	$(PYTHON) scripts/kafka.py stop
+
+chaos: .venv/installed-dev
+	$(BIN)/python -m tests.chaos.campaign
+
+fuzz: .venv/installed-dev
+	$(BIN)/python -m tests.fuzz
+
+$(BIN)/python:
+	$(PYTHON) -m venv .venv
+
+.venv/installed: pyproject.toml | $(BIN)/python
+	$(BIN)/pip install --quiet --editable .
+	touch $@
+
+.venv/installed-dev: pyproject.toml | $(BIN)/python
+	$(BIN)/pip install --quiet --editable '.[dev]'
+	touch $@ .venv/installed

@@ -1,0 +1,3 @@
+from jobtide.cli.app import main
+
+main()

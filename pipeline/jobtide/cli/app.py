@@ -1,0 +1,83 @@
+"""The `jobtide` program: its commands, its log, and its exit status."""
+
+import logging
+import os
+import sqlite3
+import sys
+from typing import Annotated, NoReturn
+
+import typer
+
+from jobtide.cli import load, operate, read
+from jobtide.cli.output import printable
+from jobtide_connectors.errors import JobtideError, UsageError
+
+app = typer.Typer(no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
+for command in (
+    load.ingest,
+    operate.run,
+    read.sql,
+    read.events,
+    operate.init,
+    operate.check,
+    operate.status,
+    load.replay,
+):
+    app.command()(command)
+
+
+class _Stderr(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        # Looked up each time, as the progress bar swaps it.
+        print(f"jobtide: {printable(record.getMessage())}", file=sys.stderr)
+
+
+def _show_version(wanted: bool) -> None:
+    if wanted:
+        from importlib.metadata import version
+
+        typer.echo(f"jobtide {version('jobtide')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _setup(
+    version: Annotated[bool, typer.Option("--version", callback=_show_version, is_eager=True, help="Show it.")] = False,
+    verbose: Annotated[bool, typer.Option("--verbose", help="Also show what the Kafka clients log.")] = False,
+) -> None:
+    """Change-data-capture for HPC schedulers."""
+    logging.basicConfig(level=logging.INFO if verbose else logging.CRITICAL + 1, handlers=[_Stderr()], force=True)
+    logging.getLogger("jobtide").setLevel(logging.INFO)
+
+
+def execute(arguments: list[str] | None = None) -> int:
+    """Run a command, and return its exit status."""
+    try:
+        try:
+            app(arguments, prog_name="jobtide")
+        except* (JobtideError, OSError, sqlite3.OperationalError) as group:
+            raise _first(group) from None
+    except SystemExit as end:
+        return int(end.code or 0)
+    except (JobtideError, OSError, sqlite3.OperationalError) as error:
+        for line in str(error).split("\n"):
+            print(f"jobtide: {printable(line)}", file=sys.stderr)
+        return 2 if isinstance(error, UsageError) else 1
+    return 0
+
+
+def main() -> NoReturn:
+    try:
+        status = execute()
+        sys.stdout.flush()
+    except BrokenPipeError:
+        status = 1
+    except Exception as error:
+        sys.excepthook(type(error), error, error.__traceback__)
+        status = 1
+    # All that matters is durable by now, and Faust's threads can outlive their app.
+    os._exit(status)
+
+
+def _first(error: BaseException) -> BaseException:
+    return _first(error.exceptions[0]) if isinstance(error, BaseExceptionGroup) else error

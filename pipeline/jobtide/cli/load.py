@@ -1,0 +1,105 @@
+"""Commands that fill a lake from what was saved."""
+
+import sys
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Literal
+
+import typer
+
+from jobtide.cli.options import LakeOption, OptionalConfig, Since, Until, moment, typed
+from jobtide_connectors.errors import JobtideError, UsageError
+
+if TYPE_CHECKING:
+    from rich.progress import Progress
+
+
+def ingest(
+    paths: Annotated[list[Path], typer.Argument(metavar="PATH...", help="Files, folders, .gz or .zst files, or -.")],
+    lake: LakeOption = None,
+    config: OptionalConfig = None,
+    cluster: Annotated[
+        str | None, typer.Option(metavar="NAME", help="Whose jobs these are: the config's only cluster, or default.")
+    ] = None,
+    tz: Annotated[str | None, typer.Option(metavar="ZONE", help="The zone of times that name none.")] = None,
+    format: Annotated[str | None, typer.Option(metavar="NAME", help="Skip detection.")] = None,
+    captured_at: Annotated[str | None, typer.Option(metavar="TIME", help="When a bare snapshot was taken.")] = None,
+    scope: Annotated[Literal["queue", "partial"] | None, typer.Option(help="Whether snapshots list all jobs.")] = None,
+) -> None:
+    """Read saved snapshots and logs into the lake, or with --config into the pipeline that runs on it."""
+    from jobtide.lake.layout import Lake
+    from jobtide.runtime import values
+    from jobtide.runtime.config import load_config
+    from jobtide.runtime.ingest import deliver
+    from jobtide.runtime.scan import Sorter, list_files
+    from jobtide.runtime.tally import Tally
+    from jobtide_connectors.capture import Capture
+
+    settings, tally = load_config(config, lake), Tally()
+    zone, local = typed("--tz", values.zone_name, tz), values.local_zone()
+    taken_at = typed("--captured-at", partial(moment, tz=zone or local), captured_at)
+    clusters = sorted({source.cluster for source in settings.source}) or ["default"]
+    if not cluster and len(clusters) > 1:
+        raise UsageError(f"the config has several clusters ({', '.join(clusters)}): choose one with --cluster")
+    template = Capture(kind="bytes", cluster=cluster or clusters[0], scope=scope, tz=zone, local_tz=local)
+    template = template.but(
+        format=typed("--format", values.format_name, format), captured_at=taken_at or 0, timed=bool(taken_at)
+    )
+    if not (files := list_files(paths, settings.lake)):
+        raise JobtideError(f"there are no files in {paths[0]}")
+    Lake(settings.lake).create()
+    sorter = Sorter(template, Lake(settings.lake).state)
+    with _progress() as progress:
+        reading = progress.add_task(
+            "reading", total=sum(file.stat().st_size for file in files if file.is_file()) or None
+        )
+        for file in files:
+            sorter.add(file, partial(progress.advance, reading))
+        messages = progress.track(iter(sorter), total=len(sorter), description="comparing")
+        receiver = deliver(messages, settings, tally, may_hand_over=config is not None)
+    rejects, failed = tally.found["source.rejected"], tally.found["source.failed"]
+    if receiver:
+        rejects = len(sorter.unreadable)
+        for problem in sorter.unreadable:
+            tally.notice(f"rejected: {problem}")
+        typer.echo(f"{_count(len(sorter), 'snapshot')} handed to {receiver}; `jobtide status` shows rejects", err=True)
+    else:
+        counts = _count(len(sorter), "snapshot"), _count(tally.landed, "event"), _count(rejects, "reject")
+        typer.echo(", ".join(counts), err=True)
+    raise typer.Exit(1 if rejects or failed >= len(sorter) > 0 else 0)
+
+
+def replay(
+    target: Annotated[Path, typer.Argument(metavar="NEW_LAKE", help="A new or empty folder.")],
+    lake: LakeOption = None,
+    config: OptionalConfig = None,
+    since: Since = None,
+    until: Until = None,
+) -> None:
+    """Rebuild a lake, or a span of it, from its raw archive."""
+    from jobtide.lake import archive
+    from jobtide.lake.layout import Lake
+    from jobtide.runtime.config import load_config
+    from jobtide.runtime.replay import replay
+
+    settings = load_config(config, lake)
+    span = typed("--since", moment, since) or float("-inf"), typed("--until", moment, until) or float("inf")
+    Lake(settings.lake).check_version()
+    if target.exists() and any(target.iterdir()):
+        raise UsageError(f"{target} is not empty: replay writes a new lake")
+    if not (files := archive.files(Lake(settings.lake))):
+        raise JobtideError(f"the lake {settings.lake} has no raw archive that you can read")
+    with _progress() as progress:
+        landed = replay(progress.track(files, description="replaying"), Lake(target), span, settings.pseudonym_key)
+    typer.echo(f"{_count(landed, 'event')} in {target}", err=True)
+
+
+def _progress() -> "Progress":
+    from rich.console import Console
+    from rich.progress import Progress
+
+    return Progress(console=Console(stderr=True), transient=True, disable=not sys.stderr.isatty())
+
+
+def _count(number: int, noun: str) -> str:
+    return f"{number} {noun}{'s' * (number != 1)}"

@@ -1,0 +1,79 @@
+"""Commands that set up and run the live pipeline."""
+
+from enum import StrEnum
+from typing import Annotated
+
+import typer
+
+from jobtide.cli.options import DEFAULT_CONFIG, ConfigOption, LakeOption, OptionalConfig, Output, OutputOption
+from jobtide.cli.output import print_rows
+from jobtide_connectors.errors import UsageError
+
+
+class Role(StrEnum):
+    connect = "connect"
+    process = "process"
+    sink = "sink"
+
+
+def run(
+    config: ConfigOption = DEFAULT_CONFIG,
+    lake: LakeOption = None,
+    role: Annotated[list[Role] | None, typer.Option(help="Run only this role; may be repeated.")] = None,
+    until_idle: Annotated[bool, typer.Option("--until-idle", help="Exit once all that is there has landed.")] = False,
+) -> None:
+    """Run the live pipeline: in one process, or on Kafka where the config says so."""
+    import asyncio
+
+    from jobtide.runtime.config import load_config
+    from jobtide.runtime.run import run
+    from jobtide.runtime.tally import Tally
+
+    settings, tally = load_config(config, lake), Tally()
+    # Not asyncio.run, which would wait for clients that wait for a broker that is away.
+    asyncio.new_event_loop().run_until_complete(run(settings, role or list(Role), tally, until_idle=until_idle))
+    raise typer.Exit(1 if until_idle and tally.found["source.rejected"] else 0)
+
+
+def init(
+    config: ConfigOption = DEFAULT_CONFIG,
+    lake: Annotated[str, typer.Option(metavar="DIR", help="The lake, from the config's folder.")] = "lake",
+) -> None:
+    """Write a config for the schedulers on this host."""
+    import asyncio
+
+    from jobtide.runtime.init import draft_config
+
+    if config.exists():
+        raise UsageError(f"{config} exists already: remove it, or name another file with --config")
+    text, found = asyncio.run(draft_config(lake))
+    config.write_text(text)
+    option = "" if config == DEFAULT_CONFIG else f" --config {config}"
+    if found:
+        typer.echo(f"Found {' and '.join(found)}, and wrote {config}. Start with: jobtide run{option}", err=True)
+    else:
+        typer.echo(f"Found no scheduler on PATH. Wrote {config}: add a [[source]] to it.", err=True)
+
+
+def check(config: ConfigOption = DEFAULT_CONFIG, lake: LakeOption = None, output: OutputOption = Output.table) -> None:
+    """Try every source, the broker and the lake once, and say what to fix."""
+    import asyncio
+
+    from jobtide.runtime.check import Finding, check
+    from jobtide.runtime.config import load_config
+
+    async def collect() -> list[Finding]:
+        return [finding async for finding in check(load_config(config, lake))]
+
+    findings = asyncio.run(collect())
+    print_rows(Finding._fields, (finding._asdict() for finding in findings), output)
+    raise typer.Exit(1 if any(finding.status == "problem" for finding in findings) else 0)
+
+
+def status(config: OptionalConfig = None, lake: LakeOption = None, output: OutputOption = Output.table) -> None:
+    """Show each source's freshness, lag and rejects."""
+    from jobtide.runtime.config import load_config
+    from jobtide.runtime.status import COLUMNS, status
+
+    default = DEFAULT_CONFIG if DEFAULT_CONFIG.exists() and not lake else None
+    print_rows(COLUMNS, status(load_config(config or default, lake)), output)

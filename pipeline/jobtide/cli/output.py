@@ -1,0 +1,75 @@
+"""Printing rows. What users typed stays text, in a terminal and in a spreadsheet."""
+
+import csv
+import json
+import math
+import re
+import sys
+from collections.abc import Iterable, Sequence
+from datetime import UTC, date, datetime
+from decimal import Decimal
+from typing import Any
+
+from rich.cells import cell_len
+
+from jobtide.cli.options import Output
+
+Row = dict[str, Any]
+_CONTROL = re.compile("[\x00-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
+
+
+def print_rows(columns: Sequence[str], rows: Iterable[Row], output: Output) -> None:
+    if output is Output.jsonl:
+        for row in rows:
+            print(json.dumps(_plain(row)))
+    elif output is Output.json:
+        print("[", end="")
+        for place, row in enumerate(rows):
+            print("," * bool(place) + "\n" + json.dumps(_plain(row)), end="")
+        print("\n]")
+    elif output is Output.csv:
+        writer = csv.writer(sys.stdout)
+        writer.writerow(map(_cell, columns))
+        writer.writerows([_cell(row[name]) for name in columns] for row in rows)
+    else:
+        table = [[*map(printable, columns)], *([printable(_text(row[name])) for name in columns] for row in rows)]
+        widths = [max(map(cell_len, column)) for column in zip(*table, strict=True)]
+        for cells in table:
+            print(
+                "  ".join(
+                    cell + " " * (width - cell_len(cell)) for cell, width in zip(cells, widths, strict=True)
+                ).rstrip()
+            )
+
+
+def printable(text: str) -> str:
+    return _CONTROL.sub(lambda control: repr(control[0])[1:-1], text)
+
+
+def _plain(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {str(key): _plain(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return [_plain(item) for item in value]
+    if isinstance(value, datetime):
+        return (value.astimezone(UTC) if value.tzinfo else value).strftime("%Y-%m-%dT%H:%M:%SZ")
+    if isinstance(value, Decimal):
+        return int(value) if value == int(value) else float(value)
+    if isinstance(value, float) and not math.isfinite(value):
+        return None
+    if isinstance(value, date):
+        return value.isoformat()
+    return value if value is None or isinstance(value, str | int | float) else str(value)
+
+
+def _text(value: Any) -> str:
+    value = _plain(value)
+    if isinstance(value, list) and not any(isinstance(item, list | dict) for item in value):
+        return ",".join(map(_text, value))
+    return "" if value is None else value if isinstance(value, str) else json.dumps(value)
+
+
+def _cell(value: Any) -> str:
+    text = _text(value)
+    is_formula = isinstance(value, str | list) and text.startswith(("=", "+", "-", "@", "\t", "\r"))
+    return f"'{text}" if is_formula else text

@@ -1,0 +1,95 @@
+"""Commands that read the history."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from jobtide.cli.options import LakeOption, OptionalConfig, Output, OutputOption, Since, Until, moment, typed
+from jobtide.cli.output import print_rows
+from jobtide_connectors.errors import UsageError
+
+if TYPE_CHECKING:
+    from collections.abc import Iterator
+
+    from jobtide.lake.layout import Lake
+
+_JOB_NAMES = "job_id, display_id, array_job_id, het_job_id"
+
+
+def sql(
+    query: Annotated[str, typer.Argument(help="DuckDB SQL on jobs, gpu_allocations, managers, events, job_events...")],
+    lake: LakeOption = None,
+    config: OptionalConfig = None,
+    output: OutputOption = Output.table,
+) -> None:
+    """Run a query on the lake."""
+    from jobtide.lake import reader
+
+    if not query.strip(" ;\n"):
+        raise UsageError("the query is empty")
+    table = reader.query(_lake(lake, config), query)
+    names = table.column_names
+    unique = [
+        f"{name}_{names[:place].count(name)}" if name in names[:place] else name for place, name in enumerate(names)
+    ]
+    print_rows(unique, _rows(table.rename_columns(unique)), output)
+
+
+def events(
+    types: Annotated[
+        list[str] | None, typer.Option("--type", help="A type, a family or a pattern: job.seen, gres.")
+    ] = None,
+    job: Annotated[str | None, typer.Option(metavar="ID", help="A raw id, a display id, or an array's id.")] = None,
+    user: Annotated[str | None, typer.Option(metavar="NAME", help="The job's or manager's owner.")] = None,
+    cluster: Annotated[str | None, typer.Option(metavar="NAME", help="Only this cluster.")] = None,
+    since: Since = None,
+    until: Until = None,
+    lake: LakeOption = None,
+    config: OptionalConfig = None,
+    output: OutputOption = Output.table,
+) -> None:
+    """List events, oldest first. As JSON, each has all the columns of its family."""
+    from jobtide.lake import reader
+    from jobtide.lake.schemas import COMMON, SCHEMAS, columns
+
+    patterns = [
+        kind if "." in kind or "*" in kind else f"{kind}.*" for kind in ",".join(types or []).lower().split(",") if kind
+    ]
+    filters = {
+        "list_bool_or([type GLOB pattern FOR pattern IN ?])": patterns or None,
+        f"run_key IN (SELECT run_key FROM job_events WHERE ? IN ({_JOB_NAMES}))": job,
+        "? IN (user_name, owner)": user,
+        "cluster = ?": cluster,
+        "occurred_at >= to_timestamp(?)": typed("--since", moment, since),
+        "occurred_at < to_timestamp(?)": typed("--until", moment, until),
+    }
+    used = {condition: value for condition, value in filters.items() if value is not None}
+    shown = {Output.table: ["occurred_at", "type", "cluster", "summary"], Output.csv: COMMON}.get(output)
+    everything = " UNION ALL BY NAME ".join(f"FROM {family}_events" for family in SCHEMAS)
+    table = reader.query(
+        _lake(lake, config),
+        f"SELECT {', '.join(shown or '*')} FROM ({everything})"
+        f" WHERE {' AND '.join(used) or 'true'} ORDER BY occurred_at, entity, revision, observed_at, type",
+        list(used.values()),
+    )
+    own = {family: columns(family) for family in SCHEMAS}
+    rows = ({name: row[name] for name in shown or own[row["type"].partition(".")[0]]} for row in _rows(table))
+    print_rows(shown or (), rows, output)
+
+
+def _rows(table: Any) -> "Iterator[dict[str, Any]]":
+    return (row for batch in table.to_batches(10_000) for row in batch.to_pylist())
+
+
+def _lake(folder: Path | None, config: Path | None) -> "Lake":
+    from jobtide.lake.layout import Lake
+
+    if config and not folder:
+        from jobtide.runtime.config import load_config
+
+        folder = load_config(config).lake
+    lake = Lake(folder or Path("lake"))
+    if not lake.root.is_dir():
+        typer.echo(f"jobtide: there is no lake at {lake.root} yet, so every table is empty", err=True)
+    return lake

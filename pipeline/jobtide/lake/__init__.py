@@ -1,0 +1,1 @@
+"""The lake: events as Parquet, the raw archive, and the views over them."""

@@ -1,0 +1,26 @@
+"""When each source last delivered, kept in a file that `jobtide status` can read without a lock."""
+
+import msgspec
+
+from jobtide.lake.layout import Lake
+from jobtide_connectors.wire import Message
+
+
+class Freshness(msgspec.Struct):
+    delivered_at: dict[str, dict[str, float]] = {}  # by cluster and source
+
+    @classmethod
+    def load(cls, lake: Lake) -> "Freshness":
+        path = lake.state / "freshness.json"
+        return msgspec.json.decode(path.read_bytes(), type=cls) if path.exists() else cls()
+
+    def save(self, lake: Lake) -> None:
+        lake.replace(lake.state / "freshness.json", msgspec.json.encode(self))
+
+    def note(self, message: Message) -> None:
+        headers = message.headers
+        if (
+            headers.get("kind") in ("snapshot", "bytes")
+            and (at := headers.get("read_at", "").partition(".")[0]).isdecimal()
+        ):
+            self.delivered_at.setdefault(message.cluster, {})[headers.get("source", "")] = int(at[:11])

@@ -1,0 +1,97 @@
+"""Where things are in a lake, and which format it has."""
+
+import fcntl
+import os
+from dataclasses import dataclass
+from pathlib import Path
+from typing import IO
+
+import msgspec
+
+from jobtide_connectors.errors import JobtideError
+
+VERSION = 1
+
+
+class Busy(JobtideError):
+    """Another process has the role."""
+
+
+class Marker(msgspec.Struct):
+    format: int
+
+
+@dataclass(frozen=True)
+class Lake:
+    root: Path
+
+    @property
+    def raw(self) -> Path:
+        return self.root / "raw"
+
+    @property
+    def state(self) -> Path:
+        return self.root / "state"
+
+    @property
+    def spool(self) -> Path:
+        return self.state / "spool.sqlite"
+
+    def table(self, family: str) -> Path:
+        return self.root / f"{family}_events"
+
+    def files(self, family: str) -> list[Path]:
+        return sorted(self.table(family).glob("day=*/*.parquet"))
+
+    def check_version(self) -> None:
+        marker = self.root / "lake.json"
+        try:
+            found = msgspec.json.decode(marker.read_bytes(), type=Marker).format if marker.exists() else VERSION
+        except msgspec.DecodeError as error:
+            raise JobtideError(f"{marker} is damaged: {error}") from error
+        if found > VERSION:
+            raise JobtideError(
+                f"the lake {self.root} has format version {found}, and this jobtide reads up to {VERSION}: upgrade it"
+            )
+
+    def create(self) -> None:
+        self.check_version()
+        self.root.mkdir(parents=True, exist_ok=True)
+        # Both hold what users typed, under their real names.
+        for private in (self.raw, self.state):
+            private.mkdir(mode=0o700, exist_ok=True)
+        if not (self.root / "lake.json").exists():
+            self.replace(self.root / "lake.json", msgspec.json.encode(Marker(VERSION)))
+
+    def replace(self, path: Path, content: bytes) -> None:
+        draft = self.state / f"{path.name}.{os.getpid()}"
+        draft.write_bytes(content)
+        sync(draft)
+        draft.replace(path)
+
+    def lock(self, role: str) -> IO[bytes]:
+        """Held until the file is closed, or its process ends in any way."""
+        self.create()
+        file = (self.state / f"{role}.lock").open("ab")
+        try:
+            fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            file.close()
+            raise Busy(f"another jobtide is already the {role} of the lake {self.root}") from None
+        return file
+
+    def is_locked(self, role: str) -> bool:
+        try:
+            self.lock(role).close()
+        except Busy:
+            return True
+        return False
+
+
+def sync(path: Path) -> None:
+    """Flush a file or a folder to disk."""
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)

@@ -1,0 +1,146 @@
+"""Writes to a lake, so that each event lands exactly once whenever the process dies.
+
+Files are written to a staging folder. One ledger transaction then records their ids, the writer's state and the
+commit number. Only after it do the files move into place; a restart finishes the moves, or discards the files.
+"""
+
+import shutil
+import uuid
+from collections import defaultdict
+from collections.abc import Iterable
+from datetime import UTC, date, datetime
+from pathlib import Path
+from typing import IO
+
+from jobtide.changes.events import Event, family_of
+from jobtide.lake import archive, parquet
+from jobtide.lake.freshness import Freshness
+from jobtide.lake.layout import VERSION, Lake, sync
+from jobtide.lake.schemas import SCHEMAS
+from jobtide_connectors.database import open_database
+from jobtide_connectors.wire import Message
+
+BUFFERED = 20_000  # events held in memory
+_EPOCH = date(1970, 1, 1).toordinal()
+_TABLES = """
+CREATE TABLE IF NOT EXISTS ids (id BLOB PRIMARY KEY) WITHOUT ROWID;
+CREATE TABLE IF NOT EXISTS saved (name TEXT PRIMARY KEY, value)
+"""
+
+
+class LakeWriter:
+    def __init__(self, lake: Lake) -> None:
+        self.lake = lake
+        self.dirty = False
+        self._lock = lake.lock("writer")
+        self._ledger = open_database(lake.state / "ledger.sqlite", _TABLES, VERSION)
+        self._ledger.execute("PRAGMA cache_size = -32768")
+        self._freshness = Freshness.load(lake)
+        self._events: list[Event] = []
+        self._raw: IO[bytes] | None = None
+        row = self._ledger.execute("SELECT value FROM saved WHERE name = 'commit'").fetchone()
+        self._committed: int = row[0] if row else self._rebuild_ledger()
+        self._publish()
+
+    def __enter__(self) -> "LakeWriter":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        """What was not committed is dropped."""
+        self._ledger.close()
+        self._lock.close()
+
+    def saved(self, name: str) -> bytes | None:
+        row = self._ledger.execute("SELECT value FROM saved WHERE name = ?", [name]).fetchone()
+        return row[0] if row else None
+
+    def knows(self, identifier: str) -> bool:
+        return bool(self._ledger.execute("SELECT 1 FROM ids WHERE id = ?", [_key(identifier)]).fetchone())
+
+    def remember(self, identifier: str) -> bool:
+        """Whether it is new."""
+        return self._ledger.execute("INSERT OR IGNORE INTO ids VALUES (?)", [_key(identifier)]).rowcount == 1
+
+    def add_events(self, events: Iterable[Event]) -> list[Event]:
+        """Returns those that the lake did not hold."""
+        new = [event for event in events if self.remember(event["event_id"])]
+        self._events += new
+        self.dirty |= bool(new)
+        if len(self._events) >= BUFFERED:
+            self._stage_events()
+        return new
+
+    def add_raw(self, message: Message) -> None:
+        if self._raw is None:
+            path = self._staged(self.lake.raw, datetime.now(UTC).date(), "raw")
+            path.touch(mode=0o600)
+            self._raw = path.open("wb")
+        archive.append(self._raw, message)
+        self._freshness.note(message)
+        self.dirty = True
+
+    def commit(self, **state: bytes) -> None:
+        """Make everything added so far, and the state that goes with it, durable as one."""
+        self._stage_events()
+        if raw := self._raw:
+            self._raw = None
+            raw.close()
+        if self._staging.exists():
+            for path in (*self._staging.rglob("*"), self._staging, self._staging.parent):
+                sync(path)
+        self._record(state)
+        self._publish()
+        self._freshness.save(self.lake)
+        self.dirty = False
+
+    @property
+    def _staging(self) -> Path:
+        return self.lake.state / "staging" / str(self._committed + 1)
+
+    def _staged(self, table: Path, day: date, suffix: str) -> Path:
+        folder = self._staging / table.name / f"day={day}"
+        folder.mkdir(parents=True, exist_ok=True)
+        return folder / f"{self._committed + 1:012d}-{uuid.uuid4().hex[:8]}.{suffix}"
+
+    def _stage_events(self) -> None:
+        groups: defaultdict[tuple[str, int], list[Event]] = defaultdict(list)
+        for event in self._events:
+            groups[family_of(event), event["observed_at"] // 86_400_000].append(event)
+        for (family, day), events in groups.items():
+            path = self._staged(self.lake.table(family), date.fromordinal(_EPOCH + day), "parquet")
+            parquet.write_events(path, family, events)
+        self._events = []
+
+    def _record(self, state: dict[str, bytes]) -> None:
+        with self._ledger:
+            self._ledger.executemany(
+                "REPLACE INTO saved VALUES (?, ?)", [*state.items(), ("commit", self._committed + 1)]
+            )
+        self._committed += 1
+
+    def _publish(self) -> None:
+        for staged in self._staging.parent.glob("*"):
+            for path in sorted(staged.glob("*/*/*")) if int(staged.name) <= self._committed else ():
+                target = self.lake.root / path.relative_to(staged)
+                target.parent.mkdir(parents=True, exist_ok=True)
+                path.rename(target)
+                sync(target.parent)
+                sync(target.parent.parent)
+            shutil.rmtree(staged)
+
+    def _rebuild_ledger(self) -> int:
+        """For a new lake, or one that was copied without its state."""
+        for path in (path for family in SCHEMAS for path in self.lake.files(family)):
+            for identifier in parquet.event_ids(path):
+                self.remember(identifier)
+        last = max((int(path.name[:12]) for path in archive.files(self.lake)), default=0)
+        with self._ledger:
+            self._ledger.execute("INSERT INTO saved VALUES ('commit', ?)", [last])
+        return last
+
+
+def _key(identifier: str) -> bytes:
+    try:
+        return bytes.fromhex(identifier)
+    except ValueError:
+        return identifier.encode()

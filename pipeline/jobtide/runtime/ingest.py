@@ -1,0 +1,71 @@
+"""`jobtide ingest`: into the lake, or into the pipeline that is running on it."""
+
+import asyncio
+import time
+from collections.abc import Callable, Iterable
+
+from jobtide.lake.layout import Busy, Lake
+from jobtide.lake.writer import LakeWriter
+from jobtide.runtime.config import Config, Kafka
+from jobtide.runtime.pipeline import Pipeline
+from jobtide.runtime.tally import Tally
+from jobtide_connectors.errors import JobtideError
+from jobtide_connectors.spool import Spool
+from jobtide_connectors.wire import Message, Sender
+
+
+def deliver(messages: Iterable[Message], config: Config, tally: Tally, *, may_hand_over: bool) -> str | None:
+    """Returns who was handed the messages, or None where they were processed here."""
+    if config.kafka:
+        asyncio.run(_publish(messages, config.kafka))
+        return f"the topic {config.kafka.prefix}.raw"
+    lake = Lake(config.lake)
+    try:
+        writer = LakeWriter(lake)
+    except Busy as error:
+        if not (may_hand_over and lake.is_locked("processor")):
+            raise JobtideError(f"{error}; to feed a running pipeline, give ingest its --config") from None
+        _hand_over(messages, lake, config)
+        return "the running pipeline"
+    with writer:
+        pipeline, sender, committed = Pipeline(writer, config, tally), Sender(), time.monotonic()
+        for message in messages:
+            if not writer.knows(message.headers["digest"]):
+                pipeline.feed(sender.number(message))
+            if time.monotonic() - committed > max(config.flush, 60):
+                pipeline.commit()
+                committed = time.monotonic()
+        pipeline.commit()
+        pipeline.tidy()
+    return None
+
+
+def _hand_over(messages: Iterable[Message], lake: Lake, config: Config) -> None:
+    spool = Spool(lake.spool, config.spool_size)
+
+    def wait_while(busy: Callable[[], bool]) -> None:
+        while busy():
+            if not lake.is_locked("processor"):
+                raise JobtideError("the pipeline stopped; what it was handed waits in its spool. Run ingest again")
+            time.sleep(0.05)
+
+    for message in messages:
+        # Half the spool is left to the live polls.
+        wait_while(lambda: spool.size() > spool.limit // 2 and bool(spool.rows()))
+        spool.put_messages([message])
+    last = spool.rows().stop - 1
+    wait_while(lambda: last in spool.rows())  # until it is in the lake
+
+
+async def _publish(messages: Iterable[Message], kafka: Kafka) -> None:
+    from jobtide.runtime.topics import create_topics, reaching
+    from jobtide_connectors.broker import started
+    from jobtide_connectors.publish import publish
+
+    broker, sender = kafka.broker(), Sender()
+    async with reaching(broker):
+        await create_topics(broker, kafka)
+        async with started(broker.producer()) as producer:
+            for message in messages:
+                async with asyncio.timeout(120):
+                    await publish(producer, broker.raw_topic, [sender.number(message)])

@@ -1,0 +1,52 @@
+"""`jobtide init`: a commented config for the schedulers on this host."""
+
+import json
+import shutil
+from pathlib import Path
+
+from jobtide.reading.preset import Preset
+from jobtide.registry import PRESETS
+from jobtide.runtime.check import settings_of
+
+_TOP = """\
+# Try this config with `jobtide check`, and start it with `jobtide run`. Paths start at this file's folder.
+lake = {lake}
+flush = "60s"  # the longest wait before an event is in Parquet
+
+# metrics = "127.0.0.1:9464"            # Prometheus metrics at /metrics, and /healthz
+# pseudonym_key_file = "pseudonym.key"  # replace user names in events by keyed pseudonyms
+# keep_raw = "90d"                      # by default the raw archive is kept for ever
+
+# Without this section everything runs in one process.
+# [kafka]
+# bootstrap = "127.0.0.1:9092"
+"""
+_OTHERS = """
+# Saved polls or logs:
+# [[source]]
+# name = "saved"
+# tail = "spool/*.txt"
+
+# A catalog of Work Queue and TaskVine managers:
+# [[source]]
+# name = "catalog"
+# url = "http://127.0.0.1:9097/query.json"
+"""
+
+
+async def draft_config(lake: str) -> tuple[str, list[str]]:
+    """The config's text, and the schedulers found."""
+    found = [preset for preset in PRESETS.values() if shutil.which(preset.settings_command[0])]
+    sources = "".join([await _source(preset) for preset in found])
+    return _TOP.format(lake=json.dumps(lake, ensure_ascii=False)) + sources + _OTHERS, [preset.name for preset in found]
+
+
+async def _source(preset: Preset) -> str:
+    advice = preset.suggest(await settings_of(preset.settings_command, {}, Path()))
+    skip = f"skip = {json.dumps(advice.skip)}  # this site does not have it\n" if advice.skip else ""
+    return (
+        f'\n[[source]]\nname = "{preset.name}"\n'
+        f"cluster = {json.dumps(advice.cluster or 'default')}  # sources that describe the same jobs share this name\n"
+        f'preset = "{preset.name}"  # polls: {", ".join(poll.name for poll in preset.polls)}\n'
+        f'every = "{advice.every}s"  # well inside the time for which finished jobs stay listed\n{skip}'
+    )

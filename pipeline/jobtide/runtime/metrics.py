@@ -1,0 +1,68 @@
+"""Prometheus metrics at /metrics, and a health check at /healthz."""
+
+from collections.abc import AsyncIterator, Iterator
+from contextlib import asynccontextmanager
+
+from aiohttp import web
+from prometheus_client import CollectorRegistry, Metric, ProcessCollector, generate_latest
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily
+from prometheus_client.registry import Collector
+
+from jobtide.runtime.tally import Tally
+from jobtide_connectors.errors import JobtideError
+from jobtide_connectors.spool import Spool
+
+
+class _Figures(Collector):
+    def __init__(self, tally: Tally, spool: Spool | None) -> None:
+        self._tally, self._spool = tally, spool
+
+    def collect(self) -> Iterator[Metric]:
+        found = CounterMetricFamily("jobtide_events", "Events found by this process.", labels=["type"])
+        for kind, count in dict(self._tally.found).items():
+            found.add_metric([kind], count)
+        lag = GaugeMetricFamily("jobtide_lag_messages", "Messages waiting for a role.", labels=["role"])
+        for role, count in dict(self._tally.lag).items():
+            lag.add_metric([role], count)
+        yield from (
+            found,
+            lag,
+            CounterMetricFamily("jobtide_landed_events", "Events new to the lake.", self._tally.landed),
+        )
+        if self._spool:
+            yield GaugeMetricFamily("jobtide_spool_bytes", "Size of the spool.", self._spool.size())
+            fresh = GaugeMetricFamily(
+                "jobtide_source_last_data_seconds", "Unix time of a source's last data.", labels=["source"]
+            )
+            for source, at in dict(self._spool.delivered_at).items():
+                fresh.add_metric([source], at)
+            yield fresh
+
+
+@asynccontextmanager
+async def serve_metrics(address: str, tally: Tally, spool: Spool | None) -> AsyncIterator[None]:
+    registry = CollectorRegistry()
+    registry.register(_Figures(tally, spool))
+    ProcessCollector(registry=registry)
+
+    async def metrics(_: web.Request) -> web.Response:
+        return web.Response(body=generate_latest(registry), content_type="text/plain")
+
+    async def health(_: web.Request) -> web.Response:
+        if spool and spool.is_full():
+            return web.Response(status=503, text="the spool is full\n")
+        return web.Response(text="ok\n")
+
+    app = web.Application()
+    app.add_routes([web.get("/metrics", metrics), web.get("/healthz", health)])
+    runner = web.AppRunner(app, access_log=None)
+    await runner.setup()
+    host, _, port = address.rpartition(":")
+    try:
+        await web.TCPSite(runner, host.strip("[]") or "127.0.0.1", int(port)).start()
+    except (OSError, OverflowError) as error:
+        raise JobtideError(f"cannot serve metrics on {address}: {error}") from error
+    try:
+        yield
+    finally:
+        await runner.cleanup()

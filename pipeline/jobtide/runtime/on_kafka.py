@@ -1,0 +1,51 @@
+"""The roles on Kafka, each of which outlasts an outage of the broker."""
+
+import asyncio
+import logging
+from collections.abc import Awaitable, Callable
+
+from jobtide.runtime import topics
+from jobtide.runtime.config import Kafka
+from jobtide.runtime.lifecycle import Finish
+from jobtide_connectors.broker import Broker, started
+from jobtide_connectors.errors import JobtideError
+from jobtide_connectors.publish import publish
+from jobtide_connectors.spool import Spool
+
+PATIENCE = 15  # seconds for which a run that is to finish waits for the broker
+log = logging.getLogger("jobtide")
+
+
+async def persist(
+    role: Callable[[], Awaitable[None]], broker: Broker, kafka: Kafka, finish: Finish, until_idle: bool
+) -> None:
+    """Run the role, from its last durable state again whenever the broker fails it."""
+    now, said, failing_since = asyncio.get_running_loop().time, "", None
+    while True:
+        try:
+            await topics.create_topics(broker, kafka)
+            said, failing_since = "", None
+            return await role()
+        except topics.BROKER_ERRORS as error:
+            problem, failing_since = topics.describe(broker, error), failing_since or now()
+            if finish.deadline:
+                return None  # nothing is lost: it waits in the spool or on the topics
+            if until_idle and now() - failing_since > PATIENCE:
+                raise JobtideError(problem) from error
+            if not said:
+                log.warning("%s; trying again", said := problem)
+            await asyncio.sleep(1)
+
+
+async def forward(spool: Spool, broker: Broker, finish: Finish) -> None:
+    """From the spool to the raw topic. A message leaves the spool once the broker has it."""
+    async with started(broker.producer()) as producer:
+        while not finish.is_overdue:
+            finishing = bool(finish)
+            if batch := await asyncio.to_thread(spool.peek):
+                await publish(producer, broker.raw_topic, [message for _, message in batch])
+                await asyncio.to_thread(spool.release, batch[-1][0])
+            elif finishing:
+                return
+            else:
+                await finish.sleep(0.05)

@@ -1,0 +1,99 @@
+"""One raw partition in a worker: its processor, and the order in which its results become durable."""
+
+import asyncio
+from collections.abc import Mapping
+
+from aiokafka import AIOKafkaProducer, TopicPartition
+
+from jobtide.changes.events import Event, family_of
+from jobtide.core.processor import Processor
+from jobtide.lake import avro
+from jobtide.runtime import checkpoint
+from jobtide.runtime.privacy import pseudonymise
+from jobtide.runtime.tally import Tally
+from jobtide.runtime.topics import event_topic, state_topic
+from jobtide_connectors.broker import Broker, message_of, started
+from jobtide_connectors.capture import Capture
+from jobtide_connectors.wire import Message
+
+IN_FLIGHT = 20_000  # events sent and not yet known to be acknowledged
+
+
+class Partition:
+    """The state's own position is the truth. Faust's offset only says where to start reading."""
+
+    def __init__(
+        self, number: int, broker: Broker, producer: AIOKafkaProducer, key: bytes | None, tally: Tally
+    ) -> None:
+        self._number, self._broker, self._producer, self._key, self._tally = number, broker, producer, key, tally
+        self._processor = Processor(None, tally.notice)
+        self.position = self._saved_position = 0
+        self._stored: set[bytes] = set()
+        self._deliveries: list[asyncio.Future[object]] = []
+
+    def restore(self, table: Mapping[bytes, bytes], end: int) -> None:
+        """Take the changelog's state, if it is ahead. `end` is the raw partition's."""
+        position, state = checkpoint.newest(self._number, table)
+        self._stored |= checkpoint.keys_of(self._number, table)
+        if position > self.position:
+            self._processor = Processor(state, self._tally.notice)
+            # A position past the end belongs to a raw topic that was since deleted.
+            self.position = self._saved_position = position if position <= end else 0
+
+    async def advance(self, offset: int, message: Message) -> None:
+        if offset > self.position:
+            await self._catch_up(offset)
+        if offset >= self.position:
+            await self._process(offset, message)
+
+    async def save(self) -> None:
+        """Events are acknowledged, then the state; only then may the offset follow."""
+        await self._await_events()
+        if self.position != self._saved_position:
+            await self._write_state()
+
+    async def _process(self, offset: int, message: Message) -> None:
+        events, encoded = await asyncio.to_thread(self._feed, offset - self.position, message)
+        self.position = offset + 1
+        self._tally.count(events)
+        for event, value in zip(events, encoded, strict=True):
+            topic = event_topic(self._broker, family_of(event))
+            self._deliveries.append(await self._producer.send(topic, key=event["entity"].encode(), value=value))
+        if len(self._deliveries) > IN_FLIGHT:
+            await self._await_events()
+
+    def _feed(self, lost: int, message: Message) -> tuple[list[Event], list[bytes]]:
+        events = self._processor.feed(message)
+        if lost and not any(event["type"] == "source.gap" for event in events):
+            at = int(message.headers["received_at"])
+            note = f"Kafka removed {lost} raw messages of partition {self._number} before they were processed"
+            gap = Capture(kind="gap", cluster=message.cluster, source="raw", captured_at=at, read_at=at, note=note)
+            events += self._processor.handle(gap)
+        return events, [avro.encode(event) for event in pseudonymise(events, self._key)]
+
+    async def _catch_up(self, until: int) -> None:
+        """Read for ourselves what lies between the state and the first message that Faust delivered."""
+        partition = TopicPartition(self._broker.raw_topic, self._number)
+        async with started(self._broker.consumer()) as consumer:
+            consumer.assign([partition])
+            consumer.seek(partition, max(self.position, (await consumer.beginning_offsets([partition]))[partition]))
+            while await consumer.position(partition) < until:
+                if (record := await consumer.getone()).offset < until:
+                    await self._process(
+                        record.offset, message_of(record.headers, record.value, record.timestamp / 1000)
+                    )
+
+    async def _await_events(self) -> None:
+        await asyncio.gather(*self._deliveries)
+        self._deliveries.clear()
+
+    async def _write_state(self) -> None:
+        records = checkpoint.records(self._number, self.position, await asyncio.to_thread(self._processor.save))
+        await self._write(records)
+        await self._write(dict.fromkeys(self._stored - records.keys()))
+        self._stored, self._saved_position = set(records), self.position
+
+    async def _write(self, records: Mapping[bytes, bytes | None]) -> None:
+        topic = state_topic(self._broker)
+        sent = [await self._producer.send(topic, value, key, self._number) for key, value in records.items()]
+        await asyncio.gather(*sent)

@@ -1,0 +1,41 @@
+"""The core and a lake in one process. State and events commit together."""
+
+from jobtide.core.processor import Processor
+from jobtide.lake.upkeep import tidy
+from jobtide.lake.writer import LakeWriter
+from jobtide.runtime.config import Config
+from jobtide.runtime.privacy import pseudonymise
+from jobtide.runtime.tally import Tally
+from jobtide_connectors.wire import Message
+
+
+class Pipeline:
+    def __init__(self, writer: LakeWriter, config: Config, tally: Tally) -> None:
+        self._writer, self._config, self._tally = writer, config, tally
+        self._key = config.pseudonym_key
+        self._processor = Processor(writer.saved("processor"), tally.notice)
+
+    def feed(self, message: Message) -> None:
+        digest = message.headers.get("digest")
+        if digest and self._writer.knows(digest):
+            message = _skipped(message)
+        self._writer.add_raw(message)
+        events = pseudonymise(self._processor.feed(message), self._key)
+        self._tally.count(events)
+        self._tally.landed += len(self._writer.add_events(events))
+        # What was rejected may be given again, with better options.
+        if digest and not any(event["type"] == "source.rejected" for event in events):
+            self._writer.remember(digest)
+
+    def commit(self) -> None:
+        if self._writer.dirty:
+            self._writer.commit(processor=self._processor.save())
+
+    def tidy(self) -> None:
+        tidy(self._writer.lake, self._config.keep_raw, self._config.keep_events)
+
+
+def _skipped(message: Message) -> Message:
+    """Keeps the message's place in its sender's order, and does nothing."""
+    kept = {name: message.headers[name] for name in ("sender", "sequence", "read_at")}
+    return Message(kept | {"cluster": message.cluster, "kind": "idle"}, b"")

@@ -1,0 +1,17 @@
+"""Keyed pseudonyms in place of user names."""
+
+import hmac
+
+from jobtide.changes.events import Event
+
+
+def pseudonymise(events: list[Event], key: bytes | None) -> list[Event]:
+    if key is None:
+        return events
+    for event in events:
+        for column in ("user_name", "owner"):
+            if name := event.get(column):
+                event[column] = "u-" + hmac.new(key, name.encode(), "sha256").hexdigest()[:16]
+        if event.get("text"):
+            event["text"] = None  # rejected input may name anyone
+    return events

@@ -1,0 +1,37 @@
+"""`jobtide replay`: a new lake from an old one's raw archive."""
+
+from collections.abc import Iterable
+from pathlib import Path
+
+from jobtide.changes.events import Event
+from jobtide.core.processor import Processor
+from jobtide.lake import archive
+from jobtide.lake.layout import Lake
+from jobtide.lake.upkeep import tidy
+from jobtide.lake.writer import LakeWriter
+from jobtide.runtime.privacy import pseudonymise
+
+
+def replay(files: Iterable[Path], target: Lake, span: tuple[float, float], key: bytes | None) -> int:
+    """Returns the number of events.
+
+    All of the archive is processed, whatever the span: an event depends on what was known before it.
+    Only a whole replay keeps the archive and the state, so that a pipeline can go on from it.
+    """
+    whole, landed = span == (float("-inf"), float("inf")), 0
+    processor = Processor()
+
+    def wanted(event: Event) -> bool:
+        return bool(span[0] <= event["occurred_at"] / 1000 < span[1])
+
+    with LakeWriter(target) as writer:
+        for path in files:
+            for message in archive.read(path):
+                landed += len(writer.add_events(filter(wanted, pseudonymise(processor.feed(message), key))))
+                if whole:
+                    writer.add_raw(message)
+                    if digest := message.headers.get("digest"):
+                        writer.remember(digest)
+        writer.commit(**({"processor": processor.save()} if whole else {}))
+        tidy(target, None, None)
+    return landed

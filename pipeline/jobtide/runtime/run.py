@@ -1,0 +1,103 @@
+"""`jobtide run`: starts the chosen roles, and ends them in the order in which data flows."""
+
+import asyncio
+import logging
+import signal
+from collections.abc import Awaitable, Callable, Collection
+from contextlib import AsyncExitStack
+from functools import partial
+
+from jobtide.lake.layout import Lake
+from jobtide.lake.writer import LakeWriter
+from jobtide.runtime import embedded
+from jobtide.runtime.config import Config, Kafka
+from jobtide.runtime.connect import connect
+from jobtide.runtime.lifecycle import Finish
+from jobtide.runtime.tally import Tally
+from jobtide_connectors.errors import UsageError
+from jobtide_connectors.spool import Spool
+
+Stage = Callable[[Finish], Awaitable[None]]
+DRAIN = 5  # seconds that each stage goes on working after a signal
+LAST_WORDS = 10  # and then has to make its work durable
+log = logging.getLogger("jobtide")
+
+
+async def run(config: Config, roles: Collection[str], tally: Tally, *, until_idle: bool) -> None:
+    lake, stages = Lake(config.lake), list[Stage]()
+    if not config.kafka and ("process" in roles) != ("sink" in roles):
+        raise UsageError("without [kafka], the roles process and sink run together")
+    async with AsyncExitStack() as stack:
+        spool = None
+        if "connect" in roles and config.source:
+            stack.enter_context(lake.lock("connector"))
+            spool = Spool(lake.spool, config.spool_size)
+            stages.append(partial(connect, config, spool, until_idle=until_idle))
+        if "sink" in roles:
+            writer = stack.enter_context(LakeWriter(lake))
+        if config.kafka:
+            stages += _kafka_stages(
+                config, config.kafka, roles, spool, writer if "sink" in roles else None, tally, until_idle
+            )
+        elif "sink" in roles:
+            stack.enter_context(lake.lock("processor"))
+            spool = spool or Spool(lake.spool, config.spool_size)
+            stages.append(partial(embedded.process, config, spool, writer, tally))
+        if not stages:
+            raise UsageError("the config has no [[source]], so the connect role has nothing to do")
+        if config.metrics:
+            from jobtide.runtime.metrics import serve_metrics
+
+            await stack.enter_async_context(serve_metrics(config.metrics, tally, spool))
+        log.info("running %s, %s", ", ".join(roles), "on Kafka" if config.kafka else "embedded")
+        await _supervise(stages, until_idle=until_idle, first_ends_itself="connect" in roles and bool(config.source))
+
+
+def _kafka_stages(
+    config: Config,
+    kafka: Kafka,
+    roles: Collection[str],
+    spool: Spool | None,
+    writer: LakeWriter | None,
+    tally: Tally,
+    until_idle: bool,
+) -> list[Stage]:
+    from jobtide.runtime.on_kafka import forward, persist
+
+    broker, stages = kafka.broker(), list[Stage]()
+    if spool:
+        stages.append(partial(forward, spool, broker))
+    if "process" in roles:
+        from jobtide.runtime.faust_app import process
+
+        stages.append(partial(process, config, kafka, broker, tally))
+    if writer:
+        from jobtide.runtime.sink import sink
+
+        stages.append(partial(sink, config, kafka, broker, writer, tally))
+
+    async def lasting(stage: Stage, finish: Finish) -> None:
+        await persist(partial(stage, finish), broker, kafka, finish, until_idle)
+
+    return [partial(lasting, stage) for stage in stages]
+
+
+async def _supervise(stages: list[Stage], *, until_idle: bool, first_ends_itself: bool) -> None:
+    loop, signalled = asyncio.get_running_loop(), asyncio.Event()
+    for number in (signal.SIGTERM, signal.SIGINT):
+        loop.add_signal_handler(number, signalled.set)
+    finishes = [Finish() for _ in stages]
+    tasks = [asyncio.ensure_future(stage(finish)) for stage, finish in zip(stages, finishes, strict=True)]
+    for task, finish in zip(tasks, finishes, strict=True):
+        if until_idle and not (first_ends_itself and task is tasks[0]):
+            finish.set()
+        while not task.done():
+            if signalled.is_set() and not finish.deadline:
+                finish.set(loop.time() + DRAIN)
+            if finish.deadline and loop.time() > finish.deadline + LAST_WORDS:
+                task.cancel()  # it waits for a broker or a scheduler, and what it has not made durable is redone
+                break
+            await asyncio.wait([each for each in tasks if not each.done()], timeout=0.05, return_when="FIRST_COMPLETED")
+            for ended in tasks:
+                if ended.done() and not ended.cancelled():
+                    ended.result()

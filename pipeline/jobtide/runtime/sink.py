@@ -1,0 +1,89 @@
+"""The sink role on Kafka: event topics into Parquet, and the raw topic into the archive."""
+
+import asyncio
+from contextlib import suppress
+from typing import Any
+
+import msgspec
+from aiokafka import TopicPartition
+
+from jobtide.changes.events import Context, Event
+from jobtide.lake import avro
+from jobtide.lake.upkeep import tidy
+from jobtide.lake.writer import LakeWriter
+from jobtide.runtime import topics
+from jobtide.runtime.config import Config, Kafka
+from jobtide.runtime.embedded import TIDY_EVERY
+from jobtide.runtime.lifecycle import Finish, Timer, Watchdog
+from jobtide.runtime.tally import Tally
+from jobtide_connectors.broker import Broker, message_of, started
+
+Offsets = dict[TopicPartition, int]
+
+
+async def sink(config: Config, kafka: Kafka, broker: Broker, writer: LakeWriter, tally: Tally, finish: Finish) -> None:
+    """Offsets commit with the files, in the lake's ledger. The group's copy is for monitoring."""
+    async with started(broker.admin()) as admin:
+        name = f"offsets/{(await admin.describe_cluster())['cluster_id']}"
+    partitions = await broker.partitions(*topics.sink_topics(broker))
+    saved = msgspec.json.decode(writer.saved(name) or b"{}", type=dict[str, int])
+    async with started(broker.consumer(topics.group(broker, "sink"))) as consumer:
+        consumer.assign(partitions)
+        ends = await consumer.end_offsets(partitions)
+        # An offset past the end belongs to a topic that was since deleted.
+        offsets = {place: at if (at := saved.get(_name(place), 0)) <= ends[place] else 0 for place in partitions}
+        for place, offset in offsets.items():
+            consumer.seek(place, offset)
+        flush, upkeep, measuring = Timer(config.flush), Timer(TIDY_EVERY, due=True), Timer(1)
+        watchdog, committed, done = Watchdog("sink", kafka.stall_after), dict(offsets), False
+        while not done:
+            finishing = bool(finish)
+            batches = await consumer.getmany(timeout_ms=100, max_records=5000)
+            await asyncio.to_thread(_land, batches, offsets, broker, writer, tally)
+            if (finishing and not batches) or measuring.is_due():
+                with suppress(TimeoutError):  # what has been read must still land while the broker is away
+                    tally.lag["sink"] = sum((await asyncio.wait_for(topics.backlog(consumer, offsets), 5)).values())
+                    watchdog.check(tally.lag["sink"], tuple(offsets.values()))
+                    done = finishing and not tally.lag["sink"]
+            done |= finish.is_overdue
+            if (done or flush.is_due()) and offsets != committed:
+                state = msgspec.json.encode(saved | {_name(place): offset for place, offset in offsets.items()})
+                await asyncio.to_thread(writer.commit, **{name: state})
+                committed = dict(offsets)
+                with suppress(*topics.BROKER_ERRORS):
+                    await asyncio.wait_for(consumer.commit(committed), 2)
+            if (done and not finish.is_overdue) or upkeep.is_due():
+                await asyncio.to_thread(tidy, writer.lake, config.keep_raw, config.keep_events)
+
+
+def _land(
+    batches: dict[TopicPartition, list[Any]], offsets: Offsets, broker: Broker, writer: LakeWriter, tally: Tally
+) -> None:
+    events: list[Event] = []
+    troubles: list[Event] = []
+    for place, records in batches.items():
+        if (lost := records[0].offset - offsets[place]) > 0:
+            troubles += _trouble("gap", records[0], f"Kafka removed {lost} messages before they reached this lake")
+        for record in records:
+            if place.topic == broker.raw_topic:
+                writer.add_raw(message_of(record.headers, record.value, record.timestamp / 1000))
+                continue
+            try:
+                events.append(avro.decode(record.value or b""))
+            except ValueError as error:
+                troubles += _trouble("rejected", record, f"a message that is no event was set aside ({error})")
+        offsets[place] = records[-1].offset + 1
+    tally.count(troubles)
+    tally.landed += len(writer.add_events(events + troubles))
+
+
+def _trouble(kind: str, record: Any, reason: str) -> list[Event]:
+    at, where = record.timestamp / 1000, f"{record.topic}/{record.partition}"
+    context = Context("default", "sink", None, at, at)
+    columns = {"reason": reason, "file": where, "line": record.offset}
+    context.emit(f"source.{kind}", (kind, where, record.offset), "default/sink", at, f"{where}: {reason}", columns)
+    return context.events
+
+
+def _name(place: TopicPartition) -> str:
+    return f"{place.topic}/{place.partition}"

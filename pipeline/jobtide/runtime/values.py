@@ -1,0 +1,36 @@
+"""Values that people type, in the config and on the command line. Each raises ValueError with the accepted form."""
+
+import re
+from zoneinfo import available_timezones
+
+from jobtide.registry import FORMATS
+
+_UNITS = {"ms": 0.001, "s": 1, "": 1, "m": 60, "min": 60, "h": 3600, "d": 86400, "w": 7 * 86400, "y": 365 * 86400}
+
+
+def seconds(value: object) -> float:
+    match = re.fullmatch(r"(\d+(?:\.\d+)?) ?([a-z]*)", str(value).strip().lower())
+    if not match or match[2] not in _UNITS:
+        raise ValueError('expected a duration such as "30s", "5m", "12h" or "90d"')
+    return float(match[1]) * _UNITS[match[2]]
+
+
+def zone_name(value: str) -> str:
+    if found := next((key for key in available_timezones() if key.lower() == value.lower()), None):
+        return found
+    raise ValueError(f"unknown time zone {value!r}: expected a name such as Europe/Paris or UTC")
+
+
+def format_name(value: str) -> str:
+    if value.lower() not in FORMATS:
+        raise ValueError(f"unknown format {value!r}: known are {', '.join(FORMATS)}")
+    return value.lower()
+
+
+def local_zone() -> str:
+    import tzlocal
+
+    try:
+        return zone_name(tzlocal.get_localzone_name() or "UTC")
+    except (LookupError, ValueError):
+        return "UTC"

@@ -1,0 +1,163 @@
+"""A single-node Apache Kafka on loopback, for trying jobtide and for its tests. Usage: kafka.py start|stop
+
+It runs in Docker where an engine does, and else from the jars on Maven Central. Needs only the standard library.
+"""
+
+import os
+import shutil
+import signal
+import socket
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+VERSION = "4.1.2"
+IMAGE = f"apache/kafka:{VERSION}"
+CONTAINER = "jobtide-kafka"
+HOME = Path(__file__).resolve().parent.parent / ".kafka"
+POM = f"""<project><modelVersion>4.0.0</modelVersion>
+<groupId>jobtide</groupId><artifactId>broker</artifactId><version>1</version><dependencies>
+<dependency><groupId>org.apache.kafka</groupId><artifactId>kafka_2.13</artifactId><version>{VERSION}</version></dependency>
+</dependencies></project>"""
+
+
+class Unavailable(Exception):
+    pass
+
+
+def docker_runs():
+    return bool(shutil.which("docker")) and subprocess.run(["docker", "info"], capture_output=True).returncode == 0
+
+
+def jars():
+    folder = HOME / f"jars-{VERSION}"
+    if not shutil.which("java") or not (folder.exists() or shutil.which("mvn")):
+        raise Unavailable("Kafka needs a Docker engine, or Java 17 or later and Maven")
+    if not folder.exists():
+        draft = HOME / "download"
+        draft.mkdir(parents=True, exist_ok=True)
+        (draft / "pom.xml").write_text(POM)
+        fetch = ["mvn", "-q", "-B", "dependency:copy-dependencies", "-DoutputDirectory=jars"]
+        if (done := subprocess.run(fetch, cwd=draft, capture_output=True, text=True)).returncode:
+            raise Unavailable(f"Maven could not fetch Kafka: {done.stdout[-500:]}")
+        (draft / "jars").rename(folder)
+    return folder
+
+
+def free_port():
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        return probe.getsockname()[1]
+
+
+def answers(port):
+    """Whether a broker replies to an ApiVersions request; an open port alone proves little behind Docker."""
+    try:
+        with socket.create_connection(("127.0.0.1", port), timeout=2) as connection:
+            connection.sendall(bytes.fromhex("0000000a 0012 0000 00000001 0000"))
+            return bool(connection.recv(4))
+    except OSError:
+        return False
+
+
+def wait_until_ready(port, is_alive):
+    deadline = time.monotonic() + 120
+    while not answers(port):
+        if not is_alive() or time.monotonic() > deadline:
+            raise Unavailable("Kafka did not start")
+        time.sleep(0.2)
+
+
+class JarBroker:
+    """Message size limits are left at their defaults."""
+
+    def __init__(self, folder, port=None, listeners=(), settings=None):
+        self.folder, self.port, self.process = Path(folder), port or free_port(), None
+        self.bootstrap = f"127.0.0.1:{self.port}"
+        controller, served = f"127.0.0.1:{free_port()}", ",".join([f"PLAINTEXT://{self.bootstrap}", *listeners])
+        self._settings = {
+            "process.roles": "broker,controller",
+            "node.id": 1,
+            "controller.quorum.voters": f"1@{controller}",
+            "controller.listener.names": "CONTROLLER",
+            "listeners": f"{served},CONTROLLER://{controller}",
+            "advertised.listeners": served,
+            "log.dirs": self.folder / "data",
+            "offsets.topic.replication.factor": 1,
+            "offsets.topic.num.partitions": 1,
+            "transaction.state.log.replication.factor": 1,
+            "transaction.state.log.min.isr": 1,
+            "group.initial.rebalance.delay.ms": 0,
+            "broker.session.timeout.ms": 4000,
+            "broker.heartbeat.interval.ms": 500,
+            **(settings or {}),
+        }
+
+    def start(self):
+        self.folder.mkdir(parents=True, exist_ok=True)
+        properties = self.folder / "server.properties"
+        properties.write_text("".join(f"{key}={value}\n" for key, value in self._settings.items()))
+        java = ["java", "-Xmx1g", "-XX:+UseSerialGC", "-XX:TieredStopAtLevel=1", "-cp", f"{jars()}/*"]
+        with (self.folder / "kafka.log").open("a") as log:
+            if not (self.folder / "data").exists():
+                formatting = [
+                    "kafka.tools.StorageTool",
+                    "format",
+                    "-c",
+                    properties,
+                    "-t",
+                    os.urandom(11).hex()[:21] + "A",
+                ]
+                if subprocess.run([*java, *formatting], stdout=log, stderr=log).returncode:
+                    raise Unavailable(f"Kafka needs Java 17 or later: see {log.name}")
+            self.process = subprocess.Popen(
+                [*java, "kafka.Kafka", properties],
+                stdin=subprocess.DEVNULL,
+                stdout=log,
+                stderr=log,
+                start_new_session=True,
+            )
+        wait_until_ready(self.port, lambda: self.process.poll() is None)
+        return self
+
+    def stop(self):
+        self.process.kill()
+        self.process.wait()
+
+
+def start(port=9092):
+    if answers(port):
+        print(f"a broker already answers on 127.0.0.1:{port}")
+        return
+    if docker_runs():
+        subprocess.run(
+            ["docker", "run", "-d", "--rm", "--name", CONTAINER, "-p", f"127.0.0.1:{port}:9092", IMAGE], check=True
+        )
+        wait_until_ready(port, lambda: True)
+    else:
+        (HOME / "pid").write_text(str(JarBroker(HOME / "broker", port).start().process.pid))
+    print(f"Kafka {VERSION} is ready on 127.0.0.1:{port}")
+
+
+def stop():
+    if docker_runs():
+        subprocess.run(["docker", "stop", CONTAINER], capture_output=True)
+    if (HOME / "pid").exists():
+        pid = (HOME / "pid").read_text()
+
+        def is_ours():  # pids are reused
+            return str(HOME) in subprocess.run(["ps", "-ww", "-o", "args=", pid], capture_output=True, text=True).stdout
+
+        if is_ours():
+            os.kill(int(pid), signal.SIGTERM)
+        while is_ours():
+            time.sleep(0.2)
+        (HOME / "pid").unlink()
+
+
+if __name__ == "__main__":
+    try:
+        {"start": start, "stop": stop}[sys.argv[1]]()
+    except Unavailable as error:
+        sys.exit(str(error))
