@@ -126,14 +126,30 @@ class JarBroker:
         self.process.wait()
 
 
+def container_environment(port):
+    """The image's defaults would advertise its inner port."""
+    return {
+        "KAFKA_NODE_ID": "1",
+        "KAFKA_PROCESS_ROLES": "broker,controller",
+        "KAFKA_LISTENERS": "PLAINTEXT://:9092,INNER://:9094,CONTROLLER://:9093",
+        "KAFKA_ADVERTISED_LISTENERS": f"PLAINTEXT://127.0.0.1:{port},INNER://localhost:9094",
+        "KAFKA_LISTENER_SECURITY_PROTOCOL_MAP": "PLAINTEXT:PLAINTEXT,INNER:PLAINTEXT,CONTROLLER:PLAINTEXT",
+        "KAFKA_INTER_BROKER_LISTENER_NAME": "INNER",
+        "KAFKA_CONTROLLER_LISTENER_NAMES": "CONTROLLER",
+        "KAFKA_CONTROLLER_QUORUM_VOTERS": "1@localhost:9093",
+        "KAFKA_OFFSETS_TOPIC_REPLICATION_FACTOR": "1",
+        "KAFKA_GROUP_INITIAL_REBALANCE_DELAY_MS": "0",
+    }
+
+
 def start(port=9092):
     if answers(port):
         print(f"a broker already answers on 127.0.0.1:{port}")
         return
     if docker_runs():
-        subprocess.run(
-            ["docker", "run", "-d", "--rm", "--name", CONTAINER, "-p", f"127.0.0.1:{port}:9092", IMAGE], check=True
-        )
+        options = [f"--env={name}={value}" for name, value in container_environment(port).items()]
+        options += ["--detach", "--rm", f"--name={CONTAINER}", f"--publish=127.0.0.1:{port}:9092"]
+        subprocess.run(["docker", "run", *options, IMAGE], check=True)
         wait_until_ready(port, lambda: True)
     else:
         (HOME / "pid").write_text(str(JarBroker(HOME / "broker", port).start().process.pid))

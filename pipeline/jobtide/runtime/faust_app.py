@@ -3,7 +3,8 @@
 import asyncio
 import tempfile
 from collections import defaultdict
-from contextlib import suppress
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager, suppress
 from functools import partial
 from typing import Any
 
@@ -52,7 +53,7 @@ class Worker:
         self._table = app.Table(topics.STATE_TABLE, key_type=bytes, value_type=bytes)
         self._partitions: dict[int, Partition] = {}
         self._unsaved: defaultdict[int, list[Any]] = defaultdict(list)
-        self._unsaved_bytes = self._handled = 0
+        self._unsaved_bytes = 0
         self._turn = asyncio.Lock()
         self._failure: Exception | None = None
         app.agent(app.topic(broker.raw_topic, key_type=bytes, value_type=bytes, allow_empty=True), name="compare")(
@@ -68,51 +69,64 @@ class Worker:
             self._raise_failure(starting)
             if saving.is_due():
                 await self._save()
-            done = await topics.committed(admin, topics.group(self._broker, "process"), raw)
-            for number, partition in self._partitions.items():
-                place = TopicPartition(self._broker.raw_topic, number)
-                done[place] = partition.position
-            backlog = await topics.backlog(self._probe, done)
-            mine = self._assigned()
-            self._tally.lag["process"] = sum(n for place, n in backlog.items() if place.partition in mine or not mine)
-            watchdog.check(self._tally.lag["process"], (self._handled, None if mine else tuple(done.values())))
-            if finishing and not (self._tally.lag["process"] if finish.deadline else sum(backlog.values())):
+            committed = await topics.committed(admin, topics.group(self._broker, "process"), raw)
+            mine = await self._positions(committed)
+            backlog = await topics.backlog(self._probe, committed | mine)
+            self._tally.lag["process"] = lag = sum(backlog[place] for place in mine or backlog)
+            watchdog.check(lag, tuple((mine or committed).values()))
+            # A signal leaves other workers' partitions to them; --until-idle waits for those too.
+            if finishing and not (lag if finish.deadline else sum(backlog.values())):
                 break
             await finish.sleep(min(flush, 1))
         await self._save()
         self._raise_failure(starting)
-        if self._handled:
+        if self._partitions:
             await self.app.consumer.commit()
 
     async def _agent(self, stream: Any) -> None:
         # Left to itself, Faust acknowledges a message whatever became of it, and goes on after an exception.
         async for event in stream.noack().events():
-            async with self._turn:
-                try:
-                    if not self._failure:
-                        await self._handle(event)
-                except Exception as error:
-                    self._failure = error
-            if self._unsaved_bytes > UNSAVED:
-                await self._save()
+            while self.app.rebalancing:  # until then the table may be incomplete
+                await asyncio.sleep(0.02)
+            try:
+                await self._handle(event)
+            except Exception as error:
+                self._failure = self._failure or error
 
     async def _handle(self, event: Any) -> None:
         record = event.message
-        partition = self._partitions.get(record.partition) or self._new_partition(record.partition)
-        if record.partition not in self._partitions or record.offset > partition.position:
-            place = TopicPartition(record.topic, record.partition)
-            partition.restore(self._table.data, (await self._probe.end_offsets([place]))[place])
-            self._partitions[record.partition] = partition
-        try:
-            await partition.advance(record.offset, message_of(record.headers or (), record.value, record.timestamp))
-        except asyncio.CancelledError:
-            # Faust restarts agents in a rebalance. The state may be ahead of the events that were sent.
-            del self._partitions[record.partition]
-            self._unsaved.pop(record.partition, None)
-            raise
-        self._unsaved[record.partition].append(event)
-        self._unsaved_bytes += len(record.value or b"")
-        self._handled += 1
+        async with self._turn:
+            if self._failure or record.partition not in self._assigned():
+                return
+            async with self._working_on(record.partition, record.offset) as partition:
+                await partition.process(record.offset, message_of(record.headers or (), record.value, record.timestamp))
+            self._unsaved[record.partition].append(event)
+            self._unsaved_bytes += len(record.value or b"")
+        if self._unsaved_bytes > UNSAVED:
+            await self._save()
+
+    async def _positions(self, committed: dict[TopicPartition, int]) -> dict[TopicPartition, int]:
+        """How far our partitions really are. Faust may commit an offset that no state has reached."""
+        positions = {}
+        async with self._turn:
+            for place, offset in committed.items():
+                if place.partition in self._assigned() and not self.app.rebalancing:
+                    async with self._working_on(place.partition, offset) as partition:
+                        positions[place] = partition.position
+        return positions
+
+    @asynccontextmanager
+    async def _working_on(self, number: int, offset: int) -> AsyncIterator[Partition]:
+        """The partition, brought up to `offset`. If interrupted, its state may be ahead of its events, and is dropped."""
+        known = self._partitions.pop(number, None)
+        partition = known or self._new_partition(number)
+        if not known or offset > partition.position:
+            table, place = dict(self._table.data), TopicPartition(self._broker.raw_topic, number)
+            end = (await self._probe.end_offsets([place]))[place]
+            partition.restore(table, end)
+            await partition.catch_up(min(offset, end))
+        yield partition
+        self._partitions[number] = partition
 
     async def _save(self) -> None:
         async with self._turn:
@@ -124,7 +138,8 @@ class Worker:
             for number, partition in self._partitions.items():
                 await partition.save()
                 for event in self._unsaved.pop(number, ()):
-                    event.ack()
+                    if event.message.offset < partition.position:
+                        event.ack()
             self._unsaved_bytes = 0
 
     def _assigned(self) -> set[int]:
@@ -154,6 +169,8 @@ def _app(broker: Broker, folder: str) -> faust.App:
         broker_credentials=credentials,
         datadir=folder,
         store="memory://",
+        key_serializer="raw",
+        value_serializer="raw",
         loop=asyncio.get_running_loop(),
         web_enabled=False,
         topic_allow_declare=False,

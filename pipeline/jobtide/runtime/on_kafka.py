@@ -12,7 +12,7 @@ from jobtide_connectors.errors import JobtideError
 from jobtide_connectors.publish import publish
 from jobtide_connectors.spool import Spool
 
-PATIENCE = 15  # seconds for which a run that is to finish waits for the broker
+PATIENCE = 15  # tries, a second apart, after which --until-idle gives up on the broker
 log = logging.getLogger("jobtide")
 
 
@@ -20,20 +20,22 @@ async def persist(
     role: Callable[[], Awaitable[None]], broker: Broker, kafka: Kafka, finish: Finish, until_idle: bool
 ) -> None:
     """Run the role, from its last durable state again whenever the broker fails it."""
-    now, said, failing_since = asyncio.get_running_loop().time, "", None
+    now, said, failures = asyncio.get_running_loop().time, False, 0
     while True:
+        began = now()
         try:
             await topics.create_topics(broker, kafka)
-            said, failing_since = "", None
             return await role()
         except topics.BROKER_ERRORS as error:
-            problem, failing_since = topics.describe(broker, error), failing_since or now()
             if finish.deadline:
                 return None  # nothing is lost: it waits in the spool or on the topics
-            if until_idle and now() - failing_since > PATIENCE:
-                raise JobtideError(problem) from error
-            if not said:
-                log.warning("%s; trying again", said := problem)
+            said, failures = (said, failures + 1) if now() - began < 120 else (False, 1)
+            if until_idle and failures > PATIENCE:
+                raise JobtideError(topics.describe(broker, error)) from error
+            # New topics and new brokers are not ready at the first try.
+            if failures > 2 and not said:
+                said = True
+                log.warning("%s; trying again", topics.describe(broker, error))
             await asyncio.sleep(1)
 
 

@@ -40,19 +40,15 @@ class Partition:
             # A position past the end belongs to a raw topic that was since deleted.
             self.position = self._saved_position = position if position <= end else 0
 
-    async def advance(self, offset: int, message: Message) -> None:
-        if offset > self.position:
-            await self._catch_up(offset)
-        if offset >= self.position:
-            await self._process(offset, message)
-
     async def save(self) -> None:
         """Events are acknowledged, then the state; only then may the offset follow."""
         await self._await_events()
         if self.position != self._saved_position:
             await self._write_state()
 
-    async def _process(self, offset: int, message: Message) -> None:
+    async def process(self, offset: int, message: Message) -> None:
+        if offset < self.position:
+            return
         events, encoded = await asyncio.to_thread(self._feed, offset - self.position, message)
         self.position = offset + 1
         self._tally.count(events)
@@ -71,17 +67,17 @@ class Partition:
             events += self._processor.handle(gap)
         return events, [avro.encode(event) for event in pseudonymise(events, self._key)]
 
-    async def _catch_up(self, until: int) -> None:
+    async def catch_up(self, until: int) -> None:
         """Read for ourselves what lies between the state and the first message that Faust delivered."""
+        if until <= self.position:
+            return
         partition = TopicPartition(self._broker.raw_topic, self._number)
         async with started(self._broker.consumer()) as consumer:
             consumer.assign([partition])
             consumer.seek(partition, max(self.position, (await consumer.beginning_offsets([partition]))[partition]))
             while await consumer.position(partition) < until:
-                if (record := await consumer.getone()).offset < until:
-                    await self._process(
-                        record.offset, message_of(record.headers, record.value, record.timestamp / 1000)
-                    )
+                if (record := await asyncio.wait_for(consumer.getone(), 30)).offset < until:
+                    await self.process(record.offset, message_of(record.headers, record.value, record.timestamp / 1000))
 
     async def _await_events(self) -> None:
         await asyncio.gather(*self._deliveries)

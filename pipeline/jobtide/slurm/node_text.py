@@ -10,7 +10,7 @@ from jobtide.slurm import values
 from jobtide.slurm.node import node_report
 
 _START = re.compile(r"^(?=[ \t]*NodeName=)", re.MULTILINE)
-_KEY = re.compile(r"(?<!\S)(NodeName|State|CPUTot|Gres|BootTime|SlurmdStartTime|LastBusyTime)=(\S*)")
+_KEY = re.compile(r"(?<!\S)(NodeName|State|CPUTot|Gres)=(\S*)")
 _REASON = re.compile(r"\sReason=([^\n]{0,2048}?)(?: \[[^\s@\]]*@([^\]]*)\]|[ \t]*(?:\n|\Z))")
 
 
