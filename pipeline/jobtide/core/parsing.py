@@ -11,6 +11,7 @@ from jobtide.reading.observations import Failed, Observation, Rejected
 from jobtide.registry import FORMATS
 from jobtide_connectors.capture import Capture
 
+_PROMPT = re.compile(rb"(?m)^[^\n=|]*[$#>%] *\Z")  # copied from a terminal along with the output
 _COMPLAINT = re.compile(rb"(?i)\berrors?\b|unable to|timed out|not found|refused")
 
 
@@ -29,6 +30,8 @@ def snapshot_of(capture: Capture, known: Mapping[int, str]) -> Snapshot:
     if at is None and (capture.timed or capture.scope == "queue"):
         at = capture.captured_at
     data = capture.data.removeprefix(BOM)
+    if prompt := _PROMPT.search(data, max(len(data) - 200, 0)):
+        data = data[: prompt.start()]
     data = data.replace(b"\r\n", b"\n") if b"\r" in data else data
     return Snapshot(data, clock, at, capture.captured_at, capture.heading, capture.resumed, known)
 

@@ -5,10 +5,11 @@ commit number. Only after it do the files move into place; a restart finishes th
 """
 
 import shutil
+import time
 import uuid
 from collections import defaultdict
 from collections.abc import Iterable
-from datetime import UTC, date, datetime
+from datetime import date, timedelta
 from pathlib import Path
 from typing import IO
 
@@ -21,7 +22,6 @@ from jobtide_connectors.database import open_database
 from jobtide_connectors.wire import Message
 
 BUFFERED = 20_000  # events held in memory
-_EPOCH = date(1970, 1, 1).toordinal()
 _TABLES = """
 CREATE TABLE IF NOT EXISTS ids (id BLOB PRIMARY KEY) WITHOUT ROWID;
 CREATE TABLE IF NOT EXISTS saved (name TEXT PRIMARY KEY, value)
@@ -72,7 +72,7 @@ class LakeWriter:
 
     def add_raw(self, message: Message) -> None:
         if self._raw is None:
-            path = self._staged(self.lake.raw, datetime.now(UTC).date(), "raw")
+            path = self._staged(self.lake.raw, _day(time.time() // 86400), "raw")
             path.touch(mode=0o600)
             self._raw = path.open("wb")
         archive.append(self._raw, message)
@@ -107,7 +107,7 @@ class LakeWriter:
         for event in self._events:
             groups[family_of(event), event["observed_at"] // 86_400_000].append(event)
         for (family, day), events in groups.items():
-            path = self._staged(self.lake.table(family), date.fromordinal(_EPOCH + day), "parquet")
+            path = self._staged(self.lake.table(family), _day(day), "parquet")
             parquet.write_events(path, family, events)
         self._events = []
 
@@ -137,6 +137,10 @@ class LakeWriter:
         with self._ledger:
             self._ledger.execute("INSERT INTO saved VALUES ('commit', ?)", [last])
         return last
+
+
+def _day(number: float) -> date:
+    return date(1970, 1, 1) + timedelta(days=number)
 
 
 def _key(identifier: str) -> bytes:

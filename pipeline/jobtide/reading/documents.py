@@ -10,19 +10,22 @@ START = re.compile(rb'^(?:\xef\xbb\xbf)?[ \t]*(\{\s*["}]|\[\s*[{\]])', re.MULTIL
 _CLOSER = {b"{": b"}", b"[": b"]"}
 
 
-def end_of_first(data: bytes | bytearray, start: int) -> int | None:
-    """Where the document that opens at `start` stops, judged by layout alone, so that a cut one spoils no other."""
-    line_end = data.find(b"\n", start)
+def end_of_first(data: bytes | bytearray, searched: int) -> int | None:
+    """Where the first document stops, which is not before `searched`.
+
+    It is judged by layout alone, so that a cut document spoils no other.
+    """
+    line_end = data.find(b"\n")
     if line_end < 0:
         return None
-    opener = bytes(data[start : start + 1])
+    opener = bytes(data[:1])
     wrapped = data[line_end + 1 : line_end + 2] in (b" ", b"\t", b"{", b'"', b"") and (
-        data[max(start, line_end - 4) : line_end].rstrip().endswith((b",", b"[", b"{"))
+        data[max(0, line_end - 4) : line_end].rstrip().endswith((b",", b"[", b"{"))
     )
-    if not wrapped and data[start:line_end].strip() != opener:
+    if not wrapped and (line_end > 80 or data[:line_end].strip() != opener):
         return line_end + 1
     closed = re.compile(rb"\n(?:%s|(?=%s\s*\n))" % (re.escape(_CLOSER[opener]), re.escape(opener)))
-    return found.end() if (found := closed.search(data, line_end)) else None
+    return found.end() if (found := closed.search(data, max(line_end, searched))) else None
 
 
 def is_whole(data: bytes) -> bool:

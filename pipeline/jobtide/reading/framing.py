@@ -117,6 +117,8 @@ class Framer(msgspec.Struct):
 
     def _drain_documents(self, size: int, capture: Capture, formats: Formats) -> Iterator[Capture]:
         while size > 0:
+            # Earlier calls found no end before this.
+            searched = len(self.buffer) - len(capture.data) - 4 * LOOKAHEAD if capture.data else 0
             start = documents.START.search(self.buffer, 0, size)
             if (start and start.start(1)) or (not start and capture.kind == "end"):
                 cut = start.start(1) if start else size
@@ -128,7 +130,7 @@ class Framer(msgspec.Struct):
                     continue
             elif not start:
                 return
-            elif not 0 < (cut := documents.end_of_first(self.buffer, 0) or 0) <= size:
+            elif not 0 < (cut := documents.end_of_first(self.buffer, searched) or 0) <= size:
                 cut = size
                 if capture.kind == "bytes" or (capture.kind == "idle" and not documents.is_whole(bytes(self.buffer))):
                     return

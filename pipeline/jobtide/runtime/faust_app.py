@@ -117,7 +117,7 @@ class Worker:
 
     @asynccontextmanager
     async def _working_on(self, number: int, offset: int) -> AsyncIterator[Partition]:
-        """The partition, brought up to `offset`. If interrupted, its state may be ahead of its events, and is dropped."""
+        """The partition, brought up to `offset`. An interruption drops it: its state may be ahead of its events."""
         known = self._partitions.pop(number, None)
         partition = known or self._new_partition(number)
         if not known or offset > partition.position:

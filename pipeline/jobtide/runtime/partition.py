@@ -52,6 +52,9 @@ class Partition:
         events, encoded = await asyncio.to_thread(self._feed, offset - self.position, message)
         self.position = offset + 1
         self._tally.count(events)
+        await self._send(events, encoded)
+
+    async def _send(self, events: list[Event], encoded: list[bytes]) -> None:
         for event, value in zip(events, encoded, strict=True):
             topic = event_topic(self._broker, family_of(event))
             self._deliveries.append(await self._producer.send(topic, key=event["entity"].encode(), value=value))

@@ -100,7 +100,7 @@ def read_times(clock: Clock, texts: tuple[str, str, str], run_time: float | None
         over = end is not None and (now is None or end <= now + 60)
         past = [at for at in (submit, start if over or run_time else None, end if over else None, now) if at]
         until = end if over else now
-        off = abs(until - start - run_time) if start and until and run_time else 0
+        off = abs(until - start - run_time) if start and until and run_time is not None else 0
         disorder = sum(one > other + 60 for one, other in pairwise(past))
         return disorder, off // 600, past[-1] - past[0] if past else 0
 

@@ -69,7 +69,7 @@ class Table:
                 if held:
                     yield held
                 held = (place, found) if isinstance(found, dict) else None
-                if isinstance(found, str) and not re.fullmatch(r".{0,200}[$#>] *", line):  # a shell prompt
+                if isinstance(found, str):
                     yield place, Rejected(found, place, line[:200])
             place += used
         if held:

@@ -1,0 +1,186 @@
+"""Runs a pipeline on growing input while things go wrong, then compares its lake with an undisturbed run's."""
+
+import json
+import random
+import signal
+import subprocess
+import sys
+import threading
+import time
+from collections import Counter
+from contextlib import suppress
+
+from jobtide.lake.schemas import SCHEMAS
+from tests import simulation
+from tests.kit import ROOT, Site, wait_for
+from tests.simulation import T0
+
+VICTIM = [sys.executable, "-m", "tests.chaos.victim"]
+CLUSTERS = ("north", "south", "east", "logged")
+_SPOOL, _WRITER = "jobtide_connectors.spool:Spool", "jobtide.lake.writer:LakeWriter"
+_PARTITION, _PIPELINE = "jobtide.runtime.partition:Partition", "jobtide.runtime.pipeline:Pipeline"
+_READING = [(f"{_SPOOL}.put_messages", "before"), (f"{_SPOOL}.put_messages", "after"), (f"{_SPOOL}.release", "before")]
+_LANDING = [(f"{_WRITER}._stage_events", "after"), (f"{_WRITER}._record", "before"), (f"{_WRITER}._record", "after")]
+_LANDING += [("jobtide.lake.writer:sync", "after"), (f"{_WRITER}.commit", "after")]
+STEPS = {  # the places between send, state and commit at which a role is killed
+    "all": [*_READING, (f"{_PIPELINE}.feed", "after"), *_LANDING],
+    "connect": [*_READING, ("jobtide.runtime.on_kafka:publish", "before")],
+    "process": [(f"{_PARTITION}.{step}", "after") for step in ("_send", "_await_events", "_write", "_write_state")],
+    "sink": _LANDING,
+}
+
+
+class Feeder(threading.Thread):
+    """Appends polls, and a log, to files that are tailed. Writes stop at arbitrary bytes."""
+
+    def __init__(self, folder, seed):
+        super().__init__(daemon=True)
+        self.folder, self.random, self.finished = folder, random.Random(seed), threading.Event()
+        folder.mkdir(parents=True)
+
+    def run(self):
+        held = dict.fromkeys(CLUSTERS, "") | {"logged": simulation.captured(T0)}
+        for shift in range(1 << 30):
+            jobs = {
+                cluster: simulation.history(self.random, 30, first=100 + 30 * shift, start=T0 + 2000 * shift)
+                for cluster in CLUSTERS
+            }
+            held["logged"] += simulation.controller_log(jobs["logged"])
+            for at in range(T0 + 2000 * shift, T0 + 2000 * (shift + 1), 80):
+                finishing = self.finished.wait(0.15)
+                for cluster in CLUSTERS:
+                    held[cluster] += simulation.poll(jobs[cluster], at, min_job_age=50) if cluster != "logged" else ""
+                    cut = len(held[cluster]) if finishing else self.random.randint(0, len(held[cluster]))
+                    with (self.folder / f"{cluster}.txt").open("a") as file:
+                        file.write(held[cluster][:cut])
+                    held[cluster] = held[cluster][cut:]
+                if finishing:
+                    return
+
+
+class Harness:
+    def __init__(self, folder, seed, kafka="", broker=None, always=()):
+        self.random, self.broker, self.always = random.Random(seed), broker, list(always)
+        self.feeder = Feeder(folder / "input", seed)
+        sources = "".join(f'[[source]]\nname = "{c}"\ncluster = "{c}"\ntail = "../input/{c}.txt"\n' for c in CLUSTERS)
+        self.site = Site(folder / "disturbed").configure(f'flush = "0.4s"\n{sources}', kafka)
+        self.calm = Site(folder / "calm").configure(sources)
+        self.roles = ["connect", "process", "sink"] if kafka else ["all"]
+        self.running, self.faults = {}, Counter()
+        self.site.lake.mkdir()
+        mount = ["mount", "-t", "tmpfs", "-o", "size=300m", "tmpfs", self.site.lake]
+        self.has_own_disk = subprocess.run(mount, capture_output=True).returncode == 0
+
+    def __enter__(self):
+        self.feeder.start()
+        for role in self.roles:
+            self.start(role)
+        return self
+
+    def __exit__(self, *_):
+        self.feeder.finished.set()
+        self.site.close()
+        if self.has_own_disk:
+            subprocess.run(["umount", "--lazy", self.site.lake], check=True)
+
+    def start(self, role, *chaos, name=None):
+        env = {"CHAOS": json.dumps([*self.always, *chaos]), "PYTHONPATH": str(ROOT)}
+        self.running[name or role] = self.site.start(*(["--role", role] * (role != "all")), program=VICTIM, env=env)
+        return self.running[name or role]
+
+    def end(self, name, how=signal.SIGKILL):
+        process = self.running.pop(name)
+        assert process.poll() is None, f"{name} ended by itself:\n{self.site.log.read_text()[-3000:]}"
+        process.send_signal(how)
+        assert process.wait(90) == (-how if how == signal.SIGKILL else 0), self.site.log.read_text()[-3000:]
+
+    def wait_for_events(self):
+        before = self._files()
+        wait_for(lambda: self._files() - before, 120)
+
+    def kill(self, role):
+        time.sleep(self.random.uniform(0.8, 2.5))
+        self.end(role)
+        self.start(role)
+        self.faults[f"SIGKILL of {role} at random"] += 1
+
+    def kill_at(self, role, step):
+        self.wait_for_events()
+        self.end(role, signal.SIGTERM)
+        status = self.start(role, ["die_at", *step, self.random.randint(2, 6)]).wait(120)
+        assert status == -signal.SIGKILL, self.site.log.read_text()[-3000:]
+        self.start(role)
+        self.faults[f"SIGKILL of {role} at a step"] += 1
+
+    def restart_broker(self):
+        self.broker.stop()
+        time.sleep(self.random.uniform(0, 4))
+        self.broker.start()
+        self.wait_for_events()
+        self.faults["broker killed and restarted"] += 1
+
+    def second_worker(self):
+        self.start("process", name="second")
+        time.sleep(self.random.uniform(5, 8))
+        self.end("second", self.random.choice([signal.SIGKILL, signal.SIGTERM]))
+        self.wait_for_events()
+        self.faults["second worker joins and leaves"] += 1
+
+    def freeze_worker(self):
+        self.wait_for_events()
+        self.running["process"].send_signal(signal.SIGSTOP)
+        self.start("process", name="second")
+        time.sleep(12)  # past the session timeout
+        self.wait_for_events()
+        self.running["process"].send_signal(signal.SIGCONT)
+        time.sleep(self.random.uniform(1, 4))
+        self.end("second")
+        self.faults["frozen worker wakes after its partitions moved"] += 1
+
+    def fill_disk(self):
+        if not self.has_own_disk:
+            return
+        self.wait_for_events()
+        filler, writer = self.site.lake / "filler", self.running[self.roles[-1]]
+        with filler.open("wb", buffering=0) as file:
+            while writer.poll() is None:
+                with suppress(OSError):
+                    while file.write(bytes(1 << 16)):
+                        pass
+                time.sleep(0.02)
+        assert writer.returncode == 1, self.site.log.read_text()[-3000:]
+        filler.unlink()
+        time.sleep(1)
+        for role in [role for role, process in self.running.items() if process.poll() is not None]:
+            self.start(role)
+        self.faults["full disk"] += 1
+
+    def step_clock_back(self, role):
+        self.wait_for_events()
+        self.end(role, signal.SIGTERM)
+        self.start(role, ["step_clock_back", self.random.choice([30, 3600, 2 * 86400])])
+        time.sleep(3)
+        self.wait_for_events()
+        self.faults["clock stepped back"] += 1
+
+    def differences(self):
+        """The rows that are in one lake only, or in one of them more often. The count of rows comes with them."""
+        self.wait_for_events()
+        self.feeder.finished.set()
+        self.feeder.join()
+        for name in list(self.running):
+            self.end(name, signal.SIGTERM)
+        self.site.run_until_idle()
+        self.calm.run_until_idle()
+        assert "Traceback" not in self.site.log.read_text(), self.site.log.read_text()[-3000:]
+        disturbed, calm = self._rows(self.site), self._rows(self.calm)
+        return (disturbed - calm) + (calm - disturbed), calm.total()
+
+    def _files(self):
+        return {path.name for path in self.site.lake.glob("job_events/*/0*.parquet")}
+
+    @staticmethod
+    def _rows(site):
+        # Heartbeats tell how long a process has lived.
+        tables = (site.sql(f"FROM {family}_events WHERE type <> 'source.heartbeat'") for family in SCHEMAS)
+        return Counter(json.dumps(row) for table in tables for row in table)

@@ -1,0 +1,77 @@
+"""jobtide, set up to suffer what $CHAOS says. The product itself has no hooks for this."""
+
+import inspect
+import json
+import os
+import pkgutil
+import signal
+import threading
+import time
+
+from jobtide.cli.app import main
+
+
+def die_at(target, when, calls):
+    """SIGKILL just before or after the given call of `module:attribute`."""
+    owner, _, name = target.replace(":", ".").rpartition(".")
+    owner = pkgutil.resolve_name(owner)
+    original, made = getattr(owner, name), iter(range(1, 1 << 30))
+
+    def strike(moment):
+        if moment == when and next(made) >= calls:
+            os.kill(os.getpid(), signal.SIGKILL)
+
+    def plain(*args, **kwargs):
+        strike("before")
+        result = original(*args, **kwargs)
+        strike("after")
+        return result
+
+    async def awaited(*args, **kwargs):
+        strike("before")
+        result = await original(*args, **kwargs)
+        strike("after")
+        return result
+
+    setattr(owner, name, awaited if inspect.iscoroutinefunction(original) else plain)
+
+
+def step_clock_back(seconds):
+    true = time.time
+    threading.Timer(1.5, lambda: setattr(time, "time", lambda: true() - seconds)).start()
+
+
+def write_state_before_events():
+    from jobtide.runtime.partition import Partition
+
+    async def send_later(self, events, encoded):
+        self.__dict__.setdefault("held", []).append((events, encoded))
+
+    async def save(self):
+        if held := self.__dict__.pop("held", []):
+            await self._write_state()
+            for batch in held:
+                await send(self, *batch)
+            await self._await_events()
+
+    send, Partition._send, Partition.save = Partition._send, send_later, save
+
+
+def publish_files_before_the_ledger():
+    from jobtide.lake.writer import LakeWriter
+
+    def record(self, state):
+        self._committed += 1
+        self._publish()
+        self._committed -= 1
+        LakeWriter.between(self)
+        original(self, state)
+
+    LakeWriter.between = lambda self: None
+    original, LakeWriter._record = LakeWriter._record, record
+
+
+if __name__ == "__main__":
+    for function, *arguments in json.loads(os.environ.get("CHAOS", "[]")):
+        globals()[function](*arguments)
+    main()

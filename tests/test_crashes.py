@@ -1,0 +1,38 @@
+"""A short run of the fault harness. `make chaos` is the long one."""
+
+from tests.chaos.harness import STEPS, Harness
+
+
+def test_embedded(tmp_path):
+    with Harness(tmp_path, seed=1) as harness:
+        for step in STEPS["all"]:
+            harness.kill_at("all", step)
+        harness.kill("all")
+        harness.fill_disk()
+        harness.step_clock_back("all")
+        different, rows = harness.differences()
+    assert rows > 500 and not different
+
+
+def test_on_kafka(tmp_path, own_broker):
+    broker = own_broker()
+    with Harness(tmp_path, 2, f'[kafka]\nbootstrap = "{broker.bootstrap}"\npartitions = 4\n', broker) as harness:
+        harness.kill_at("connect", STEPS["connect"][2])
+        harness.kill_at("sink", STEPS["sink"][2])
+        harness.kill_at("process", STEPS["process"][1])
+        harness.restart_broker()
+        harness.freeze_worker()
+        different, rows = harness.differences()
+    assert rows > 500 and not different
+
+
+def test_the_harness_notices_files_published_before_the_ledger(tmp_path):
+    with Harness(tmp_path, 3, always=[["publish_files_before_the_ledger"]]) as harness:
+        harness.kill_at("all", ("jobtide.lake.writer:LakeWriter.between", "after"))
+        assert harness.differences()[0]
+
+
+def test_the_harness_notices_state_written_before_events(tmp_path, kafka):
+    with Harness(tmp_path, 4, kafka, always=[["write_state_before_events"]]) as harness:
+        harness.kill_at("process", STEPS["process"][3])
+        assert harness.differences()[0]

@@ -1,0 +1,120 @@
+"""For any history, poll spacing, chunking, restart point and order of sources."""
+
+import tempfile
+from collections import Counter
+from pathlib import Path
+
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from jobtide.changes.states import FINAL
+from jobtide.core.processor import Processor
+from jobtide.lake import reader
+from jobtide.lake.layout import Lake
+from jobtide.lake.writer import LakeWriter
+from jobtide_connectors.capture import Capture
+from tests import simulation
+from tests.simulation import T0
+
+RANDOMS = st.randoms(use_true_random=True)
+
+
+def voices(attempts, random):
+    last, spacing = max(attempt.end for attempt in attempts), random.choice([7, 30, 150])
+    moments = [T0]
+    while moments[-1] < last + 400:
+        moments.append(moments[-1] + random.randint(1, 2 * spacing))
+    age = random.choice([10, 300])
+    return {
+        "text": "".join(simulation.poll(attempts, at, min_job_age=age) for at in moments),
+        "json": "".join(simulation.json_poll(attempts, at + 3, age) for at in moments[::3]),
+        "log": simulation.controller_log(attempts),
+        "jobcomp": simulation.jobcomp(attempts),
+        "sacct": simulation.sacct(attempts),
+    }
+
+
+def chunks(name, text, random=None):
+    data = text.encode()
+    cuts = sorted(random.randrange(len(data)) for _ in range(random.randint(0, 25))) if random else []
+    template = Capture(kind="bytes", source=name, stream=name, tz="UTC", captured_at=T0 + 9999, read_at=T0 + 9999)
+    for start, end in zip([0, *cuts], [*cuts, len(data)], strict=True):
+        yield template.but(data=data[start:end], line=data.count(b"\n", 0, start) + 1)
+        if random and random.random() < 0.2:
+            yield template.but(kind="idle")
+    yield template.but(kind="end")
+
+
+def interleaved(streams, random):
+    streams = [list(stream) for stream in streams]
+    while streams := [stream for stream in streams if stream]:
+        yield random.choice(streams).pop(0)
+
+
+def process(captures, restarts=()):
+    processor, events = Processor(), []
+    for place, capture in enumerate(captures):
+        processor = Processor(processor.save()) if place in restarts else processor
+        events += processor.handle(capture)
+    return events
+
+
+def views(events):
+    with tempfile.TemporaryDirectory() as folder:
+        with LakeWriter(Lake(Path(folder))) as writer:
+            writer.add_events(events)
+            writer.commit()
+        connection = reader.connect(Lake(Path(folder)))
+        return [
+            connection.sql(f"FROM {view} ORDER BY ALL").to_arrow_table().to_pylist()
+            for view in ("jobs", "gpu_allocations")
+        ]
+
+
+def of(events, *kinds):
+    return [event for event in events if event["type"] in kinds]
+
+
+@given(RANDOMS)
+@settings(max_examples=40)
+def test_any_interleaving_converges_on_the_truth(random):
+    attempts = simulation.history(random, random.randint(1, 8))
+    texts = voices(attempts, random)
+    in_turn = process(capture for name, text in texts.items() for capture in chunks(name, text))
+    mixed = process(
+        interleaved([chunks(name, text, random) for name, text in texts.items()], random), {random.randrange(60)}
+    )
+    assert not of(mixed, "source.rejected")
+    jobs, gpus = views(mixed)
+    assert [jobs, gpus] == views(in_turn)
+    found = {(int(job["job_id"]), job["attempt"], job["state"], job["run_seconds"]) for job in jobs}
+    assert found == {(a.job_id, a.restarts, a.outcome, a.start and a.end - a.start) for a in attempts}
+    assert round(sum(gpu["gpu_hours"] for gpu in gpus) * 3600) == sum(
+        a.gpu_count * (a.end - a.start) for a in attempts if a.start
+    )
+
+
+@given(RANDOMS)
+@settings(max_examples=100)
+def test_releases_match_allocations_and_an_attempt_ends_once(random):
+    attempts = simulation.history(random, random.randint(1, 8))
+    texts = random.sample(sorted(voices(attempts, random).items()), random.randint(1, 5))
+    events = process(interleaved([chunks(name, text, random) for name, text in texts], random))
+    assert len({event["event_id"] for event in events}) == len(events)
+    held = Counter()
+    for event in of(events, "gres.allocated", "gres.released"):
+        held[event["run_key"]] += event["quantity"] * (1 if event["type"] == "gres.allocated" else -1)
+        assert held[event["run_key"]] >= 0
+    changes = of(events, "job.seen", "job.state_changed", "job.vanished")
+    assert not set(held.values()) - {0} or {name for name, _ in texts} <= {"text", "json", "log"}
+    stated = Counter(e["job_id"] for e in changes if e["to_state"] in FINAL and not e["inferred"])
+    assert all(count <= sum(a.job_id == int(job_id) for a in attempts) for job_id, count in stated.items())
+    assert len(of(events, "job.seen")) <= len(attempts)
+
+
+@given(RANDOMS, st.sampled_from(["text", "json", "log", "jobcomp", "sacct"]))
+@settings(max_examples=100)
+def test_chunks_and_restarts_change_no_event(random, name):
+    text = voices(simulation.history(random, random.randint(1, 8)), random)[name]
+    pieces = [capture for capture in chunks(name, text, random) if capture.kind != "idle"]
+    assert process(pieces, {random.randrange(len(pieces)) for _ in range(3)}) == process(chunks(name, text))
