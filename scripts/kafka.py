@@ -65,7 +65,7 @@ def wait_until_ready(port, is_alive):
     deadline = time.monotonic() + 120
     while not answers(port):
         if not is_alive() or time.monotonic() > deadline:
-            raise Unavailable("Kafka did not start")
+            raise RuntimeError("Kafka did not start: see its log")
         time.sleep(0.2)
 
 
@@ -81,6 +81,7 @@ class JarBroker:
             "node.id": 1,
             "controller.quorum.voters": f"1@{controller}",
             "controller.listener.names": "CONTROLLER",
+            "listener.security.protocol.map": "CONTROLLER:PLAINTEXT,PLAINTEXT:PLAINTEXT,SASL_SSL:SASL_SSL",
             "listeners": f"{served},CONTROLLER://{controller}",
             "advertised.listeners": served,
             "log.dirs": self.folder / "data",
@@ -110,7 +111,7 @@ class JarBroker:
                     os.urandom(11).hex()[:21] + "A",
                 ]
                 if subprocess.run([*java, *formatting], stdout=log, stderr=log).returncode:
-                    raise Unavailable(f"Kafka needs Java 17 or later: see {log.name}")
+                    raise RuntimeError(f"Kafka could not be set up (it needs Java 17 or later): see {log.name}")
             self.process = subprocess.Popen(
                 [*java, "kafka.Kafka", properties],
                 stdin=subprocess.DEVNULL,
@@ -175,5 +176,5 @@ def stop():
 if __name__ == "__main__":
     try:
         {"start": start, "stop": stop}[sys.argv[1]]()
-    except Unavailable as error:
+    except (Unavailable, RuntimeError) as error:
         sys.exit(str(error))

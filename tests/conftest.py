@@ -1,3 +1,5 @@
+import shutil
+import subprocess
 import uuid
 
 import pytest
@@ -83,3 +85,19 @@ def start_broker(folder, **how):
         return brokers.JarBroker(folder, **how).start()
     except brokers.Unavailable as error:
         unavailable(str(error))
+
+
+@pytest.fixture(scope="session")
+def certificate(tmp_path_factory):
+    """A self-signed certificate for 127.0.0.1, and its key."""
+    if not shutil.which("openssl"):
+        unavailable("openssl is not installed")
+    folder = tmp_path_factory.mktemp("tls")
+    request = "req -x509 -newkey rsa:2048 -nodes -days 2 -subj /CN=127.0.0.1 -addext subjectAltName=IP:127.0.0.1"
+    subprocess.run(
+        ["openssl", *request.split(), "-out", "cert.pem", "-keyout", "key.pem"],
+        cwd=folder,
+        check=True,
+        capture_output=True,
+    )
+    return folder / "cert.pem", folder / "key.pem"

@@ -118,11 +118,23 @@ class Attempt:
         state, (start, end) = self.state(now), self.printed_times(now)
         ran = state != "PENDING" and self.start is not None
         return {
-            **{"job_id": self.job_id, "name": self.name, "user_name": self.user, "account": self.account},
-            **{"partition": self.partition, "qos": "normal", "job_state": state, "restart_cnt": self.restarts},
-            **{"state_reason": self.reason if state == "PENDING" else "None", "time_limit": self.limit // 60},
-            **{"submit_time": self.submit, "start_time": start, "end_time": end, "suspend_time": 0, "pre_sus_time": 0},
-            **{"nodes": ",".join(self.nodes) if ran else "", "tres_req_str": self.tres},
+            "job_id": self.job_id,
+            "name": self.name,
+            "user_name": self.user,
+            "account": self.account,
+            "partition": self.partition,
+            "qos": "normal",
+            "job_state": state,
+            "restart_cnt": self.restarts,
+            "state_reason": self.reason if state == "PENDING" else "None",
+            "time_limit": self.limit // 60,
+            "submit_time": self.submit,
+            "start_time": start,
+            "end_time": end,
+            "suspend_time": 0,
+            "pre_sus_time": 0,
+            "nodes": ",".join(self.nodes) if ran else "",
+            "tres_req_str": self.tres,
             "exit_code": self.exit_code << 8 if state == "FAILED" else 0,
             "gres_detail": [self.devices(node, now) for node in self.gpus if state == "RUNNING"],
         }

@@ -1,19 +1,24 @@
 """For any history, poll spacing, chunking, restart point and order of sources."""
 
+import gzip
 import tempfile
 from collections import Counter
 from pathlib import Path
+from unittest.mock import patch
 
+import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from jobtide.changes.jobs import Jobs
 from jobtide.changes.states import FINAL
 from jobtide.core.processor import Processor
 from jobtide.lake import reader
 from jobtide.lake.layout import Lake
 from jobtide.lake.writer import LakeWriter
+from jobtide.slurm import job_text
 from jobtide_connectors.capture import Capture
-from tests import simulation
+from tests import fuzz, simulation
 from tests.simulation import T0
 
 RANDOMS = st.randoms(use_true_random=True)
@@ -118,3 +123,51 @@ def test_chunks_and_restarts_change_no_event(random, name):
     text = voices(simulation.history(random, random.randint(1, 8)), random)[name]
     pieces = [capture for capture in chunks(name, text, random) if capture.kind != "idle"]
     assert process(pieces, {random.randrange(len(pieces)) for _ in range(3)}) == process(chunks(name, text))
+
+
+NAMES = st.sampled_from(
+    [
+        "a Priority={} Nice=0",
+        "a\n   Priority={}",
+        "a\n   UserId=x(1) GroupId=x(1) MCS_label=N/A\n   Priority={} Nice=0 Account=a QOS=b",
+        "a UserId=x(1) GroupId=x(1) MCS_label=N/A Priority={} Nice=0",
+        "RunTime=00:00:0{} LastSchedEval=1",
+        "a\n   RunTime=00:00:0{} TimeLimit=1\n   SubmitTime=1",
+        "SchedNodeList=n{}",
+    ]
+)
+
+
+@given(RANDOMS, NAMES, st.booleans())
+@settings(max_examples=100)
+def test_skipping_unchanged_records_changes_no_event(random, name, one_line):
+    attempts, text = simulation.history(random, random.randint(1, 6)), ""
+    for at in range(T0, T0 + 2200, random.choice([20, 70])):
+        edit = {"name": name.format(random.randrange(9)), "comment": name.format(random.randrange(9)), "limit": 3600}
+        edit |= {"reason": random.choice(["Resources", "JobHeldUser"]), "partition": "long", "account": "bio"}
+        setattr(random.choice(attempts), *random.choice(sorted(edit.items())))
+        text += simulation.poll(attempts, at, min_job_age=30)
+    text = text.replace("\n   ", " ") if one_line else text
+    with patch.object(job_text, "read_job", wraps=job_text.read_job) as parsed:
+        fast = process(chunks("text", text))
+        skipping = parsed.call_count
+        with patch.object(Jobs, "known", lambda *_: {}):
+            full = process(chunks("text", text))
+    assert [event for event in fast if event["type"] != "source.rejected"] == [
+        e for e in full if e["type"] != "source.rejected"
+    ]
+    assert skipping <= parsed.call_count - skipping
+
+
+@pytest.mark.parametrize("separator", ["\n   ", " "], ids=["lines", "one line"])
+def test_records_in_which_only_clocks_tick_are_not_parsed_again(separator):
+    text = simulation.polls([simulation.Attempt(1), simulation.Attempt(2, T0, T0 + 1)], 10, 40, 70, 100)
+    with patch.object(job_text, "read_job", wraps=job_text.read_job) as parsed:
+        process(chunks("text", text.replace("\n   ", separator)))
+    assert parsed.call_count == 2
+
+
+@pytest.mark.parametrize("path", sorted(fuzz.FINDINGS.glob("*.gz")), ids=lambda path: path.name)
+def test_what_fuzzing_has_found(path):
+    """It raises, or takes minutes, where the fault is back."""
+    fuzz.exercise(path.name.partition(".")[0], gzip.decompress(path.read_bytes()))

@@ -19,7 +19,7 @@ import msgspec
 from jobtide_connectors.capture import MIB, Capture
 from jobtide_connectors.errors import JobtideError
 from jobtide_connectors.files import READ_ERRORS, decompressed, is_compressed
-from jobtide_connectors.rotation import Signature, Stream, has_only_grown, unrotated
+from jobtide_connectors.rotation import Signature, Stream, has_only_grown, is_rotation, unrotated
 from jobtide_connectors.spool import Spool
 
 QUIET = 2.0  # seconds without a write after which a file counts as idle
@@ -138,7 +138,8 @@ class Tail:
         if not head:
             return None, file
         same_inode = [f.stream for f in self._files.values() if f.stream and f.signature.inode == signature.inode]
-        related = sorted({*same_inode, *self._families[unrotated(path)]}, key=lambda key: -self._streams[key].offset)
+        kin = [key for key in self._families[unrotated(path)] if not self._is_other_day(path, key)]
+        related = sorted({*same_inode, *kin}, key=lambda key: -self._streams[key].offset)
         alike = [key for key in related if self._streams[key].head[: len(head)] == head[: self._streams[key].offset]]
         for key in alike:
             content = from_start()
@@ -149,6 +150,15 @@ class Tail:
         key = uuid.uuid4().hex
         self._add(key, Stream(path))
         return key, from_start()
+
+    def _is_other_day(self, path: str, key: str) -> bool:
+        """`day-0301` and `day-0302` are named like rotated copies, but the first stays as it is."""
+        name = self._streams[key].name
+        if is_rotation(path, name) or (file := self._files.get(name)) is None or file.stream != key:
+            return False
+        with suppress(OSError):
+            return Signature.of(Path(name).stat()) == file.signature
+        return False
 
     @staticmethod
     def _is_short_copy(path: str, stream: Stream, content: BufferedReader) -> bool:

@@ -3,6 +3,7 @@
 import uuid
 from collections import Counter
 from collections.abc import Iterator
+from contextlib import suppress
 
 import msgspec
 import zstandard
@@ -68,6 +69,14 @@ def unpack(message: Message) -> Capture:
     capture = msgspec.convert(message.headers, Capture, strict=False)
     capture.data = _decompress(message.value) if message.headers.get("encoding") == "zstd" else message.value
     return capture
+
+
+def plain(message: Message) -> Message:
+    """The same message uncompressed, if it can be."""
+    if message.headers.get("encoding") == "zstd":
+        with suppress(ValueError):
+            return Message(message.headers | {"encoding": "none"}, _decompress(message.value))
+    return message
 
 
 def _decompress(value: bytes) -> bytes:

@@ -26,9 +26,8 @@ def suffer(title, harness, **amounts):
         for fault in plan(harness, **amounts):
             fault()
         different, rows = harness.differences()
-    print(
-        f"{title}: {harness.faults.total()} faults in {time.monotonic() - began:.0f} s, {rows} rows, {different.total()} differ"
-    )
+    took = time.monotonic() - began
+    print(f"{title}: {harness.faults.total()} faults in {took:.0f} s, {rows} rows, {different.total()} differ")
     for line in [*(f"{count:4} {name}" for name, count in sorted(harness.faults.items())), *list(different)[:5]]:
         print(line, flush=True)
     return not different

@@ -40,13 +40,14 @@ class Feeder(threading.Thread):
 
     def run(self):
         held = dict.fromkeys(CLUSTERS, "") | {"logged": simulation.captured(T0)}
+        jobs = {cluster: [] for cluster in CLUSTERS}
         for shift in range(1 << 30):
-            jobs = {
-                cluster: simulation.history(self.random, 30, first=100 + 30 * shift, start=T0 + 2000 * shift)
-                for cluster in CLUSTERS
-            }
-            held["logged"] += simulation.controller_log(jobs["logged"])
-            for at in range(T0 + 2000 * shift, T0 + 2000 * (shift + 1), 80):
+            start = T0 + 640 * shift
+            for cluster in CLUSTERS:
+                new = simulation.history(self.random, 15, first=100 + 15 * shift, start=start)
+                jobs[cluster] = [*jobs[cluster][-100:], *new]
+            held["logged"] += simulation.controller_log(new)
+            for at in range(start, start + 640, 80):
                 finishing = self.finished.wait(0.15)
                 for cluster in CLUSTERS:
                     held[cluster] += simulation.poll(jobs[cluster], at, min_job_age=50) if cluster != "logged" else ""

@@ -1,30 +1,87 @@
-"""The raw archive: raw messages in the order received, each as a 4-byte length and MessagePack."""
+"""The raw archive: raw messages in the order received.
 
+A file is one zstd stream of messages, each a 4-byte length, its headers as MessagePack, a length and its value.
+Values are stored whole and uncompressed inside the stream, whose window reaches back to the poll before.
+"""
+
+import io
 from collections.abc import Iterator
 from pathlib import Path
-from typing import IO
+from typing import BinaryIO
 
 import msgspec
+import zstandard
 
 from jobtide.lake.layout import Lake
 from jobtide_connectors.errors import JobtideError
-from jobtide_connectors.wire import Message
+from jobtide_connectors.files import READ_ERRORS, decompressed
+from jobtide_connectors.wire import Message, plain
+
+_WINDOW_LOGS = range(22, 28)  # 4 to 128 MiB, the most that zstd reads by default
+_ANY_CHUNK = {"chunk": "", "received_at": ""}
 
 
-def append(file: IO[bytes], message: Message) -> None:
-    packed = msgspec.msgpack.encode(message)
-    file.write(len(packed).to_bytes(4) + packed)
+class ArchiveFile:
+    def __init__(self, path: Path) -> None:
+        path.touch(mode=0o600)
+        self._file = path.open("wb")
+        self._stream: BinaryIO | None = None
+        self._window_log = 0
+        self._chunks: list[Message] = []
+
+    def append(self, message: Message) -> None:
+        """Chunks that come one after another are stored as the message that they make up."""
+        if self._chunks and message.headers | _ANY_CHUNK != self._chunks[0].headers | _ANY_CHUNK:
+            self._write_chunks()
+        if message.headers.get("chunk", "0") != str(len(self._chunks)):
+            self._write_chunks()
+            self._write(message)
+            return
+        self._chunks.append(message)
+        if message.headers.get("chunks", "1") == str(len(self._chunks)):
+            headers = {
+                name: value for name, value in self._chunks[0].headers.items() if name not in ("chunk", "chunks")
+            }
+            self._write(plain(Message(headers, b"".join(chunk.value for chunk in self._chunks))))
+            self._chunks = []
+
+    def close(self) -> None:
+        self._write_chunks()
+        if self._stream:
+            self._stream.close()
+        self._file.close()
+
+    def _write_chunks(self) -> None:
+        for chunk in self._chunks:
+            self._write(chunk)
+        self._chunks = []
+
+    def _write(self, message: Message) -> None:
+        wanted = min(max((len(message.value) * 5 // 4).bit_length(), _WINDOW_LOGS[0]), _WINDOW_LOGS[-1])
+        if self._stream is None or wanted > self._window_log:
+            if self._stream:
+                self._stream.close()
+            tuning = zstandard.ZstdCompressionParameters.from_level(1, window_log=wanted, hash_log=wanted - 6)
+            self._stream = zstandard.ZstdCompressor(compression_params=tuning).stream_writer(self._file, closefd=False)
+            self._window_log = wanted
+        for part in (msgspec.msgpack.encode(message.headers), message.value):
+            self._stream.write(len(part).to_bytes(4))
+            self._stream.write(part)
 
 
 def files(lake: Lake) -> list[Path]:
     """By commit number, which a clock stepped back cannot disturb."""
-    return sorted(lake.raw.glob("day=*/*.raw"), key=lambda path: path.name)
+    return sorted(lake.raw.glob("day=*/*.zst"), key=lambda path: path.name)
 
 
 def read(path: Path) -> Iterator[Message]:
+    def part(content: io.BufferedReader) -> bytes:
+        return content.read(int.from_bytes(content.read(4)))
+
     with path.open("rb") as file:
-        while size := file.read(4):
-            try:
-                yield msgspec.msgpack.decode(file.read(int.from_bytes(size)), type=Message)
-            except msgspec.DecodeError as error:
-                raise JobtideError(f"the archive file {path} is damaged: {error}") from error
+        content = decompressed(file, path)
+        try:
+            while content.peek(1):
+                yield Message(msgspec.msgpack.decode(part(content), type=dict[str, str]), part(content))
+        except (*READ_ERRORS, msgspec.DecodeError) as error:
+            raise JobtideError(f"the archive file {path} is damaged: {error}") from error

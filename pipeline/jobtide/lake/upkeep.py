@@ -4,13 +4,17 @@ import ctypes
 import shutil
 import time
 import uuid
+from collections.abc import Callable
 from datetime import UTC, datetime, timedelta
+from functools import partial
+from itertools import chain, groupby
 from pathlib import Path
 
-from jobtide.lake import parquet
+from jobtide.lake import archive, parquet
 from jobtide.lake.layout import Lake, sync
 from jobtide.lake.schemas import SCHEMAS
 
+Joiner = Callable[[list[Path], Path], None]  # writes what the parts hold into a folder
 GRACE = 600  # seconds that a replaced folder is kept, for readers who are listing it
 _AT_FDCWD, _RENAME_EXCHANGE = -100, 2
 
@@ -24,22 +28,41 @@ def tidy(lake: Lake, keep_raw: float | None, keep_events: float | None) -> None:
     for table, keep in ((lake.raw, keep_raw), *((lake.table(family), keep_events) for family in SCHEMAS)):
         for day in _days_before(table, keep) if keep else ():
             day.rename(_new_name(trash))
-    crowded = [(family, day) for family in SCHEMAS for day in _days_before(lake.table(family), 0) if _parts(day)[1:]]
+    joiners: dict[Path, Joiner] = {lake.table(family): partial(_join_events, family) for family in SCHEMAS}
+    joiners[lake.raw] = _join_raw
+    crowded = [day for table in joiners for day in _days_before(table, 0) if _parts(day)[1:]]
     if crowded and _can_exchange(trash):
-        for family, day in crowded:
-            _merge(family, day, _new_name(trash))
+        for day in crowded:
+            _merge(day, joiners[day.parent], _new_name(trash))
 
 
-def _merge(family: str, day: Path, draft: Path) -> None:
+def _merge(day: Path, join: Joiner, draft: Path) -> None:
     """Until the exchange the merged folder is mere trash, and after it the old one is: no crash can double a row."""
     draft.mkdir()
-    merged = draft / f"merged-{uuid.uuid4().hex}.parquet"
-    parquet.concatenate(merged, family, _parts(day))
+    join(_parts(day), draft)
     shutil.copymode(day, draft)
-    sync(merged)
-    sync(draft)
+    for path in (*draft.iterdir(), draft):
+        sync(path)
     exchange(draft, day)
     sync(day.parent)
+
+
+def _join_events(family: str, parts: list[Path], folder: Path) -> None:
+    parquet.concatenate(folder / f"merged-{uuid.uuid4().hex}.parquet", family, parts)
+
+
+def _join_raw(parts: list[Path], folder: Path) -> None:
+    """Each poll then follows the one before it in one stream, and shrinks to what is new in it.
+
+    Only parts with no other day's between them are joined, as after a clock was stepped back: order must hold.
+    """
+    everything = archive.files(Lake(parts[0].parents[2]))
+    for is_ours, run in groupby(everything, key=set(parts).__contains__):
+        if is_ours and (files := list(run)):
+            merged = archive.ArchiveFile(folder / f"{files[-1].name[:12]}-{uuid.uuid4().hex[:8]}.zst")
+            for message in chain.from_iterable(map(archive.read, files)):
+                merged.append(message)
+            merged.close()
 
 
 def exchange(one: Path, other: Path) -> bool:
@@ -61,7 +84,7 @@ def _days_before(table: Path, seconds_ago: float) -> list[Path]:
 
 
 def _parts(day: Path) -> list[Path]:
-    return sorted(day.glob("*.parquet"))
+    return sorted(path for path in day.iterdir() if path.suffix in (".parquet", ".zst"))
 
 
 def _new_name(trash: Path) -> Path:

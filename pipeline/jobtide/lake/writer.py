@@ -11,7 +11,6 @@ from collections import defaultdict
 from collections.abc import Iterable
 from datetime import date, timedelta
 from pathlib import Path
-from typing import IO
 
 from jobtide.changes.events import Event, family_of
 from jobtide.lake import archive, parquet
@@ -37,7 +36,7 @@ class LakeWriter:
         self._ledger.execute("PRAGMA cache_size = -32768")
         self._freshness = Freshness.load(lake)
         self._events: list[Event] = []
-        self._raw: IO[bytes] | None = None
+        self._raw: archive.ArchiveFile | None = None
         row = self._ledger.execute("SELECT value FROM saved WHERE name = 'commit'").fetchone()
         self._committed: int = row[0] if row else self._rebuild_ledger()
         self._publish()
@@ -72,10 +71,8 @@ class LakeWriter:
 
     def add_raw(self, message: Message) -> None:
         if self._raw is None:
-            path = self._staged(self.lake.raw, _day(time.time() // 86400), "raw")
-            path.touch(mode=0o600)
-            self._raw = path.open("wb")
-        archive.append(self._raw, message)
+            self._raw = archive.ArchiveFile(self._staged(self.lake.raw, _day(time.time() // 86400), "zst"))
+        self._raw.append(message)
         self._freshness.note(message)
         self.dirty = True
 

@@ -1,7 +1,7 @@
 """Turning the local times that schedulers print into Unix seconds."""
 
 import re
-from datetime import UTC, datetime, timezone, tzinfo
+from datetime import UTC, datetime, timedelta, timezone, tzinfo
 from functools import lru_cache
 from zoneinfo import ZoneInfo, available_timezones
 
@@ -17,6 +17,7 @@ _USUAL_ZONES = (
 _AMBIGUOUS_NAMES = {"IST", "CST"}  # India, Ireland or Israel; Chicago or China
 _NAME = re.compile(r"\b(?!AM\b|PM\b)[A-Z]{2,4}T\b|\b(?:UTC|MSK|WIB|WITA)\b")
 _EPOCH = re.compile(r"@?(\d{9,11}(\.\d+)?)|(\d{13})")
+_NAIVE_EPOCH = datetime(1970, 1, 1)
 _NO_TIME = {"", "none", "unknown", "n/a", "(null)", "0"}
 
 
@@ -48,7 +49,7 @@ class Clock:
             if text.isdigit() and len(text) > 8:
                 return (checked_time(int(text)),)
             raise ValueError(f"cannot read the time {text!r}: expected 2025-03-01T09:00:00 or Unix seconds")
-        return _readings(text, UTC if _has_offset(text) else self.zone)
+        return _readings(text, self.zone if len(text) == 19 or not _has_offset(text) else UTC)
 
     def latest(self, text: str, not_after: float | None) -> int | None:
         readings = self.readings(text)
@@ -107,23 +108,39 @@ def _readings(text: str, zone: tzinfo) -> tuple[int, ...]:
         raise ValueError(f"cannot read the time {text[:40]!r}: expected 2025-03-01T09:00:00 or Unix seconds") from None
     if moment.tzinfo:
         return (checked_time(moment.timestamp()),)
-    first = checked_time(moment.replace(tzinfo=zone).timestamp())
-    second = int(moment.replace(tzinfo=zone, fold=1).timestamp())
-    return (first, second) if first < second else (first,)
+    wall = (moment - _NAIVE_EPOCH).total_seconds()
+    return tuple(checked_time(wall - offset) for offset in _offsets(int(wall // 900), zone))
+
+
+@lru_cache(maxsize=1 << 12)
+def _offsets(quarter: int, zone: tzinfo) -> tuple[float, ...]:
+    """In a quarter of an hour on the wall clock, the earlier reading's first. Clocks change only between quarters."""
+    moment = _NAIVE_EPOCH + timedelta(seconds=checked_time(quarter * 900))
+    first, second = ((zone.utcoffset(moment.replace(fold=fold)) or timedelta()).total_seconds() for fold in (0, 1))
+    return (first, second) if first > second else (first,)
 
 
 def _parse_date(text: str) -> datetime:
     # Any part that the text lacks comes from the default, and so differs between the two readings.
     day_first = not re.match(r"\W*\d{4}", text)
     try:
-        one = parser.parse(text, default=datetime(2001, 1, 1, 1), dayfirst=day_first and "." in text[:6])
-        other = parser.parse(text, default=datetime(2002, 3, 2, 2), dayfirst=day_first)
+        one = parser.parse(
+            text, default=datetime(2001, 1, 1, 1), tzinfos=_offset, dayfirst=day_first and "." in text[:6]
+        )
+        other = parser.parse(text, default=datetime(2002, 3, 2, 2), tzinfos=_offset, dayfirst=day_first)
         one.utcoffset()
     except (ValueError, OverflowError, ArithmeticError):
         raise ValueError(f"cannot read the capture time {text[:60]!r}: write it as `date -Iseconds` does") from None
     if one != other:
         raise ValueError(f"the capture time {text!r} is incomplete or ambiguous: write it as `date -Iseconds` does")
     return one
+
+
+def _offset(name: str | None, seconds: int | None) -> int | None:
+    """Keeps dateutil from passing over a zone name that it does not know."""
+    if name and seconds is None:
+        raise ValueError(name)
+    return seconds
 
 
 def _named(moment: datetime, name: str, zone: tzinfo) -> datetime | None:

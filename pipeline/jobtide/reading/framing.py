@@ -15,6 +15,7 @@ BOM = b"\xef\xbb\xbf"
 LOOKAHEAD = 2048  # more than a job comment can hold
 _HEADER = re.compile(rb"(?:\xef\xbb\xbf)?[ \t#]*captured(?: at| on)?:?[ \t]+([^\n]{0,80}\d[^\n]{0,40})(\n|\Z)", re.I)
 _ONE_JOB = re.compile(rb"\bjob(?:id)?[ =#:]{1,3}\d", re.I)  # in a page's title, or in the command above its output
+_ANYTHING = re.compile(rb"\S")
 _PROMPT = re.compile(rb"\s*([^\n]{0,200}[$#>%](?: [^\n]*)?)?\s*")
 
 
@@ -25,6 +26,7 @@ class Framer(msgspec.Struct):
     format: str | None = None
     stamp: str | None = None
     heading: str = ""
+    spelling: bytes = b""  # of the word in this stream's headers
     partial: bool = False
     resumed: bool = False  # something was passed on since the last header
     discarding: bool = False  # until the next header
@@ -64,12 +66,15 @@ class Framer(msgspec.Struct):
                     return None
                 # Where a record goes on below it, a user wrote that line into a comment.
                 if not (fmt and fmt.resumes and fmt.resumes(bytes(buffer[end : end + LOOKAHEAD]))):
+                    self.spelling = bytes(buffer[word : word + 7])
                     return start, end, header[1].decode(errors="replace").strip()
             self.searched = word + 1
         self.searched = max(self.searched, last)
         return None
 
     def _find_word(self, last: int) -> int:
+        if self.spelling:
+            return self.buffer.find(self.spelling, self.searched, last)
         lower = self.buffer.find(b"aptured", self.searched, last)
         upper = self.buffer.find(b"APTURED", self.searched, last if lower < 0 else lower)
         return lower if upper < 0 else upper
@@ -97,7 +102,7 @@ class Framer(msgspec.Struct):
         if fmt and fmt.framing is Framing.JSON:
             yield from self._drain_documents(size, capture, formats)
         elif capture.kind == "end":
-            if self.buffer[:size].strip() or not self.resumed:
+            if not self.resumed or _ANYTHING.search(self.buffer, 0, size):
                 yield self._snapshot(size, capture, fmt)
             else:
                 self._take(size)
@@ -106,12 +111,12 @@ class Framer(msgspec.Struct):
                 yield self._snapshot(size, capture, fmt)
         elif capture.kind == "idle" and fmt and fmt.ends_whole(bytes(self.buffer[-MAX_RECORD:])):
             yield self._snapshot(size, capture, fmt)
-        elif capture.kind == "idle" and not fmt and not self.stamp and self.buffer.count(b"\n") > 0:
+        elif capture.kind == "idle" and not fmt and not self.stamp and b"\n" in self.buffer:
             yield from self._reject_unknown(capture)
 
     def _reject_unknown(self, capture: Capture) -> Iterator[Capture]:
         """A quiet file in no known format is named once, and kept in case it is only a title so far."""
-        if self.format is None and self.buffer.strip():
+        if self.format is None and _ANYTHING.search(self.buffer):
             self.format = ""
             yield capture.but(kind="snapshot", line=self.line, data=bytes(self.buffer[:4096]))
 

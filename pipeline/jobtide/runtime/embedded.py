@@ -1,10 +1,8 @@
 """The process and sink roles with no Kafka: from the spool into the lake."""
 
-import asyncio
-
 from jobtide.lake.writer import LakeWriter
 from jobtide.runtime.config import Config
-from jobtide.runtime.lifecycle import Finish, Timer
+from jobtide.runtime.lifecycle import Finish, Timer, to_completion
 from jobtide.runtime.pipeline import Pipeline
 from jobtide.runtime.tally import Tally
 from jobtide_connectors.spool import Spool
@@ -19,20 +17,20 @@ async def process(config: Config, spool: Spool, writer: LakeWriter, tally: Tally
     row, backfilled = 0, False
     while True:
         finishing = bool(finish)
-        batch = await asyncio.to_thread(spool.peek, row)
+        batch = await to_completion(spool.peek, row)
         for row, message in batch:  # noqa: B007 - the last row is what the spool releases
-            await asyncio.to_thread(pipeline.feed, message)
+            await to_completion(pipeline.feed, message)
             backfilled |= "digest" in message.headers
         tally.lag["process"] = max(spool.rows().stop - 1 - row, 0)
         done = (finishing and not batch) or finish.is_overdue
         # An ingest waits to hear that its input has landed, and connectors wait for room.
         awaited = not batch and (backfilled or spool.size() > spool.limit // 2)
         if done or awaited or flush.is_due():
-            await asyncio.to_thread(pipeline.commit)
-            await asyncio.to_thread(spool.release, row)
+            await to_completion(pipeline.commit)
+            await to_completion(spool.release, row)
             backfilled = False
         if (done and not finish.is_overdue) or upkeep.is_due():
-            await asyncio.to_thread(pipeline.tidy)
+            await to_completion(pipeline.tidy)
         if done:
             return
         if not batch:

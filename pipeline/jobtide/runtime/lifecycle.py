@@ -1,9 +1,13 @@
 """How roles learn that it is time to finish."""
 
 import asyncio
+from collections.abc import Callable
 from contextlib import suppress
+from typing import Any, TypeVar
 
 from jobtide_connectors.errors import JobtideError
+
+T = TypeVar("T")
 
 
 class Finish:
@@ -30,6 +34,16 @@ class Finish:
             await asyncio.sleep(min(seconds, 0.1))
         with suppress(TimeoutError):
             await asyncio.wait_for(self._event.wait(), seconds)
+
+
+async def to_completion(work: Callable[..., T], *args: Any, **kwargs: Any) -> T:
+    """In a thread. A cancelled caller waits for it, so that a lake is never closed under a write."""
+    task = asyncio.ensure_future(asyncio.to_thread(work, *args, **kwargs))
+    try:
+        return await asyncio.shield(task)
+    except asyncio.CancelledError:
+        await task
+        raise
 
 
 class Timer:

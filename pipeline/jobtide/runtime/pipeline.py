@@ -6,7 +6,7 @@ from jobtide.lake.writer import LakeWriter
 from jobtide.runtime.config import Config
 from jobtide.runtime.privacy import pseudonymise
 from jobtide.runtime.tally import Tally
-from jobtide_connectors.wire import Message
+from jobtide_connectors.wire import Message, plain
 
 
 class Pipeline:
@@ -19,6 +19,7 @@ class Pipeline:
         digest = message.headers.get("digest")
         if digest and self._writer.knows(digest):
             message = _skipped(message)
+        message = plain(message)
         self._writer.add_raw(message)
         events = pseudonymise(self._processor.feed(message), self._key)
         self._tally.count(events)

@@ -19,7 +19,7 @@ from jobtide_connectors.spool import Spool
 
 Stage = Callable[[Finish], Awaitable[None]]
 DRAIN = 5  # seconds that each stage goes on working after a signal
-LAST_WORDS = 10  # and then has to make its work durable
+LAST_WORDS = 5  # and then has to make its work durable
 log = logging.getLogger("jobtide")
 
 
@@ -88,16 +88,22 @@ async def _supervise(stages: list[Stage], *, until_idle: bool, first_ends_itself
         loop.add_signal_handler(number, signalled.set)
     finishes = [Finish() for _ in stages]
     tasks = [asyncio.ensure_future(stage(finish)) for stage, finish in zip(stages, finishes, strict=True)]
+    patience = 1.0
     for task, finish in zip(tasks, finishes, strict=True):
-        if until_idle and not (first_ends_itself and task is tasks[0]):
+        is_connect = first_ends_itself and task is tasks[0]
+        if until_idle and not is_connect:
             finish.set()
         while not task.done():
             if signalled.is_set() and not finish.deadline:
-                finish.set(loop.time() + DRAIN)
-            if finish.deadline and loop.time() > finish.deadline + LAST_WORDS:
-                task.cancel()  # it waits for a broker or a scheduler, and what it has not made durable is redone
+                finish.set(loop.time() + patience * DRAIN * (not is_connect))
+            if finish.deadline and loop.time() > finish.deadline + patience * LAST_WORDS:
+                # It waits for a scheduler, or for a broker that the next stages will wait for too.
+                task.cancel()
+                await asyncio.wait([task], timeout=LAST_WORDS * (task is tasks[-1]))
+                patience = 1.0 if is_connect else 0.2
                 break
-            await asyncio.wait([each for each in tasks if not each.done()], timeout=0.05, return_when="FIRST_COMPLETED")
-            for ended in tasks:
-                if ended.done() and not ended.cancelled():
-                    ended.result()
+            running = [each for each in tasks if not each.done()]
+            ended, _ = await asyncio.wait(running, timeout=0.05, return_when="FIRST_COMPLETED")
+            for each in ended:
+                if not each.cancelled():
+                    each.result()

@@ -14,7 +14,7 @@ from jobtide.lake.writer import LakeWriter
 from jobtide.runtime import topics
 from jobtide.runtime.config import Config, Kafka
 from jobtide.runtime.embedded import TIDY_EVERY
-from jobtide.runtime.lifecycle import Finish, Timer, Watchdog
+from jobtide.runtime.lifecycle import Finish, Timer, Watchdog, to_completion
 from jobtide.runtime.tally import Tally
 from jobtide_connectors.broker import Broker, message_of, started
 
@@ -39,7 +39,7 @@ async def sink(config: Config, kafka: Kafka, broker: Broker, writer: LakeWriter,
         while not done:
             finishing = bool(finish)
             batches = await consumer.getmany(timeout_ms=100, max_records=5000)
-            await asyncio.to_thread(_land, batches, offsets, broker, writer, tally)
+            await to_completion(_land, batches, offsets, broker, writer, tally)
             if (finishing and not batches) or measuring.is_due():
                 with suppress(TimeoutError):  # what has been read must still land while the broker is away
                     tally.lag["sink"] = sum((await asyncio.wait_for(topics.backlog(consumer, offsets), 5)).values())
@@ -48,12 +48,12 @@ async def sink(config: Config, kafka: Kafka, broker: Broker, writer: LakeWriter,
             done |= finish.is_overdue
             if (done or flush.is_due()) and offsets != committed:
                 state = msgspec.json.encode(saved | {_name(place): offset for place, offset in offsets.items()})
-                await asyncio.to_thread(writer.commit, **{name: state})
+                await to_completion(writer.commit, **{name: state})
                 committed = dict(offsets)
                 with suppress(*topics.BROKER_ERRORS):
                     await asyncio.wait_for(consumer.commit(committed), 2)
             if (done and not finish.is_overdue) or upkeep.is_due():
-                await asyncio.to_thread(tidy, writer.lake, config.keep_raw, config.keep_events)
+                await to_completion(tidy, writer.lake, config.keep_raw, config.keep_events)
 
 
 def _land(

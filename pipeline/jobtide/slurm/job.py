@@ -58,7 +58,8 @@ def report(fields: Fields, rank: Rank, at: float | None) -> JobReport:
     facts.ended_at = end if reached >= ENDING else None
     if reached != ENDED or requeuing:
         facts.exit_code = facts.signal = None
-    facts.nodes = _nodes(fields, state) if ran else ()
+    # Accounting can miss the start of an attempt that was requeued at once.
+    facts.nodes = _nodes(fields, state) if ran or state in ("REQUEUED", "PREEMPTED", "NODE_FAIL") else ()
     facts.suspended_seconds = _suspended(fields) if facts.started_at else None
     shares = (fields.tres.shares if fields.tres else ()) or fields.gres
     if fields.gres and any(share.type for share in fields.gres) and not any(share.type for share in shares):

@@ -2,13 +2,12 @@
 
 import re
 from collections.abc import Iterator
-
-from xxhash import xxh3_64_intdigest
+from typing import Any
 
 from jobtide.reading.format import PARSE_ERRORS, Format, Framing, Snapshot
 from jobtide.reading.limits import MAX_RECORD
 from jobtide.reading.observations import JobListing, JobReport, Observation, Rejected, Usage
-from jobtide.slurm import values
+from jobtide.slurm import job_marks, values
 from jobtide.slurm.job_record import CutRecord, lacks_body, read_job
 
 _START = b"\nJobId="
@@ -16,7 +15,7 @@ _EMPTY = b"No jobs in the system"
 _SIGNATURE = re.compile(rb"^(?:\xef\xbb\xbf)?[ \t]*(?:JobId=\d+ (?!UserId=)|No jobs in the system)", re.MULTILINE)
 _STRAY_LINE = re.compile(rb"^   [A-Z][\w/:]*=", re.MULTILINE)
 _LAST_LINE = re.compile(rb"\s(?:Power|StdOut|TresPer\w+|MailType|NtasksPerTRES)[=:][^\n]*\s*\Z|\n\s*\n\Z")
-_USAGE = re.compile(r"^\s*(MaxRAM|MaxRSS|MaxVMSize|AveDiskRead|AveDiskWrite)=(\S+)", re.MULTILINE)
+_USAGE = re.compile(r"^[ \t]*(MaxRAM|MaxRSS|MaxVMSize|AveDiskRead|AveDiskWrite)=(\S+)", re.MULTILINE)
 
 
 def parse(snapshot: Snapshot) -> Iterator[Observation]:
@@ -29,25 +28,26 @@ def parse(snapshot: Snapshot) -> Iterator[Observation]:
             yield Rejected("no job record, and not `No jobs in the system` either", text=snapshot.text[:400])
         return
     usage = _usage(top.decode(errors="replace")) if len(records) == 1 else None
-    marks: dict[str, int] = {}
+    marks = job_marks.marks(records)
+    ids: list[str | None] = [None] if usage else list(map(snapshot.known.get, marks))
     reports: list[tuple[int, JobReport]] = []
     faults: list[tuple[int, str]] = []
+    for place in [place for place, job_id in enumerate(ids) if job_id is None]:
+        record = records[place]
+        ids[place] = record[:20].partition(b" ")[0].decode(errors="replace")
+        try:
+            if len(record) > MAX_RECORD:
+                raise ValueError("the job record is longer than the limit of 1 MiB")
+            reports.append((place, read_job(f"JobId={record.decode(errors='replace')}", snapshot)))
+        except PARSE_ERRORS as error:
+            faults.append((place, str(error)))
+            if isinstance(error, CutRecord):
+                whole, ids[place] = False, None
+    listed: dict[Any, int] = dict(zip(ids, marks, strict=True))
     repeated = set()
-    for place, record in enumerate(records):
-        mark = xxh3_64_intdigest(_steady(record))
-        if usage or (job_id := snapshot.known.get(mark)) is None:
-            job_id = record[:20].partition(b" ")[0].decode(errors="replace")
-            try:
-                if len(record) > MAX_RECORD:
-                    raise ValueError("the job record is longer than the limit of 1 MiB")
-                reports.append((place, read_job(f"JobId={record.decode(errors='replace')}", snapshot)))
-            except PARSE_ERRORS as error:
-                faults.append((place, str(error)))
-                if isinstance(error, CutRecord):
-                    whole = False
-                    continue
-        if marks.setdefault(job_id, mark) != mark and snapshot.at is not None:
-            repeated.add(job_id)
+    if len(listed) < len(ids) and snapshot.at is not None:
+        repeated = {job_id for job_id, mark in zip(ids, marks, strict=True) if job_id and listed[job_id] != mark}
+    listed.pop(None, None)
     for place, report in reports:
         if report.job_id in repeated:
             faults.append((place, f"job {report.job_id} is listed twice: forged, or two polls ran together"))
@@ -55,7 +55,7 @@ def parse(snapshot: Snapshot) -> Iterator[Observation]:
             report.usage = usage
             yield report
     yield from _locate(sorted(faults), top, records)
-    yield JobListing(marks | dict.fromkeys(repeated, 0), whole and not usage)
+    yield JobListing(listed | dict.fromkeys(repeated, 0) if repeated else listed, whole and not usage)
 
 
 def _split(data: bytes) -> list[bytes]:
@@ -67,7 +67,7 @@ def _split(data: bytes) -> list[bytes]:
         pieces[:1] = [b"", pieces[0][len(_START) - 1 :]]
     else:
         pieces[0] += b"\n"
-    if min(map(len, pieces[1:]), default=9999) > 1400 or not any(map(lacks_body, pieces[1:])):
+    if all(b"Requeue=" in piece for piece in pieces[1:]):
         return pieces
     records = pieces[:2]
     for piece in pieces[2:]:
@@ -76,11 +76,6 @@ def _split(data: bytes) -> list[bytes]:
         else:
             records.append(piece)
     return records
-
-
-def _steady(record: bytes) -> bytes:
-    """The record without what changes while nothing happens."""
-    return record
 
 
 def _usage(top: str) -> Usage | None:

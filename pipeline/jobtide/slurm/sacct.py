@@ -11,7 +11,7 @@ from jobtide.slurm.table import HEADER, Row, Table
 
 _HEADER = re.compile(HEADER.replace(r"\ufeff", r"\xef\xbb\xbf").encode(), re.IGNORECASE | re.MULTILINE)
 _PADDED = rb"^ *JobID(?:Raw)? +\w[^\n]*\n-+ -+"
-_HEADLESS = rb"^\d+[\w.+\[\]%-]*\|(?:[^\n|]*\|){0,40}?(?:" + "|".join(job.STATES).encode() + rb")\b"
+_HEADLESS = rb"^\d[\w.+\[\]%-]{0,200}+\|(?:[^\n|]*+\|){0,40}?(?:" + "|".join(job.STATES).encode() + rb")\b"
 _SIGNATURE = re.compile(b"|".join((_HEADER.pattern, _PADDED, _HEADLESS)), re.IGNORECASE | re.MULTILINE)
 _SHOWN_ID = re.compile(r"(\d+)(?:([_+])(.+))?")
 

@@ -10,8 +10,8 @@ from jobtide.reading.observations import Rejected
 from jobtide.slurm.job import STATES
 
 Row = dict[str, str]  # by column name in lower case
-_DELIMITER = r'([^a-z0-9\s="]{1,64}|\t)'
-HEADER = rf'^(?:\ufeff)?(?:"?[a-z][a-z0-9]*"?{_DELIMITER})*"?jobid(?:raw)?"?(?:{_DELIMITER}"?[a-z]|[ \t\r]*$)'
+_DELIMITER = r'([^a-z0-9\s="]{1,64}+|\t)'
+HEADER = rf'^(?:\ufeff)?(?:"?[a-z][a-z0-9]*+"?{_DELIMITER})*"?jobid(?:raw)?"?(?:{_DELIMITER}"?[a-z]|[ \t\r]*$)'
 _HEADER = re.compile(HEADER, re.IGNORECASE)
 _FREE_TEXT = {"jobname", "submitline", "workdir", "comment", "admincomment", "systemcomment", "constraints", "extra"}
 _FREE_TEXT |= {"stdout", "stderr", "stdin", "wckey", "container"}
@@ -27,7 +27,7 @@ _SHAPES = {
     **dict.fromkeys(("submit", "start", "end", "eligible"), _TIME),
 }
 MAX_ROW_LINES = 1000
-MAX_READINGS = 2000
+MAX_READINGS = 300
 
 
 class Table:
@@ -56,6 +56,8 @@ class Table:
         place = start
         held: tuple[int, Row] | None = None  # its last cell may go on
         open_ended = self.columns[-1] in _FREE_TEXT
+        # A line with more delimiters than that is a damaged row, unless the delimiter was chosen to outgrow any name.
+        chance = len(self.columns) - 1 if len(self._delimiter) > 8 else 2
         while place < len(lines):
             line, used = lines[place], 1
             found: Row | str | None = self.whole_row(line)
@@ -63,7 +65,7 @@ class Table:
                 break
             if found is None and line.strip(f' \t"{self._delimiter}'):
                 found, used = self._join(lines, place)
-            if held and open_ended and not isinstance(found, dict) and line.count(self._delimiter) < 2:
+            if held and open_ended and not isinstance(found, dict) and line.count(self._delimiter) < chance:
                 held[1][self.columns[-1]] += f"\n{line}"
             elif found is not None:
                 if held:
@@ -80,7 +82,10 @@ class Table:
         """The row that starts here and holds delimiters or newlines in its free text, or why there is none."""
         needed, count, size, tries = len(self.columns) - 1, 0, 0, 0
         why = f"the row does not fit the {len(self.columns)} columns of the header"
-        can_span = self._free and (self._delimiter in lines[first] or self._free[0] == 0)
+        fixed = self._cells(lines[first])[: self._free[0] + 1 if self._free else 0]
+        can_span = self._free and (len(fixed) > self._free[0] or self._quoted)
+        if not all(fits(fixed[place]) for place, fits in self._shapes if place < len(fixed) - 1):
+            return why, 1
         for last in range(first, min(first + MAX_ROW_LINES if can_span else first + 1, len(lines))):
             count, size = count + lines[last].count(self._delimiter), size + len(lines[last])
             if size > MAX_RECORD:
@@ -99,10 +104,10 @@ class Table:
     def _readings(self, cells: list[str]) -> list[Row]:
         """The different ways to give the surplus cells to free-text columns."""
         surplus = len(cells) - len(self.columns)
-        if not 0 <= surplus <= 1000:
+        if not 0 <= surplus <= 500:
             return []
         ways = list(islice(combinations_with_replacement(self._free, surplus), MAX_READINGS + 1))
-        if len(ways) > MAX_READINGS:
+        if len(ways) > MAX_READINGS or surplus > 20:
             ways = [(place,) * surplus for place in self._free]
         readings: dict[tuple[str, ...], Row] = {}
         for way in ways:

@@ -1,0 +1,187 @@
+"""The command and url connectors, against real processes and servers."""
+
+import asyncio
+import ssl
+import sys
+import threading
+import time
+from datetime import UTC, datetime
+from functools import partial
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from itertools import pairwise
+from pathlib import Path
+
+import pytest
+
+from jobtide_connectors import poll as polling
+from jobtide_connectors.capture import Capture
+from jobtide_connectors.command import run_command
+from jobtide_connectors.errors import JobtideError
+from jobtide_connectors.poll import Poller
+from jobtide_connectors.spool import Spool
+from jobtide_connectors.window import OVERLAP, SLICE, Window
+from jobtide_connectors.wire import unpack
+from tests.kit import jobtide, wait_for
+from tests.simulation import T0, Attempt, listing
+
+QUEUE = listing([Attempt(1, T0, T0 + 5)], T0 + 10)
+
+
+def poller(folder, *command, every=1, timeout=5, limit=1 << 30):
+    spool = Spool(folder / "spool", limit)
+    return Poller(Capture(kind="tick"), spool, partial(run_command, command, {}, folder), every, timeout), spool
+
+
+def step(connector):
+    return asyncio.run(connector.step(last=False))
+
+
+def test_arguments_reach_the_program_with_no_shell(tmp_path):
+    connector, spool = poller(tmp_path, "echo", "$HOME; touch x", "*")
+    step(connector)
+    assert unpack(spool.peek()[0][1]).data == b"$HOME; touch x *\n"
+
+
+def test_a_timeout_ends_the_program_and_its_children(tmp_path):
+    connector, spool = poller(tmp_path, "sh", "-c", "sleep 60 & echo $! > pid; wait", timeout=1)
+    step(connector)
+    assert unpack(spool.peek()[0][1]).note == "no answer within 1 s"
+    status = Path(f"/proc/{(tmp_path / 'pid').read_text().strip()}/status")
+    wait_for(lambda: not status.exists() or "zombie" in status.read_text(), 10)
+
+
+def test_a_slow_or_failing_scheduler_is_asked_less_often(tmp_path):
+    assert step(poller(tmp_path, "sleep", "0.3", every=0.1)[0]) >= 0.6
+    failing, _ = poller(tmp_path, "false", every=100)
+    assert [round(step(failing), -1) for _ in range(4)] == [100, 200, 400, 400]
+
+
+def test_endless_output_is_refused(tmp_path, monkeypatch):
+    monkeypatch.setattr(polling, "MAX_SNAPSHOT", 1 << 20)
+    with pytest.raises(JobtideError, match="limit"):
+        asyncio.run(poller(tmp_path, "yes")[0].probe())
+
+
+def test_polls_skipped_for_a_full_spool_become_a_gap(tmp_path):
+    connector, spool = poller(tmp_path, "echo", "x", limit=1)
+    for _ in range(3):
+        step(connector)
+    [(row, _)] = spool.peek()
+    spool.release(row)
+    step(connector)
+    assert [unpack(message).kind for _, message in spool.peek()] == ["gap", "snapshot"]
+
+
+def test_windows_leave_no_time_out_and_catch_up_in_slices():
+    window, spans = Window.opening(T0), []
+    for now in [*range(T0, T0 + 2000, 60), *range(T0 + 5 * 86400, T0 + 5 * 86400 + 2000, 10)]:
+        spans.append(
+            [datetime.fromisoformat(t).replace(tzinfo=UTC).timestamp() for t in window.placeholders(now).values()]
+        )
+        window.advance(now)
+    assert all(later[0] <= earlier[1] - OVERLAP for earlier, later in pairwise(spans))
+    assert max(until - since for since, until in spans) < SLICE + 4 * OVERLAP
+    assert spans[-1][1] >= now and spans[-1][0] > now - 4 * OVERLAP
+
+
+def test_failure_recovery_and_a_gap_are_told_once_each(site):
+    site.configure('flush = "0.2s"\n[[source]]\nname = "q"\ncommand = ["cat", "queue"]\nevery = "0.1s"\ntz = "UTC"')
+    queue = site.write("queue", QUEUE)
+    process = site.start()
+    wait_for(lambda: site.lake.exists() and site.types())
+    queue.rename(site.folder / "away")
+    wait_for(lambda: "source.failed" in site.types())
+    [failing] = site._rows("status")
+    assert failing["state"] == "failing" and "No such file" in failing["last_problem"]
+    (site.folder / "away").rename(queue)
+    wait_for(lambda: "source.recovered" in site.types())
+    site.stop(process)
+    time.sleep(6)
+    site.run_until_idle()
+    assert site.types() == ["job.seen", "source.failed", "source.recovered", "source.gap"]
+
+
+@pytest.fixture
+def server(certificate):
+    class Handler(BaseHTTPRequestHandler):
+        def do_GET(self):
+            requests.append((self.path, self.headers["Authorization"]))
+            time.sleep(3 * self.path.startswith("/slow"))
+            self.send_response({"/denied": 401, "/moved": 302}.get(self.path.partition("?")[0], 200))
+            self.send_header("Location", "/queue")
+            self.end_headers()
+            while self.path == "/endless":
+                self.wfile.write(bytes(1 << 20))
+            self.wfile.write(QUEUE.encode())
+
+        def log_message(self, *_):
+            pass
+
+    requests, context = [], ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    context.load_cert_chain(*certificate)
+    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as httpd:
+        httpd.socket, httpd.requests = context.wrap_socket(httpd.socket, server_side=True), requests
+        httpd.handle_error = lambda *_: None
+        httpd.source = lambda path: (
+            f'[[source]]\nname = "u"\ntz = "UTC"\nurl = "https://127.0.0.1:{httpd.server_port}{path}"\n'
+        )
+        httpd.trust = f'ca_file = "{certificate[0]}"\n'
+        threading.Thread(target=httpd.serve_forever, daemon=True).start()
+        yield httpd
+        httpd.shutdown()
+
+
+def test_a_token_is_read_again_for_each_poll(site, server):
+    site.write("token", "SLURM_JWT=first\n")
+    process = site.configure(server.source("/queue") + server.trust + 'token_file = "token"\nevery = "0.1s"').start()
+    wait_for(lambda: ("/queue", "Bearer first") in server.requests)
+    site.write("new", "second").rename(site.folder / "token")
+    wait_for(lambda: ("/queue", "Bearer second") in server.requests)
+    site.stop(process)
+    assert site.types() == ["job.seen"]
+
+
+@pytest.mark.parametrize(
+    ("path", "trusted", "cause"),
+    [
+        ("/denied?key=hunter2", True, "401"),
+        ("/moved", True, "302"),
+        ("/slow", True, "no answer within 2 s"),
+        ("/endless", True, "limit of 1 MiB"),
+        ("/queue?key=hunter2", False, "certificate"),
+    ],
+)
+def test_a_failed_fetch_says_why_and_gives_no_secret_away(site, server, path, trusted, cause):
+    site.configure(server.source(path) + server.trust * trusted + 'token_env = "TOKEN"\ntimeout = "2s"')
+    site.run_until_idle(env={"TOKEN": "hunter2", "JOBTIDE_MAX_SNAPSHOT_MIB": "1"})
+    [failure] = site.events()
+    assert failure["type"] == "source.failed" and cause in failure["reason"]
+    assert len(server.requests) <= 1
+    assert not any(b"hunter2" in path.read_bytes() for path in [site.log, *site.lake.rglob("*")] if path.is_file())
+
+
+def test_check_says_what_to_fix(site):
+    settings = "PrivateData = jobs\nMinJobAge = 20 sec\nSlurmUser = slurm(64030)"
+    site.write(
+        "bin/scontrol", f"#!/bin/sh\n[ $2 = config ] && echo '{settings}' || echo 'No jobs in the system'\n"
+    ).chmod(0o755)
+    site.write("notes.txt", "Shopping list\n")
+    site.configure(
+        f'[[source]]\nname = "queue"\ncommand = ["scontrol", "show", "job"]\nenv = {{PATH = "{site.folder}/bin"}}\n'
+        f'[[source]]\nname = "gone"\ncommand = ["{sys.executable}-x"]\n'
+        '[[source]]\nname = "none"\ntail = "*.log"\n[[source]]\nname = "odd"\ntail = "notes.txt"\n'
+        '[kafka]\nbootstrap = "127.0.0.1:1"'
+    )
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("LOGNAME", "ana")
+        result = jobtide("check", "--config", site.config)
+    assert result.status == 1
+    for words in (
+        "PrivateData hides",
+        "MinJobAge is 20 s",
+        "cannot run",
+        "no file matches",
+        "not in any format",
+        "cannot use Kafka",
+    ):
+        assert words in result.out
