@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint kafka kafka-stop chaos fuzz
+.PHONY: demo test lint kafka kafka-stop chaos fuzz bench
 
 demo: .venv/installed
 	rm -rf .demo
@@ -29,6 +29,9 @@ chaos: .venv/installed-dev
 
 fuzz: .venv/installed-dev
 	$(BIN)/python -m tests.fuzz
+
+bench: .venv/installed-dev
+	$(BIN)/python -m benchmarks.run
 
 $(BIN)/python:
 	$(PYTHON) -m venv .venv

@@ -1,12 +1,14 @@
 """Seeded feeds of a busy site. Between polls 2% of the jobs move, every clock ticks, and waiting priorities age."""
 
 import random
+import re
 from collections import deque
 
-from tests.simulation import SACCT_HEADER, T0, Attempt, captured
+from tests.simulation import SACCT_HEADER, T0, Attempt, captured, clock, iso
 
 EVERY = 30
 MOVING = 0.02
+_LIMITS = [86400, 172800, 345600]
 _WORDS = ["train", "align", "relax", "sweep", "md", "fit", "render", "scan", "infer", "merge"]
 
 
@@ -15,6 +17,7 @@ class Cluster:
 
     def __init__(self, size, seed=1, start=T0):
         self.random, self.now, self.last_id = random.Random(seed), start, 1_000_000
+        self.templates = {}
         self.step = max(round(size * MOVING / 3), 1)
         self.ended = deque(self._end(self._start(self.submit(86400))) for _ in range(min(10 * self.step, size // 5)))
         self.running = [self._start(self.submit(86400)) for _ in range(size // 2)]
@@ -30,7 +33,7 @@ class Cluster:
             name=f"{pick.choice(_WORDS)}_{pick.randrange(10_000)}",
             user=f"user{user:03}",
             account=f"project{user % 60:02}",
-            limit=pick.choice([86400, 172800, 345600]),
+            limit=pick.choice(_LIMITS),
             gpus={node: list(range(first, first + pick.choice([1, 1, 2, 4])))} if pick.random() < 0.3 else {},
         )
 
@@ -44,7 +47,26 @@ class Cluster:
 
     def poll(self):
         jobs = sorted([*self.ended, *self.running, *self.waiting], key=lambda job: job.job_id)
-        return captured(self.now) + "".join(job.record(self.now) for job in jobs)
+        self.templates = {job.job_id: self._template(job) for job in jobs}
+        now, soon, records = self.now, iso(self.now + 600), []
+        ends = {limit: iso(now + 600 + limit) for limit in _LIMITS}
+        stamp = iso(now)
+        for job in jobs:
+            state, template = self.templates[job.job_id]
+            if state == "PENDING":
+                template %= (1000 + (now - job.submit) // 10, soon, ends[job.limit], stamp)
+            elif state == "RUNNING":
+                template %= clock(now - job.start)
+            records.append(template)
+        return captured(now) + "".join(records)
+
+    def _template(self, job):
+        """The job's record with holes for what ticks: much quicker than writing it anew for each poll."""
+        state, known = job.state(self.now), self.templates.get(job.job_id)
+        if known and known[0] == state:
+            return known
+        ticking = {"PENDING": "Priority|StartTime|EndTime|LastSchedEval", "RUNNING": "RunTime"}.get(state, "-")
+        return state, re.sub(rf" ({ticking})=\S+", r" \1=%s", job.record(self.now))
 
     def polls(self, count):
         for _ in range(count):

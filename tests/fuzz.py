@@ -21,47 +21,9 @@ from tests.kit import EXAMPLES, RECORDINGS, ROOT
 
 FINDINGS = ROOT / "tests" / "fuzz_findings"
 HANG = 5  # seconds of CPU
-_ODD = [
-    b"",
-    b"0",
-    b"-1",
-    b"1e999",
-    b"nan",
-    b"9" * 25,
-    b"9" * 5000,
-    b"null",
-    b"[]",
-    b"{}",
-    b"true",
-    b'""',
-    b"\xff",
-    b"\0",
-]
-_ODD += [
-    b"\n",
-    b"\r",
-    b" ",
-    b"|",
-    b"=",
-    b"(",
-    b")",
-    b"[",
-    b"]",
-    b",",
-    b":",
-    b'"',
-    "²٣".encode(),
-    b"1-99999",
-    b"4294967295",
-]
-_ODD += [
-    b"0001-01-01T00:00:00",
-    b"9999-12-31T23:59:59",
-    b"\ncaptured 1740819600\n",
-    b"PENDING",
-    b"COMPLETING",
-    b"REQUEUED",
-]
+_ODD = [b"", b" ", b"\n", b"\r", b"\0", b"\xff", b"9" * 25, b"9" * 5000, b"\ncaptured 1740819600\n"]
+_ODD += '0 -1 1e999 nan null [] {} true "" | = ( ) [ ] , : " ²٣ 1-99999 4294967295'.encode().split()
+_ODD += b"0001-01-01T00:00:00 9999-12-31T23:59:59 PENDING COMPLETING REQUEUED".split()
 _TOKEN = re.compile(rb"[\w.:-]+|\w+|[^\w]")
 
 

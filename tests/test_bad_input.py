@@ -48,6 +48,11 @@ def test_a_damaged_json_poll_ends_nothing(site, body):
     assert site.types("--type", "source.failed,source.rejected")
 
 
+def test_carriage_returns_alone_are_named(site):
+    log = (EXAMPLES / "slurm" / "slurmctld.log").read_bytes()
+    assert "carriage return" in site.ingest(log.replace(b"\n", b"\r"), status=1).err
+
+
 def test_one_snapshot_cut_between_records_ends_nothing(site):
     site.ingest(polls(JOBS, 20) + polls(JOBS[:1], 50) + polls(JOBS, 80) + polls(JOBS[:1], 110))
     assert site.types() == ["job.seen", "gres.allocated"] * 3
@@ -99,6 +104,7 @@ SAVED = {
     "prompt": lambda data: b"[ana@login01 ~]$ cat saved\n" + data + b"[ana@login01 ~]$ ",
     "trailing spaces": lambda data: data.replace(b"\n", b"  \n"),
     "no final newline": lambda data: data.rstrip(b"\n"),
+    "no-break spaces": lambda data: data.replace(b"\n   ", "\n\xa0\xa0\xa0".encode()),
     "stray byte": lambda data: b"r\xe9sum\xe9\n" + data.replace(b"/srv/lab/home/bo", b"/srv/lab/home/b\xf6"),
 }
 
@@ -240,6 +246,21 @@ def test_input_past_a_limit_is_refused_within_a_gibibyte(site, limit):
 def test_a_mistake_on_the_command_line(site, arguments, cause):
     result = jobtide(*arguments, "--lake", site.lake)
     assert (result.status, result.out) == (2, "") and cause in result.err
+
+
+@pytest.mark.parametrize(
+    "end", ["2025/03/25 09:00:00", "25.03.2025 09:00:00", "3/25/2025 9:00:00", "25 Mar 2025 09:00:00"]
+)
+def test_sacct_with_other_dates_and_padding(site, end):
+    site.ingest(f"JobID | State | End\n 5 | FAILED | {end} \n")
+    assert site.values("SELECT job_id, state, ended_at FROM jobs") == [("5", "FAILED", "2025-03-25T09:00:00Z")]
+
+
+@pytest.mark.parametrize(
+    ("row", "cause"), [("5|FAILED|01/03/2025 09:00:00", "ambiguous"), ("5|FINE|Unknown", "'FINE' is no state")]
+)
+def test_a_sacct_row_that_is_not_clear(site, row, cause):
+    assert cause in site.ingest(f"JobID|State|End\n{row}\n", status=1).err
 
 
 def test_sacct_as_a_spreadsheet_saves_it(new_site):

@@ -17,6 +17,7 @@ class Holding(msgspec.Struct, array_like=True):
     """A share as the last event told it."""
 
     share: Share
+    holder: tuple[str | None, str | None]  # user and account
     allocated_at: float | None
     released_at: float | None = None
     inferred: bool = False
@@ -110,7 +111,7 @@ class Attempt(msgspec.Struct, array_like=True):
         limit, ended_at = facts.time_limit_seconds, facts.ended_at
         if guessed == "CANCELLED" and ended_at is None:
             ended_at = int(self.guesses[guessed])
-        reasons = (report.reason for report in sorted(self.reports, key=_trust) if report.state == current.state)
+        reason = current.reason or next((r.reason for r in self.reports if r.state == current.state and r.reason), None)
         return record | {
             "run_key": self.run_key,
             "job_id": self.job_id,
@@ -119,7 +120,7 @@ class Attempt(msgspec.Struct, array_like=True):
             "display_id": facts.display_id or self.job_id,
             "to_state": guessed or current.state,
             "native_state": None if guessed else current.native_state,
-            "reason": None if guessed else next(filter(None, reasons), None),
+            "reason": None if guessed else reason,
             "time_limit_seconds": None if limit == UNLIMITED else limit,
             "time_unlimited": None if limit is None else limit == UNLIMITED,
             "submitted_at": millis(self.submitted_at),

@@ -7,6 +7,7 @@ from msgspec.structs import replace
 
 from jobtide.changes.attempt import Attempt, Holding, Record
 from jobtide.changes.events import Context, millis
+from jobtide.changes.states import STARTED
 from jobtide.reading.observations import Detail, Share
 
 _JOB_COLUMNS = ("run_key", "job_id", "attempt", "display_id", "user_name", "account")
@@ -16,7 +17,8 @@ def publish_gres(attempt: Attempt, record: Record, context: Context, *, echo: bo
     if not (allocation := attempt.allocation):
         return
     published = {_key(holding.share): holding for holding in attempt.holdings}
-    wanted = {_key(share): _holding(share, attempt, record) for share in allocation.shares}
+    terms = (record["user_name"], record["account"]), attempt.facts.started_at, *_release(attempt, record)
+    wanted = {_key(share): Holding(share, *terms) for share in allocation.shares}
     gone = [holding for key, holding in published.items() if key not in wanted]
     replaced: dict[str, Holding] = {}
 
@@ -50,23 +52,22 @@ def _key(share: Share) -> tuple[str | None, str, str | None]:
     return share.node, share.name, share.type
 
 
-def _holding(share: Share, attempt: Attempt, record: Record) -> Holding:
+def _release(attempt: Attempt, record: Record) -> tuple[float | None, bool]:
+    """When the attempt let go, and whether that is inferred."""
     facts = attempt.facts
-    if facts.ended_at is not None:
-        return Holding(share, facts.started_at, facts.ended_at)
     if record["ended_at"] is not None:
-        return Holding(share, facts.started_at, record["ended_at"] / 1000, inferred=True)
-    if record["inferred"] or record["to_state"] not in ("CONFIGURING", "RUNNING", "SUSPENDED"):
-        # Billed up to the last moment that it was seen to hold them.
-        return Holding(share, facts.started_at, max(attempt.active_at, facts.started_at or 0), inferred=True)
-    return Holding(share, facts.started_at)
+        return record["ended_at"] // 1000, facts.ended_at is None
+    if record["to_state"] in STARTED:
+        return None, False
+    # Billed up to the last moment that it was seen to hold them.
+    return max(attempt.active_at, facts.started_at or 0), True
 
 
 def _emit(change: str, holding: Holding, attempt: Attempt, record: Record, context: Context) -> None:
     share = holding.share
     assert attempt.allocation
     if change == "updated":
-        identity: tuple[object, ...] = (attempt.run_key, change, attempt.revision, holding)
+        identity: tuple[object, ...] = (attempt.run_key, change, attempt.revision, replace(holding, holder=()))
     else:
         identity = attempt.identity(change, *_key(share))
     at = holding.allocated_at if change == "allocated" else holding.released_at

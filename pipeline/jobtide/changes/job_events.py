@@ -1,5 +1,7 @@
 """The job events that tell how an attempt differs from what was published."""
 
+import msgspec
+
 from jobtide.changes.attempt import Attempt, Record
 from jobtide.changes.events import Context
 from jobtide.changes.states import BLOCKING_REASONS, ENDING, stage
@@ -12,7 +14,7 @@ _NO_NEWS = _USAGE | {"native_state", "attempt"}
 def publish_job(attempt: Attempt, before: Record | None, after: Record, context: Context, *, echo: bool) -> None:
     """`echo` adds an update to a first sight that the lake may drop, as it holds the same change from elsewhere."""
     old, new = attempt.state, after["to_state"]
-    changed = [name for name, value in after.items() if before and before[name] != value]
+    changed = [name for name, value in after.items() if before[name] != value] if before else []
     label = f"job {after['display_id']}"
 
     def emit(kind: str, identity: tuple[object, ...], at: float, summary: str, columns: Record) -> None:
@@ -20,8 +22,9 @@ def publish_job(attempt: Attempt, before: Record | None, after: Record, context:
         context.emit(kind, identity, attempt.run_key, at, summary, columns, inferred=after["inferred"])
 
     def revised(kind: str) -> tuple[object, ...]:
-        # Without the user, so that an id gives no pseudonym away.
-        return attempt.run_key, kind, attempt.revision, [value for name, value in after.items() if name != "user_name"]
+        # Without nulls, so that a new column changes no id; without the user, so that none gives a pseudonym away.
+        known = [value for name, value in after.items() if value is not None and name != "user_name"]
+        return attempt.run_key, kind, attempt.revision, msgspec.json.encode(known).decode()
 
     news = [name for name in changed if _is_news(name, before or after, after)]
     if new != old:

@@ -1,5 +1,7 @@
 """The `jobtide` program: its commands, its log, and its exit status."""
 
+import gc
+import io
 import logging
 import os
 import sqlite3
@@ -67,6 +69,9 @@ def execute(arguments: list[str] | None = None) -> int:
 
 
 def main() -> NoReturn:
+    gc.set_threshold(100_000)  # a poll makes many objects, and no cycles
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         status = execute()
         sys.stdout.flush()

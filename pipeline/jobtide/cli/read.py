@@ -1,7 +1,7 @@
 """Commands that read the history."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
@@ -10,11 +10,9 @@ from jobtide.cli.output import print_rows
 from jobtide_connectors.errors import UsageError
 
 if TYPE_CHECKING:
-    from collections.abc import Iterator
-
     from jobtide.lake.layout import Lake
 
-_JOB_NAMES = "job_id, display_id, array_job_id, het_job_id"
+_JOB_NAMES = ("display_id", "array_job_id", "het_job_id")
 
 
 def sql(
@@ -28,12 +26,7 @@ def sql(
 
     if not query.strip(" ;\n"):
         raise UsageError("the query is empty")
-    table = reader.query(_lake(lake, config), query)
-    names = table.column_names
-    unique = [
-        f"{name}_{names[:place].count(name)}" if name in names[:place] else name for place, name in enumerate(names)
-    ]
-    print_rows(unique, _rows(table.rename_columns(unique)), output)
+    print_rows(*reader.query(_lake(lake, config), query), output)
 
 
 def events(
@@ -56,9 +49,10 @@ def events(
     patterns = [
         kind if "." in kind or "*" in kind else f"{kind}.*" for kind in ",".join(types or []).lower().split(",") if kind
     ]
+    folder = _lake(lake, config)
     filters = {
         "list_bool_or([type GLOB pattern FOR pattern IN ?])": patterns or None,
-        f"run_key IN (SELECT run_key FROM job_events WHERE ? IN ({_JOB_NAMES}))": job,
+        "job_id IN (SELECT unnest(?))": job and _raw_ids(folder, job),
         "? IN (user_name, owner)": user,
         "cluster = ?": cluster,
         "occurred_at >= to_timestamp(?)": typed("--since", moment, since),
@@ -67,19 +61,24 @@ def events(
     used = {condition: value for condition, value in filters.items() if value is not None}
     shown = {Output.table: ["occurred_at", "type", "cluster", "summary"], Output.csv: COMMON}.get(output)
     everything = " UNION ALL BY NAME ".join(f"FROM {family}_events" for family in SCHEMAS)
-    table = reader.query(
-        _lake(lake, config),
+    answer = reader.query(
+        folder,
         f"SELECT {', '.join(shown or '*')} FROM ({everything})"
         f" WHERE {' AND '.join(used) or 'true'} ORDER BY occurred_at, entity, revision, observed_at, type",
         list(used.values()),
+        ordered=True,
     )
     own = {family: columns(family) for family in SCHEMAS}
-    rows = ({name: row[name] for name in shown or own[row["type"].partition(".")[0]]} for row in _rows(table))
+    rows = ({name: row[name] for name in shown or own[row["type"].partition(".")[0]]} for row in answer.rows)
     print_rows(shown or (), rows, output)
 
 
-def _rows(table: Any) -> "Iterator[dict[str, Any]]":
-    return (row for batch in table.to_batches(10_000) for row in batch.to_pylist())
+def _raw_ids(lake: "Lake", job: str) -> list[str]:
+    """Asked column by column, so that Parquet's statistics rule out most files."""
+    from jobtide.lake import reader
+
+    named = " UNION ".join(f"SELECT job_id FROM job_events WHERE {name} = $1" for name in _JOB_NAMES)
+    return [job, *(row["job_id"] for row in reader.query(lake, named, [job]).rows)]
 
 
 def _lake(folder: Path | None, config: Path | None) -> "Lake":

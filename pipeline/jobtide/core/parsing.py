@@ -33,6 +33,8 @@ def snapshot_of(capture: Capture, known: Mapping[int, str]) -> Snapshot:
     if prompt := _PROMPT.search(data, max(len(data) - 200, 0)):
         data = data[: prompt.start()]
     data = data.replace(b"\r\n", b"\n") if b"\r" in data else data
+    # A copy from a web page has no-break spaces.
+    data = data.replace(b"\xc2\xa0", b" ") if b"\xc2" in data else data
     return Snapshot(data, clock, at, capture.captured_at, capture.heading, capture.resumed, known)
 
 
@@ -40,7 +42,10 @@ def observe(snapshot: Snapshot, fmt: Format | None) -> Iterator[Observation]:
     data = snapshot.data
     if not data or data.isspace():
         if not snapshot.resumed:
-            yield Failed("the poll is empty, which no scheduler's answer is")
+            yield Failed("it is empty, and not even an empty queue prints nothing")
+        return
+    if data.count(b"\r", 0, 4096) > 1 and b"\n" not in data[:4096]:
+        yield Rejected("its lines end in a carriage return alone: save it with Unix or Windows line ends")
         return
     recognised = fmt and (snapshot.resumed or fmt.signature.search(data))
     if not recognised and len(data) < 4096 and (complaint := _COMPLAINT.search(data)) and (fmt or snapshot.at):

@@ -1,18 +1,26 @@
 """DuckDB over a lake. It takes no lock and writes nothing."""
 
+import re
 import time
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from itertools import chain
 from pathlib import Path
+from typing import Any, NamedTuple
 
 import duckdb
-import pyarrow as pa
 
 from jobtide.lake.layout import Lake
-from jobtide.lake.parquet import arrow_schema
 from jobtide.lake.schemas import COMMON, SCHEMAS
 from jobtide_connectors.errors import JobtideError, UsageError
 
-_VIEWS = Path(__file__).parent / "views"
+_VIEWS = {path.name: path.read_text() for path in sorted((Path(__file__).parent / "views").glob("*.sql"))}
+_TYPES = {"string": "VARCHAR", "int": "INTEGER", "long": "BIGINT", "double": "DOUBLE", "boolean": "BOOLEAN"}
+_USERS_MISTAKE = (duckdb.ParserException, duckdb.BinderException, duckdb.CatalogException)
+
+
+class Answer(NamedTuple):
+    columns: list[str]
+    rows: Iterator[dict[str, Any]]
 
 
 def connect(lake: Lake) -> duckdb.DuckDBPyConnection:
@@ -20,18 +28,24 @@ def connect(lake: Lake) -> duckdb.DuckDBPyConnection:
     return _connect(lake, _listing(lake))
 
 
-def query(lake: Lake, sql: str, parameters: Sequence[object] = ()) -> pa.Table:
+def query(lake: Lake, sql: str, parameters: Sequence[object] = (), *, ordered: bool = False) -> Answer:
+    """An `ordered` query has read all its files before its first row, so its rows need not all be held here."""
     while True:
         files = _listing(lake)
         try:
-            with _connect(lake, files) as connection:
-                rows = connection.sql(sql, params=parameters or None)
-                return pa.table({}) if rows is None else rows.to_arrow_table()
+            return _answer(_connect(lake, files).execute(sql, parameters or None), ordered)
         except duckdb.Error as error:
             if all(path.exists() for paths in files.values() for path in paths):
-                wrong = isinstance(error, duckdb.ParserException | duckdb.BinderException | duckdb.CatalogException)
-                raise (UsageError if wrong else JobtideError)(str(error)) from error
+                raise (UsageError if isinstance(error, _USERS_MISTAKE) else JobtideError)(str(error)) from error
             time.sleep(0.02)  # a day was merged under the query
+
+
+def _answer(result: duckdb.DuckDBPyConnection, ordered: bool) -> Answer:
+    names = [column[0] for column in result.description or ()]
+    unique = [f"{name}_{count}" if (count := names[:place].count(name)) else name for place, name in enumerate(names)]
+    later: Iterator[list[Any]] = iter(lambda: result.fetchmany(5000), [])
+    rows = chain(next(later, []), chain.from_iterable(later)) if ordered else result.fetchall()
+    return Answer(unique, (dict(zip(unique, row, strict=True)) for row in rows))
 
 
 def _listing(lake: Lake) -> dict[str, list[Path]]:
@@ -43,19 +57,35 @@ def _connect(lake: Lake, files: dict[str, list[Path]]) -> duckdb.DuckDBPyConnect
     connection = duckdb.connect(config={"autoinstall_known_extensions": False, "parquet_metadata_cache": True})
     connection.execute("SET TimeZone = 'UTC'; SET enable_progress_bar = false")
     for family, paths in files.items():
-        # The empty table gives the view all of today's columns, whatever files there are.
-        connection.register(f"no_{family}_events", arrow_schema(family).empty_table())
-        listed = ", ".join(map(_literal, paths))
-        stored = f"UNION ALL BY NAME FROM read_parquet([{listed}], union_by_name = true, hive_partitioning = false)"
-        connection.execute(f"CREATE VIEW {family}_events AS FROM no_{family}_events {stored if paths else ''}")
+        connection.execute(f"CREATE VIEW {family}_events AS {_table(family, paths)}")
     families = (f"SELECT {', '.join(COMMON)} FROM {family}_events" for family in SCHEMAS)
     connection.execute(f"CREATE VIEW events AS {' UNION ALL '.join(families)}")
-    for view in sorted(_VIEWS.glob("*.sql")):
-        connection.execute(view.read_text())
+    for view in _VIEWS.values():
+        connection.execute(view)
     return connection
+
+
+def _table(family: str, paths: list[Path]) -> str:
+    """With today's columns, whichever schemas the files were written with, and without opening them all to see."""
+    types = {field["name"]: _sql_type(field["type"]) for field in SCHEMAS[family]["fields"]}
+    if not paths:
+        return "SELECT " + ", ".join(f'NULL::{kind} AS "{name}"' for name, kind in types.items()) + " WHERE false"
+    schema = ", ".join(
+        f"'{name}': {{name: '{name}', type: '{kind}', default_value: NULL}}" for name, kind in types.items()
+    )
+    return (
+        f"FROM read_parquet([{', '.join(map(_literal, paths))}], schema = MAP {{{schema}}}, hive_partitioning = false)"
+    )
+
+
+def _sql_type(avro: Any) -> str:
+    if isinstance(avro, list):
+        return _sql_type(avro[1])
+    if isinstance(avro, dict):
+        return f"{_sql_type(avro['items'])}[]" if avro["type"] == "array" else "TIMESTAMPTZ"
+    return _TYPES[avro]
 
 
 def _literal(path: Path) -> str:
     """DuckDB would take brackets and stars in a name for a pattern."""
-    escaped = "".join(f"[{letter}]" if letter in "[*?" else letter for letter in str(path.absolute()))
-    return "'" + escaped.replace("'", "''") + "'"
+    return "'" + re.sub(r"[\[*?]", r"[\g<0>]", str(path.absolute())).replace("'", "''") + "'"

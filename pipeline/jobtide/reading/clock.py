@@ -48,8 +48,9 @@ class Clock:
                 return ()
             if text.isdigit() and len(text) > 8:
                 return (checked_time(int(text)),)
-            raise ValueError(f"cannot read the time {text!r}: expected 2025-03-01T09:00:00 or Unix seconds")
-        return _readings(text, self.zone if len(text) == 19 or not _has_offset(text) else UTC)
+            if text.count(":") != 2:
+                raise ValueError(f"cannot read the time {text!r}: expected 2025-03-01T09:00:00 or Unix seconds")
+        return _readings(text, self.zone if len(text) <= 19 or not _has_offset(text) else UTC)
 
     def latest(self, text: str, not_after: float | None) -> int | None:
         readings = self.readings(text)
@@ -105,7 +106,7 @@ def _readings(text: str, zone: tzinfo) -> tuple[int, ...]:
     try:
         moment = datetime.fromisoformat(text)
     except ValueError:
-        raise ValueError(f"cannot read the time {text[:40]!r}: expected 2025-03-01T09:00:00 or Unix seconds") from None
+        moment = _parse_date(text[:80])
     if moment.tzinfo:
         return (checked_time(moment.timestamp()),)
     wall = (moment - _NAIVE_EPOCH).total_seconds()
@@ -114,7 +115,7 @@ def _readings(text: str, zone: tzinfo) -> tuple[int, ...]:
 
 @lru_cache(maxsize=1 << 12)
 def _offsets(quarter: int, zone: tzinfo) -> tuple[float, ...]:
-    """In a quarter of an hour on the wall clock, the earlier reading's first. Clocks change only between quarters."""
+    """In a quarter of an hour on the wall clock, as clocks change only between quarters."""
     moment = _NAIVE_EPOCH + timedelta(seconds=checked_time(quarter * 900))
     first, second = ((zone.utcoffset(moment.replace(fold=fold)) or timedelta()).total_seconds() for fold in (0, 1))
     return (first, second) if first > second else (first,)
@@ -130,9 +131,9 @@ def _parse_date(text: str) -> datetime:
         other = parser.parse(text, default=datetime(2002, 3, 2, 2), tzinfos=_offset, dayfirst=day_first)
         one.utcoffset()
     except (ValueError, OverflowError, ArithmeticError):
-        raise ValueError(f"cannot read the capture time {text[:60]!r}: write it as `date -Iseconds` does") from None
+        raise ValueError(f"cannot read the time {text[:60]!r}: write it as 2025-03-01T09:00:00") from None
     if one != other:
-        raise ValueError(f"the capture time {text!r} is incomplete or ambiguous: write it as `date -Iseconds` does")
+        raise ValueError(f"the time {text!r} is incomplete or ambiguous: write it as 2025-03-01T09:00:00")
     return one
 
 

@@ -27,7 +27,7 @@ GROUP BY ALL
 
 def status(config: Config) -> list[dict[str, Any]]:
     lake, now = Lake(config.lake), time.time()
-    troubles = {(row["cluster"], row["source"]): row for row in query(lake, _TROUBLES).to_pylist()}
+    troubles = {(row["cluster"], row["source"]): row for row in query(lake, _TROUBLES).rows}
     fresh = Freshness.load(lake).delivered_at
     delivered = {(cluster, source): at for cluster, sources in fresh.items() for source, at in sources.items()}
     configured = {(source.cluster, source.name): source for source in config.sources}

@@ -10,13 +10,13 @@ from jobtide.reading.observations import Rejected
 from jobtide.slurm.job import STATES
 
 Row = dict[str, str]  # by column name in lower case
-_DELIMITER = r'([^a-z0-9\s="]{1,64}+|\t)'
-HEADER = rf'^(?:\ufeff)?(?:"?[a-z][a-z0-9]*+"?{_DELIMITER})*"?jobid(?:raw)?"?(?:{_DELIMITER}"?[a-z]|[ \t\r]*$)'
+_DELIMITER = r' ?([^a-z0-9\s="]{1,64}+|\t) ?'
+HEADER = rf'^(?:\ufeff)? ?(?:"?[a-z][a-z0-9]*+"?{_DELIMITER})*"?jobid(?:raw)?"?(?:{_DELIMITER}"?[a-z]|[ \t\r]*$)'
 _HEADER = re.compile(HEADER, re.IGNORECASE)
 _FREE_TEXT = {"jobname", "submitline", "workdir", "comment", "admincomment", "systemcomment", "constraints", "extra"}
 _FREE_TEXT |= {"stdout", "stderr", "stdin", "wckey", "container"}
 _UNREAD_TEXT = _FREE_TEXT - {"jobname"}
-_TIME = r"(?:\d[\dT:+./ APMZ-]+|None|Unknown|)"
+_TIME = r"(?:\d[\dT:+./ APMZ-]+|[\w ,-]{6,20} [\d:]{5,8}|None|Unknown|)"
 _SHAPES = {
     "jobid": r"\d+(?:_\d+|_\[[^\]\n]*\]?|\+\d+)?(?:\.\S+)?",
     "jobidraw": r"\d+(?:\.\S+)?",
@@ -28,12 +28,14 @@ _SHAPES = {
 }
 MAX_ROW_LINES = 1000
 MAX_READINGS = 300
+MAX_FAILURES = 50  # in a row, after which lines are no longer tried in combination
 
 
 class Table:
     def __init__(self, header: str, delimiter: str) -> None:
         self.header, self._delimiter = header, delimiter
         self.columns = [name.strip('"\ufeff \t').lower() for name in header.split(delimiter)]
+        self._unfit = f"the row does not fit the {len(self.columns)} columns of the header"
         self._free = [place for place, name in enumerate(self.columns) if name in _FREE_TEXT]
         self._shapes = [
             (p, re.compile(_SHAPES[name]).fullmatch) for p, name in enumerate(self.columns) if name in _SHAPES
@@ -44,7 +46,8 @@ class Table:
     @classmethod
     def headed(cls, line: str) -> "Table | None":
         match = _HEADER.match(line) if len(line) < 16384 else None
-        return cls(line.strip(" "), match[1] or match[2] or "|") if match else None
+        table = cls(line.strip(" "), match[1] or match[2] or "|") if match else None
+        return table if table and {"jobid", "jobidraw"} & set(table.columns) else None
 
     def whole_row(self, line: str) -> Row | None:
         """The row, if this line is exactly one."""
@@ -53,7 +56,7 @@ class Table:
 
     def rows(self, lines: list[str], start: int) -> Iterator[tuple[int, Row | Rejected]]:
         """Each row with its line, up to the next header. The last pair has the line at which it stopped."""
-        place = start
+        place, failures = start, 0
         held: tuple[int, Row] | None = None  # its last cell may go on
         open_ended = self.columns[-1] in _FREE_TEXT
         # A line with more delimiters than that is a damaged row, unless the delimiter was chosen to outgrow any name.
@@ -64,7 +67,10 @@ class Table:
             if found is None and Table.headed(line):
                 break
             if found is None and line.strip(f' \t"{self._delimiter}'):
-                found, used = self._join(lines, place)
+                found, used = self._join(lines, place) if failures < MAX_FAILURES else (self._unfit, 1)
+                failures = failures + 1 if isinstance(found, str) else 0
+            elif found:
+                failures = 0
             if held and open_ended and not isinstance(found, dict) and line.count(self._delimiter) < chance:
                 held[1][self.columns[-1]] += f"\n{line}"
             elif found is not None:
@@ -81,10 +87,12 @@ class Table:
     def _join(self, lines: list[str], first: int) -> tuple[Row | str, int]:
         """The row that starts here and holds delimiters or newlines in its free text, or why there is none."""
         needed, count, size, tries = len(self.columns) - 1, 0, 0, 0
-        why = f"the row does not fit the {len(self.columns)} columns of the header"
-        fixed = self._cells(lines[first])[: self._free[0] + 1 if self._free else 0]
+        why = self._unfit
+        cells = [cell.strip(" \t") for cell in self._cells(lines[first])]
+        why += f": {self._misfit(cells)}" if len(cells) == len(self.columns) else ""
+        fixed = cells[: self._free[0] + 1 if self._free else 0]
         can_span = self._free and (len(fixed) > self._free[0] or self._quoted)
-        if not all(fits(fixed[place]) for place, fits in self._shapes if place < len(fixed) - 1):
+        if self._misfit(fixed[:-1]):
             return why, 1
         for last in range(first, min(first + MAX_ROW_LINES if can_span else first + 1, len(lines))):
             count, size = count + lines[last].count(self._delimiter), size + len(lines[last])
@@ -129,7 +137,13 @@ class Table:
 
     def _row(self, cells: list[str]) -> Row | None:
         cells[-1] = cells[-1].rstrip(" \t")
-        for place, fits in self._shapes:
-            if not fits(cells[place]):
-                return None
+        if self._misfit(cells) and self._misfit(cells := [cell.strip(" \t") for cell in cells]):
+            return None
         return dict(zip(self.columns, cells, strict=True))
+
+    def _misfit(self, cells: list[str]) -> str | None:
+        """The first of the cells that is not what its column holds."""
+        for place, fits in self._shapes:
+            if place < len(cells) and not fits(cells[place]):
+                return f"{cells[place][:40]!r} is no {self.columns[place]}"
+        return None

@@ -1,0 +1,45 @@
+"""Timing whole processes."""
+
+import os
+import subprocess
+import time
+from dataclasses import dataclass
+
+from tests.kit import PROGRAM, ROOT
+
+
+@dataclass
+class Cost:
+    seconds: float
+    cpu: float
+    mebibytes: float
+
+    def __str__(self):
+        return f"{self.seconds:.1f} s ({self.cpu:.1f} s of CPU, {self.mebibytes:.0f} MiB)"
+
+
+def launch(*command):
+    return subprocess.Popen(
+        [str(part) for part in command], stdout=subprocess.DEVNULL, stderr=subprocess.PIPE, cwd=ROOT
+    )
+
+
+def finish(process, began):
+    said = process.stderr.read().decode()
+    _, status, usage = os.wait4(process.pid, 0)
+    assert status == 0, said
+    process.returncode = 0
+    return Cost(time.monotonic() - began, usage.ru_utime + usage.ru_stime, usage.ru_maxrss / 1024)
+
+
+def measure(*command):
+    began = time.monotonic()
+    return finish(launch(*command), began)
+
+
+def jobtide(*arguments):
+    return measure(*PROGRAM, *arguments)
+
+
+def size(paths):
+    return sum(path.stat().st_size for path in paths if path.is_file())

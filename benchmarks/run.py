@@ -1,0 +1,206 @@
+"""`make bench`: each figure beside its baseline, from one run. Usage: run.py [NAME...]"""
+
+import asyncio
+import csv
+import multiprocessing
+import os
+import platform
+import shutil
+import subprocess
+import sys
+import tempfile
+import time
+from functools import cache
+from pathlib import Path
+
+import zstandard
+
+from benchmarks.feeds import Cluster
+from benchmarks.measuring import finish, jobtide, launch, measure, size
+from scripts.kafka import JarBroker
+from tests.kit import PROGRAM, ROOT, Site
+from tests.simulation import iso
+
+BASELINE = (sys.executable, ROOT / "benchmarks" / "baseline.py")
+
+
+def apart(function, *arguments):
+    """In another process: a child's peak memory starts at its parent's."""
+    with multiprocessing.get_context("spawn").Pool(1) as pool:
+        return pool.apply(function, arguments)
+
+
+def write_polls(folder, jobs, count, packed=False):
+    folder.mkdir(parents=True)
+    for number, poll in enumerate(Cluster(jobs).polls(count)):
+        data = zstandard.compress(poll.encode(), 1) if packed else poll.encode()
+        (folder / f"{number:04}.txt{'.zst' * packed}").write_bytes(data)
+    return sorted(folder.iterdir())
+
+
+def write_accounting(path, jobs):
+    with path.open("w") as file:
+        file.writelines(Cluster(10).accounting(jobs))
+    return path
+
+
+def ingest(work, *paths):
+    shutil.rmtree(work / "lake", ignore_errors=True)
+    return jobtide("ingest", "--tz", "UTC", "--lake", work / "lake", *paths)
+
+
+@cache
+def hundred_polls(work):
+    polls = apart(write_polls, work / "polls", 10_000, 100)
+    return polls, measure(*BASELINE, *polls)
+
+
+def kafka_section(broker, prefix):
+    return f'[kafka]\nbootstrap = "{broker.bootstrap}"\nprefix = "{prefix}"\n'
+
+
+def polls(work, _):
+    files, baseline = hundred_polls(work)
+    cost = ingest(work, *files)
+    yield f"ingest of 100 polls of 10,000 jobs: {cost}; baseline {baseline}; {baseline.seconds / cost.seconds:.1f}x"
+    yield f"raw archive: 1/{size(files) / size((work / 'lake' / 'raw').rglob('*')):.0f} of {size(files) / 1e6:.0f} MB"
+
+
+def kafka(work, broker):
+    files, baseline = hundred_polls(work)
+    source = f'[[source]]\nname = "polls"\ntail = "{files[0].parent}/*"\n'
+    site = Site(work / "kafka").configure(source, kafka_section(broker, "polls"))
+    cost = jobtide("run", "--until-idle", "--config", site.config)
+    yield f"the same through Kafka: {cost}; baseline {baseline}; {baseline.seconds / cost.seconds:.1f}x"
+    yield f"its raw archive: 1/{size(files) / size((site.lake / 'raw').rglob('*')):.0f}"
+
+
+def large(work, _):
+    files = apart(write_polls, work / "large", 100_000, 10)
+    few, many, baseline = ingest(work, *files[:2]), ingest(work, *files), measure(*BASELINE, *files[:4])
+    steady, usual = (many.seconds - few.seconds) / 8, baseline.seconds / 4
+    yield f"steady poll of 100,000 jobs: {steady:.2f} s; baseline {usual:.2f} s; {steady / usual:.2f} of it; {many}"
+    shutil.rmtree(work / "large")
+
+
+def history(work, _):
+    files = apart(write_polls, work / "long", 10_000, 1000, True)
+    short, long = ingest(work, *files[:100]), ingest(work, *files)
+    ratios = f"{long.seconds / short.seconds:.1f}x the time, {long.mebibytes / short.mebibytes:.2f}x the memory"
+    yield f"1,000 polls: {long}; 100 polls: {short}; {ratios}"
+
+
+def backfill(work, _):
+    sample = apart(write_accounting, work / "sample.txt", 25_000)
+    with (work / "sample.csv").open("w") as file:
+        csv.writer(file).writerows(line.split("|") for line in sample.read_text().splitlines())
+    # slurm2sql asks sacct for its version, even to read a file.
+    script = "import slurm2sql, sys; slurm2sql.slurm_version = lambda: (23, 11); slurm2sql.main(sys.argv[1:])"
+    other, cost = (
+        measure(sys.executable, "-c", script, "--csv-input", work / "sample.csv", work / "other.db"),
+        ingest(work, sample),
+    )
+    yield f"50,000 rows of sacct: {cost}; slurm2sql {other}; {other.seconds / cost.seconds:.1f}x"
+    yield f"1,000,000 jobs of sacct: {ingest(work, apart(write_accounting, work / 'sacct.txt', 1_000_000))}"
+
+
+def latency(work, broker):
+    site = Site(work / "latency").configure(
+        '[[source]]\nname = "log"\ntail = "ctl.log"\ntz = "UTC"\n', kafka_section(broker, "latency")
+    )
+    site.run_until_idle()
+    process = site.start()
+    delays = sorted(apart(delays_of, site.folder / "ctl.log", broker.bootstrap))
+    site.stop(process)
+    median, high = delays[len(delays) // 2], delays[len(delays) * 99 // 100]
+    yield f"log line to topic at 200 events/s: median {median:.2f} s, p99 {high:.2f} s, of {len(delays)}"
+
+
+def delays_of(log, bootstrap, warm=2000, count=6000):
+    from jobtide.lake import avro
+    from jobtide_connectors.broker import Broker, started
+
+    async def append(written):
+        began = time.monotonic()
+        with log.open("a", buffering=1) as file:
+            for job in range(warm + count):
+                await asyncio.sleep(began + job / 200 - time.monotonic())
+                written[str(job)] = time.monotonic()
+                file.write(f"[{iso(time.time())}.000] _slurm_rpc_submit_batch_job: JobId={job} InitPrio=1 usec=9\n")
+
+    async def listen():
+        broker, written, delays = Broker(bootstrap, "latency"), {}, {}
+        async with started(broker.consumer()) as consumer:
+            consumer.assign(await broker.partitions("latency.events.job"))
+            writing = asyncio.create_task(append(written))
+            while len(delays) < warm + count:
+                job_id = avro.decode((await consumer.getone()).value)["job_id"]
+                delays.setdefault(int(job_id), time.monotonic() - written[job_id])
+            await writing
+        return [delay for job, delay in delays.items() if job >= warm]
+
+    return asyncio.run(listen())
+
+
+def grid(work, broker):
+    sources = ""
+    for number in range(50):
+        (work / f"cluster{number}.txt").write_text("".join(Cluster(1000, seed=number).polls(30)))
+        sources += f'[[source]]\nname = "c{number}"\ncluster = "c{number}"\ntail = "../cluster{number}.txt"\n'
+    lakes, seconds = [], []
+    for count in (1, 2):
+        site = Site(work / f"grid{count}").configure(f'flush = "5s"\n{sources}', kafka_section(broker, f"grid{count}"))
+        site.run_until_idle("--role", "connect")
+        began = time.monotonic()
+        workers = [
+            launch(*PROGRAM, "run", "--until-idle", "--role", "process", "--config", site.config) for _ in range(count)
+        ]
+        costs = [finish(worker, began) for worker in workers]
+        site.run_until_idle("--role", "sink")
+        query = "SELECT count(*), bit_xor(hash(e)) FROM (FROM job_events UNION ALL BY NAME FROM gres_events) e"
+        lakes.append(
+            subprocess.check_output([*PROGRAM, "sql", query, "--lake", site.lake, "-o", "csv"], text=True).split()[1]
+        )
+        seconds.append(costs[-1].seconds)
+        shares = " and ".join(f"{cost.cpu / sum(each.cpu for each in costs):.0%}" for cost in costs)
+        yield f"50 clusters of 1,000 jobs, 30 polls, {count} workers: {seconds[-1]:.1f} s; shares of CPU {shares}"
+    yield f"speed-up {seconds[0] / seconds[1]:.2f}x; same lake: {lakes[0] == lakes[1]} (count and hash {lakes[0]})"
+
+
+def year(work, _):
+    from benchmarks.year import repeat
+
+    ingest(work, *apart(write_polls, work / "day", 10_000, 65))
+    events, job_id = apart(repeat, work / "lake", work / "year", 10_000_000)
+    questions = {
+        "one job's history": ("events", "--job", job_id),
+        "GPU-hours by account": ("sql", "SELECT account, sum(gpu_hours) FROM gpu_allocations GROUP BY 1"),
+        "start-up alone": ("sql", "SELECT 1"),
+    }
+    for name, command in questions.items():
+        best = min(jobtide(*command, "--lake", work / "year").seconds for _ in range(3))
+        yield f"{events:,} events, {name}: {best:.2f} s"
+
+
+def start(*_):
+    imports = subprocess.run(
+        [sys.executable, "-X", "importtime", *PROGRAM[1:], "--help"], capture_output=True, text=True
+    ).stderr
+    heavy = [name for name in ("faust", "duckdb", "pyarrow") if f" {name}\n" in imports]
+    yield f"--help: {jobtide('--help').seconds:.2f} s; heavy imports: {heavy or 'none'}"
+
+
+def main(names):
+    print(f"Python {platform.python_version()} on {os.cpu_count()} cores of {platform.machine()}")
+    with tempfile.TemporaryDirectory() as folder:
+        broker = JarBroker(Path(folder) / "broker").start()
+        try:
+            for benchmark in (polls, kafka, large, history, backfill, latency, grid, year, start):
+                for line in benchmark(Path(folder), broker) if benchmark.__name__ in names or not names else ():
+                    print(line, flush=True)
+        finally:
+            broker.stop()
+
+
+if __name__ == "__main__":
+    main(sys.argv[1:])
