@@ -112,6 +112,7 @@ def test_pseudonyms_are_keyed_and_stable(new_site):
         ('[[source]]\nname = "a"\ncommand = "squeue --json"', "must be a list"),
         ('[[source]]\nname = "a"\ntopic = "t"', "needs a [kafka]"),
         ('[kafka]\npassword = "hunter2"', "kafka.password: unknown key"),
+        ("metrics = 99999", "expected a port"),
         ("lake = ", "not valid TOML"),
     ],
 )

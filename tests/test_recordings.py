@@ -1,6 +1,8 @@
 """Recordings of the real programs, against what the programs themselves know to be true."""
 
+import gzip
 import json
+import re
 from collections import Counter
 from datetime import datetime
 
@@ -88,6 +90,81 @@ def test_all_sources_give_the_whole_truth_in_any_order(new_site):
         endings = "SELECT job_id, attempt FROM job_events WHERE type IN ('job.seen', 'job.state_changed')"
         endings += " AND to_state NOT IN ('PENDING', 'RUNNING', 'SUSPENDED', 'COMPLETING')"
         assert set(Counter(site.values(endings)).values()) == {1}
+
+
+def test_polls_that_are_ingested_after_newer_ones(new_site):
+    in_order, late = new_site(), new_site()
+    jobs, nodes = (
+        [b"captured " + poll for poll in gzip.decompress(path.read_bytes()).split(b"captured ")[1:]]
+        for path in SOURCES[:2]
+    )
+    parts = [b"".join(polls) for polls in (jobs[:8], nodes[:-8], jobs[-8:], nodes[-8:])]
+    in_order.ingest(*parts)
+    late.ingest(*parts[2:])
+    late.ingest(*parts[:2])
+    assert ("UNKNOWN",) in in_order.values("SELECT state FROM jobs")
+    changes = "SELECT node, from_state, to_state, occurred_at FROM node_events WHERE type = 'node.state_changed'"
+    for query in ("FROM jobs", "FROM gpu_allocations", changes):
+        assert late.sql(f"{query} ORDER BY ALL") == in_order.sql(f"{query} ORDER BY ALL") != []
+
+
+REQUEUES = RECORDINGS / "slurm-requeues"
+ST_JOHNS = ("--tz", "America/St_Johns")
+
+
+def accounted():
+    """sacct's job rows. Only the name, which is third, holds the delimiter."""
+    header, *lines = gzip.decompress((REQUEUES / "sacct.txt.gz").read_bytes()).decode().splitlines()
+    names = header.split("|")
+    rows = [
+        dict(zip(names[:2] + names[3:], line.split("|")[:2] + line.split("|")[3 - len(names) :], strict=True))
+        for line in lines
+    ]
+    return [row for row in rows if "." not in row["JobID"]]
+
+
+@pytest.mark.parametrize(
+    "order",
+    [
+        "slurmctld.log jobs.txt squeue.json jobcomp.txt sacct.txt",
+        "sacct.json jobcomp.txt jobs.txt slurmctld.log",
+        "jobs.txt slurmctld.log sacct.txt",
+    ],
+)
+def test_preemption_node_failure_and_resizing(site, order):
+    for name in order.split():
+        site.ingest(REQUEUES / f"{name}.gz", options=ST_JOHNS)
+    # sacct leaves out what was cancelled before it became eligible.
+    truth, billed = [("8", "8", "CANCELLED"), ("10", "10_[2-9%2]", "CANCELLED"), ("16", "16_[1-5]", "CANCELLED")], 0
+    for row in accounted():
+        truth.append((row["JobIDRaw"], row["JobID"], row["State"].split()[0]))
+        if gpus := re.search(r"gres/gpu=(\d+)", row["AllocTRES"]):
+            began = datetime.fromisoformat(max(row["Start"], row["Submit"]))
+            billed += int(gpus[1]) * (datetime.fromisoformat(row["End"]) - began).total_seconds()
+    assert sorted(site.values("SELECT job_id, display_id, state FROM jobs")) == sorted(truth)
+    assert site.values("SELECT round(sum(gpu_hours) * 3600) FROM gpu_allocations") == [(billed,)]
+    failed_over = "SELECT to_state FROM job_events WHERE job_id = '19' AND type IN ('job.seen', 'job.state_changed')"
+    assert not {("FAILED",), ("CANCELLED",)} & set(site.values(failed_over))
+
+
+def test_the_log_alone_tells_a_node_failure_with_requeue(site):
+    site.ingest(REQUEUES / "slurmctld.log.gz", options=ST_JOHNS)
+    found = site.values("SELECT job_id, attempt, state FROM jobs WHERE job_id IN ('1', '8', '19') ORDER BY ALL")
+    assert found == [
+        ("1", 0, "PREEMPTED"),
+        ("1", 1, "COMPLETED"),
+        ("19", 0, "NODE_FAIL"),
+        ("19", 1, "COMPLETED"),
+        ("8", 0, "CANCELLED"),
+    ]
+
+
+def test_undated_json_bills_a_requeued_attempt_up_to_its_last_sight(site):
+    site.ingest(REQUEUES / "squeue.json.gz")
+    [(seconds,)] = site.values(
+        "SELECT DISTINCT gpu_hours * 3600 FROM gpu_allocations WHERE job_id = '19' AND attempt = 0"
+    )
+    assert 0 < seconds <= 26  # the node failed 26 s after the start
 
 
 def test_the_same_input_again_adds_nothing(site):

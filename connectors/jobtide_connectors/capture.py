@@ -17,6 +17,7 @@ Kind = Literal[
     "failed",  # a poll that gave nothing; `note` says why
     "rejected",  # input that could not be passed on; `note` says why
     "gap",  # input was lost between `since` and `captured_at`; `note` says why
+    "done",  # an ingest has passed on all that it was given
     "tick",  # the connector is alive
 ]
 Scope = Literal["queue", "partial"]

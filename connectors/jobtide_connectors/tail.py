@@ -5,6 +5,7 @@ It polls and does not use inotify, so it behaves the same on NFS and Lustre.
 
 import asyncio
 import glob
+import logging
 import os
 import stat
 import time
@@ -26,6 +27,7 @@ QUIET = 2.0  # seconds without a write after which a file counts as idle
 COMPRESSION_TIME = 60.0  # a compressed file that stays cut for longer is damaged, not still being written
 REMEMBERED = 30 * 86400  # a stream that no file holds may yet come back as a compressed copy
 BLOCK = 4 * MIB
+log = logging.getLogger("jobtide")
 
 
 class Followed(msgspec.Struct):
@@ -41,6 +43,7 @@ class Tail:
         self._files: dict[str, Followed] = {}
         self._streams: dict[str, Stream] = {}
         self._families: defaultdict[str, list[str]] = defaultdict(list)  # streams by unrotated name
+        self._has_scanned = False
         self._failures: dict[str, Signature] = {}
         for name, value in spool.positions(template.source).items():
             kind, _, key = name.partition(":")
@@ -53,6 +56,9 @@ class Tail:
         began = time.monotonic()
         files = await asyncio.to_thread(self._list)
         listing_took = time.monotonic() - began
+        if not (files or self._has_scanned):
+            log.warning("source %s: no file matches %s yet", self._template.source, self._pattern)
+        self._has_scanned = True
         if not await asyncio.to_thread(self._scan, files, last):
             return 0
         return max(self._every, 5 * listing_took)

@@ -3,6 +3,7 @@
 import sys
 import tempfile
 import time
+from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
 
@@ -34,16 +35,16 @@ def suffer(title, harness, **amounts):
 
 
 def main(seed=1):
-    with tempfile.TemporaryDirectory() as name:
+    with tempfile.TemporaryDirectory() as name, ThreadPoolExecutor() as pool:
         folder = Path(name)
-        same = suffer("embedded", Harness(folder / "embedded", seed), steps=9, kills=40, others=6)
+        embedded = pool.submit(suffer, "embedded", Harness(folder / "embedded", seed), steps=9, kills=40, others=6)
         broker = JarBroker(folder / "broker").start()
         try:
             kafka = f'[kafka]\nbootstrap = "{broker.bootstrap}"\npartitions = 4\n'
-            same &= suffer("Kafka", Harness(folder / "kafka", seed, kafka, broker), steps=3, kills=8, others=3)
+            same = suffer("Kafka", Harness(folder / "kafka", seed, kafka, broker), steps=3, kills=8, others=3)
         finally:
             broker.stop()
-    return 0 if same else 1
+        return 0 if embedded.result() and same else 1
 
 
 if __name__ == "__main__":

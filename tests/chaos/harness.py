@@ -9,6 +9,7 @@ import threading
 import time
 from collections import Counter
 from contextlib import suppress
+from pathlib import Path
 
 from jobtide.lake.schemas import SCHEMAS
 from tests import simulation
@@ -59,6 +60,11 @@ class Feeder(threading.Thread):
                     return
 
 
+def _catches(pid, number):
+    caught = Path(f"/proc/{pid}/status").read_text().partition("SigCgt:")[2].split()[0]
+    return int(caught, 16) >> (number - 1) & 1
+
+
 class Harness:
     def __init__(self, folder, seed, kafka="", broker=None, always=()):
         self.random, self.broker, self.always = random.Random(seed), broker, list(always)
@@ -92,8 +98,10 @@ class Harness:
     def end(self, name, how=signal.SIGKILL):
         process = self.running.pop(name)
         assert process.poll() is None, f"{name} ended by itself:\n{self.site.log.read_text()[-3000:]}"
+        wait_for(lambda: how == signal.SIGKILL or _catches(process.pid, how))  # Python has to start first
         process.send_signal(how)
-        assert process.wait(90) == (-how if how == signal.SIGKILL else 0), self.site.log.read_text()[-3000:]
+        status = process.wait(90)
+        assert status == (-how if how == signal.SIGKILL else 0), (name, status, self.site.log.read_text()[-1000:])
 
     def wait_for_events(self):
         before = self._files()

@@ -126,7 +126,7 @@ class Attempt(msgspec.Struct, array_like=True):
             "submitted_at": millis(self.submitted_at),
             "started_at": millis(facts.started_at),
             "ended_at": millis(ended_at),
-            "gpus": self.allocation.gpus if self.allocation else facts.gpus,
+            "gpus": max(self.allocation.gpus, facts.gpus or 0) if self.allocation else facts.gpus,
             "inferred": guessed is not None,
         }
 

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from jobtide.changes.attempt import Attempt
 from jobtide.changes.states import ENDED, stage
-from jobtide.reading.observations import JobReport
+from jobtide.reading.observations import JobReport, Rank
 
 LOG_DELAY = 5  # seconds by which a log line may trail what it reports
 AFTERMATH = 120  # seconds after its end in which an attempt may still be mentioned
@@ -16,6 +16,14 @@ AFTERMATH = 120  # seconds after its end in which an attempt may still be mentio
 
 def locate(attempts: list[Attempt], report: JobReport, cluster: str) -> tuple[Attempt | None, JobReport]:
     """The attempt, now under the better of the two identities, and the report as it applies to it."""
+    if report.rank == Rank.LOG and report.facts.ended_at and report.state != "CANCELLED":
+        # Only an attempt that ran can end so. After a requeue, the log still tells of the one before.
+        ran = [attempt for attempt in attempts if not _awaits_restart(attempt, report.facts.ended_at)]
+        if len(ran) < len(attempts) and report.facts.signal and _by_moment(attempts, report) not in ran:
+            return None, replace(report, state=None)  # the script, killed for the requeue
+        attempts = ran
+    if report.rank > Rank.POLL and any(_is_resized_into(attempt, report) for attempt in attempts):
+        report = replace(report, submitted_at=report.facts.started_at)
     if not report.provisional:
         firm = [attempt for attempt in attempts if not attempt.provisional]
         if same := next((attempt for attempt in firm if attempt.submitted_at == report.submitted_at), None):
@@ -58,6 +66,17 @@ def continues(earlier: Attempt, later: Attempt) -> bool:
 
 def _began(report: JobReport) -> int | None:
     return report.submitted_at or report.facts.started_at or report.facts.ended_at or report.state_at
+
+
+def _awaits_restart(attempt: Attempt, at: int) -> bool:
+    facts = attempt.facts
+    return bool(attempt.requeued or facts.restarts or attempt.number) and (facts.started_at or at + 1) > at
+
+
+def _is_resized_into(attempt: Attempt, report: JobReport) -> bool:
+    """Accounting closes a record when a job is resized, and dates the next from then; jobcomp keeps the old date."""
+    resized = attempt.state == "RESIZING" and attempt.submitted_at == report.submitted_at
+    return resized and report.state != "RESIZING" and report.facts.started_at == attempt.facts.ended_at
 
 
 def _is_shifted(attempt: Attempt, report: JobReport) -> bool:

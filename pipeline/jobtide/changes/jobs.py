@@ -1,5 +1,6 @@
 """Follows a cluster's jobs through the reports of all its sources."""
 
+from dataclasses import replace
 from itertools import pairwise
 from typing import ClassVar
 
@@ -15,6 +16,8 @@ from jobtide.changes.memory import Memory
 from jobtide.changes.states import ENDED, stage
 from jobtide.changes.tracker import Tracker
 from jobtide.reading.observations import JobListing, JobReport, Rank
+
+_LATE = "\0late"
 
 
 class Jobs(Tracker):
@@ -62,8 +65,25 @@ class Jobs(Tracker):
         self.memory.save(job_id, attempts)
 
     def _listing(self, listing: JobListing, context: Context) -> None:
-        queue = self.queues.setdefault(context.source, Queue())
-        for job_id, miss in queue.update(listing, context).items():
+        queue, late = self.queues.setdefault(context.source, Queue(context.scheduler)), context.source + _LATE
+        if context.dated and not context.partial:
+            # Listings older than the newest are followed apart: they say nothing of the jobs that came after them.
+            is_late = context.observed_at < queue.at
+            if late in self.queues and (not is_late or context.observed_at < self.queues[late].at):
+                queue.adopt(self.queues.pop(late))
+            queue = self.queues.setdefault(late, Queue()) if is_late else queue
+        self._vanish_all(queue, queue.update(listing, context), context)
+
+    def settle(self, context: Context) -> None:
+        """No more late listings are to come."""
+        for late in [source for source in self.queues if source.endswith(_LATE)]:
+            queue = self.queues[source := late.removesuffix(_LATE)]
+            self._vanish_all(
+                queue, queue.adopt(self.queues.pop(late)), replace(context, source=source, scheduler=queue.scheduler)
+            )
+
+    def _vanish_all(self, queue: Queue, missed: dict[str, Miss], context: Context) -> None:
+        for job_id, miss in missed.items():
             # One source's view may be narrower than another's.
             if not any(job_id in other.marks and other.at >= miss.first_missed_at for other in self.queues.values()):
                 queue.forget(job_id)

@@ -14,7 +14,9 @@ class Miss(msgspec.Struct, array_like=True):
 class Queue(msgspec.Struct):
     """One source's newest whole listing."""
 
+    scheduler: str | None = None
     at: float = 0
+    count: int = 0  # of whole listings so far
     marks: dict[str, int] = {}  # 0 has the record parsed again
     missed: dict[str, Miss] = {}
 
@@ -37,8 +39,15 @@ class Queue(msgspec.Struct):
         twice = dict(self.missed)
         for job_id in sorted(self.marks.keys() - listing.marks.keys()):
             self.missed[job_id] = Miss(self.at, at)
-        self.at, self.marks = at, listing.marks
+        self.at, self.marks, self.count = at, listing.marks, self.count + 1
         return twice
+
+    def adopt(self, earlier: "Queue") -> dict[str, Miss]:
+        """Take over the jobs of listings that came late. Returns those that two of ours have omitted already."""
+        gone = earlier.missed | {job_id: Miss(earlier.at, self.at) for job_id in earlier.marks}
+        gone = {job_id: miss for job_id, miss in gone.items() if self.last_seen(job_id) is None}
+        self.missed |= gone
+        return gone if self.count > 1 else {}
 
     def forget(self, job_id: str) -> None:
         del self.missed[job_id]

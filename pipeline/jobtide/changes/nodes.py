@@ -11,7 +11,7 @@ from jobtide.changes.tracker import Tracker
 from jobtide.reading.observations import NodeReport
 
 HISTORY = 50  # changes kept per node
-POLL_SLACK = 2  # seconds: a poll's stamp is cut to the second, and its content is a little newer
+SLOW_POLL = 15  # seconds by which a poll's content may be newer than its stamp
 
 
 class Change(msgspec.Struct, array_like=True):
@@ -19,6 +19,8 @@ class Change(msgspec.Struct, array_like=True):
     down: bool = False
     drain: bool = False
     off: bool = False
+    exact: bool = False  # `at` is the scheduler's own time, not that of a poll
+    sighted: bool = False  # a poll found the node so; when it became so is unknown
 
     @property
     def state(self) -> str:
@@ -27,7 +29,7 @@ class Change(msgspec.Struct, array_like=True):
 
 class Node(msgspec.Struct, array_like=True):
     history: list[Change] = []
-    polled_at: float = 0
+    polled: bool = False
     reason: str | None = None  # a log gives it on the line before the state
     cpus: int | None = None
     gpus: int | None = None
@@ -48,43 +50,45 @@ class Nodes(Tracker):
         place = bisect_right(node.history, report.as_of, key=lambda change: change.at)
         last = node.history[place - 1] if place else None
         change = replace(last or Change(0), at=report.as_of, **flags)
-        is_news = _is_news(node, report, change, place)
+        following = node.history[place] if place < len(node.history) else None
+        change.sighted, change.exact = report.polled and last is None, not report.polled
+        first_sight = change.sighted and not node.polled
         if report.polled:
-            node.polled_at, node.cpus, node.gpus = max(node.polled_at, report.as_of), report.cpus, report.gpus
+            node.polled, node.cpus, node.gpus = True, report.cpus, report.gpus
         reason, node.reason = report.reason or (None if report.polled else node.reason), None
-        if not is_news:
-            if last and last.state == change.state and place == len(node.history):
-                node.history[-1] = replace(change, at=last.at)
+        if last and last.state == change.state:
+            node.history[place - 1] = replace(last, **flags)
+            return
+        if _is_stale(report, last) or (last is None and len(node.history) == HISTORY):
             return
         if report.reason_at and change.state != "UP" and report.reason_at > (last.at if last else 0):
-            change.at = min(report.reason_at, report.as_of + POLL_SLACK)
-        node.history.insert(place, change)
-        del node.history[:-HISTORY]
-        _emit(report, node, last, change, reason if change.state != "UP" else None, context)
+            change.at, change.exact = min(report.reason_at, report.as_of + SLOW_POLL), True
+        # The next change may be this one, as told by a source that noticed it later.
+        is_next = following and following.state == change.state
+        if following and is_next and not (following.exact and following.at > change.at + SLOW_POLL):
+            node.history[place] = replace(change, exact=change.exact and following.exact)
+            if not (following.sighted and last):
+                return
+        else:
+            node.history.insert(place, change)
+            del node.history[:-HISTORY]
+        _emit(report, node, last, change, reason if change.state != "UP" else None, first_sight, context)
 
 
-def _is_news(node: Node, report: NodeReport, change: Change, place: int) -> bool:
-    last = node.history[place - 1] if place else None
-    following = node.history[place] if place < len(node.history) else None
-    if any(other and other.state == change.state for other in (last, following)):
-        return False
-    if last is None and len(node.history) == HISTORY:
-        return False
-    if not report.polled:
-        return True
-    if last is None:
-        return not node.polled_at
-    return (
-        following is None
-        and report.as_of > node.polled_at
-        and (report.as_of > last.at + POLL_SLACK or last.at <= node.polled_at)
-    )
+def _is_stale(report: NodeReport, last: Change | None) -> bool:
+    """A poll that began in the second of a change may still show the state before it."""
+    return report.polled and last is not None and last.exact and report.as_of < last.at + 1
 
 
 def _emit(
-    report: NodeReport, node: Node, last: Change | None, new: Change, reason: str | None, context: Context
+    report: NodeReport,
+    node: Node,
+    last: Change | None,
+    new: Change,
+    reason: str | None,
+    first_sight: bool,
+    context: Context,
 ) -> None:
-    first_sight = last is None and report.polled
     old = last.state if last else None
     summary = f"node {report.node} " + (f"{old} -> " if old else "seen " if first_sight else "-> ") + new.state
     columns = {"node": report.node, "from_state": old, "to_state": new.state, "native_state": report.native_state}

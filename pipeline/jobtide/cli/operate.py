@@ -1,5 +1,7 @@
 """Commands that set up and run the live pipeline."""
 
+import os
+import signal
 from enum import StrEnum
 from typing import Annotated
 
@@ -23,6 +25,7 @@ def run(
     until_idle: Annotated[bool, typer.Option("--until-idle", help="Exit once all that is there has landed.")] = False,
 ) -> None:
     """Run the live pipeline: in one process, or on Kafka where the config says so."""
+    signal.signal(signal.SIGTERM, lambda *_: os._exit(0))  # until the pipeline is up, there is nothing to drain
     import asyncio
 
     from jobtide.runtime.config import load_config

@@ -64,6 +64,8 @@ class Cluster:
             self._sources.failed(capture.note, capture, context)
         elif capture.kind == "gap":
             self._sources.gap(capture.since, capture.note, capture, context)
+        elif capture.kind == "done":
+            self._jobs.settle(context)
         elif capture.kind == "tick":
             self._sources.heartbeat(capture, context)
         else:

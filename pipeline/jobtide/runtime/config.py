@@ -1,5 +1,6 @@
 """The config file."""
 
+import os
 import re
 import ssl
 import tomllib
@@ -10,7 +11,7 @@ import pydantic
 from pydantic import AfterValidator, BeforeValidator, ByteSize, Field, ValidationInfo, model_validator
 
 from jobtide.registry import PRESETS
-from jobtide.runtime.values import format_name, seconds, zone_name
+from jobtide.runtime.values import format_name, listen_address, seconds, zone_name
 from jobtide_connectors.capture import Scope
 from jobtide_connectors.errors import UsageError
 from jobtide_connectors.secret import Secret
@@ -24,7 +25,7 @@ _ONLY_FOR |= dict.fromkeys(("token_file", "token_env", "ca_file"), ("url",))
 
 
 def _from_config_folder(path: Path, info: ValidationInfo) -> Path:
-    return Path((info.context or {}).get("folder", ".")) / path.expanduser()
+    return Path((info.context or {}).get("folder", ".")) / os.path.expanduser(path)  # noqa: PTH111 - leaves an unknown ~user as it is
 
 
 Duration = Annotated[float, BeforeValidator(seconds), Field(gt=0, le=1e10)]
@@ -129,7 +130,7 @@ class Config(Section, validate_default=True):
     spool_size: ByteSize = ByteSize(1 << 30)
     keep_raw: Duration | None = None
     keep_events: Duration | None = None
-    metrics: Annotated[str, BeforeValidator(str), Field(pattern=r"^(.+:)?\d{1,5}$")] | None = None
+    metrics: Annotated[str, BeforeValidator(str), AfterValidator(listen_address)] | None = None
     pseudonym_key_file: Located | None = None
     pseudonym_key_env: str | None = None
     kafka: Kafka | None = None

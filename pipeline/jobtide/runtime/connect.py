@@ -2,6 +2,7 @@
 
 import asyncio
 import glob
+import os
 import time
 from functools import partial
 from pathlib import Path
@@ -24,7 +25,7 @@ def connector_for(source: Source, config: Config, spool: Spool) -> Connector:
     template = template_for(source)
     fetch: Fetch
     if source.tail:
-        pattern = Path(glob.escape(str(config.folder.resolve()))) / Path(source.tail).expanduser()
+        pattern = Path(glob.escape(str(config.folder.resolve()))) / os.path.expanduser(source.tail)  # noqa: PTH111
         return Tail(template, spool, str(pattern), source.interval)
     if source.topic and config.kafka:
         from jobtide_connectors.relay import Relay

@@ -59,8 +59,8 @@ async def serve_metrics(address: str, tally: Tally, spool: Spool | None) -> Asyn
     await runner.setup()
     host, _, port = address.rpartition(":")
     try:
-        await web.TCPSite(runner, host.strip("[]") or "127.0.0.1", int(port)).start()
-    except (OSError, OverflowError) as error:
+        await web.TCPSite(runner, host.strip("[]"), int(port)).start()
+    except OSError as error:
         raise JobtideError(f"cannot serve metrics on {address}: {error}") from error
     try:
         yield

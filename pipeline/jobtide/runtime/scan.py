@@ -51,6 +51,7 @@ class Sorter:
         self._template = template
         self._spill = tempfile.TemporaryFile(dir=folder)  # noqa: SIM115 - closed once read out
         self._entries: list[Entry] = []
+        self._digest = xxh3_128(b"done")
         self.unreadable: list[str] = []  # what is plainly no input, known before any of it is processed
 
     def __len__(self) -> int:
@@ -68,6 +69,7 @@ class Sorter:
                 )
             capture.source = capture.format or "ingest"
             capture.digest = _digest(capture)
+            self._digest.update(capture.digest.encode())
             packed = msgspec.msgpack.encode(pack(capture))
             self._entries.append(Entry(latest, self._spill.tell(), self._spill.write(packed)))
 
@@ -76,6 +78,8 @@ class Sorter:
             for entry in sorted(self._entries):
                 self._spill.seek(entry.offset)
                 yield msgspec.msgpack.decode(self._spill.read(entry.size), type=Message)
+        now = time.time()
+        yield pack(self._template.but(kind="done", captured_at=now, read_at=now, digest=self._digest.hexdigest()))
 
 
 def _snapshots(path: Path, template: Capture, progress: Progress) -> Iterator[Capture]:

@@ -27,6 +27,13 @@ def format_name(value: str) -> str:
     return value.lower()
 
 
+def listen_address(value: str) -> str:
+    host, _, port = value.rpartition(":")
+    if not (port.isdecimal() and len(port) < 6 and 0 < int(port) < 1 << 16):
+        raise ValueError('expected a port, or an address such as "127.0.0.1:9464"')
+    return f"{host or '127.0.0.1'}:{port}"
+
+
 def local_zone() -> str:
     import tzlocal
 

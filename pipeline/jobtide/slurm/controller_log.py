@@ -25,9 +25,10 @@ _JOB_LINES = [
         (r"_slurm_rpc_suspend\(suspend\) for (?P<id>\d+) usec", "SUSPENDED"),
         (r"_slurm_rpc_suspend\(resume\) for (?P<id>\d+) usec", "RESUME"),
         (r"_?job_complete: JOB .*?WEXITSTATUS (?P<code>\d+)", "EXIT"),
+        (r"_?job_complete: JOB .*?WTERMSIG 126", "CANCELLED"),  # no signal, but srun giving up its allocation
         (r"_?job_complete: JOB .*?WTERMSIG (?P<signal>\d+)", "FAILED"),
         (r"_?job_complete: JOB OOM failure", "OUT_OF_MEMORY"),
-        (r"_?job_complete: JOB cancelled by", "CANCELLED"),
+        (r"_kill_dependent: Job dependency can't be satisfied, cancelling JOB", "CANCELLED"),
         (r"Time limit exhausted for JOB", "TIMEOUT"),
         (r"(?:Killing|requeue job) JOB (?:on failed node|due to failure of node)", "NODE_FAIL"),
         (r"preempted JOB has been (?:killed|requeued)", "PREEMPTED"),

@@ -54,6 +54,9 @@ def report(fields: Fields, rank: Rank, at: float | None) -> JobReport:
         raise ValueError(f"job {fields.job_id} is {state} with no end time, which Slurm never prints: forged?")
     # A job that is cancelled while it waits is given a start time, but no nodes.
     ran = state != "PENDING" and not (reached == ENDED and fields.nodes == () and start in (None, end))
+    if rank == Rank.ACCOUNTING and start and submit and start < submit:
+        # The record that follows a resizing repeats the job's first start, and would count that time twice.
+        start, fields.run_time = submit, None
     facts.started_at = start if ran else None
     facts.ended_at = end if reached >= ENDING else None
     if reached != ENDED or requeuing:

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator
+from contextlib import suppress
 
 import msgspec
 from xxhash import xxh3_64_intdigest
@@ -58,7 +59,7 @@ def parse(snapshot: Snapshot) -> Iterator[Observation]:
         return
     if document.jobs is None:
         raise ValueError("the JSON has no list of jobs")
-    at = snapshot.at if snapshot.at is not None else reply.moment(document.last_update)
+    at = snapshot.at if snapshot.at is not None else reply.moment(document.last_update) or _newest(document.jobs)
     marks: dict[str, int] = {}
     listing = whole = True
     for place, raw in enumerate(document.jobs, 1):
@@ -75,6 +76,16 @@ def parse(snapshot: Snapshot) -> Iterator[Observation]:
             yield Rejected(f"job {place} of the list: {error}")
     if listing and (document.jobs or not _FROM_ACCOUNTING.search(snapshot.data)):
         yield JobListing(marks, whole)
+
+
+def _newest(jobs: list[msgspec.Raw]) -> float | None:
+    """An undated reply is at least as new as the last thing that has happened to any job in it."""
+    times = [0.0]
+    for raw in jobs:
+        with suppress(*PARSE_ERRORS):
+            entry = _decode(raw)
+            times += reply.moment(entry.last_sched_evaluation) or 0, _report(entry, None).as_of
+    return max(times) or None
 
 
 def _mark(entry: Job) -> int:
@@ -125,7 +136,7 @@ def _report(entry: Job, at: float | None) -> JobReport:
     )
     if fields.times.submit is None:
         raise ValueError("it has no submit_time")
-    return job.report(fields, Rank.POLL, at if at is not None else reply.moment(entry.last_sched_evaluation))
+    return job.report(fields, Rank.POLL, at)
 
 
 FORMAT = Format("slurm-jobs-json", "slurm", re.compile(rb'"jobs"\s*:\s*\['), parse, Framing.JSON)

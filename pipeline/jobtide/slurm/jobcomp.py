@@ -45,8 +45,9 @@ def _read(record: str, snapshot: Snapshot) -> JobReport:
     array, het = keys.get("ArrayJobId"), keys.get("HetJobId") or keys.get("PackJobId")
     offset = keys.get("HetJobOffset") or keys.get("PackJobOffset")
     exit_code, signal = values.exit_status(keys.get("ExitCode"))
+    shown = values.display_id(start[1], array, keys.get("ArrayTaskId"), het, offset)  # a range of tasks has none
     facts = JobFacts(
-        display_id=values.display_id(start[1], array, keys.get("ArrayTaskId"), het, offset),
+        display_id=shown if shown != start[1] else None,
         array_job_id=array,
         het_job_id=het,
         name=values.job_name(record[start.end() : middles[0].start()]),
@@ -59,6 +60,7 @@ def _read(record: str, snapshot: Snapshot) -> JobReport:
         signal=signal,
         cpus=values.count(cpus) or None,
     )
+    started = "" if state == "RESIZING" else started  # it is given the time of the resizing
     hosts = values.hosts(nodes)
     # Up to 20.02 this is the request for each node.
     each_node = resources.gres(keys.get("Gres"))
