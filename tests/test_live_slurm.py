@@ -102,13 +102,14 @@ def test_jobs_equal_accounting(site, lab):
     stop()
     lab("lab", *PROGRAM, "run", "--until-idle", cwd=site.folder)
 
-    columns = "JobIDRaw,Submit,JobID,User,State,ExitCode,Start,End,ElapsedRaw,AllocTRES"
+    columns = "JobIDRaw,Submit,JobID,User,State,ExitCode,Start,End,ElapsedRaw,AllocTRES,NodeList"
     ids = ",".join(map(str, range(1, 30)))
     truth = []
     for line in lab("sacct", "-aDXPn", "-j", ids, "-o", columns).split("\n"):
-        raw, submit, shown, user, state, code, began, end, elapsed, tres = line.split("|")
+        raw, submit, shown, user, state, code, began, end, elapsed, tres, nodes = line.split("|")
         gpus = dict(item.split("=") for item in tres.split(",") if item).get("gres/gpu", 0)
-        ran = (int(began), int(elapsed)) if began.isdigit() else (None, None)
+        # A job cancelled while it waits may be given a start time.
+        ran = (int(began), int(elapsed)) if nodes != "None assigned" else (None, None)
         truth.append((int(raw), int(submit), shown, user, state.split()[0], code, *ran, int(end), int(gpus)))
     found = site.values(
         "SELECT job_id::INT, epoch(submitted_at), display_id, user_name, state, exit_code || ':' || signal,"
