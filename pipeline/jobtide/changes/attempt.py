@@ -32,7 +32,7 @@ class Attempt(msgspec.Struct, array_like=True):
     shifty: bool = False
     requeued: bool = False
     number: int = 0  # stands in where no source counts restarts
-    reports: list[JobReport] = []  # one per rank
+    reports: list[JobReport] = []  # one per voice
     usage: Usage | None = None
     allocation: Allocation | None = None
     allocation_grade: tuple[int, bool, int, float] = (-1, False, 0, 0)
@@ -62,7 +62,7 @@ class Attempt(msgspec.Struct, array_like=True):
             self.hear(report.as_of, stage(report.state))
         report = replace(report, allocation=None, usage=None)
         for place, held in enumerate(self.reports):
-            if held.rank == report.rank:
+            if held.voice == report.voice:
                 older, newer = (held, report) if _currency(held) <= _currency(report) else (report, held)
                 self.reports[place] = replace(newer, facts=_overlay(older.facts, _with_suspension(older, newer)))
                 return
@@ -134,7 +134,8 @@ class Attempt(msgspec.Struct, array_like=True):
         """The columns by which views tell the better of two events, whichever arrived first."""
         current = self.current
         self.revision += 1
-        authority = int(current.rank) if stage(current.state) == ENDED else 0
+        rank = Rank.LOG if current.secondhand else current.rank
+        authority = int(rank) if stage(current.state) == ENDED else 0
         return {"authority": authority, "reported_at": millis(self.heard_at), "revision": self.revision}
 
     def identity(self, *facts: object) -> tuple[object, ...]:
@@ -146,16 +147,16 @@ class Attempt(msgspec.Struct, array_like=True):
         return (self.run_key, mark)
 
 
-def _currency(report: JobReport) -> tuple[int, int, float, int]:
+def _currency(report: JobReport) -> tuple[int, tuple[bool, int], float, int]:
     reached = stage(report.state)
-    return reached, report.rank if reached == ENDED else 0, report.as_of, report.rank
+    return reached, report.voice if reached == ENDED else (False, 0), report.as_of, report.rank
 
 
-def _trust(report: JobReport) -> tuple[bool, int, bool, int]:
-    """What was allocated beats what was asked for; then a closed account, a poll, and the rest."""
+def _trust(report: JobReport) -> tuple[bool, bool, int, bool, int]:
+    """What was allocated beats what was asked for; then first hand, a closed account, a poll, and the rest."""
     reached = stage(report.state)
     closed = report.rank if reached > ENDING and report.rank > Rank.POLL else 0
-    return reached > WAITING, closed, report.rank == Rank.POLL, report.rank
+    return reached > WAITING, not report.secondhand, closed, report.rank == Rank.POLL, report.rank
 
 
 def _with_suspension(older: JobReport, newer: JobReport) -> JobFacts:

@@ -6,7 +6,7 @@ from typing import ClassVar
 
 import msgspec
 
-from jobtide.changes import identity
+from jobtide.changes import identity, reruns
 from jobtide.changes.attempt import Attempt, Record
 from jobtide.changes.events import Context
 from jobtide.changes.gres_events import publish_gres
@@ -46,12 +46,17 @@ class Jobs(Tracker):
         before = {id(attempt): self._record(attempt) for attempt in attempts}
         if attempts:
             self._catch_up(attempts[-1], job_id)
-        attempt, report = identity.locate(attempts, report, context.cluster)
+        if report.by_start:
+            attempt, report = reruns.locate(attempts, report)
+        else:
+            attempt, report = identity.locate(attempts, report, context.cluster)
         echo = attempt is None and self.memory.may_have_forgotten(report)
         if attempt is None:
             if report.state is None or (report.guessed and report.provisional):
                 return  # a remark about a job that nobody has reported
             attempt = identity.begin(report, context.cluster)
+            if report.by_start:
+                reruns.enlist(attempt, attempts, report)
             attempts.append(attempt)
             attempts.sort(key=lambda each: each.began_at or 0)
         attempt.add(report)

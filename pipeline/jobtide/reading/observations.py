@@ -103,10 +103,17 @@ class JobReport(Observation):
     requeued: bool = False  # the attempt is known to follow another
     allocation: Allocation | None = None
     usage: Usage | None = None
+    by_start: bool = False  # a rerun keeps the job's submit time, so only starts tell its attempts apart
+    secondhand: bool = False  # from a scheduler that sits on top of the one that runs the job
 
     @property
     def time(self) -> float:
         return self.as_of
+
+    @property
+    def voice(self) -> tuple[bool, int]:
+        """The kind of source. Of two, the greater knows better how a job ended."""
+        return not self.secondhand, self.rank
 
 
 class JobListing(Observation):

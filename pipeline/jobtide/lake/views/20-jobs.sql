@@ -41,7 +41,9 @@ WITH ranked AS (
             false
         ) AND coalesce(user_name = lag(user_name) OVER by_time, true) AS continues
     FROM best
-    WINDOW by_time AS (PARTITION BY cluster, job_id ORDER BY coalesce(submitted_at, started_at, ended_at), run_key)
+    WINDOW by_time AS (
+        PARTITION BY cluster, job_id ORDER BY coalesce(submitted_at, started_at, ended_at), started_at, run_key
+    )
 ), chained AS (
     SELECT *, coalesce(max(place) FILTER (NOT continues) OVER (PARTITION BY cluster, job_id ORDER BY place), 1) AS first
     FROM linked
