@@ -45,6 +45,7 @@ class Capture(msgspec.Struct, kw_only=True, omit_defaults=True):
     heading: str = ""  # a table's header row, where `data` starts below it
     resumed: bool = False  # the rest of a snapshot whose beginning was already passed on
     digest: str | None = None  # set by `ingest`, so that a lake knows what it was given before
+    job_id: str | None = None  # the job that the content is about, where it does not say so itself
     note: str = ""
     data: bytes = b""
 

@@ -56,7 +56,7 @@ def _time_of_state(attempt: Attempt, record: Record) -> float:
     if record["inferred"]:
         return attempt.guesses[state]
     if state == "PENDING":
-        stated = attempt.submitted_at
+        stated = attempt.began_at if current.by_start and attempt.requeued else attempt.submitted_at
     elif stage(state) >= ENDING:
         stated = facts.ended_at
     else:

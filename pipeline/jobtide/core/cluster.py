@@ -56,6 +56,7 @@ class Cluster:
 
     def _handle(self, capture: Capture) -> list[Event]:
         context = Context(capture.cluster, capture.source, None, capture.captured_at, capture.read_at, capture.timed)
+        context.origin, context.job_id = capture.origin, capture.job_id
         if fmt := FORMATS.get(capture.format or ""):
             context.scheduler = fmt.scheduler
         if capture.kind == "snapshot":

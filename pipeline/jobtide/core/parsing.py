@@ -7,7 +7,7 @@ from jobtide.reading import documents
 from jobtide.reading.clock import Clock
 from jobtide.reading.format import PARSE_ERRORS, Format, Framing, Snapshot, detect
 from jobtide.reading.framing import BOM
-from jobtide.reading.observations import Failed, Observation, Rejected
+from jobtide.reading.observations import Failed, JobListing, Observation, Rejected
 from jobtide.registry import FORMATS
 from jobtide_connectors.capture import Capture
 
@@ -41,7 +41,10 @@ def snapshot_of(capture: Capture, known: Mapping[int, str]) -> Snapshot:
 def observe(snapshot: Snapshot, fmt: Format | None) -> Iterator[Observation]:
     data = snapshot.data
     if not data or data.isspace():
-        if not snapshot.resumed:
+        # Under a `captured` line, nothing may just as well be a failure whose message went elsewhere.
+        if fmt and fmt.may_be_empty and snapshot.at is not None and snapshot.clock.stamped_at is None:
+            yield JobListing({}, whole=True)
+        elif not snapshot.resumed:
             yield Failed("it is empty, and not even an empty queue prints nothing")
         return
     if data.count(b"\r", 0, 4096) > 1 and b"\n" not in data[:4096]:

@@ -49,7 +49,10 @@ class Format:
     ends_whole: Callable[[bytes], bool] = lambda data: data.endswith(b"\n")  # LISTING: may it close when idle?
     resumes: Callable[[bytes], bool] | None = None  # LISTING: does this text start in the middle of a record?
     settled: Callable[[bytes, str, bool], int] = whole_lines  # LOG: how many bytes are whole records
-    heading: Callable[[bytes], str | None] = lambda data: None  # LOG: the header row in force after these bytes
+    # LOG: what the next records need of these bytes and of the heading before them, such as a header row.
+    heading: Callable[[bytes, str], str | None] = lambda data, heading: None
+    may_be_empty: bool = False  # a command that succeeds and prints nothing lists no jobs
+    dated_by_file: bool = False  # the same content, saved again later, is news
 
 
 def detect(data: bytes | bytearray, formats: Iterable[Format]) -> Format | None:

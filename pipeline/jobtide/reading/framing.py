@@ -149,7 +149,7 @@ class Framer(msgspec.Struct):
         data = self._take(size)
         self.resumed = True
         if fmt:
-            self.format, self.heading = fmt.name, fmt.heading(data) or heading
+            self.format, self.heading = fmt.name, fmt.heading(data, heading) or heading
             if not resumed and fmt.framing is Framing.LISTING and (first := fmt.signature.search(data, 0, 4096)):
                 self._note_title(data[: first.start()])
         return capture.but(

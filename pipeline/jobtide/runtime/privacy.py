@@ -12,6 +12,10 @@ def pseudonymise(events: list[Event], key: bytes | None) -> list[Event]:
         for column in ("user_name", "owner"):
             if name := event.get(column):
                 event[column] = "u-" + hmac.new(key, name.encode(), "sha256").hexdigest()[:16]
+                if event["type"].startswith("config."):
+                    event["name"] = event["name"].replace(f"[{name}]", f"[{event[column]}]")
+        if event.get("lists_users"):
+            event["old_value"] = event["value"] = None
         if event.get("text"):
             event["text"] = None  # rejected input may name anyone
     return events

@@ -14,7 +14,7 @@ from xxhash import xxh3_128
 from jobtide.core import parsing
 from jobtide.reading.format import Framing
 from jobtide.reading.framing import Framer
-from jobtide.registry import FORMATS
+from jobtide.registry import FORMATS, SIEVES
 from jobtide_connectors.capture import MIB, Capture
 from jobtide_connectors.files import READ_ERRORS, decompressed
 from jobtide_connectors.wire import Message, pack
@@ -31,12 +31,19 @@ class Entry(NamedTuple):
 
 
 def list_files(paths: Sequence[Path], lake: Path) -> list[Path]:
-    """Folders are searched in depth, but for hidden files and the lake itself."""
+    """Folders are searched in depth, but for hidden files, the lake itself, and the trimmings of a report."""
     files = []
     for path in paths:
         inside = sorted(path.rglob("*")) if path.is_dir() else None
-        files += [path] if inside is None else [file for file in inside if _is_input(file, path, lake)]
+        files += [path] if inside is None else _inputs(inside, path, lake)
     return list(dict.fromkeys(files))
+
+
+def _inputs(inside: list[Path], folder: Path, lake: Path) -> list[Path]:
+    files = [file for file in inside if _is_input(file, folder, lake)]
+    for sieve in SIEVES:
+        files = sieve(files)
+    return files
 
 
 def _is_input(file: Path, folder: Path, lake: Path) -> bool:
@@ -117,7 +124,9 @@ def _times(capture: Capture) -> tuple[float | None, float | None]:
 
 
 def _digest(capture: Capture) -> str:
-    when = capture.stamp or (capture.line, capture.timed and capture.captured_at)
-    digest = xxh3_128(repr((capture.cluster, capture.format, when)).encode())
+    fmt = FORMATS.get(capture.format or "")
+    dated = capture.timed or bool(fmt and fmt.dated_by_file)
+    when = capture.stamp or (capture.line, dated and capture.captured_at)
+    digest = xxh3_128(repr((capture.cluster, capture.format, when, capture.job_id)).encode())
     digest.update(capture.data)
     return digest.hexdigest()

@@ -128,7 +128,7 @@ def _stray_step(job_id: str, row: Row, usage: Usage, snapshot: Snapshot) -> JobR
     return JobReport(job_id, Rank.ACCOUNTING, at or 0, JobFacts(), state_at=at, provisional=True, usage=usage)
 
 
-def _heading(data: bytes) -> str | None:
+def _heading(data: bytes, heading: str) -> str | None:
     starts = [data.rfind(b"\n", 0, found.start()) + 1 for found in re.finditer(rb"(?i)jobid", data)]
     lines = (
         data[start : start + 16384].partition(b"\n")[0].decode(errors="replace").strip("\r") for start in starts[::-1]
@@ -139,7 +139,7 @@ def _heading(data: bytes) -> str | None:
 def _settled(data: bytes, heading: str, idle: bool) -> int:
     """Up to the last job row, whose steps and further lines may be yet to come."""
     end = data.rfind(b"\n") + 1
-    if idle or not (table := Table.headed(_heading(data[:end]) or heading)):
+    if idle or not (table := Table.headed(_heading(data[:end], heading) or heading)):
         return end
     while end:
         start = data.rfind(b"\n", 0, end - 1) + 1
