@@ -25,6 +25,7 @@ def ingest(
     format: Annotated[str | None, typer.Option(metavar="NAME", help="Skip detection.")] = None,
     captured_at: Annotated[str | None, typer.Option(metavar="TIME", help="When a bare snapshot was taken.")] = None,
     scope: Annotated[Literal["queue", "partial"] | None, typer.Option(help="Whether snapshots list all jobs.")] = None,
+    job: Annotated[str | None, typer.Option(metavar="ID", help="The job that the profiles were taken of.")] = None,
 ) -> None:
     """Read saved snapshots and logs into the lake, or with --config into the pipeline that runs on it."""
     from jobtide.lake.layout import Lake
@@ -45,6 +46,7 @@ def ingest(
     template = template.but(
         format=typed("--format", values.format_name, format), captured_at=taken_at or 0, timed=bool(taken_at)
     )
+    template.job_id = (job or "").strip() or None
     if not (files := list_files(paths, settings.lake)):
         raise JobtideError(f"there are no files in {paths[0]}")
     Lake(settings.lake).create()

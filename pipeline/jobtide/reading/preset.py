@@ -19,13 +19,14 @@ class Advice:
     cluster: str | None
     every: int  # seconds
     skip: list[str]  # polls that cannot work at this site
+    env: dict[str, str] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
 class Preset:
     name: str
     polls: tuple[Poll, ...]
-    programs: tuple[str, ...]  # that list its queue
+    programs: tuple[str, ...]  # its commands; `init` looks for the first
     settings_command: tuple[str, ...]  # prints the scheduler's configuration
     suggest: Callable[[str], Advice]  # from that output
     review: Callable[[str, float, str], Iterator[str]]  # that output, the interval and the login to problems

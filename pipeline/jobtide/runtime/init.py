@@ -27,6 +27,11 @@ _OTHERS = """
 # name = "saved"
 # tail = "spool/*.txt"
 
+# PBS knows best how jobs ended; give this source the cluster name of the polls:
+# [[source]]
+# name = "accounting"
+# tail = "/var/spool/torque/server_priv/accounting/*"
+
 # A catalog of Work Queue and TaskVine managers:
 # [[source]]
 # name = "catalog"
@@ -36,7 +41,7 @@ _OTHERS = """
 
 async def draft_config(lake: str) -> tuple[str, list[str]]:
     """The config's text, and the schedulers found."""
-    found = [preset for preset in PRESETS.values() if shutil.which(preset.settings_command[0])]
+    found = [preset for preset in PRESETS.values() if shutil.which(preset.programs[0])]
     sources = "".join([await _source(preset) for preset in found])
     return _TOP.format(lake=json.dumps(lake, ensure_ascii=False)) + sources + _OTHERS, [preset.name for preset in found]
 
@@ -44,9 +49,11 @@ async def draft_config(lake: str) -> tuple[str, list[str]]:
 async def _source(preset: Preset) -> str:
     advice = preset.suggest(await settings_of(preset.settings_command, {}, Path()))
     skip = f"skip = {json.dumps(advice.skip)}  # this site does not have it\n" if advice.skip else ""
+    pairs = ", ".join(f"{name} = {json.dumps(value)}" for name, value in advice.env.items())
+    env = f"env = {{ {pairs} }}\n" if pairs else ""
     return (
         f'\n[[source]]\nname = "{preset.name}"\n'
         f"cluster = {json.dumps(advice.cluster or 'default')}  # sources that describe the same jobs share this name\n"
         f'preset = "{preset.name}"  # polls: {", ".join(poll.name for poll in preset.polls)}\n'
-        f'every = "{advice.every}s"  # well inside the time for which finished jobs stay listed\n{skip}'
+        f'every = "{advice.every}s"  # well inside the time for which finished jobs stay listed\n{skip}{env}'
     )

@@ -1,4 +1,4 @@
-"""A catalog server's records: `/query.json`, `/query.text`, and one record as a `| key | value |` table."""
+"""A catalog server's records: `/query.json` or `*_status -l`, `/query.text`, and one record's page, or its copy."""
 
 import re
 from collections.abc import Iterator
@@ -7,6 +7,7 @@ from contextlib import suppress
 from jobtide.reading import documents
 from jobtide.reading.format import PARSE_ERRORS, Format, Framing, Snapshot
 from jobtide.reading.observations import Observation, Rejected
+from jobtide.reading.tables import read_page
 from jobtide.workqueue.records import SCHEDULERS, Catalog, moment, read_manager
 
 Fields = dict[str, object]
@@ -39,6 +40,13 @@ def parse_text(snapshot: Snapshot) -> Iterator[Observation]:
     yield from _catalog(records, listed=not tabled)
 
 
+def parse_html(snapshot: Snapshot) -> Iterator[Observation]:
+    tables: list[Fields] = [{row[0]: row[1] for row in rows if len(row) == 2} for rows in read_page(snapshot.text)[1]]
+    if not (any(tables) or snapshot.resumed):
+        raise ValueError("no catalog record")
+    yield from _catalog([(0, fields) for fields in tables if fields], listed=False)
+
+
 def _catalog(records: list[tuple[int, Fields]], listed: bool) -> Iterator[Observation]:
     catalog = Catalog([], None, None, listed)
     for line, fields in records:
@@ -55,6 +63,8 @@ def _catalog(records: list[tuple[int, Fields]], listed: bool) -> Iterator[Observ
             catalog.heard_at = max(catalog.heard_at or 0, moment(fields, "lastheardfrom") or 0) or None
             if kind == "catalog":
                 catalog.started_at = max(catalog.started_at or 0, moment(fields, "starttime") or 0)
+    schedulers = {SCHEDULERS.get(str(fields.get("type"))) for _, fields in records}
+    catalog.only = schedulers.pop() if len(schedulers) == 1 else None
     yield catalog
 
 
@@ -78,4 +88,12 @@ TEXT_FORMAT = Format(
     parse_text,
     Framing.LISTING,
     ends_whole=_ends_whole,
+)
+HTML_FORMAT = Format(
+    "catalog-html",
+    "workqueue",
+    re.compile(rb"<td[^<>]{0,80}>\s*<b>\s*lastheardfrom\s*</b>", re.IGNORECASE),
+    parse_html,
+    Framing.LISTING,
+    ends_whole=lambda data: b"</table>" in data[-1000:].lower(),
 )

@@ -1,4 +1,7 @@
-"""Follows manager runs, and the churn of their workers, through a catalog's replies."""
+"""Follows manager runs, and the churn of their workers, through a catalog's replies and transactions logs.
+
+Where both tell of one run, whichever is first gives its `seen` and its `ended`. The view `manager_logs` pairs them too.
+"""
 
 from dataclasses import replace
 from typing import Any, ClassVar
@@ -7,12 +10,15 @@ import msgspec
 
 from jobtide.changes.events import Context, millis
 from jobtide.changes.tracker import Tracker
+from jobtide.workqueue.logs import Log
 from jobtide.workqueue.records import COUNTERS, LEAVING, Catalog, ManagerRecord
+from jobtide.workqueue.transactions import Ended, Started, Transaction
 
 STALL_UPDATES = 3  # fresh updates in a row with work waiting and none under way
 LIFETIME = 1800  # seconds that a catalog keeps a silent record, by default
 REPORT_INTERVAL = 60  # seconds between a manager's updates, by default
 REMEMBERED = 2000  # ended runs
+LOG_OPENS = 3  # seconds after a manager's start within which it opens its log
 
 
 class Run(msgspec.Struct):
@@ -24,16 +30,67 @@ class Run(msgspec.Struct):
     stuck: int = 0
     stuck_since: float = 0
     state: str = "running"
+    cause: str | None = None  # of its ending
 
 
 class Managers(Tracker):
     key: ClassVar = "managers"
-    follows: ClassVar = (Catalog,)
+    follows: ClassVar = (Catalog, Transaction, *Transaction.__subclasses__())
 
     runs: dict[str, Run] = {}
     newest: dict[str, float] = {}  # each source's newest reply
+    logs: dict[str, Log] = {}
 
-    def observe(self, catalog: Catalog, context: Context) -> None:
+    def observe(self, observation: Catalog | Transaction, context: Context) -> None:
+        if isinstance(observation, Catalog):
+            self._catalog(observation, context)
+        else:
+            self._transaction(observation, context)
+
+    def _transaction(self, line: Transaction, context: Context) -> None:
+        log = self._log(line, context)
+        if log.cause == "died" and line.micros > log.last:
+            log.cause = None  # it only shares its file with another manager
+            log.announce("resumed", line.micros, context)
+        log.last = max(log.last, line.micros)
+        if isinstance(line, Started):
+            log.forget()  # the file is being read again
+            before = line.follows and self.logs.get(_log_name(*line.follows, context))
+            if before and not before.cause and before.last < line.micros:
+                self._end_log(before, "died", context)
+        elif isinstance(line, Ended):
+            log.forget()
+            if log.cause != "finished":
+                self._end_log(log, "finished", context)
+        else:
+            run = self.runs.get(log.twin or "")
+            log.follow(line, run.record.labels["project"] if run else None, context)
+
+    def _log(self, line: Transaction, context: Context) -> Log:
+        if line.started is None:
+            # A rotated file goes on where the one before it stopped.
+            for log in reversed(self.logs.values()):
+                same = (log.scheduler, log.pid) == (context.scheduler, line.pid) and log.started <= line.micros
+                if same and (log.cause != "finished" or line.micros <= log.last):
+                    return log
+        started = line.started or line.micros
+        if (name := _log_name(line.pid, started, context)) not in self.logs:
+            log = self.logs[name] = Log(context.scheduler or "", line.pid, started, line.started is not None)
+            twins = [key for key, run in self.runs.items() if _are_one(run, log)]
+            if len(twins) == 1 and all(other.twin != twins[0] for other in self.logs.values()):
+                log.twin = twins[0]
+            else:
+                log.announce("seen", started, context)
+            if len(self.logs) > REMEMBERED:
+                del self.logs[min(self.logs, key=lambda other: (other == name, self.logs[other].last))]
+        return self.logs[name]
+
+    def _end_log(self, log: Log, cause: str, context: Context) -> None:
+        log.cause, run = cause, self.runs.get(log.twin or "")
+        if not (run and run.state == "ended" and run.cause == cause):
+            log.announce("ended", log.last, context)
+
+    def _catalog(self, catalog: Catalog, context: Context) -> None:
         now = context.observed_at if context.dated else catalog.heard_at
         # The order of records varies between replies.
         for record in sorted(catalog.managers, key=lambda record: record.run):
@@ -75,10 +132,21 @@ class Managers(Tracker):
         rivals = [other for other in self.runs.values() if other.record.place == record.place]
         for other in rivals:
             if other.state != "ended" and other.record.started_at < record.started_at:
-                _end(other, context)
-        _emit("seen", run, context, _progress(record))
+                self._end(other, context)
+        twins = [log for log in self.logs.values() if not log.twin and _are_one(run, log)]
+        if len(twins) == 1:
+            twins[0].twin = record.run
+        _emit("sampled" if len(twins) == 1 else "seen", run, context, _progress(record))
         if self._successor(run):
-            _end(run, context)
+            self._end(run, context)
+
+    def _end(self, run: Run, context: Context) -> None:
+        """A clean exit shows only as a last update in which the workers were released."""
+        numbers = run.record.numbers
+        finished = not numbers["workers"] and numbers["workers_released"] and not numbers["tasks_running"]
+        run.state, run.cause = "ended", "finished" if finished else "died" if numbers["workers"] else None
+        if not any(log.twin == run.record.run and log.cause for log in self.logs.values()):
+            _emit("ended", run, context, f"ended: {run.cause or 'cause unknown'}", cause=run.cause)
 
     def _successor(self, run: Run) -> bool:
         """A restart on the same port overwrites the record."""
@@ -91,11 +159,12 @@ class Managers(Tracker):
             if key in listed or run.state == "ended" or context.source not in run.sources or now <= run.at:
                 continue
             # A server that is new, or may be, knows only of the managers that have reported since.
-            empty = catalog.heard_at is None and now - run.at < LIFETIME
+            silent = catalog.heard_at is None or catalog.only not in (None, run.record.scheduler)
+            empty = silent and now - run.at < LIFETIME
             young = run.at < (catalog.started_at or 0) > now - 2 * REPORT_INTERVAL
             run.misses += not (empty or young)
             if run.misses >= 2:
-                _end(run, context)
+                self._end(run, context)
 
     @staticmethod
     def _judge_progress(run: Run, old: ManagerRecord, context: Context) -> None:
@@ -123,13 +192,13 @@ def _is_older(record: ManagerRecord, known: ManagerRecord) -> bool:
     return fell or 0 < record.uptime < known.uptime
 
 
-def _end(run: Run, context: Context) -> None:
-    """A clean exit shows only as a last update in which the workers were released."""
-    numbers = run.record.numbers
-    finished = not numbers["workers"] and numbers["workers_released"] and not numbers["tasks_running"]
-    cause = "finished" if finished else "died" if numbers["workers"] else None
-    run.state = "ended"
-    _emit("ended", run, context, f"ended: {cause or 'cause unknown'}", cause=cause)
+def _log_name(pid: int, started: int, context: Context) -> str:
+    return f"{context.scheduler}/{pid}/{started}"
+
+
+def _are_one(run: Run, log: Log) -> bool:
+    delay = log.started / 1e6 - run.record.started_at
+    return log.from_start and log.scheduler == run.record.scheduler and 0 <= delay < LOG_OPENS
 
 
 def _progress(record: ManagerRecord) -> str:

@@ -49,6 +49,7 @@ class Catalog(Observation):
     heard_at: int | None  # the newest update of any record, by the server's clock
     started_at: int | None  # of the server, where it lists itself
     whole: bool  # it would list any manager that the server knows
+    only: str | None = None  # it holds nothing but this scheduler's managers, as the reply of `vine_status -l` does
 
     @property
     def time(self) -> float | None:
