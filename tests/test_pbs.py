@@ -126,6 +126,12 @@ def test_a_job_deleted_while_it_waits_never_ran(site):
     assert site.types().count("job.state_changed") == 1
 
 
+def test_a_deleted_job_that_has_to_be_killed_is_cancelled(site):
+    site.ingest(run("S", 10, 10) + record("D", 20, requestor="ana@login") + run("E", 30, 10, end=30, Exit_status=265))
+    assert attempts(site) == [(0, "CANCELLED", 265, 10, 30)]
+    assert site.types().count("job.state_changed") == 1
+
+
 def test_an_id_that_is_used_again_is_another_job(site):
     site.ingest(STORY["accounting"] + record("Q", 9000, queue="a") + run("S", 9010, 9010, ctime=9000))
     assert sorted(attempts(site)) == [(0, "FAILED", 2, 10, 1810), (0, "RUNNING", None, 9010, None)]

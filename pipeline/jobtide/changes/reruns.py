@@ -28,6 +28,8 @@ def locate(attempts: list[Attempt], report: JobReport) -> tuple[Attempt | None, 
         known, told = found.facts.started_at, report.facts.started_at
         if report.shifty and known and told and abs(known - told) == HOUR:
             report = replace(report, facts=replace(report.facts, started_at=known))
+        if report.state == "FAILED" and report.facts.signal and "CANCELLED" in found.guesses:
+            report = replace(report, state="CANCELLED")  # it had to be killed after it was deleted
     return found, report
 
 
