@@ -2,6 +2,9 @@
 
 import pytest
 
+from jobtide.core.processor import Processor
+from jobtide.lake import avro
+from jobtide_connectors.capture import Capture
 from tests.kit import ROOT
 from tests.test_pbs import T, run
 
@@ -69,6 +72,13 @@ def test_a_folded_copy_is_partial_until_a_whole_one_comes(site, hidden):
 def test_a_cut_table_is_partial(site):
     site.ingest(TABLE[:-12])
     assert site.values("SELECT partial, load_balance FROM profiles") == [(True, None)]
+
+
+def test_a_run_too_large_for_one_kafka_message_keeps_its_figures():
+    table = "Node;Process;Thread;Time (s);\n" + "".join(f"n;1;{thread};{1 + thread % 2};\n" for thread in range(60_000))
+    (event,) = Processor().handle(Capture(kind="snapshot", data=table.encode()))
+    sent = avro.decode(avro.encode(event))
+    assert (sent["threads"], sent["load_balance"], sent["thread_ids"]) == (60_000, 0.75, None)
 
 
 def test_a_profile_links_to_the_only_job_that_held_its_node(site):

@@ -210,6 +210,15 @@ def test_successive_copies_of_the_configuration(site):
     assert site.ids() == before
 
 
+def test_a_polled_configuration_shows_a_change_and_its_reversal(site):
+    site.configure('[[source]]\nname = "cfg"\ncommand = ["cat", "maui.cfg"]')
+    for level in (3, 7, 3):
+        site.write("maui.cfg", f"SERVERHOST head\nLOGLEVEL {level}\n")
+        site.run_until_idle()
+    changes = site.events("--type", "config.changed")
+    assert [(event["old_value"], event["value"]) for event in changes] == [("3", "7"), ("7", "3")]
+
+
 def test_pseudonyms_cover_the_configuration(site):
     site.write("key", "k" * 32).chmod(0o600)
     site.configure('pseudonym_key_file = "key"')

@@ -159,6 +159,18 @@ def test_a_cut_record_ends_no_job(site):
     assert attempts(site) == [(0, "RUNNING", None, 10, None)]
 
 
+def test_records_that_ran_together_are_not_taken_for_one(site):
+    text = run("E", 99, 10, end=99, Exit_status=1)[:90] + run("E", 99, 10, job="2", end=99, Exit_status=0)
+    assert ":1: two records ran together" in site.ingest(text, status=1).err
+    assert not attempts(site)
+
+
+def test_a_listing_without_its_last_blank_line_is_read_but_proves_no_absence(site):
+    first, second = {"job_state": "R", "start_time": 10}, {"id": "2", "job_state": "Q"}
+    site.ingest(qstat(20, second) + qstat(30, first)[:-1] + qstat(40, first)[:-1])
+    assert site.values("SELECT state FROM jobs ORDER BY job_id") == [("RUNNING",), ("PENDING",)]
+
+
 def test_what_ticks_is_no_change_and_absence_is_no_success(site):
     running, other = {"job_state": "R", "start_time": 10}, {"id": "2", "job_state": "Q"}
     polls = [qstat(at, running | {"resources_used.cput": at}, other) for at in (20, 30)]

@@ -68,7 +68,9 @@ def _rows(text: str) -> Iterator[Row | None]:
         first, *rows = csv.reader(text[header.start() :].strip().split("\n"), delimiter=header[1])
     except csv.Error as error:
         raise ValueError(f"unreadable CSV: {error}") from None
-    names = [name.strip().lower() for name in first if name.strip()]
+    names = [name.strip().lower() for name in first]
+    while not names[-1]:
+        names.pop()
     if "time (s)" not in names:
         raise ValueError("the table lacks the column Time (s)")
     for row in rows:

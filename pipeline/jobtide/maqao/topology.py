@@ -52,7 +52,7 @@ def _cells(line: str, separator: str | None) -> Row:
 
 
 def _profile(settings: str, rows: list[Row]) -> Profile:
-    names = [_plain(name) for name in rows[0]]
+    names, settings = [_plain(name) for name in rows[0]], settings.replace("\xa0", " ")
     if missing := [name for name in _COLUMNS if name not in names]:
         raise ValueError(f"the table lacks the column {missing[0]}")
     profile, places = Profile([]), [names.index(name) for name in _COLUMNS]

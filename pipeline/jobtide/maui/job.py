@@ -11,7 +11,10 @@ _STATES: dict[str, str | None] = {
     **dict.fromkeys(("starting", "running", "canceling"), "RUNNING"),
     **dict.fromkeys(("removed", "notrun"), "CANCELLED"),
     **dict.fromkeys(("unknown", "lost", "none"), None),
-    "suspended": "SUSPENDED", "completed": "COMPLETED", "vacated": "NODE_FAIL", "submiterr": "FAILED",
+    "suspended": "SUSPENDED",
+    "completed": "COMPLETED",
+    "vacated": "NODE_FAIL",
+    "submiterr": "FAILED",
 }
 _SERVER = re.compile(r"(?<=[\d\]])\.[A-Za-z].*")
 

@@ -31,7 +31,7 @@ def parse(snapshot: Snapshot) -> Iterator[Observation]:
     sections: list[str] = []
     marks: dict[str, int] = {}
     reports, rows, total, sound = [], 0, None, True
-    for number, line in enumerate(map(str.strip, snapshot.text.split("\n"))):
+    for number, line in enumerate(" ".join(line.split()) for line in snapshot.text.split("\n")):
         if found := _SECTION.match(line):
             sections.append(found[1].lower())
         elif _HEADER_LINE.match(line):

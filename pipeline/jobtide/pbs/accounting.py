@@ -29,6 +29,8 @@ def _read(line: str, clock: LogClock) -> Iterator[JobReport]:
     if not (match := _RECORD.match(line)):
         raise ValueError("not an accounting record, which starts MM/DD/YYYY HH:MM:SS;TYPE;ID;")
     at, kind = clock.read(_stamp(match)), match[2]
+    if match[4].count(";") > 2 and re.search(_HEAD, match[4]):
+        raise ValueError("two records ran together, so the first is cut short")
     if kind not in _STATES or match[3][:1].isalpha() or (job_id := job.short_id(match[3])) is None:
         return  # licences, reservations and the like
     report = JobReport(job_id, Rank.ACCOUNTING, at, JobFacts(), _STATES[kind], kind, by_start=True, provisional=True)

@@ -12,7 +12,7 @@ from jobtide.reading.format import PARSE_ERRORS, Format, Framing, Snapshot
 from jobtide.reading.observations import NodeReport, Observation, Rejected
 
 Record = tuple[int, str, Attributes]  # its line, and the node's name
-_ATTRIBUTE = re.compile(r"\s*([\w.]+) = ?(.*)")
+_ATTRIBUTE = re.compile(r"\s*([\w.]+)\s=\s?(.*)")
 _CORES = ("np", "resources_available.ncpus", "pcpus")
 _DOWN, _DRAIN = {"down", "stale", "unresolvable"}, {"offline", "maintenance"}
 _ASLEEP = {"sleep", "standby", "suspend", "hibernate", "shutdown"}

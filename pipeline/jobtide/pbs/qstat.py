@@ -40,15 +40,16 @@ def parse_text(snapshot: Snapshot) -> Iterator[Observation]:
     top, *texts = _START.split(snapshot.text)
     if not texts and not snapshot.resumed:
         raise ValueError("no job record: expected the output of `qstat -f`")
-    whole, line, records = snapshot.resumed or not _ATTRIBUTE.search(top), top.count("\n"), []
-    if not whole:
+    whole, line, records = not (snapshot.resumed or _ATTRIBUTE.search(top)), top.count("\n"), []
+    if not (whole or snapshot.resumed):
         yield Rejected("the snapshot starts in the middle of a job record")
     for text in texts:
         records.append(Record(line, text.partition("\n")[0].strip(), _attributes(text)))
         line += text.count("\n")
-    if records and not _ends_whole(texts[-1].encode()):
+    if records and not _is_closed(texts[-1]):
         whole = False
-        yield Rejected("the job record is cut short", records[-1].line, f"Job Id: {records.pop().job_id}")
+        if not _tells_enough(texts[-1]):
+            yield Rejected("the job record is cut short", records[-1].line, f"Job Id: {records.pop().job_id}")
     yield from _listing(records, snapshot, snapshot.at, whole)
 
 
@@ -97,7 +98,7 @@ def _report(job_id: str, attributes: Attributes, snapshot: Snapshot, at: float |
         report.shifty |= ambiguous
         return moment or None
 
-    if state is None or "ctime" not in attributes:
+    if state is None or not attributes.get("ctime"):
         raise ValueError("the job record lacks its job_state or its ctime: is it cut short?")
     if state not in _STATES and state not in _FINISHED:
         raise ValueError(f"unknown job state {state[:20]!r}")
@@ -113,12 +114,25 @@ def _report(job_id: str, attributes: Attributes, snapshot: Snapshot, at: float |
     return report
 
 
-def _ends_whole(data: bytes) -> bool:
+def _is_closed(record: str) -> bool:
     """qstat puts a blank line after each record; a copy may have lost it."""
-    last = data[max(data.rfind(b"Job Id:"), 0) :].decode(errors="replace").replace("\r", "")
-    attributes = _attributes(last)
-    closed = last.rstrip(" ").endswith("\n\n") or any(name in attributes for name in _LAST_ATTRIBUTES)
+    attributes = _attributes(record)
+    closed = record[len(record.rstrip()) :].count("\n") > 1 or not attributes.keys().isdisjoint(_LAST_ATTRIBUTES)
     return closed and "job_state" in attributes
+
+
+def _tells_enough(record: str) -> bool:
+    """Whether a record that may lack its last lines has all that its state needs."""
+    attributes = _attributes(record)
+    state = attributes.get("job_state", "")
+    needs = [{"ctime"}] if _STATES.get(state) == "PENDING" else [{"start_time", "stime"}]
+    needs += [{"exit_status"}, {"comp_time", "obittime"}] if state in _FINISHED else []
+    return record.endswith("\n") and not any(attributes.keys().isdisjoint(names) for names in needs)
+
+
+def _ends_whole(data: bytes) -> bool:
+    last = data[max(data.rfind(b"Job Id:"), 0) :].decode(errors="replace")
+    return _is_closed(last) or _tells_enough(last)
 
 
 TEXT_FORMAT = Format(
