@@ -164,6 +164,12 @@ def test_an_id_that_is_used_again_is_another_job(site):
     assert site.values("SELECT attempt, state, run_seconds FROM jobs") == [(0, "COMPLETED", 90)] * 2
 
 
+def test_history_overrules_the_trace_that_the_simulator_was_given(site):
+    wish = stats("1", 1772438400, 1772438400, 1772439999).replace("n1:n2", "[NONE]")
+    site.ingest(stats("1", 1772438400, 1772438700, 1772438800, state="Removed"), wish)
+    assert site.values("SELECT state, run_seconds FROM jobs") == [("CANCELLED", 100)]
+
+
 def test_spaces_in_a_command_shift_no_field(site):
     site.ingest(stats("1", 1772438400, 1772438410, 1772438500, command="my run 2 #1.sh"))
     assert site.values("SELECT cpus, memory_bytes, nodes FROM jobs") == [(8, 2000 << 20, ["n1", "n2"])]

@@ -46,6 +46,8 @@ def _read(line: str) -> Iterator[JobReport]:
     facts.memory_bytes = bounded(tasks * _bytes(memory)) or None
     if _text(hosts) or not started_at:
         facts.nodes = tuple(dict.fromkeys(hosts.split(":"))) if started_at else ()
+    else:
+        report.rank = Rank.LOG  # it ran on no host: a trace made for the simulator, which real history overrules
     yield report
 
 
