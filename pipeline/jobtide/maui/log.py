@@ -8,7 +8,6 @@ from jobtide.maui.settings import Overflow
 from jobtide.reading.clock import checked_time
 from jobtide.reading.format import PARSE_ERRORS, Format, Framing, Snapshot
 from jobtide.reading.limits import bounded
-from jobtide.reading.lines import check_line_end
 from jobtide.reading.log_clock import LogClock, Stamp, carry
 from jobtide.reading.observations import JobReport, Observation, Rank, Rejected
 
@@ -59,7 +58,6 @@ def parse(snapshot: Snapshot) -> Iterator[Observation]:
     number = counted = 0
     for line, stamp in zip(lines, stamps, strict=True):
         try:
-            check_line_end(line[0])
             at = clock.read(stamp)
             yield from _read(line[2], at) if line[2] else ()
         except PARSE_ERRORS as error:

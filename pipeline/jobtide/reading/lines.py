@@ -9,11 +9,6 @@ from jobtide.reading.observations import Observation, Rejected
 _TITLE_LINES = 5
 
 
-def check_line_end(line: str) -> None:
-    if "\r" in line:
-        raise ValueError("lines end in a bare carriage return: save the file with Unix or Windows line ends")
-
-
 def each_line(
     snapshot: Snapshot, read: Callable[[str], Iterable[Observation]], *, is_record: Callable[[str], object]
 ) -> Iterator[Observation]:
@@ -27,7 +22,6 @@ def each_line(
         try:
             if len(line) > MAX_RECORD:
                 raise ValueError("the line is longer than the limit of 1 MiB")
-            check_line_end(line)
             yield from () if on_top else read(line)
         except PARSE_ERRORS as error:
             yield Rejected(str(error), number, line[:200])
