@@ -142,6 +142,22 @@ def delays_of(log, bootstrap, warm=2000, count=6000):
     return asyncio.run(listen())
 
 
+def takeover(work, broker):
+    source = '[[source]]\nname = "polls"\ntail = "polls.txt"\n'
+    site, cluster = Site(work / "takeover").configure(source, kafka_section(broker, "takeover")), Cluster(10_000)
+    site.write("polls.txt", cluster.poll())
+    site.run_until_idle()
+    worker = site.start("--role", "process")
+    time.sleep(8)
+    cluster.advance()
+    worker.kill()
+    began = time.monotonic()
+    with (site.folder / "polls.txt").open("a") as file:
+        file.write(cluster.poll())
+    site.run_until_idle("--role", "connect", "--role", "process")
+    yield f"from a worker's SIGKILL until its replacement has processed the next poll: {time.monotonic() - began:.1f} s"
+
+
 def grid(work, broker):
     sources = ""
     for number in range(50):
@@ -195,7 +211,7 @@ def main(names):
     with tempfile.TemporaryDirectory() as folder:
         broker = JarBroker(Path(folder) / "broker").start()
         try:
-            for benchmark in (polls, kafka, large, history, backfill, latency, grid, year, start):
+            for benchmark in (start, takeover, polls, kafka, large, latency, year, grid, history, backfill):
                 for line in benchmark(Path(folder), broker) if benchmark.__name__ in names or not names else ():
                     print(line, flush=True)
         finally:

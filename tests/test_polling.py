@@ -101,6 +101,14 @@ def test_failure_recovery_and_a_gap_are_told_once_each(site):
     assert site.types() == ["job.seen", "source.failed", "source.recovered", "source.gap"]
 
 
+def test_a_live_source_has_a_heartbeat(site):
+    site.configure('flush = "0.2s"\n[[source]]\nname = "q"\ncommand = ["false"]\nevery = "0.1s"')
+    quick = "from jobtide.runtime import connect; connect.HEARTBEAT = 0.5; import jobtide.__main__"
+    site.start(program=[sys.executable, "-c", quick])
+    beats = wait_for(lambda: site.events("--type", "source.heartbeat"))
+    assert (beats[0]["source"], beats[0]["reason"], beats[0]["since"]) == ("q", "failing", None)
+
+
 @pytest.fixture
 def server(certificate):
     class Handler(BaseHTTPRequestHandler):

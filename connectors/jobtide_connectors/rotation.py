@@ -3,6 +3,7 @@
 import os
 import re
 import zlib
+from functools import lru_cache
 from io import BufferedReader
 from pathlib import Path
 
@@ -73,6 +74,7 @@ def is_rotation(path: str, original: str) -> bool:
     return path.startswith(original) and _ROTATION_SUFFIX.fullmatch(path, len(original)) is not None
 
 
+@lru_cache(maxsize=1 << 17)
 def unrotated(path: str) -> str:
     """The name that a file and all its rotated copies share."""
     return next(path[:end] for end in range(max(len(path) - 32, 0), len(path) + 1) if is_rotation(path, path[:end]))

@@ -1,6 +1,7 @@
 """`jobtide status`: each source's freshness, lag and rejects."""
 
 import asyncio
+import logging
 import time
 from collections import Counter
 from datetime import UTC, datetime
@@ -10,6 +11,7 @@ from jobtide.lake.freshness import Freshness
 from jobtide.lake.layout import Lake
 from jobtide.lake.reader import query
 from jobtide.runtime.config import Config, Kafka
+from jobtide_connectors.errors import JobtideError
 from jobtide_connectors.spool import Spool
 
 COLUMNS = ["cluster", "source", "state", "last_data_at", "age_seconds", "lag", "rejects", "gaps", "last_problem"]
@@ -34,8 +36,11 @@ def status(config: Config) -> list[dict[str, Any]]:
     keys = sorted({*troubles, *delivered, *configured})
     lag = _spooled(lake, config)
     if config.kafka:
-        behind = asyncio.run(_kafka_lag(config.kafka, {cluster for cluster, _ in keys}))
-        lag += Counter({key: behind[key[0]] for key in keys})
+        try:
+            behind = asyncio.run(_kafka_lag(config.kafka, {cluster for cluster, _ in keys}))
+            lag += Counter({key: behind[key[0]] for key in keys})
+        except JobtideError as error:
+            logging.getLogger("jobtide").warning("%s; lag counts the spool only", error)
     rows = []
     for key in keys:
         at, trouble, source = delivered.get(key), troubles.get(key, {}), configured.get(key)

@@ -213,7 +213,7 @@ def _emit(change: str, run: Run, context: Context, words: str, cause: str | None
     run.revision += 1
     columns: dict[str, Any] = {"run_key": key, "address": record.address, "port": record.port, "cause": cause}
     columns |= {"started_at": millis(record.started_at), "state": run.state, "revision": run.revision}
-    update = () if change == "seen" else (record.uptime or run.at, list(record.numbers.values()))
+    update = () if change == "seen" else (record.uptime or int(run.at), list(record.numbers.values()))
     _speaking_of(record, context).emit(
         f"manager.{change}",
         (key, change, *update),
