@@ -48,6 +48,11 @@ def test_a_damaged_json_poll_ends_nothing(site, body):
     assert site.types("--type", "source.failed,source.rejected")
 
 
+def test_a_log_goes_on_after_a_long_hole(site):
+    result = site.ingest(bytes(5 << 20) + (EXAMPLES / "slurm" / "slurmctld.log").read_bytes(), status=1)
+    assert "1 reject" in result.err and len(site.sql("FROM jobs")) == 32
+
+
 def test_carriage_returns_alone_are_named(site):
     log = (EXAMPLES / "slurm" / "slurmctld.log").read_bytes()
     assert "carriage return" in site.ingest(log.replace(b"\n", b"\r"), status=1).err
@@ -210,10 +215,11 @@ PAST_A_LIMIT = {
     "gpu count": lambda: (polls(JOBS, 20).replace("gres/gpu=2", "gres/gpu=999999999"), "limit of 1,000,000"),
     "record": lambda: (polls([replace(JOBS[0], comment="x" * (2 << 20))], 20), "limit of 1 MiB"),
     "json depth": lambda: ('{"jobs": [' + "[" * 200_000 + "]" * 200_000 + "]}\n", "nested deeper"),
-    "line": lambda: (repeated(SACCT_HEADER, "x", 40), "limit of 1 MiB"),
+    "line": lambda: (repeated(SACCT_HEADER, "x", 20_000), "limit of 1 MiB"),
     "snapshot": lambda: (repeated(captured(T0), JOBS[0].record(T0), 2000), "limit of 256 MiB"),
     "json snapshot": lambda: (repeated('{\n "jobs": [\n', '  {"job_id": 1},\n', 2000), "limit of 256 MiB"),
-    "decompressed": lambda: (repeated("", "\0", 20_000), "not in any format"),
+    "decompressed": lambda: (repeated("", "?", 20_000), "not in any format"),
+    "NULs": lambda: (repeated("", "\0", 20_000), "NUL bytes"),
 }
 
 

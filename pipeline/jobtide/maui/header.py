@@ -15,6 +15,7 @@ from jobtide.reading.observations import Observation
 _DIRECTIVE = re.compile(r"^[ \t|\d]{0,40}#[ \t]*(\w+)[ \t]*(\w*)(.*)", re.MULTILINE)
 _COMMENT = re.compile(r"/\*.*?(?:\*/|\Z)|//[^\n]*", re.DOTALL)
 _LIMIT = re.compile(r"M?MAX_\w+")
+_ARITHMETIC = re.compile(r"(?:[ ()<>*/+-]|(?:0x[\da-f]+|\d+|[a-z_]\w*)\b)++", re.ASCII | re.IGNORECASE)
 _OPERATORS: dict[type[ast.operator], Callable[[int, int], int]] = {
     ast.Add: operator.add,
     ast.Sub: operator.sub,
@@ -55,7 +56,7 @@ def _macros(text: str) -> dict[str, str]:
             macros.pop(name, None)
         elif directive == "define" and all(taken):
             body = re.sub(r"(?<=[\da-f])[UL]+\b", "", rest.strip(" \t|"))
-            macros[name] = body if re.fullmatch(r"[\w ()<>*/+-]{1,100}", body, re.A) and rest[0] != "(" else ""
+            macros[name] = body if len(body) <= 100 and _ARITHMETIC.fullmatch(body) and rest[0] != "(" else ""
     return macros
 
 

@@ -30,17 +30,22 @@ class Framer(msgspec.Struct):
     partial: bool = False
     resumed: bool = False  # something was passed on since the last header
     discarding: bool = False  # until the next header
+    refused: int = 0  # bytes since the last snapshot
 
     @property
     def is_hopeless(self) -> bool:
         """Past a limit, and with no `captured` lines at which to take it up again."""
-        return self.discarding and self.stamp is None
+        return (self.discarding and self.stamp is None) or self.refused > MAX_SNAPSHOT
 
     def feed(self, capture: Capture, formats: Formats) -> Iterator[Capture]:
         """Takes bytes, an idle mark or the end; yields snapshots and rejections."""
         if not self.buffer and capture.data:
             self.line = capture.line
         self.buffer += capture.data
+        if self.buffer.startswith(b"\0") and self.stamp is None:
+            # A log that was emptied under its writer goes on after a hole as long as it was.
+            hole = len(self.buffer) - len(self.buffer.lstrip(b"\0"))
+            yield from self._refuse(hole, "NUL bytes stand where part of the file is lost", capture)
         while header := self._next_header(capture, formats):
             start, end, stamp = header
             if self.stamp or self.resumed or not self._is_title(start, capture, formats):
@@ -147,7 +152,7 @@ class Framer(msgspec.Struct):
     def _snapshot(self, size: int, capture: Capture, fmt: Format | None) -> Capture:
         line, heading, resumed = self.line, self.heading, self.resumed
         data = self._take(size)
-        self.resumed = True
+        self.resumed, self.refused = True, 0
         if fmt:
             self.format, self.heading = fmt.name, fmt.heading(data, heading) or heading
             if not resumed and fmt.framing is Framing.LISTING and (first := fmt.signature.search(data, 0, 4096)):
@@ -174,10 +179,17 @@ class Framer(msgspec.Struct):
             self._discard()
         elif fmt.framing is Framing.LOG:
             note = f"a record is longer than the limit of {MAX_RECORD // MIB} MiB"
-            yield capture.but(kind="rejected", line=self.line, note=note, data=self._take(len(self.buffer))[:200])
+            yield from self._refuse(len(self.buffer), note, capture)
         elif len(self.buffer) > MAX_SNAPSHOT:
             yield capture.but(kind="rejected", line=self.line, note=TOO_LARGE, data=b"")
             self._discard()
+
+    def _refuse(self, size: int, note: str, capture: Capture) -> Iterator[Capture]:
+        """One stretch of refused bytes is reported once."""
+        line, data = self.line, self._take(size)
+        if not self.refused:
+            yield capture.but(kind="rejected", line=line, note=note, data=data[:200].strip(b"\0"))
+        self.refused += size
 
     def _discard(self) -> None:
         self.line += self.buffer.count(b"\n")
