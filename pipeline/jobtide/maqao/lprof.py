@@ -71,8 +71,9 @@ def _rows(text: str) -> Iterator[Row | None]:
     names = [name.strip().lower() for name in first]
     while not names[-1]:
         names.pop()
-    if "time (s)" not in names:
-        raise ValueError("the table lacks the column Time (s)")
+    for needed in ("Node", "Process", "Thread", "Time (s)"):
+        if needed.lower() not in names:
+            raise ValueError(f"the table lacks the column {needed}")
     for row in rows:
         cells = [cell.strip() for cell in row]
         if any(cells[len(names) :]):
