@@ -105,7 +105,11 @@ class Harness:
 
     def wait_for_events(self):
         before = self._files()
-        wait_for(lambda: self._files() - before, 120)
+        try:
+            wait_for(lambda: self._files() - before, 120)
+        except AssertionError:
+            states = {name: process.poll() for name, process in self.running.items()}
+            raise AssertionError(f"no events land; {states}\n{self.site.log.read_text()[-1000:]}") from None
 
     def kill(self, role):
         time.sleep(self.random.uniform(0.8, 2.5))
