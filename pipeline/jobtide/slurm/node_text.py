@@ -51,7 +51,7 @@ def _ends_whole(data: bytes) -> bool:
 FORMAT = Format(
     "slurm-nodes",
     "slurm",
-    re.compile(rb"^(?:\xef\xbb\xbf)?[ \t]*NodeName=\S+ (?:Arch=\S+ )?CoresPerSocket=\d+\s+CPUAlloc=", re.MULTILINE),
+    re.compile(rb"^(?:\xef\xbb\xbf)?[ \t]*NodeName=\S+ (?:Arch=\S+ )?CoresPerSocket=\d+\W+CPUAlloc=", re.MULTILINE),
     parse,
     Framing.LISTING,
     ends_whole=_ends_whole,
