@@ -44,6 +44,10 @@ def test_views_work_on_an_empty_lake(site):
         assert site.values(f"SELECT count(*) FROM {view}") == [(0,)]
 
 
+def test_views_can_be_listed(site):
+    assert {("jobs",), ("job_events",), ("profiles",)} <= set(site.values("SHOW TABLES"))
+
+
 def test_filters_and_outputs(site):
     site.ingest(polls(JOBS, 20, 110))
     assert (

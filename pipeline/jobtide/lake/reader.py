@@ -13,7 +13,8 @@ from jobtide.lake.layout import Lake
 from jobtide.lake.schemas import COMMON, SCHEMAS
 from jobtide_connectors.errors import JobtideError, UsageError
 
-_VIEWS = {path.name: path.read_text() for path in sorted((Path(__file__).parent / "views").glob("*.sql"))}
+_SCRIPT = "".join(path.read_text() for path in sorted((Path(__file__).parent / "views").glob("*.sql")))
+_VIEWS = dict(re.findall(r"^CREATE VIEW (\w+) AS(.*?);$", _SCRIPT, re.MULTILINE | re.DOTALL))
 _TYPES = {"string": "VARCHAR", "int": "INTEGER", "long": "BIGINT", "double": "DOUBLE", "boolean": "BOOLEAN"}
 _USERS_MISTAKE = (duckdb.ParserException, duckdb.BinderException, duckdb.CatalogException)
 
@@ -33,7 +34,7 @@ def query(lake: Lake, sql: str, parameters: Sequence[object] = (), *, ordered: b
     while True:
         files = _listing(lake)
         try:
-            return _answer(_connect(lake, files).execute(sql, parameters or None), ordered)
+            return _answer(_connect(lake, files, sql).execute(sql, parameters or None), ordered)
         except duckdb.Error as error:
             if all(path.exists() for paths in files.values() for path in paths):
                 raise (UsageError if isinstance(error, _USERS_MISTAKE) else JobtideError)(str(error)) from error
@@ -52,17 +53,25 @@ def _listing(lake: Lake) -> dict[str, list[Path]]:
     return {family: lake.files(family) for family in SCHEMAS}
 
 
-def _connect(lake: Lake, files: dict[str, list[Path]]) -> duckdb.DuckDBPyConnection:
+def _connect(lake: Lake, files: dict[str, list[Path]], sql: str = "") -> duckdb.DuckDBPyConnection:
     lake.check_version()
     connection = duckdb.connect(config={"autoinstall_known_extensions": False, "parquet_metadata_cache": True})
     connection.execute("SET TimeZone = 'UTC'; SET enable_progress_bar = false")
-    for family, paths in files.items():
-        connection.execute(f"CREATE VIEW {family}_events AS {_table(family, paths)}")
-    families = (f"SELECT {', '.join(COMMON)} FROM {family}_events" for family in SCHEMAS)
-    connection.execute(f"CREATE VIEW events AS {' UNION ALL '.join(families)}")
-    for view in _VIEWS.values():
-        connection.execute(view)
+    views = {f"{family}_events": _table(family, paths) for family, paths in files.items()}
+    views["events"] = " UNION ALL ".join(f"SELECT {', '.join(COMMON)} FROM {table}" for table in views)
+    views |= _VIEWS
+    for name in _needed(views, sql):
+        connection.execute(f"CREATE VIEW {name} AS {views[name]}")
     return connection
+
+
+def _needed(views: dict[str, str], sql: str) -> list[str]:
+    """Those that the query builds on, as each takes time to create; all of them where it names none."""
+    words = set(re.findall(r"\w+", sql.lower()))
+    for name in reversed(views):
+        if name in words:
+            words.update(re.findall(r"\w+", views[name]))
+    return [name for name in views if name in words] or list(views)
 
 
 def _table(family: str, paths: list[Path]) -> str:
