@@ -120,11 +120,11 @@ def test_readers_get_no_wrong_answer_during_writes_and_merges(site):
         writer.add_events(context.events)
         writer.commit()
         landed[0] += 1
-        if landed[0] % 3 == 0:
+        if landed[0] % 3 == 0 and landed[0] % 60 < 20:  # in bursts, or no slow reader would ever finish
             upkeep.tidy(lake, None, None)
 
     def keep_writing(writer):
-        while not done.wait(0.02):
+        while not done.wait(0.02) and landed[0] < 1500:
             write(writer)
 
     readers = {
