@@ -70,7 +70,9 @@ def test_jobs_equal_accounting(site, lab):
     lab("lab", *PROGRAM, "init", cwd=site.folder)
     assert 'cluster = "lab"' in site.config.read_text()
     assert "problem" not in lab("lab", *PROGRAM, "check", cwd=site.folder)
+    lab("lab", *PROGRAM, "run", "--until-idle", cwd=site.folder)  # the nodes are seen before any is drained
     start()
+    wait_for(lambda: "running" in site.log.read_text())
 
     pair = ("-pgpu", "-wgpu02", "--gres=gpu:a100:2")
     first, second = lab.submit("ana", "sleep 6", *pair), lab.submit("bo", "sleep 6", *pair)
