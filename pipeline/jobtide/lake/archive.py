@@ -17,7 +17,7 @@ from jobtide_connectors.errors import JobtideError
 from jobtide_connectors.files import READ_ERRORS, decompressed
 from jobtide_connectors.wire import Message, plain
 
-_WINDOW_LOGS = range(22, 28)  # 4 to 128 MiB, the most that zstd reads by default
+_WINDOW_LOGS = range(25, 28)  # from 32 MiB, as a tailed poll comes in pieces, to the most that zstd reads by default
 _ANY_CHUNK = {"chunk": "", "received_at": ""}
 
 
