@@ -32,7 +32,6 @@ class Context:
     read_at: float
     dated: bool = False  # the content was true at `observed_at`
     partial: bool = False  # it is about some jobs only
-    resumed: bool = False  # it is the rest of the snapshot before it
     origin: str = ""  # the file that it was read from
     job_id: str | None = None  # the job that its user says it is about
     events: list[Event] = field(default_factory=list)
