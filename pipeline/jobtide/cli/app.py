@@ -10,7 +10,7 @@ from typing import Annotated, NoReturn
 
 import typer
 
-from jobtide.cli import load, operate, read
+from jobtide.cli import events, load, operate, read
 from jobtide.cli.output import printable
 from jobtide_connectors.errors import JobtideError, UsageError
 
@@ -19,7 +19,7 @@ for command in (
     load.ingest,
     operate.run,
     read.sql,
-    read.events,
+    events.events,
     operate.init,
     operate.check,
     operate.status,

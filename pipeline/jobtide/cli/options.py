@@ -4,11 +4,14 @@ from collections.abc import Callable
 from datetime import UTC, datetime
 from enum import StrEnum
 from pathlib import Path
-from typing import Annotated, TypeVar
+from typing import TYPE_CHECKING, Annotated, TypeVar
 
 import typer
 
 from jobtide_connectors.errors import UsageError
+
+if TYPE_CHECKING:
+    from jobtide.lake.layout import Lake
 
 T = TypeVar("T")
 DEFAULT_CONFIG = Path("jobtide.toml")
@@ -46,3 +49,16 @@ def moment(text: str, tz: str | None = None) -> float:
         return datetime.now(UTC).timestamp() - seconds(text.removesuffix(" ago"))
     midnight = " 00:00" if ":" not in text and not text.lstrip("@").replace(".", "", 1).isdigit() else ""
     return Clock(tz, "UTC", text + midnight).stamped_at or 0
+
+
+def lake_of(folder: Path | None, config: Path | None) -> "Lake":
+    from jobtide.lake.layout import Lake
+
+    if config and not folder:
+        from jobtide.runtime.config import load_config
+
+        folder = load_config(config).lake
+    lake = Lake(folder or Path("lake"))
+    if not lake.root.is_dir():
+        typer.echo(f"jobtide: there is no lake at {lake.root} yet, so every table is empty", err=True)
+    return lake

@@ -1,6 +1,5 @@
 """DuckDB over a lake. It takes no lock and writes nothing."""
 
-import re
 import time
 from collections.abc import Iterator, Sequence
 from itertools import chain
@@ -9,13 +8,11 @@ from typing import Any, NamedTuple
 
 import duckdb
 
+from jobtide.lake import catalog
 from jobtide.lake.layout import Lake
-from jobtide.lake.schemas import COMMON, SCHEMAS
+from jobtide.lake.schemas import SCHEMAS
 from jobtide_connectors.errors import JobtideError, UsageError
 
-_SCRIPT = "".join(path.read_text() for path in sorted((Path(__file__).parent / "views").glob("*.sql")))
-_VIEWS = dict(re.findall(r"^CREATE VIEW (\w+) AS(.*?);$", _SCRIPT, re.MULTILINE | re.DOTALL))
-_TYPES = {"string": "VARCHAR", "int": "INTEGER", "long": "BIGINT", "double": "DOUBLE", "boolean": "BOOLEAN"}
 _USERS_MISTAKE = (duckdb.ParserException, duckdb.BinderException, duckdb.CatalogException)
 
 
@@ -57,44 +54,7 @@ def _connect(lake: Lake, files: dict[str, list[Path]], sql: str = "") -> duckdb.
     lake.check_version()
     connection = duckdb.connect(config={"autoinstall_known_extensions": False, "parquet_metadata_cache": True})
     connection.execute("SET TimeZone = 'UTC'; SET enable_progress_bar = false")
-    views = {f"{family}_events": _table(family, paths) for family, paths in files.items()}
-    views["events"] = " UNION ALL ".join(f"SELECT {', '.join(COMMON)} FROM {table}" for table in views)
-    views |= _VIEWS
-    for name in _needed(views, sql):
-        connection.execute(f"CREATE VIEW {name} AS {views[name]}")
+    statements = catalog.statements({family: catalog.table(family, paths) for family, paths in files.items()})
+    for name in catalog.needed(statements, sql):
+        connection.execute(statements[name])
     return connection
-
-
-def _needed(views: dict[str, str], sql: str) -> list[str]:
-    """Those that the query builds on, as each takes time to create; all of them where it names none."""
-    words = set(re.findall(r"\w+", sql.lower()))
-    for name in reversed(views):
-        if name in words:
-            words.update(re.findall(r"\w+", views[name]))
-    return [name for name in views if name in words] or list(views)
-
-
-def _table(family: str, paths: list[Path]) -> str:
-    """With today's columns, whichever schemas the files were written with, and without opening them all to see."""
-    types = {field["name"]: _sql_type(field["type"]) for field in SCHEMAS[family]["fields"]}
-    if not paths:
-        return "SELECT " + ", ".join(f'NULL::{kind} AS "{name}"' for name, kind in types.items()) + " WHERE false"
-    schema = ", ".join(
-        f"'{name}': {{name: '{name}', type: '{kind}', default_value: NULL}}" for name, kind in types.items()
-    )
-    return (
-        f"FROM read_parquet([{', '.join(map(_literal, paths))}], schema = MAP {{{schema}}}, hive_partitioning = false)"
-    )
-
-
-def _sql_type(avro: Any) -> str:
-    if isinstance(avro, list):
-        return _sql_type(avro[1])
-    if isinstance(avro, dict):
-        return f"{_sql_type(avro['items'])}[]" if avro["type"] == "array" else "TIMESTAMPTZ"
-    return _TYPES[avro]
-
-
-def _literal(path: Path) -> str:
-    """DuckDB would take brackets and stars in a name for a pattern."""
-    return "'" + re.sub(r"[\[*?]", r"[\g<0>]", str(path.absolute())).replace("'", "''") + "'"
