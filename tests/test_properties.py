@@ -125,6 +125,8 @@ def test_chunks_and_restarts_change_no_event(random, name):
     assert process(pieces, {random.randrange(len(pieces)) for _ in range(3)}) == process(chunks(name, text))
 
 
+# All of the layout that is masked, but too little for the parser to refuse.
+IMITATION = "a\n   UserId=\n   Priority={} Nice=\n   JobState=RUNNING \n   Requeue=\n   RunTime=1\n   SubmitTime=1"
 NAMES = st.sampled_from(
     [
         "a Priority={} Nice=0",
@@ -134,6 +136,9 @@ NAMES = st.sampled_from(
         "RunTime=00:00:0{} LastSchedEval=1",
         "a\n   RunTime=00:00:0{} TimeLimit=1\n   SubmitTime=1",
         "SchedNodeList=n{}",
+        IMITATION,
+        "a UserId=x GroupId=x MCS_label=x Priority={} Nice=0 Account=a QOS=b JobState=RUNNING Reason=a Dependency=a"
+        " Requeue=1 a b c d RunTime=1 a b SubmitTime=1",
     ]
 )
 
@@ -157,6 +162,13 @@ def test_skipping_unchanged_records_changes_no_event(random, name, one_line):
         e for e in full if e["type"] != "source.rejected"
     ]
     assert skipping <= parsed.call_count - skipping
+
+
+def test_a_change_in_a_name_that_imitates_the_layout_is_not_masked():
+    names = [IMITATION.format(number) for number in (1, 2)]
+    ended = [simulation.Attempt(1, T0, T0 + 1, T0 + 2, name=name) for name in names]
+    text = simulation.poll(ended[:1], T0 + 10) + simulation.poll(ended[1:], T0 + 20)
+    assert [event["name"] for event in of(process(chunks("text", text)), "job.seen", "job.updated")] == names
 
 
 @pytest.mark.parametrize("separator", ["\n   ", " "], ids=["lines", "one line"])

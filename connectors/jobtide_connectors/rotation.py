@@ -8,6 +8,7 @@ from io import BufferedReader
 from pathlib import Path
 
 import msgspec
+import stringzilla
 
 from jobtide_connectors.capture import MIB
 from jobtide_connectors.files import is_compressed
@@ -44,7 +45,7 @@ class Stream(msgspec.Struct):
 
     def advance(self, data: bytes) -> None:
         self.offset += len(data)
-        self.line += data.count(b"\n")
+        self.line += stringzilla.count(data, b"\n")
         self.checksum = zlib.crc32(data, self.checksum)
         self.head += data[: EDGE - len(self.head)]
         self.tail = (self.tail + data[-EDGE:])[-EDGE:]

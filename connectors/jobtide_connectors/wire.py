@@ -55,11 +55,11 @@ class Sender:
         return Message(message.headers | place, message.value)
 
 
-def pack(capture: Capture) -> Message:
+def pack(capture: Capture, *, compress: bool = True) -> Message:
     fields = msgspec.to_builtins(capture.but(data=b""))
     # File names need not be UTF-8; headers must be.
     headers = {name: str(value).encode(errors="replace").decode() for name, value in fields.items()}
-    if len(capture.data) <= PLAIN:
+    if len(capture.data) <= PLAIN or not compress:
         return Message(headers, capture.data)
     return Message(headers | {"encoding": "zstd"}, zstandard.compress(capture.data, 1))
 

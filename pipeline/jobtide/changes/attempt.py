@@ -107,12 +107,13 @@ class Attempt(msgspec.Struct, array_like=True):
     def record(self, guessed: str | None) -> Record:
         """The job columns of an event."""
         current, facts = self.current, self.facts
-        record = asdict(facts) | (asdict(self.usage) if self.usage else _NO_USAGE)
+        record = asdict(facts)
+        record |= asdict(self.usage) if self.usage else _NO_USAGE
         limit, ended_at = facts.time_limit_seconds, facts.ended_at
         if guessed == "CANCELLED" and ended_at is None:
             ended_at = int(self.guesses[guessed])
         reason = current.reason or next((r.reason for r in self.reports if r.state == current.state and r.reason), None)
-        return record | {
+        record |= {
             "run_key": self.run_key,
             "job_id": self.job_id,
             "provisional": self.provisional,
@@ -129,6 +130,7 @@ class Attempt(msgspec.Struct, array_like=True):
             "gpus": max(self.allocation.gpus, facts.gpus or 0) if self.allocation else facts.gpus,
             "inferred": guessed is not None,
         }
+        return record
 
     def standing(self) -> Record:
         """The columns by which views tell the better of two events, whichever arrived first."""

@@ -43,23 +43,22 @@ class Context:
         entity: str,
         occurred_at: float,
         summary: str,
-        columns: dict[str, Any],
-        *,
+        *columns: dict[str, Any],
         inferred: bool = False,
     ) -> None:
-        self.events.append(
-            {
-                "event_id": event_id(*identity),
-                "type": kind,
-                "cluster": self.cluster,
-                "scheduler": self.scheduler,
-                "source": self.source,
-                "entity": entity,
-                "occurred_at": millis(occurred_at),
-                "observed_at": millis(self.observed_at),
-                "inferred": inferred,
-                "backfill": self.read_at - occurred_at > OLD_NEWS,
-                "summary": summary,
-                **columns,
-            }
-        )
+        event = {
+            "event_id": event_id(*identity),
+            "type": kind,
+            "cluster": self.cluster,
+            "scheduler": self.scheduler,
+            "source": self.source,
+            "entity": entity,
+            "occurred_at": millis(occurred_at),
+            "observed_at": millis(self.observed_at),
+            "inferred": inferred,
+            "backfill": self.read_at - occurred_at > OLD_NEWS,
+            "summary": summary,
+        }
+        for part in columns:
+            event |= part
+        self.events.append(event)

@@ -16,6 +16,8 @@ AFTERMATH = 120  # seconds after its end in which an attempt may still be mentio
 
 def locate(attempts: list[Attempt], report: JobReport, cluster: str) -> tuple[Attempt | None, JobReport]:
     """The attempt, now under the better of the two identities, and the report as it applies to it."""
+    if not attempts:
+        return None, report
     if report.rank == Rank.LOG and report.facts.ended_at and report.state != "CANCELLED":
         # Only an attempt that ran can end so. After a requeue, the log still tells of the one before.
         ran = [attempt for attempt in attempts if not _awaits_restart(attempt, report.facts.ended_at)]

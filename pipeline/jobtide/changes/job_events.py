@@ -8,6 +8,7 @@ from jobtide.changes.states import BLOCKING_REASONS, ENDING, stage
 from jobtide.reading.observations import Usage
 
 _USAGE = frozenset(Usage.__struct_fields__)
+_FIRST_SIGHT = dict.fromkeys(("from_state", *_USAGE))
 _NO_NEWS = _USAGE | {"native_state", "attempt"}
 
 
@@ -17,9 +18,8 @@ def publish_job(attempt: Attempt, before: Record | None, after: Record, context:
     changed = [name for name, value in after.items() if before[name] != value] if before else []
     label = f"job {after['display_id']}"
 
-    def emit(kind: str, identity: tuple[object, ...], at: float, summary: str, columns: Record) -> None:
-        columns = columns | attempt.standing()
-        context.emit(kind, identity, attempt.run_key, at, summary, columns, inferred=after["inferred"])
+    def emit(kind: str, identity: tuple[object, ...], at: float, summary: str, own: Record) -> None:
+        context.emit(kind, identity, attempt.run_key, at, summary, after, own, attempt.standing())
 
     def revised(kind: str) -> tuple[object, ...]:
         # Without nulls, so that a new column changes no id; without the user, so that none gives a pseudonym away.
@@ -33,16 +33,14 @@ def publish_job(attempt: Attempt, before: Record | None, after: Record, context:
         recurs = new in ("RUNNING", "SUSPENDED") and at != attempt.facts.started_at and attempt.current.state_at
         kind = "job.seen" if old is None else "job.vanished" if new == "UNKNOWN" else "job.state_changed"
         summary = f"{label} seen {new}" if old is None else f"{label} {old} -> {new}"
-        columns = after | {"from_state": old}
-        if old is None:
-            columns |= dict.fromkeys(_USAGE)
+        columns = {"from_state": old} if old else _FIRST_SIGHT
         emit(kind, attempt.identity(new, at) if recurs else attempt.identity(new), at, summary, columns)
     if (new == old and news) or echo:
         summary = f"{label} updated: {', '.join(news) or 'reported again'}"
-        emit("job.updated", revised("updated"), attempt.heard_at, summary, after | {"changed": news})
+        emit("job.updated", revised("updated"), attempt.heard_at, summary, {"changed": news})
     if attempt.usage and (before is None or not _USAGE.isdisjoint(changed)):
         at = attempt.facts.ended_at or attempt.heard_at
-        emit("job.usage", revised("usage"), at, f"{label} usage{_describe(attempt.usage)}", after)
+        emit("job.usage", revised("usage"), at, f"{label} usage{_describe(attempt.usage)}", {})
 
 
 def _is_news(name: str, before: Record, after: Record) -> bool:

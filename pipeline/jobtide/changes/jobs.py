@@ -17,8 +17,6 @@ from jobtide.changes.states import ENDED, stage
 from jobtide.changes.tracker import Tracker
 from jobtide.reading.observations import JobListing, JobReport, Rank
 
-_LATE = "\0late"
-
 
 class Jobs(Tracker):
     key: ClassVar = "jobs"
@@ -38,8 +36,9 @@ class Jobs(Tracker):
         return dict(zip(queue.marks.values(), queue.marks, strict=True)) if queue else {}
 
     def trim(self) -> None:
-        if self.memory.is_crowded(sum(len(queue.marks) for queue in self.queues.values())):
-            self.memory.trim({job_id for queue in self.queues.values() for job_id in (*queue.marks, *queue.missed)})
+        queues = self._all_queues()
+        if self.memory.is_crowded(sum(len(queue.marks) for queue in queues)):
+            self.memory.trim({job_id for queue in queues for job_id in (*queue.marks, *queue.missed)})
 
     def _report(self, report: JobReport, context: Context) -> None:
         job_id, attempts = self.memory.open(report)
@@ -70,27 +69,28 @@ class Jobs(Tracker):
         self.memory.save(job_id, attempts)
 
     def _listing(self, listing: JobListing, context: Context) -> None:
-        queue, late = self.queues.setdefault(context.source, Queue(context.scheduler)), context.source + _LATE
+        queue = self.queues.setdefault(context.source, Queue(context.scheduler))
         if context.dated and not context.partial:
-            # Listings older than the newest are followed apart: they say nothing of the jobs that came after them.
             is_late = context.observed_at < queue.at
-            if late in self.queues and (not is_late or context.observed_at < self.queues[late].at):
-                queue.adopt(self.queues.pop(late))
-            queue = self.queues.setdefault(late, Queue()) if is_late else queue
+            if queue.late and (not is_late or context.observed_at < queue.late.at):
+                queue.adopt_late()
+            if is_late:
+                queue.late = queue.late or Queue()
+                queue = queue.late
         self._vanish_all(queue, queue.update(listing, context), context)
 
     def settle(self, context: Context) -> None:
         """No more late listings are to come."""
-        for late in [source for source in self.queues if source.endswith(_LATE)]:
-            queue = self.queues[source := late.removesuffix(_LATE)]
-            self._vanish_all(
-                queue, queue.adopt(self.queues.pop(late)), replace(context, source=source, scheduler=queue.scheduler)
-            )
+        for source, queue in self.queues.items():
+            self._vanish_all(queue, queue.adopt_late(), replace(context, source=source, scheduler=queue.scheduler))
+
+    def _all_queues(self) -> list[Queue]:
+        return [each for queue in self.queues.values() for each in (queue, queue.late) if each]
 
     def _vanish_all(self, queue: Queue, missed: dict[str, Miss], context: Context) -> None:
         for job_id, miss in missed.items():
             # One source's view may be narrower than another's.
-            if not any(job_id in other.marks and other.at >= miss.first_missed_at for other in self.queues.values()):
+            if not any(job_id in other.marks and other.at >= miss.first_missed_at for other in self._all_queues()):
                 queue.forget(job_id)
                 self._vanish(job_id, miss, context)
 
@@ -107,7 +107,7 @@ class Jobs(Tracker):
     def _catch_up(self, attempt: Attempt, job_id: str) -> None:
         """Unchanged records are skipped, so only the listings know when a job was last seen."""
         if stage(attempt.state) != ENDED:
-            for queue in self.queues.values():
+            for queue in self._all_queues():
                 if (at := queue.last_seen(job_id)) and at >= (attempt.began_at or 0):
                     attempt.hear(at, stage(attempt.current.state))
 
@@ -119,7 +119,7 @@ class Jobs(Tracker):
     def _publish(
         self, attempt: Attempt, before: Record | None, context: Context, *, polled: bool = False, echo: bool = False
     ) -> None:
-        listing = [queue for queue in self.queues.values() if attempt.job_id in queue.marks]
+        listing = [queue for queue in self._all_queues() if attempt.job_id in queue.marks]
         revision = attempt.revision
         after = attempt.record(attempt.guessed_ending(polled=polled or bool(listing)))
         publish_job(attempt, before, after, context, echo=echo)

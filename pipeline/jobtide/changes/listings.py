@@ -1,5 +1,7 @@
 """Absence: which jobs a source has stopped listing."""
 
+from itertools import filterfalse
+
 import msgspec
 
 from jobtide.changes.events import Context
@@ -19,6 +21,7 @@ class Queue(msgspec.Struct):
     count: int = 0  # of whole listings so far
     marks: dict[str, int] = {}  # 0 has the record parsed again
     missed: dict[str, Miss] = {}
+    late: "Queue | None" = None  # listings older than the newest: they say nothing of the jobs that came after them
 
     def last_seen(self, job_id: str) -> float | None:
         return self.at if job_id in self.marks else miss.last_seen_at if (miss := self.missed.get(job_id)) else None
@@ -37,13 +40,16 @@ class Queue(msgspec.Struct):
             self.marks |= listing.marks
             return {}
         twice = dict(self.missed)
-        for job_id in sorted(self.marks.keys() - listing.marks.keys()):
+        for job_id in sorted(filterfalse(listing.marks.__contains__, self.marks)):
             self.missed[job_id] = Miss(self.at, at)
         self.at, self.marks, self.count = at, listing.marks, self.count + 1
         return twice
 
-    def adopt(self, earlier: "Queue") -> dict[str, Miss]:
+    def adopt_late(self) -> dict[str, Miss]:
         """Take over the jobs of listings that came late. Returns those that two of ours have omitted already."""
+        earlier, self.late = self.late, None
+        if earlier is None:
+            return {}
         gone = earlier.missed | {job_id: Miss(earlier.at, self.at) for job_id in earlier.marks}
         gone = {job_id: miss for job_id, miss in gone.items() if self.last_seen(job_id) is None}
         self.missed |= gone

@@ -1,6 +1,5 @@
 """The `jobtide` program: its commands, its log, and its exit status."""
 
-import gc
 import io
 import logging
 import os
@@ -12,6 +11,7 @@ import typer
 
 from jobtide.cli import events, load, operate, read
 from jobtide.cli.output import printable
+from jobtide.cli.tuning import tune
 from jobtide_connectors.errors import JobtideError, UsageError
 
 app = typer.Typer(no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
@@ -69,7 +69,7 @@ def execute(arguments: list[str] | None = None) -> int:
 
 
 def main() -> NoReturn:
-    gc.set_threshold(100_000)  # a poll makes many objects, and no cycles
+    tune()
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
     try:

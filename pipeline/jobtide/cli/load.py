@@ -32,7 +32,8 @@ def ingest(
     from jobtide.runtime import values
     from jobtide.runtime.config import load_config
     from jobtide.runtime.ingest import deliver
-    from jobtide.runtime.scan import Sorter, list_files
+    from jobtide.runtime.inputs import list_files
+    from jobtide.runtime.scan import Sorter
     from jobtide.runtime.tally import Tally
     from jobtide_connectors.capture import Capture
 
@@ -57,8 +58,8 @@ def ingest(
         )
         for file in files:
             sorter.add(file, partial(progress.advance, reading))
-        messages = progress.track(iter(sorter), total=len(sorter), description="comparing")
-        receiver = deliver(messages, settings, tally, may_hand_over=config is not None)
+        captures = progress.track(iter(sorter), total=len(sorter), description="comparing")
+        receiver = deliver(captures, settings, tally, may_hand_over=config is not None)
     rejects, failed = tally.found["source.rejected"], tally.found["source.failed"]
     if receiver:
         rejects = len(sorter.unreadable)

@@ -6,6 +6,7 @@ Values are stored whole and uncompressed inside the stream, whose window reaches
 
 import io
 from collections.abc import Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
 from typing import BinaryIO
 
@@ -15,7 +16,7 @@ import zstandard
 from jobtide.lake.layout import Lake
 from jobtide_connectors.errors import JobtideError
 from jobtide_connectors.files import READ_ERRORS, decompressed
-from jobtide_connectors.wire import Message, plain
+from jobtide_connectors.wire import CHUNK, Message, plain
 
 _WINDOW_LOGS = range(25, 28)  # from 32 MiB, as a tailed poll comes in pieces, to the most that zstd reads by default
 _ANY_CHUNK = {"chunk": "", "received_at": ""}
@@ -28,6 +29,9 @@ class ArchiveFile:
         self._stream: BinaryIO | None = None
         self._window_log = 0
         self._chunks: list[Message] = []
+        # zstd lets other threads run, so one message is compressed while the next is compared.
+        self._compressor = ThreadPoolExecutor(1)
+        self._pending: Future[None] | None = None
 
     def append(self, message: Message) -> None:
         """Chunks that come one after another are stored as the message that they make up."""
@@ -47,6 +51,8 @@ class ArchiveFile:
 
     def close(self) -> None:
         self._write_chunks()
+        self._wait()
+        self._compressor.shutdown()
         if self._stream:
             self._stream.close()
         self._file.close()
@@ -57,6 +63,17 @@ class ArchiveFile:
         self._chunks = []
 
     def _write(self, message: Message) -> None:
+        self._wait()
+        if len(message.value) > CHUNK:
+            self._pending = self._compressor.submit(self._compress, message)
+        else:
+            self._compress(message)
+
+    def _wait(self) -> None:
+        if self._pending:
+            self._pending.result()
+
+    def _compress(self, message: Message) -> None:
         wanted = min(max((len(message.value) * 5 // 4).bit_length(), _WINDOW_LOGS[0]), _WINDOW_LOGS[-1])
         if self._stream is None or wanted > self._window_log:
             if self._stream:

@@ -54,15 +54,20 @@ class LakeWriter:
         return row[0] if row else None
 
     def knows(self, identifier: str) -> bool:
-        return bool(self._ledger.execute("SELECT 1 FROM ids WHERE id = ?", [_key(identifier)]).fetchone())
+        return bool(self._known([_key(identifier)]))
 
-    def remember(self, identifier: str) -> bool:
-        """Whether it is new."""
-        return self._ledger.execute("INSERT OR IGNORE INTO ids VALUES (?)", [_key(identifier)]).rowcount == 1
+    def remember(self, *identifiers: str) -> None:
+        self._remember(map(_key, identifiers))
 
     def add_events(self, events: Iterable[Event]) -> list[Event]:
         """Returns those that the lake did not hold."""
-        new = [event for event in events if self.remember(event["event_id"])]
+        by_key: dict[bytes, Event] = {}
+        for event in events:
+            by_key.setdefault(_key(event["event_id"]), event)
+        for key in self._known(list(by_key)):
+            del by_key[key]
+        self._remember(by_key)
+        new = list(by_key.values())
         self._events += new
         self.dirty |= bool(new)
         if len(self._events) >= BUFFERED:
@@ -89,6 +94,17 @@ class LakeWriter:
         self._publish()
         self._freshness.save(self.lake)
         self.dirty = False
+
+    def _known(self, keys: list[bytes]) -> list[bytes]:
+        return [
+            key
+            for some in _batches(keys)
+            for (key,) in self._ledger.execute(f"SELECT id FROM ids WHERE id IN ({', '.join('?' * len(some))})", some)
+        ]
+
+    def _remember(self, keys: Iterable[bytes]) -> None:
+        for some in _batches(keys):
+            self._ledger.execute(f"INSERT OR IGNORE INTO ids VALUES {', '.join(['(?)'] * len(some))}", some)
 
     @property
     def _staging(self) -> Path:
@@ -128,12 +144,17 @@ class LakeWriter:
     def _rebuild_ledger(self) -> int:
         """For a new lake, or one that was copied without its state."""
         for path in (path for family in SCHEMAS for path in self.lake.files(family)):
-            for identifier in parquet.event_ids(path):
-                self.remember(identifier)
+            self.remember(*parquet.event_ids(path))
         last = max((int(path.name[:12]) for path in archive.files(self.lake)), default=0)
         with self._ledger:
             self._ledger.execute("INSERT INTO saved VALUES ('commit', ?)", [last])
         return last
+
+
+def _batches(keys: Iterable[bytes]) -> list[list[bytes]]:
+    """In the index's own order, and no larger than an old SQLite takes in one statement."""
+    ordered = sorted(keys)
+    return [ordered[start : start + 500] for start in range(0, len(ordered), 500)]
 
 
 def _day(number: float) -> date:

@@ -18,6 +18,7 @@ _AMBIGUOUS_NAMES = {"IST", "CST"}  # India, Ireland or Israel; Chicago or China
 _NAME = re.compile(r"\b(?!AM\b|PM\b)[A-Z]{2,4}T\b|\b(?:UTC|MSK|WIB|WITA)\b")
 _EPOCH = re.compile(r"@?(\d{9,11}(\.\d+)?)|(\d{13})")
 _NAIVE_EPOCH = datetime(1970, 1, 1)
+_NO_OFFSET = timedelta()
 _NO_TIME = {"", "none", "unknown", "n/a", "(null)", "0"}
 
 
@@ -101,7 +102,6 @@ def _has_offset(text: str) -> bool:
     return text.endswith("Z") or "+" in text[19:] or "-" in text[19:]
 
 
-@lru_cache(maxsize=1 << 14)
 def _readings(text: str, zone: tzinfo) -> tuple[int, ...]:
     try:
         moment = datetime.fromisoformat(text)
@@ -109,16 +109,18 @@ def _readings(text: str, zone: tzinfo) -> tuple[int, ...]:
         moment = _parse_date(text[:80])
     if moment.tzinfo:
         return (checked_time(moment.timestamp()),)
-    wall = (moment - _NAIVE_EPOCH).total_seconds()
-    return tuple(checked_time(wall - offset) for offset in _offsets(int(wall // 900), zone))
+    wall, offset = moment - _NAIVE_EPOCH, zone.utcoffset(moment) or _NO_OFFSET
+    first = checked_time((wall - offset).total_seconds())
+    if _is_steady(wall.days, zone):
+        return (first,)
+    again = checked_time((wall - (zone.utcoffset(moment.replace(fold=1)) or _NO_OFFSET)).total_seconds())
+    return (first, again) if again > first else (first,)
 
 
 @lru_cache(maxsize=1 << 12)
-def _offsets(quarter: int, zone: tzinfo) -> tuple[float, ...]:
-    """In a quarter of an hour on the wall clock, as clocks change only between quarters."""
-    moment = _NAIVE_EPOCH + timedelta(seconds=checked_time(quarter * 900))
-    first, second = ((zone.utcoffset(moment.replace(fold=fold)) or timedelta()).total_seconds() for fold in (0, 1))
-    return (first, second) if first > second else (first,)
+def _is_steady(day: int, zone: tzinfo) -> bool:
+    """Whether the clocks do not change on or near that day."""
+    return len({zone.utcoffset(_NAIVE_EPOCH + timedelta(day + shift)) for shift in (-1, 0, 1, 2)}) == 1
 
 
 def _parse_date(text: str) -> datetime:

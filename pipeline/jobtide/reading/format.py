@@ -55,10 +55,11 @@ class Format:
     dated_by_file: bool = False  # the same content, saved again later, is news
 
 
-def detect(data: bytes | bytearray, formats: Iterable[Format]) -> Format | None:
-    head, found = bytes(data[:HEAD]), None
+def detect(data: bytes | bytearray, formats: Iterable[Format], size: int = HEAD) -> Format | None:
+    """The format of the first `size` bytes."""
+    end, found = min(size, HEAD), None
     for candidate in formats:
-        if match := candidate.signature.search(head):
+        if match := candidate.signature.search(data, 0, end):
             # Only a match that starts earlier can win now.
-            head, found = head[: match.start()], candidate
+            end, found = match.start(), candidate
     return found

@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterator, Mapping
 
 import msgspec
+import stringzilla  # several times as fast as the methods of bytes
 
 from jobtide.reading import documents
 from jobtide.reading.format import HEAD, Format, Framing, detect
@@ -78,11 +79,11 @@ class Framer(msgspec.Struct):
         return None
 
     def _find_word(self, last: int) -> int:
-        if self.spelling:
-            return self.buffer.find(self.spelling, self.searched, last)
-        lower = self.buffer.find(b"aptured", self.searched, last)
-        upper = self.buffer.find(b"APTURED", self.searched, last if lower < 0 else lower)
-        return lower if upper < 0 else upper
+        found = -1
+        for spelling in [self.spelling] if self.spelling else [b"aptured", b"APTURED"]:
+            if (place := stringzilla.find(self.buffer, spelling, self.searched, last)) >= 0:
+                found = last = place
+        return found
 
     def _detect(self, size: int, capture: Capture, formats: Formats) -> Format | None:
         if capture.format:
@@ -90,10 +91,10 @@ class Framer(msgspec.Struct):
         known = formats.get(self.format or "")
         if known and known.framing is Framing.LOG and self.resumed:
             return known
-        return detect(self.buffer[: min(size, HEAD)], formats.values()) or known
+        return detect(self.buffer, formats.values(), size) or known
 
     def _is_title(self, size: int, capture: Capture, formats: Formats) -> bool:
-        return size < 4096 and not detect(self.buffer[:size], formats.values())
+        return size < 4096 and not detect(self.buffer, formats.values(), size)
 
     def _note_title(self, title: bytes) -> None:
         self.partial = self.partial or bool(_ONE_JOB.search(title[:4096]))
@@ -199,6 +200,6 @@ class Framer(msgspec.Struct):
         with memoryview(self.buffer) as view:
             data = bytes(view[:size])
         del self.buffer[:size]
-        self.line += data.count(b"\n")
+        self.line += stringzilla.count(data, b"\n")
         self.searched = max(self.searched - size, 0)
         return data

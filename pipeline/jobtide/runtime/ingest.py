@@ -9,15 +9,16 @@ from jobtide.lake.writer import LakeWriter
 from jobtide.runtime.config import Config, Kafka
 from jobtide.runtime.pipeline import Pipeline
 from jobtide.runtime.tally import Tally
+from jobtide_connectors.capture import Capture
 from jobtide_connectors.errors import JobtideError
 from jobtide_connectors.spool import Spool
-from jobtide_connectors.wire import Message, Sender
+from jobtide_connectors.wire import Message, Sender, pack
 
 
-def deliver(messages: Iterable[Message], config: Config, tally: Tally, *, may_hand_over: bool) -> str | None:
-    """Returns who was handed the messages, or None where they were processed here."""
+def deliver(captures: Iterable[Capture], config: Config, tally: Tally, *, may_hand_over: bool) -> str | None:
+    """Returns who was handed the captures, or None where they were processed here."""
     if config.kafka:
-        asyncio.run(_publish(messages, config.kafka))
+        asyncio.run(_publish(map(pack, captures), config.kafka))
         return f"the topic {config.kafka.prefix}.raw"
     lake = Lake(config.lake)
     try:
@@ -25,13 +26,13 @@ def deliver(messages: Iterable[Message], config: Config, tally: Tally, *, may_ha
     except Busy as error:
         if not (may_hand_over and lake.is_locked("processor")):
             raise JobtideError(f"{error}; to feed a running pipeline, give ingest its --config") from None
-        _hand_over(messages, lake, config)
+        _hand_over(map(pack, captures), lake, config)
         return "the running pipeline"
     with writer:
         pipeline, sender, committed = Pipeline(writer, config, tally), Sender(), time.monotonic()
-        for message in messages:
-            if not writer.knows(message.headers["digest"]):
-                pipeline.feed(sender.number(message))
+        for capture in captures:
+            if not (capture.digest and writer.knows(capture.digest)):
+                pipeline.feed(sender.number(pack(capture, compress=False)))
             if time.monotonic() - committed > max(config.flush, 60):
                 pipeline.commit()
                 committed = time.monotonic()

@@ -3,7 +3,7 @@
 import sys
 import tempfile
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from contextlib import nullcontext, suppress
 from pathlib import Path
 from typing import NamedTuple
@@ -14,45 +14,34 @@ from xxhash import xxh3_128
 from jobtide.core import parsing
 from jobtide.reading.format import Framing
 from jobtide.reading.framing import Framer
-from jobtide.registry import FORMATS, SIEVES
-from jobtide_connectors.capture import MIB, Capture
-from jobtide_connectors.files import READ_ERRORS, decompressed
-from jobtide_connectors.wire import Message, pack
+from jobtide.registry import FORMATS
+from jobtide_connectors.capture import MIB, Capture, Kind
+from jobtide_connectors.files import READ_ERRORS, decompressed, is_compressed
+from jobtide_connectors.wire import Message, pack, unpack
 
 STDIN = Path("-")
 SAMPLE = 1 << 15  # bytes of an undated snapshot that are parsed to date it
+LARGE = 2 * MIB  # a snapshot that is quicker to read twice than to compress
 Progress = Callable[[int], None]
 
 
-class Entry(NamedTuple):
-    at: float
+class Extent(NamedTuple):
+    """Where a snapshot's bytes lie in their file."""
+
+    path: Path
     offset: int
     size: int
 
 
-def list_files(paths: Sequence[Path], lake: Path) -> list[Path]:
-    """Folders are searched in depth, but for hidden files, the lake itself, and the trimmings of a report."""
-    files = []
-    for path in paths:
-        inside = sorted(path.rglob("*")) if path.is_dir() else None
-        files += [path] if inside is None else _inputs(inside, path, lake)
-    return list(dict.fromkeys(files))
-
-
-def _inputs(inside: list[Path], folder: Path, lake: Path) -> list[Path]:
-    files = [file for file in inside if _is_input(file, folder, lake)]
-    for sieve in SIEVES:
-        files = sieve(files)
-    return files
-
-
-def _is_input(file: Path, folder: Path, lake: Path) -> bool:
-    hidden = any(part.startswith(".") for part in file.relative_to(folder).parts)
-    return file.is_file() and not hidden and not file.resolve().is_relative_to(lake.resolve())
+class Entry(NamedTuple):
+    at: float
+    offset: int  # in the temporary file
+    size: int
+    extent: Extent | None
 
 
 class Sorter:
-    """Snapshots wait compressed in a temporary file, so memory does not grow with the input."""
+    """Snapshots wait in a temporary file, or large ones in their own, so memory does not grow with the input."""
 
     def __init__(self, template: Capture, folder: Path) -> None:
         self._template = template
@@ -66,7 +55,7 @@ class Sorter:
 
     def add(self, path: Path, progress: Progress) -> None:
         latest = 0.0
-        for capture in _snapshots(path, self._template, progress):
+        for capture, extent in _snapshots(path, self._template, progress):
             stamped, own = _times(capture)
             # What carries no capture time stays in the order of its file.
             latest = stamped or max(latest, own or latest or capture.captured_at)
@@ -77,37 +66,55 @@ class Sorter:
             capture.source = capture.format or "ingest"
             capture.digest = _digest(capture)
             self._digest.update(capture.digest.encode())
-            packed = msgspec.msgpack.encode(pack(capture))
-            self._entries.append(Entry(latest, self._spill.tell(), self._spill.write(packed)))
+            packed = msgspec.msgpack.encode(pack(capture.but(data=b"") if extent else capture))
+            self._entries.append(Entry(latest, self._spill.tell(), self._spill.write(packed), extent))
 
-    def __iter__(self) -> Iterator[Message]:
+    def __iter__(self) -> Iterator[Capture]:
         with self._spill:
             for entry in sorted(self._entries):
                 self._spill.seek(entry.offset)
-                yield msgspec.msgpack.decode(self._spill.read(entry.size), type=Message)
+                capture = unpack(msgspec.msgpack.decode(self._spill.read(entry.size), type=Message))
+                yield _read_again(capture, entry.extent) if entry.extent else capture
         now = time.time()
-        yield pack(self._template.but(kind="done", captured_at=now, read_at=now, digest=self._digest.hexdigest()))
+        yield self._template.but(kind="done", captured_at=now, read_at=now, digest=self._digest.hexdigest())
 
 
-def _snapshots(path: Path, template: Capture, progress: Progress) -> Iterator[Capture]:
-    framer, now = Framer(), time.time()
+def _snapshots(path: Path, template: Capture, progress: Progress) -> Iterator[tuple[Capture, Extent | None]]:
+    framer, now, fed = Framer(), time.time(), 0
+    can_read_again = path != STDIN and path.is_file() and not is_compressed(path)
     capture = template.but(origin=str(path), read_at=now, captured_at=template.captured_at or now)
+
+    def feed(kind: Kind, data: bytes = b"") -> Iterator[tuple[Capture, Extent | None]]:
+        for found in framer.feed(capture.but(kind=kind, line=framer.line, data=data), FORMATS):
+            extent = Extent(path, fed - len(framer.buffer) - len(found.data), len(found.data))
+            yield found, extent if can_read_again and extent.size > LARGE else None
+
     try:
         with nullcontext(sys.stdin.buffer) if path == STDIN else path.open("rb") as file:
             if path != STDIN and path.is_file():
                 capture.captured_at = template.captured_at or max(path.stat().st_mtime, 0)
             content, told = decompressed(file, path), 0
             while not framer.is_hopeless and (data := content.read(MIB)):
-                yield from framer.feed(capture.but(kind="bytes", line=framer.line, data=data), FORMATS)
+                fed += len(data)
+                yield from feed("bytes", data)
                 if file.seekable():
                     progress(file.tell() - told)
                     told = file.tell()
     except READ_ERRORS as error:
         note = f"cannot be read: {getattr(error, 'strerror', None) or error}"
-        yield from framer.feed(capture.but(kind="idle"), FORMATS)
-        yield capture.but(kind="rejected", line=framer.line, note=note)
+        yield from feed("idle")
+        yield capture.but(kind="rejected", line=framer.line, note=note), None
     else:
-        yield from framer.feed(capture.but(kind="end"), FORMATS)
+        yield from feed("end")
+
+
+def _read_again(capture: Capture, extent: Extent) -> Capture:
+    with suppress(OSError), extent.path.open("rb") as file:
+        file.seek(extent.offset)
+        whole = capture.but(data=file.read(extent.size))
+        if _digest(whole) == capture.digest:
+            return whole
+    return capture.but(kind="rejected", note="the file changed while it was being read: ingest it again")
 
 
 def _times(capture: Capture) -> tuple[float | None, float | None]:

@@ -81,7 +81,7 @@ class Job(Struct):
 def read_job(raw: msgspec.Raw) -> JobReport:
     entry = msgspec.json.decode(raw, type=Job)
     job_id, time = str(entry.job_id), entry.time
-    array, het = (str(found) if (found := reply.amount(i)) else None for i in (entry.array.job_id, entry.het.job_id))
+    array, het = reply.group_id(entry.array.job_id), reply.group_id(entry.het.job_id)
     tasks = entry.array.task or reply.label(entry.array.task_id)
     exit_code, signal = reply.exit_status(entry.exit_code)
     facts = JobFacts(

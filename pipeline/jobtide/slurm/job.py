@@ -95,7 +95,7 @@ def report(fields: Fields, rank: Rank, at: float | None) -> JobReport:
 
 def read_times(clock: Clock, texts: tuple[str, str, str], run_time: float | None, now: float | None) -> Times:
     """Submit, start and end. In the repeated autumn hour, the readings that fit each other and the run time win."""
-    submits, starts, ends = (clock.readings(text) or (None,) for text in texts)
+    submits, starts, ends = [clock.readings(text) or (None,) for text in texts]
     if len(submits) == len(starts) == len(ends) == 1:
         return Times(submits[0], starts[0], ends[0], clock.offset_only)
 

@@ -97,7 +97,7 @@ def _mark(entry: Job) -> int:
 
 def _report(entry: Job, at: float | None) -> JobReport:
     job_id = str(entry.job_id)
-    array, het = (str(found) if (found := reply.amount(i)) else None for i in (entry.array_job_id, entry.het_job_id))
+    array, het = reply.group_id(entry.array_job_id), reply.group_id(entry.het_job_id)
     tasks = entry.array_task_string or reply.label(entry.array_task_id)
     if entry.array_task_string and "%" not in entry.array_task_string and (most := reply.amount(entry.array_max_tasks)):
         tasks = f"{tasks}%{most}"

@@ -1,32 +1,39 @@
 """A hash of what matters in a job's record, so that one in which nothing has happened need not be parsed.
 
-Only a record that is laid out as expected has anything masked, and only by position. A name that imitates this
-layout makes `read_job` refuse the record, so masking cannot hide a change.
+Only a record that is laid out as expected has anything masked, and only by position.
 """
 
 import re
+from collections.abc import Iterator, Sequence
+from operator import methodcaller
+from typing import Any
 
 from xxhash import xxh3_64_intdigest
 
 # The groups are what is kept. A running job's clock and priority tick; a waiting job's forecasts move as well.
-_LINES = re.compile(
-    rb"(.*+\n   UserId=[^\s(]*+\(\d++[^\n=()]*+\) GroupId=[^\n=]*+=N/A\n)   Priority=\d++( Nice=\S++ Account=.*+\n"
-    rb"   JobState=(?:RUNNING|(PENDING)) Reason=\S++ Dependency=\S++\n   Requeue=\d Restarts=\d++ BatchFlag=.*+\n"
+_LINES = (
+    rb"(.*+\n   UserId=.*+\n)   Priority=\d++( Nice=.*+\n   JobState=(?:RUNNING|(PENDING)) .*+\n   Requeue=.*+\n"
     rb"(?:   Derived.*+\n)?)   RunTime=\S++(.*+\n   SubmitTime=\S++)"
     rb"(?(3).*+\n(?:   [A-OQ-Z].*+\n|   Preempt.*+\n)*+(   Partition=.*+\n.*+\n   NodeList=\S*+)"
     rb"(?: SchedNodeList=\S++)?)"
 )
-_ONE_LINE = re.compile(
-    rb"([^=]*+=(?:\S++ (?!UserId=))*+\S*+ UserId=[^\s(]*+\(\d++\) GroupId=\S++ MCS_label=N/A) Priority=\d++"
-    rb"( Nice=\S++ Account=\S++ QOS=\S++ JobState=(?:RUNNING|(PENDING)) Reason=\S++ Dependency=\S++"
-    rb" Requeue=\d Restarts=\d++ BatchFlag=\S++ \S++ \S++(?: Derived\S++)?) RunTime=\S++( \S++ \S++ SubmitTime=\S++)"
-    rb"(?(3)(?: (?!Partition=)\S++)*+( Partition=\S++ \S++ \S++ \S++ NodeList=\S*+)(?: SchedNodeList=\S++)?)"
+_ONE_LINE = (
+    rb"((?>.*? UserId=)[^ ]++ GroupId=[^ ]++ MCS_label=[^ ]++) Priority=\d++"
+    rb"( Nice=[^ ]++ Account=[^ ]++ QOS=[^ ]++ JobState=(?:RUNNING|(PENDING)) Reason=[^ ]++ Dependency=[^ ]++"
+    rb" Requeue=\d [^ ]++ [^ ]++ [^ ]++ [^ ]++(?: Derived[^ ]++)?) RunTime=\S++( [^ ]++ [^ ]++ SubmitTime=\S++)"
+    rb"(?(3)(?: (?!Partition=)[^ ]++)*+( Partition=[^ ]++ [^ ]++ [^ ]++ [^ ]++ NodeList=\S*+)(?: SchedNodeList=\S++)?)"
 )
+_KEPT = [re.compile(rb"(?:%b)?((?s:.*))" % layout) for layout in (_ONE_LINE, _LINES)]
+_NOTHING_MASKED = b"\0" * (_KEPT[0].groups - 1)
 
 
-def marks(records: list[bytes]) -> list[int]:
-    steady = _LINES if records and b"\n   UserId=" in records[0] else _ONE_LINE
-    return [
-        xxh3_64_intdigest(b"\0".join(match.groups(b"")) + record[match.end() :] if match else record)
-        for record, match in zip(records, map(steady.match, records), strict=True)
-    ]
+def marks(records: Sequence[Any]) -> list[int]:
+    """Of bytes, or of views of them. No Python runs for each record: this is most of what a steady poll costs."""
+    kept = _KEPT[bool(records) and b"\n   UserId=" in bytes(records[0])]
+    groups: Iterator[Any] = map(methodcaller("groups", b""), map(kept.match, records))
+    return list(map(xxh3_64_intdigest, map(b"\0".join, groups)))
+
+
+def vetted(mark: int, record: bytes) -> int:
+    """The mark to remember. Where a name may have imitated the layout, it is that of the whole record."""
+    return mark if record.count(b"UserId=") == 1 else xxh3_64_intdigest(_NOTHING_MASKED + record)

@@ -5,6 +5,7 @@ stretch that Slurm alone writes, and a record in which that stretch appears twic
 """
 
 import re
+from itertools import repeat
 
 from jobtide.reading.format import Snapshot
 from jobtide.reading.observations import JobFacts, JobReport, Rank
@@ -36,8 +37,7 @@ def read_job(record: str, snapshot: Snapshot) -> JobReport:
     core = record[state.end(2) : end]
     if " " in core[(submit := core.find("SubmitTime=")) + 21 : submit + 22]:
         core = _SPACED_TIME.sub(r"\1T", core)
-    keys = {key: value for key, _, value in (token.partition("=") for token in reversed(core.split()))}
-    ids = {key: value for key, _, value in (token.partition("=") for token in first[2].split())}
+    keys, ids = _pairs(core), _pairs(first[2])
     array, het = ids.get("ArrayJobId"), ids.get("HetJobId") or ids.get("PackJobId")
     offset = ids.get("HetJobOffset") or ids.get("PackJobOffset")
     name = record[first.end() : owner.start()]
@@ -85,6 +85,11 @@ def read_job(record: str, snapshot: Snapshot) -> JobReport:
 def lacks_body(record: bytes) -> bool:
     """Whether the text stops inside the job's name, so that what follows is more of that name."""
     return len(record) < 1400 and b"Requeue=" not in record and not _OWNER.search(record.decode(errors="replace"))
+
+
+def _pairs(text: str) -> dict[str, str]:
+    """Of a key that stands twice, the first value."""
+    return {key: value for key, _, value in map(str.partition, reversed(text.split()), repeat("="))}
 
 
 def _only(pattern: re.Pattern[str], record: str, start: int) -> re.Match[str] | None:

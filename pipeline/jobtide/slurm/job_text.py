@@ -2,7 +2,11 @@
 
 import re
 from collections.abc import Iterator
+from itertools import repeat
+from operator import contains
 from typing import Any
+
+import stringzilla
 
 from jobtide.reading.format import PARSE_ERRORS, Format, Framing, Snapshot
 from jobtide.reading.limits import MAX_RECORD
@@ -19,7 +23,7 @@ _USAGE = re.compile(r"^[ \t]*(MaxRAM|MaxRSS|MaxVMSize|AveDiskRead|AveDiskWrite)=
 
 
 def parse(snapshot: Snapshot) -> Iterator[Observation]:
-    top, *records = _split(snapshot.data)
+    top, records = _split(snapshot.data)
     whole = snapshot.resumed or not _STRAY_LINE.search(top)
     if not whole:
         yield Rejected("the snapshot starts in the middle of a job record", text=top.decode(errors="replace"))
@@ -33,7 +37,8 @@ def parse(snapshot: Snapshot) -> Iterator[Observation]:
     reports: list[tuple[int, JobReport]] = []
     faults: list[tuple[int, str]] = []
     for place in [place for place, job_id in enumerate(ids) if job_id is None]:
-        record = records[place]
+        record = bytes(records[place])
+        marks[place] = job_marks.vetted(marks[place], record)
         ids[place] = record[:20].partition(b" ")[0].decode(errors="replace")
         try:
             if len(record) > MAX_RECORD:
@@ -58,24 +63,23 @@ def parse(snapshot: Snapshot) -> Iterator[Observation]:
     yield JobListing(listed | dict.fromkeys(repeated, 0) if repeated else listed, whole and not usage)
 
 
-def _split(data: bytes) -> list[bytes]:
-    """The text above the first record, then each record from its id on."""
+def _split(data: bytes) -> tuple[bytes, list[Any]]:
+    """The text above the first record, then each record from its id on: as a view, since few are ever read."""
     if (first := _SIGNATURE.search(data, 0, 4096)) and first[0][:1] in b" \t":
         data = re.sub(rb"(?m)^" + re.escape(first[0][: -len(first[0].lstrip())]), b"", data)  # an indented copy
-    pieces = data.split(_START)
-    if pieces[0].startswith(_START[1:]):
-        pieces[:1] = [b"", pieces[0][len(_START) - 1 :]]
-    else:
-        pieces[0] += b"\n"
-    if all(b"Requeue=" in piece for piece in pieces[1:]):
-        return pieces
-    records = pieces[:2]
-    for piece in pieces[2:]:
-        if lacks_body(records[-1]):
+    above, *pieces = stringzilla.split_iter(data, _START)
+    top = bytes(above) + b"\n"
+    if top.startswith(_START[1:]):
+        top, pieces[:0] = b"", [above[len(_START) - 1 :]]
+    if all(map(contains, pieces, repeat(b"Requeue="))):
+        return top, pieces
+    records: list[bytes] = []
+    for piece in map(bytes, pieces):
+        if records and lacks_body(records[-1]):
             records[-1] += _START + piece
         else:
             records.append(piece)
-    return records
+    return top, records
 
 
 def _usage(top: str) -> Usage | None:
@@ -90,12 +94,12 @@ def _usage(top: str) -> Usage | None:
     )
 
 
-def _locate(faults: list[tuple[int, str]], top: bytes, records: list[bytes]) -> Iterator[Rejected]:
+def _locate(faults: list[tuple[int, str]], top: bytes, records: list[Any]) -> Iterator[Rejected]:
     line, counted = top.count(b"\n"), 0
     for place, reason in faults:
         line += sum(record.count(b"\n") + 1 for record in records[counted:place])
         counted = place
-        yield Rejected(reason, line, f"JobId={records[place][:200].decode(errors='replace')}")
+        yield Rejected(reason, line, f"JobId={bytes(records[place][:200]).decode(errors='replace')}")
 
 
 def _ends_whole(data: bytes) -> bool:

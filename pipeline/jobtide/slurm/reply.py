@@ -67,6 +67,11 @@ def label(value: Number) -> str | None:
     return None if (found := amount(value)) is None else str(found)
 
 
+def group_id(value: Number) -> str | None:
+    """Of an array or a heterogeneous job, where 0 means that the job is in none."""
+    return str(found) if (found := amount(value)) else None
+
+
 def minutes(value: Number) -> int | None:
     found = number(value)
     return found if found is None or found == UNLIMITED else bounded(found * 60)

@@ -14,6 +14,7 @@ _PADDED = rb"^ *JobID(?:Raw)? +\w[^\n]*\n-+ -+"
 _HEADLESS = rb"^\d[\w.+\[\]%-]{0,200}+\|(?:[^\n|]*+\|){0,40}?(?:" + "|".join(job.STATES).encode() + rb")\b"
 _SIGNATURE = re.compile(b"|".join((_HEADER.pattern, _PADDED, _HEADLESS)), re.IGNORECASE | re.MULTILINE)
 _SHOWN_ID = re.compile(r"(\d+)(?:([_+])(.+))?")
+_NO_USAGE = Usage()
 
 
 def parse(snapshot: Snapshot) -> Iterator[Observation]:
@@ -120,7 +121,7 @@ def _usage(row: Row) -> Usage | None:
         disk_read_bytes=values.size(row.get("avediskread")),
         disk_write_bytes=values.size(row.get("avediskwrite")),
     )
-    return usage if usage != Usage() else None
+    return usage if usage != _NO_USAGE else None
 
 
 def _stray_step(job_id: str, row: Row, usage: Usage, snapshot: Snapshot) -> JobReport:
@@ -129,7 +130,7 @@ def _stray_step(job_id: str, row: Row, usage: Usage, snapshot: Snapshot) -> JobR
 
 
 def _heading(data: bytes, heading: str) -> str | None:
-    starts = [data.rfind(b"\n", 0, found.start()) + 1 for found in re.finditer(rb"(?i)jobid", data)]
+    starts = [data.rfind(b"\n", 0, found.start()) + 1 for found in re.finditer(b"jobid", data.lower())]
     lines = (
         data[start : start + 16384].partition(b"\n")[0].decode(errors="replace").strip("\r") for start in starts[::-1]
     )

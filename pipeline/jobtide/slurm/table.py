@@ -40,6 +40,7 @@ class Table:
         self._shapes = [
             (p, re.compile(_SHAPES[name]).fullmatch) for p, name in enumerate(self.columns) if name in _SHAPES
         ]
+        self._all_fit = re.compile("\n".join(_SHAPES[self.columns[place]] for place, _ in self._shapes)).fullmatch
         # These delimiters come from a spreadsheet, which quotes.
         self._quoted = delimiter in (",", ";", "\t") or '"' in header
 
@@ -137,7 +138,8 @@ class Table:
 
     def _row(self, cells: list[str]) -> Row | None:
         cells[-1] = cells[-1].rstrip(" \t")
-        if self._misfit(cells) and self._misfit(cells := [cell.strip(" \t") for cell in cells]):
+        fits = self._all_fit("\n".join([cells[place] for place, _ in self._shapes]))
+        if not fits and self._misfit(cells := [cell.strip(" \t") for cell in cells]):
             return None
         return dict(zip(self.columns, cells, strict=True))
 

@@ -29,6 +29,7 @@ def user(value: str | None) -> str | None:
     return text((value or "").partition("(")[0])
 
 
+@lru_cache(maxsize=1024)
 def count(value: str | None) -> int | None:
     """Of a range such as `2-4`, the least; Slurm shortens large counts to `2K`."""
     return size((value or "").partition("-")[0])
@@ -64,6 +65,7 @@ def time_limit(value: str | None) -> int | None:
     return None if seconds is None else int(seconds)
 
 
+@lru_cache(maxsize=1024)
 def exit_status(value: str | None) -> tuple[int | None, int | None]:
     """The exit code and the signal in `3:0`."""
     if value is None or value in _NOTHING:
