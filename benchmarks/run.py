@@ -184,18 +184,27 @@ def grid(work, broker):
 
 
 def year(work, _):
-    from benchmarks.year import repeat
+    from benchmarks.year import add_live_hours, live_month, repeat
 
     ingest(work, *apart(write_polls, work / "day", 10_000, 65))
     events, job_id = apart(repeat, work / "lake", work / "year", 10_000_000)
+    summarising = jobtide("run", "--until-idle", "--config", Site(work).configure('lake = "year"').config)
+    yield f"{events:,} events, writing their summary from nothing: {summarising}"
+    yield from ask_year(work, f"{events:,} events", job_id)
+    apart(add_live_hours, work / "year")
+    yield from ask_year(work, "the same with a day's events since the summary", job_id)
+    yield f"files of one table after a month of flushes, one a minute: at most {apart(live_month, work / 'month')}"
+
+
+def ask_year(work, label, job_id):
     questions = {
         "one job's history": ("events", "--job", job_id),
         "GPU-hours by account": ("sql", "SELECT account, sum(gpu_hours) FROM gpu_allocations GROUP BY 1"),
-        "start-up alone": ("sql", "SELECT 1"),
+        "start-up alone": ("sql", "FROM node_events"),
     }
     for name, command in questions.items():
         best = min(jobtide(*command, "--lake", work / "year").seconds for _ in range(3))
-        yield f"{events:,} events, {name}: {best:.2f} s"
+        yield f"{label}, {name}: {best:.2f} s"
 
 
 def start(*_):

@@ -1,8 +1,13 @@
 """A year's lake, made by repeating a day of real events under other ids and dates."""
 
+import shutil
 from datetime import date, timedelta
+from unittest.mock import patch
 
-from jobtide.lake import reader
+import pyarrow.parquet as pq
+
+from jobtide.changes.events import Context
+from jobtide.lake import parquet, reader, upkeep
 from jobtide.lake.layout import Lake
 
 _EVERY_FAMILY = ["occurred_at", "observed_at", "reported_at"]
@@ -35,3 +40,33 @@ def repeat(day, year, events):
             folder.mkdir(parents=True)
             source.execute(f"COPY ({rows}) TO '{folder}/merged.parquet' (COMPRESSION zstd)")
     return daily * days, job_id + days // 2 * IDS
+
+
+def add_live_hours(year):
+    """The year's last day, replaced as a running pipeline would leave it: one merged file and an hour's flushes."""
+    for family in _TIMES:
+        last = Lake(year).files(family)[-1]
+        rows = pq.ParquetFile(last).read()
+        minute = len(rows) // 1440
+        pq.write_table(rows.slice(60 * minute), last.with_name("merged-again.parquet"), compression="zstd")
+        for number in range(60):
+            pq.write_table(rows.slice(number * minute, minute), last.with_name(f"{number}.parquet"), compression="zstd")
+        last.unlink()
+
+
+def live_month(folder):
+    """The most files that a table holds, where one lands each minute and upkeep runs each hour."""
+    lake, context, most = Lake(folder), Context("c", "s", None, 0, 0), 0
+    lake.create()
+    context.emit("source.heartbeat", (), "e", 0, "", {})
+    parquet.write_events(folder / "flush", "source", context.events)
+    for hour in range(30 * 24):
+        today = lake.table("source") / f"day={date(2025, 3, 1) + timedelta(hours=hour)}"
+        today.mkdir(parents=True, exist_ok=True)
+        for minute in range(60):
+            shutil.copy(folder / "flush", today / f"{hour}-{minute}.parquet")
+        most = max(most, len(lake.files("source")))
+        with patch.object(upkeep, "_name_of_day", return_value=today.name):
+            upkeep.tidy(lake, None, None)
+    assert sum(pq.read_metadata(path).num_rows for path in lake.files("source")) == 30 * 1440
+    return most

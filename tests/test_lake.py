@@ -6,6 +6,7 @@ import sqlite3
 import subprocess
 import sys
 import threading
+import time
 from contextlib import suppress
 
 import duckdb
@@ -109,6 +110,39 @@ def test_a_crash_in_mid_merge(site, step):
     assert everything(site) == before
     site.run_until_idle()
     assert len(Lake(site.lake).files("job")) == 1 and everything(site) == before
+
+
+def test_a_file_that_lands_in_mid_merge_is_kept(site, monkeypatch):
+    two_files(site)
+    concatenate = upkeep.parquet.concatenate
+    with LakeWriter(Lake(site.lake)) as writer:
+
+        def land_and_concatenate(*arguments):
+            context = Context("c", "s", None, T0, T0)
+            context.emit("job.seen", ("late",), "e", T0, "", {"run_key": "c/9/1", "job_id": "9"})
+            writer.add_events(context.events)
+            writer.commit()
+            concatenate(*arguments)
+
+        monkeypatch.setattr(
+            upkeep.parquet,
+            "concatenate",
+            lambda *given: (land_and_concatenate if given[1] == "job" else concatenate)(*given),
+        )
+        upkeep.tidy(writer.lake, None, None)
+    assert site.values("SELECT DISTINCT job_id FROM job_events ORDER BY 1") == [("1",), ("2",), ("9",)]
+
+
+def test_the_files_of_today_are_merged_once_they_are_many(site):
+    with LakeWriter(Lake(site.lake)) as writer:
+        for number in range(1, upkeep.CROWD + 2):
+            context = Context("c", "s", None, time.time(), T0)
+            context.emit("source.gap", (number,), "e", T0, "", {"reason": ""})
+            writer.add_events(context.events)
+            writer.commit()
+            upkeep.tidy(writer.lake, None, None)
+            assert len(writer.lake.files("source")) == (number if number <= upkeep.CROWD else 1)
+    assert len(site.ids()) == upkeep.CROWD + 1
 
 
 def test_readers_get_no_wrong_answer_during_writes_and_merges(site):

@@ -2,6 +2,8 @@
 
 import fcntl
 import os
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import IO
@@ -36,6 +38,10 @@ class Lake:
     @property
     def spool(self) -> Path:
         return self.state / "spool.sqlite"
+
+    @property
+    def summaries(self) -> Path:
+        return self.root / "summary"
 
     def table(self, family: str) -> Path:
         return self.root / f"{family}_events"
@@ -79,6 +85,13 @@ class Lake:
             file.close()
             raise Busy(f"another jobtide is already the {role} of the lake {self.root}") from None
         return file
+
+    @contextmanager
+    def changing_days(self) -> Iterator[None]:
+        """Keeps a file from landing in a day's folder while upkeep swaps or removes that."""
+        with (self.state / "days.lock").open("ab") as file:
+            fcntl.flock(file, fcntl.LOCK_EX)
+            yield
 
     def is_locked(self, role: str) -> bool:
         try:

@@ -1,4 +1,7 @@
-"""Merging the small files of past days, and removing days past their retention. Only the lake's writer may."""
+"""Merging the small files of a day, and removing days past their retention.
+
+Only the process of the lake's writer may. It can go on writing meanwhile.
+"""
 
 import ctypes
 import shutil
@@ -13,9 +16,11 @@ from pathlib import Path
 from jobtide.lake import archive, parquet
 from jobtide.lake.layout import Lake, sync
 from jobtide.lake.schemas import SCHEMAS
+from jobtide.lake.summarise import summarise
 
 Joiner = Callable[[list[Path], Path], None]  # writes what the parts hold into a folder
 GRACE = 600  # seconds that a replaced folder is kept, for readers who are listing it
+CROWD = 30  # files that a table may have of today
 _AT_FDCWD, _RENAME_EXCHANGE = -100, 2
 
 
@@ -27,24 +32,36 @@ def tidy(lake: Lake, keep_raw: float | None, keep_events: float | None) -> None:
             shutil.rmtree(old)
     for table, keep in ((lake.raw, keep_raw), *((lake.table(family), keep_events) for family in SCHEMAS)):
         for day in _days_before(table, keep) if keep else ():
-            day.rename(_new_name(trash))
+            with lake.changing_days():
+                day.rename(_new_name(trash))
     joiners: dict[Path, Joiner] = {lake.table(family): partial(_join_events, family) for family in SCHEMAS}
     joiners[lake.raw] = _join_raw
-    crowded = [day for table in joiners for day in _days_before(table, 0) if _parts(day)[1:]]
+    crowded = [day for table in joiners for day in table.glob("day=*") if _is_crowded(day)]
     if crowded and _can_exchange(trash):
         for day in crowded:
-            _merge(day, joiners[day.parent], _new_name(trash))
+            _merge(lake, day, joiners[day.parent], _new_name(trash))
+    summarise(lake, _new_name(trash))
 
 
-def _merge(day: Path, join: Joiner, draft: Path) -> None:
+def _is_crowded(day: Path) -> bool:
+    """A query pays for each file that it opens, so today's events cannot wait until tomorrow."""
+    parts = _parts(day)
+    return len(parts) > 1 if day.name < _name_of_day(0) else len(parts) > CROWD and parts[0].suffix == ".parquet"
+
+
+def _merge(lake: Lake, day: Path, join: Joiner, draft: Path) -> None:
     """Until the exchange the merged folder is mere trash, and after it the old one is: no crash can double a row."""
     draft.mkdir()
-    join(_parts(day), draft)
+    join(parts := _parts(day), draft)
     shutil.copymode(day, draft)
-    for path in (*draft.iterdir(), draft):
+    for path in draft.iterdir():
         sync(path)
-    exchange(draft, day)
-    sync(day.parent)
+    with lake.changing_days():
+        for newcomer in set(_parts(day)) - set(parts):
+            (draft / newcomer.name).hardlink_to(newcomer)
+        sync(draft)
+        exchange(draft, day)
+        sync(day.parent)
 
 
 def _join_events(family: str, parts: list[Path], folder: Path) -> None:
@@ -79,8 +96,11 @@ def _can_exchange(trash: Path) -> bool:
 
 
 def _days_before(table: Path, seconds_ago: float) -> list[Path]:
-    limit = (datetime.now(UTC) - timedelta(seconds=seconds_ago)).date()
-    return sorted(day for day in table.glob("day=*") if day.name < f"day={limit}")
+    return sorted(day for day in table.glob("day=*") if day.name < _name_of_day(seconds_ago))
+
+
+def _name_of_day(seconds_ago: float) -> str:
+    return f"day={(datetime.now(UTC) - timedelta(seconds=seconds_ago)).date()}"
 
 
 def _parts(day: Path) -> list[Path]:

@@ -135,10 +135,11 @@ class LakeWriter:
         for staged in self._staging.parent.glob("*"):
             for path in sorted(staged.glob("*/*/*")) if int(staged.name) <= self._committed else ():
                 target = self.lake.root / path.relative_to(staged)
-                target.parent.mkdir(parents=True, exist_ok=True)
-                path.rename(target)
-                sync(target.parent)
-                sync(target.parent.parent)
+                with self.lake.changing_days():
+                    target.parent.mkdir(parents=True, exist_ok=True)
+                    path.rename(target)
+                    sync(target.parent)
+                    sync(target.parent.parent)
             shutil.rmtree(staged)
 
     def _rebuild_ledger(self) -> int:

@@ -1,0 +1,84 @@
+"""Reading a lake with the help of its summary. Work is done in the schema `scratch`.
+
+`names` has a row for each id of a job, each other id that it goes by, and each day on which events mention the two.
+"""
+
+from duckdb import DuckDBPyConnection as Database
+
+from jobtide.lake import catalog
+from jobtide.lake.summary import FAMILIES, STEPS, VIEWS, Listing, Summary
+
+_IDS = {"job": ("job_id", "display_id", "array_job_id", "het_job_id"), "gres": ("job_id", "display_id")}
+_NO_IDS = "SELECT '' AS cluster, '' AS job_id, '' AS id, '' AS filename WHERE false"
+
+
+def files_of_job(database: Database, summary: Summary, files: Listing, job: str) -> Listing:
+    """Without the days on which nothing is said of the job."""
+    create_names(database, summary.new, summary)
+    return follow(database, files, "FROM scratch.names WHERE name = ?", job)
+
+
+def views(database: Database, summary: Summary, files: Listing) -> dict[str, str]:
+    """A query for each of the stored views."""
+    if summary.is_current:
+        return {view: f"FROM {summary.table(view)}" for view in VIEWS}
+    create_names(database, summary.new, summary)
+    work_out(database, follow_changes(database, files, summary))
+    return {view: f"{untouched(summary, view)} UNION ALL FROM scratch.{view}" for view in VIEWS}
+
+
+def create_names(database: Database, new: Listing, summary: Summary | None) -> None:
+    mentions = [
+        f"({catalog.table(family, new[family])} SELECT cluster, job_id, {column} AS id, filename"
+        f" WHERE {column == 'job_id'} OR {column} <> job_id)"
+        for family in FAMILIES
+        for column in (_IDS[family] if new[family] else ())
+    ]
+    stored = f"UNION ALL FROM {summary.table('names')}" if summary else ""
+    database.execute(f"""
+        CREATE SCHEMA scratch;
+        CREATE TABLE scratch.mentions AS
+        SELECT DISTINCT cluster, job_id AS name, id AS other, regexp_extract(filename, '(day=[^/]*)/[^/]*$', 1) AS day
+        FROM ({" UNION ALL ".join(mentions) or _NO_IDS});
+        CREATE VIEW scratch.new_names AS
+        FROM scratch.mentions UNION ALL SELECT cluster, other, name, day FROM scratch.mentions WHERE other <> name;
+        CREATE VIEW scratch.names AS FROM scratch.new_names {stored}
+    """)
+
+
+def follow_changes(database: Database, files: Listing, summary: Summary | None) -> Listing:
+    if not (summary and summary.reduced_days):
+        return follow(database, files, "FROM scratch.new_names")
+    days = ", ".join("?" * len(summary.reduced_days))
+    seeds = f"FROM scratch.new_names UNION ALL FROM {summary.table('names')} WHERE day IN ({days})"
+    return follow(database, files, seeds, *summary.reduced_days)
+
+
+def follow(database: Database, files: Listing, seeds: str, *values: object) -> Listing:
+    """Fill `touched` with the seeds' names and all that are linked to them. Returns the files that mention any."""
+    database.execute(f"CREATE OR REPLACE TABLE scratch.touched AS SELECT DISTINCT cluster, name FROM ({seeds})", values)
+    meet = "CREATE OR REPLACE TABLE scratch.met AS FROM scratch.names SEMI JOIN scratch.touched USING (cluster, name)"
+    spread = "INSERT INTO scratch.touched SELECT cluster, other FROM scratch.met EXCEPT FROM scratch.touched"
+    while database.execute(meet).execute(spread).fetchall() != [(0,)]:
+        pass
+    days = {day for (day,) in database.execute("SELECT DISTINCT day FROM scratch.met").fetchall()}
+    return files | {family: [path for path in files[family] if path.parent.name in days] for family in FAMILIES}
+
+
+def work_out(database: Database, files: Listing) -> None:
+    """The stored views' rows for the `touched` jobs, from their events."""
+    database.execute("USE scratch")
+    for family in FAMILIES:
+        events = _joined(f"({catalog.table(family, files[family])})", "SEMI")
+        database.execute(f"CREATE OR REPLACE VIEW {family}_events AS {events}")
+    for statement in STEPS.values():
+        database.execute(statement.replace("CREATE", "CREATE OR REPLACE", 1))
+    database.execute("USE main")
+
+
+def untouched(summary: Summary, view: str) -> str:
+    return _joined(summary.table(view), "ANTI")
+
+
+def _joined(rows: str, how: str) -> str:
+    return f"FROM {rows} r {how} JOIN scratch.touched t ON t.cluster = r.cluster AND t.name = r.job_id"

@@ -1,0 +1,69 @@
+"""A stored copy of the two costly views, with which a large lake answers as quickly as a small one.
+
+A row of these views depends only on the events of its job, and of jobs that share a name with it. So the stored rows
+stand, but for the jobs that newer or removed files touch, and those are worked out from their events.
+The copy may be stale, missing or deleted: no answer depends on it.
+"""
+
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+import msgspec
+from xxhash import xxh3_64_hexdigest
+
+from jobtide.lake import catalog
+from jobtide.lake.layout import Lake
+
+FAMILIES = ("job", "gres")
+VIEWS = ("jobs", "gpu_allocations")
+STEPS = {name: statement for name, statement in catalog.statements({}).items() if name in ("run_aliases", *VIEWS)}
+Listing = dict[str, list[Path]]  # by family
+
+
+class Manifest(msgspec.Struct):
+    views: str  # a hash of their SQL, so that an upgrade which corrects them outdates the copy
+    sizes: dict[str, int]  # of the files that it covers, by their path in the lake
+    parts: dict[str, int]  # of its own files, which a copy may have cut short
+
+    @classmethod
+    def of(cls, files: Listing, folder: Path) -> "Manifest":
+        sizes = {_name(path): path.stat().st_size for family in FAMILIES for path in files[family]}
+        return cls(_VIEWS_HASH, sizes, {path.name: path.stat().st_size for path in folder.glob("*.parquet")})
+
+
+@dataclass(frozen=True)
+class Summary:
+    """How the copy stands to the files that the lake holds now."""
+
+    parts: list[Path]
+    new: Listing  # the files that it does not cover
+    reduced_days: list[str]  # which have lost a file, to a merge or to retention
+
+    @classmethod
+    def find(cls, lake: Lake, files: Listing) -> "Summary | None":
+        for folder in lake.summaries.glob("*/"):
+            with suppress(OSError, msgspec.DecodeError):
+                stored = msgspec.json.decode((folder / "manifest.json").read_bytes(), type=Manifest)
+                found = Manifest.of(files, folder)
+                if (stored.views, stored.parts) == (found.views, found.parts):
+                    covered = dict(stored.sizes.items() & found.sizes.items())
+                    new = {family: [p for p in files[family] if _name(p) not in covered] for family in FAMILIES}
+                    reduced = {name.split("/")[1] for name in stored.sizes.keys() - covered}
+                    return cls([folder / part for part in stored.parts], new, sorted(reduced))
+        return None
+
+    @property
+    def is_current(self) -> bool:
+        return not (self.reduced_days or any(self.new.values()))
+
+    def table(self, name: str) -> str:
+        parts = ", ".join(catalog.literal(part) for part in self.parts if part.name.startswith(name))
+        return f"read_parquet([{parts}], hive_partitioning = false)"
+
+
+def _name(path: Path) -> str:
+    return "/".join(path.parts[-3:])
+
+
+_VIEWS_HASH = xxh3_64_hexdigest("".join(STEPS.values()).encode())
