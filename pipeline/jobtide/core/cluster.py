@@ -1,6 +1,6 @@
 """Everything that is known about one cluster, and how one capture changes it."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 
 import msgspec
 
@@ -40,27 +40,29 @@ class Cluster:
         packed = {kind.key: msgspec.Raw(msgspec.msgpack.encode(tracker)) for kind, tracker in self._trackers.items()}
         return Saved(self._framers, packed)
 
-    def feed(self, capture: Capture) -> list[Event]:
+    def feed(self, capture: Capture) -> Iterator[Event]:
         if capture.kind not in ("bytes", "idle", "end"):
-            return self._handle(capture)
-        if capture.kind != "bytes" and capture.stream not in self._framers:
-            return []
+            yield from self._handle(capture)
+        elif capture.kind == "bytes" or capture.stream in self._framers:
+            yield from self._frame(capture)
+
+    def _frame(self, capture: Capture) -> Iterator[Event]:
         framer = self._framers.pop(capture.stream, None) or Framer()
-        events = [event for piece in framer.feed(capture, FORMATS) for event in self._handle(piece)]
+        for piece in framer.feed(capture, FORMATS):
+            yield from self._handle(piece)
         if capture.kind != "end":
             self._framers[capture.stream] = framer
         if len(self._framers) > MAX_STREAMS:
             oldest = next(iter(self._framers))
-            events += self.feed(capture.but(kind="end", stream=oldest, origin="", data=b""))
-        return events
+            yield from self._frame(capture.but(kind="end", stream=oldest, origin="", data=b""))
 
-    def _handle(self, capture: Capture) -> list[Event]:
+    def _handle(self, capture: Capture) -> Iterator[Event]:
         context = Context(capture.cluster, capture.source, None, capture.captured_at, capture.read_at, capture.timed)
         context.origin, context.job_id = capture.origin, capture.job_id
         if fmt := FORMATS.get(capture.format or ""):
             context.scheduler = fmt.scheduler
         if capture.kind == "snapshot":
-            self._read(capture, context)
+            yield from self._read(capture, context)
         elif capture.kind == "failed":
             self._sources.failed(capture.note, capture, context)
         elif capture.kind == "gap":
@@ -71,9 +73,9 @@ class Cluster:
             self._sources.heartbeat(capture, context)
         else:
             self._sources.rejected(capture.note, capture.line, capture.data.decode(errors="replace"), capture, context)
-        return context.events
+        yield from context.events
 
-    def _read(self, capture: Capture, context: Context) -> None:
+    def _read(self, capture: Capture, context: Context) -> Iterator[Event]:
         try:
             fmt = parsing.format_of(capture)
             snapshot = parsing.snapshot_of(capture, self._jobs.known(capture.source))
@@ -91,6 +93,8 @@ class Cluster:
             if not isinstance(observation, Rejected):
                 useful = True
                 self._followers[type(observation)].observe(observation, context)
+                yield from context.events
+                context.events.clear()
             elif (rejects := rejects + 1) <= MAX_REJECTS:
                 line = capture.line + observation.line
                 self._sources.rejected(observation.reason, line, observation.text, capture, context)

@@ -1,5 +1,6 @@
 """Turns one ordered log of raw messages into events. Embedded mode and each Kafka partition have one."""
 
+from collections.abc import Iterator
 from zoneinfo import ZoneInfo
 
 import msgspec
@@ -46,27 +47,36 @@ class Processor:
         return zstandard.compress(msgspec.msgpack.encode(State(STATE_VERSION, self._inboxes, clusters)), 1)
 
     def feed(self, message: Message) -> list[Event]:
-        """Repeats are dropped, chunks joined, and losses and poison reported."""
+        return list(self.stream(message))
+
+    def stream(self, message: Message) -> Iterator[Event]:
+        """Repeats are dropped, chunks joined, and losses and poison reported.
+
+        The work is done as the events are taken, since those of a large first poll would fill the memory.
+        """
         try:
             place = Place.of(message)
             inbox = self._inbox(message.cluster, place)
             if (whole := _join(inbox, place, message)) is None:
-                return []
+                return
             lost, since, inbox.done = place.sequence - inbox.done - 1, inbox.done_at, place.sequence
             capture = _checked(unpack(whole))
         except (ValueError, LookupError, OSError) as error:
-            return self._set_aside(message, str(error))
+            yield from self._set_aside(message, str(error))
+            return
         inbox.done_at = capture.read_at
-        events = []
         if lost > 0:
             note = f"{lost} raw message{'s' * (lost > 1)} never arrived whole"
-            events += self.handle(capture.but(kind="gap", captured_at=capture.read_at, since=since, note=note))
-        return events + self.handle(capture)
+            yield from self.handle(capture.but(kind="gap", captured_at=capture.read_at, since=since, note=note))
+        yield from self._cluster(capture).feed(capture)
 
     def handle(self, capture: Capture) -> list[Event]:
+        return list(self._cluster(capture).feed(capture))
+
+    def _cluster(self, capture: Capture) -> Cluster:
         if capture.cluster not in self._clusters:
             self._clusters[capture.cluster] = Cluster(Saved(), self._notify)
-        return self._clusters[capture.cluster].feed(capture)
+        return self._clusters[capture.cluster]
 
     def _inbox(self, cluster: str, place: Place) -> Inbox:
         key = f"{place.sender}/{cluster}"

@@ -5,6 +5,7 @@ import time
 from collections.abc import Callable, Iterable
 
 from jobtide.lake.layout import Busy, Lake
+from jobtide.lake.upkeep import tidy
 from jobtide.lake.writer import LakeWriter
 from jobtide.runtime.config import Config, Kafka
 from jobtide.runtime.pipeline import Pipeline
@@ -29,16 +30,20 @@ def deliver(captures: Iterable[Capture], config: Config, tally: Tally, *, may_ha
         _hand_over(map(pack, captures), lake, config)
         return "the running pipeline"
     with writer:
-        pipeline, sender, committed = Pipeline(writer, config, tally), Sender(), time.monotonic()
-        for capture in captures:
-            if not (capture.digest and writer.knows(capture.digest)):
-                pipeline.feed(sender.number(pack(capture, compress=False)))
-            if time.monotonic() - committed > max(config.flush, 60):
-                pipeline.commit()
-                committed = time.monotonic()
-        pipeline.commit()
-        pipeline.tidy()
+        _process(captures, writer, config, tally)
+        tidy(lake, config.keep_raw, config.keep_events)  # in the memory that the state has just given up
     return None
+
+
+def _process(captures: Iterable[Capture], writer: LakeWriter, config: Config, tally: Tally) -> None:
+    pipeline, sender, committed = Pipeline(writer, config, tally), Sender(), time.monotonic()
+    for capture in captures:
+        if not (capture.digest and writer.knows(capture.digest)):
+            pipeline.feed(sender.number(pack(capture, compress=False)))
+        if time.monotonic() - committed > max(config.flush, 60):
+            pipeline.commit()
+            committed = time.monotonic()
+    pipeline.commit()
 
 
 def _hand_over(messages: Iterable[Message], lake: Lake, config: Config) -> None:

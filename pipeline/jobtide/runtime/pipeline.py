@@ -1,5 +1,7 @@
 """The core and a lake in one process. State and events commit together."""
 
+from itertools import islice
+
 from jobtide.core.processor import Processor
 from jobtide.lake.upkeep import tidy
 from jobtide.lake.writer import LakeWriter
@@ -7,6 +9,8 @@ from jobtide.runtime.config import Config
 from jobtide.runtime.privacy import pseudonymise
 from jobtide.runtime.tally import Tally
 from jobtide_connectors.wire import Message, plain
+
+BATCH = 5000  # events
 
 
 class Pipeline:
@@ -21,11 +25,12 @@ class Pipeline:
             message = _skipped(message)
         message = plain(message)
         self._writer.add_raw(message)
-        events = pseudonymise(self._processor.feed(message), self._key)
-        self._tally.count(events)
-        self._tally.landed += len(self._writer.add_events(events))
+        found, rejects = self._processor.stream(message), self._tally.found["source.rejected"]
+        while events := pseudonymise(list(islice(found, BATCH)), self._key):
+            self._tally.count(events)
+            self._tally.landed += len(self._writer.add_events(events))
         # What was rejected may be given again, with better options.
-        if digest and not any(event["type"] == "source.rejected" for event in events):
+        if digest and self._tally.found["source.rejected"] == rejects:
             self._writer.remember(digest)
 
     def commit(self) -> None:
