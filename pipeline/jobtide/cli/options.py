@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from datetime import UTC, datetime
 from enum import StrEnum
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, TypeVar
 
@@ -30,6 +31,8 @@ OptionalConfig = Annotated[Path | None, typer.Option("--config", metavar="FILE",
 OutputOption = Annotated[Output, typer.Option("--output", "-o", case_sensitive=False, help="How to print rows.")]
 Since = Annotated[str | None, typer.Option(metavar="TIME", help="From this time (UTC unless it says), or e.g. 2h ago.")]
 Until = Annotated[str | None, typer.Option(metavar="TIME", help="Before this time.")]
+Zone = Annotated[str | None, typer.Option("--tz", metavar="ZONE", help="The zone of the times typed here; else UTC.")]
+Cluster = Annotated[str | None, typer.Option(metavar="NAME", help="Only this cluster.")]
 
 
 def typed(option: str, read: Callable[[str], T], value: str | None) -> T | None:
@@ -40,15 +43,17 @@ def typed(option: str, read: Callable[[str], T], value: str | None) -> T | None:
 
 
 def moment(text: str, tz: str | None = None) -> float:
-    """A date, a date and time, or a duration that counts back from now."""
-    from jobtide.reading.clock import Clock
-    from jobtide.runtime.values import seconds
+    """A date, a time, or a duration that counts back from now."""
+    from jobtide.analysis.times import read_time
 
-    text = text.strip()
-    if text[-1:].islower() and len(text) < 12:
-        return datetime.now(UTC).timestamp() - seconds(text.removesuffix(" ago"))
-    midnight = " 00:00" if ":" not in text and not text.lstrip("@").replace(".", "", 1).isdigit() else ""
-    return Clock(tz, "UTC", text + midnight).stamped_at or 0
+    return read_time(text, datetime.now(UTC), tz).timestamp()
+
+
+def typed_time(option: str, text: str | None, tz: str | None) -> datetime | None:
+    from jobtide.runtime.values import zone_name
+
+    seconds = typed(option, partial(moment, tz=typed("--tz", zone_name, tz)), text)
+    return None if seconds is None else datetime.fromtimestamp(seconds, UTC)
 
 
 def lake_of(folder: Path | None, config: Path | None) -> "Lake":

@@ -42,6 +42,26 @@ def print_rows(columns: Sequence[str], rows: Iterable[Row], output: Output) -> N
             )
 
 
+def aligned(rows: list[Row]) -> list[Row]:
+    """For a table that people read: numbers to the right, and as many decimals as the column's sizes call for."""
+    rows = [dict(row) for row in rows]
+    for name in rows[0] if rows else ():
+        numbers = [row[name] for row in rows if type(row[name]) in (int, float)]
+        largest = max(map(abs, numbers), default=0)
+        whole = all(number == int(number) for number in numbers)
+        decimals = 0 if whole else 4 if largest < 1 else 2 if largest < 1000 else 1
+        width = max(len(name), len(f"{largest:.{decimals}f}"))
+        for row in rows:
+            if type(row[name]) in (int, float):
+                row[name] = f"{row[name]:{width}.{decimals}f}"
+    return rows
+
+
+def print_notes(notes: Iterable[str]) -> None:
+    for note in notes:
+        print(f"jobtide: {printable(note)}", file=sys.stderr)
+
+
 def printable(text: str) -> str:
     return _CONTROL.sub(lambda control: repr(control[0])[1:-1], text)
 

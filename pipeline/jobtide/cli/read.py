@@ -1,23 +1,59 @@
-"""Commands that read the history."""
+"""Commands that give the lake's tables to SQL."""
 
+from pathlib import Path
 from typing import Annotated
 
 import typer
 
 from jobtide.cli.options import LakeOption, OptionalConfig, Output, OutputOption, lake_of
-from jobtide.cli.output import print_rows
+from jobtide.cli.output import print_notes, print_rows
 from jobtide_connectors.errors import UsageError
 
 
 def sql(
-    query: Annotated[str, typer.Argument(help="DuckDB SQL on jobs, gpu_allocations, managers, events, job_events...")],
+    query: Annotated[str | None, typer.Argument(help="DuckDB SQL on jobs, gpu_allocations, events...")] = None,
     lake: LakeOption = None,
     config: OptionalConfig = None,
     output: OutputOption = Output.table,
 ) -> None:
-    """Run a query on the lake."""
+    """Run a query on the lake. With none, list its tables, views and columns."""
     from jobtide.lake import reader
 
-    if not query.strip(" ;\n"):
+    if query is None:
+        _list_columns(output)
+    elif not query.strip(" ;\n"):
         raise UsageError("the query is empty")
-    print_rows(*reader.query(lake_of(lake, config), query), output)
+    else:
+        print_rows(*reader.query(lake_of(lake, config), query), output)
+
+
+def views(
+    file: Annotated[Path, typer.Argument(help="The file to write, such as lake.duckdb.")],
+    force: Annotated[bool, typer.Option("--force", help="Replace the file, and all that is in it.")] = False,
+    lake: LakeOption = None,
+    config: OptionalConfig = None,
+) -> None:
+    """Write a .duckdb file of views on the lake, for DBeaver, Grafana or the DuckDB shell."""
+    from jobtide.lake.standing import write_views
+
+    if file.is_dir() or not file.parent.is_dir():
+        raise UsageError(f"{file} must name a file in a folder that exists")
+    if file.exists() and not force:
+        raise UsageError(f"{file} exists: --force replaces it")
+    write_views(lake_of(lake, config), file)
+    print_notes([f"wrote {file}; open it read-only, so that others can open it too"])
+
+
+def _list_columns(output: Output) -> None:
+    from jobtide.lake.glossary import relations
+
+    if output is not Output.table:
+        names = ["table", "kind", "column", "type", "meaning"]
+        cells = ((each.name, each.kind, *column) for each in relations() for column in each.columns)
+        print_rows(names, (dict(zip(names, row, strict=True)) for row in cells), output)
+        return
+    for relation in relations():
+        print(f"{relation.name} ({relation.kind}): {relation.about}")
+        for name, kind, meaning in relation.columns:
+            print(f"  {name:25} {kind:12} {meaning}")
+        print()

@@ -29,16 +29,21 @@ def needed(views: dict[str, str], sql: str) -> list[str]:
 
 
 def table(family: str, paths: Sequence[Path]) -> str:
+    if paths:
+        return scan(family, f"[{', '.join(map(literal, paths))}]")
+    return "SELECT " + ", ".join(f'NULL::{kind} AS "{name}"' for name, kind in _types(family).items()) + " WHERE false"
+
+
+def scan(family: str, files: str) -> str:
     """With today's columns, whichever schemas the files were written with, and without opening them all to see."""
-    types = {field["name"]: sql_type(field["type"]) for field in SCHEMAS[family]["fields"]}
-    if not paths:
-        return "SELECT " + ", ".join(f'NULL::{kind} AS "{name}"' for name, kind in types.items()) + " WHERE false"
     schema = ", ".join(
-        f"'{name}': {{name: '{name}', type: '{kind}', default_value: NULL}}" for name, kind in types.items()
+        f"'{name}': {{name: '{name}', type: '{kind}', default_value: NULL}}" for name, kind in _types(family).items()
     )
-    return (
-        f"FROM read_parquet([{', '.join(map(literal, paths))}], schema = MAP {{{schema}}}, hive_partitioning = false)"
-    )
+    return f"FROM read_parquet({files}, schema = MAP {{{schema}}}, hive_partitioning = false)"
+
+
+def _types(family: str) -> dict[str, str]:
+    return {field["name"]: sql_type(field["type"]) for field in SCHEMAS[family]["fields"]}
 
 
 def sql_type(avro: Any) -> str:

@@ -1,0 +1,1 @@
+"""Questions about a lake, shared by the commands and the page."""

@@ -1,0 +1,42 @@
+"""The cluster at one moment."""
+
+from datetime import datetime
+
+from jobtide.analysis.asking import Ask, Row, Scope
+
+_PRESENT = """
+FROM jobs_at($moment) WHERE $cluster
+ORDER BY cluster, state = 'PENDING', try_cast(job_id AS BIGINT), job_id, attempt
+"""
+_PLACES = """
+SELECT cluster FROM node_states WHERE $cluster AND node = $node
+UNION SELECT cluster FROM jobs WHERE $cluster AND list_contains(nodes, $node)
+"""
+
+
+def present(
+    ask: Ask, moment: datetime, cluster: str | None, node: str | None, gpu: int | None
+) -> tuple[list[Row], list[str]]:
+    """The attempts that were there, and notes on what cannot be told."""
+    scope = Scope(cluster=cluster)
+    jobs, notes = ask(scope.fill(_PRESENT, moment=moment)), []
+    if node is not None:
+        jobs = [job for job in jobs if node in (job["nodes"] or ()) or any(at == node for at, _ in _devices(job))]
+        if not jobs and not ask(scope.fill(_PLACES, node=node)):
+            notes.append(f"the lake has never heard of a node {node!r}")
+    if gpu is None:
+        return jobs, notes
+    holders = [job for job in jobs if any(index == str(gpu) and node in (None, at) for at, index in _devices(job))]
+    unsure = [job["display_id"] for job in jobs if job not in holders and _may_hold(job, node)]
+    if unsure and not (holders and node):
+        notes.append(f"no source told which GPUs these jobs held, so one may have had it: {', '.join(unsure[:20])}")
+    return holders, notes
+
+
+def _devices(job: Row) -> list[tuple[str, str]]:
+    return [device.rpartition(":")[::2] for device in job["gpus_held"] or ()]
+
+
+def _may_hold(job: Row, node: str | None) -> bool:
+    unnamed = (index == "?" and (node is None or at in (node, "?")) for at, index in _devices(job))
+    return job["gpus_held"] is None or any(unnamed)

@@ -1,0 +1,28 @@
+/* Workers that joined and left Work Queue and TaskVine managers in the period: from a run's log where there is one,
+   and else from its catalog, where those already there at first sight are not counted as joining. */
+WITH changes AS (
+    SELECT run_key, cluster, project, joined, departed, cause
+    FROM worker_changes
+    WHERE $cluster AND occurred_at >= $since AND occurred_at < $until
+    UNION ALL
+    SELECT run_key, cluster, project, 0, 0, NULL
+    FROM managers
+    WHERE $cluster AND meets(started_at, if(state = 'ended', updated_at, 'infinity'), $since, $until)
+), named AS (
+    SELECT changes.* REPLACE (coalesce(managers.project, changes.project) AS project), owner AS user_name, started_at
+    FROM changes
+    LEFT JOIN managers USING (run_key)
+)
+SELECT
+    $by,
+    count(DISTINCT run_key) AS runs,
+    sum(joined) AS workers_joined,
+    sum(departed) AS workers_left,
+    sum(if(cause IN ('lost', 'failure'), departed, 0)) AS lost,
+    sum(if(cause IN ('idled_out', 'idle_out'), departed, 0)) AS idled_out,
+    sum(if(cause IN ('released', 'explicit'), departed, 0)) AS released,
+    sum(if(cause IN ('slow', 'fast_aborted', 'fast_abort'), departed, 0)) AS slow,
+    workers_left - lost - idled_out - released - slow AS other_or_unknown
+FROM named
+GROUP BY $by
+ORDER BY workers_left DESC, $by

@@ -1,0 +1,26 @@
+/* The attempts that failed or ran out of time in the period, with all the hours that they had used.
+   Cancelled, requeued and vanished attempts are not failures, but count among those that ended. */
+WITH ended AS (
+    SELECT *, outcome IN ('failed', 'timeout') AS failure
+    FROM job_spans
+    WHERE $cluster AND NOT ongoing AND counted_until >= $since AND counted_until < $until
+), held AS (
+    SELECT run_key, sum(gpu_hours) AS gpu_hours FROM gpu_allocations GROUP BY run_key
+)
+SELECT
+    $by,
+    count(*) FILTER (failure) AS failures,
+    count(*) AS ended,
+    failures / count(*) AS failure_rate,
+    count(*) FILTER (state = 'FAILED') AS failed,
+    count(*) FILTER (outcome = 'timeout') AS timeout,
+    count(*) FILTER (state = 'OUT_OF_MEMORY') AS out_of_memory,
+    count(*) FILTER (state IN ('NODE_FAIL', 'BOOT_FAIL')) AS node_fail,
+    sum(if(NOT ran, 0, cpus * run_seconds)) FILTER (failure) / 3600 AS lost_cpu_hours,
+    sum(if(NOT ran OR gpus = 0, 0, gpu_hours)) FILTER (failure) AS lost_gpu_hours,
+    arg_max(display_id, (counted_until, run_key)) FILTER (failure) AS last_job
+FROM ended
+LEFT JOIN held USING (run_key)
+GROUP BY $by
+HAVING failures > 0
+ORDER BY failures DESC, $by

@@ -1,0 +1,22 @@
+/* GPU-hours: time held within the period, suspension included.
+   An attempt that still runs counts as far as the lake knows; one that vanished, to its last sighting.
+   The other hours are parts of gpu_hours, and lost_hours is the sum of the three after it. */
+WITH held AS (
+    SELECT *, seconds_within(allocated_at, counted_until, $since, $until) AS seconds
+    FROM gpu_spans
+    WHERE $cluster AND meets(allocated_at, counted_until, $since, $until)
+)
+SELECT
+    $by,
+    count(DISTINCT run_key) AS attempts,
+    sum(seconds) / 3600 AS gpu_hours,
+    sum(if(outcome IN ('failed', 'timeout', 'requeued'), seconds, 0)) / 3600 AS lost_hours,
+    sum(if(outcome = 'failed', seconds, 0)) / 3600 AS failed_hours,
+    sum(if(outcome = 'timeout', seconds, 0)) / 3600 AS timeout_hours,
+    sum(if(outcome = 'requeued', seconds, 0)) / 3600 AS requeued_hours,
+    sum(if(outcome = 'running', seconds, 0)) / 3600 AS running_hours,
+    sum(if(outcome = 'unknown', seconds, 0)) / 3600 AS unknown_hours,
+    sum(if(regexp_matches(gres_type, '\dg\.\d+gb'), seconds, 0)) / 3600 AS mig_hours
+FROM held
+GROUP BY ALL
+ORDER BY gpu_hours DESC, $by

@@ -1,0 +1,20 @@
+/* Downtime: the hours within the period for which nodes were down, drained or powered off, and why.
+   An outage that has not ended counts as far as the lake knows. */
+WITH outages AS (
+    SELECT *, seconds_within(began_at, counted_until, $since, $until) AS seconds
+    FROM node_states
+    WHERE $cluster AND state <> 'UP' AND meets(began_at, counted_until, $since, $until)
+)
+SELECT
+    $by,
+    count(*) AS outages,
+    count(*) FILTER (ended_at IS NULL OR ended_at > $until) AS unresolved,
+    sum(seconds) / 3600 AS downtime_hours,
+    sum(if(state = 'DOWN', seconds, 0)) / 3600 AS down_hours,
+    sum(if(state = 'DRAIN', seconds, 0)) / 3600 AS drain_hours,
+    sum(if(state = 'OFF', seconds, 0)) / 3600 AS off_hours,
+    sum(seconds * gpus) / 3600 AS gpu_hours,
+    list(DISTINCT reason ORDER BY reason) FILTER (reason IS NOT NULL) AS reasons
+FROM outages
+GROUP BY ALL
+ORDER BY downtime_hours DESC, $by

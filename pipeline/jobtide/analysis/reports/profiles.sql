@@ -1,0 +1,20 @@
+/* Profiled runs, the worst balanced first. load_balance is the threads' mean time over the slowest one's: 1 is perfect.
+   Of several runs, the worst figures are given. A run with no date of its own has that of its file. */
+WITH runs AS (
+    SELECT p.*, user_name, account
+    FROM profiles p
+    LEFT JOIN (SELECT run_key, user_name, account FROM jobs) USING (run_key)
+    WHERE $cluster AND occurred_at >= $since AND occurred_at < $until
+)
+SELECT
+    $by,
+    count(*) AS runs,
+    max(processes) AS processes,
+    max(threads) AS threads,
+    max(max_seconds) AS max_seconds,
+    min(load_balance) AS load_balance,
+    min(useful_load_balance) AS useful_load_balance,
+    arg_max(slowest_node, max_seconds) AS slowest_node
+FROM runs
+GROUP BY ALL
+ORDER BY min(load_balance) NULLS LAST, $by

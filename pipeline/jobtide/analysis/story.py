@@ -1,0 +1,77 @@
+"""Gathers all that the lake knows of one job."""
+
+import re
+from collections import defaultdict
+from dataclasses import dataclass
+
+from jobtide.analysis.asking import Ask, Row, Scope
+from jobtide.analysis.caveats import gaps
+
+_NAMED = """
+FROM job_spans
+WHERE $cluster AND ($id IN (job_id, display_id, array_job_id, het_job_id) OR starts_with(display_id, $id || '_['))
+ORDER BY queued_at, cluster, try_cast(regexp_extract(display_id, '[_+[]\\[?(\\d+)', 1) AS BIGINT), job_id, attempt
+"""
+_EVENTS = "FROM attempt_events WHERE job_id IN $ids AND run_key IN $keys ORDER BY occurred_at, revision"
+_GPUS = """
+SELECT
+    run_key, node, gres_type, allocated_at, released_at, inferred, count(*) AS quantity, sum(gpu_hours) AS gpu_hours,
+    list(gpu_index) FILTER (gpu_index IS NOT NULL) AS indices
+FROM gpu_allocations WHERE job_id IN $ids AND run_key IN $keys GROUP BY ALL ORDER BY node, gres_type
+"""
+_PROFILES = "FROM profiles WHERE run_key IN $keys ORDER BY occurred_at"
+_OUTAGES = "FROM node_states WHERE state <> 'UP' AND began_at >= $since AND began_at <= $last AND node IN $nodes"
+
+
+@dataclass
+class Account:
+    """Of one attempt."""
+
+    job: Row
+    events: list[Row]
+    gpus: list[Row]
+    profiles: list[Row]
+
+
+@dataclass
+class Story:
+    attempts: list[Account]
+    outages: list[Row]
+    gaps: list[Row]
+
+
+def find_attempts(ask: Ask, name: str, cluster: str | None) -> list[Row]:
+    """By raw id, by the id that users know, or by that of the whole array or heterogeneous job."""
+    scope, name = Scope(cluster=cluster), name.strip()
+    if found := ask(scope.fill(_NAMED, id=name)):
+        return found
+    if task := re.fullmatch(r"(\d+)_(\d{1,9})", name):
+        return [job for job in ask(scope.fill(_NAMED, id=task[1])) if _waits_in(int(task[2]), job["display_id"])]
+    # PBS prints its server's name after an id.
+    return ask(scope.fill(_NAMED, id=name.partition(".")[0])) if re.match(r"[\d\[\]]+\.[a-zA-Z]", name) else []
+
+
+def gather(ask: Ask, jobs: list[Row]) -> Story:
+    scope = Scope(since=min(job["queued_at"] for job in jobs))
+    keys, last = [job["run_key"] for job in jobs], max(job["counted_until"] for job in jobs)
+    ids = sorted({job[name] for job in jobs for name in ("job_id", "display_id")})
+    events, gpus, profiles = (_by_attempt(ask(scope.fill(sql, keys=keys, ids=ids))) for sql in (_EVENTS, _GPUS, _PROFILES))
+    nodes = sorted({node for job in jobs for node in job["nodes"] or ()})
+    return Story(
+        [Account(job, events[key], gpus[key], profiles[key]) for job, key in zip(jobs, keys, strict=True)],
+        ask(scope.fill(_OUTAGES, nodes=nodes, last=last)),
+        gaps(ask, scope),
+    )
+
+
+def _by_attempt(rows: list[Row]) -> dict[str, list[Row]]:
+    found = defaultdict(list)
+    for row in rows:
+        found[row["run_key"]].append(row)
+    return found
+
+
+def _waits_in(task: int, display_id: str) -> bool:
+    """The waiting tasks of an array are one row, such as 7_[3,5-9:2%2]."""
+    spans = re.findall(r"(\d+)(?:-(\d+)(?::([1-9]\d*))?)?", display_id.partition("_[")[2].partition("%")[0])
+    return any(task in range(int(first), int(last or first) + 1, int(step or 1)) for first, last, step in spans)

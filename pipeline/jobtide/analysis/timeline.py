@@ -1,0 +1,174 @@
+"""A job's story as steps in time. The best known facts give its frame, so accounting alone tells a whole story."""
+
+from collections.abc import Iterator
+from datetime import datetime
+from typing import Any, NamedTuple
+
+from jobtide.analysis.asking import Row, stamp
+from jobtide.analysis.story import Account, Story
+from jobtide.analysis.wording import counted, duration, ranges, size, some
+
+COLUMNS = ["occurred_at", "cluster", "job_id", "display_id", "attempt", "step", "state", "detail", "inferred", "run_key"]
+_CHANGEABLE = ("reason", "name", "partition", "qos", "account", "time_limit_seconds", "nodes", "display_id")
+_ALIVE = ("PENDING", "CONFIGURING", "RUNNING", "SUSPENDED")
+
+
+class Step(NamedTuple):
+    occurred_at: datetime
+    step: str
+    state: str | None
+    detail: str
+    inferred: bool = False
+
+
+def timeline(story: Story) -> list[Row]:
+    rows = [
+        {name: (account.job | step._asdict())[name] for name in COLUMNS}
+        for account in story.attempts
+        for step in _steps(account, story)
+    ]
+    return sorted(rows, key=lambda row: row["occurred_at"])
+
+
+def _steps(account: Account, story: Story) -> Iterator[Step]:
+    """In the order in which steps of the same second are to be told."""
+    job = account.job
+    yield _submission(account)
+    changes = list(_changes(account))
+    yield from (step for step in changes if step.state == "PENDING")
+    if job["started_at"]:
+        waited = job["submitted_at"] and f"after waiting {_between(job['queued_at'], job['started_at'])}"
+        yield Step(job["started_at"], "started", "RUNNING", _join(job["nodes"] and f"on {some(job['nodes'])}", waited))
+    for share in account.gpus:
+        yield Step(share["allocated_at"] or job["queued_at"], "allocated", None, _devices(share))
+    yield from (step for step in changes if step.state != "PENDING")
+    yield from map(_profile, account.profiles)
+    yield from _surroundings(account, story)
+    yield _ending(job)
+    for share in account.gpus:
+        if share["released_at"]:
+            hours = share["gpu_hours"] is not None and f"{share['gpu_hours']:.4f} GPU-hours"
+            guessed = job["ended_at"] is None or share["inferred"]
+            yield Step(share["released_at"], "released", None, _join(_devices(share), hours), guessed)
+    if usage := _usage(job):
+        yield Step(job["counted_until"], "usage", None, usage)
+
+
+def _submission(account: Account) -> Step:
+    job = account.job
+    first = next((event for event in account.events if event["to_state"] == "PENDING"), {})
+    asked = job | {name: first[name] for name in ("name", "partition", "time_limit_seconds") if first.get(name)}
+    detail = _join(
+        asked["name"] and f'"{asked["name"]}"',
+        job["user_name"] and f"by {job['user_name']}",
+        job["account"] and f"account {job['account']}",
+        asked["partition"] and f"partition {asked['partition']}",
+        job["cpus"] and counted(job["cpus"], "CPU"),
+        job["memory_bytes"] and size(job["memory_bytes"]),
+        job["gpus"] and counted(job["gpus"], "GPU"),
+        asked["time_limit_seconds"] and f"limit {duration(asked['time_limit_seconds'])}",
+        first.get("reason") and f"waiting for {first['reason']}",
+    )
+    if job["submitted_at"] is None:
+        return Step(job["queued_at"], "first seen", None, _join(detail, "submit time unknown"))
+    return Step(job["queued_at"], "queued again" if job["attempt"] else "submitted", "PENDING", detail)
+
+
+def _changes(account: Account) -> Iterator[Step]:
+    """What only a poll or a log saw, between submission and end."""
+    before: Row = {}
+    for event in account.events:
+        at, state = event["occurred_at"], event["to_state"]
+        if state not in _ALIVE or at > account.job["counted_until"]:
+            continue
+        if state != before.get("to_state"):
+            if state == "SUSPENDED":
+                yield Step(at, "suspended", state, event["reason"] or "")
+            elif before.get("to_state") == "SUSPENDED":
+                yield Step(at, "resumed", state, "")
+            elif state == "RUNNING" and not account.job["started_at"]:
+                yield Step(at, "seen running", state, "start time unknown")
+        # A fact that was only learnt is no change, but a hold comes from no reason at all.
+        elif names := [
+            name for name in event["changed"] or () if name in _CHANGEABLE and (before[name] or name == "reason")
+        ]:
+            detail = _join(*(f"{name} {_shown(before[name])} -> {_shown(event[name])}" for name in names))
+            yield Step(at, "changed", state, detail)
+        before = event
+
+
+def _ending(job: Row) -> Step:
+    at, state = job["counted_until"], job["state"]
+    if job["ongoing"]:
+        return Step(at, "last news", state, _join("not ended", job["reason"]))
+    if job["ended_at"] is None:
+        why = {"UNKNOWN": "then no longer listed", "REQUEUED": "then requeued", "RUNNING": "since past its time limit"}
+        detail = _join(why.get(state), "no source told when" if state == "REQUEUED" else "no source told of its end")
+        return Step(at, "last seen", state, detail, True)
+    detail = _join(
+        f"ran {duration(job['run_seconds'])}" if job["run_seconds"] is not None else job["ran"] is False and "never ran",
+        job["suspended_seconds"] and f"suspended for {duration(job['suspended_seconds'])}",
+        job["ran"] and job["exit_code"] is not None and f"exit code {job['exit_code']}",
+        job["signal"] and f"signal {job['signal']}",
+        job["reason"],
+    )
+    return Step(at, "ended", state, detail, job["inferred"])
+
+
+def _usage(job: Row) -> str:
+    offered = (job["cpus"] or 0) * (job["run_seconds"] or 0)
+    used, peak = job["cpu_seconds"], job["max_rss_bytes"]
+    return _join(
+        used is not None
+        and f"CPU time {duration(used) if used >= 60 else f'{used:.3g} s'}"
+        + (f" ({used / offered:.0%} of its CPUs)" if offered else ""),
+        peak is not None and f"peak memory {size(peak)}",
+        job["disk_read_bytes"] and f"read {size(job['disk_read_bytes'])}",
+        job["disk_write_bytes"] and f"wrote {size(job['disk_write_bytes'])}",
+    )
+
+
+def _profile(profile: Row) -> Step:
+    guessed = profile["job_link"] != "given"
+    detail = _join(
+        profile["program"],
+        counted(profile["threads"], "thread"),
+        f"slowest {profile['max_seconds']:g} s",
+        profile["load_balance"] is not None and f"load balance {profile['load_balance']:.2f}",
+        f"profile {profile['profile_key']}",
+        guessed and "linked by host and time",
+    )
+    return Step(profile["occurred_at"], "profiled", None, detail, guessed)
+
+
+def _surroundings(account: Account, story: Story) -> Iterator[Step]:
+    job = account.job
+    for outage in story.outages:
+        own = outage["cluster"] == job["cluster"] and outage["node"] in (job["nodes"] or ())
+        if own and job["started_at"] and job["started_at"] <= outage["began_at"] <= job["counted_until"]:
+            yield Step(outage["began_at"], "node", None, _join(f"{outage['node']} {outage['state']}", outage["reason"]))
+    sources = {event["source"] for event in account.events}
+    for gap in story.gaps:
+        overlaps = gap["began_at"] <= job["counted_until"] and (gap["ended_at"] or job["counted_until"]) > job["queued_at"]
+        if overlaps and gap["cluster"] == job["cluster"] and gap["source"] in sources:
+            end = f"until {stamp(gap['ended_at'])}" if gap["ended_at"] else "since then"
+            detail = f"no news from source {gap['source']} {end}"
+            yield Step(max(gap["began_at"], job["queued_at"]), "gap", None, detail)
+
+
+def _devices(share: Row) -> str:
+    kind = f"{share['gres_type']} GPU" if share["gres_type"] else "GPU"
+    where = f" on {share['node']}" if share["node"] else " over its nodes"
+    return counted(share["quantity"], kind) + where + (f" [{ranges(share['indices'])}]" if share["indices"] else "")
+
+
+def _between(first: datetime, last: datetime) -> str:
+    return duration((last - first).total_seconds())
+
+
+def _shown(value: Any) -> str:
+    return some(value) if isinstance(value, list) else "none" if value is None else str(value)
+
+
+def _join(*parts: object) -> str:
+    return ", ".join(part for part in parts if part and isinstance(part, str))

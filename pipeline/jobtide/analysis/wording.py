@@ -1,0 +1,32 @@
+"""Quantities in words."""
+
+from itertools import groupby
+
+
+def duration(seconds: float) -> str:
+    """Its two largest units, such as 3 h 12 min."""
+    seconds = round(seconds)
+    for large, name, small, part in ((86400, "d", 3600, "h"), (3600, "h", 60, "min"), (60, "min", 1, "s")):
+        if seconds >= large:
+            rest = seconds % large // small
+            return f"{seconds // large} {name}" + (f" {rest} {part}" if rest else "")
+    return f"{seconds} s"
+
+
+def size(amount: int) -> str:
+    power = min(max(amount.bit_length() - 1, 0) // 10, 4)
+    return f"{amount / 1024**power:.1f}".removesuffix(".0") + " " + ("B", "KiB", "MiB", "GiB", "TiB")[power]
+
+
+def counted(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'s' * (number != 1)}"
+
+
+def some(names: list[str], most: int = 6) -> str:
+    return ", ".join(names[:most]) + (f" and {len(names) - most} more" if len(names) > most else "")
+
+
+def ranges(numbers: list[int]) -> str:
+    """Such as 0-3,6."""
+    runs = [[n for _, n in run] for _, run in groupby(enumerate(sorted(numbers)), lambda pair: pair[1] - pair[0])]
+    return ",".join(f"{run[0]}-{run[-1]}" if len(run) > 1 else str(run[0]) for run in runs)

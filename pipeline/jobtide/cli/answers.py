@@ -1,0 +1,123 @@
+"""Commands that answer one question each."""
+
+from datetime import timedelta
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from jobtide.analysis import caveats
+from jobtide.analysis.asking import Ask, Scope, stamp
+from jobtide.analysis.report import REPORTS, find_report
+from jobtide.cli.options import (
+    Cluster,
+    LakeOption,
+    OptionalConfig,
+    Output,
+    OutputOption,
+    Since,
+    Until,
+    Zone,
+    lake_of,
+    typed_time,
+)
+from jobtide.cli.output import aligned, print_notes, print_rows
+from jobtide_connectors.errors import JobtideError
+
+if TYPE_CHECKING:
+    from jobtide.lake.layout import Lake
+
+_AT_A_GLANCE = ["display_id", "state", "user_name", "name", "nodes", "gpus_held", "started_at", "ended_at", "last_state"]
+_GROUPINGS = "; ".join(f"{name}: {', '.join(report.groupings)}" for name, report in REPORTS.items())
+
+
+def job(
+    job_id: Annotated[str, typer.Argument(metavar="ID", help="A raw id, a display id such as 7_3, or an array's id.")],
+    cluster: Cluster = None,
+    lake: LakeOption = None,
+    config: OptionalConfig = None,
+    output: OutputOption = Output.table,
+) -> None:
+    """Tell one job's story, across its attempts and array tasks."""
+    from jobtide.analysis.story import find_attempts, gather
+    from jobtide.analysis.timeline import COLUMNS, timeline
+
+    ask = _asker(folder := lake_of(lake, config))
+    if not (attempts := find_attempts(ask, job_id, cluster)):
+        raise JobtideError(f"the lake {folder.root} has no job {job_id!r}" + (f" in {cluster}" if cluster else ""))
+    steps, columns = timeline(gather(ask, attempts)), COLUMNS
+    if output is Output.table:
+        varying = [name for name in ("cluster", "display_id", "attempt") if len({each[name] for each in attempts}) > 1]
+        columns = ["occurred_at", *varying, "step", "state", "detail"]
+        steps = [step | {"detail": step["detail"] + " (inferred)" * step["inferred"]} for step in steps]
+    print_rows(columns, steps, output)
+
+
+def at(
+    time: Annotated[str, typer.Argument(metavar="TIME", help="Such as 2025-03-01T03:12, 03:12 or 2h ago.")],
+    node: Annotated[str | None, typer.Option(metavar="NAME", help="Only the jobs on this node.")] = None,
+    gpu: Annotated[int | None, typer.Option(metavar="INDEX", min=0, help="Only the holder of this GPU.")] = None,
+    cluster: Cluster = None,
+    tz: Zone = None,
+    lake: LakeOption = None,
+    config: OptionalConfig = None,
+    output: OutputOption = Output.table,
+) -> None:
+    """List the jobs that waited or ran at a moment, with the state and the GPUs that they had then."""
+    from jobtide.analysis.moment import present
+
+    moment = typed_time("TIME", time, tz)
+    assert moment
+    ask = _asker(folder := lake_of(lake, config))
+    jobs, notes = present(ask, moment, cluster, node, gpu)
+    if output is Output.table:
+        columns = ["cluster"] * (len({each["cluster"] for each in jobs}) > 1) + _AT_A_GLANCE
+    else:
+        columns = list(jobs[0]) if jobs else _columns(folder, "FROM jobs_at(now()) LIMIT 0")
+    instant = Scope(moment, moment + timedelta(microseconds=1), cluster)
+    print_notes([f"at {stamp(moment)}"] * (time != stamp(moment)))
+    print_rows(columns, jobs, output)
+    print_notes(notes)
+    print_notes(caveats.gap_notes(ask, instant, "that moment is in a gap"))
+    print_notes(caveats.reach_notes(ask, Scope(moment, None, cluster), of_jobs=True))
+
+
+def report(
+    name: Annotated[str, typer.Argument(metavar="NAME", help=", ".join(REPORTS) + ".")],
+    since: Since = None,
+    until: Until = None,
+    by: Annotated[str | None, typer.Option(metavar="A,B", help=f"The first is the default. {_GROUPINGS}.")] = None,
+    cluster: Cluster = None,
+    tz: Zone = None,
+    sql: Annotated[bool, typer.Option("--sql", help="Print the query instead of running it.")] = False,
+    lake: LakeOption = None,
+    config: OptionalConfig = None,
+    output: OutputOption = Output.table,
+) -> None:
+    """Sum up a period: GPU-hours, CPU-hours, waits, failures, downtime, idle GPUs, worker churn or profiles."""
+    chosen = find_report(name)
+    scope = Scope(typed_time("--since", since, tz), typed_time("--until", until, tz), cluster)
+    query = chosen.sql(scope, by)
+    if sql:
+        print(query, end="")
+        return
+    from jobtide.lake import reader
+
+    ask = _asker(folder := lake_of(lake, config))
+    columns, rows = reader.query(folder, query)
+    print_rows(columns, aligned(list(rows)) if output is Output.table else rows, output)
+    print_notes(caveats.gap_notes(ask, scope, "the period holds a gap"))
+    print_notes(caveats.reach_notes(ask, scope, of_jobs=chosen.name not in ("nodes", "churn", "profiles")))
+    if chosen.needs:
+        print_notes(caveats.uncounted_notes(ask, scope, chosen.needs))
+
+
+def _asker(lake: "Lake") -> Ask:
+    from jobtide.lake import reader
+
+    return lambda sql: list(reader.query(lake, sql).rows)
+
+
+def _columns(lake: "Lake", sql: str) -> list[str]:
+    from jobtide.lake import reader
+
+    return reader.query(lake, sql).columns
