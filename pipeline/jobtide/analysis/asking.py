@@ -28,7 +28,7 @@ class Scope:
             raise UsageError(f"the period is empty: {stamp(self.since)} is not before {stamp(self.until)}")
 
     def fill(self, template: str, **values: Value) -> str:
-        """The query with a literal for each $name, so that what runs is what can be printed. $cluster is a condition."""
+        """With a literal for each $name, so that what runs is what can be printed. $cluster is a condition."""
         known: dict[str, Value] = {
             "since": self.since or Sql("TIMESTAMPTZ '-infinity'"),
             "until": self.until or Sql("TIMESTAMPTZ 'infinity'"),

@@ -6,7 +6,10 @@ from jobtide.analysis.asking import Ask, Row, Scope, Sql, stamp
 
 LISTED = 5
 _GAPS = """
-FROM gaps WHERE $cluster AND meets(began_at, coalesce(ended_at, 'infinity'), $since, $until) ORDER BY began_at, source
+FROM gaps
+WHERE $cluster AND meets(began_at, coalesce(ended_at, 'infinity'), $since, $until)
+    AND coalesce((scheduler IN ('workqueue', 'taskvine')) = $of_managers, true)
+ORDER BY began_at, source
 """
 _UNCOUNTED = """
 SELECT count(*) AS attempts FROM job_spans
@@ -15,18 +18,19 @@ WHERE $cluster AND ran AND meets(coalesce(started_at, queued_at), counted_until,
 """
 
 
-def gaps(ask: Ask, scope: Scope) -> list[Row]:
-    return ask(scope.fill(_GAPS))
+def gaps(ask: Ask, scope: Scope, *, of_managers: bool = False) -> list[Row]:
+    """A catalog's gap hides no job, and a queue's no worker."""
+    return ask(scope.fill(_GAPS, of_managers=of_managers))
 
 
-def describe_gap(gap: Row) -> str:
+def _describe(gap: Row) -> str:
     end = f"to {stamp(gap['ended_at'])}" if gap["ended_at"] else "on"
     return f"source {gap['source']} of {gap['cluster']}, from {stamp(gap['began_at'])} {end}: {gap['reason']}"
 
 
-def gap_notes(ask: Ask, scope: Scope, opening: str) -> Iterator[str]:
-    found = gaps(ask, scope)
-    yield from (f"{opening}: {describe_gap(gap)}" for gap in found[:LISTED])
+def gap_notes(ask: Ask, scope: Scope, opening: str, *, of_managers: bool = False) -> Iterator[str]:
+    found = gaps(ask, scope, of_managers=of_managers)
+    yield from (f"{opening}: {_describe(gap)}" for gap in found[:LISTED])
     if len(found) > LISTED:
         yield f"and {len(found) - LISTED} more: the view gaps has them all"
 

@@ -13,6 +13,7 @@ _COLUMNS = {"user": "user_name", "type": "gres_type"}
 class Report:
     name: str
     groupings: dict[str, str]  # columns, by the word for --by; the first is the default
+    about: str = "jobs"
     needs: str | None = None  # the column of `jobs` without which an attempt cannot be counted
 
     def sql(self, scope: Scope, by: str | None = None) -> str:
@@ -37,12 +38,13 @@ REPORTS = {
         Report("cpu-hours", _by("user account partition qos cluster"), needs="cpus"),
         Report("waits", _by("partition user account qos gpus cluster")),
         Report("failures", _by("user account partition qos name state exit_code cluster")),
-        Report("nodes", _by("node reason state cluster", node=_NODE)),
+        Report("nodes", _by("node reason state cluster", node=_NODE), "nodes"),
         Report("idle-gpus", _by("cluster node", node=_NODE), needs="gpus"),
-        Report("churn", _by("project run user cluster", run="cluster, project, started_at, run_key")),
+        Report("churn", _by("project run user cluster", run="cluster, project, started_at, run_key"), "managers"),
         Report(
             "profiles",
             _by("run program job user account cluster", run="profile_key, program, job_id", job="cluster, job_id"),
+            "profiles",
         ),
     )
 }

@@ -55,7 +55,9 @@ def gather(ask: Ask, jobs: list[Row]) -> Story:
     scope = Scope(since=min(job["queued_at"] for job in jobs))
     keys, last = [job["run_key"] for job in jobs], max(job["counted_until"] for job in jobs)
     ids = sorted({job[name] for job in jobs for name in ("job_id", "display_id")})
-    events, gpus, profiles = (_by_attempt(ask(scope.fill(sql, keys=keys, ids=ids))) for sql in (_EVENTS, _GPUS, _PROFILES))
+    events, gpus, profiles = (
+        _by_attempt(ask(scope.fill(sql, keys=keys, ids=ids))) for sql in (_EVENTS, _GPUS, _PROFILES)
+    )
     nodes = sorted({node for job in jobs for node in job["nodes"] or ()})
     return Story(
         [Account(job, events[key], gpus[key], profiles[key]) for job, key in zip(jobs, keys, strict=True)],

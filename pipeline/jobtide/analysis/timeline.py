@@ -8,7 +8,18 @@ from jobtide.analysis.asking import Row, stamp
 from jobtide.analysis.story import Account, Story
 from jobtide.analysis.wording import counted, duration, ranges, size, some
 
-COLUMNS = ["occurred_at", "cluster", "job_id", "display_id", "attempt", "step", "state", "detail", "inferred", "run_key"]
+COLUMNS = [
+    "occurred_at",
+    "cluster",
+    "job_id",
+    "display_id",
+    "attempt",
+    "step",
+    "state",
+    "detail",
+    "inferred",
+    "run_key",
+]
 _CHANGEABLE = ("reason", "name", "partition", "qos", "account", "time_limit_seconds", "nodes", "display_id")
 _ALIVE = ("PENDING", "CONFIGURING", "RUNNING", "SUSPENDED")
 
@@ -106,7 +117,9 @@ def _ending(job: Row) -> Step:
         detail = _join(why.get(state), "no source told when" if state == "REQUEUED" else "no source told of its end")
         return Step(at, "last seen", state, detail, True)
     detail = _join(
-        f"ran {duration(job['run_seconds'])}" if job["run_seconds"] is not None else job["ran"] is False and "never ran",
+        f"ran {duration(job['run_seconds'])}"
+        if job["run_seconds"] is not None
+        else job["ran"] is False and "never ran",
         job["suspended_seconds"] and f"suspended for {duration(job['suspended_seconds'])}",
         job["ran"] and job["exit_code"] is not None and f"exit code {job['exit_code']}",
         job["signal"] and f"signal {job['signal']}",
@@ -149,7 +162,9 @@ def _surroundings(account: Account, story: Story) -> Iterator[Step]:
             yield Step(outage["began_at"], "node", None, _join(f"{outage['node']} {outage['state']}", outage["reason"]))
     sources = {event["source"] for event in account.events}
     for gap in story.gaps:
-        overlaps = gap["began_at"] <= job["counted_until"] and (gap["ended_at"] or job["counted_until"]) > job["queued_at"]
+        overlaps = (
+            gap["began_at"] <= job["counted_until"] and (gap["ended_at"] or job["counted_until"]) > job["queued_at"]
+        )
         if overlaps and gap["cluster"] == job["cluster"] and gap["source"] in sources:
             end = f"until {stamp(gap['ended_at'])}" if gap["ended_at"] else "since then"
             detail = f"no news from source {gap['source']} {end}"

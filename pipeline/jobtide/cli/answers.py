@@ -26,7 +26,17 @@ from jobtide_connectors.errors import JobtideError
 if TYPE_CHECKING:
     from jobtide.lake.layout import Lake
 
-_AT_A_GLANCE = ["display_id", "state", "user_name", "name", "nodes", "gpus_held", "started_at", "ended_at", "last_state"]
+_AT_A_GLANCE = [
+    "display_id",
+    "state",
+    "user_name",
+    "name",
+    "nodes",
+    "gpus_held",
+    "started_at",
+    "ended_at",
+    "last_state",
+]
 _GROUPINGS = "; ".join(f"{name}: {', '.join(report.groupings)}" for name, report in REPORTS.items())
 
 
@@ -105,8 +115,9 @@ def report(
     ask = _asker(folder := lake_of(lake, config))
     columns, rows = reader.query(folder, query)
     print_rows(columns, aligned(list(rows)) if output is Output.table else rows, output)
-    print_notes(caveats.gap_notes(ask, scope, "the period holds a gap"))
-    print_notes(caveats.reach_notes(ask, scope, of_jobs=chosen.name not in ("nodes", "churn", "profiles")))
+    if chosen.about != "profiles":
+        print_notes(caveats.gap_notes(ask, scope, "the period holds a gap", of_managers=chosen.about == "managers"))
+        print_notes(caveats.reach_notes(ask, scope, of_jobs=chosen.about == "jobs"))
     if chosen.needs:
         print_notes(caveats.uncounted_notes(ask, scope, chosen.needs))
 

@@ -44,7 +44,9 @@ def relations() -> list[Relation]:
         for family, schema in SCHEMAS.items()
     ]
     views = [
-        describe(view.get("call", name), "macro" if "call" in view else "view", view["about"], view["columns"], view["like"])
+        describe(
+            view.get("call", name), "macro" if "call" in view else "view", view["about"], view["columns"], view["like"]
+        )
         for name, view in tomllib.loads(Path(__file__).with_name("meanings.toml").read_text()).items()
     ]
     return views + tables

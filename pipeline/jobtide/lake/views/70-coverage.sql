@@ -25,7 +25,7 @@ GROUP BY cluster;
 CREATE VIEW gaps AS
 WITH turns AS (
     SELECT
-        cluster, source, type, reason, occurred_at,
+        cluster, scheduler, source, type, reason, occurred_at,
         lag(type) OVER by_time AS before,
         min(occurred_at) FILTER (type = 'source.recovered') OVER (
             by_time ROWS BETWEEN CURRENT ROW AND UNBOUNDED FOLLOWING
@@ -34,11 +34,11 @@ WITH turns AS (
     WHERE type IN ('source.failed', 'source.recovered')
     WINDOW by_time AS (PARTITION BY cluster, source ORDER BY occurred_at, type)
 )
-SELECT cluster, source, coalesce(since, occurred_at) AS began_at, occurred_at AS ended_at, reason
+SELECT cluster, scheduler, source, coalesce(since, occurred_at) AS began_at, occurred_at AS ended_at, reason
 FROM source_events
 WHERE type = 'source.gap'
 UNION ALL
-SELECT cluster, source, occurred_at, recovered_at, reason
+SELECT cluster, scheduler, source, occurred_at, recovered_at, reason
 FROM turns
 WHERE type = 'source.failed' AND before IS DISTINCT FROM 'source.failed';
 

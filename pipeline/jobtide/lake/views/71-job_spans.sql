@@ -10,22 +10,24 @@ LEFT JOIN run_aliases a ON a.provisional_key = e.run_key;
 
 -- `jobs`, with a beginning and an end for every attempt, also where the scheduler stated none.
 CREATE VIEW job_spans AS
-WITH sightings AS (
+WITH attempts AS (
+    FROM jobs
+), sightings AS (
     SELECT run_key, min(occurred_at) AS first_told, max(occurred_at) AS last_told, max(reported_at) AS last_seen
     FROM attempt_events
-    SEMI JOIN (FROM jobs WHERE ended_at IS NULL OR submitted_at IS NULL) USING (run_key)
+    SEMI JOIN (FROM attempts WHERE ended_at IS NULL OR submitted_at IS NULL) USING (run_key)
     GROUP BY run_key
 ), reruns AS (
     -- Under PBS a rerun keeps the submit time, but began to wait only when the attempt before it ended.
     SELECT later.run_key, max(coalesce(earlier.ended_at, last_told)) AS requeued_at
-    FROM (FROM jobs WHERE attempt > 0) later
-    JOIN jobs earlier USING (cluster, job_id, submitted_at)
+    FROM (FROM attempts WHERE attempt > 0) later
+    JOIN attempts earlier USING (cluster, job_id, submitted_at)
     LEFT JOIN sightings ON sightings.run_key = earlier.run_key
     WHERE earlier.attempt < later.attempt
     GROUP BY later.run_key
 )
 SELECT
-    jobs.*,
+    attempts.*,
     least(coalesce(requeued_at, submitted_at, first_told), started_at, ended_at) AS queued_at,
     ended_at IS NULL AND state IN ('PENDING', 'CONFIGURING', 'RUNNING', 'SUSPENDED') AND NOT coalesce(
         overdue_at(state, started_at, time_limit_seconds, suspended_seconds)
@@ -47,7 +49,7 @@ SELECT
         WHEN state IN ('PENDING', 'CANCELLED', 'DEADLINE') OR len(nodes) = 0 THEN false
         WHEN state NOT IN ('UNKNOWN', 'REQUEUED') THEN true
     END AS ran
-FROM jobs
+FROM attempts
 LEFT JOIN sightings USING (run_key)
 LEFT JOIN reruns USING (run_key)
 LEFT JOIN coverage USING (cluster);

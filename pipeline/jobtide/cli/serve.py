@@ -1,0 +1,40 @@
+"""`jobtide serve`."""
+
+import os
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from jobtide.cli.options import LakeOption, OptionalConfig, lake_of
+from jobtide_connectors.errors import JobtideError, UsageError
+
+TOKEN_VARIABLE = "JOBTIDE_TOKEN"
+
+
+def serve(
+    host: Annotated[str, typer.Option(metavar="ADDRESS", help="Any but loopback needs a token.")] = "127.0.0.1",
+    port: Annotated[int, typer.Option(min=0, max=65535, help="0 picks a free one.")] = 8750,
+    token_file: Annotated[
+        Path | None, typer.Option(metavar="FILE", help=f"Ask for the token in this file; else ${TOKEN_VARIABLE}.")
+    ] = None,
+    allow_host: Annotated[
+        list[str] | None, typer.Option(metavar="NAME", help="A further name by which browsers reach the page.")
+    ] = None,
+    lake: LakeOption = None,
+    config: OptionalConfig = None,
+) -> None:
+    """Show the lake as a web page, which follows events as they land."""
+    from jobtide.web.access import Access, is_loopback
+    from jobtide.web.server import run
+    from jobtide_connectors.secret import Secret
+
+    secret = Secret(token_file, TOKEN_VARIABLE if TOKEN_VARIABLE in os.environ else None)
+    try:
+        token = secret.read() if secret else None
+    except JobtideError as error:
+        raise UsageError(str(error)) from None
+    host = host.strip("[]") or "0.0.0.0"
+    if token is None and not is_loopback(host):
+        raise UsageError(f"listening on {host} needs a token: give --token-file, or set {TOKEN_VARIABLE}")
+    run(lake_of(lake, config), host, port, Access(host, allow_host or [], token))

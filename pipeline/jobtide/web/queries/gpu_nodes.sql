@@ -1,0 +1,15 @@
+-- The nodes that have GPUs, with all the indices that were ever seen on them.
+WITH used AS (
+    SELECT
+        cluster, node, list(DISTINCT gpu_index) FILTER (gpu_index IS NOT NULL) AS indices,
+        list(DISTINCT gres_type) FILTER (gres_type IS NOT NULL) AS types,
+        count(*) FILTER (meets(allocated_at, counted_until, $since, $until) AND $user) AS bars
+    FROM bars
+    WHERE $cluster
+    GROUP BY ALL
+), polled AS (
+    SELECT cluster, node, arg_max(gpus, began_at) AS gpus FROM node_states WHERE $cluster AND gpus > 0 GROUP BY ALL
+)
+SELECT cluster, node, gpus, coalesce(indices, []) AS indices, list_sort(types) AS types, coalesce(bars, 0) AS bars
+FROM used
+FULL JOIN polled USING (cluster, node)

@@ -1,0 +1,33 @@
+-- The mean of each level over each slice of the period, from the moments at which it steps up or down.
+WITH attempts AS (
+    SELECT queued_at, started_at, counted_until, ran FROM job_spans
+    WHERE $cluster AND queued_at < $until AND counted_until > $since
+), spells (series, began_at, ended_at, weight) AS (
+    SELECT 'waiting', queued_at, coalesce(started_at, counted_until), 1 FROM attempts WHERE started_at IS NOT NULL OR NOT ran
+    UNION ALL SELECT 'running', started_at, counted_until, 1 FROM attempts
+    UNION ALL SELECT 'held', allocated_at, counted_until, 1 FROM gpu_spans WHERE $cluster
+    UNION ALL SELECT 'up', began_at, counted_until, if(state = 'UP', gpus, 0) FROM node_states WHERE $cluster AND gpus > 0
+), steps AS (
+    SELECT
+        series, unnest([weight, -weight]) AS step,
+        (epoch(unnest([greatest(began_at, $since), least(ended_at, $until)])) - epoch($since)) / $width AS place
+    FROM spells
+    WHERE began_at < $until AND ended_at > $since
+), sliced AS (
+    SELECT series, floor(place)::INT AS slice, sum(step) AS whole, sum(step * (place - floor(place))) AS missed
+    FROM steps
+    GROUP BY ALL
+), means AS (
+    SELECT
+        series, slice,
+        sum(coalesce(whole, 0)) OVER by_time - coalesce(missed, 0) AS mean,
+        count(whole) FILTER (missed = 0) OVER by_time + count(whole) OVER earlier > 0 AS begun
+    FROM (SELECT DISTINCT series FROM sliced)
+    CROSS JOIN range($slices) AS slices (slice)
+    LEFT JOIN sliced USING (series, slice)
+    WINDOW
+        by_time AS (PARTITION BY series ORDER BY slice),
+        earlier AS (by_time ROWS BETWEEN UNBOUNDED PRECEDING AND 1 PRECEDING)
+)
+-- Before the first node poll, how many GPUs were up is unknown.
+SELECT series, list(if(begun OR series <> 'up', round(mean, 2), NULL) ORDER BY slice) AS means FROM means GROUP BY series

@@ -1,0 +1,81 @@
+"""The lake as the page sees it: its views, worked out once for each change and not for each request."""
+
+import asyncio
+import logging
+from dataclasses import dataclass
+from pathlib import Path
+
+import duckdb
+import xxhash
+
+from jobtide.analysis.asking import Row
+from jobtide.lake import reader
+from jobtide.lake.layout import Lake
+from jobtide.lake.schemas import SCHEMAS
+from jobtide_connectors.errors import JobtideError
+
+PATIENCE = 1.5  # seconds for which a request waits for a newer snapshot, before it makes do with the last
+QUERIES = {path.stem: path.read_text() for path in (Path(__file__).parent / "queries").glob("*.sql")}
+# Each after those that it builds on.
+_KEPT = "coverage gaps node_states jobs job_spans gpu_allocations gpu_spans profiles managers worker_changes"
+
+
+@dataclass(frozen=True)
+class Snapshot:
+    version: str
+    connection: duckdb.DuckDBPyConnection
+
+    def ask(self, sql: str) -> list[Row]:
+        with self.connection.cursor() as cursor:
+            result = cursor.execute(sql)
+            names = [column[0] for column in result.description]
+            return [dict(zip(names, row, strict=True)) for row in result.fetchall()]
+
+
+class Snapshots:
+    def __init__(self, lake: Lake) -> None:
+        self._lake = lake
+        self._last: Snapshot | None = None
+        self._taking: asyncio.Task[Snapshot] | None = None
+
+    async def current(self, *, wait: bool = False) -> Snapshot:
+        taking = self.refresh()
+        await asyncio.wait([taking], timeout=None if wait or not self._last else PATIENCE)
+        return self._last if self._last and not taking.done() else taking.result()
+
+    def refresh(self) -> "asyncio.Task[Snapshot]":
+        if not self._taking or self._taking.done():
+            self._taking = asyncio.create_task(asyncio.to_thread(self._renew))
+            self._taking.add_done_callback(_log_failure)
+        return self._taking
+
+    def _renew(self) -> Snapshot:
+        while (version := _version(self._lake)) != (self._last and self._last.version):
+            try:
+                self._last = Snapshot(version, _prepare(self._lake))
+                break
+            except duckdb.Error as error:
+                if _version(self._lake) == version:  # or else a day was merged meanwhile
+                    raise JobtideError(f"cannot read the lake: {error}") from error
+        assert self._last
+        return self._last
+
+
+def _version(lake: Lake) -> str:
+    """Files never change, so their names say it all."""
+    names = "\0".join(str(path) for family in SCHEMAS for path in lake.files(family))
+    return xxhash.xxh3_64_hexdigest(names.encode(errors="replace"))
+
+
+def _prepare(lake: Lake) -> duckdb.DuckDBPyConnection:
+    connection = reader.connect(lake)
+    connection.execute("SET GLOBAL TimeZone = 'UTC'")
+    for name in _KEPT.split():
+        connection.execute(f"CREATE TABLE kept AS FROM {name}; DROP VIEW {name}; ALTER TABLE kept RENAME TO {name}")
+    connection.execute(QUERIES["prepare"])
+    return connection
+
+
+def _log_failure(task: "asyncio.Task[Snapshot]") -> None:
+    if not task.cancelled() and (error := task.exception()):
+        logging.getLogger("jobtide").warning("%s", error)
