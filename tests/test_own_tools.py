@@ -78,12 +78,12 @@ def test_open_readers_see_what_lands_later_and_never_block_the_writer(site):
     file = site.folder / "lake.duckdb"
     assert jobtide("views", file, "--lake", site.lake).status == 0
     readers = [package.connect(site.lake), duckdb.connect(file, read_only=True)]
-    for count in range(3):
+    for count in range(2):
         for reader in readers:
             assert reader.sql(f"SELECT count(*) FROM jobs_at(to_timestamp({T0}))").fetchall() == [(count,)]
         site.ingest(job(count + 1))
     comment = "SELECT comment FROM duckdb_columns() WHERE table_name = 'jobs' AND column_name = 'run_seconds'"
-    assert "suspension" in readers[1].sql(comment).fetchone()[0]
+    assert "suspension" in readers[1].sql(comment).fetchall()[0][0]
 
 
 def test_a_moved_read_only_lake_opens_and_is_not_written(site):

@@ -1,11 +1,15 @@
 """Sorting what a node's GPUs did into lanes, one for each device."""
 
-from collections import defaultdict
+import math
+from collections import Counter, defaultdict
 from dataclasses import dataclass, field
 from itertools import groupby
 
 from jobtide.analysis.asking import Row
 from jobtide.web.window import Window
+
+_WHOLE = 1000  # parts of a GPU held for one slice
+_SHADES = 4
 
 
 @dataclass
@@ -35,21 +39,22 @@ def devices(node: Row) -> list[int]:
 
 
 def blended(cells: list[Row], window: Window, slices: int) -> list[Row]:
-    """Bars for jobs too many to draw: in each slice, a device that was held half the time shows its main outcome."""
-    held: dict[tuple[int | None, int], list[tuple[float, str]]] = defaultdict(list)
+    """Bars for jobs too many to draw: in each slice, a device's main outcome, and paler the less it was held."""
+    held: dict[tuple[int | None, int], Counter[str]] = defaultdict(Counter)
     for cell in cells:
-        held[cell["gpu_index"], cell["slice"]].append((cell["held"], cell["outcome"]))
-    strips: dict[tuple[int | None, int], dict[int, str]] = defaultdict(dict)
+        held[cell["gpu_index"], cell["slice"]][cell["outcome"]] = round(cell["held"] * _WHOLE)
+    strips: dict[tuple[int | None, int], dict[int, tuple[str, float]]] = defaultdict(dict)
     for (index, place), shares in held.items():
-        count = int(sum(amount for amount, _ in shares) + 0.5)
-        for layer in range(count if index is None else min(count, 1)):
-            amount, outcome = most = max(shares)
-            shares[shares.index(most)] = amount - 1, outcome
-            strips[index, layer][place] = outcome
+        total = shares.total() if index is None else min(shares.total(), _WHOLE)
+        for layer, left in enumerate(range(total, 0, -_WHOLE)):
+            [(outcome, _)] = shares.most_common(1)
+            shares[outcome] -= _WHOLE
+            strips[index, layer][place] = outcome, math.ceil(min(left / _WHOLE, 1) * _SHADES) / _SHADES
     bars = []
     for (index, _), strip in strips.items():
-        for shown, run in groupby(range(slices), strip.get):
-            if shown and (places := list(run)):
+        for look, run in groupby(range(slices), strip.get):
+            if look and (places := list(run)):
                 began, ended = window.moment(places[0] / slices), window.moment((places[-1] + 1) / slices)
-                bars.append({"gpu_index": index, "outcome": shown, "allocated_at": began, "counted_until": ended})
+                bar = {"gpu_index": index, "allocated_at": began, "counted_until": ended}
+                bars.append(bar | {"outcome": look[0], "strength": look[1]})
     return sorted(bars, key=lambda bar: bar["allocated_at"])

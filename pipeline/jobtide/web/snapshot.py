@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -17,7 +18,19 @@ from jobtide_connectors.errors import JobtideError
 PATIENCE = 1.5  # seconds for which a request waits for a newer snapshot, before it makes do with the last
 QUERIES = {path.stem: path.read_text() for path in (Path(__file__).parent / "queries").glob("*.sql")}
 # Each after those that it builds on.
-_KEPT = "coverage gaps node_states jobs job_spans gpu_allocations gpu_spans profiles managers worker_changes"
+_KEPT = (
+    "coverage",
+    "gaps",
+    "node_states",
+    "run_aliases",
+    "jobs",
+    "job_spans",
+    "gpu_allocations",
+    "gpu_spans",
+    "profiles",
+    "managers",
+    "worker_changes",
+)
 
 
 @dataclass(frozen=True)
@@ -36,16 +49,17 @@ class Snapshots:
     def __init__(self, lake: Lake) -> None:
         self._lake = lake
         self._last: Snapshot | None = None
-        self._taking: asyncio.Task[Snapshot] | None = None
+        self._taking: asyncio.Future[Snapshot] | None = None
+        self._worker = ThreadPoolExecutor(1)  # not the loop's own, for which Ctrl-C would wait
 
     async def current(self, *, wait: bool = False) -> Snapshot:
         taking = self.refresh()
         await asyncio.wait([taking], timeout=None if wait or not self._last else PATIENCE)
         return self._last if self._last and not taking.done() else taking.result()
 
-    def refresh(self) -> "asyncio.Task[Snapshot]":
+    def refresh(self) -> "asyncio.Future[Snapshot]":
         if not self._taking or self._taking.done():
-            self._taking = asyncio.create_task(asyncio.to_thread(self._renew))
+            self._taking = asyncio.wrap_future(self._worker.submit(self._renew))
             self._taking.add_done_callback(_log_failure)
         return self._taking
 
@@ -70,12 +84,12 @@ def _version(lake: Lake) -> str:
 def _prepare(lake: Lake) -> duckdb.DuckDBPyConnection:
     connection = reader.connect(lake)
     connection.execute("SET GLOBAL TimeZone = 'UTC'")
-    for name in _KEPT.split():
+    for name in _KEPT:
         connection.execute(f"CREATE TABLE kept AS FROM {name}; DROP VIEW {name}; ALTER TABLE kept RENAME TO {name}")
     connection.execute(QUERIES["prepare"])
     return connection
 
 
-def _log_failure(task: "asyncio.Task[Snapshot]") -> None:
+def _log_failure(task: "asyncio.Future[Snapshot]") -> None:
     if not task.cancelled() and (error := task.exception()):
         logging.getLogger("jobtide").warning("%s", error)

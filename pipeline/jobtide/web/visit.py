@@ -56,7 +56,7 @@ class Visit:
         since, until = self._time("since"), self._time("until")
         if not since and (last := self.filters.get("last", "all")) != "all":
             try:
-                since = (until or self.known("known_until") or datetime.now(UTC)) - read_duration(last)
+                since = (until or self._latest) - read_duration(last)
             except ValueError as error:
                 raise UsageError(f"last: {error}") from None
         return Scope(since, until, self.filters.get("cluster"))
@@ -64,7 +64,7 @@ class Visit:
     @cached_property
     def window(self) -> Window:
         """What a chart spans: the last day, unless the URL says otherwise."""
-        since, until = self.scope.since, self.scope.until or self.known("known_until") or datetime.now(UTC)
+        since, until = self.scope.since, self.scope.until or self._latest
         if since is None:
             first = self.known("known_since") or until
             since = first if "last" in self.filters else max(first, until - _DAY)
@@ -74,6 +74,12 @@ class Visit:
     @property
     def drawn(self) -> Scope:
         return replace(self.scope, since=self.window.since, until=self.window.until)
+
+    @property
+    def _latest(self) -> datetime:
+        """An undated list of nodes is as new as its file, which must not push all the jobs out of sight."""
+        anything, jobs = self.known("known_until") or datetime.now(UTC), self.known("jobs_known_until")
+        return jobs if jobs and anything - jobs > _DAY else anything
 
     def _time(self, name: str) -> datetime | None:
         try:

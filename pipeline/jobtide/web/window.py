@@ -40,4 +40,6 @@ class Window:
 def _layout(moment: datetime, step: float) -> str:
     if step < 60:
         return "%H:%M:%S"
-    return "%H:%M" if moment.hour or moment.minute else "%-d %b" if step < 30 * 86400 else "%Y-%m-%d"
+    if step >= 30 * 86400:
+        return "%Y-%m-%d"
+    return "%H:%M" if moment.hour or moment.minute else "%-d %b"

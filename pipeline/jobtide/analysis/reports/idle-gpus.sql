@@ -1,5 +1,5 @@
 /* GPU-hours that were free, on nodes that were up, while a job that asked for GPUs waited and was not on hold.
-   It does not tell whether that job would have fitted. It needs node polls: without them the hours are unknown.
+   It does not tell whether that job would have fitted. It needs node polls, and counts only from the first of them.
    GPUs known only as a total over several nodes are spread evenly over those. */
 WITH attempts AS (
     FROM job_spans WHERE $cluster AND gpus > 0 AND meets(queued_at, counted_until, $since, $until)

@@ -5,6 +5,7 @@ const colour = (name) => getComputedStyle(document.documentElement).getPropertyV
 // Plotly reads tags in its labels.
 const plain = (text) => String(text ?? "?").replace(/[&<>]/g, (sign) => `&#${sign.charCodeAt(0)};`);
 const column = (rows, name) => rows.map((row) => row[name]);
+const labelWidth = () => document.querySelector(".name")?.offsetWidth ?? 8; // so that a map lines up with the lanes
 const band = { type: "rect", line: { width: 0 } };
 
 function level(name, tone, x, y, more = {}) {
@@ -59,6 +60,7 @@ const figures = {
       yaxis: { autorange: "reversed", rangemode: "normal", tickvals: labelled, ticktext: labelled.map((place) => names[place]), showgrid: false, zeroline: false },
       shapes: shown.length ? [{ ...outline, line: { color: colour("ink"), width: 1.5 } }] : [],
       hovermode: "closest",
+      margin: { l: labelWidth(), r: 1, t: 4, b: 8 },
     };
     return [[trace], layout, ({ points }) => location.assign(rows[points[0].y].link)];
   },
