@@ -16,6 +16,7 @@ from benchmarks.measuring import jobtide
 from jobtide.lake import catalog
 from jobtide.lake.layout import Lake
 from jobtide.lake.schemas import columns
+from jobtide.lake.summarise import summarise
 from tests.browsing import chromium, serving, visit
 
 GPUS, JOBS, TURN = 2000, 1_000_000, 4 * 3600  # each GPU starts a job in each turn
@@ -69,6 +70,7 @@ def make(lake):
             f"COPY (SELECT {typed}, observed_at::DATE AS day FROM ({rows})) TO '{lake.table(family)}'"
             " (FORMAT parquet, COMPRESSION zstd, PARTITION_BY day)"
         )
+    summarise(lake, lake.state / "draft")
 
 
 def seconds(action, *arguments):

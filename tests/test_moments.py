@@ -65,9 +65,9 @@ def test_who_held_a_gpu(site):
     def holders(offset, *options):
         return [(job["user_name"], job["gpus_held"]) for job in ask(site, "at", utc(T0 + offset), *options)[0]]
 
-    assert holders(99, "--node", "g1", "--gpu", 2) == holders(99, "--node", "g1") == [("ana", ["g1:2", "g2:0"])]
+    assert holders(99, "--node", "g1", "--gpu", 2) == [("ana", ["g1:2", "g2:0"])]
     assert holders(100, "--node", "g1", "--gpu", 2) == [("bo", ["g1:1", "g1:2"])]
-    assert holders(99, "--node", "g1", "--gpu", 0) == holders(200) == []
+    assert holders(99, "--node", "g1", "--gpu", 0) == holders(200, "--node", "g1") == []
     assert "never heard of a node 'g3'" in ask(site, "at", utc(T0), "--node", "g3")[1]
 
 

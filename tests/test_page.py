@@ -1,5 +1,6 @@
 """`jobtide serve`, in a real browser and over plain HTTP."""
 
+import asyncio
 import base64
 import gzip
 import json
@@ -10,6 +11,7 @@ import zipfile
 from urllib.error import HTTPError
 from urllib.request import Request, urlopen
 
+import duckdb
 import pytest
 from playwright.sync_api import expect
 from pytest import approx
@@ -17,6 +19,9 @@ from pytest import approx
 from jobtide.lake.layout import Lake
 from jobtide.lake.parquet import write_events
 from jobtide.web.access import Access
+from jobtide.web.rendering import render
+from jobtide.web.snapshot import Snapshots
+from jobtide.web.visit import Visit
 from tests.browsing import chromium, serving, visit
 from tests.kit import EXAMPLES, RECORDINGS, ROOT, Site, jobtide
 from tests.node_simulation import node_poll
@@ -192,6 +197,18 @@ def test_a_narrow_window_needs_no_sideways_scrolling(page, address):
 def test_odd_urls_get_plain_answers(address, path, status, words):
     found, text = get(address + path)
     assert found == status and words in text
+
+
+def test_a_merge_under_a_snapshot_is_an_error_that_the_next_one_mends(site):
+    site.ingest(sacct([Attempt(1, T0, T0, T0 + 60)]))
+    snapshots = Snapshots(lake := Lake(site.lake))
+    before = asyncio.run(snapshots.current())
+    [file] = lake.files("job")
+    file.rename(file.with_name("merged.parquet"))
+    with pytest.raises(duckdb.IOException):  # which is what the server retries on
+        render(Visit(before, "job", {"id": "1"}))
+    status, text = render(Visit(asyncio.run(snapshots.current(wait=True)), "job", {"id": "1"}))
+    assert status == 200 and "ran 1 min" in text
 
 
 def test_only_our_own_host_names_and_only_reading(address):

@@ -217,6 +217,15 @@ def test_unfinished_attempts_earn_hours_only_while_they_were_known(site):
     assert row["gpu_hours"] <= 2 and row["running_hours"] == 0
 
 
+def test_a_start_in_an_old_log_does_not_run_on_for_years(site):
+    log = controller_log([Attempt(2, T0, T0, T0 + 60, "NODE_FAIL"), Attempt(4, T0, T0, T0 + 900)])  # 2 has no last line
+    site.ingest(log)
+    assert report(site, "cpu-hours", "--by", "cluster")[0]["running_hours"] == 4 * 900 / 3600
+    site.ingest(sacct([Attempt(9, T0 + 10**8, T0 + 10**8, T0 + 10**8 + 900)]))
+    [row] = report(site, "cpu-hours", "--by", "cluster")
+    assert (row["cpu_hours"], row["running_hours"]) == (2 * 4 * 900 / 3600, 0)
+
+
 def test_clusters_unknown_users_and_mig_slices_stay_apart(site):
     header = "JobID|State|Submit|Start|End|NodeList|AllocTRES\n"
     hour = "1|COMPLETED|2025-03-01T09:00:00|2025-03-01T09:00:00|2025-03-01T10:00:00|g1|"

@@ -12,9 +12,14 @@ WHERE $cluster AND meets(began_at, coalesce(ended_at, 'infinity'), $since, $unti
 ORDER BY began_at, source
 """
 _UNCOUNTED = """
-SELECT count(*) AS attempts FROM job_spans
-WHERE $cluster AND ran AND meets(coalesce(started_at, queued_at), counted_until, $since, $until)
-    AND ($quantity IS NULL OR ($quantity > 0 AND started_at IS NULL))
+SELECT count(*) AS attempts FROM jobs
+WHERE $cluster AND ($quantity IS NULL OR ($quantity > 0 AND started_at IS NULL))
+    AND (started_at IS NOT NULL OR len(nodes) > 0 OR state IN ('RUNNING', 'COMPLETED', 'FAILED', 'TIMEOUT'))
+    AND meets(
+        coalesce(started_at, submitted_at, ended_at, '-infinity'),
+        coalesce(ended_at, if(state IN ('RUNNING', 'SUSPENDED'), 'infinity', started_at)),
+        $since, $until
+    )
 """
 
 

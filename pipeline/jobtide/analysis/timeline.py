@@ -113,8 +113,14 @@ def _ending(job: Row) -> Step:
     if job["ongoing"]:
         return Step(at, "last news", state, _join("not ended", job["reason"]))
     if job["ended_at"] is None:
-        why = {"UNKNOWN": "then no longer listed", "REQUEUED": "then requeued", "RUNNING": "since past its time limit"}
-        detail = _join(why.get(state), "no source told when" if state == "REQUEUED" else "no source told of its end")
+        why = {
+            "UNKNOWN": "then no longer listed",
+            "REQUEUED": "then requeued",
+        }
+        detail = _join(
+            why.get(state, "then lost from sight"),
+            "no source told when" if state == "REQUEUED" else "no source told of its end",
+        )
         return Step(at, "last seen", state, detail, True)
     detail = _join(
         f"ran {duration(job['run_seconds'])}"

@@ -19,6 +19,7 @@ PATIENCE = 1.5  # seconds for which a request waits for a newer snapshot, before
 QUERIES = {path.stem: path.read_text() for path in (Path(__file__).parent / "queries").glob("*.sql")}
 # Each after those that it builds on.
 _KEPT = (
+    "job_sources",
     "coverage",
     "gaps",
     "node_states",

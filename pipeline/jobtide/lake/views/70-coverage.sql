@@ -1,16 +1,21 @@
--- How far the lake's knowledge of each cluster reaches. By what the scheduler said, never by a clock or a file's
--- date: an old recording must not go on earning hours.
-CREATE VIEW coverage AS
-WITH job_news AS (
-    SELECT cluster, source, min(least(submitted_at, started_at, occurred_at)) AS first_at, max(reported_at) AS last_at
+-- How far each source's news of jobs reaches. By what the scheduler said, never by a clock or a file's date: an old
+-- recording must not go on earning hours.
+CREATE VIEW job_sources AS
+SELECT cluster, source, first_at, greatest(told_at, vouched_at) AS last_at
+FROM (
+    SELECT cluster, source, min(least(submitted_at, started_at, occurred_at)) AS first_at, max(reported_at) AS told_at
     FROM job_events
     GROUP BY ALL
-), news AS (
-    SELECT cluster, first_at, last_at, true AS of_jobs FROM job_news
-    UNION ALL
-    SELECT cluster, NULL, since, (cluster, source) IN (SELECT (cluster, source) FROM job_news)
-    FROM source_events
-    WHERE type = 'source.heartbeat'
+)
+LEFT JOIN (
+    SELECT cluster, source, max(since) AS vouched_at FROM source_events WHERE type = 'source.heartbeat' GROUP BY ALL
+) USING (cluster, source);
+
+-- How far the lake's knowledge of each cluster reaches.
+CREATE VIEW coverage AS
+WITH news AS (
+    SELECT cluster, first_at, last_at, true AS of_jobs FROM job_sources
+    UNION ALL SELECT cluster, NULL, since, false FROM source_events WHERE type = 'source.heartbeat'
     UNION ALL SELECT cluster, occurred_at, occurred_at, false FROM node_events
     UNION ALL SELECT cluster, occurred_at, occurred_at, false FROM manager_events
     UNION ALL SELECT cluster, occurred_at, occurred_at, false FROM worker_events

@@ -12,9 +12,14 @@ LEFT JOIN run_aliases a ON a.provisional_key = e.run_key;
 CREATE VIEW job_spans AS
 WITH attempts AS (
     FROM jobs
+), reach AS (
+    FROM job_sources
 ), sightings AS (
-    SELECT run_key, min(occurred_at) AS first_told, max(occurred_at) AS last_told, max(reported_at) AS last_seen
+    SELECT
+        run_key, min(occurred_at) AS first_told, max(occurred_at) AS last_told, max(reported_at) AS last_seen,
+        max(last_at) AS watched_until
     FROM attempt_events
+    JOIN reach USING (cluster, source)
     SEMI JOIN (FROM attempts WHERE ended_at IS NULL OR submitted_at IS NULL) USING (run_key)
     GROUP BY run_key
 ), reruns AS (
@@ -29,10 +34,11 @@ WITH attempts AS (
 SELECT
     attempts.*,
     least(coalesce(requeued_at, submitted_at, first_told), started_at, ended_at) AS queued_at,
-    ended_at IS NULL AND state IN ('PENDING', 'CONFIGURING', 'RUNNING', 'SUSPENDED') AND NOT coalesce(
-        overdue_at(state, started_at, time_limit_seconds, suspended_seconds)
-        BETWEEN last_seen AND jobs_known_until,
-        false
+    -- With no limit ahead of it, it is lost from sight once the sources that told of it are a day behind the others.
+    ended_at IS NULL AND state IN ('PENDING', 'CONFIGURING', 'RUNNING', 'SUSPENDED') AND jobs_known_until < if(
+        overdue_at(state, started_at, time_limit_seconds, suspended_seconds) >= last_seen,
+        overdue_at(state, started_at, time_limit_seconds, suspended_seconds),
+        watched_until + INTERVAL 24 HOURS
     ) AS ongoing,
     coalesce(ended_at, greatest(if(ongoing, jobs_known_until, last_seen), started_at, queued_at)) AS counted_until,
     CASE
@@ -52,7 +58,7 @@ SELECT
 FROM attempts
 LEFT JOIN sightings USING (run_key)
 LEFT JOIN reruns USING (run_key)
-LEFT JOIN coverage USING (cluster);
+LEFT JOIN (SELECT cluster, max(last_at) AS jobs_known_until FROM reach GROUP BY cluster) USING (cluster);
 
 -- `gpu_allocations`, with an end for every GPU and the outcome of its attempt.
 CREATE VIEW gpu_spans AS
