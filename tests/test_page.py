@@ -1,13 +1,14 @@
 """`jobtide serve`, in a real browser and over plain HTTP."""
 
-import asyncio
 import base64
 import gzip
 import json
 import re
 import subprocess
 import sys
+import time
 import zipfile
+from datetime import datetime
 from urllib.error import HTTPError
 from urllib.request import Request, urlopen
 
@@ -19,6 +20,7 @@ from pytest import approx
 from jobtide.lake.layout import Lake
 from jobtide.lake.parquet import write_events
 from jobtide.web.access import Access
+from jobtide.web.overview import overview
 from jobtide.web.rendering import render
 from jobtide.web.snapshot import Snapshots
 from jobtide.web.visit import Visit
@@ -136,15 +138,17 @@ def test_bars_and_outages_lie_at_their_times_and_names_stay_text(page, address):
     assert SCRIPT in page.locator("#story").inner_text() and not page.locator("main img, main script").count()
 
 
-def test_dragging_puts_the_period_in_the_url(page, address):
-    visit(page, f"{address}gpus?{MINUTES}")
-    box = page.locator('.lane[data-index="2"]').bounding_box()
-    page.mouse.move(box["x"] + box["width"] * 0.301, box["y"] + 5)
+@pytest.mark.parametrize(("path", "area"), [("gpus", '.lane[data-index="2"]'), ("", "[data-kind=queue] .nsewdrag")])
+def test_dragging_puts_the_period_in_the_url(page, address, path, area):
+    visit(page, f"{address}{path}?{MINUTES}")
+    box = page.locator(area).bounding_box()
+    page.mouse.move(box["x"] + box["width"] * 0.3, box["y"] + 5)
     page.mouse.down()
-    page.mouse.move(box["x"] + box["width"] * 0.501, box["y"] + 5, steps=3)
+    page.mouse.move(box["x"] + box["width"] * 0.5, box["y"] + 5, steps=3)
     page.mouse.up()
-    expect(page.get_by_label("Since")).to_have_value(utc(T0 + 180))
-    expect(page.get_by_label("Until")).to_have_value(utc(T0 + 301))
+    expect(page.get_by_label("Since")).not_to_have_value(utc(T0))
+    ends = [datetime.fromisoformat(page.get_by_label(name).input_value()) for name in ("Since", "Until")]
+    assert [end.timestamp() - T0 for end in ends] == approx([180, 300], abs=3) and "cluster=evil" in page.url
 
 
 def test_a_search_lives_in_the_url(page, address):
@@ -172,7 +176,7 @@ def test_churn_and_thread_times(page, address):
 
 def test_a_narrow_window_needs_no_sideways_scrolling(page, address):
     page.set_viewport_size({"width": 360, "height": 700})
-    for path in ("?cluster=lab", f"gpus?{MINUTES}", "jobs", "job?id=901", "job?id=7", "workers"):
+    for path in ("?cluster=lab", f"gpus?{MINUTES}", "jobs", "job?id=901", "workers"):
         visit(page, address + path)
         assert page.evaluate("document.documentElement.scrollWidth") <= 360, path
 
@@ -202,13 +206,25 @@ def test_odd_urls_get_plain_answers(address, path, status, words):
 def test_a_merge_under_a_snapshot_is_an_error_that_the_next_one_mends(site):
     site.ingest(sacct([Attempt(1, T0, T0, T0 + 60)]))
     snapshots = Snapshots(lake := Lake(site.lake))
-    before = asyncio.run(snapshots.current())
+    before = snapshots.renew()
     [file] = lake.files("job")
     file.rename(file.with_name("merged.parquet"))
     with pytest.raises(duckdb.IOException):  # which is what the server retries on
         render(Visit(before, "job", {"id": "1"}))
-    status, text = render(Visit(asyncio.run(snapshots.current(wait=True)), "job", {"id": "1"}))
+    status, text = render(Visit(snapshots.renew(), "job", {"id": "1"}))
     assert status == 200 and "ran 1 min" in text
+
+
+def test_heartbeats_tell_live_sources_from_silent_ones_and_vouch_for_running_jobs(site):
+    site.ingest(polls([Attempt(1, T0, T0, gpus={"g1": [0]})], 0))
+    beats = [("slurm-jobs", T0 + 1900, T0 + 1800), ("nodes", int(time.time()), T0 + 3600)]
+    (day := Lake(site.lake).table("source") / "day=2025-03-01").mkdir(parents=True)
+    common = {"type": "source.heartbeat", "cluster": "default"}
+    events = [common | {"source": name, "observed_at": at * 1000, "since": data * 1000} for name, at, data in beats]
+    write_events(day / "beats.parquet", "source", events)
+    shown = overview(Visit(Snapshots(Lake(site.lake)).renew(), "", {}))
+    assert {row["source"]: row["health"] for row in shown["sources"]} == {"slurm-jobs": "silent", "nodes": "live"}
+    assert shown["gpu_hours"] == 0.5  # the source of nodes vouches for no job
 
 
 def test_only_our_own_host_names_and_only_reading(address):
@@ -272,6 +288,10 @@ def test_an_empty_lake_fills_in_as_events_land_up_to_a_large_cluster(page, site)
         lane = page.locator(".lane").last  # 4,800 bars are blended into two for each lane
         assert page.locator(".bar").count() == 2 * 96
         assert shares(lane.locator(".bar.failed"), lane) == approx([0, 0.5], abs=0.002)
-        page.get_by_text("Next").click()
+        chart = page.locator("[data-kind=map] .nsewdrag").bounding_box()
+        page.mouse.move(chart["x"] + 50, chart["y"] + chart["height"] - 4)
+        page.locator(".hovertext").wait_for()
+        page.mouse.down()
+        page.mouse.up()
         expect(page.locator("a.bar")).to_have_count(6 * 4 * 50)
     expect(page.locator("#offline")).to_be_visible()

@@ -60,11 +60,12 @@ class Snapshots:
 
     def refresh(self) -> "asyncio.Future[Snapshot]":
         if not self._taking or self._taking.done():
-            self._taking = asyncio.wrap_future(self._worker.submit(self._renew))
+            self._taking = asyncio.wrap_future(self._worker.submit(self.renew))
             self._taking.add_done_callback(_log_failure)
         return self._taking
 
-    def _renew(self) -> Snapshot:
+    def renew(self) -> Snapshot:
+        """Blocks, and is for one thread at a time."""
         while (version := _version(self._lake)) != (self._last and self._last.version):
             try:
                 self._last = Snapshot(version, _prepare(self._lake))

@@ -60,7 +60,7 @@ const figures = {
       yaxis: { autorange: "reversed", rangemode: "normal", tickvals: labelled, ticktext: labelled.map((place) => names[place]), showgrid: false, zeroline: false },
       shapes: shown.length ? [{ ...outline, line: { color: colour("ink"), width: 1.5 } }] : [],
       hovermode: "closest",
-      margin: { l: labelWidth(), r: 1, t: 4, b: 8 },
+      margin: { l: labelWidth(), r: 1, t: 10, b: 8 },
     };
     return [[trace], layout, ({ points }) => location.assign(rows[points[0].y].link)];
   },
