@@ -8,6 +8,7 @@ demo: .venv/installed
 	$(BIN)/jobtide ingest examples/slurm examples/workqueue --tz UTC --cluster lab --lake .demo
 	$(BIN)/jobtide events --lake .demo --type job.state_changed,job.vanished,gres,node.state_changed,worker
 	$(BIN)/jobtide sql --lake .demo "SELECT account, count(*) AS gpus, round(sum(gpu_hours), 3) AS gpu_hours FROM gpu_allocations GROUP BY 1 ORDER BY 1"
+	@echo; echo "To see it in a browser: $(BIN)/jobtide serve --lake .demo, then open http://127.0.0.1:8750/"
 
 test: .venv/installed-dev
 	$(BIN)/pytest
@@ -32,6 +33,7 @@ fuzz: .venv/installed-dev
 
 bench: .venv/installed-dev
 	$(BIN)/python -m benchmarks.run
+	$(BIN)/python -m benchmarks.page
 
 $(BIN)/python:
 	$(PYTHON) -m venv .venv

@@ -9,7 +9,7 @@ from typing import Annotated, NoReturn
 
 import typer
 
-from jobtide.cli import events, load, operate, read
+from jobtide.cli import answers, events, load, operate, read, serve
 from jobtide.cli.output import printable
 from jobtide.cli.tuning import tune
 from jobtide_connectors.errors import JobtideError, UsageError
@@ -20,6 +20,11 @@ for command in (
     operate.run,
     read.sql,
     events.events,
+    answers.job,
+    answers.at,
+    answers.report,
+    serve.serve,
+    read.views,
     operate.init,
     operate.check,
     operate.status,
