@@ -7,8 +7,9 @@ from unittest.mock import patch
 import pyarrow.parquet as pq
 
 from jobtide.changes.events import Context
-from jobtide.lake import parquet, reader, upkeep
+from jobtide.lake import parquet, upkeep
 from jobtide.lake.layout import Lake
+from jobtide.lake.reader import Reader
 
 _EVERY_FAMILY = ["occurred_at", "observed_at", "reported_at"]
 _TIMES = {
@@ -22,7 +23,7 @@ IDS = 20_000  # more than a day uses
 
 def repeat(day, year, events):
     """Returns the number of events, and a job id from the middle."""
-    source = reader.connect(Lake(day))
+    source = Reader(Lake(day)).connection()
     [(daily, job_id)] = source.sql("SELECT (SELECT count(*) FROM events), max(job_id::INT) FROM gres_events").fetchall()
     days = -(-events // daily)
     for family, times in _TIMES.items():

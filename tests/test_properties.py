@@ -13,8 +13,8 @@ from hypothesis import strategies as st
 from jobtide.changes.jobs import Jobs
 from jobtide.changes.states import FINAL
 from jobtide.core.processor import Processor
-from jobtide.lake import reader
 from jobtide.lake.layout import Lake
+from jobtide.lake.reader import Reader
 from jobtide.lake.writer import LakeWriter
 from jobtide.slurm import job_text
 from jobtide_connectors.capture import Capture
@@ -69,11 +69,8 @@ def views(events):
         with LakeWriter(Lake(Path(folder))) as writer:
             writer.add_events(events)
             writer.commit()
-        connection = reader.connect(Lake(Path(folder)))
-        return [
-            connection.sql(f"FROM {view} ORDER BY ALL").to_arrow_table().to_pylist()
-            for view in ("jobs", "gpu_allocations")
-        ]
+        reader = Reader(Lake(Path(folder)))
+        return [reader.ask(f"FROM {view} ORDER BY ALL") for view in ("jobs", "gpu_allocations")]
 
 
 def of(events, *kinds):

@@ -6,12 +6,14 @@ from unittest.mock import patch
 import pytest
 
 from jobtide.changes import memory
-from jobtide.lake import reader, summarise, upkeep
+from jobtide.lake import summarise, upkeep
 from jobtide.lake.layout import Lake
-from jobtide.lake.summary import VIEWS, Summary
+from jobtide.lake.reader import Reader
+from jobtide.lake.summary import Summary
 from tests.kit import EXAMPLES, ROOT
 from tests.simulation import T0, Attempt, polls, utc
 
+VIEWS = ("jobs", "gpu_allocations", "job_spans", "gpu_spans", "coverage")
 DAY = 86400
 TASK = polls([Attempt(7, T0, T0 + 5, gpus={"g": [0, 1]})], 20).replace(
     "JobId=7 ", "JobId=7 ArrayJobId=5 ArrayTaskId=2 "
@@ -33,7 +35,8 @@ def summary_of(site):
 
 def assert_as_without_summary(site):
     def answers():
-        return [site.sql(f"FROM {view} ORDER BY ALL") for view in VIEWS]
+        reader = Reader(Lake(site.lake))
+        return [reader.ask(f"FROM {view} ORDER BY ALL") for view in VIEWS]
 
     assert summary_of(site)
     found = answers()
@@ -74,7 +77,7 @@ def test_a_job_that_is_known_under_two_ids_on_two_days(site, monkeypatch, order)
         ("9", "RUNNING"),
     ]
     for job in ("5", "5_2", "7"):
-        read = reader.query(Lake(site.lake), "SELECT DISTINCT job_id FROM job_events ORDER BY 1", job=job)
+        read = Reader(Lake(site.lake), [job]).query("SELECT DISTINCT job_id FROM job_events ORDER BY 1")
         assert [row["job_id"] for row in read.rows] == ["5_2", "7"]
 
 
@@ -93,5 +96,5 @@ def test_a_summary_moves_with_its_lake_and_is_ignored_where_cut_short(new_site):
     site.ingest(TASK, OTHERS)
     shutil.move(site.lake, copy.lake)
     assert summary_of(copy).is_current
-    next(copy.lake.glob("summary/*/jobs*")).write_bytes(b"PAR1")
+    next(copy.lake.glob("summary/*/job_*")).write_bytes(b"PAR1")
     assert copy.values("SELECT count(*) FROM jobs") == [(3,)]

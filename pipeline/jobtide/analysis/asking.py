@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from datetime import UTC, datetime
 from typing import Any
 
+from jobtide.lake.catalog import quoted
 from jobtide_connectors.errors import UsageError
 
 Row = dict[str, Any]
@@ -43,8 +44,7 @@ def literal(value: Value) -> str:
         case Sql():
             return value
         case str():
-            text = value.encode(errors="replace").decode().replace("\0", "\ufffd")
-            return "'" + text.replace("'", "''") + "'"
+            return quoted(value)
         case datetime():
             return f"TIMESTAMPTZ '{value.astimezone(UTC).isoformat()}'"
         case list():

@@ -7,9 +7,10 @@ from dataclasses import dataclass
 from jobtide.analysis.asking import Ask, Row, Scope
 from jobtide.analysis.caveats import gaps
 
-_NAMED = """
+_NAMED = "$cluster AND ($id IN (job_id, display_id, array_job_id, het_job_id) OR starts_with(display_id, $id || '_['))"
+_ATTEMPTS = f"""
 FROM job_spans
-WHERE $cluster AND ($id IN (job_id, display_id, array_job_id, het_job_id) OR starts_with(display_id, $id || '_['))
+WHERE job_id IN $ids AND {_NAMED}
 ORDER BY queued_at, cluster, try_cast(regexp_extract(display_id, '[_+[]\\[?(\\d+)', 1) AS BIGINT), job_id, attempt
 """
 _EVENTS = "FROM attempt_events WHERE job_id IN $ids AND run_key IN $keys ORDER BY occurred_at, revision"
@@ -40,15 +41,25 @@ class Story:
     gaps: list[Row]
 
 
+def spellings(name: str) -> list[str]:
+    """The ids under which the lake may have it: a waiting task is in its array, and PBS adds its server's name."""
+    shorter = re.fullmatch(r"(\d+)_\d{1,9}|([\d\[\]]+)\.[a-zA-Z].*", name := name.strip())
+    return [name, shorter[1] or shorter[2]] if shorter else [name]
+
+
 def find_attempts(ask: Ask, name: str, cluster: str | None) -> list[Row]:
     """By raw id, by the id that users know, or by that of the whole array or heterogeneous job."""
-    scope, name = Scope(cluster=cluster), name.strip()
-    if found := ask(scope.fill(_NAMED, id=name)):
+    scope, (name, *shorter) = Scope(cluster=cluster), spellings(name)
+
+    def named(name: str) -> list[Row]:
+        # By raw id, which is all that the summary can look up quickly.
+        ids = [row["job_id"] for row in ask(scope.fill(f"SELECT DISTINCT job_id FROM job_events WHERE {_NAMED}", id=name))]
+        return ask(scope.fill(_ATTEMPTS, id=name, ids=ids)) if ids else []
+
+    if (found := named(name)) or not shorter:
         return found
-    if task := re.fullmatch(r"(\d+)_(\d{1,9})", name):
-        return [job for job in ask(scope.fill(_NAMED, id=task[1])) if _waits_in(int(task[2]), job["display_id"])]
-    # PBS prints its server's name after an id.
-    return ask(scope.fill(_NAMED, id=name.partition(".")[0])) if re.match(r"[\d\[\]]+\.[a-zA-Z]", name) else []
+    task = name.removeprefix(f"{shorter[0]}_")
+    return [job for job in named(shorter[0]) if not task.isdigit() or _waits_in(int(task), job["display_id"])]
 
 
 def gather(ask: Ask, jobs: list[Row]) -> Story:

@@ -23,9 +23,6 @@ from jobtide.cli.options import (
 from jobtide.cli.output import aligned, print_notes, print_rows
 from jobtide_connectors.errors import JobtideError
 
-if TYPE_CHECKING:
-    from jobtide.lake.layout import Lake
-
 _AT_A_GLANCE = [
     "display_id",
     "state",
@@ -48,10 +45,11 @@ def job(
     output: OutputOption = Output.table,
 ) -> None:
     """Tell one job's story, across its attempts and array tasks."""
-    from jobtide.analysis.story import find_attempts, gather
+    from jobtide.analysis.story import find_attempts, gather, spellings
     from jobtide.analysis.timeline import COLUMNS, timeline
+    from jobtide.lake.reader import Reader
 
-    ask = _asker(folder := lake_of(lake, config))
+    ask = Reader(folder := lake_of(lake, config), spellings(job_id)).ask
     if not (attempts := find_attempts(ask, job_id, cluster)):
         raise JobtideError(f"the lake {folder.root} has no job {job_id!r}" + (f" in {cluster}" if cluster else ""))
     steps, columns = timeline(gather(ask, attempts)), COLUMNS
@@ -74,15 +72,16 @@ def at(
 ) -> None:
     """List the jobs that waited or ran at a moment, with the state and the GPUs that they had then."""
     from jobtide.analysis.moment import present
+    from jobtide.lake.reader import Reader
 
     moment = typed_time("TIME", time, tz)
     assert moment
-    ask = _asker(folder := lake_of(lake, config))
+    ask = (reader := Reader(lake_of(lake, config))).ask
     jobs, notes = present(ask, moment, cluster, node, gpu)
     if output is Output.table:
         columns = ["cluster"] * (len({each["cluster"] for each in jobs}) > 1) + _AT_A_GLANCE
     else:
-        columns = list(jobs[0]) if jobs else _columns(folder, "FROM jobs_at(now()) LIMIT 0")
+        columns = list(jobs[0]) if jobs else reader.query("FROM jobs_at(now()) LIMIT 0").columns
     instant = Scope(moment, moment + timedelta(microseconds=1), cluster)
     print_notes([f"at {stamp(moment)}"] * (time != stamp(moment)))
     print_rows(columns, jobs, output)
@@ -110,25 +109,13 @@ def report(
     if sql:
         print(query, end="")
         return
-    from jobtide.lake import reader
+    from jobtide.lake.reader import Reader
 
-    ask = _asker(folder := lake_of(lake, config))
-    columns, rows = reader.query(folder, query)
+    ask = (reader := Reader(lake_of(lake, config))).ask
+    columns, rows = reader.query(query)
     print_rows(columns, aligned(list(rows)) if output is Output.table else rows, output)
     if chosen.about != "profiles":
         print_notes(caveats.gap_notes(ask, scope, "the period holds a gap", of_managers=chosen.about == "managers"))
         print_notes(caveats.reach_notes(ask, scope, of_jobs=chosen.about == "jobs"))
     if chosen.needs:
         print_notes(caveats.uncounted_notes(ask, scope, chosen.needs))
-
-
-def _asker(lake: "Lake") -> Ask:
-    from jobtide.lake import reader
-
-    return lambda sql: list(reader.query(lake, sql).rows)
-
-
-def _columns(lake: "Lake", sql: str) -> list[str]:
-    from jobtide.lake import reader
-
-    return reader.query(lake, sql).columns

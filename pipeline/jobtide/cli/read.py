@@ -17,14 +17,14 @@ def sql(
     output: OutputOption = Output.table,
 ) -> None:
     """Run a query on the lake. With none, list its tables, views and columns."""
-    from jobtide.lake import reader
+    from jobtide.lake.reader import Reader
 
     if query is None:
         _list_columns(output)
     elif not query.strip(" ;\n"):
         raise UsageError("the query is empty")
     else:
-        print_rows(*reader.query(lake_of(lake, config), query), output)
+        print_rows(*Reader(lake_of(lake, config)).query(query), output)
 
 
 def views(

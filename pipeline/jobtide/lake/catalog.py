@@ -56,4 +56,8 @@ def sql_type(avro: Any) -> str:
 
 def literal(path: Path) -> str:
     """DuckDB would take brackets and stars in a name for a pattern."""
-    return "'" + re.sub(r"[\[*?]", r"[\g<0>]", str(path.absolute())).replace("'", "''") + "'"
+    return quoted(re.sub(r"[\[*?]", r"[\g<0>]", str(path.absolute())))
+
+
+def quoted(text: str) -> str:
+    return "'" + text.encode(errors="replace").decode().replace("\0", "\ufffd").replace("'", "''") + "'"

@@ -10,7 +10,7 @@ import duckdb
 from jobtide.lake import catalog, shortcuts
 from jobtide.lake.layout import Lake
 from jobtide.lake.schemas import SCHEMAS
-from jobtide.lake.summary import VIEWS, Listing, Summary
+from jobtide.lake.summary import Summary
 from jobtide_connectors.errors import JobtideError, UsageError
 
 T = TypeVar("T")
@@ -27,45 +27,59 @@ def empty(**settings: str) -> duckdb.DuckDBPyConnection:
     return database.execute("SET TimeZone = 'UTC'; SET enable_progress_bar = false; SET parquet_metadata_cache = true")
 
 
-def connect(lake: Lake) -> duckdb.DuckDBPyConnection:
-    """The tables and views, over the files that the lake holds at this moment."""
-    return _attempt(lake, "", None, lambda database: database)
+class Reader:
+    """Queries over the files that a lake holds at one moment. Views are made as needed, since each takes time.
 
-
-def query(
-    lake: Lake, sql: str, parameters: Sequence[object] = (), *, ordered: bool = False, job: str | None = None
-) -> Answer:
-    """An `ordered` query has read all its files before its first row, so its rows need not all be held here.
-
-    One that asks only about a `job`, by any of its ids, is spared the days that do not mention it.
+    One that asks about the events of some `jobs` only, by any of their ids, is spared the days that mention none.
     """
-    return _attempt(lake, sql, job, lambda database: _answer(database.execute(sql, parameters or None), ordered))
 
+    def __init__(self, lake: Lake, jobs: Sequence[str] = ()) -> None:
+        lake.check_version()
+        self._lake, self._jobs = lake, jobs
+        self._list()
 
-def _attempt(lake: Lake, sql: str, job: str | None, use: Callable[[duckdb.DuckDBPyConnection], T]) -> T:
-    lake.check_version()
-    while True:
-        files = {family: lake.files(family) for family in SCHEMAS}
-        summary = Summary.find(lake, files)
-        try:
-            return use(_open(files, summary, sql, job))
-        except duckdb.Error as error:
-            if all(path.exists() for path in chain(*files.values(), summary.parts if summary else ())):
-                raise (UsageError if isinstance(error, _USERS_MISTAKE) else JobtideError)(str(error)) from error
+    def query(self, sql: str, parameters: Sequence[object] = (), *, ordered: bool = False) -> Answer:
+        """An `ordered` query has read all its files before its first row, so its rows need not all be held here."""
+        return self._attempt(sql, lambda: _answer(self._database.execute(sql, parameters or None), ordered))
+
+    def ask(self, sql: str) -> list[dict[str, Any]]:
+        return list(self.query(sql).rows)
+
+    def connection(self) -> duckdb.DuckDBPyConnection:
+        """With all tables and views."""
+        return self._attempt("", lambda: self._database)
+
+    def _list(self) -> None:
+        self._files = {family: self._lake.files(family) for family in SCHEMAS}
+        self._summary, self._database = Summary.find(self._lake, self._files), empty()
+        self._statements: dict[str, str] = {}
+        self._created: set[str] = set()
+        self._is_quickened = False
+
+    def _attempt(self, sql: str, use: Callable[[], T]) -> T:
+        while True:
+            try:
+                self._create_views(sql)
+                return use()
+            except duckdb.Error as error:
+                if all(path.exists() for path in chain(*self._files.values(), self._summary.parts if self._summary else ())):
+                    raise (UsageError if isinstance(error, _USERS_MISTAKE) else JobtideError)(str(error)) from error
             time.sleep(0.02)  # a day was merged under the query
+            self._list()
 
-
-def _open(files: Listing, summary: Summary | None, sql: str, job: str | None) -> duckdb.DuckDBPyConnection:
-    database = empty()
-    if summary and job:
-        files, summary = shortcuts.files_of_job(database, summary, files, job), None
-    statements = catalog.statements({family: catalog.table(family, paths) for family, paths in files.items()})
-    if summary and not set(VIEWS).isdisjoint(catalog.needed(statements, sql)):
-        stored = shortcuts.views(database, summary, files)
-        statements |= {view: f"CREATE VIEW {view} AS {rows}" for view, rows in stored.items()}
-    for name in catalog.needed(statements, sql):
-        database.execute(statements[name])
-    return database
+    def _create_views(self, sql: str) -> None:
+        database, summary, files = self._database, self._summary, self._files
+        if not self._statements:
+            read = shortcuts.files_of_jobs(database, summary, files, self._jobs) if summary and self._jobs else files
+            self._statements = catalog.statements({name: catalog.table(name, paths) for name, paths in read.items()})
+        if summary and not self._is_quickened and shortcuts.QUICKER.intersection(catalog.needed(self._statements, sql)):
+            quicker = shortcuts.views(database, summary, files)
+            self._statements |= {view: f"CREATE VIEW {view} AS {rows}" for view, rows in quicker.items()}
+            self._is_quickened = True
+        for name in catalog.needed(self._statements, sql):
+            if name not in self._created:
+                database.execute(self._statements[name])
+                self._created.add(name)
 
 
 def _answer(result: duckdb.DuckDBPyConnection, ordered: bool) -> Answer:

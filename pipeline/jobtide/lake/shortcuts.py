@@ -3,28 +3,53 @@
 `names` has a row for each id of a job, each other id that it goes by, and each day on which events mention the two.
 """
 
+from collections.abc import Sequence
+
 from duckdb import DuckDBPyConnection as Database
 
 from jobtide.lake import catalog
-from jobtide.lake.summary import FAMILIES, STEPS, VIEWS, Listing, Summary
+from jobtide.lake.summary import FAMILIES, NEWS, STEPS, VIEWS, Listing, Summary
 
 _IDS = {"job": ("job_id", "display_id", "array_job_id", "het_job_id"), "gres": ("job_id", "display_id")}
+# Views that are the stored ones without these columns.
+_PARTS_OF = {
+    "jobs": ("job_facts", "queued_at, last_seen, told_by"),
+    "gpu_allocations": (
+        "gpu_facts",
+        "display_id, partition, qos, state, queued_at, started_at, ended_at, time_limit_seconds, suspended_seconds,"
+        " last_seen, told_by",
+    ),
+}
+QUICKER = {*VIEWS, *_PARTS_OF, "job_news"}
 _NO_IDS = "SELECT '' AS cluster, '' AS job_id, '' AS id, '' AS filename WHERE false"
 
 
-def files_of_job(database: Database, summary: Summary, files: Listing, job: str) -> Listing:
-    """Without the days on which nothing is said of the job."""
+def files_of_jobs(database: Database, summary: Summary, files: Listing, ids: Sequence[str]) -> Listing:
+    """Without the days on which nothing is said of these jobs."""
     create_names(database, summary.new, summary)
-    return follow(database, files, "FROM scratch.names WHERE name = ?", job)
+    return follow(database, files, f"FROM scratch.names WHERE name IN ({_literals(ids)})")
 
 
 def views(database: Database, summary: Summary, files: Listing) -> dict[str, str]:
-    """A query for each of the stored views."""
-    if summary.is_current:
-        return {view: f"FROM {summary.table(view)}" for view in VIEWS}
-    create_names(database, summary.new, summary)
-    work_out(database, follow_changes(database, files, summary))
-    return {view: f"{untouched(summary, view)} UNION ALL FROM scratch.{view}" for view in VIEWS}
+    """A quicker query for each view that has one."""
+    stored = {view: f"FROM {summary.table(view)}" for view in VIEWS}
+    if not summary.is_current:
+        create_names(database, summary.new, summary)
+        work_out(database, follow_changes(database, files, summary))
+        stored = {view: f"{untouched(summary, view)} UNION ALL FROM scratch.{view}" for view in VIEWS}
+    narrower = {view: f"SELECT * EXCLUDE ({rest}) FROM ({stored[wide]})" for view, (wide, rest) in _PARTS_OF.items()}
+    return stored | narrower | {"job_news": news(summary.new, summary)}
+
+
+def news(new: Listing, summary: Summary | None) -> str:
+    """Of the view `job_news`, the extremes in each file."""
+    parts = [f"FROM {summary.table('news')} WHERE file NOT IN ({_literals(['', *summary.lost])})"] if summary else []
+    if new["job"]:
+        rows = NEWS.replace("FROM job_events", f", filename {catalog.table('job', new['job'])}")
+        file = "regexp_extract(filename, '[^/]*/[^/]*/[^/]*$') AS file"
+        columns = f"cluster, source, min(first_at) AS first_at, max(told_at) AS told_at, {file}"
+        parts.append(f"SELECT {columns} FROM ({rows}) GROUP BY ALL")
+    return " UNION ALL ".join(parts)
 
 
 def create_names(database: Database, new: Listing, summary: Summary | None) -> None:
@@ -36,27 +61,27 @@ def create_names(database: Database, new: Listing, summary: Summary | None) -> N
     ]
     stored = f"UNION ALL FROM {summary.table('names')}" if summary else ""
     database.execute(f"""
-        CREATE SCHEMA scratch;
-        CREATE TABLE scratch.mentions AS
+        CREATE SCHEMA IF NOT EXISTS scratch;
+        CREATE TABLE IF NOT EXISTS scratch.mentions AS
         SELECT DISTINCT cluster, job_id AS name, id AS other, regexp_extract(filename, '(day=[^/]*)/[^/]*$', 1) AS day
         FROM ({" UNION ALL ".join(mentions) or _NO_IDS});
-        CREATE VIEW scratch.new_names AS
+        CREATE OR REPLACE VIEW scratch.new_names AS
         FROM scratch.mentions UNION ALL SELECT cluster, other, name, day FROM scratch.mentions WHERE other <> name;
-        CREATE VIEW scratch.names AS FROM scratch.new_names {stored}
+        CREATE OR REPLACE VIEW scratch.names AS FROM scratch.new_names {stored}
     """)
 
 
 def follow_changes(database: Database, files: Listing, summary: Summary | None) -> Listing:
     if not (summary and summary.reduced_days):
         return follow(database, files, "FROM scratch.new_names")
-    days = ", ".join("?" * len(summary.reduced_days))
+    days = _literals(summary.reduced_days)
     seeds = f"FROM scratch.new_names UNION ALL FROM {summary.table('names')} WHERE day IN ({days})"
-    return follow(database, files, seeds, *summary.reduced_days)
+    return follow(database, files, seeds)
 
 
-def follow(database: Database, files: Listing, seeds: str, *values: object) -> Listing:
+def follow(database: Database, files: Listing, seeds: str) -> Listing:
     """Fill `touched` with the seeds' names and all that are linked to them. Returns the files that mention any."""
-    database.execute(f"CREATE OR REPLACE TABLE scratch.touched AS SELECT DISTINCT cluster, name FROM ({seeds})", values)
+    database.execute(f"CREATE OR REPLACE TABLE scratch.touched AS SELECT DISTINCT cluster, name FROM ({seeds})")
     meet = "CREATE OR REPLACE TABLE scratch.met AS FROM scratch.names SEMI JOIN scratch.touched USING (cluster, name)"
     spread = "INSERT INTO scratch.touched SELECT cluster, other FROM scratch.met EXCEPT FROM scratch.touched"
     while database.execute(meet).execute(spread).fetchall() != [(0,)]:
@@ -65,19 +90,23 @@ def follow(database: Database, files: Listing, seeds: str, *values: object) -> L
     return files | {family: [path for path in files[family] if path.parent.name in days] for family in FAMILIES}
 
 
-def work_out(database: Database, files: Listing) -> None:
-    """The stored views' rows for the `touched` jobs, from their events."""
+def work_out(database: Database, files: Listing, *, stored: tuple[str, ...] = ()) -> None:
+    """The stored views' rows for the `touched` jobs, from their events. Steps that are `stored` are done only once."""
     database.execute("USE scratch")
     for family in FAMILIES:
         events = _joined(f"({catalog.table(family, files[family])})", "SEMI")
         database.execute(f"CREATE OR REPLACE VIEW {family}_events AS {events}")
-    for statement in STEPS.values():
-        database.execute(statement.replace("CREATE", "CREATE OR REPLACE", 1))
+    for name, statement in STEPS.items():
+        database.execute(statement.replace("VIEW", f"OR REPLACE {'TABLE' if name in stored else 'VIEW'}", 1))
     database.execute("USE main")
 
 
 def untouched(summary: Summary, view: str) -> str:
     return _joined(summary.table(view), "ANTI")
+
+
+def _literals(texts: Sequence[str]) -> str:
+    return ", ".join(map(catalog.quoted, texts))
 
 
 def _joined(rows: str, how: str) -> str:

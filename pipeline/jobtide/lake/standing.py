@@ -30,9 +30,9 @@ def write_views(lake: Lake, path: Path) -> None:
         with connect(lake, str(draft.absolute())) as connection:
             for relation in relations():
                 if relation.kind != "macro":
-                    connection.execute(f"COMMENT ON VIEW {relation.name} IS {_quoted(relation.about)}")
+                    connection.execute(f"COMMENT ON VIEW {relation.name} IS {catalog.quoted(relation.about)}")
                     for name, _, meaning in relation.columns:
-                        connection.execute(f'COMMENT ON COLUMN {relation.name}."{name}" IS {_quoted(meaning)}')
+                        connection.execute(f'COMMENT ON COLUMN {relation.name}."{name}" IS {catalog.quoted(meaning)}')
         draft.replace(path)
     except duckdb.Error as error:
         raise JobtideError(f"cannot write {path}: {error}") from error
@@ -46,7 +46,3 @@ def _table(lake: Lake, family: str) -> str:
     files = catalog.scan(family, f"{root} || '/{lake.table(family).name}/day=*/*.parquet', allow_empty = true")
     names = ", ".join(f'"{name}"' for name in columns(family))
     return f"SELECT {names} FROM ({catalog.table(family, [])} UNION ALL BY NAME {files})"
-
-
-def _quoted(text: str) -> str:
-    return "'" + text.replace("'", "''") + "'"

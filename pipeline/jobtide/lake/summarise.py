@@ -61,6 +61,7 @@ def _write_tables(summary: Summary | None, files: Listing, days: list[str], fold
         database.execute("CREATE TABLE days AS SELECT unnest(?) AS day", [days])
         # In order, so that the statistics of a row group rule out most names.
         store("names", "SELECT DISTINCT * FROM scratch.names SEMI JOIN days USING (day) ORDER BY name")
+        store("news", shortcuts.news(summary.new if summary else files, summary))
         if summary:
             shortcuts.follow_changes(database, files, summary)
             for view in VIEWS:
@@ -71,7 +72,7 @@ def _write_tables(summary: Summary | None, files: Listing, days: list[str], fold
         database.execute(f"CREATE OR REPLACE VIEW scratch.names AS {names}")
         for start in range(0, count, SLICE):
             some = f"FROM changed WHERE rowid >= {start} AND rowid < {start + SLICE}"
-            shortcuts.work_out(database, shortcuts.follow(database, files, some))
+            shortcuts.work_out(database, shortcuts.follow(database, files, some), stored=("jobs", "job_facts"))
             own = f"(cluster, job_id) IN (SELECT (cluster, name) {some})"
             for view in VIEWS:
                 store(f"{view}-{start}", f"FROM scratch.{view} WHERE {own} ORDER BY job_id")

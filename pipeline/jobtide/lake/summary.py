@@ -1,4 +1,4 @@
-"""A stored copy of the two costly views, with which a large lake answers as quickly as a small one.
+"""A stored copy of the costly views, with which a large lake answers as quickly as a small one.
 
 A row of these views depends only on the events of its job, and of jobs that share a name with it. So the stored rows
 stand, but for the jobs that newer or removed files touch, and those are worked out from their events.
@@ -16,8 +16,10 @@ from jobtide.lake import catalog
 from jobtide.lake.layout import Lake
 
 FAMILIES = ("job", "gres")
-VIEWS = ("jobs", "gpu_allocations")
-STEPS = {name: statement for name, statement in catalog.statements({}).items() if name in ("run_aliases", *VIEWS)}
+VIEWS = ("job_facts", "gpu_facts")
+_STATEMENTS = catalog.statements({})
+STEPS = {name: _STATEMENTS[name] for name in catalog.needed(_STATEMENTS, " ".join(VIEWS)) if name != "events"}
+NEWS = _STATEMENTS["job_news"].partition(" AS")[2].rstrip(";")
 Listing = dict[str, list[Path]]  # by family
 
 
@@ -38,7 +40,7 @@ class Summary:
 
     parts: list[Path]
     new: Listing  # the files that it does not cover
-    reduced_days: list[str]  # which have lost a file, to a merge or to retention
+    lost: list[str]  # those that it covers and a merge or retention has removed, by their path in the lake
 
     @classmethod
     def find(cls, lake: Lake, files: Listing) -> "Summary | None":
@@ -49,13 +51,16 @@ class Summary:
                 if (stored.views, stored.parts) == (found.views, found.parts):
                     covered = dict(stored.sizes.items() & found.sizes.items())
                     new = {family: [p for p in files[family] if _name(p) not in covered] for family in FAMILIES}
-                    reduced = {name.split("/")[1] for name in stored.sizes.keys() - covered}
-                    return cls([folder / part for part in stored.parts], new, sorted(reduced))
+                    return cls([folder / part for part in stored.parts], new, sorted(stored.sizes.keys() - covered))
         return None
 
     @property
+    def reduced_days(self) -> list[str]:
+        return sorted({name.split("/")[1] for name in self.lost})
+
+    @property
     def is_current(self) -> bool:
-        return not (self.reduced_days or any(self.new.values()))
+        return not (self.lost or any(self.new.values()))
 
     def table(self, name: str) -> str:
         parts = ", ".join(catalog.literal(part) for part in self.parts if part.name.startswith(name))
@@ -66,4 +71,4 @@ def _name(path: Path) -> str:
     return "/".join(path.parts[-3:])
 
 
-_VIEWS_HASH = xxh3_64_hexdigest("".join(STEPS.values()).encode())
+_VIEWS_HASH = xxh3_64_hexdigest("".join([*STEPS.values(), NEWS]).encode())

@@ -10,8 +10,8 @@ import duckdb
 import xxhash
 
 from jobtide.analysis.asking import Row
-from jobtide.lake import reader
 from jobtide.lake.layout import Lake
+from jobtide.lake.reader import Reader
 from jobtide.lake.schemas import SCHEMAS
 from jobtide_connectors.errors import JobtideError
 
@@ -24,9 +24,7 @@ _KEPT = (
     "gaps",
     "node_states",
     "run_aliases",
-    "jobs",
     "job_spans",
-    "gpu_allocations",
     "gpu_spans",
     "profiles",
     "managers",
@@ -84,7 +82,7 @@ def _version(lake: Lake) -> str:
 
 
 def _prepare(lake: Lake) -> duckdb.DuckDBPyConnection:
-    connection = reader.connect(lake)
+    connection = Reader(lake).connection()
     connection.execute("SET GLOBAL TimeZone = 'UTC'")
     for name in _KEPT:
         connection.execute(f"CREATE TABLE kept AS FROM {name}; DROP VIEW {name}; ALTER TABLE kept RENAME TO {name}")

@@ -1,12 +1,13 @@
+-- Only the extremes of each source matter, so the lake's summary stores those of each file.
+CREATE VIEW job_news AS
+SELECT cluster, source, least(submitted_at, started_at, occurred_at) AS first_at, reported_at AS told_at
+FROM job_events;
+
 -- How far each source's news of jobs reaches. By what the scheduler said, never by a clock or a file's date: an old
 -- recording must not go on earning hours.
 CREATE VIEW job_sources AS
 SELECT cluster, source, first_at, greatest(told_at, vouched_at) AS last_at
-FROM (
-    SELECT cluster, source, min(least(submitted_at, started_at, occurred_at)) AS first_at, max(reported_at) AS told_at
-    FROM job_events
-    GROUP BY ALL
-)
+FROM (SELECT cluster, source, min(first_at) AS first_at, max(told_at) AS told_at FROM job_news GROUP BY ALL)
 LEFT JOIN (
     SELECT cluster, source, max(since) AS vouched_at FROM source_events WHERE type = 'source.heartbeat' GROUP BY ALL
 ) USING (cluster, source);

@@ -1,7 +1,5 @@
--- What the page draws from beside the lake's own views. The spans hold all of these two, so memory need not.
-DROP TABLE jobs;
-DROP TABLE gpu_allocations;
-CREATE VIEW gpu_allocations AS FROM gpu_spans;
+-- What the page draws from beside the lake's own views.
+CREATE OR REPLACE VIEW gpu_allocations AS FROM gpu_spans;
 
 -- GPUs known only as a total over several nodes are dealt out to those in turn.
 CREATE TABLE unplaced AS
