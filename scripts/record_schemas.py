@@ -1,8 +1,21 @@
-"""Adds the current schemas to schemas/history.jsonl, so that events written with them stay readable."""
+"""Run after a schema has changed.
+
+Adds it to schemas/history.jsonl, so that events written with it stay readable, and rewrites the consumers' classes.
+"""
 
 import json
+from pathlib import Path
 
-from jobtide.lake.schemas import FOLDER, SCHEMAS, history
+from jobtide.lake.schemas import COMMON, FOLDER, SCHEMAS, history
+
+CLASSES = Path(__file__).resolve().parent.parent / "pipeline" / "jobtide" / "consumer" / "events.py"
+PYTHON_TYPES = {"string": "str", "int": "int", "long": "int", "double": "float", "boolean": "bool", "null": "None"}
+TOP = '''"""A class for each family of events, written by scripts/record_schemas.py from its schema."""
+
+from datetime import datetime
+
+from msgspec import Struct
+'''
 
 
 def bare(schema):
@@ -10,6 +23,31 @@ def bare(schema):
     return {key: value for key, value in schema.items() if key != "doc"} | {"fields": fields}
 
 
-new = [bare(schema) for schema in SCHEMAS.values() if bare(schema) not in history()]
-with (FOLDER / "history.jsonl").open("a") as file:
-    file.writelines(json.dumps(schema, separators=(",", ":")) + "\n" for schema in new)
+def annotation(avro):
+    if isinstance(avro, list):
+        return " | ".join(map(annotation, reversed(avro)))
+    if isinstance(avro, dict):
+        return f"list[{annotation(avro['items'])}]" if avro["type"] == "array" else "datetime"
+    return PYTHON_TYPES[avro]
+
+
+def definition(head, doc, fields):
+    lines = "".join(f"    {field['name']}: {annotation(field['type'])}\n" for field in fields)
+    return f'\n\nclass {head}:\n    """{doc}"""\n\n{lines}'
+
+
+def classes():
+    common = [field for field in SCHEMAS["job"]["fields"] if field["name"] in COMMON]
+    text = TOP + definition("Event(Struct, frozen=True)", "What all events have.", common)
+    for schema in SCHEMAS.values():
+        own = [field for field in schema["fields"] if field["name"] not in COMMON]
+        text += definition(f"{schema['name']}(Event, frozen=True)", schema["doc"], own)
+    entries = "".join(f'    "{family}": {schema["name"]},\n' for family, schema in SCHEMAS.items())
+    return f"{text}\n\nCLASSES: dict[str, type[Event]] = {{\n{entries}}}\n"
+
+
+if __name__ == "__main__":
+    new = [bare(schema) for schema in SCHEMAS.values() if bare(schema) not in history()]
+    with (FOLDER / "history.jsonl").open("a") as file:
+        file.writelines(json.dumps(schema, separators=(",", ":")) + "\n" for schema in new)
+    CLASSES.write_text(classes())

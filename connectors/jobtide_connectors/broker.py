@@ -3,7 +3,7 @@
 import ssl
 from collections.abc import AsyncIterator, Iterable
 from contextlib import asynccontextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from aiokafka import AIOKafkaConsumer, AIOKafkaProducer, TopicPartition
@@ -15,6 +15,15 @@ from jobtide_connectors.wire import Message
 
 
 @dataclass(frozen=True)
+class Registry:
+    """A schema registry with Confluent's API."""
+
+    url: str
+    auth: Secret  # user:password
+    ids: dict[str, int] = field(default_factory=dict)  # of each family's schema, once it is registered
+
+
+@dataclass(frozen=True)
 class Broker:
     bootstrap: str
     prefix: str
@@ -22,6 +31,7 @@ class Broker:
     mechanism: str | None = None
     username: str | None = None
     password: Secret = Secret()  # noqa: RUF009 - immutable
+    registry: Registry | None = None
 
     @property
     def raw_topic(self) -> str:

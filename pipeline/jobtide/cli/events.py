@@ -1,16 +1,18 @@
 """`jobtide events`."""
 
+from datetime import UTC, datetime
+from math import inf
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from jobtide.cli.options import LakeOption, OptionalConfig, Output, OutputOption, Since, Until, lake_of, moment, typed
+from jobtide.cli.follow import JOB_NAMES, print_as_they_come
+from jobtide.cli.options import LakeOption, OptionalConfig, Output, Since, Until, lake_of, moment, typed
 from jobtide.cli.output import print_rows
+from jobtide_connectors.errors import UsageError
 
 if TYPE_CHECKING:
     from jobtide.lake.layout import Lake
-
-_JOB_NAMES = ("display_id", "array_job_id", "het_job_id")
 
 
 def events(
@@ -22,9 +24,13 @@ def events(
     cluster: Annotated[str | None, typer.Option(metavar="NAME", help="Only this cluster.")] = None,
     since: Since = None,
     until: Until = None,
+    follow: Annotated[bool, typer.Option("--follow", "-f", help="Go on with new events, as JSON lines.")] = False,
+    group: Annotated[str | None, typer.Option(metavar="NAME", help="Follow from where this group left off.")] = None,
     lake: LakeOption = None,
     config: OptionalConfig = None,
-    output: OutputOption = Output.table,
+    output: Annotated[
+        Output | None, typer.Option("--output", "-o", case_sensitive=False, help="How to print rows.")
+    ] = None,
 ) -> None:
     """List events, oldest first. As JSON, each has all the columns of its family."""
     from jobtide.lake import reader
@@ -33,17 +39,35 @@ def events(
     patterns = [
         kind if "." in kind or "*" in kind else f"{kind}.*" for kind in ",".join(types or []).lower().split(",") if kind
     ]
+    start, end = typed("--since", moment, since), typed("--until", moment, until)
+    output = output or (Output.jsonl if follow else Output.table)
+    shown = {Output.table: ["occurred_at", "type", "cluster", "summary"], Output.csv: COMMON}.get(output)
+    if group and not follow:
+        raise UsageError("--group applies only with --follow")
+    if follow:
+        from jobtide.consumer import subscribe
+
+        if output is Output.json:
+            raise UsageError("with --follow a JSON array would never end: use --output jsonl")
+        if lake or not config:
+            lake_of(lake, None)
+        first, where = (
+            None if start is None else datetime.fromtimestamp(start, UTC),
+            {"cluster": cluster} if cluster else None,
+        )
+        with subscribe(*patterns, config=config, lake=lake, group=group, where=where, since=first) as followed:
+            print_as_they_come(followed, shown, output, job, user, inf if end is None else end)
+        return
     folder = lake_of(lake, config)
     filters = {
         "list_bool_or([type GLOB pattern FOR pattern IN ?])": patterns or None,
         "job_id IN (SELECT unnest(?))": job and _raw_ids(folder, job),
         "? IN (user_name, owner)": user,
         "cluster = ?": cluster,
-        "occurred_at >= to_timestamp(?)": typed("--since", moment, since),
-        "occurred_at < to_timestamp(?)": typed("--until", moment, until),
+        "occurred_at >= to_timestamp(?)": start,
+        "occurred_at < to_timestamp(?)": end,
     }
     used = {condition: value for condition, value in filters.items() if value is not None}
-    shown = {Output.table: ["occurred_at", "type", "cluster", "summary"], Output.csv: COMMON}.get(output)
     everything = " UNION ALL BY NAME ".join(f"FROM {family}_events" for family in SCHEMAS)
     answer = reader.query(
         folder,
@@ -61,5 +85,5 @@ def _raw_ids(lake: "Lake", job: str) -> list[str]:
     """Asked column by column, so that Parquet's statistics rule out most files."""
     from jobtide.lake import reader
 
-    named = " UNION ".join(f"SELECT job_id FROM job_events WHERE {name} = $1" for name in _JOB_NAMES)
+    named = " UNION ".join(f"SELECT job_id FROM job_events WHERE {name} = $1" for name in JOB_NAMES)
     return [job, *(row["job_id"] for row in reader.query(lake, named, [job]).rows)]

@@ -16,6 +16,7 @@ class Role(StrEnum):
     connect = "connect"
     process = "process"
     sink = "sink"
+    alert = "alert"
 
 
 def run(

@@ -1,6 +1,7 @@
-"""Events on the wire, in Avro's single-object encoding."""
+"""Events on the wire, in Avro's single-object encoding or in Confluent's."""
 
 import io
+from collections.abc import Iterable
 from typing import Any
 
 import fastavro
@@ -12,6 +13,8 @@ from jobtide_connectors.errors import JobtideError
 from jobtide_connectors.wire import CHUNK
 
 MARKER = b"\xc3\x01"
+HEADER = "jobtide.schema"  # names the schema of a value in Confluent's format, so that jobtide reads with no registry
+Headers = Iterable[tuple[str, bytes | None]]
 
 
 def prefix(schema: Schema) -> bytes:
@@ -39,8 +42,20 @@ def encode(event: Event) -> bytes:
     return out.getvalue() if out.tell() <= CHUNK else encode({name: _clip(value) for name, value in event.items()})
 
 
-def decode(data: bytes) -> Event:
+def for_registry(data: bytes, schema_id: int) -> tuple[bytes, list[tuple[str, bytes]]]:
+    """An encoded event in Confluent's format, and its message's headers."""
+    return b"\0" + schema_id.to_bytes(4, "big") + data[10:], [(HEADER, data[2:10].hex().encode())]
+
+
+def identity(data: bytes) -> bytes:
+    """The bytes of an encoded event that hold its id, which is the first field and 32 digits long."""
+    return (data[10:] if data.startswith(MARKER) else data[5:])[:33]
+
+
+def decode(data: bytes, headers: Headers = ()) -> Event:
     """Raises ValueError for what is no event, and JobtideError for one that a newer jobtide could read."""
+    if data.startswith(b"\0") and len(named := bytes.fromhex((dict(headers).get(HEADER) or b"").decode())) == 8:
+        data = MARKER + named + data[5:]
     if not data.startswith(MARKER) or len(data) < 10:
         raise ValueError("not in Avro's single-object encoding")
     if (schema := _READERS.get(data[:10])) is None:

@@ -13,6 +13,8 @@ from typing import Literal, NamedTuple
 from jobtide.core.processor import Processor
 from jobtide.lake.layout import Lake
 from jobtide.registry import PRESETS
+from jobtide.runtime.alerting.delivery import open_channels
+from jobtide.runtime.alerting.settings import Route
 from jobtide.runtime.config import Config, Kafka, Source
 from jobtide.runtime.connect import connector_for, template_for
 from jobtide_connectors.command import run_command
@@ -30,6 +32,10 @@ async def check(config: Config) -> AsyncIterator[Finding]:
     yield _check_lake(config)
     if config.kafka:
         yield await _check_broker(config.kafka)
+        if config.kafka.schema_registry:
+            yield await _check_registry(config.kafka)
+    for route in config.route:
+        yield _check_route(route)
     with tempfile.TemporaryDirectory() as folder:
         scratch = Spool(Path(folder) / "spool.sqlite", config.spool_size)
         for source in config.sources:
@@ -73,6 +79,24 @@ async def _check_broker(kafka: Kafka) -> Finding:
     except JobtideError as error:
         return Finding("kafka", "problem", f"{error}. Check bootstrap, and the TLS and SASL settings")
     return Finding("kafka", "ok", f"{broker.bootstrap} answers; the topics {'exist' if there else 'will be created'}")
+
+
+async def _check_registry(kafka: Kafka) -> Finding:
+    from jobtide.runtime.publishing import ask_registry
+
+    try:
+        await ask_registry(kafka.broker(), "subjects")
+    except (JobtideError, ConnectionError) as error:
+        return Finding("schema registry", "problem", str(error))
+    return Finding("schema registry", "ok", f"{kafka.schema_registry} answers")
+
+
+def _check_route(route: Route) -> Finding:
+    try:
+        open_channels([route])
+    except JobtideError as error:
+        return Finding(f"route {route.name}", "problem", str(error))
+    return Finding(f"route {route.name}", "ok", f"its {route.kind} URL is well formed; nothing was sent")
 
 
 async def _check_source(source: Source, config: Config, scratch: Spool) -> Finding:

@@ -1,6 +1,5 @@
 """The config file."""
 
-import os
 import re
 import ssl
 import tomllib
@@ -11,7 +10,9 @@ import pydantic
 from pydantic import AfterValidator, BeforeValidator, ByteSize, Field, ValidationInfo, model_validator
 
 from jobtide.registry import PRESETS
-from jobtide.runtime.values import format_name, listen_address, seconds, zone_name
+from jobtide.runtime.alerting.settings import Route, RuleSettings, check_names, with_builtins
+from jobtide.runtime.section import Duration, Located, Name, Section
+from jobtide.runtime.values import format_name, listen_address, zone_name
 from jobtide_connectors.capture import Scope
 from jobtide_connectors.errors import UsageError
 from jobtide_connectors.secret import Secret
@@ -22,19 +23,6 @@ if TYPE_CHECKING:
 _KINDS = ("tail", "command", "url", "topic", "preset")
 _ONLY_FOR = {"env": ("command", "preset"), "skip": ("preset",), "timeout": ("command", "url", "preset")}
 _ONLY_FOR |= dict.fromkeys(("token_file", "token_env", "ca_file"), ("url",))
-
-
-def _from_config_folder(path: Path, info: ValidationInfo) -> Path:
-    return Path((info.context or {}).get("folder", ".")) / os.path.expanduser(path)  # noqa: PTH111 - leaves an unknown ~user as it is
-
-
-Duration = Annotated[float, BeforeValidator(seconds), Field(gt=0, le=1e10)]
-Located = Annotated[Path, AfterValidator(_from_config_folder)]
-Name = Annotated[str, Field(min_length=1, max_length=100)]
-
-
-class Section(pydantic.BaseModel, extra="forbid", hide_input_in_errors=True):
-    pass
 
 
 class Source(Section):
@@ -102,15 +90,24 @@ class Kafka(Section):
     username: str | None = None
     password_file: Located | None = None
     password_env: str | None = None
+    schema_registry: str | None = None
+    schema_registry_auth_file: Located | None = None
+    schema_registry_auth_env: str | None = None
 
     @model_validator(mode="after")
     def _has_whole_credentials(self) -> Self:
         if len({bool(self.sasl_mechanism), bool(self.username), bool(self.password_file or self.password_env)}) > 1:
             raise ValueError("SASL needs sasl_mechanism, username, and password_file or password_env")
+        if self.schema_registry is not None and not re.fullmatch(
+            r"https?://[^\s/@?#]+(/[^\s?#]*)?", self.schema_registry
+        ):
+            raise ValueError(
+                "schema_registry must be an http or https URL; credentials go in schema_registry_auth_file"
+            )
         return self
 
     def broker(self) -> "Broker":
-        from jobtide_connectors.broker import Broker
+        from jobtide_connectors.broker import Broker, Registry
 
         context = None
         if self.tls or self.ca_file or self.cert_file:
@@ -121,7 +118,9 @@ class Kafka(Section):
             except OSError as error:
                 raise UsageError(f"kafka: cannot load ca_file, cert_file or key_file: {error}") from error
         password = Secret(self.password_file, self.password_env)
-        return Broker(self.bootstrap, self.prefix, context, self.sasl_mechanism, self.username, password)
+        auth = Secret(self.schema_registry_auth_file, self.schema_registry_auth_env)
+        registry = Registry(self.schema_registry.rstrip("/"), auth) if self.schema_registry else None
+        return Broker(self.bootstrap, self.prefix, context, self.sasl_mechanism, self.username, password, registry)
 
 
 class Config(Section, validate_default=True):
@@ -135,6 +134,8 @@ class Config(Section, validate_default=True):
     pseudonym_key_env: str | None = None
     kafka: Kafka | None = None
     source: list[Source] = []
+    rule: list[RuleSettings] = []
+    route: list[Route] = []
     _folder: Path = pydantic.PrivateAttr(Path())
 
     @model_validator(mode="after")
@@ -145,6 +146,7 @@ class Config(Section, validate_default=True):
             raise ValueError(f"two sources are named {twice!r}")
         if not self.kafka and any(source.topic for source in self.source):
             raise ValueError("a source with a topic needs a [kafka] section")
+        check_names(self.rule, self.route)
         return self
 
     @property
@@ -154,6 +156,11 @@ class Config(Section, validate_default=True):
     @property
     def sources(self) -> list[Source]:
         return [each for source in self.source for each in source.expanded()]
+
+    @property
+    def rules(self) -> list[RuleSettings]:
+        """Those that are on, built in or not."""
+        return [rule for rule in with_builtins(self.rule) if rule.enabled]
 
     @property
     def pseudonym_key(self) -> bytes | None:
@@ -169,15 +176,21 @@ def load_config(path: Path | None, lake: Path | None = None) -> Config:
     except OSError as error:
         raise UsageError(f"cannot read {path}: {error.strerror}; `jobtide init` writes a config") from error
     except pydantic.ValidationError as error:
-        raise UsageError("\n".join(f"{path}: {_explain(problem)}" for problem in error.errors())) from None
+        raise UsageError("\n".join(f"{path}: {_explain(problem, table)}" for problem in error.errors())) from None
     except ValueError as error:
         raise UsageError(f"{path} is not valid TOML: {error}") from None
     return config.model_copy(update={"lake": lake}) if lake else config
 
 
-def _explain(problem: Any) -> str:
+def _explain(problem: Any, table: dict[str, Any]) -> str:
     where = ".".join(f"[{part + 1}]" if isinstance(part, int) else part for part in problem["loc"]).replace(".[", "[")
+    if (named := re.match(r"(rule|route)\[(\d+)\]\.?", where)) and isinstance(
+        section := table[named[1]][int(named[2]) - 1], dict
+    ):
+        where = f"{named[1]} {section.get('name', named[2])!r}: {where[named.end() :]}".removesuffix(": ")
     message = "unknown key" if problem["type"] == "extra_forbidden" else re.sub("^Value error, ", "", problem["msg"])
     if problem["type"] == "list_type" and where.endswith("command"):
         message = 'must be a list of arguments, such as ["scontrol", "show", "job"]'
+    elif problem["type"] == "list_type" and where in ("source", "rule", "route"):
+        message = f"write it as [[{where}]], with two brackets"
     return f"{where}: {message}" if where else message

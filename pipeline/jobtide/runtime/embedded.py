@@ -1,8 +1,11 @@
-"""The process and sink roles with no Kafka: from the spool into the lake."""
+"""The process, sink and alert roles with no Kafka: from the spool into the lake."""
 
+import time
 from collections import deque
 
 from jobtide.lake.writer import LakeWriter
+from jobtide.runtime.alerting.alerter import PROMPT, Alerter
+from jobtide.runtime.alerting.embedded import AlertingPipeline
 from jobtide.runtime.config import Config
 from jobtide.runtime.lifecycle import Finish, Timer, to_completion
 from jobtide.runtime.pipeline import Pipeline
@@ -13,13 +16,17 @@ from jobtide_connectors.wire import Message
 TIDY_EVERY = 3600  # seconds
 
 
-async def process(config: Config, spool: Spool, writer: LakeWriter, tally: Tally, finish: Finish) -> None:
+async def process(
+    config: Config, spool: Spool, writer: LakeWriter, alerter: Alerter | None, tally: Tally, finish: Finish
+) -> None:
     """Messages leave the spool only once the lake has committed; after a crash, the state says which are repeats."""
     pipeline = Pipeline(writer, config, tally)
-    flush, upkeep = Timer(config.flush), Timer(TIDY_EVERY, due=True)
+    if alerter:
+        pipeline = await to_completion(AlertingPipeline, writer, config, tally, alerter)
+    flush, upkeep, prompt = Timer(config.flush), Timer(TIDY_EVERY, due=True), Timer(PROMPT, due=True)
     row, backfilled, waiting = 0, False, deque[tuple[int, Message]]()
     while True:
-        finishing = bool(finish)
+        finishing, looked_at = bool(finish), time.time()
         if not waiting:
             waiting += await to_completion(spool.peek, row)
             tally.lag["process"] = max(spool.rows().stop - 1 - row, 0)
@@ -31,6 +38,10 @@ async def process(config: Config, spool: Spool, writer: LakeWriter, tally: Tally
         done = (finishing and not busy) or finish.is_overdue
         # An ingest waits to hear that its input has landed, and connectors wait for room.
         awaited = not busy and (backfilled or spool.size() > spool.limit // 2)
+        if isinstance(pipeline, AlertingPipeline):
+            if not busy:
+                await to_completion(pipeline.alerter.advance, looked_at, last=done and not finish.deadline)
+            awaited |= pipeline.alerter.has_news and prompt.is_due()
         if done or awaited or flush.is_due():
             await to_completion(pipeline.commit)
             await to_completion(spool.release, row)

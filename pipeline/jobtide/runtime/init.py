@@ -36,6 +36,12 @@ _OTHERS = """
 # [[source]]
 # name = "catalog"
 # url = "http://127.0.0.1:9097/query.json"
+
+# Alerts are recorded in the lake, and sent only where there is a route. `jobtide alerts test` tries the rules.
+# [[route]]
+# name = "ops"
+# kind = "apprise"  # mail, Slack, Teams...; or "webhook", or "alertmanager"
+# url_file = "ops.url"
 """
 
 

@@ -5,13 +5,14 @@ from collections.abc import Mapping
 
 from aiokafka import AIOKafkaProducer, TopicPartition
 
-from jobtide.changes.events import Event, family_of
+from jobtide.changes.events import Event
 from jobtide.core.processor import Processor
 from jobtide.lake import avro
 from jobtide.runtime import checkpoint
 from jobtide.runtime.privacy import pseudonymise
+from jobtide.runtime.publishing import send_event
 from jobtide.runtime.tally import Tally
-from jobtide.runtime.topics import event_topic, state_topic
+from jobtide.runtime.topics import state_topic
 from jobtide_connectors.broker import Broker, message_of, started
 from jobtide_connectors.capture import Capture
 from jobtide_connectors.wire import Message
@@ -56,8 +57,7 @@ class Partition:
 
     async def _send(self, events: list[Event], encoded: list[bytes]) -> None:
         for event, value in zip(events, encoded, strict=True):
-            topic = event_topic(self._broker, family_of(event))
-            self._deliveries.append(await self._producer.send(topic, key=event["entity"].encode(), value=value))
+            self._deliveries.append(await send_event(self._producer, self._broker, event, value))
         if len(self._deliveries) > IN_FLIGHT:
             await self._await_events()
 

@@ -10,6 +10,8 @@ from functools import partial
 from jobtide.lake.layout import Lake
 from jobtide.lake.writer import LakeWriter
 from jobtide.runtime import embedded
+from jobtide.runtime.alerting.alerter import Alerter
+from jobtide.runtime.alerting.delivery import deliver, open_channels
 from jobtide.runtime.config import Config, Kafka
 from jobtide.runtime.connect import connect
 from jobtide.runtime.lifecycle import Finish
@@ -27,22 +29,23 @@ async def run(config: Config, roles: Collection[str], tally: Tally, *, until_idl
     lake, stages = Lake(config.lake), list[Stage]()
     if not config.kafka and ("process" in roles) != ("sink" in roles):
         raise UsageError("without [kafka], the roles process and sink run together")
+    if not config.kafka and "alert" in roles and "sink" not in roles:
+        raise UsageError("without [kafka], the role alert runs together with process and sink")
+    channels = open_channels(config.route) if "alert" in roles else []
     async with AsyncExitStack() as stack:
         spool = None
         if "connect" in roles and config.source:
             stack.enter_context(lake.lock("connector"))
             spool = Spool(lake.spool, config.spool_size)
             stages.append(partial(connect, config, spool, until_idle=until_idle))
-        if "sink" in roles:
-            writer = stack.enter_context(LakeWriter(lake))
+        writer = stack.enter_context(LakeWriter(lake)) if "sink" in roles else None
+        alerter = stack.enter_context(Alerter(config, tally, drains=until_idle)) if "alert" in roles else None
         if config.kafka:
-            stages += _kafka_stages(
-                config, config.kafka, roles, spool, writer if "sink" in roles else None, tally, until_idle
-            )
-        elif "sink" in roles:
+            stages += _kafka_stages(config, config.kafka, roles, spool, writer, alerter, tally, until_idle)
+        elif writer:
             stack.enter_context(lake.lock("processor"))
             spool = spool or Spool(lake.spool, config.spool_size)
-            stages.append(partial(embedded.process, config, spool, writer, tally))
+            stages.append(partial(embedded.process, config, spool, writer, alerter, tally))
         if not stages:
             raise UsageError("the config has no [[source]], so the connect role has nothing to do")
         if config.metrics:
@@ -50,7 +53,11 @@ async def run(config: Config, roles: Collection[str], tally: Tally, *, until_idl
 
             await stack.enter_async_context(serve_metrics(config.metrics, tally, spool))
         log.info("running %s, %s", ", ".join(roles), "on Kafka" if config.kafka else "embedded")
-        await _supervise(stages, until_idle=until_idle, first_ends_itself="connect" in roles and bool(config.source))
+        landing = len(stages) - 1
+        if alerter and channels:
+            stages.append(partial(deliver, channels, alerter.outbox, tally))
+        has_connectors = "connect" in roles and bool(config.source)
+        await _supervise(stages, landing, until_idle=until_idle, first_ends_itself=has_connectors)
 
 
 def _kafka_stages(
@@ -59,18 +66,29 @@ def _kafka_stages(
     roles: Collection[str],
     spool: Spool | None,
     writer: LakeWriter | None,
+    alerter: Alerter | None,
     tally: Tally,
     until_idle: bool,
 ) -> list[Stage]:
     from jobtide.runtime.on_kafka import forward, persist
+    from jobtide.runtime.publishing import register_schemas
 
     broker, stages = kafka.broker(), list[Stage]()
+
+    async def publishing(stage: Stage, finish: Finish) -> None:
+        await register_schemas(broker)
+        await stage(finish)
+
     if spool:
         stages.append(partial(forward, spool, broker))
     if "process" in roles:
         from jobtide.runtime.faust_app import process
 
-        stages.append(partial(process, config, kafka, broker, tally))
+        stages.append(partial(publishing, partial(process, config, kafka, broker, tally)))
+    if alerter:
+        from jobtide.runtime.alerting.on_kafka import watch
+
+        stages.append(partial(publishing, partial(watch, config, kafka, broker, alerter, tally)))
     if writer:
         from jobtide.runtime.sink import sink
 
@@ -82,7 +100,8 @@ def _kafka_stages(
     return [partial(lasting, stage) for stage in stages]
 
 
-async def _supervise(stages: list[Stage], *, until_idle: bool, first_ends_itself: bool) -> None:
+async def _supervise(stages: list[Stage], landing: int, *, until_idle: bool, first_ends_itself: bool) -> None:
+    """`landing` is the place of the stage that may be writing to the lake."""
     loop, signalled = asyncio.get_running_loop(), asyncio.Event()
     for number in (signal.SIGTERM, signal.SIGINT):
         loop.add_signal_handler(number, signalled.set)
@@ -99,7 +118,7 @@ async def _supervise(stages: list[Stage], *, until_idle: bool, first_ends_itself
             if finish.deadline and loop.time() > finish.deadline + patience * LAST_WORDS:
                 # It waits for a scheduler, or for a broker that the next stages will wait for too.
                 task.cancel()
-                await asyncio.wait([task], timeout=LAST_WORDS * (task is tasks[-1]))
+                await asyncio.wait([task], timeout=LAST_WORDS * (task is tasks[landing]))
                 patience = 1.0 if is_connect else 0.2
                 break
             running = [each for each in tasks if not each.done()]

@@ -4,7 +4,6 @@ import asyncio
 from contextlib import suppress
 from typing import Any
 
-import msgspec
 from aiokafka import TopicPartition
 
 from jobtide.changes.events import Context, Event
@@ -23,17 +22,11 @@ Offsets = dict[TopicPartition, int]
 
 async def sink(config: Config, kafka: Kafka, broker: Broker, writer: LakeWriter, tally: Tally, finish: Finish) -> None:
     """Offsets commit with the files, in the lake's ledger. The group's copy is for monitoring."""
-    async with started(broker.admin()) as admin:
-        name = f"offsets/{(await admin.describe_cluster())['cluster_id']}"
+    name = await topics.offsets_name(broker)
     partitions = await broker.partitions(*topics.sink_topics(broker))
-    saved = msgspec.json.decode(writer.saved(name) or b"{}", type=dict[str, int])
+    saved = writer.saved(name)
     async with started(broker.consumer(topics.group(broker, "sink"))) as consumer:
-        consumer.assign(partitions)
-        ends = await consumer.end_offsets(partitions)
-        # An offset past the end belongs to a topic that was since deleted.
-        offsets = {place: at if (at := saved.get(_name(place), 0)) <= ends[place] else 0 for place in partitions}
-        for place, offset in offsets.items():
-            consumer.seek(place, offset)
+        offsets = await topics.resume(consumer, partitions, saved)
         flush, upkeep, measuring = Timer(config.flush), Timer(TIDY_EVERY, due=True), Timer(1)
         watchdog, committed, done = Watchdog("sink", kafka.stall_after), dict(offsets), False
         while not done:
@@ -47,8 +40,7 @@ async def sink(config: Config, kafka: Kafka, broker: Broker, writer: LakeWriter,
                     done = finishing and not tally.lag["sink"]
             done |= finish.is_overdue
             if (done or flush.is_due()) and offsets != committed:
-                state = msgspec.json.encode(saved | {_name(place): offset for place, offset in offsets.items()})
-                await to_completion(writer.commit, **{name: state})
+                await to_completion(writer.commit, **{name: topics.pack_offsets(saved, offsets)})
                 committed = dict(offsets)
                 with suppress(*topics.BROKER_ERRORS):
                     await asyncio.wait_for(consumer.commit(committed), 2)
@@ -69,7 +61,7 @@ def _land(
                 writer.add_raw(message_of(record.headers, record.value, record.timestamp / 1000))
                 continue
             try:
-                events.append(avro.decode(record.value or b""))
+                events.append(avro.decode(record.value or b"", record.headers))
             except ValueError as error:
                 troubles += _trouble("rejected", record, f"a message that is no event was set aside ({error})")
         offsets[place] = records[-1].offset + 1
@@ -83,7 +75,3 @@ def _trouble(kind: str, record: Any, reason: str) -> list[Event]:
     columns = {"reason": reason, "file": where, "line": record.offset}
     context.emit(f"source.{kind}", (kind, where, record.offset), "default/sink", at, f"{where}: {reason}", columns)
     return context.events
-
-
-def _name(place: TopicPartition) -> str:
-    return f"{place.topic}/{place.partition}"

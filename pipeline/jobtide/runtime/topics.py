@@ -4,6 +4,7 @@ import asyncio
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 
+import msgspec
 from aiokafka import AIOKafkaConsumer, TopicPartition
 from aiokafka.admin import AIOKafkaAdminClient, NewTopic
 from aiokafka.errors import KafkaError, TopicAlreadyExistsError, for_code
@@ -17,6 +18,10 @@ STATE_TABLE = "state"
 BROKER_ERRORS = (KafkaError, ConnectionError, TimeoutError)
 # Superseded checkpoints are large, and a starting worker reads all that are not yet compacted away.
 _COMPACTED = {"cleanup.policy": "compact", "segment.bytes": str(32 << 20), "min.cleanable.dirty.ratio": "0.1"}
+
+
+class RegistryAway(ConnectionError):
+    """Waited out as an outage of the broker is."""
 
 
 def event_topic(broker: Broker, family: str) -> str:
@@ -57,6 +62,37 @@ async def create_topics(broker: Broker, kafka: Kafka) -> None:
         raise JobtideError(f"{broker.raw_topic} and {state_topic(broker)} must have the same number of partitions")
 
 
+async def offsets_name(broker: Broker) -> str:
+    """Under which a role keeps its offsets beside its results. They mean nothing on another Kafka cluster."""
+    async with started(broker.admin()) as admin:
+        return f"offsets/{(await admin.describe_cluster())['cluster_id']}"
+
+
+def pack_offsets(saved: bytes | None, offsets: dict[TopicPartition, int]) -> bytes:
+    return msgspec.json.encode(_unpack(saved) | {_name(place): offset for place, offset in offsets.items()})
+
+
+async def resume(
+    consumer: AIOKafkaConsumer, partitions: list[TopicPartition], saved: bytes | None
+) -> dict[TopicPartition, int]:
+    """Take the partitions, from the offsets that were saved. Returns those."""
+    consumer.assign(partitions)
+    known, ends = _unpack(saved), await consumer.end_offsets(partitions)
+    # An offset past the end belongs to a topic that was since deleted.
+    offsets = {place: at if (at := known.get(_name(place), 0)) <= ends[place] else 0 for place in partitions}
+    for place, offset in offsets.items():
+        consumer.seek(place, offset)
+    return offsets
+
+
+def _unpack(saved: bytes | None) -> dict[str, int]:
+    return msgspec.json.decode(saved or b"{}", type=dict[str, int])
+
+
+def _name(place: TopicPartition) -> str:
+    return f"{place.topic}/{place.partition}"
+
+
 async def backlog(consumer: AIOKafkaConsumer, done: dict[TopicPartition, int]) -> dict[TopicPartition, int]:
     """How many messages each partition holds past `done`."""
     starts, ends = await consumer.beginning_offsets(list(done)), await consumer.end_offsets(list(done))
@@ -71,6 +107,8 @@ async def committed(
 
 
 def describe(broker: Broker, error: BaseException) -> str:
+    if isinstance(error, RegistryAway):
+        return str(error)
     return f"cannot use Kafka at {broker.bootstrap}: {str(error) or type(error).__name__}"
 
 

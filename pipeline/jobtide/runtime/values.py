@@ -5,14 +5,19 @@ from zoneinfo import available_timezones
 
 from jobtide.registry import FORMATS
 
-_UNITS = {"ms": 0.001, "s": 1, "": 1, "m": 60, "min": 60, "h": 3600, "d": 86400, "w": 7 * 86400, "y": 365 * 86400}
+_SPELLINGS = {0.001: "ms", 1: "s sec secs second seconds", 60: "m min mins minute minutes", 3600: "h hr hrs hour hours"}
+_SPELLINGS |= {86400: "d day days", 7 * 86400: "w week weeks", 365 * 86400: "y year years"}
+_UNITS = {unit: size for size, units in _SPELLINGS.items() for unit in units.split()}
+_NUMBER = r"\d+(?:\.\d+)?"
 
 
 def seconds(value: object) -> float:
-    match = re.fullmatch(r"(\d+(?:\.\d+)?) ?([a-z]*)", str(value).strip().lower())
-    if not match or match[2] not in _UNITS:
-        raise ValueError('expected a duration such as "30s", "5m", "12h" or "90d"')
-    return float(match[1]) * _UNITS[match[2]]
+    text = str(value).strip().lower()
+    if re.fullmatch(_NUMBER, text):
+        return float(text)
+    if not re.fullmatch(rf"(?:{_NUMBER} ?(?:{'|'.join(_UNITS)}) ?)+", text):
+        raise ValueError('expected a duration such as "30s", "5m", "1h30m" or "90d"')
+    return sum(float(number) * _UNITS[unit] for number, unit in re.findall(rf"({_NUMBER}) ?([a-z]+)", text))
 
 
 def zone_name(value: str) -> str:

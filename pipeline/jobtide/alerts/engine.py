@@ -1,0 +1,305 @@
+"""Applies rules to events.
+
+Each subject's timers run on the times of its own events, so a backlog gives the alerts that it would have given live,
+and one subject's events may lag behind another's. The caller says what time it is only when it has given all there is.
+"""
+
+import heapq
+from bisect import insort
+from collections.abc import Iterable, Iterator
+from enum import Enum, auto
+from itertools import islice, product
+from math import inf
+from typing import Any
+
+from xxhash import xxh3_64_intdigest
+
+from jobtide.alerts.coverage import PATIENCE, source_of
+from jobtide.alerts.incidents import Incidents
+from jobtide.alerts.match import listed
+from jobtide.alerts.message import SHOWN, VALUE_LENGTH
+from jobtide.alerts.rule import Rule
+from jobtide.alerts.state import Hit, State, Watch
+from jobtide.alerts.surroundings import RULE_TYPES, keep
+from jobtide.alerts.times import happened_at, known_at
+from jobtide.changes.events import OLD_NEWS, Event
+
+DAY = 86400  # seconds for which a lagging role still pages, and an incident that is over is remembered
+SLACK = 60  # seconds that a timer waits at most for events that are on their way
+WATCHES, SEEN, HITS = 100_000, 50_000, 200  # how many are remembered
+SUBJECTS = 1000  # that one event may have: a job's nodes, say
+
+
+class Age(Enum):
+    FRESH = auto()
+    LATE = auto()  # found long after it happened, and news if it still holds
+    STANDING = auto()  # already so at first sight: recorded, and told to nobody
+    OLD = auto()  # may end an alert, and starts none
+
+
+class Engine:
+    def __init__(self, rules: Iterable[Rule], saved: bytes | None = None) -> None:
+        self._rules = {rule.name: rule for rule in sorted(rules, key=lambda rule: bool(rule.unless))}
+        self._state = State.unpack(saved) if saved else State()
+        self._watches, self._incidents = self._state.watches, Incidents(self._state, self._rules)
+        self._concerned = {kind: self._rules_about(kind) for kind in RULE_TYPES}
+        self._of_clusters = [rule for rule in self._rules.values() if rule.absent and not rule.by]
+        self._timers: list[tuple[float, str]] = []
+        self._started_at, self._drains = -inf, False
+
+    def go_live(self, now: float, *, drains: bool = False) -> None:
+        """From now on old events page nobody; without this, as in a back-test, all count as fresh.
+
+        Timers wait for the sources to have their say, unless the run `drains` them before it first tells the time.
+        """
+        state = self._state
+        state.born_at, state.now, self._started_at, self._drains = state.born_at or now, now, now, drains
+        shapes = {name: rule.shape for name, rule in self._rules.items()}
+        changed = {name for name, shape in state.shapes.items() if shapes.get(name) != shape}
+        # Their last words are those that they fired with.
+        closing = Incidents(state, {name: rule for name, rule in self._rules.items() if name not in changed})
+        for key in [key for key, watch in self._watches.items() if watch.rule in changed]:
+            if (watch := self._watches.pop(key)).incident:
+                state.incidents[watch.incident].late = True
+                closing.leave(watch, now, "closed, as its rule was changed or removed,")
+        self._incidents, state.shapes = Incidents(state, self._rules, closing.take_alerts()), shapes
+        self._schedule_all()
+
+    @property
+    def now(self) -> float:
+        return self._state.now
+
+    def note_last_poll(self, source: str, at: float) -> None:
+        """Of `cluster/source`, in a history that is over."""
+        self._state.coverage.ends_at[source] = at
+
+    def open_counts(self) -> dict[str, int]:
+        return {entity: round(incident.count) for entity, incident in self._state.incidents.items()}
+
+    def save(self) -> bytes:
+        return self._state.pack()
+
+    def feed(self, event: Event, *, old: bool = False) -> None:
+        if event["type"] not in RULE_TYPES:
+            return
+        age = Age.OLD if old else self._age(event)
+        current = age is not Age.OLD or (not old and known_at(event) >= self._state.now - OLD_NEWS)
+        first, *derived = self._state.surroundings.widen(event, current=current)
+        self._apply(first, age)
+        for each in derived:
+            self._apply(each, Age.FRESH if current else Age.OLD)
+        self._state.coverage.note(event)
+
+    def advance(self, now: float, *, last: bool = False) -> None:
+        """All events up to `now` have been fed. At the `last`, alerts that wait to gather more are told as they are."""
+        self._state.now = now
+        self._state.born_at = min(self._state.born_at, now)  # the clock may have been stepped back
+        while self._timers and self._timers[0][0] < now:
+            ripe_at, key = heapq.heappop(self._timers)
+            if (watch := self._watches.get(key)) and watch.due is not None and self._ripe_at(watch) == ripe_at:
+                self._expire(key, watch)
+        if dropped := set(self._incidents.announce_due(inf if last else now)):
+            for key in [key for key, watch in self._watches.items() if watch.incident in dropped]:
+                del self._watches[key]
+
+    def take_alerts(self) -> list[Event]:
+        return self._incidents.take_alerts()
+
+    def _rules_about(self, kind: str) -> list[Rule]:
+        rules = self._rules.values()
+        return [rule for rule in rules if kind in rule.match.types or (rule.until and kind in rule.until.types)]
+
+    def _age(self, event: Event) -> Age:
+        state = self._state
+        if self._started_at == -inf:
+            return Age.FRESH
+        if event["observed_at"] / 1000 < max(state.born_at - OLD_NEWS, state.now - DAY):
+            return Age.OLD
+        if not event["backfill"]:
+            return Age.FRESH
+        if event["type"] == "node.seen" and event["observed_at"] / 1000 >= state.now - OLD_NEWS:
+            return Age.STANDING
+        return Age.LATE if state.coverage.found_late(event) else Age.OLD
+
+    def _apply(self, event: Event, age: Age) -> None:
+        for rule in self._of_clusters if age is Age.FRESH else ():
+            if (key := _key(rule, event, ())) not in self._watches:  # what never comes at all is absent too
+                self._expect(key, self._watch(key, rule, event, ()), happened_at(event), [Hit(0, "", 0, 0, {})])
+        taken, identity = set[str](), None
+        for rule in self._concerned[event["type"]]:
+            if rule.match(event):
+                if (identity := xxh3_64_intdigest(event["event_id"].encode())) in self._state.seen:
+                    continue
+                if taken.isdisjoint(rule.unless) and self._match(rule, event, age):
+                    taken.add(rule.name)
+            elif rule.until and rule.until(event):
+                for values in _subjects(rule, event):
+                    self._end(_key(rule, event, values), (known_at if rule.lasting else happened_at)(event))
+        if identity is not None and age is not Age.OLD:
+            keep(self._state.seen, identity, None, SEEN)
+
+    def _match(self, rule: Rule, event: Event, age: Age) -> bool:
+        """Whether the event is now part of an incident."""
+        starts = age in (Age.FRESH, Age.LATE) or (age is Age.STANDING and bool(rule.until))
+        if not (starts or rule.absent) or (hit := _hit(rule, event)) is None:
+            return False
+        taken = False
+        for values in _subjects(rule, event):
+            key = _key(rule, event, values)
+            if not (watch := self._settled(key, hit.at) or (starts and self._watch(key, rule, event, values))):
+                continue
+            if hit.at < watch.cleared_at:
+                continue
+            watch.source = source_of(event)
+            if not watch.incident and rule.merge is not None:
+                watch.merge_key = _key(rule, event, tuple(event.get(name) for name in rule.merge))
+            if rule.absent:
+                self._expect(key, watch, hit.at, [hit])
+            else:
+                self._count(key, watch, hit, age)
+                taken |= bool(watch.incident)
+        return taken
+
+    def _expect(self, key: str, watch: Watch, at: float, hits: list[Hit]) -> None:
+        if at > watch.last:
+            if watch.incident:
+                self._incidents.leave(watch, at)
+            watch.last, watch.hits = at, hits
+            self._set(key, watch, at, self._rules[watch.rule].absent)
+
+    def _count(self, key: str, watch: Watch, hit: Hit, age: Age) -> None:
+        rule = self._rules[watch.rule]
+        watch.last = max(watch.last, hit.at)
+        if watch.incident:
+            self._incidents.add(watch, hit)
+        elif rule.lasting and age is not Age.STANDING:
+            if not watch.hits:
+                watch.hits = [hit]
+                self._set(key, watch, hit.at, rule.lasting)
+            return
+        else:
+            insort(watch.hits, hit, key=lambda each: each.at)
+            watch.hits = _thinned(watch.hits, rule, watch.last - rule.within - OLD_NEWS)
+            may_reach = rule.sum or len(watch.hits) >= rule.count
+            if not (window := may_reach and watch.reaches(rule.count, rule.within)):
+                self._set(key, watch, watch.last, rule.within + OLD_NEWS)
+                return
+            watch.hits = [each for each in watch.hits if each.at >= window[0].at]
+            self._incidents.join(key, watch, window[-1].at, old=age is Age.STANDING, late=age is Age.LATE)
+        self._set(key, watch, watch.last, rule.resolve_after)
+
+    def _end(self, key: str, at: float) -> None:
+        if (watch := self._settled(key, at)) and at >= watch.last:
+            self._clear(key, watch, at)
+        elif watch:
+            watch.hits = [hit for hit in watch.hits if hit.at > at]
+
+    def _clear(self, key: str, watch: Watch, at: float, words: str = "resolved") -> None:
+        if watch.incident:
+            self._incidents.leave(watch, at, words)
+            watch.cleared_at = at
+        watch.hits = []
+        if watch.cleared_at + DAY > at:
+            self._set(key, watch, watch.cleared_at, DAY)
+        else:
+            del self._watches[key]
+
+    def _settled(self, key: str, at: float) -> Watch | None:
+        """The watch, after what was due before `at`."""
+        while (watch := self._watches.get(key)) and watch.due is not None and watch.due < at:
+            # An absence that is already over, from a time when the role itself was away, is no news.
+            if self._rules[watch.rule].absent and not watch.incident and watch.due < self._awake_at(watch):
+                break
+            self._expire(key, watch)
+        return watch
+
+    def _expire(self, key: str, watch: Watch) -> None:
+        rule, due = self._rules[watch.rule], watch.due or 0
+        is_raised = bool(watch.hits and (rule.absent or rule.lasting))
+        # What a source says of its own health needs no witness.
+        needs_witness = (is_raised or watch.incident) and not (rule.absent or _is_about_sources(rule))
+        blind_for = self._state.coverage.blind_for(watch.source, due) if needs_witness else 0
+        if 0 < blind_for < DAY:
+            self._set(key, watch, due + SLACK - watch.span, watch.span)
+        elif is_raised and not blind_for:
+            self._incidents.join(key, watch, due)
+            self._set(key, watch, due, rule.resolve_after)
+        else:
+            is_over = not blind_for and (not (rule.absent or rule.until) or rule.count > 1)
+            self._clear(key, watch, due, "resolved" if is_over else "closed for lack of news")
+
+    def _watch(self, key: str, rule: Rule, event: Event, values: tuple[Any, ...]) -> Watch:
+        if len(self._watches) >= WATCHES:
+            by_worth = sorted(self._watches.items(), key=lambda item: (bool(item[1].incident), item[1].last))
+            for oldest, watch in by_worth[: WATCHES // 10]:
+                del self._watches[oldest]
+                if watch.incident:
+                    self._incidents.leave(watch, self._state.now, "closed, as too many are open,")
+        subject = dict(zip(rule.by, values, strict=True))
+        watch = Watch(rule.name, event["cluster"], subject, source_of(event), event["scheduler"], merge_key=key)
+        self._watches[key] = watch
+        return watch
+
+    def _set(self, key: str, watch: Watch, start: float, span: float | None) -> None:
+        watch.due, watch.span = None if span is None else start + span, span or 0
+        if len(self._timers) > 2 * len(self._watches) + 1000:  # most are of times that were since put off
+            self._schedule_all()
+        elif span is not None:
+            heapq.heappush(self._timers, (self._ripe_at(watch), key))
+
+    def _schedule_all(self) -> None:
+        self._timers = sorted((self._ripe_at(each), key) for key, each in self._watches.items() if each.due is not None)
+
+    def _ripe_at(self, watch: Watch) -> float:
+        return max((watch.due or 0) + min(watch.span / 4, SLACK), self._awake_at(watch))
+
+    def _awake_at(self, watch: Watch) -> float:
+        """A run that drains its sources has heard all but their heartbeats."""
+        rule = self._rules[watch.rule]
+        waits = not self._drains or (rule.absent and _is_about_sources(rule))
+        return self._started_at + min(watch.span, PATIENCE) if waits else -inf
+
+
+def families_for(rules: Iterable[Rule]) -> list[str]:
+    """Those that an engine with these rules must be fed."""
+    named = {
+        kind.partition(".")[0] for rule in rules for match in (rule.match, rule.until) if match for kind in match.types
+    }
+    return sorted((named - {"limit"}) | {"job", "gres", "node", "manager", "config", "source"})
+
+
+def _is_about_sources(rule: Rule) -> bool:
+    return all(kind.startswith("source.") for kind in rule.match.types)
+
+
+def _key(rule: Rule, event: Event, values: tuple[Any, ...]) -> str:
+    return "\x1f".join((rule.name, event["cluster"], *(str(value)[:VALUE_LENGTH] for value in values)))
+
+
+def _subjects(rule: Rule, event: Event) -> Iterator[tuple[Any, ...]]:
+    """One for each item of a list, and none where a field is unknown."""
+    return islice(product(*(listed(_clipped(event.get(name), SUBJECTS)) for name in rule.by)), SUBJECTS)
+
+
+def _hit(rule: Rule, event: Event) -> Hit | None:
+    value, weight = event.get(rule.distinct or "event_id"), event.get(rule.sum) if rule.sum else 1
+    if value is None or weight is None:
+        return None
+    fields = {name: _clipped(event.get(name), SHOWN + 1) for name in (*rule.shown, "node") if name in event}
+    evidence = event.get("cause_id") or event["event_id"]
+    counted = xxh3_64_intdigest(str(value).encode(errors="replace"))
+    return Hit(happened_at(event), evidence, counted, sum(listed(weight)), fields)
+
+
+def _clipped(value: Any, items: int) -> Any:
+    if isinstance(value, str):
+        return value[: VALUE_LENGTH + 1]
+    return list(value[:items]) if isinstance(value, list | tuple) else value
+
+
+def _thinned(hits: list[Hit], rule: Rule, since: float) -> list[Hit]:
+    if hits[0].at < since:
+        hits = [hit for hit in hits if hit.at >= since]
+    if rule.distinct and len(hits) > HITS + 2 * rule.count:
+        hits = sorted({hit.value: hit for hit in hits}.values(), key=lambda hit: hit.at)
+    return hits

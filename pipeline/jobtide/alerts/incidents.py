@@ -1,0 +1,126 @@
+"""From watches that are raised and cleared to alerts: one when an incident begins, and one when it is over."""
+
+from collections.abc import Iterable, Mapping
+
+from jobtide.alerts.match import listed
+from jobtide.alerts.message import SHOWN, duration, one_line, render
+from jobtide.alerts.rule import Rule
+from jobtide.alerts.state import Hit, Incident, State, Watch
+from jobtide.alerts.surroundings import OF_A_NODE
+from jobtide.changes.events import Context, Event, event_id, millis
+
+JOINS = 300  # seconds after the last subject joined an incident in which another may
+EVENT_IDS, COUNTED = 100, 100_000  # kept for each incident
+
+
+class Incidents:
+    def __init__(self, state: State, rules: Mapping[str, Rule], alerts: Iterable[Event] = ()) -> None:
+        self._state, self._rules, self._all = state, rules, state.incidents
+        self._waiting = {entity: None for entity, each in self._all.items() if each.due is not None}
+        self._newest = {each.merge_key: entity for entity, each in self._all.items()}
+        self._alerts = list(alerts)
+
+    def take_alerts(self) -> list[Event]:
+        alerts, self._alerts = self._alerts, []
+        return alerts
+
+    def join(self, key: str, watch: Watch, at: float, *, old: bool = False, late: bool = False) -> None:
+        rule, entity = self._rules[watch.rule], self._newest.get(watch.merge_key, "")
+        incident = self._all.get(entity) if rule.merge is not None else None
+        if not incident or incident.old != old or abs(at - incident.joined_at) > JOINS:
+            entity = self._newest[watch.merge_key] = f"{watch.cluster}/{rule.name}/{event_id(key, at)[:16]}"
+            due = self._state.now + rule.wait
+            incident = Incident(
+                rule.name, watch.cluster, watch.scheduler, watch.merge_key, at, at, due, rule.severity, old, late
+            )
+            self._all[entity], self._waiting[entity] = incident, None
+        incident.members += 1
+        incident.joined_at = max(incident.joined_at, at)
+        if incident.due is not None:
+            _extend(incident.subjects, [" ".join(map(str, watch.subject.values()))])
+        watch.incident = entity
+        for hit in watch.hits:
+            self.add(watch, hit)
+        watch.hits = []
+
+    def add(self, watch: Watch, hit: Hit) -> None:
+        incident, shown = self._all[watch.incident or ""], self._rules[watch.rule].shown
+        if hit.value not in incident.counted:
+            incident.count += hit.weight
+            if len(incident.counted) < COUNTED:
+                incident.counted.add(hit.value)
+        _extend(incident.event_ids, [hit.event_id] if hit.event_id else [], EVENT_IDS)
+        fields = hit.fields | watch.subject
+        incident.latest |= {name: value for name, value in fields.items() if value is not None}
+        for name in (name for name, wants_all in shown.items() if wants_all):
+            _extend(incident.every.setdefault(name, []), listed(fields.get(name)))
+
+    def leave(self, watch: Watch, at: float, words: str = "resolved") -> None:
+        entity, watch.incident = watch.incident or "", None
+        incident = self._all[entity]
+        incident.members -= 1
+        if incident.members:
+            return
+        if incident.due is not None and not (incident.late or incident.old or self._is_explained(incident)):
+            self._announce(entity)
+        if incident.due is None:
+            at = max(at, incident.began_at)
+            self._emit("resolved", entity, at, f"{words} after {duration(at - incident.began_at)}: ")
+        self._forget(entity)
+
+    def announce_due(self, now: float) -> list[str]:
+        """Returns the incidents that were dropped instead, as another rule's alert explains them."""
+        dropped = []
+        for entity in list(self._waiting):
+            if (self._all[entity].due or 0) >= now:
+                continue
+            if self._is_explained(self._all[entity]):
+                dropped.append(entity)
+                self._forget(entity)
+            else:
+                self._announce(entity)
+        return dropped
+
+    def _is_explained(self, incident: Incident) -> bool:
+        causes = self._rules[incident.rule].unless if incident.rule in self._rules else ()
+        told = (
+            {each for other in self._all.values() if other.rule in causes for each in other.event_ids} if causes else ()
+        )
+        return 2 * sum(each in told for each in incident.event_ids) > len(incident.event_ids)
+
+    def _announce(self, entity: str) -> None:
+        incident = self._all[entity]
+        incident.due = None
+        del self._waiting[entity]
+        if (rule := self._rules.get(incident.rule)) and not rule.shown.keys().isdisjoint(OF_A_NODE):
+            node = incident.latest.get("node", "")
+            incident.latest |= self._state.surroundings.jobs_of(incident.cluster, node, incident.began_at)
+        self._emit("fired", entity, incident.began_at)
+
+    def _forget(self, entity: str) -> None:
+        self._waiting.pop(entity, None)
+        if self._newest.get(merge_key := self._all.pop(entity).merge_key) == entity:
+            del self._newest[merge_key]
+
+    def _emit(self, change: str, entity: str, at: float, preamble: str = "") -> None:
+        incident, count = self._all[entity], round(self._all[entity].count)
+        if rule := self._rules.get(incident.rule):
+            incident.summary = render(rule.message, incident.latest | {"count": count}, incident.every)
+        context = Context(incident.cluster, "alerts", incident.scheduler, max(self._state.now, at), at)
+        columns = {
+            "rule": incident.rule,
+            "severity": incident.severity,
+            "event_ids": list(incident.event_ids),
+            "subject": one_line(", ".join(incident.subjects[:SHOWN])) or None,
+            "count": count,
+            "fired_at": millis(incident.began_at),
+            "backfill": incident.old,
+        }
+        context.emit(f"alert.{change}", (entity, change), entity, at, preamble + incident.summary, columns)
+        self._alerts += context.events
+
+
+def _extend(kept: list[str], more: Iterable[str], most: int = SHOWN + 1) -> None:
+    for item in more:
+        if len(kept) < most and item not in kept:
+            kept.append(item)

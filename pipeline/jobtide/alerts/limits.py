@@ -1,0 +1,71 @@
+"""How full the tables are that Maui cannot grow, as the view limit_headroom tells it afterwards."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import msgspec
+
+from jobtide.changes.events import Event
+from jobtide.changes.states import FINAL
+
+# Each resource's limit under both its names, and the slots that built-in entries take.
+TABLES = {
+    "nodes": ("MAX_MNODE", "MMAX_NODE", 0),
+    "nodes_per_job": ("MAX_MNODE_PER_JOB", "", 0),
+    "tasks_per_job": ("MAX_MTASK", "MAX_MTASK_PER_JOB", 0),
+    "classes": ("MAX_MCLASS", "MMAX_CLASS", 3),
+    "queued_jobs": ("MMAX_JOB", "MAX_MJOB", 1),
+}
+MOST = 200_000  # members of a table that are remembered
+
+
+class Limits(msgspec.Struct):
+    """Of one cluster."""
+
+    values: dict[str, int] = {}
+    members: dict[str, set[str]] = {}
+    largest: dict[str, int] = {}
+
+    def follow(self, event: Event, *, current: bool) -> Iterator[dict[str, Any]]:
+        """The use of each table that the event changes. A heartbeat repeats them all."""
+        before = self._observed()
+        kind = event["type"]
+        if kind.startswith("job."):
+            self._job(event, current)
+        elif kind.startswith("node."):
+            self._add("nodes", _host(event["node"]))
+        elif kind in ("config.seen", "config.changed") and (event["value"] or "").isdecimal():
+            self.values[event["name"]] = int(event["value"])
+        for resource, observed in self._observed().items():
+            name, alias, reserved = TABLES[resource]
+            is_news = observed != before.get(resource) or event.get("name") in (name, alias)
+            limit = self.values.get(name) or self.values.get(alias)
+            if limit and (is_news or kind == "source.heartbeat"):
+                use = {"observed": observed, "value": limit, "percent": 100 * (observed + reserved) // limit}
+                yield {"resource": resource, "name": name} | use
+
+    def _observed(self) -> dict[str, int]:
+        return {resource: len(members) for resource, members in self.members.items()} | self.largest
+
+    def _job(self, job: Event, current: bool) -> None:
+        if job["to_state"] in FINAL:
+            self.members.get("queued_jobs", set()).discard(job["job_id"])
+        elif current:
+            self._add("queued_jobs", job["job_id"])
+        if not current:
+            return
+        hosts = {_host(node) for node in job.get("nodes") or ()}
+        for host in hosts:
+            self._add("nodes", host)
+        if job.get("partition"):
+            self._add("classes", job["partition"])
+        for resource, size in (("nodes_per_job", len(hosts)), ("tasks_per_job", job.get("cpus") or 0)):
+            self.largest[resource] = max(self.largest.get(resource, 0), size)
+
+    def _add(self, resource: str, member: str) -> None:
+        if len(members := self.members.setdefault(resource, set())) < MOST:
+            members.add(member)
+
+
+def _host(node: str) -> str:
+    return node.partition(".")[0].partition("[")[0]

@@ -1,0 +1,54 @@
+"""The wording of an alert. Values are put into the template and never read as one."""
+
+import re
+from collections.abc import Mapping, Sequence
+from datetime import UTC, datetime
+from typing import Any
+
+from jobtide.alerts.match import listed
+
+SHOWN = 10  # items of a list
+VALUE_LENGTH, LENGTH = 200, 1000
+_FIELD = re.compile(r"\{([^{}:]*)(?::([^{}]*))?\}")
+_PIECE = re.compile(rf"\[([^\[\]]*\{{[^\[\]]*)\]|{_FIELD.pattern}")
+_CONTROL = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069]+")
+
+
+def fields_of(template: str) -> dict[str, bool]:
+    """The fields that it names, and whether it asks for all their values. Raises ValueError."""
+    found = _FIELD.findall(template)
+    if any(option not in ("", "all") for _, option in found) or re.search("[{}]", _FIELD.sub("", template)):
+        raise ValueError("braces must be written {field} or {field:all}")
+    return {name: (name, "all") in found for name, _ in found}
+
+
+def render(template: str, latest: Mapping[str, Any], every: Mapping[str, Sequence[Any]]) -> str:
+    """One line. A part in [brackets] is left out where one of its fields is unknown."""
+
+    def value(name: str, option: str | None) -> str:
+        items = [_text(name, item) for item in listed(every.get(name) if option else latest.get(name))]
+        return ", ".join(items[:SHOWN]) + " and more" * (len(items) > SHOWN)
+
+    def piece(found: re.Match[str]) -> str:
+        if (optional := found[1]) is None:
+            return value(found[2], found[3]) or "unknown"
+        is_whole = all(value(*field) for field in _FIELD.findall(optional))
+        return _FIELD.sub(lambda field: value(field[1], field[2]), optional) if is_whole else ""
+
+    return one_line(_PIECE.sub(piece, template), LENGTH)
+
+
+def one_line(text: str, length: int = VALUE_LENGTH) -> str:
+    text = _CONTROL.sub(" ", text)
+    return text if len(text) <= length else f"{text[: length - 1]}…"
+
+
+def duration(seconds: float) -> str:
+    size, unit = next((pair for pair in ((86400, "d"), (3600, "h"), (60, "min")) if seconds >= 2 * pair[0]), (1, "s"))
+    return f"{seconds / size:.0f} {unit}"
+
+
+def _text(name: str, value: Any) -> str:
+    if name.endswith("_at") or name == "since":
+        return f"{datetime.fromtimestamp(value / 1000, UTC):%Y-%m-%dT%H:%M:%SZ}"
+    return one_line(str(round(value, 2) if isinstance(value, float) else value))

@@ -1,0 +1,42 @@
+"""A rule, as the engine applies it. Durations are in seconds."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+from jobtide.alerts.match import Match
+from jobtide.alerts.message import fields_of
+
+SEVERITIES = ("info", "warning", "critical")
+
+
+@dataclass(frozen=True)
+class Rule:
+    name: str
+    severity: str
+    message: str
+    match: Match
+    until: Match | None
+    by: tuple[str, ...]
+    merge: tuple[str, ...] | None
+    count: int
+    distinct: str | None
+    sum: str | None
+    within: float
+    lasting: float
+    absent: float
+    wait: float
+    resolve_after: float | None
+    unless: tuple[str, ...]
+
+    @cached_property
+    def shown(self) -> dict[str, bool]:
+        return fields_of(self.message)
+
+    @property
+    def shape(self) -> str:
+        """What its stored state depends on. Any other part of a rule may change under an open alert."""
+        return repr((self.by, self.merge, self.distinct, self.sum, bool(self.absent), bool(self.lasting)))
+
+    @property
+    def span(self) -> float:
+        return max(self.within, self.lasting, self.absent, self.resolve_after or 0)

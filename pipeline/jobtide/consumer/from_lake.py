@@ -1,0 +1,170 @@
+"""Follows a lake, and takes none of its locks.
+
+Files never change, but a day's may at any time be swapped for one that holds the same rows, and old days gain files.
+So the group's bookmark holds the ids that it has handled; the names of finished files only save reading them again.
+"""
+
+import fcntl
+import time
+from collections import defaultdict
+from collections.abc import Iterator
+from contextlib import ExitStack, closing
+from pathlib import Path
+from sqlite3 import connect
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+from xxhash import xxh3_128_digest
+
+from jobtide.alerts.times import places_in_order
+from jobtide.changes.events import Event
+from jobtide.lake.layout import Busy, Lake
+from jobtide_connectors.database import open_database
+from jobtide_connectors.errors import JobtideError
+
+VERSION = 1
+PAUSE = 0.25  # seconds between looks at the lake, at least
+ROWS = 2000  # turned into Python objects at a time
+_ORDER_BY = ["type", "event_id", "entity", "revision", "occurred_at", "reported_at"]
+_TABLES = """
+CREATE TABLE IF NOT EXISTS handled (day TEXT, id BLOB, PRIMARY KEY (day, id)) WITHOUT ROWID;
+CREATE TABLE IF NOT EXISTS finished (name TEXT PRIMARY KEY) WITHOUT ROWID
+"""
+
+
+class LakeFeed:
+    def __init__(self, lake: Lake, families: list[str], group: str | None, since: float) -> None:
+        lake.check_version()
+        self._lake, self._families, self._since = lake, families, since
+        with ExitStack() as stack:
+            self._bookmark = _Bookmark(lake, group, stack)
+            self._opened = stack.pop_all()
+        self._round: Iterator[tuple[str, Event]] = iter(())
+        self._in_hand: tuple[str, Event] | None = None
+        self._is_quiet = False  # the last look found no new file
+        self._next_look = 0.0
+
+    def take(self) -> Event | None:
+        self._in_hand = next(self._round, None)
+        if self._in_hand is None:
+            if self._is_quiet:
+                time.sleep(min(max(self._next_look - time.monotonic(), 0), PAUSE))
+                if time.monotonic() < self._next_look:
+                    return None
+            self._round = self._look()
+            self._in_hand = next(self._round, None)
+        return self._in_hand[1] if self._in_hand else None
+
+    def handled(self) -> None:
+        if self._in_hand:
+            self._bookmark.add(self._in_hand[0], self._in_hand[1]["event_id"])
+
+    def is_drained(self) -> bool:
+        return self._is_quiet
+
+    def close(self) -> None:
+        self._opened.close()
+
+    def _look(self) -> Iterator[tuple[str, Event]]:
+        began, days = time.monotonic(), defaultdict[str, list[Path]](list)
+        listed = {_name(path): path for family in self._families for path in self._lake.files(family)}
+        for name in listed.keys() - self._bookmark.finished:
+            days[listed[name].parent.name].append(listed[name])
+        self._is_quiet = not days
+        self._next_look = began + min(
+            max(10 * (time.monotonic() - began), PAUSE), 5
+        )  # a large lake is listed less often
+        for day, paths in sorted(days.items()):
+            try:
+                tables = [self._unhandled(day, path) for path in sorted(paths)]
+            except FileNotFoundError:
+                return  # the day was merged meanwhile
+            for event in _in_order([table for table in tables if len(table)]):
+                yield day, event
+            self._bookmark.finish({_name(path) for path in paths})
+        if days:
+            self._bookmark.forget_all_but(self._lake)
+
+    def _unhandled(self, day: str, path: Path) -> pa.Table:
+        try:
+            with pq.ParquetFile(path) as file:
+                keys = _with_millis(file.read(["event_id", "occurred_at"])).to_pydict()
+                wanted = [
+                    at >= self._since and not self._bookmark.has(day, identifier)
+                    for identifier, at in zip(keys["event_id"], keys["occurred_at"], strict=True)
+                ]
+                return _with_millis(file.read().filter(wanted)) if any(wanted) else pa.table({})
+        except pa.ArrowInvalid as error:
+            raise JobtideError(f"cannot read {path}: {error}") from error
+
+
+class _Bookmark:
+    def __init__(self, lake: Lake, group: str | None, stack: ExitStack) -> None:
+        if group is None:
+            self._database = connect("", check_same_thread=False)  # a temporary file
+            self._database.executescript(_TABLES)
+        else:
+            path = lake.root / "groups" / f"{group}.sqlite"
+            path.parent.mkdir(parents=True, exist_ok=True)
+            try:
+                fcntl.flock(stack.enter_context(path.with_suffix(".lock").open("ab")), fcntl.LOCK_EX | fcntl.LOCK_NB)
+            except BlockingIOError:
+                raise Busy(f"the group {group} already has its one consumer on the lake {lake.root}") from None
+            self._database = open_database(path, _TABLES, VERSION)
+        stack.enter_context(closing(self._database))
+        # A commit for each event must be cheap. With no other reader, a write-ahead log also works on NFS.
+        self._database.executescript(
+            "PRAGMA locking_mode = EXCLUSIVE; PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL"
+        )
+        self.finished: set[str] = {name for (name,) in self._database.execute("SELECT name FROM finished")}
+
+    def has(self, day: str, identifier: str) -> bool:
+        query = "SELECT 1 FROM handled WHERE day = ? AND id = ?"
+        return bool(self._database.execute(query, [day, xxh3_128_digest(identifier.encode())]).fetchall())
+
+    def add(self, day: str, identifier: str) -> None:
+        with self._database as database:
+            database.execute("INSERT OR IGNORE INTO handled VALUES (?, ?)", [day, xxh3_128_digest(identifier.encode())])
+
+    def finish(self, names: set[str]) -> None:
+        with self._database as database:
+            database.executemany("INSERT OR IGNORE INTO finished VALUES (?)", zip(names))
+        self.finished |= names
+
+    def forget_all_but(self, lake: Lake) -> None:
+        """Files that were merged away, and the ids of days that retention has removed."""
+        gone = {name for name in self.finished if not (lake.root / name).exists()}
+        days = {day for day in {name.split("/")[1] for name in gone} if not any(lake.root.glob(f"*_events/{day}"))}
+        with self._database as database:
+            database.executemany("DELETE FROM finished WHERE name = ?", zip(gone))
+            database.executemany("DELETE FROM handled WHERE day = ?", zip(days))
+        self.finished -= gone
+
+
+def _in_order(tables: list[pa.Table]) -> Iterator[Event]:
+    if not tables:
+        return
+    # Families share names of columns, but not always their types, so the tables stay apart.
+    rows = [
+        key | {"table": number, "row": row}
+        for number, table in enumerate(tables)
+        for row, key in enumerate(table.select([name for name in _ORDER_BY if name in table.column_names]).to_pylist())
+    ]
+    rows.sort(key=lambda key: (key.get("revision") or 0, key["occurred_at"]))
+    order = [(rows[place]["table"], rows[place]["row"]) for place in places_in_order(rows)]
+    del rows
+    for start in range(0, len(order), ROWS):
+        wanted = defaultdict[int, list[int]](list)
+        for number, row in order[start : start + ROWS]:
+            wanted[number].append(row)
+        events = {number: iter(tables[number].take(taken).to_pylist()) for number, taken in wanted.items()}
+        yield from (next(events[number]) for number, _ in order[start : start + ROWS])
+
+
+def _with_millis(table: pa.Table) -> pa.Table:
+    fields = [field.with_type(pa.int64()) if pa.types.is_timestamp(field.type) else field for field in table.schema]
+    return table.cast(pa.schema(fields))
+
+
+def _name(path: Path) -> str:
+    return "/".join(path.parts[-3:])

@@ -1,0 +1,162 @@
+"""Iterates over a feed, and tells it of each event once the caller has come back for more."""
+
+import asyncio
+import os
+import re
+import time
+from collections.abc import AsyncIterator, Callable, Iterator, Mapping
+from concurrent.futures import ThreadPoolExecutor
+from datetime import UTC, datetime, timedelta
+from functools import partial
+from math import inf
+from pathlib import Path
+from typing import Any, Generic, Self, TypeVar, cast, overload
+
+from jobtide.alerts.match import TYPES, Match, compile_match
+from jobtide.consumer.events import CLASSES, Event
+from jobtide.consumer.feed import Feed
+from jobtide.lake.layout import Lake
+from jobtide.runtime.config import load_config
+from jobtide_connectors.errors import JobtideError, UsageError
+
+E = TypeVar("E", bound=Event, covariant=True)
+Place = str | os.PathLike[str]
+_EPOCH = datetime.fromtimestamp(0, UTC)
+
+
+class Subscription(Generic[E]):
+    """Use it with `for` or `async for`. An event is handled once the loop asks for the next, or at `ack`."""
+
+    def __init__(self, open_feed: Callable[[], Feed], wanted: Match, follow: bool) -> None:
+        self._open_feed, self._wanted, self._follow = open_feed, wanted, follow
+        self._feed: Feed | None = None
+        self._is_held = False  # the caller has the event that was last taken
+
+    def __iter__(self) -> Iterator[E]:
+        self._check_idle()
+        try:
+            while (event := self._step()) or self._goes_on():
+                if event:
+                    self._is_held = True
+                    yield event
+                    self.ack()
+        finally:
+            self.close()
+
+    async def __aiter__(self) -> AsyncIterator[E]:
+        self._check_idle()
+        # One thread, so that closing waits for a step that was cancelled.
+        run = partial(asyncio.get_running_loop().run_in_executor, thread := ThreadPoolExecutor(1))
+        try:
+            while (event := await run(self._step)) or self._goes_on():
+                if event:
+                    self._is_held = True
+                    yield event
+                    self.ack()
+        finally:
+            closing = thread.submit(self.close)
+            thread.shutdown(wait=False)
+            await asyncio.shield(asyncio.wrap_future(closing))
+
+    def ack(self) -> None:
+        """Count the event in hand as handled now: before a `break`, say."""
+        if self._is_held and self._feed:
+            self._is_held = False
+            self._feed.handled()
+
+    def close(self) -> None:
+        """Leave the group. The end of a loop does so too."""
+        feed, self._feed, self._is_held = self._feed, None, False
+        if feed:
+            feed.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def _check_idle(self) -> None:
+        if self._feed:
+            raise JobtideError("this subscription is already in a loop")
+
+    def _goes_on(self) -> bool:
+        return self._feed is not None and (self._follow or not self._feed.is_drained())
+
+    def _step(self) -> E | None:
+        """Returns within about a second, however many events the filter turns away."""
+        feed = self._feed = self._feed or self._open_feed()
+        deadline = time.monotonic() + 1
+        while time.monotonic() < deadline and (record := feed.take()):
+            if self._wanted(record):
+                return cast(E, _typed(record))
+            feed.handled()
+        return None
+
+
+@overload
+def subscribe(
+    *what: type[E],
+    config: Place | None = None,
+    lake: Place | None = None,
+    group: str | None = None,
+    where: Mapping[str, object] | None = None,
+    since: datetime | None = None,
+    follow: bool = True,
+) -> Subscription[E]: ...
+@overload
+def subscribe(
+    *what: str | type[Event],
+    config: Place | None = None,
+    lake: Place | None = None,
+    group: str | None = None,
+    where: Mapping[str, object] | None = None,
+    since: datetime | None = None,
+    follow: bool = True,
+) -> Subscription[Event]: ...
+def subscribe(
+    *what: str | type[Event],
+    config: Place | None = None,
+    lake: Place | None = None,
+    group: str | None = None,
+    where: Mapping[str, object] | None = None,
+    since: datetime | None = None,
+    follow: bool = True,
+) -> Subscription[Event]:
+    """Events of the given classes, families or types; with none, all.
+
+    They come from Kafka where `config` names a broker and no `lake` is given, and else from the lake. A `group` goes
+    on where it left off. `where` has conditions on fields, as a rule's match does. `since` leaves out what occurred
+    earlier. Without `follow`, the loop ends once it has caught up.
+    """
+    families: dict[object, str] = {kind: family for family, kind in CLASSES.items()} | {Event: "*"}
+    try:
+        wanted = compile_match({"type": [families.get(each, each) for each in what] or "*", **(where or {})})
+    except ValueError as error:
+        raise UsageError(str(error)) from None
+    if what and "type" in (where or {}):
+        named = compile_match({"type": [families.get(each, each) for each in what]})
+        wanted = Match(wanted.types & named.types, wanted.fields, wanted.tests)
+    if group is not None and not re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9._-]{0,99}", group):
+        raise UsageError("a group's name is up to 100 letters, digits, dots, dashes and underscores")
+    if since and not since.tzinfo:
+        raise UsageError("since needs a time zone")
+    settings = load_config(Path(config) if config else None, Path(lake) if lake else None)
+    read = sorted({kind.partition(".")[0] for kind in wanted.types & TYPES.keys()})
+    start = since.timestamp() * 1000 if since else -inf
+    if settings.kafka and not lake:
+        from jobtide.consumer.from_kafka import KafkaFeed
+
+        return Subscription(partial(KafkaFeed, settings.kafka, read, group, start, follow), wanted, follow)
+    from jobtide.consumer.from_lake import LakeFeed
+
+    return Subscription(partial(LakeFeed, Lake(settings.lake), read, group, start), wanted, follow)
+
+
+def _typed(record: dict[str, Any]) -> Event:
+    kind = CLASSES[record["type"].partition(".")[0]]
+    values = {name: record.get(name) for name in kind.__struct_fields__}
+    for name, value in values.items():
+        if value is not None and (name.endswith("_at") or name == "since"):
+            values[name] = _EPOCH + timedelta(milliseconds=value)
+    return kind(**cast(dict[str, Any], values))

@@ -1,0 +1,70 @@
+"""The live engine with its outbox, wherever its events come from."""
+
+import logging
+import time
+
+from jobtide.alerts.engine import Engine
+from jobtide.alerts.times import places_in_order
+from jobtide.changes.events import Event
+from jobtide.lake.layout import Lake
+from jobtide.runtime.alerting.outbox import PUBLISH, Outbox
+from jobtide.runtime.config import Config
+from jobtide.runtime.tally import Tally
+
+PROMPT = 1  # seconds between commits for the sake of new alerts
+log = logging.getLogger("jobtide")
+
+
+class Alerter:
+    def __init__(self, config: Config, tally: Tally, *, drains: bool) -> None:
+        lake, rules = Lake(config.lake), config.rules
+        self._lock, self._tally, self._drains = lake.lock("alerter"), tally, drains
+        self.outbox = Outbox(lake.state / "alerts.sqlite")
+        for route, count in self.outbox.keep_only([route.name for route in config.route]).items():
+            log.warning("route %s is no longer in the config, so %d alerts for it are dropped", route, count)
+        self._routes = {rule.name: [route.name for route in config.route if route.takes(rule)] for rule in rules}
+        self.engine = Engine([rule.compiled() for rule in rules], self.outbox.saved("engine"))
+        self.stopped_at = self.engine.now  # of the run before; 0 where there was none
+        self.engine.go_live(time.time(), drains=drains)
+        self._alerts: list[Event] = []
+        self._unpublished, self._dirty = bool(self.outbox.length(PUBLISH)), True
+
+    def __enter__(self) -> "Alerter":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.outbox.close()
+        self._lock.close()
+
+    @property
+    def has_news(self) -> bool:
+        self._alerts += self.engine.take_alerts()
+        return bool(self._alerts) or self._unpublished
+
+    def feed(self, events: list[Event], through: float = 0) -> None:
+        """All that was published up to the time `through` has now been given, though more may be waiting."""
+        for place in places_in_order(events):
+            self.engine.feed(events[place])
+        self._dirty |= bool(events)
+        if self.engine.now < through <= time.time():
+            self.advance(through)
+
+    def advance(self, now: float, *, last: bool = False) -> None:
+        """A run that drains its sources has heard them all only at the `last`."""
+        if last or not self._drains:
+            self.engine.advance(now, last=last)
+
+    def commit(self, **position: bytes) -> None:
+        """Must come before whatever keeps the events that were fed from coming again."""
+        if not (self.has_news or self._dirty or position):
+            return
+        routed = [(alert, [] if alert["backfill"] else self._routes.get(alert["rule"], [])) for alert in self._alerts]
+        self.outbox.commit({"engine": self.engine.save(), **position}, routed)
+        self._tally.count(self._alerts)
+        for alert in self._alerts:
+            log.info("%s %s: %s", alert["severity"], alert["rule"], alert["summary"])
+        self._unpublished, self._alerts, self._dirty = self.has_news, [], False
+
+    def published(self, through: int) -> None:
+        self.outbox.release(PUBLISH, through)
+        self._unpublished = False

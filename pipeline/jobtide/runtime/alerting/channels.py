@@ -1,0 +1,168 @@
+"""The ways out. A URL may hold a secret, so no error repeats it, or what a library says about it."""
+
+import asyncio
+import logging
+import os
+import re
+import ssl
+import time
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from datetime import UTC, datetime
+from typing import TYPE_CHECKING, Any
+
+import aiohttp
+
+from jobtide.changes.events import Event
+from jobtide.runtime.alerting.settings import Route
+from jobtide_connectors.errors import JobtideError
+from jobtide_connectors.secret import Secret
+
+if TYPE_CHECKING:
+    from apprise import Apprise
+
+TIMEOUT = 10  # seconds
+STANDS_FOR = 7 * 86400  # seconds that Alertmanager keeps an alert open without hearing from us
+# Chat services find mentions, links and markup even in what is sent as plain text, each by rules of its own, and
+# Apprise passes mentions on. Characters that look alike mean nothing to any of them.
+_LOOK_ALIKES = str.maketrans("<>@[]*`~|\\", "\u2039\u203a\uff20\uff3b\uff3d\u2217\u02cb\u223c\u2223\u29f5")
+_WIDENED = re.compile(r"(?<![^\W_])_|_(?![^\W_])|&(?=#?\w+;)|:(?=//|[a-z_+-]+:)|(?<!\S)#|(?<=www)\.", re.IGNORECASE)
+
+
+class Refused(JobtideError):
+    """The receiver works, and will not take this message."""
+
+
+class Channel:
+    def __init__(self, route: Route) -> None:
+        self.route = route
+
+    async def send(self, alerts: list[Event]) -> int:
+        """Returns how many of the first went out. Raises JobtideError where none did."""
+        raise NotImplementedError
+
+    async def remind(self, alerts: list[Event]) -> None:
+        """Of those that are still open, for a receiver that keeps them."""
+
+
+class Webhook(Channel):
+    def __init__(self, route: Route) -> None:
+        super().__init__(route)
+        self._token = Secret(route.token_file, route.token_env)
+        if not re.fullmatch(r"(?i)https?://[^\s/]+\S*", route.address()):
+            raise JobtideError("its URL must begin with http:// or https://, and hold no spaces")
+        self._headers()
+        try:
+            self._tls = ssl.create_default_context(cafile=route.ca_file)
+        except OSError as error:
+            raise JobtideError(f"cannot load ca_file: {error}") from error
+
+    async def send(self, alerts: list[Event]) -> int:
+        alert = {name: _iso(value) if name.endswith("_at") else value for name, value in alerts[0].items()}
+        await self._post(self.route.address(), alert, {"Idempotency-Key": alert["event_id"]})
+        return 1
+
+    def _headers(self) -> dict[str, str]:
+        return {"Authorization": f"Bearer {self._token.read()}"} if self._token else {}
+
+    async def _post(self, url: str, body: object, headers: dict[str, str]) -> None:
+        headers = headers | self._headers()
+        try:
+            async with (
+                aiohttp.ClientSession(timeout=aiohttp.ClientTimeout(TIMEOUT)) as session,
+                session.post(url, json=body, headers=headers, ssl=self._tls, allow_redirects=False) as reply,
+            ):
+                status = reply.status
+        except (aiohttp.ClientError, OSError, ValueError) as error:
+            number = None if isinstance(error, ssl.SSLError) else getattr(error, "errno", None)
+            why = os.strerror(number) if number and number > 0 else type(error).__name__
+            raise JobtideError(f"cannot reach it: {why}") from None
+        if status >= 300:
+            raise (Refused if status in (400, 413, 422) else JobtideError)(f"it answers with status {status}")
+
+
+class Alertmanager(Webhook):
+    async def send(self, alerts: list[Event]) -> int:
+        await self.remind(alerts[:1])
+        return 1
+
+    async def remind(self, alerts: list[Event]) -> None:
+        """It forgets its alerts when it restarts."""
+        if alerts:
+            url = self.route.address().rstrip("/").removesuffix("/api/v2/alerts") + "/api/v2/alerts"
+            await self._post(url, [_for_alertmanager(alert) for alert in alerts], {})
+
+
+class AppriseService(Channel):
+    def __init__(self, route: Route) -> None:
+        logging.getLogger("apprise").propagate = False
+        logging.getLogger("urllib3").propagate = False
+        super().__init__(route)
+        self._thread = ThreadPoolExecutor(1)  # a service that hangs must not use up the pipeline's threads
+        self._service()
+
+    async def send(self, alerts: list[Event]) -> int:
+        return await asyncio.get_running_loop().run_in_executor(self._thread, self._send, alerts)
+
+    def _send(self, alerts: list[Event]) -> int:
+        """Alerts that wait together, as those of a whole rack do, share a message as far as it has room."""
+        from apprise import NotifyFormat, NotifyType
+        from apprise.plugins.email import NotifyEmail
+
+        service = self._service()
+        plain: Callable[[str], str] = str if isinstance(service[0], NotifyEmail) else defused
+        room = service[0].body_maxlen // 2  # escaping may double it
+        lines = [plain(f"{_heading(alert)}: {alert['summary']}") for alert in alerts]
+        while len(lines) > 1 and len("\n".join(lines)) > room:
+            lines.pop()
+        sent = alerts[: len(lines)]
+        fired = [alert["severity"] for alert in sent if alert["type"] == "alert.fired"]
+        kinds = {"critical": NotifyType.FAILURE, "warning": NotifyType.WARNING, "info": NotifyType.INFO}
+        kind = next((kind for severity, kind in kinds.items() if severity in fired), NotifyType.SUCCESS)
+        title = plain(_heading(sent[0])) + (f" and {len(sent) - 1} more" if sent[1:] else "")
+        body = "\n".join(lines) if sent[1:] else plain(sent[0]["summary"])
+        if not service.notify(body[: service[0].body_maxlen], title, kind, NotifyFormat.TEXT):
+            raise JobtideError(f"Apprise could not deliver to {service[0].service_name}")
+        return len(sent)
+
+    def _service(self) -> "Apprise":
+        from apprise import Apprise
+
+        service = Apprise()
+        if not service.add(self.route.address()) or len(service) != 1:
+            raise JobtideError("its URL must be exactly one that Apprise knows, such as mailtos://... or slack://...")
+        return service
+
+
+CHANNELS: dict[str, type[Channel]] = {
+    "apprise": AppriseService,
+    "webhook": Webhook,
+    "alertmanager": Alertmanager,
+}
+
+
+def defused(text: str) -> str:
+    return _WIDENED.sub(lambda found: chr(ord(found[0]) + 0xFEE0), text.translate(_LOOK_ALIKES))
+
+
+def _heading(alert: Event) -> str:
+    """It holds nothing that a user of the cluster wrote."""
+    state = alert["severity"] if alert["type"] == "alert.fired" else "resolved"
+    return f"{state}: {alert['rule']} on {' '.join(alert['cluster'].split())}"
+
+
+def _for_alertmanager(alert: Event) -> dict[str, Any]:
+    """Labels name the alert, so they are the same in both its events. Its templates pass text on as it is."""
+    now = time.time() * 1000
+    ends_at = now + STANDS_FOR * 1000 if alert["type"] == "alert.fired" else min(alert["occurred_at"], now)
+    labels = {"alertname": alert["rule"], "severity": alert["severity"], "cluster": alert["cluster"]}
+    return {
+        "labels": labels | {"incident": alert["entity"], "subject": defused(alert["subject"] or "")},
+        "annotations": {"summary": defused(alert["summary"])},
+        "startsAt": _iso(min(alert["fired_at"], now)),
+        "endsAt": _iso(ends_at),
+    }
+
+
+def _iso(millis: float) -> str:
+    return f"{datetime.fromtimestamp(millis / 1000, UTC):%Y-%m-%dT%H:%M:%SZ}"

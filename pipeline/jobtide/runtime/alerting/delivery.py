@@ -1,0 +1,87 @@
+"""Takes alerts from the outbox to their routes, in order, each route at its own pace."""
+
+import asyncio
+import logging
+import time
+from collections.abc import Iterable
+from typing import TYPE_CHECKING
+
+from jobtide.runtime.alerting.outbox import Outbox
+from jobtide.runtime.alerting.settings import Route
+from jobtide.runtime.lifecycle import Finish, Timer, to_completion
+from jobtide.runtime.tally import Tally
+from jobtide_connectors.errors import JobtideError, UsageError
+
+if TYPE_CHECKING:
+    from jobtide.runtime.alerting.channels import Channel
+
+BATCH = 20  # alerts that may share a message
+LONGEST_PAUSE, REMIND_EVERY, GIVE_UP = 60, 60, 3 * 86400  # seconds
+TRIES = 3  # of an alert that is refused as such, and of a route when it is time to finish
+log = logging.getLogger("jobtide")
+
+
+def open_channels(routes: Iterable[Route]) -> list["Channel"]:
+    """Sends nothing. Raises UsageError for a route that could never work."""
+    channels = []
+    for route in routes:
+        from jobtide.runtime.alerting.channels import CHANNELS
+
+        try:
+            channels.append(CHANNELS[route.kind](route))
+        except JobtideError as error:
+            raise UsageError(f"route {route.name!r}: {error}") from None
+    return channels
+
+
+async def deliver(channels: list["Channel"], outbox: Outbox, tally: Tally, finish: Finish) -> None:
+    async with asyncio.TaskGroup() as tasks:
+        for channel in channels:
+            tasks.create_task(_serve(channel, outbox, tally, finish))
+
+
+async def _serve(channel: "Channel", outbox: Outbox, tally: Tally, finish: Finish) -> None:
+    from jobtide.runtime.alerting.channels import Refused
+
+    route, reminder, failures, last_tries = channel.route, Timer(REMIND_EVERY, due=True), 0, TRIES
+    while last_tries and not finish.is_overdue:
+        finishing = bool(finish)
+        tally.lag[f"route {route.name}"] = await to_completion(outbox.length, route.name)
+        try:
+            if not await _send_some(route, channel, outbox):
+                if reminder.is_due():
+                    await channel.remind(await to_completion(outbox.still_open, route.name))
+                if finishing:
+                    return
+                await finish.sleep(0.2)
+                continue
+        except JobtideError as error:
+            failures, last_tries = failures + 1, last_tries - finishing
+            if failures == 1:
+                log.warning("route %s: %s; trying again", route.name, error)
+            await to_completion(_give_up, route, outbox, isinstance(error, Refused) and failures >= TRIES)
+            await (asyncio.sleep(1) if finishing else finish.sleep(min(2 ** min(failures - 1, 9), LONGEST_PAUSE)))
+        else:
+            if failures:
+                log.warning("route %s works again", route.name)
+            failures = 0
+    if left := await to_completion(outbox.length, route.name):
+        log.warning("route %s: %d alerts wait for the next run", route.name, left)
+
+
+async def _send_some(route: Route, channel: "Channel", outbox: Outbox) -> bool:
+    """Whether there was anything to do."""
+    if not (waiting := await to_completion(outbox.waiting, route.name, BATCH)):
+        return False
+    wanted = [each for each in waiting if route.resolved or each.alert["type"] == "alert.fired"]
+    sent = wanted[: await channel.send([each.alert for each in wanted])] if wanted else waiting
+    await to_completion(outbox.release, route.name, sent[-1].id)
+    return True
+
+
+def _give_up(route: Route, outbox: Outbox, is_refused: bool) -> None:
+    """On the first alert if the receiver will never take it, and on all that are too old to help anyone."""
+    while (first := outbox.waiting(route.name, 1)) and (is_refused or first[0].queued_at < time.time() - GIVE_UP):
+        log.warning("route %s: gave up on %s", route.name, first[0].alert["summary"])
+        outbox.release(route.name, first[0].id)
+        is_refused = False

@@ -1,0 +1,107 @@
+"""The alert role on Kafka: the event topics in, the alert topic out."""
+
+import asyncio
+import time
+from collections import deque
+from contextlib import suppress
+from math import inf
+from typing import Any
+
+from aiokafka import AIOKafkaConsumer, TopicPartition
+
+from jobtide.alerts.engine import families_for
+from jobtide.changes.events import Event
+from jobtide.lake import avro
+from jobtide.runtime import topics
+from jobtide.runtime.alerting.alerter import PROMPT, Alerter
+from jobtide.runtime.alerting.outbox import PUBLISH
+from jobtide.runtime.config import Config, Kafka
+from jobtide.runtime.lifecycle import Finish, Timer, Watchdog, to_completion
+from jobtide.runtime.publishing import send_event
+from jobtide.runtime.tally import Tally
+from jobtide_connectors.broker import Broker, started
+
+Offsets = dict[TopicPartition, int]
+
+
+async def watch(config: Config, kafka: Kafka, broker: Broker, alerter: Alerter, tally: Tally, finish: Finish) -> None:
+    """Offsets commit with the engine's state. The group's copy is for monitoring."""
+    families = families_for(rule.compiled() for rule in config.rules)
+    name = await topics.offsets_name(broker)
+    partitions = await broker.partitions(*(topics.event_topic(broker, family) for family in families))
+    async with started(broker.consumer(topics.group(broker, "alert"))) as consumer, started(broker.producer()) as out:
+        saved = alerter.outbox.saved(name)
+        merge = Merge(consumer, await topics.resume(consumer, partitions, saved))
+        flush, prompt, watchdog = Timer(config.flush), Timer(PROMPT, due=True), Watchdog("alert", kafka.stall_after)
+        done = False
+        while not done:
+            finishing, looked_at = bool(finish), time.time()
+            # A round takes all that the topics held when it began. Only then is it known that nothing else happened.
+            await merge.aim()
+            while merge.lag and not finish.is_overdue and not (alerter.has_news and prompt.is_due()):
+                records, through = await merge.take()
+                await to_completion(_feed, alerter, records, through)
+                tally.lag["alert"] = merge.lag
+                watchdog.check(merge.lag, tuple(merge.offsets.values()))
+            done = (finishing and not merge.lag) or finish.is_overdue
+            if not merge.lag:
+                await to_completion(alerter.advance, looked_at, last=done and not finish.deadline)
+            if done or alerter.has_news or flush.is_due():
+                await to_completion(alerter.commit, **{name: topics.pack_offsets(saved, merge.offsets)})
+                if waiting := await to_completion(alerter.outbox.waiting, PUBLISH):
+                    alerts = [each.alert for each in waiting]
+                    await asyncio.gather(*[await send_event(out, broker, each, avro.encode(each)) for each in alerts])
+                    await to_completion(alerter.published, waiting[-1].id)
+                with suppress(*topics.BROKER_ERRORS):
+                    await asyncio.wait_for(consumer.commit(dict(merge.offsets)), 2)
+            if not (done or merge.lag):
+                await finish.sleep(0.5)
+
+
+def _feed(alerter: Alerter, records: list[Any], through: float) -> None:
+    events: list[Event] = []
+    for record in records:
+        with suppress(ValueError):  # the sink reports what is no event
+            events.append(avro.decode(record.value or b"", record.headers))
+    alerter.feed(events, through)
+
+
+class Merge:
+    """Reads partitions in step, by the time of publication, however unevenly the broker serves them."""
+
+    def __init__(self, consumer: AIOKafkaConsumer, offsets: Offsets) -> None:
+        self._consumer, self.offsets, self._ends = consumer, offsets, dict(offsets)
+        self._fetched = {place: deque[Any]() for place in offsets}
+
+    @property
+    def lag(self) -> int:
+        return sum(max(self._ends[place] - offset, 0) for place, offset in self.offsets.items())
+
+    async def aim(self) -> None:
+        self._ends = await self._consumer.end_offsets(list(self.offsets))
+
+    async def take(self) -> tuple[list[Any], float]:
+        """The records that no partition can still precede, and the time up to which that holds (0: it is not known)."""
+        behind = [place for place, offset in self.offsets.items() if offset < self._ends[place]]
+        if empty := [place for place in behind if not self._fetched[place]]:
+            batches = await self._consumer.getmany(*empty, timeout_ms=200)
+            for place in empty:
+                self._fetched[place] += batches.get(place, ())
+                if not self._fetched[place]:  # Kafka may have removed what we were waiting for
+                    self.offsets[place] = max(self.offsets[place], await self._consumer.position(place))
+        horizon = min((self._reach(place) for place in behind), default=inf)
+        records = []
+        for place in behind:
+            fetched = self._fetched[place]
+            # Times within a partition may fall, so all up to the last one inside the horizon goes.
+            count = max((number for number, each in enumerate(fetched, 1) if each.timestamp <= horizon), default=0)
+            if taken := [fetched.popleft() for _ in range(count)]:
+                records += taken
+                self.offsets[place] = taken[-1].offset + 1
+        return records, horizon / 1000 if abs(horizon) < inf else 0
+
+    def _reach(self, place: TopicPartition) -> float:
+        fetched = self._fetched[place]
+        if (fetched[-1].offset + 1 if fetched else self.offsets[place]) >= self._ends[place]:
+            return inf
+        return float(fetched[-1].timestamp) if fetched else -inf

@@ -1,0 +1,86 @@
+"""The alert role's file: the engine's state, and the alerts that it gave, until each destination has them.
+
+Both change in one transaction, and nothing is sent before that. So no crash makes the engine give an alert twice.
+"""
+
+import threading
+import time
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+import msgspec
+
+from jobtide.changes.events import Event
+from jobtide_connectors.database import open_database
+
+VERSION = 1
+PUBLISH = ""  # in a route's place: the topic, or the lake
+_TABLES = """
+CREATE TABLE IF NOT EXISTS saved (name TEXT PRIMARY KEY, value);
+CREATE TABLE IF NOT EXISTS queue (id INTEGER PRIMARY KEY AUTOINCREMENT, route TEXT, alert BLOB, queued_at REAL);
+CREATE INDEX IF NOT EXISTS queue_by_route ON queue (route, id);
+CREATE TABLE IF NOT EXISTS open (entity TEXT, route TEXT, alert BLOB, PRIMARY KEY (entity, route))
+"""
+
+
+class Queued(NamedTuple):
+    id: int
+    alert: Event
+    queued_at: float
+
+
+class Outbox:
+    def __init__(self, path: Path) -> None:
+        self._database, self._lock = open_database(path, _TABLES, VERSION), threading.Lock()
+
+    def close(self) -> None:
+        with self._lock:
+            self._database.close()
+
+    def saved(self, name: str) -> bytes | None:
+        with self._lock:
+            rows = self._database.execute("SELECT value FROM saved WHERE name = ?", [name]).fetchall()
+        return rows[0][0] if rows else None
+
+    def commit(self, state: Mapping[str, bytes], alerts: Iterable[tuple[Event, Sequence[str]]] = ()) -> None:
+        """Each alert comes with its routes. A resolution goes to those that were told of the incident."""
+        with self._lock, self._database as database:
+            database.executemany("REPLACE INTO saved VALUES (?, ?)", state.items())
+            for alert, routes in alerts:
+                entity, packed = alert["entity"], msgspec.json.encode(alert)
+                if alert["type"] == "alert.fired":
+                    database.executemany("REPLACE INTO open VALUES (?, ?, ?)", [(entity, to, packed) for to in routes])
+                else:
+                    routes = [to for (to,) in database.execute("SELECT route FROM open WHERE entity = ?", [entity])]
+                    database.execute("DELETE FROM open WHERE entity = ?", [entity])
+                rows = [(to, packed, time.time()) for to in (PUBLISH, *routes)]
+                database.executemany("INSERT INTO queue (route, alert, queued_at) VALUES (?, ?, ?)", rows)
+
+    def waiting(self, route: str, most: int = -1) -> list[Queued]:
+        with self._lock:
+            query = "SELECT id, alert, queued_at FROM queue WHERE route = ? ORDER BY id LIMIT ?"
+            rows = self._database.execute(query, [route, most]).fetchall()
+        return [Queued(number, msgspec.json.decode(alert), at) for number, alert, at in rows]
+
+    def length(self, route: str) -> int:
+        with self._lock:
+            return int(self._database.execute("SELECT count(*) FROM queue WHERE route = ?", [route]).fetchall()[0][0])
+
+    def release(self, route: str, through: int) -> None:
+        with self._lock, self._database as database:
+            database.execute("DELETE FROM queue WHERE route = ? AND id <= ?", [route, through])
+
+    def still_open(self, route: str) -> list[Event]:
+        with self._lock:
+            rows = self._database.execute("SELECT alert FROM open WHERE route = ?", [route]).fetchall()
+        return [msgspec.json.decode(alert) for (alert,) in rows]
+
+    def keep_only(self, routes: Collection[str]) -> dict[str, int]:
+        """Returns how many alerts waited for each route that is no more."""
+        with self._lock, self._database as database:
+            counts = dict(database.execute("SELECT route, count(*) FROM queue GROUP BY 1"))
+            for gone in {*counts, *(to for (to,) in database.execute("SELECT route FROM open"))} - {PUBLISH, *routes}:
+                database.execute("DELETE FROM queue WHERE route = ?", [gone])
+                database.execute("DELETE FROM open WHERE route = ?", [gone])
+        return {route: count for route, count in counts.items() if route not in (PUBLISH, *routes)}
