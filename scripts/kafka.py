@@ -9,10 +9,12 @@ import signal
 import socket
 import subprocess
 import sys
+import tempfile
 import time
 from pathlib import Path
 
 VERSION = "4.1.2"
+REGISTRY_VERSION = "2.3.1.Final"
 IMAGE = f"apache/kafka:{VERSION}"
 CONTAINER = "jobtide-kafka"
 HOME = Path(__file__).resolve().parent.parent / ".kafka"
@@ -125,6 +127,25 @@ class JarBroker:
     def stop(self):
         self.process.kill()
         self.process.wait()
+
+
+def start_registry(folder, port):
+    """Apicurio's schema registry, in memory. Its Confluent API is at /apis/ccompat/v6."""
+    home = HOME / f"registry-{REGISTRY_VERSION}"
+    if not shutil.which("java") or not (home.exists() or shutil.which("mvn")):
+        raise Unavailable("the schema registry needs Java and Maven")
+    if not home.exists():
+        HOME.mkdir(exist_ok=True)
+        with tempfile.TemporaryDirectory(dir=HOME) as draft:
+            artifact = f"-Dartifact=io.apicurio:apicurio-registry-app:{REGISTRY_VERSION}:tar.gz:all"
+            fetch = ["mvn", "-q", "-B", "dependency:copy", artifact, "-DoutputDirectory=."]
+            if (done := subprocess.run(fetch, cwd=draft, capture_output=True, text=True)).returncode:
+                raise Unavailable(f"Maven could not fetch the schema registry: {done.stdout[-500:]}")
+            shutil.unpack_archive(next(Path(draft).glob("*.tar.gz")), Path(draft) / "app", filter="data")
+            (Path(draft) / "app").rename(home)
+    options = ["-Xmx400m", "-XX:TieredStopAtLevel=1", "-Dquarkus.http.host=127.0.0.1", f"-Dquarkus.http.port={port}"]
+    with (Path(folder) / "registry.log").open("a") as log:
+        return subprocess.Popen(["java", *options, "-jar", next(home.glob("*-runner.jar"))], stdout=log, stderr=log)
 
 
 def container_environment(port):

@@ -7,6 +7,7 @@ from hypothesis import HealthCheck, settings
 
 from scripts import kafka as brokers
 from tests.kit import ROOT, Site, unavailable
+from tests.receivers import Webhook
 
 settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
@@ -30,6 +31,12 @@ def new_site(tmp_path):
 @pytest.fixture
 def site(new_site):
     return new_site()
+
+
+@pytest.fixture
+def webhook():
+    with Webhook() as receiver:
+        yield receiver
 
 
 @pytest.fixture(scope="session")

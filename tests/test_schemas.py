@@ -1,15 +1,18 @@
 import io
+import json
 
 import fastavro
 import pytest
 
+from jobtide.alerts.match import TYPES
 from jobtide.core.processor import Processor
 from jobtide.lake import avro
 from jobtide.lake.schemas import SCHEMAS, history
 from jobtide_connectors.capture import Capture
 from jobtide_connectors.errors import JobtideError
 from jobtide_connectors.wire import CHUNK
-from tests.kit import EXAMPLES
+from scripts import record_schemas
+from tests.kit import EXAMPLES, ROOT
 
 
 def breaks(old, new):
@@ -36,6 +39,15 @@ def test_schema_is_documented_recorded_and_compatible(family):
     versions = [old for old in history() if old["name"] == schema["name"]]
     assert avro.prefix(schema) in map(avro.prefix, versions), "run scripts/record_schemas.py"
     assert [breaks(old, schema) for old in versions] == [[]] * len(versions)
+
+
+def test_the_consumers_classes_are_those_of_the_schemas():
+    assert record_schemas.CLASSES.read_text() == record_schemas.classes(), "run scripts/record_schemas.py"
+
+
+def test_rules_know_every_type_that_the_fixtures_give():
+    lines = (line for path in (ROOT / "tests" / "fixtures").glob("*/*.events.jsonl") for line in path.open())
+    assert {json.loads(line)["type"] for line in lines} <= TYPES.keys()
 
 
 def test_no_family_is_dropped():

@@ -68,7 +68,7 @@ def check_field(name: str, fields: Iterable[str]) -> None:
 
 
 def suggestion(word: str, choices: Iterable[str]) -> str:
-    close = get_close_matches(word.lower(), sorted(choices), 1, 0.55)
+    close = sorted(each for each in choices if each.startswith(word)) or get_close_matches(word.lower(), choices, 1)
     return f"; did you mean {close[0]!r}?" if close else ""
 
 

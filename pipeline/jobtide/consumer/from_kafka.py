@@ -3,6 +3,7 @@
 import asyncio
 import logging
 import threading
+import time
 from collections import defaultdict, deque
 from collections.abc import Coroutine, Iterable
 from contextlib import AsyncExitStack, suppress
@@ -20,6 +21,7 @@ from jobtide_connectors.broker import started
 T = TypeVar("T")
 REMEMBERED = 10_000  # messages of each partition, within which a repeat is known for one
 COMMIT_EVERY = 0.1  # seconds
+ASK_EVERY = 30  # seconds: a member that fetches nothing for five minutes is put out of its group
 log = logging.getLogger("jobtide")
 
 
@@ -30,6 +32,7 @@ class KafkaFeed(ConsumerRebalanceListener):  # type: ignore[misc]
         self._topics = [topics.event_topic(self._broker, family) for family in families]
         self._fetched, self._seen = deque[Any](), defaultdict[TopicPartition, dict[bytes, None]](dict)
         self._in_hand: Any = None
+        self._fetched_at = 0.0
         self._handled: dict[TopicPartition, int] = {}  # the next offset to hand out, of the partitions that are ours
         self._committed: dict[TopicPartition, int] = {}
         self._is_assigned = self._is_drained = False
@@ -45,8 +48,9 @@ class KafkaFeed(ConsumerRebalanceListener):  # type: ignore[misc]
             raise
 
     def take(self) -> Event | None:
-        if not self._fetched:
-            self._run(self._fetch())
+        if not self._fetched or time.monotonic() > self._fetched_at + ASK_EVERY:
+            self._run(self._fetch(1 if self._fetched else 500))
+            self._fetched_at = time.monotonic()
         while True:
             with self._turn:
                 record = self._in_hand = self._fetched.popleft() if self._fetched else None
@@ -127,9 +131,9 @@ class KafkaFeed(ConsumerRebalanceListener):  # type: ignore[misc]
         with suppress(TimeoutError):
             await asyncio.wait_for(self._opened.aclose(), 10)
 
-    async def _fetch(self) -> None:
+    async def _fetch(self, most: int) -> None:
         async with topics.reaching(self._broker):
-            batches = await self._consumer.getmany(timeout_ms=200, max_records=500)
+            batches = await self._consumer.getmany(timeout_ms=200, max_records=most)
             if self._failure:
                 raise self._failure
             with self._turn:

@@ -131,18 +131,16 @@ def subscribe(
     """
     families: dict[object, str] = {kind: family for family, kind in CLASSES.items()} | {Event: "*"}
     try:
-        wanted = compile_match({"type": [families.get(each, each) for each in what] or "*", **(where or {})})
+        named = compile_match({"type": [families.get(each, each) for each in what] or "*"}).types
+        wanted = compile_match({"type": "*", **(where or {})}, {kind: TYPES[kind] for kind in named})
     except ValueError as error:
         raise UsageError(str(error)) from None
-    if what and "type" in (where or {}):
-        named = compile_match({"type": [families.get(each, each) for each in what]})
-        wanted = Match(wanted.types & named.types, wanted.fields, wanted.tests)
     if group is not None and not re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9._-]{0,99}", group):
         raise UsageError("a group's name is up to 100 letters, digits, dots, dashes and underscores")
     if since and not since.tzinfo:
         raise UsageError("since needs a time zone")
     settings = load_config(Path(config) if config else None, Path(lake) if lake else None)
-    read = sorted({kind.partition(".")[0] for kind in wanted.types & TYPES.keys()})
+    read = sorted({kind.partition(".")[0] for kind in wanted.types})
     start = since.timestamp() * 1000 if since else -inf
     if settings.kafka and not lake:
         from jobtide.consumer.from_kafka import KafkaFeed
