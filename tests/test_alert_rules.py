@@ -173,7 +173,8 @@ def test_an_unbalanced_profile(site):
 def test_built_in_rules_are_adjusted_key_by_key(site):
     site.ingest(failing_array(8), node_poll(T0, n1=("DOWN", "fan", T0), n2=("DOWN", "planned work", T0)))
     assert names(site) == ["node_down", "node_down"]
-    rules = '[[rule]]\nname = "Mass_Failure"\ncount = 8\nwithin = "1 hour"\nseverity = "INFO"\n[[rule]]\nname = "node_down"\n'
+    rules = '[[rule]]\nname = "Mass_Failure"\ncount = 8\nwithin = "1 hour"\nseverity = "INFO"\n'
+    rules += '[[rule]]\nname = "node_down"\n'
     assert [(alert["severity"], alert["summary"][:7]) for alert in fired(site, f'{rules}match.reason.like = "F*"')] == [
         ("critical", "node n1"),
         ("info", "8 jobs "),
@@ -193,7 +194,8 @@ def test_built_in_rules_are_adjusted_key_by_key(site):
         ('match.type = "job.seen"\ncount = 2\nwithin = "99s"', []),
         ('match.type = "job"\ndistinct = "user_name"\ncount = 2\nwithin = "1h"\nmessage = "{count}"', [(1000, "2")]),
         (
-            'match.type = "job.seen"\nsum = "cpus"\nby = "user_name"\ncount = 8\nwithin = "1h"\nmessage = "{user_name}"',
+            'match.type = "job.seen"\nsum = "cpus"\nby = "user_name"\ncount = 8\n'
+            'within = "1h"\nmessage = "{user_name}"',
             [(100, "ana")],
         ),
         ('match.type = "job.seen"\nabsent = "10m"', [(700, "nothing for 10 min; the last was: job 2 seen FAILED")]),

@@ -8,10 +8,12 @@ import signal
 import subprocess
 import sys
 import threading
+from contextlib import suppress
 from datetime import UTC, datetime
 from itertools import islice
 
 import pytest
+from aiokafka.errors import KafkaError
 
 from jobtide.consumer import GresEvent, JobEvent, JobtideError, subscribe
 from jobtide.lake import upkeep
@@ -104,7 +106,8 @@ def test_the_example_prints_each_failure_once(filled):
     assert script.read_text().partition("\n\n")[2] in (ROOT / "docs" / "consumers.md").read_text()
 
 
-def test_members_of_a_group_share_the_topics(site, kafka):
+def test_members_of_a_group_share_the_topics(site, kafka, bootstrap, prefix):
+    broker = Broker(bootstrap, prefix)
     site.configure("", kafka)
     got, stop = [[], []], threading.Event()
 
@@ -121,10 +124,17 @@ def test_members_of_a_group_share_the_topics(site, kafka):
 
         asyncio.run(until_stopped())
 
+    async def has_both(admin):
+        with suppress(KafkaError):  # the coordinator may not be ready
+            (reply,) = await admin.describe_consumer_groups([f"{prefix}-consumer-pair"])
+            (group,) = reply.to_object()["groups"]
+            return group["state"] == "Stable" and len(group["members"]) == 2
+
     threads = [threading.Thread(target=member, args=[mine]) for mine in got]
     for thread in threads:
         thread.start()
     try:
+        wait_for(lambda: using(broker.admin, has_both))
         site.ingest(polls([Attempt(n) for n in range(1, 201)], 5), options=("--config", site.config))
         site.run_until_idle("--role", "process")
         wait_for(lambda: len(got[0] + got[1]) >= 200)

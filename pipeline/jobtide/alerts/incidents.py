@@ -6,11 +6,11 @@ from jobtide.alerts.match import listed
 from jobtide.alerts.message import SHOWN, duration, one_line, render
 from jobtide.alerts.rule import Rule
 from jobtide.alerts.state import Hit, Incident, State, Watch
-from jobtide.alerts.surroundings import OF_A_NODE
+from jobtide.alerts.surroundings import OF_A_NODE, keep
 from jobtide.changes.events import Context, Event, event_id, millis
 
 JOINS = 300  # seconds after the last subject joined an incident in which another may
-EVENT_IDS, COUNTED = 100, 100_000  # kept for each incident
+EVENT_IDS, EXPLAINS, COUNTED = 100, 10_000, 100_000  # kept for each incident
 
 
 class Incidents:
@@ -18,6 +18,7 @@ class Incidents:
         self._state, self._rules, self._all = state, rules, state.incidents
         self._waiting = {entity: None for entity, each in self._all.items() if each.due is not None}
         self._newest = {each.merge_key: entity for entity, each in self._all.items()}
+        self._causes = {name for rule in rules.values() for name in rule.unless}
         self._alerts = list(alerts)
 
     def take_alerts(self) -> list[Event]:
@@ -50,6 +51,8 @@ class Incidents:
             if len(incident.counted) < COUNTED:
                 incident.counted.add(hit.value)
         _extend(incident.event_ids, [hit.event_id] if hit.event_id else [], EVENT_IDS)
+        if watch.rule in self._causes:
+            keep(incident.explains, hit.event_id, None, EXPLAINS)
         fields = hit.fields | watch.subject
         incident.latest |= {name: value for name, value in fields.items() if value is not None}
         for name in (name for name, wants_all in shown.items() if wants_all):
@@ -83,10 +86,9 @@ class Incidents:
 
     def _is_explained(self, incident: Incident) -> bool:
         causes = self._rules[incident.rule].unless if incident.rule in self._rules else ()
-        told = (
-            {each for other in self._all.values() if other.rule in causes for each in other.event_ids} if causes else ()
-        )
-        return 2 * sum(each in told for each in incident.event_ids) > len(incident.event_ids)
+        others = [other for other in self._all.values() if other.rule in causes] if causes else []
+        explained = sum(any(each in other.explains for other in others) for each in incident.event_ids)
+        return 2 * explained > len(incident.event_ids)
 
     def _announce(self, entity: str) -> None:
         incident = self._all[entity]

@@ -71,7 +71,8 @@ class Incident(msgspec.Struct):
     subjects: list[str] = []  # those that it was announced with
     count: float = 0
     counted: set[int] = set()
-    event_ids: list[str] = []
+    event_ids: list[str] = []  # the first
+    explains: dict[str, None] = {}  # ids of the newest events, where another rule gives way to this one
     latest: dict[str, Any] = {}
     every: dict[str, list[Any]] = {}
     summary: str = ""
