@@ -259,3 +259,11 @@ def test_a_route_that_cannot_work_is_named_without_its_secret(site, route, words
 def test_without_kafka_the_role_cannot_run_alone(site):
     site.configure(BASE).run_until_idle("--role", "alert", status=2)
     assert "together with process and sink" in site.log.read_text()
+
+
+def test_a_last_message_that_faust_drops_is_read_all_the_same(site, kafka):
+    site.configure(BASE, kafka)
+    Cluster(site).show("n1")
+    drop = "import asyncio; from jobtide.runtime.faust_app import Worker; Worker._handle = lambda *_: asyncio.sleep(0)"
+    site.run_until_idle(program=[sys.executable, "-c", f"{drop}; import jobtide.__main__"])
+    assert stored(site) == [("alert.fired", "n1")]

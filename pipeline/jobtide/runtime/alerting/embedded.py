@@ -21,10 +21,13 @@ class AlertingPipeline(Pipeline):
         if self._seen != self._lake_version() and any(writer.lake.table(family).exists() for family in SCHEMAS):
             self._catch_up()
 
-    def feed(self, message: Message) -> list[Event]:
-        events = super().feed(message)
-        self.alerter.feed(events, float(message.headers.get("read_at", 0)))
-        return events
+    def feed(self, message: Message) -> None:
+        super().feed(message)
+        self.alerter.feed([], float(message.headers.get("read_at", 0)))
+
+    def _land(self, events: list[Event]) -> list[Event]:
+        self.alerter.feed(new := super()._land(events))
+        return new
 
     def commit(self) -> None:
         """The engine commits first. After a crash it is then given some events again, and never misses one."""
