@@ -10,13 +10,15 @@ from hypothesis import strategies as st
 from jobtide.alerts import engine as engines
 from jobtide.alerts.engine import Engine
 from jobtide.alerts.state import State
+from jobtide.alerts.surroundings import RULE_TYPES
 from jobtide.alerts.times import places_in_order
 from jobtide.core.processor import Processor
+from jobtide.lake import avro
 from jobtide.runtime.config import Config
 from jobtide_connectors.capture import Capture
 from jobtide_connectors.errors import JobtideError
 from tests.faults import failed, failing_array, node_listing
-from tests.kit import EXAMPLES
+from tests.kit import EXAMPLES, ROOT
 from tests.simulation import T0, Attempt, captured, listing
 
 DAY = 86400
@@ -239,6 +241,24 @@ def test_too_many_subjects_close_the_oldest(monkeypatch):
         live.nodes(10 * number, **{f"n{number}": ("DOWN", "fan", T0 + 10 * number)})
     live.wait(600)
     assert len(live.engine.open_counts()) == 20 and len(live.alerts) == 50 + 30
+
+
+def test_any_formats_events_can_be_shown_and_stored():
+    everything = "".join(
+        f'[[rule]]\nname = "{kind}"\nmatch.type = "{kind}"\nmessage = "{"".join(f"{{{name}:all}}" for name in fields)}"\n'
+        for kind, fields in RULE_TYPES.items()
+    )
+    engine, types = Engine(rules_of(everything)), set()
+    inputs = [
+        path.read_bytes() for path in sorted((ROOT / "tests" / "fixtures").glob("*/*")) if ".events" not in path.name
+    ]
+    for data in [*inputs, b"#define MAX_MNODE 99999999999999999999999\n#define MAX_MTASK 1\n"]:
+        for event in Processor().handle(Capture(kind="snapshot", tz="UTC", captured_at=T0, data=data)):
+            engine.feed(event)
+            types.add(event["type"])
+    engine.advance(T0, last=True)
+    assert len(types) > 10 and types <= {avro.decode(avro.encode(alert))["rule"] for alert in engine.take_alerts()}
+    assert Engine([], engine.save()).open_counts() == engine.open_counts() != {}
 
 
 def test_newer_state_is_refused():

@@ -3,12 +3,14 @@
 import asyncio
 import email
 import email.policy
+import gzip
 import json
 import re
 import shutil
 import subprocess
 import sys
 import time
+from datetime import datetime, timedelta
 
 import pytest
 from aiosmtpd.controller import Controller
@@ -99,6 +101,24 @@ def test_a_kill_between_the_engine_and_the_lake(site, webhook, step):
     webhook.status = 200
     site.run_until_idle()
     assert webhook.story() == stored(site) == [("alert.fired", "n1")]
+
+
+def test_the_recording_live_gives_the_alerts_of_its_back_test(site):
+    began = datetime.fromisoformat("2026-12-25T11:26:55Z").timestamp()
+    shift = timedelta(seconds=round(time.time() - began) - 300)
+    for path in sorted((EXAMPLES / "slurm").iterdir(), key=lambda path: "nodes" not in path.name):
+        text = (gzip.decompress(path.read_bytes()) if path.suffix == ".gz" else path.read_bytes()).decode()
+        for pattern, form in (
+            (r"2026-12-25T[\d:]{8}", "%Y-%m-%dT%H:%M:%S"),
+            (r"Fri Dec 25 .{12} 2026", "%a %b %d %H:%M:%S UTC %Y"),
+        ):
+            text = re.sub(pattern, lambda found, form=form: f"{datetime.strptime(found[0], form) + shift:{form}}", text)
+        site.write(f"spool/{path.stem}.txt", text)
+    site.configure(BASE).run_until_idle()
+    live = site.values("SELECT rule, fired_at, occurred_at FROM alert_events WHERE type = 'alert.resolved' ORDER BY 2")
+    assert [rule for rule, *_ in live] == ["node_drained", "node_down"] and len(stored(site)) == 4
+    assert site.values("SELECT count(*) FROM alert_events WHERE summary LIKE '%took along: 26'") == [(2,)]
+    assert live == [(row["rule"], row["occurred_at"], row["resolved_at"]) for row in site._rows("alerts", "test")]
 
 
 def test_backfill_and_replay_page_nobody_and_ingest_may_resolve(site, webhook):

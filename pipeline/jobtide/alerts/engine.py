@@ -85,7 +85,8 @@ class Engine:
         age = Age.OLD if old else self._age(event)
         current = age is not Age.OLD or (not old and known_at(event) >= self._state.now - OLD_NEWS)
         first, *derived = self._state.surroundings.widen(event, current=current)
-        self._apply(first, age)
+        if age is not Age.OLD or self._watches:
+            self._apply(first, age)
         for each in derived:
             self._apply(each, Age.FRESH if current else Age.OLD)
         self._state.coverage.note(event)

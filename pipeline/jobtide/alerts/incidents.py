@@ -1,6 +1,7 @@
 """From watches that are raised and cleared to alerts: one when an incident begins, and one when it is over."""
 
 from collections.abc import Iterable, Mapping
+from math import inf
 
 from jobtide.alerts.match import listed
 from jobtide.alerts.message import SHOWN, duration, one_line, render
@@ -28,7 +29,7 @@ class Incidents:
     def join(self, key: str, watch: Watch, at: float, *, old: bool = False, late: bool = False) -> None:
         rule, entity = self._rules[watch.rule], self._newest.get(watch.merge_key, "")
         incident = self._all.get(entity) if rule.merge is not None else None
-        if not incident or incident.old != old or abs(at - incident.joined_at) > JOINS:
+        if not incident or incident.ending or incident.old != old or abs(at - incident.joined_at) > JOINS:
             entity = self._newest[watch.merge_key] = f"{watch.cluster}/{rule.name}/{event_id(key, at)[:16]}"
             due = self._state.now + rule.wait
             incident = Incident(
@@ -64,12 +65,11 @@ class Incidents:
         incident.members -= 1
         if incident.members:
             return
-        if incident.due is not None and not (incident.late or incident.old or self._is_explained(incident)):
-            self._announce(entity)
+        incident.ending = max(at, incident.began_at), words
         if incident.due is None:
-            at = max(at, incident.began_at)
-            self._emit("resolved", entity, at, f"{words} after {duration(at - incident.began_at)}: ")
-        self._forget(entity)
+            self._resolve(entity, *incident.ending)
+        elif incident.late or incident.old:
+            self._forget(entity)
 
     def announce_due(self, now: float) -> list[str]:
         """Returns the incidents that were dropped instead, as another rule's alert explains them."""
@@ -77,7 +77,7 @@ class Incidents:
         for entity in list(self._waiting):
             if (self._all[entity].due or 0) >= now:
                 continue
-            if self._is_explained(self._all[entity]):
+            if self._all[entity].rule not in self._rules or self._is_explained(self._all[entity]):
                 dropped.append(entity)
                 self._forget(entity)
             else:
@@ -85,7 +85,7 @@ class Incidents:
         return dropped
 
     def _is_explained(self, incident: Incident) -> bool:
-        causes = self._rules[incident.rule].unless if incident.rule in self._rules else ()
+        causes = self._rules[incident.rule].unless
         others = [other for other in self._all.values() if other.rule in causes] if causes else []
         explained = sum(any(each in other.explains for other in others) for each in incident.event_ids)
         return 2 * explained > len(incident.event_ids)
@@ -94,10 +94,16 @@ class Incidents:
         incident = self._all[entity]
         incident.due = None
         del self._waiting[entity]
-        if (rule := self._rules.get(incident.rule)) and not rule.shown.keys().isdisjoint(OF_A_NODE):
-            node = incident.latest.get("node", "")
-            incident.latest |= self._state.surroundings.jobs_of(incident.cluster, node, incident.began_at)
+        if not self._rules[incident.rule].shown.keys().isdisjoint(OF_A_NODE):
+            node, until = incident.latest.get("node", ""), incident.ending[0] if incident.ending else inf
+            incident.latest |= self._state.surroundings.jobs_of(incident.cluster, node, incident.began_at, until)
         self._emit("fired", entity, incident.began_at)
+        if incident.ending:
+            self._resolve(entity, *incident.ending)
+
+    def _resolve(self, entity: str, at: float, words: str) -> None:
+        self._emit("resolved", entity, at, f"{words} after {duration(at - self._all[entity].began_at)}: ")
+        self._forget(entity)
 
     def _forget(self, entity: str) -> None:
         self._waiting.pop(entity, None)

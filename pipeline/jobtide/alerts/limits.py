@@ -1,5 +1,6 @@
 """How full the tables are that Maui cannot grow, as the view limit_headroom tells it afterwards."""
 
+import re
 from collections.abc import Iterator
 from typing import Any
 
@@ -16,6 +17,7 @@ TABLES = {
     "classes": ("MAX_MCLASS", "MMAX_CLASS", 3),
     "queued_jobs": ("MMAX_JOB", "MAX_MJOB", 1),
 }
+_NUMBER = re.compile(r"[0-9]{1,15}")
 MOST = 200_000  # members of a table that are remembered
 
 
@@ -34,14 +36,14 @@ class Limits(msgspec.Struct):
             self._job(event, current)
         elif kind.startswith("node."):
             self._add("nodes", _host(event["node"]))
-        elif kind in ("config.seen", "config.changed") and (event["value"] or "").isdecimal():
+        elif kind in ("config.seen", "config.changed") and _NUMBER.fullmatch(event["value"] or ""):
             self.values[event["name"]] = int(event["value"])
         for resource, observed in self._observed().items():
             name, alias, reserved = TABLES[resource]
             is_news = observed != before.get(resource) or event.get("name") in (name, alias)
             limit = self.values.get(name) or self.values.get(alias)
             if limit and (is_news or kind == "source.heartbeat"):
-                use = {"observed": observed, "value": limit, "percent": 100 * (observed + reserved) // limit}
+                use = {"observed": observed, "value": limit, "percent": round(100 * (observed + reserved) / limit, 1)}
                 yield {"resource": resource, "name": name} | use
 
     def _observed(self) -> dict[str, int]:

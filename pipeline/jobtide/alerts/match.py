@@ -14,6 +14,7 @@ from jobtide.lake.schemas import SCHEMAS
 Fields = dict[str, type]  # the type of each field's value, or of its items
 Test = Callable[[Any], bool]
 OPERATORS = ("not", "like", "min", "max", "known")
+_MANY = (list, tuple, set, frozenset)
 _KINDS = {"string": str, "boolean": bool}
 _STATES = {"job": {"PENDING", "COMPLETING", *STARTED, *FINAL}, "node": {"UP", "DRAIN", "DOWN", "OFF"}}
 
@@ -73,7 +74,7 @@ def suggestion(word: str, choices: Iterable[str]) -> str:
 
 
 def listed(value: Any) -> list[Any]:
-    return [] if value is None else list(value) if isinstance(value, list | tuple | set | frozenset) else [value]
+    return [] if value is None else list(value) if isinstance(value, _MANY) else [value]
 
 
 def _types_like(pattern: str, known: Iterable[str]) -> list[str]:

@@ -76,6 +76,7 @@ class Incident(msgspec.Struct):
     latest: dict[str, Any] = {}
     every: dict[str, list[Any]] = {}
     summary: str = ""
+    ending: tuple[float, str] | None = None  # when and how it ended, while it waits to be announced
 
 
 class Versioned(msgspec.Struct):

@@ -1,6 +1,8 @@
 """What a rule may ask that no single event says: a job's GPUs, a node's jobs, how full a table of Maui is."""
 
+from collections.abc import Iterable
 from itertools import islice
+from math import inf
 from typing import Any
 
 import msgspec
@@ -34,7 +36,8 @@ class Job(msgspec.Struct, array_like=True):
     cluster: str
     display_id: str
     nodes: list[str] = []
-    lost_by: float = 0  # a fault of its node that is seen by then explains its end
+    ended_at: float = 0
+    noticed_within: float = 0
 
 
 class Surroundings(msgspec.Struct):
@@ -62,12 +65,14 @@ class Surroundings(msgspec.Struct):
             derived = {"balance": min((each for each in balances if each is not None), default=None)}
         return [event | derived if derived else event, *self._usage(event, current)]
 
-    def jobs_of(self, cluster: str, node: str, since: float) -> dict[str, list[str]]:
-        def on_it(jobs: dict[str, Job], lost_since: float) -> list[str]:
-            found = (job for job in jobs.values() if job.lost_by >= lost_since and node in job.nodes)
-            return list(islice((job.display_id for job in found if job.cluster == cluster), 100))
+    def jobs_of(self, cluster: str, node: str, since: float, until: float) -> dict[str, list[str]]:
+        """Those that a fault of the node ended and, unless it is over, those that are on it."""
 
-        return dict(zip(OF_A_NODE, (on_it(self.lost, since), on_it(self.running, 0)), strict=True))
+        def on_it(jobs: Iterable[Job]) -> list[str]:
+            return list(islice((job.display_id for job in jobs if node in job.nodes and job.cluster == cluster), 100))
+
+        lost = (job for job in self.lost.values() if since - job.noticed_within <= job.ended_at <= until)
+        return dict(zip(OF_A_NODE, (on_it(lost), on_it(self.running.values() if until == inf else ())), strict=True))
 
     def _job(self, event: Event, current: bool) -> None:
         key, state = event["run_key"], event["to_state"]
@@ -77,7 +82,7 @@ class Surroundings(msgspec.Struct):
         elif (known or current) and event.get("nodes"):
             job = Job(event["cluster"], event["display_id"], list(event["nodes"]))
             if state in _TAKEN_ALONG:
-                job.lost_by = happened_at(event) + _TAKEN_ALONG[state]
+                job.ended_at, job.noticed_within = happened_at(event), _TAKEN_ALONG[state]
                 keep(self.lost, key, job, LOST)
             elif state not in FINAL:
                 keep(self.running, key, job, RUNNING)

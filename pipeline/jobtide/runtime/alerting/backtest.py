@@ -22,6 +22,7 @@ COLUMNS = ["occurred_at", "rule", "severity", "cluster", "count", "resolved_at",
 
 def backtest(lake: Lake, rules: list[Rule], since: float = -inf, until: float = inf) -> list[dict[str, Any]]:
     """A row for each incident that began in the span, with its final count."""
+    lake.check_version()
     engine, ends = Engine(rules), _ends_of_recordings(lake)
     for source, at in ends.items():
         engine.note_last_poll(source, at)
