@@ -244,10 +244,10 @@ def test_too_many_subjects_close_the_oldest(monkeypatch):
 
 
 def test_any_formats_events_can_be_shown_and_stored():
-    everything = "".join(
-        f'[[rule]]\nname = "{kind}"\nmatch.type = "{kind}"\nmessage = "{"".join(f"{{{name}:all}}" for name in fields)}"\n'
-        for kind, fields in RULE_TYPES.items()
-    )
+    everything = ""
+    for kind, fields in RULE_TYPES.items():
+        message = "".join(f"{{{name}:all}}" for name in fields)
+        everything += f'[[rule]]\nname = "{kind}"\nmatch.type = "{kind}"\nmessage = "{message}"\n'
     engine, types = Engine(rules_of(everything)), set()
     inputs = [
         path.read_bytes() for path in sorted((ROOT / "tests" / "fixtures").glob("*/*")) if ".events" not in path.name

@@ -49,7 +49,7 @@ def stored(site):
     return site.values("SELECT type, subject FROM alert_events ORDER BY occurred_at, type, subject")
 
 
-@pytest.fixture(params=["embedded", "kafka"])
+@pytest.fixture(params=["embedded", pytest.param("kafka", marks=pytest.mark.long)])
 def mode(request):
     return request.getfixturevalue("kafka") if request.param == "kafka" else ""
 
@@ -82,6 +82,7 @@ def test_one_notification_through_kills_and_a_receivers_outage(site, mode, webho
     assert "hunter2" not in site.log.read_text()
 
 
+@pytest.mark.long
 @pytest.mark.parametrize(
     "step",
     [
@@ -249,6 +250,7 @@ def test_alertmanager(site, webhook):
     assert [body["status"] for body in webhook.bodies] == ["firing", "resolved"] and fetch(f"{url}/api/v2/alerts") == []
 
 
+@pytest.mark.long
 def test_an_alert_that_is_refused_does_not_block_its_route(site, webhook):
     site.configure(BASE + webhook.route)
     cluster, webhook.status = Cluster(site), 400
@@ -281,6 +283,7 @@ def test_without_kafka_the_role_cannot_run_alone(site):
     assert "together with process and sink" in site.log.read_text()
 
 
+@pytest.mark.long
 def test_a_last_message_that_faust_drops_is_read_all_the_same(site, kafka):
     site.configure(BASE, kafka)
     Cluster(site).show("n1")

@@ -1,5 +1,7 @@
 """The topics, read by clients and Avro libraries that jobtide does not use."""
 
+import asyncio
+import base64
 import json
 import re
 import time
@@ -10,8 +12,10 @@ from confluent_kafka.schema_registry import SchemaRegistryClient
 from confluent_kafka.schema_registry.avro import AvroDeserializer
 from confluent_kafka.serialization import MessageField, SerializationContext
 
-from jobtide.consumer import subscribe
+from jobtide.consumer import JobtideError, subscribe
 from jobtide.lake.schemas import SCHEMAS
+from jobtide.runtime.config import Kafka
+from jobtide.runtime.publishing import register_schemas
 from scripts import kafka as brokers
 from tests.faults import node_poll
 from tests.kit import EXAMPLES, ROOT, jobtide, unavailable, wait_for
@@ -64,6 +68,7 @@ def test_apache_avro_reads_the_default_format(site, kafka, bootstrap, prefix, mo
     assert_those_of_the_lake(site, found, events)
 
 
+@pytest.mark.long
 def test_confluents_deserializer_reads_through_a_real_registry(site, kafka, bootstrap, prefix):
     port = brokers.free_port()
     url = f"http://127.0.0.1:{port}/apis/ccompat/v6"
@@ -82,6 +87,14 @@ def test_confluents_deserializer_reads_through_a_real_registry(site, kafka, boot
     assert json.loads(client.get_latest_version(f"{prefix}.events.job-value").schema.schema_str) == SCHEMAS["job"]
     registry.kill()
     assert sorted(event.event_id for event in subscribe(config=site.config, follow=False)) == site.ids()
+
+
+def test_credentials_are_sent_and_a_wrong_server_is_named(webhook, tmp_path):
+    (tmp_path / "auth").write_text("ana:hunter2\n")
+    settings = Kafka(schema_registry=f"http://{webhook.address}", schema_registry_auth_file=tmp_path / "auth")
+    with pytest.raises(JobtideError, match="does not answer as a schema registry"):
+        asyncio.run(register_schemas(settings.broker()))
+    assert base64.b64decode(webhook.headers[0]["Authorization"].removeprefix("Basic ")) == b"ana:hunter2"
 
 
 @pytest.mark.parametrize("url", ["registry:8081", "https://ana:hunter2@registry"])
