@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint kafka kafka-stop chaos fuzz bench
+.PHONY: demo test test-long lint kafka kafka-stop chaos fuzz bench installs
 
 demo: .venv/installed
 	rm -rf .demo
@@ -11,7 +11,10 @@ demo: .venv/installed
 	@echo; echo "To see it in a browser: $(BIN)/jobtide serve --lake .demo, then open http://127.0.0.1:8750/"
 
 test: .venv/installed-dev
-	$(BIN)/pytest
+	$(BIN)/pytest --numprocesses 2 --dist worksteal
+
+test-long: .venv/installed-dev
+	$(BIN)/pytest -m long
 
 lint: .venv/installed-dev
 	$(BIN)/ruff check .
@@ -34,6 +37,9 @@ fuzz: .venv/installed-dev
 bench: .venv/installed-dev
 	$(BIN)/python -m benchmarks.run
 	$(BIN)/python -m benchmarks.page
+
+installs: .venv/installed-dev
+	$(BIN)/python -m tests.installs $(PYTHONS)
 
 $(BIN)/python:
 	$(PYTHON) -m venv .venv

@@ -186,7 +186,7 @@ def grid(work, broker):
 def year(work, _):
     from benchmarks.year import add_live_hours, live_month, repeat
 
-    ingest(work, *apart(write_polls, work / "day", 10_000, 65))
+    ingest(work, *apart(write_polls, work / "day", 1000, 1100))
     events, job_id = apart(repeat, work / "lake", work / "year", 10_000_000)
     summarising = jobtide("run", "--until-idle", "--config", Site(work).configure('lake = "year"').config)
     yield f"{events:,} events, writing their summary from nothing: {summarising}"
@@ -200,6 +200,8 @@ def ask_year(work, label, job_id):
     questions = {
         "one job's history": ("events", "--job", job_id),
         "GPU-hours by account": ("sql", "SELECT account, sum(gpu_hours) FROM gpu_allocations GROUP BY 1"),
+        "one job's story": ("job", job_id),
+        "the report gpu-hours": ("report", "gpu-hours", "--by", "account"),
         "start-up alone": ("sql", "FROM node_events"),
     }
     for name, command in questions.items():

@@ -2,12 +2,14 @@
 
 import re
 from collections import defaultdict
+from collections.abc import Callable
 from dataclasses import dataclass
 
 from jobtide.analysis.asking import Ask, Row, Scope
 from jobtide.analysis.caveats import gaps
 
 _NAMED = "$cluster AND ($id IN (job_id, display_id, array_job_id, het_job_id) OR starts_with(display_id, $id || '_['))"
+_MENTIONS = f"SELECT DISTINCT job_id, display_id FROM job_events WHERE {_NAMED}"
 _ATTEMPTS = f"""
 FROM job_spans
 WHERE job_id IN $ids AND {_NAMED}
@@ -47,15 +49,24 @@ def spellings(name: str) -> list[str]:
     return [name, shorter[1] or shorter[2]] if shorter else [name]
 
 
+def raw_ids(ask: Ask, name: str) -> list[str]:
+    """Of every job that has gone by this name."""
+    return sorted({row["job_id"] for row in _look_up(name, lambda name: ask(Scope().fill(_MENTIONS, id=name)))})
+
+
 def find_attempts(ask: Ask, name: str, cluster: str | None) -> list[Row]:
     """By raw id, by the id that users know, or by that of the whole array or heterogeneous job."""
-    scope, (name, *shorter) = Scope(cluster=cluster), spellings(name)
+    scope = Scope(cluster=cluster)
 
     def named(name: str) -> list[Row]:
-        # By raw id, which is all that the summary can look up quickly.
-        ids = [row["job_id"] for row in ask(scope.fill(f"SELECT DISTINCT job_id FROM job_events WHERE {_NAMED}", id=name))]
+        ids = [row["job_id"] for row in ask(scope.fill(_MENTIONS, id=name))]  # all that the summary can look up quickly
         return ask(scope.fill(_ATTEMPTS, id=name, ids=ids)) if ids else []
 
+    return _look_up(name, named)
+
+
+def _look_up(name: str, named: Callable[[str], list[Row]]) -> list[Row]:
+    name, *shorter = spellings(name)
     if (found := named(name)) or not shorter:
         return found
     task = name.removeprefix(f"{shorter[0]}_")

@@ -1,13 +1,14 @@
 """Follows the health of sources: failures, recoveries, rejected input, and time that nobody watched."""
 
 import re
+from math import inf
 from pathlib import PurePath
 from statistics import median
 from typing import Any, ClassVar
 
 import msgspec
 
-from jobtide.changes.events import Context, millis
+from jobtide.changes.events import OLD_NEWS, Context, millis
 from jobtide.changes.tracker import Tracker
 from jobtide_connectors.capture import Capture
 
@@ -58,7 +59,9 @@ class Sources(Tracker):
 
     def heartbeat(self, capture: Capture, context: Context) -> None:
         health = self.sources.setdefault(context.source, Health())
-        state = "alive" if health.failing_since is None else "failing"
+        usual = median(health.intervals) if len(health.intervals) >= 5 else inf
+        is_silent = context.observed_at - health.polled_at > max(SAVED_GAP * usual, OLD_NEWS)
+        state = "failing" if health.failing_since is not None else "silent" if is_silent else "alive"
         identity = (context.source, context.observed_at)
         self._emit("heartbeat", identity, capture, context, state, since=millis(health.data_at))
 

@@ -1,12 +1,12 @@
 """Commands that answer one question each."""
 
 from datetime import timedelta
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
 from jobtide.analysis import caveats
-from jobtide.analysis.asking import Ask, Scope, stamp
+from jobtide.analysis.asking import Scope, stamp
 from jobtide.analysis.report import REPORTS, find_report
 from jobtide.cli.options import (
     Cluster,

@@ -9,7 +9,7 @@ from typing import Annotated, NoReturn
 
 import typer
 
-from jobtide.cli import answers, events, load, operate, read, serve
+from jobtide.cli import alerts, answers, events, load, operate, read, serve
 from jobtide.cli.output import printable
 from jobtide.cli.tuning import tune
 from jobtide_connectors.errors import JobtideError, UsageError
@@ -31,6 +31,7 @@ for command in (
     load.replay,
 ):
     app.command()(command)
+app.add_typer(alerts.app, name="alerts")
 
 
 class _Stderr(logging.Handler):

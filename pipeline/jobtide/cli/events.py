@@ -2,17 +2,14 @@
 
 from datetime import UTC, datetime
 from math import inf
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
-from jobtide.cli.follow import JOB_NAMES, print_as_they_come
+from jobtide.cli.follow import print_as_they_come
 from jobtide.cli.options import LakeOption, OptionalConfig, Output, Since, Until, lake_of, moment, typed
 from jobtide.cli.output import print_rows
 from jobtide_connectors.errors import UsageError
-
-if TYPE_CHECKING:
-    from jobtide.lake.layout import Lake
 
 
 def events(
@@ -33,7 +30,8 @@ def events(
     ] = None,
 ) -> None:
     """List events, oldest first. As JSON, each has all the columns of its family."""
-    from jobtide.lake import reader
+    from jobtide.analysis.story import raw_ids, spellings
+    from jobtide.lake.reader import Reader
     from jobtide.lake.schemas import COMMON, SCHEMAS, columns
 
     patterns = [
@@ -58,10 +56,10 @@ def events(
         with subscribe(*patterns, config=config, lake=lake, group=group, where=where, since=first) as followed:
             print_as_they_come(followed, shown, output, job, user, inf if end is None else end)
         return
-    folder = lake_of(lake, config)
+    reader = Reader(lake_of(lake, config), spellings(job) if job else ())
     filters = {
         "list_bool_or([type GLOB pattern FOR pattern IN ?])": patterns or None,
-        "job_id IN (SELECT unnest(?))": job and _raw_ids(folder, job),
+        "job_id IN ?": [job, *raw_ids(reader.ask, job)] if job else None,
         "? IN (user_name, owner)": user,
         "cluster = ?": cluster,
         "occurred_at >= to_timestamp(?)": start,
@@ -70,7 +68,6 @@ def events(
     used = {condition: value for condition, value in filters.items() if value is not None}
     everything = " UNION ALL BY NAME ".join(f"FROM {family}_events" for family in SCHEMAS)
     answer = reader.query(
-        folder,
         f"SELECT {', '.join(shown or '*')} FROM ({everything})"
         f" WHERE {' AND '.join(used) or 'true'} ORDER BY occurred_at, entity, revision, observed_at, type",
         list(used.values()),
@@ -79,11 +76,3 @@ def events(
     own = {family: columns(family) for family in SCHEMAS}
     rows = ({name: row[name] for name in shown or own[row["type"].partition(".")[0]]} for row in answer.rows)
     print_rows(shown or (), rows, output)
-
-
-def _raw_ids(lake: "Lake", job: str) -> list[str]:
-    """Asked column by column, so that Parquet's statistics rule out most files."""
-    from jobtide.lake import reader
-
-    named = " UNION ".join(f"SELECT job_id FROM job_events WHERE {name} = $1" for name in JOB_NAMES)
-    return [job, *(row["job_id"] for row in reader.query(lake, named, [job]).rows)]

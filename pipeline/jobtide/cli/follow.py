@@ -14,7 +14,7 @@ from jobtide.cli.output import print_rows
 if TYPE_CHECKING:
     from jobtide.consumer import Event
 
-JOB_NAMES = ("display_id", "array_job_id", "het_job_id")
+_JOB_NAMES = ("display_id", "array_job_id", "het_job_id")
 
 
 def print_as_they_come(
@@ -35,7 +35,7 @@ def print_as_they_come(
     with suppress(KeyboardInterrupt):
         for event in events:
             row: dict[str, Any] = asdict(event)
-            if job and job in map(row.get, JOB_NAMES):
+            if job and job in map(row.get, _JOB_NAMES):
                 raw_ids.add(row["job_id"])
             is_theirs = not user or user in (row.get("user_name"), row.get("owner"))
             if is_theirs and (not job or row.get("job_id") in raw_ids) and event.occurred_at.timestamp() < until:

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import IO
+from typing import IO, Literal
 
 import msgspec
 
@@ -87,9 +87,9 @@ class Lake:
         return file
 
     @contextmanager
-    def changing_days(self) -> Iterator[None]:
-        """Keeps a file from landing in a day's folder while upkeep swaps or removes that."""
-        with (self.state / "days.lock").open("ab") as file:
+    def turn(self, at: Literal["days", "upkeep"]) -> Iterator[None]:
+        """Waits for other threads. No file may land in a day's folder while upkeep swaps or removes that."""
+        with (self.state / f"{at}.lock").open("ab") as file:
             fcntl.flock(file, fcntl.LOCK_EX)
             yield
 

@@ -25,22 +25,31 @@ _AT_FDCWD, _RENAME_EXCHANGE = -100, 2
 
 
 def tidy(lake: Lake, keep_raw: float | None, keep_events: float | None) -> None:
-    trash = lake.state / "trash"
-    trash.mkdir(exist_ok=True)
-    for old in trash.iterdir():
-        if abs(time.time() - int(old.name.partition("-")[0])) > GRACE:
-            shutil.rmtree(old)
+    with lake.turn("upkeep"):
+        trash = lake.state / "trash"
+        trash.mkdir(exist_ok=True)
+        for old in trash.iterdir():
+            if abs(time.time() - int(old.name.partition("-")[0])) > GRACE:
+                shutil.rmtree(old)
+        _expire(lake, keep_raw, keep_events, trash)
+        _merge_crowded(lake, trash)
+        summarise(lake, _new_name(trash))
+
+
+def _expire(lake: Lake, keep_raw: float | None, keep_events: float | None, trash: Path) -> None:
     for table, keep in ((lake.raw, keep_raw), *((lake.table(family), keep_events) for family in SCHEMAS)):
         for day in _days_before(table, keep) if keep else ():
-            with lake.changing_days():
+            with lake.turn("days"):
                 day.rename(_new_name(trash))
+
+
+def _merge_crowded(lake: Lake, trash: Path) -> None:
     joiners: dict[Path, Joiner] = {lake.table(family): partial(_join_events, family) for family in SCHEMAS}
     joiners[lake.raw] = _join_raw
     crowded = [day for table in joiners for day in table.glob("day=*") if _is_crowded(day)]
     if crowded and _can_exchange(trash):
         for day in crowded:
             _merge(lake, day, joiners[day.parent], _new_name(trash))
-    summarise(lake, _new_name(trash))
 
 
 def _is_crowded(day: Path) -> bool:
@@ -56,7 +65,7 @@ def _merge(lake: Lake, day: Path, join: Joiner, draft: Path) -> None:
     shutil.copymode(day, draft)
     for path in draft.iterdir():
         sync(path)
-    with lake.changing_days():
+    with lake.turn("days"):
         for newcomer in set(_parts(day)) - set(parts):
             (draft / newcomer.name).hardlink_to(newcomer)
         sync(draft)

@@ -135,7 +135,7 @@ class LakeWriter:
         for staged in self._staging.parent.glob("*"):
             for path in sorted(staged.glob("*/*/*")) if int(staged.name) <= self._committed else ():
                 target = self.lake.root / path.relative_to(staged)
-                with self.lake.changing_days():
+                with self.lake.turn("days"):
                     target.parent.mkdir(parents=True, exist_ok=True)
                     path.rename(target)
                     sync(target.parent)

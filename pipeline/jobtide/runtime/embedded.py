@@ -7,13 +7,12 @@ from jobtide.lake.writer import LakeWriter
 from jobtide.runtime.alerting.alerter import PROMPT, Alerter
 from jobtide.runtime.alerting.embedded import AlertingPipeline
 from jobtide.runtime.config import Config
+from jobtide.runtime.housekeeping import Housekeeping
 from jobtide.runtime.lifecycle import Finish, Timer, to_completion
 from jobtide.runtime.pipeline import Pipeline
 from jobtide.runtime.tally import Tally
 from jobtide_connectors.spool import Spool
 from jobtide_connectors.wire import Message
-
-TIDY_EVERY = 3600  # seconds
 
 
 async def process(
@@ -23,7 +22,7 @@ async def process(
     pipeline = Pipeline(writer, config, tally)
     if alerter:
         pipeline = await to_completion(AlertingPipeline, writer, config, tally, alerter)
-    flush, upkeep, prompt = Timer(config.flush), Timer(TIDY_EVERY, due=True), Timer(PROMPT, due=True)
+    flush, upkeep, prompt = Timer(config.flush), Housekeeping(config), Timer(PROMPT, due=True)
     row, backfilled, waiting = 0, False, deque[tuple[int, Message]]()
     while True:
         finishing, looked_at = bool(finish), time.time()
@@ -46,9 +45,8 @@ async def process(
             await to_completion(pipeline.commit)
             await to_completion(spool.release, row)
             backfilled = False
-        if (done and not finish.is_overdue) or upkeep.is_due():
-            await to_completion(pipeline.tidy)
         if done:
-            return
+            return await upkeep.close(finish)
+        upkeep.keep_up()
         if not busy:
             await finish.sleep(0.05)

@@ -21,6 +21,7 @@ from jobtide_connectors.broker import Broker, message_of, started
 from jobtide_connectors.capture import MIB
 
 UNSAVED = 128 * MIB  # raw bytes after which a checkpoint does not wait for its time
+UNDELIVERED = 3  # seconds without progress after which the worker reads for itself
 
 
 async def process(config: Config, kafka: Kafka, broker: Broker, tally: Tally, finish: Finish) -> None:
@@ -54,6 +55,7 @@ class Worker:
         self._partitions: dict[int, Partition] = {}
         self._unsaved: defaultdict[int, list[Any]] = defaultdict(list)
         self._unsaved_bytes = 0
+        self._is_handling = False
         self._turn = asyncio.Lock()
         self._failure: Exception | None = None
         app.agent(app.topic(broker.raw_topic, key_type=bytes, value_type=bytes, allow_empty=True), name="compare")(
@@ -64,6 +66,7 @@ class Worker:
         raw = await self._broker.partitions(self._broker.raw_topic)
         starting = asyncio.create_task(self.app.start())
         saving, watchdog = Timer(flush), Watchdog("process", stall_after)
+        checking, earlier = Timer(UNDELIVERED), None
         while not finish.is_overdue:
             finishing = bool(finish)
             self._raise_failure(starting)
@@ -74,6 +77,11 @@ class Worker:
             backlog = await topics.backlog(self._probe, committed | mine)
             self._tally.lag["process"] = lag = sum(backlog[place] for place in mine or backlog)
             watchdog.check(lag, tuple((mine or committed).values()))
+            if checking.is_due():
+                # As it starts, Faust may fetch a message and drop it. With none after it, no hole would show.
+                if lag and mine == earlier and not self._is_handling:
+                    await self._positions({place: at + min(backlog[place], 200) for place, at in mine.items()})
+                earlier = mine if lag else None
             # A signal leaves other workers' partitions to them; --until-idle waits for those too.
             if finishing and not (lag if finish.deadline else sum(backlog.values())):
                 break
@@ -88,10 +96,12 @@ class Worker:
         async for event in stream.noack().events():
             while self.app.rebalancing:  # until then the table may be incomplete
                 await asyncio.sleep(0.02)
+            self._is_handling = True
             try:
                 await self._handle(event)
             except Exception as error:
                 self._failure = self._failure or error
+            self._is_handling = False
 
     async def _handle(self, event: Any) -> None:
         record = event.message

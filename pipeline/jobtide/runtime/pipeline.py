@@ -2,8 +2,8 @@
 
 from itertools import islice
 
+from jobtide.changes.events import Event
 from jobtide.core.processor import Processor
-from jobtide.lake.upkeep import tidy
 from jobtide.lake.writer import LakeWriter
 from jobtide.runtime.config import Config
 from jobtide.runtime.privacy import pseudonymise
@@ -27,18 +27,20 @@ class Pipeline:
         self._writer.add_raw(message)
         found, rejects = self._processor.stream(message), self._tally.found["source.rejected"]
         while events := pseudonymise(list(islice(found, BATCH)), self._key):
-            self._tally.count(events)
-            self._tally.landed += len(self._writer.add_events(events))
+            self._land(events)
         # What was rejected may be given again, with better options.
         if digest and self._tally.found["source.rejected"] == rejects:
             self._writer.remember(digest)
 
+    def _land(self, events: list[Event]) -> list[Event]:
+        """Returns those that are new to the lake."""
+        self._tally.count(events)
+        self._tally.landed += len(new := self._writer.add_events(events))
+        return new
+
     def commit(self) -> None:
         if self._writer.dirty:
             self._writer.commit(processor=self._processor.save())
-
-    def tidy(self) -> None:
-        tidy(self._writer.lake, self._config.keep_raw, self._config.keep_events)
 
 
 def _skipped(message: Message) -> Message:

@@ -8,11 +8,10 @@ from aiokafka import TopicPartition
 
 from jobtide.changes.events import Context, Event
 from jobtide.lake import avro
-from jobtide.lake.upkeep import tidy
 from jobtide.lake.writer import LakeWriter
 from jobtide.runtime import topics
 from jobtide.runtime.config import Config, Kafka
-from jobtide.runtime.embedded import TIDY_EVERY
+from jobtide.runtime.housekeeping import Housekeeping
 from jobtide.runtime.lifecycle import Finish, Timer, Watchdog, to_completion
 from jobtide.runtime.tally import Tally
 from jobtide_connectors.broker import Broker, message_of, started
@@ -27,7 +26,7 @@ async def sink(config: Config, kafka: Kafka, broker: Broker, writer: LakeWriter,
     saved = writer.saved(name)
     async with started(broker.consumer(topics.group(broker, "sink"))) as consumer:
         offsets = await topics.resume(consumer, partitions, saved)
-        flush, upkeep, measuring = Timer(config.flush), Timer(TIDY_EVERY, due=True), Timer(1)
+        flush, upkeep, measuring = Timer(config.flush), Housekeeping(config), Timer(1)
         watchdog, committed, done = Watchdog("sink", kafka.stall_after), dict(offsets), False
         while not done:
             finishing = bool(finish)
@@ -44,8 +43,8 @@ async def sink(config: Config, kafka: Kafka, broker: Broker, writer: LakeWriter,
                 committed = dict(offsets)
                 with suppress(*topics.BROKER_ERRORS):
                     await asyncio.wait_for(consumer.commit(committed), 2)
-            if (done and not finish.is_overdue) or upkeep.is_due():
-                await to_completion(tidy, writer.lake, config.keep_raw, config.keep_events)
+            upkeep.keep_up()
+    await upkeep.close(finish)
 
 
 def _land(

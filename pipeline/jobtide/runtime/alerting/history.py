@@ -7,9 +7,9 @@ from math import inf
 from jobtide.alerts.engine import families_for
 from jobtide.alerts.rule import Rule
 from jobtide.changes.events import Event
-from jobtide.lake import reader
 from jobtide.lake.catalog import sql_type
 from jobtide.lake.layout import Lake
+from jobtide.lake.reader import Reader
 from jobtide.lake.schemas import SCHEMAS, columns
 
 # As in alerts/times.py. A limit held before its header was read.
@@ -46,4 +46,4 @@ def _read(lake: Lake, family: str, since: float, until: float) -> Iterator[Event
         FROM (SELECT * REPLACE ({", ".join(f"epoch_ms({name}) AS {name}" for name in times)}) FROM {family}_events)
         WHERE {known} >= ?::DOUBLE AND {known} < ?::DOUBLE
         ORDER BY known, occurred, entity, {order}, event_id"""
-    return reader.query(lake, query, [since * 1000, until * 1000], ordered=True).rows if since < inf else iter(())
+    return Reader(lake).query(query, [since * 1000, until * 1000], ordered=True).rows if since < inf else iter(())

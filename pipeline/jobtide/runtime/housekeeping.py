@@ -1,0 +1,33 @@
+"""A running pipeline's upkeep of its lake. Merging a large day takes minutes, for which no event or alert should wait."""
+
+import asyncio
+from functools import partial
+
+from jobtide.lake.layout import Lake
+from jobtide.lake.upkeep import tidy
+from jobtide.runtime.config import Config
+from jobtide.runtime.lifecycle import Finish, Timer
+
+EVERY = 3600  # seconds
+
+
+class Housekeeping:
+    def __init__(self, config: Config) -> None:
+        self._tidy = partial(asyncio.to_thread, tidy, Lake(config.lake), config.keep_raw, config.keep_events)
+        self._timer = Timer(EVERY, due=True)
+        self._round: asyncio.Task[None] | None = None
+
+    def keep_up(self) -> None:
+        """Starts a round when one is due, and raises what the last one raised."""
+        if self._round and self._round.done():
+            self._round.result()
+            self._round = None
+        if not self._round and self._timer.is_due():
+            self._round = asyncio.create_task(self._tidy())
+
+    async def close(self, finish: Finish) -> None:
+        """A signal does not wait for upkeep, which may be cut off at any moment."""
+        if not finish.deadline:
+            if self._round:
+                await self._round
+            await self._tidy()
