@@ -62,9 +62,8 @@ class Reader:
                 self._create_views(sql)
                 return use()
             except duckdb.Error as error:
-                if all(
-                    path.exists() for path in chain(*self._files.values(), self._summary.parts if self._summary else ())
-                ):
+                listed = chain(*self._files.values(), self._summary.parts if self._summary else ())
+                if all(path.exists() for path in listed):
                     raise (UsageError if isinstance(error, _USERS_MISTAKE) else JobtideError)(str(error)) from error
             time.sleep(0.02)  # a day was merged under the query
             self._list()

@@ -1,4 +1,4 @@
-"""A running pipeline's upkeep of its lake. Merging a large day takes minutes, for which no event or alert should wait."""
+"""A running pipeline's upkeep of its lake. Merging a large day takes minutes, and no event should wait for that."""
 
 import asyncio
 from functools import partial
@@ -13,7 +13,7 @@ EVERY = 3600  # seconds
 
 class Housekeeping:
     def __init__(self, config: Config) -> None:
-        self._tidy = partial(asyncio.to_thread, tidy, Lake(config.lake), config.keep_raw, config.keep_events)
+        self._tidy = partial(tidy, Lake(config.lake), config.keep_raw, config.keep_events)
         self._timer = Timer(EVERY, due=True)
         self._round: asyncio.Task[None] | None = None
 
@@ -23,11 +23,11 @@ class Housekeeping:
             self._round.result()
             self._round = None
         if not self._round and self._timer.is_due():
-            self._round = asyncio.create_task(self._tidy())
+            self._round = asyncio.create_task(asyncio.to_thread(self._tidy))
 
     async def close(self, finish: Finish) -> None:
         """A signal does not wait for upkeep, which may be cut off at any moment."""
         if not finish.deadline:
             if self._round:
                 await self._round
-            await self._tidy()
+            await asyncio.to_thread(self._tidy)

@@ -9,7 +9,7 @@ from typing import Any
 
 from jobtide.lake.freshness import Freshness
 from jobtide.lake.layout import Lake
-from jobtide.lake.reader import query
+from jobtide.lake.reader import Reader
 from jobtide.runtime.config import Config, Kafka
 from jobtide_connectors.errors import JobtideError
 from jobtide_connectors.spool import Spool
@@ -29,7 +29,7 @@ GROUP BY ALL
 
 def status(config: Config) -> list[dict[str, Any]]:
     lake, now = Lake(config.lake), time.time()
-    troubles = {(row["cluster"], row["source"]): row for row in query(lake, _TROUBLES).rows}
+    troubles = {(row["cluster"], row["source"]): row for row in Reader(lake).query(_TROUBLES).rows}
     fresh = Freshness.load(lake).delivered_at
     delivered = {(cluster, source): at for cluster, sources in fresh.items() for source, at in sources.items()}
     configured = {(source.cluster, source.name): source for source in config.sources}

@@ -6,6 +6,8 @@ if(state = 'RUNNING', started_at + to_seconds(time_limit_seconds + coalesce(susp
 CREATE MACRO judged(facts) AS TABLE
 WITH reach AS (
     SELECT *, max(last_at) OVER (PARTITION BY cluster) AS jobs_known_until FROM job_sources
+), keeping_up AS (
+    SELECT list(cluster || '/' || source) AS sources FROM reach WHERE jobs_known_until < last_at + INTERVAL 24 HOURS
 )
 SELECT
     f.* EXCLUDE (last_seen, told_by),
@@ -13,10 +15,7 @@ SELECT
     ended_at IS NULL AND state IN ('PENDING', 'CONFIGURING', 'RUNNING', 'SUSPENDED') AND if(
         overdue_at(state, started_at, time_limit_seconds, suspended_seconds) >= last_seen,
         jobs_known_until < overdue_at(state, started_at, time_limit_seconds, suspended_seconds),
-        list_has_any(
-            told_by,
-            (SELECT list(cluster || '/' || source) FROM reach WHERE jobs_known_until < last_at + INTERVAL 24 HOURS)
-        )
+        list_has_any(told_by, keeping_up.sources)
     ) AS ongoing,
     coalesce(ended_at, greatest(if(ongoing, jobs_known_until, last_seen), started_at, queued_at)) AS counted_until,
     CASE
@@ -29,7 +28,8 @@ SELECT
         ELSE 'unknown'
     END AS outcome
 FROM query_table(facts) f
-LEFT JOIN (SELECT DISTINCT cluster, jobs_known_until FROM reach) USING (cluster);
+LEFT JOIN (SELECT DISTINCT cluster, jobs_known_until FROM reach) USING (cluster)
+CROSS JOIN keeping_up;
 
 -- `jobs`, with a beginning and an end for every attempt, also where the scheduler stated none.
 CREATE VIEW job_spans AS
