@@ -99,8 +99,8 @@ def test_ingest_the_embedded_pipeline_and_kafka_give_the_same_events(new_site, k
         config += f'[[source]]\nname = "{cluster}"\ncluster = "{cluster}"\ntail = "{pattern}"\ntz = "UTC"\n'
     embedded.configure(config).run_until_idle()
     on_kafka.configure(config, kafka).run_until_idle()
-    # Which file of a report is read first decides what its later files add.
-    query = "SELECT cluster, type, event_id FROM events WHERE type <> 'profile.updated' ORDER BY ALL"
+    # Which file of a report is read first decides what its later files add. Only `run` raises alerts.
+    query = "SELECT cluster, type, event_id FROM events WHERE type !~ 'profile.updated|alert.*' ORDER BY ALL"
     assert ingested.values(query) == embedded.values(query) == on_kafka.values(query)
     assert len({cluster for cluster, *_ in ingested.values(query)}) == len(inputs)
     threads = "SELECT p.started_at, t.* FROM profile_threads t JOIN profiles p USING (profile_key) ORDER BY ALL"

@@ -13,6 +13,7 @@ from pathlib import Path
 
 import pytest
 
+from jobtide.registry import PRESETS
 from jobtide_connectors import poll as polling
 from jobtide_connectors.capture import Capture
 from jobtide_connectors.command import run_command
@@ -82,6 +83,29 @@ def test_windows_leave_no_time_out_and_catch_up_in_slices():
     assert all(later[0] <= earlier[1] - OVERLAP for earlier, later in pairwise(spans))
     assert max(until - since for since, until in spans) < SLICE + 4 * OVERLAP
     assert spans[-1][1] >= now and spans[-1][0] > now - 4 * OVERLAP
+
+
+@pytest.mark.parametrize("hours", [1, 5, 7, 30])
+@pytest.mark.parametrize("every", [60, 900])
+def test_a_backlog_that_reaches_the_database_after_its_outage_is_asked_for(hours, every):
+    window, back = Window.opening(T0), T0 + hours * 3600
+    window.advance(T0)
+    now, missing, polls = back, set(range(T0, back, 60)), 0
+    while now < back + 4000:
+        since, until = (datetime.fromisoformat(t + "Z").timestamp() for t in window.placeholders(now).values())
+        if now > back + 60:
+            missing = {end for end in missing if not since <= end <= until}
+        was_behind = window.is_behind(now)
+        window.advance(now)
+        now, polls = now + (1 if was_behind or window.is_behind(now) else every), polls + 1
+    assert not missing and polls < 4000 / every + 20
+
+
+def test_an_empty_value_keeps_a_variable_from_the_command(tmp_path, monkeypatch):
+    monkeypatch.setenv("SQUEUE_USERS", "ana")
+    [queue] = [poll for poll in PRESETS["slurm"].polls if poll.name == "queue"]
+    printed = asyncio.run(run_command(["env"], queue.env, tmp_path, {}))
+    assert b"SLURM_TIME_FORMAT" in printed and b"SQUEUE_USERS" not in printed
 
 
 def test_failure_recovery_and_a_gap_are_told_once_each(site):
@@ -173,6 +197,7 @@ def test_check_says_what_to_fix(site):
     site.write(
         "bin/scontrol", f"#!/bin/sh\n[ $2 = config ] && echo '{settings}' || echo 'No jobs in the system'\n"
     ).chmod(0o755)
+    site.write("bin/sacctmgr", "#!/bin/sh\necho 'PrivateData = nodes'\n").chmod(0o755)
     site.write("notes.txt", "Shopping list\n")
     site.configure(
         f'[[source]]\nname = "queue"\ncommand = ["scontrol", "show", "job"]\nenv = {{PATH = "{site.folder}/bin"}}\n'
@@ -185,7 +210,8 @@ def test_check_says_what_to_fix(site):
         result = jobtide("check", "--config", site.config)
     assert result.status == 1
     for words in (
-        "PrivateData hides",
+        "PrivateData hides other users' jobs",
+        "PrivateData hides other users' nodes",
         "MinJobAge is 20 s",
         "cannot run",
         "no file matches",

@@ -43,7 +43,11 @@ class Broker:
 
     def consumer(self, group: str | None = None) -> AIOKafkaConsumer:
         return AIOKafkaConsumer(
-            **self._options(), group_id=group, enable_auto_commit=False, auto_offset_reset="earliest"
+            **self._options(),
+            group_id=group,
+            enable_auto_commit=False,
+            auto_offset_reset="earliest",
+            isolation_level="read_committed",
         )
 
     def admin(self) -> AIOKafkaAdminClient:
@@ -53,7 +57,7 @@ class Broker:
         async with started(self.admin()) as admin:
             # Asked for by name, a broker may create a missing topic with its own defaults.
             if missing := set(topics) - set(await admin.list_topics()):
-                raise JobtideError(f"the topic {min(missing)} does not exist")
+                raise JobtideError(f"the topic {min(missing)} does not exist, or this user may not see it")
             found = await admin.describe_topics(list(topics))
         return [TopicPartition(topic["topic"], part["partition"]) for topic in found for part in topic["partitions"]]
 

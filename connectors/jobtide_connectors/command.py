@@ -18,9 +18,11 @@ async def run_command(
 ) -> bytes:
     for name, value in placeholders.items():
         arguments = [argument.replace(name, value) for argument in arguments]
+    unset = {name for name, value in env.items() if not value}
+    env = {name: value for name, value in {**os.environ, **env}.items() if name not in unset}
     try:
         process = await asyncio.create_subprocess_exec(
-            *arguments, stdin=DEVNULL, stdout=PIPE, stderr=PIPE, env={**os.environ, **env}, cwd=folder, process_group=0
+            *arguments, stdin=DEVNULL, stdout=PIPE, stderr=PIPE, env=env, cwd=folder, process_group=0
         )
     except OSError as error:
         raise JobtideError(f"cannot run {arguments[0]}: {error.strerror}") from error

@@ -41,8 +41,9 @@ class Poller:
             capture.kind, capture.note = "failed", str(error)
             self._failures += 1
         else:
-            behind = self._windowed and self._window.is_behind(capture.captured_at)
+            behind = self._window.is_behind(capture.captured_at)
             self._window.advance(capture.captured_at)
+            behind = self._windowed and (behind or self._window.is_behind(capture.captured_at))
             self._failures = 0
         took = time.monotonic() - began
         delay = max(self._every * min(2 ** max(self._failures - 1, 0), MAX_BACKOFF) - took, REST * took)

@@ -4,15 +4,18 @@ import asyncio
 import time
 from typing import Any
 
-from aiokafka import AIOKafkaConsumer, TopicPartition
+from aiokafka import AIOKafkaConsumer
 from aiokafka.errors import KafkaError
 
+from jobtide_connectors import bookmarks
+from jobtide_connectors.bookmarks import Bookmark, Bookmarks
 from jobtide_connectors.broker import Broker, message_of, started
 from jobtide_connectors.capture import Capture
 from jobtide_connectors.errors import JobtideError
 from jobtide_connectors.spool import Spool
 
 QUIET = 2.0
+RELIST = 30  # seconds between looks for new partitions
 
 
 class Relay:
@@ -21,6 +24,9 @@ class Relay:
     def __init__(self, template: Capture, spool: Spool, broker: Broker, topic: str) -> None:
         self._template, self._spool, self._broker, self._topic = template, spool, broker, topic
         self._consumer: AIOKafkaConsumer | None = None
+        self._marks: Bookmarks = {}
+        self._saved: bytes | None = None
+        self._listed_at = 0.0
         self._busy: dict[str, Capture] = {}  # the last capture of each stream that is not yet marked idle
 
     async def step(self, *, last: bool) -> float:
@@ -28,7 +34,7 @@ class Relay:
             return 0
         try:
             return await self._relay(last)
-        except (KafkaError, JobtideError) as error:
+        except (KafkaError, JobtideError, TimeoutError) as error:
             await self.close()
             now = time.time()
             note = f"cannot read topic {self._topic}: {error}"
@@ -36,47 +42,50 @@ class Relay:
             return 5
 
     async def probe(self) -> bytes:
-        async with started(self._broker.consumer()) as consumer:
-            await self._assign(consumer)
-            batches = await consumer.getmany(timeout_ms=2000, max_records=200)
-            return b"".join(self._capture(record).data for records in batches.values() for record in records)
+        try:
+            async with started(self._broker.consumer()) as consumer:
+                consumer.assign(await self._broker.partitions(self._topic))
+                batches = await consumer.getmany(timeout_ms=2000, max_records=200)
+        except KafkaError as error:
+            raise JobtideError(f"cannot read topic {self._topic}: {error}") from error
+        return b"".join(self._capture(record).data for records in batches.values() for record in records)
 
     async def close(self) -> None:
         if consumer := self._consumer:
             self._consumer = None
             await consumer.stop()
 
+    async def _opened(self) -> AIOKafkaConsumer:
+        if self._consumer is None or time.monotonic() > self._listed_at + RELIST:
+            places, self._listed_at = await self._broker.partitions(self._topic), time.monotonic()
+            if self._consumer is None or set(places) != set(self._marks):
+                await self.close()
+                self._consumer = self._broker.consumer()
+                await self._consumer.start()
+                self._saved = self._spool.positions(self._template.source).get("bookmarks")
+                self._marks = await bookmarks.resume(self._consumer, bookmarks.unpack(self._saved, places))
+        return self._consumer
+
     async def _relay(self, last: bool) -> float:
-        saved = self._spool.positions(self._template.source)
-        if self._consumer is None:
-            self._consumer = self._broker.consumer()
-            await self._consumer.start()
-            for partition in await self._assign(self._consumer):
-                if offset := saved.get(_name(partition)):
-                    self._consumer.seek(partition, int(offset))
-        captures: list[Capture] = []
-        positions = {}
-        for partition, records in (await self._consumer.getmany(timeout_ms=500, max_records=5000)).items():
-            if (lost := records[0].offset - int(saved.get(_name(partition), records[0].offset))) > 1:
-                # One missing offset is a transaction marker.
+        consumer, captures = await self._opened(), list[Capture]()
+        for place, records in (await consumer.getmany(timeout_ms=500, max_records=5000)).items():
+            # Transactions and compaction also leave holes, but only retention moves the start.
+            if 0 < (expected := self._marks[place].offset) < records[0].offset:
+                lost = (await consumer.beginning_offsets([place]))[place] - expected
                 note = f"Kafka removed {lost} messages of {self._topic} before they were read"
-                captures.append(self._capture(records[0]).but(kind="gap", note=note, data=b""))
+                captures += [self._capture(records[0]).but(kind="gap", note=note, data=b"")] * (lost > 0)
             for record in records:
                 _append(captures, self._capture(record))
-            positions[_name(partition)] = b"%d" % (records[-1].offset + 1)
+            self._marks[place] = Bookmark.after(records[-1])
         self._busy |= {capture.stream: capture for capture in captures if capture.kind == "bytes"}
-        done = last and await self._at_end(self._consumer)
+        done = last and await self._at_end(consumer)
         for stream, capture in list(self._busy.items()):
             if done or time.time() - capture.read_at > QUIET:
                 captures.append(self._busy.pop(stream).but(kind="idle", data=b""))
         if captures:
+            positions = {"bookmarks": bookmarks.pack(self._marks, self._saved)}
             await asyncio.to_thread(self._spool.put, captures, self._template.source, positions)
         return 1 if done else 0
-
-    async def _assign(self, consumer: AIOKafkaConsumer) -> list[TopicPartition]:
-        partitions = await self._broker.partitions(self._topic)
-        consumer.assign(partitions)
-        return partitions
 
     @staticmethod
     async def _at_end(consumer: AIOKafkaConsumer) -> bool:
@@ -109,7 +118,3 @@ def _append(captures: list[Capture], capture: Capture) -> None:
         last.data += capture.data
     else:
         captures.append(capture)
-
-
-def _name(partition: TopicPartition) -> str:
-    return f"{partition.topic}/{partition.partition}"

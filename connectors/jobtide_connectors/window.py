@@ -12,11 +12,14 @@ SLICE = 6 * 3600  # of one poll, when catching up
 class Window(msgspec.Struct):
     """After an outage, a database fills in its backlog while it already answers.
 
-    So a success moves the start only once later polls have succeeded for `OVERLAP` seconds more.
+    So a success moves the start only once later polls have succeeded for `OVERLAP` seconds more. A long
+    outage, which is caught up with at once and in slices, is gone through a second time instead.
     """
 
     start: float
     next_start: float
+    polled_at: float = 0
+    again: tuple[float, float] | None = None  # from where to catch up again, and when
 
     @classmethod
     def opening(cls, now: float) -> "Window":
@@ -31,6 +34,17 @@ class Window(msgspec.Struct):
         return {name: datetime.fromtimestamp(at, UTC).strftime("%Y-%m-%dT%H:%M:%S") for name, at in span.items()}
 
     def advance(self, now: float) -> None:
+        due = self.again[0] if self.again and now >= self.again[1] else None
+        self.again = None if due else self.again
+        if self.is_behind(now) and now - self.polled_at > OVERLAP:
+            self.again = min(self.start, self.again[0] if self.again else now), now + OVERLAP
+        self.polled_at = now
+        if due:
+            self.start = self.next_start = due
+        else:
+            self._move_on(now)
+
+    def _move_on(self, now: float) -> None:
         if self.is_behind(now):
             self.start = self.next_start = self._until(now)
         elif now < self.next_start:

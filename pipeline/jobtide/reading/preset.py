@@ -30,3 +30,4 @@ class Preset:
     settings_command: tuple[str, ...]  # prints the scheduler's configuration
     suggest: Callable[[str], Advice]  # from that output
     review: Callable[[str, float, str], Iterator[str]]  # that output, the interval and the login to problems
+    further_settings_command: tuple[str, ...] = ()  # whose output `review` is given too

@@ -45,6 +45,8 @@ async def check(config: Config) -> AsyncIterator[Finding]:
         for preset in PRESETS.values():
             if source.preset == preset.name or Path((source.command or [""])[0]).name in preset.programs:
                 output = await settings_of(preset.settings_command, source.env, config.folder)
+                if output and preset.further_settings_command:
+                    output += await settings_of(preset.further_settings_command, source.env, config.folder)
                 for problem in preset.review(output, source.interval, getpass.getuser()) if output else ():
                     yield Finding(f"source {source.name}", "problem", problem)
 

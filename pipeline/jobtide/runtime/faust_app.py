@@ -2,7 +2,6 @@
 
 import asyncio
 import tempfile
-from collections import defaultdict
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
 from functools import partial
@@ -17,10 +16,9 @@ from jobtide.runtime.config import Config, Kafka
 from jobtide.runtime.lifecycle import Finish, Timer, Watchdog
 from jobtide.runtime.partition import Partition
 from jobtide.runtime.tally import Tally
-from jobtide_connectors.broker import Broker, message_of, started
-from jobtide_connectors.capture import MIB
+from jobtide_connectors.bookmarks import check_ends
+from jobtide_connectors.broker import Broker, started
 
-UNSAVED = 128 * MIB  # raw bytes after which a checkpoint does not wait for its time
 UNDELIVERED = 3  # seconds without progress after which the worker reads for itself
 
 
@@ -53,8 +51,7 @@ class Worker:
         self._new_partition = partial(Partition, broker=broker, producer=producer, key=key, tally=tally)
         self._table = app.Table(topics.STATE_TABLE, key_type=bytes, value_type=bytes)
         self._partitions: dict[int, Partition] = {}
-        self._unsaved: defaultdict[int, list[Any]] = defaultdict(list)
-        self._unsaved_bytes = 0
+        self._committed: dict[TopicPartition, int] = {}
         self._is_handling = False
         self._turn = asyncio.Lock()
         self._failure: Exception | None = None
@@ -66,6 +63,7 @@ class Worker:
         raw = await self._broker.partitions(self._broker.raw_topic)
         starting = asyncio.create_task(self.app.start())
         saving, watchdog = Timer(flush), Watchdog("process", stall_after)
+        ends = await self._probe.end_offsets(raw)
         checking, earlier = Timer(UNDELIVERED), None
         while not finish.is_overdue:
             finishing = bool(finish)
@@ -74,6 +72,7 @@ class Worker:
                 await self._save()
             committed = await topics.committed(admin, topics.group(self._broker, "process"), raw)
             mine = await self._positions(committed)
+            check_ends(ends, ends := await self._probe.end_offsets(raw))
             backlog = await topics.backlog(self._probe, committed | mine)
             self._tally.lag["process"] = lag = sum(backlog[place] for place in mine or backlog)
             watchdog.check(lag, tuple((mine or committed).values()))
@@ -88,8 +87,6 @@ class Worker:
             await finish.sleep(min(flush, 1))
         await self._save()
         self._raise_failure(starting)
-        if self._partitions:
-            await self.app.consumer.commit()
 
     async def _agent(self, stream: Any) -> None:
         # Left to itself, Faust acknowledges a message whatever became of it, and goes on after an exception.
@@ -109,14 +106,11 @@ class Worker:
             if self._failure or record.partition not in self._assigned():
                 return
             async with self._working_on(record.partition, record.offset) as partition:
-                await partition.process(record.offset, message_of(record.headers or (), record.value, record.timestamp))
-            self._unsaved[record.partition].append(event)
-            self._unsaved_bytes += len(record.value or b"")
-        if self._unsaved_bytes > UNSAVED:
-            await self._save()
+                stamp = round(record.timestamp * 1000)
+                await partition.process(record.offset, stamp, record.headers or (), record.value)
 
     async def _positions(self, committed: dict[TopicPartition, int]) -> dict[TopicPartition, int]:
-        """How far our partitions really are. Faust may commit an offset that no state has reached."""
+        """How far our partitions really are. Another worker may have gone on with one meanwhile."""
         positions = {}
         async with self._turn:
             for place, offset in committed.items():
@@ -133,7 +127,7 @@ class Worker:
         if not known or offset > partition.position:
             table, place = dict(self._table.data), TopicPartition(self._broker.raw_topic, number)
             end = (await self._probe.end_offsets([place]))[place]
-            partition.restore(table, end)
+            await partition.restore(table)
             await partition.catch_up(min(offset, end))
         yield partition
         self._partitions[number] = partition
@@ -144,13 +138,14 @@ class Worker:
                 return
             for number in self._partitions.keys() - self._assigned() if not self.app.rebalancing else ():
                 del self._partitions[number]
-                self._unsaved.pop(number, None)
-            for number, partition in self._partitions.items():
+            for partition in self._partitions.values():
                 await partition.save()
-                for event in self._unsaved.pop(number, ()):
-                    if event.message.offset < partition.position:
-                        event.ack()
-            self._unsaved_bytes = 0
+            saved = {each.place: each.position for each in self._partitions.values()}
+            if saved != self._committed and not self.app.rebalancing:
+                # Faust would commit only what it has delivered, which is not all that was processed.
+                commit: Any = self.app.consumer._commit_offsets  # type: ignore[attr-defined]
+                with suppress(TimeoutError):
+                    self._committed = saved if await asyncio.wait_for(commit(saved), 5) else {}
 
     def _assigned(self) -> set[int]:
         return {
@@ -191,9 +186,8 @@ def _app(broker: Broker, folder: str) -> faust.App:
         broker_heartbeat_interval=1,
         broker_rebalance_timeout=30,
         broker_request_timeout=40,
-        broker_commit_interval=1,
         broker_max_poll_records=200,
         stream_buffer_maxsize=256,
         stream_recovery_delay=0,
-        stream_wait_empty=False,  # messages stay unacknowledged until the next checkpoint
+        stream_wait_empty=False,  # messages are never acknowledged: checkpoints commit the offsets
     )

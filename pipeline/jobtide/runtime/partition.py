@@ -1,8 +1,9 @@
 """One raw partition in a worker: its processor, and the order in which its results become durable."""
 
 import asyncio
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 
+import msgspec
 from aiokafka import AIOKafkaProducer, TopicPartition
 
 from jobtide.changes.events import Event
@@ -13,6 +14,8 @@ from jobtide.runtime.privacy import pseudonymise
 from jobtide.runtime.publishing import send_event
 from jobtide.runtime.tally import Tally
 from jobtide.runtime.topics import state_topic
+from jobtide_connectors import bookmarks
+from jobtide_connectors.bookmarks import Bookmark
 from jobtide_connectors.broker import Broker, message_of, started
 from jobtide_connectors.capture import Capture
 from jobtide_connectors.wire import Message
@@ -21,7 +24,7 @@ IN_FLIGHT = 20_000  # events sent and not yet known to be acknowledged
 
 
 class Partition:
-    """The state's own position is the truth. Faust's offset only says where to start reading."""
+    """The state's own position is the truth. The group's offset only says where to start reading."""
 
     def __init__(
         self, number: int, broker: Broker, producer: AIOKafkaProducer, key: bytes | None, tally: Tally
@@ -29,17 +32,21 @@ class Partition:
         self._number, self._broker, self._producer, self._key, self._tally = number, broker, producer, key, tally
         self._processor = Processor(None, tally.notice)
         self.position = self._saved_position = 0
+        self.place = TopicPartition(broker.raw_topic, number)
+        self._stamp: int | None = None  # of the last record, as in a bookmark
         self._stored: set[bytes] = set()
         self._deliveries: list[asyncio.Future[object]] = []
 
-    def restore(self, table: Mapping[bytes, bytes], end: int) -> None:
-        """Take the changelog's state, if it is ahead. `end` is the raw partition's."""
+    async def restore(self, table: Mapping[bytes, bytes]) -> None:
+        """Take the changelog's state, if it is ahead."""
         position, state = checkpoint.newest(self._number, table)
         self._stored |= checkpoint.keys_of(self._number, table)
-        if position > self.position:
-            self._processor = Processor(state, self._tally.notice)
-            # A position past the end belongs to a raw topic that was since deleted.
-            self.position = self._saved_position = position if position <= end else 0
+        if state and position > self.position:
+            stamp, saved = msgspec.msgpack.decode(state, type=tuple[int | None, bytes])
+            async with started(self._broker.consumer()) as consumer:
+                [mark] = (await bookmarks.resume(consumer, {self.place: Bookmark(position, stamp)})).values()
+            self._processor, self._stamp = Processor(saved, self._tally.notice), mark.stamp
+            self.position = self._saved_position = mark.offset
 
     async def save(self) -> None:
         """Events are acknowledged, then the state; only then may the offset follow."""
@@ -47,11 +54,12 @@ class Partition:
         if self.position != self._saved_position:
             await self._write_state()
 
-    async def process(self, offset: int, message: Message) -> None:
+    async def process(self, offset: int, stamp: int, headers: Iterable[tuple[str, bytes]], value: bytes | None) -> None:
         if offset < self.position:
             return
+        message = message_of(headers, value, stamp / 1000)
         events, encoded = await asyncio.to_thread(self._feed, offset - self.position, message)
-        self.position = offset + 1
+        self.position, self._stamp = offset + 1, stamp
         self._tally.count(events)
         await self._send(events, encoded)
 
@@ -74,20 +82,21 @@ class Partition:
         """Read for ourselves what lies between the state and the first message that Faust delivered."""
         if until <= self.position:
             return
-        partition = TopicPartition(self._broker.raw_topic, self._number)
+        partition = self.place
         async with started(self._broker.consumer()) as consumer:
             consumer.assign([partition])
             consumer.seek(partition, max(self.position, (await consumer.beginning_offsets([partition]))[partition]))
             while await consumer.position(partition) < until:
                 if (record := await asyncio.wait_for(consumer.getone(), 30)).offset < until:
-                    await self.process(record.offset, message_of(record.headers, record.value, record.timestamp / 1000))
+                    await self.process(record.offset, record.timestamp, record.headers, record.value)
 
     async def _await_events(self) -> None:
         await asyncio.gather(*self._deliveries)
         self._deliveries.clear()
 
     async def _write_state(self) -> None:
-        records = checkpoint.records(self._number, self.position, await asyncio.to_thread(self._processor.save))
+        state = msgspec.msgpack.encode((self._stamp, await asyncio.to_thread(self._processor.save)))
+        records = checkpoint.records(self._number, self.position, state)
         await self._write(records)
         await self._write(dict.fromkeys(self._stored - records.keys()))
         self._stored, self._saved_position = set(records), self.position

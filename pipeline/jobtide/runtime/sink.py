@@ -14,9 +14,9 @@ from jobtide.runtime.config import Config, Kafka
 from jobtide.runtime.housekeeping import Housekeeping
 from jobtide.runtime.lifecycle import Finish, Timer, Watchdog, to_completion
 from jobtide.runtime.tally import Tally
+from jobtide_connectors import bookmarks
+from jobtide_connectors.bookmarks import Bookmark, Bookmarks
 from jobtide_connectors.broker import Broker, message_of, started
-
-Offsets = dict[TopicPartition, int]
 
 
 async def sink(config: Config, kafka: Kafka, broker: Broker, writer: LakeWriter, tally: Tally, finish: Finish) -> None:
@@ -25,35 +25,36 @@ async def sink(config: Config, kafka: Kafka, broker: Broker, writer: LakeWriter,
     partitions = await broker.partitions(*topics.sink_topics(broker))
     saved = writer.saved(name)
     async with started(broker.consumer(topics.group(broker, "sink"))) as consumer:
-        offsets = await topics.resume(consumer, partitions, saved)
+        marks = await bookmarks.resume(consumer, bookmarks.unpack(saved, partitions))
         flush, upkeep, measuring = Timer(config.flush), Housekeeping(config), Timer(1)
-        watchdog, committed, done = Watchdog("sink", kafka.stall_after), dict(offsets), False
+        watchdog, committed, done = Watchdog("sink", kafka.stall_after), dict(marks), False
         while not done:
             finishing = bool(finish)
             batches = await consumer.getmany(timeout_ms=100, max_records=5000)
-            await to_completion(_land, batches, offsets, broker, writer, tally)
+            await to_completion(_land, batches, marks, broker, writer, tally)
             if (finishing and not batches) or measuring.is_due():
                 with suppress(TimeoutError):  # what has been read must still land while the broker is away
+                    offsets = bookmarks.offsets(marks)
                     tally.lag["sink"] = sum((await asyncio.wait_for(topics.backlog(consumer, offsets), 5)).values())
                     watchdog.check(tally.lag["sink"], tuple(offsets.values()))
                     done = finishing and not tally.lag["sink"]
             done |= finish.is_overdue
-            if (done or flush.is_due()) and offsets != committed:
-                await to_completion(writer.commit, **{name: topics.pack_offsets(saved, offsets)})
-                committed = dict(offsets)
+            if (done or flush.is_due()) and marks != committed:
+                await to_completion(writer.commit, **{name: bookmarks.pack(marks, saved)})
+                committed = dict(marks)
                 with suppress(*topics.BROKER_ERRORS):
-                    await asyncio.wait_for(consumer.commit(committed), 2)
+                    await asyncio.wait_for(consumer.commit(bookmarks.offsets(marks)), 2)
             upkeep.keep_up()
     await upkeep.close(finish)
 
 
 def _land(
-    batches: dict[TopicPartition, list[Any]], offsets: Offsets, broker: Broker, writer: LakeWriter, tally: Tally
+    batches: dict[TopicPartition, list[Any]], marks: Bookmarks, broker: Broker, writer: LakeWriter, tally: Tally
 ) -> None:
     events: list[Event] = []
     troubles: list[Event] = []
     for place, records in batches.items():
-        if (lost := records[0].offset - offsets[place]) > 0:
+        if (lost := records[0].offset - marks[place].offset) > 0:
             troubles += _trouble("gap", records[0], f"Kafka removed {lost} messages before they reached this lake")
         for record in records:
             if place.topic == broker.raw_topic:
@@ -63,7 +64,7 @@ def _land(
                 events.append(avro.decode(record.value or b"", record.headers))
             except ValueError as error:
                 troubles += _trouble("rejected", record, f"a message that is no event was set aside ({error})")
-        offsets[place] = records[-1].offset + 1
+        marks[place] = Bookmark.after(records[-1])
     tally.count(troubles)
     tally.landed += len(writer.add_events(events + troubles))
 

@@ -4,10 +4,9 @@ import asyncio
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 
-import msgspec
 from aiokafka import AIOKafkaConsumer, TopicPartition
 from aiokafka.admin import AIOKafkaAdminClient, NewTopic
-from aiokafka.errors import KafkaError, TopicAlreadyExistsError, for_code
+from aiokafka.errors import KafkaError, TopicAlreadyExistsError, TopicAuthorizationFailedError, for_code
 
 from jobtide.lake.schemas import SCHEMAS
 from jobtide.runtime.config import Kafka
@@ -17,7 +16,7 @@ from jobtide_connectors.errors import JobtideError
 STATE_TABLE = "state"
 BROKER_ERRORS = (KafkaError, ConnectionError, TimeoutError)
 # Superseded checkpoints are large, and a starting worker reads all that are not yet compacted away.
-_COMPACTED = {"cleanup.policy": "compact", "segment.bytes": str(32 << 20), "min.cleanable.dirty.ratio": "0.1"}
+_COMPACTED = {"cleanup.policy": "compact", "segment.bytes": str(64 << 20), "min.cleanable.dirty.ratio": "0.1"}
 
 
 class RegistryAway(ConnectionError):
@@ -42,6 +41,7 @@ def sink_topics(broker: Broker) -> list[str]:
 
 
 async def create_topics(broker: Broker, kafka: Kafka) -> None:
+    """Those that this user may: under ACLs, the topics of other roles look missing."""
     names = [*sink_topics(broker), state_topic(broker)]
     async with started(broker.admin()) as admin:
         existing = set(await admin.list_topics())
@@ -53,44 +53,22 @@ async def create_topics(broker: Broker, kafka: Kafka) -> None:
             if name not in existing
         ]
         for name, code, *said in (await admin.create_topics(wanted)).topic_errors if wanted else ():
-            if code and for_code(code) is not TopicAlreadyExistsError:
+            if for_code(code) is TopicAuthorizationFailedError:
+                names.remove(name)
+            elif code and for_code(code) is not TopicAlreadyExistsError:
                 raise JobtideError(f"cannot create the topic {name}: {for_code(code).__name__} {said[0] or ''}")
         async with asyncio.timeout(30):
             while not set(names) <= set(await admin.list_topics()):
                 await asyncio.sleep(0.1)
-    if len(await broker.partitions(state_topic(broker))) != len(await broker.partitions(broker.raw_topic)):
-        raise JobtideError(f"{broker.raw_topic} and {state_topic(broker)} must have the same number of partitions")
+    paired = [name for name in (state_topic(broker), broker.raw_topic) if name in names]
+    if len({len(await broker.partitions(name)) for name in paired}) > 1:
+        raise JobtideError(f"{' and '.join(paired)} must have the same number of partitions: make the newer one again")
 
 
 async def offsets_name(broker: Broker) -> str:
     """Under which a role keeps its offsets beside its results. They mean nothing on another Kafka cluster."""
     async with started(broker.admin()) as admin:
         return f"offsets/{(await admin.describe_cluster())['cluster_id']}"
-
-
-def pack_offsets(saved: bytes | None, offsets: dict[TopicPartition, int]) -> bytes:
-    return msgspec.json.encode(_unpack(saved) | {_name(place): offset for place, offset in offsets.items()})
-
-
-async def resume(
-    consumer: AIOKafkaConsumer, partitions: list[TopicPartition], saved: bytes | None
-) -> dict[TopicPartition, int]:
-    """Take the partitions, from the offsets that were saved. Returns those."""
-    consumer.assign(partitions)
-    known, ends = _unpack(saved), await consumer.end_offsets(partitions)
-    # An offset past the end belongs to a topic that was since deleted.
-    offsets = {place: at if (at := known.get(_name(place), 0)) <= ends[place] else 0 for place in partitions}
-    for place, offset in offsets.items():
-        consumer.seek(place, offset)
-    return offsets
-
-
-def _unpack(saved: bytes | None) -> dict[str, int]:
-    return msgspec.json.decode(saved or b"{}", type=dict[str, int])
-
-
-def _name(place: TopicPartition) -> str:
-    return f"{place.topic}/{place.partition}"
 
 
 async def backlog(consumer: AIOKafkaConsumer, done: dict[TopicPartition, int]) -> dict[TopicPartition, int]:

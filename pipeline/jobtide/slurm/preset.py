@@ -14,7 +14,11 @@ _DELIMITER = "|" + "~" * 46 + "|"
 # Selecting by end time, unlike the default, includes jobs that were cancelled before they became eligible.
 _ENDINGS = "BF,CA,CD,DL,F,NF,OOM,PR,RQ,RS,TO"
 _ENV = {"SLURM_TIME_FORMAT": "%s", "SLURM_BITSTR_LEN": "0", "TZ": "UTC", "LC_ALL": "C"}
-_SACCT = ("sacct", "--allusers", "--duplicates", "--parsable2", "--noconvert", f"--delimiter={_DELIMITER}")
+# Inherited from a user's shell, these would narrow a poll that still looks whole.
+_ENV |= {f"SQUEUE_{name}": "" for name in ("ACCOUNT", "LICENSES", "NAMES", "PARTITION", "QOS", "USERS")}
+_ENV["SLURM_CLUSTERS"] = ""
+# Without --local, a federation may show each cluster its siblings' jobs, which would be billed twice.
+_SACCT = ("sacct", "--local", "--allusers", "--duplicates", "--parsable2", "--noconvert", f"--delimiter={_DELIMITER}")
 _SPAN = (f"--state={_ENDINGS}", "--starttime={since}", "--endtime={until}")
 
 
@@ -37,7 +41,8 @@ def _suggest(output: str) -> Advice:
 def _review(output: str, every: float, login: str) -> Iterator[str]:
     settings = _settings(output)
     privileged = login in ("root", settings.get("SlurmUser", "").partition("(")[0])
-    for hidden in sorted({"jobs", "nodes"} & set(settings.get("PrivateData", "").lower().split(","))):
+    private = ",".join(re.findall(r"^PrivateData += *(\S*)", output, re.MULTILINE))  # slurmdbd has its own
+    for hidden in sorted({"jobs", "nodes"} & set(private.lower().split(","))):
         if not privileged:
             yield (
                 f"PrivateData hides other users' {hidden} from {login}, unless it is a Slurm operator, and polls still"
@@ -54,12 +59,18 @@ PRESET = Preset(
     (
         Poll(
             "queue",
-            ("squeue", "--all", "--states=all", "--json"),
+            ("squeue", "--local", "--all", "--states=all", "--json"),
             "slurm-jobs-json",
             "it needs a running controller, and Slurm 21.08 or later built with JSON support",
             env=_ENV,
         ),
-        Poll("nodes", ("scontrol", "--all", "show", "node"), "slurm-nodes", "it needs a running controller", env=_ENV),
+        Poll(
+            "nodes",
+            ("scontrol", "--local", "--all", "show", "node"),
+            "slurm-nodes",
+            "it needs a running controller",
+            env=_ENV,
+        ),
         Poll(
             "accounting",
             (*_SACCT, *_SPAN, f"--format={_COLUMNS}"),
@@ -73,4 +84,5 @@ PRESET = Preset(
     ("scontrol", "show", "config"),
     _suggest,
     _review,
+    ("sacctmgr", "show", "config"),
 )

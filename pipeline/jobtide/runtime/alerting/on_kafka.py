@@ -19,9 +19,9 @@ from jobtide.runtime.config import Config, Kafka
 from jobtide.runtime.lifecycle import Finish, Timer, Watchdog, to_completion
 from jobtide.runtime.publishing import send_event
 from jobtide.runtime.tally import Tally
+from jobtide_connectors import bookmarks
+from jobtide_connectors.bookmarks import Bookmark, Bookmarks
 from jobtide_connectors.broker import Broker, started
-
-Offsets = dict[TopicPartition, int]
 
 
 async def watch(config: Config, kafka: Kafka, broker: Broker, alerter: Alerter, tally: Tally, finish: Finish) -> None:
@@ -31,7 +31,7 @@ async def watch(config: Config, kafka: Kafka, broker: Broker, alerter: Alerter, 
     partitions = await broker.partitions(*(topics.event_topic(broker, family) for family in families))
     async with started(broker.consumer(topics.group(broker, "alert"))) as consumer, started(broker.producer()) as out:
         saved = alerter.outbox.saved(name)
-        merge = Merge(consumer, await topics.resume(consumer, partitions, saved))
+        merge = Merge(consumer, await bookmarks.resume(consumer, bookmarks.unpack(saved, partitions)))
         flush, prompt, watchdog = Timer(config.flush), Timer(PROMPT, due=True), Watchdog("alert", kafka.stall_after)
         done = False
         while not done:
@@ -47,13 +47,13 @@ async def watch(config: Config, kafka: Kafka, broker: Broker, alerter: Alerter, 
             if not merge.lag:
                 await to_completion(alerter.advance, looked_at, last=done and not finish.deadline)
             if done or alerter.has_news or flush.is_due():
-                await to_completion(alerter.commit, **{name: topics.pack_offsets(saved, merge.offsets)})
+                await to_completion(alerter.commit, **{name: bookmarks.pack(merge.marks, saved)})
                 if waiting := await to_completion(alerter.outbox.waiting, PUBLISH):
                     alerts = [each.alert for each in waiting]
                     await asyncio.gather(*[await send_event(out, broker, each, avro.encode(each)) for each in alerts])
                     await to_completion(alerter.published, waiting[-1].id)
                 with suppress(*topics.BROKER_ERRORS):
-                    await asyncio.wait_for(consumer.commit(dict(merge.offsets)), 2)
+                    await asyncio.wait_for(consumer.commit(merge.offsets), 2)
             if not (done or merge.lag):
                 await finish.sleep(0.5)
 
@@ -69,16 +69,21 @@ def _feed(alerter: Alerter, records: list[Any], through: float) -> None:
 class Merge:
     """Reads partitions in step, by the time of publication, however unevenly the broker serves them."""
 
-    def __init__(self, consumer: AIOKafkaConsumer, offsets: Offsets) -> None:
-        self._consumer, self.offsets, self._ends = consumer, offsets, dict(offsets)
-        self._fetched = {place: deque[Any]() for place in offsets}
+    def __init__(self, consumer: AIOKafkaConsumer, marks: Bookmarks) -> None:
+        self._consumer, self.marks, self._ends = consumer, marks, bookmarks.offsets(marks)
+        self._fetched = {place: deque[Any]() for place in marks}
+
+    @property
+    def offsets(self) -> dict[TopicPartition, int]:
+        return bookmarks.offsets(self.marks)
 
     @property
     def lag(self) -> int:
         return sum(max(self._ends[place] - offset, 0) for place, offset in self.offsets.items())
 
     async def aim(self) -> None:
-        self._ends = await self._consumer.end_offsets(list(self.offsets))
+        self._ends = await self._consumer.end_offsets(list(self.marks))
+        bookmarks.check_ends(self.offsets, self._ends)
 
     async def take(self) -> tuple[list[Any], float]:
         """The records that no partition can still precede, and the time up to which that holds (0: it is not known)."""
@@ -87,8 +92,8 @@ class Merge:
             batches = await self._consumer.getmany(*empty, timeout_ms=200)
             for place in empty:
                 self._fetched[place] += batches.get(place, ())
-                if not self._fetched[place]:  # Kafka may have removed what we were waiting for
-                    self.offsets[place] = max(self.offsets[place], await self._consumer.position(place))
+                if not self._fetched[place] and (at := await self._consumer.position(place)) > self.marks[place].offset:
+                    self.marks[place] = Bookmark(at)  # Kafka has removed what we were waiting for
         horizon = min((self._reach(place) for place in behind), default=inf)
         records = []
         for place in behind:
@@ -97,11 +102,11 @@ class Merge:
             count = max((number for number, each in enumerate(fetched, 1) if each.timestamp <= horizon), default=0)
             if taken := [fetched.popleft() for _ in range(count)]:
                 records += taken
-                self.offsets[place] = taken[-1].offset + 1
+                self.marks[place] = Bookmark.after(taken[-1])
         return records, horizon / 1000 if abs(horizon) < inf else 0
 
     def _reach(self, place: TopicPartition) -> float:
         fetched = self._fetched[place]
-        if (fetched[-1].offset + 1 if fetched else self.offsets[place]) >= self._ends[place]:
+        if (fetched[-1].offset + 1 if fetched else self.marks[place].offset) >= self._ends[place]:
             return inf
         return float(fetched[-1].timestamp) if fetched else -inf
