@@ -153,14 +153,19 @@ def test_routes_take_what_is_theirs(site, webhook):
     def route(name, more=""):
         return webhook.route.replace('"hook"', f'"{name}"') + f'token_env = "{name}"\n{more}\n'
 
-    rules = '[[rule]]\nname = "out_of_memory"\nroute = ["all", "grave"]\n'
+    rules = '[[rule]]\nname = "out_of_memory"\nroute = ["all", "grave", "memory"]\n'
     site.configure(
-        BASE + rules + route("all") + route("grave", 'severity = "critical"') + route("brief", "resolved = false")
+        BASE
+        + rules
+        + route("all")
+        + route("grave", 'severity = "critical"')
+        + route("brief", "resolved = false")
+        + route("memory", 'rules = ["Out_Of_Memory"]')
     )
     (cluster := Cluster(site)).show("n1")
     cluster.show()
     cluster.jobs(failed(1, cluster.at, outcome="OUT_OF_MEMORY"))
-    site.run_until_idle(env={name: name for name in ("all", "grave", "brief")})
+    site.run_until_idle(env={name: name for name in ("all", "grave", "brief", "memory")})
     got = [
         (each["Authorization"][7:], body["rule"], body["type"])
         for each, body in zip(webhook.headers, webhook.bodies, strict=True)
@@ -172,7 +177,20 @@ def test_routes_take_what_is_theirs(site, webhook):
         ("brief", "node_down", "alert.fired"),
         ("grave", "node_down", "alert.fired"),
         ("grave", "node_down", "alert.resolved"),
+        ("memory", "out_of_memory", "alert.fired"),
     ]
+
+
+def test_a_trial_notification_shows_whether_a_route_works(site, webhook):
+    dead = f'[[route]]\nname = "dead"\nkind = "webhook"\nurl = "http://127.0.0.1:{free_port()}/"\n'
+    site.configure(webhook.route + dead)
+    assert [jobtide("alerts", "send", name, "--config", site.config).status for name in ("hook", "dead", "x")] == [
+        0,
+        1,
+        2,
+    ]
+    assert [(body["type"], body["rule"]) for body in webhook.bodies] == [("alert.fired", "jobtide_trial")]
+    assert not site.lake.exists()
 
 
 def test_mail_and_chat_keep_a_name_as_text_and_a_rack_in_one_message(site, webhook):

@@ -96,7 +96,7 @@ def test_a_group_goes_on_with_the_event_that_it_failed_on(filled):
 
 def test_the_example_prints_each_failure_once(filled):
     truth = json.loads((RECORDINGS / "slurm" / "truth.json").read_text())["jobs"]
-    failures = [job for job in truth if job["final_state"] in ("FAILED", "TIMEOUT", "NODE_FAIL")]
+    failures = [job for job in truth if job["final_state"] in ("FAILED", "TIMEOUT", "NODE_FAIL", "OUT_OF_MEMORY")]
     script = EXAMPLES / "consumer.py"
     process = subprocess.Popen([sys.executable, script, filled.config], stdout=subprocess.PIPE, text=True)
     lines = list(islice(process.stdout, len(failures)))

@@ -30,7 +30,7 @@ def test_the_config_page_is_valid_and_names_every_key(site):
 
 
 def test_every_format_is_listed():
-    assert all(f"| `{name}` |" in (ROOT / "docs" / "formats.md").read_text() for name in FORMATS)
+    assert not [name for name in FORMATS if f"| `{name}` |" not in (ROOT / "docs" / "formats.md").read_text()]
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

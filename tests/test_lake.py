@@ -196,6 +196,24 @@ def test_replay_rebuilds_a_lake_or_a_span_of_it(new_site):
     assert jobtide("replay", whole.lake, "--lake", site.lake).status == 2
 
 
+def test_what_was_rejected_can_be_given_again_after_a_replay(new_site):
+    site, replayed, text = new_site(), new_site(), polls(JOBS, 20).replace("UTC", "IST")
+    site.ingest(text, options=(), status=1)
+    assert jobtide("replay", replayed.lake, "--lake", site.lake).status == 0
+    replayed.ingest(text, options=("--tz", "Asia/Kolkata"))
+    assert replayed.values("SELECT job_id FROM jobs") == [("1",)]
+
+
+def test_a_folder_that_is_no_lake_and_a_lake_that_nothing_writes_are_named(site):
+    site.ingest(polls(JOBS, 20))
+    assert "is no lake" in jobtide("report", "gpu-hours", "--lake", site.lake / "job_events").err
+    assert "is no lake" not in jobtide("report", "gpu-hours", "--lake", site.lake).err
+    site.configure('[[source]]\nname = "a"\ntail = "*.log"')
+    assert "no jobtide is running" in jobtide("status", "--config", site.config).err
+    with LakeWriter(Lake(site.lake)):
+        assert "no jobtide is running" not in jobtide("status", "--config", site.config).err
+
+
 def test_retention_removes_old_days_and_they_do_not_come_back(site):
     site.ingest(polls(JOBS, 20))
     [archived] = site.lake.glob("raw/*")

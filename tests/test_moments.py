@@ -204,3 +204,13 @@ def test_times_as_people_type_them(text, zone, expected):
 def test_a_time_that_cannot_be_read_names_the_cause(text, cause):
     with pytest.raises(ValueError, match=cause):
         read_time(text, NOW, "Europe/Paris")
+
+
+def test_options_as_people_type_them(site):
+    site.ingest(sacct([Attempt(1, T0, T0 + 10, T0 + 100, "FAILED")]).replace("|3:0|", "|0:11|"))
+    site.ingest(polls([Attempt(2, T0, T0 + 10, gpus={"g1": [2]})], 50))
+    assert "killed by signal 11 (SIGSEGV)" in jobtide("job", "1", "--lake", site.lake).out
+    assert [row["job_id"] for row in site._rows("at", "2025-03-01", "09:00:30", "--gpu", "g1:2")] == ["2"]
+    assert jobtide("at", "now", "--node", "g2", "--gpu", "g1:2", "--lake", site.lake).status == 2
+    [row] = site._rows("report", "gpu-hours", "--by", "account", "--by", "user")
+    assert list(row)[:2] == ["account", "user_name"]

@@ -4,11 +4,12 @@ from collections.abc import Iterable, Mapping
 from math import inf
 
 from jobtide.alerts.match import listed
-from jobtide.alerts.message import SHOWN, duration, one_line, render
+from jobtide.alerts.message import SHOWN, one_line, render
 from jobtide.alerts.rule import Rule
 from jobtide.alerts.state import Hit, Incident, State, Watch
 from jobtide.alerts.surroundings import OF_A_NODE, keep
 from jobtide.changes.events import Context, Event, event_id, millis
+from jobtide.reading.wording import duration
 
 JOINS = 300  # seconds after the last subject joined an incident in which another may
 EVENT_IDS, EXPLAINS, COUNTED = 100, 10_000, 100_000  # kept for each incident

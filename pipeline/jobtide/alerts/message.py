@@ -43,11 +43,6 @@ def one_line(text: str, length: int = VALUE_LENGTH) -> str:
     return text if len(text) <= length else f"{text[: length - 1]}…"
 
 
-def duration(seconds: float) -> str:
-    size, unit = next((pair for pair in ((86400, "d"), (3600, "h"), (60, "min")) if seconds >= 2 * pair[0]), (1, "s"))
-    return f"{seconds / size:.0f} {unit}"
-
-
 def _text(name: str, value: Any) -> str:
     if name.endswith("_at") or name == "since":
         return f"{datetime.fromtimestamp(value / 1000, UTC):%Y-%m-%dT%H:%M:%SZ}"

@@ -2,11 +2,12 @@
 
 from collections.abc import Iterator
 from datetime import datetime
+from signal import Signals
 from typing import Any, NamedTuple
 
 from jobtide.analysis.asking import Row, stamp
 from jobtide.analysis.story import Account, Story
-from jobtide.analysis.wording import counted, duration, ranges, size, some
+from jobtide.reading.wording import counted, duration, ranges, size, some
 
 COLUMNS = [
     "occurred_at",
@@ -127,8 +128,7 @@ def _ending(job: Row) -> Step:
         if job["run_seconds"] is not None
         else job["ran"] is False and "never ran",
         job["suspended_seconds"] and f"suspended for {duration(job['suspended_seconds'])}",
-        job["ran"] and job["exit_code"] is not None and f"exit code {job['exit_code']}",
-        job["signal"] and f"signal {job['signal']}",
+        _exit(job),
         job["reason"],
     )
     return Step(at, "ended", state, detail, job["inferred"])
@@ -193,3 +193,12 @@ def _shown(value: Any) -> str:
 
 def _join(*parts: object) -> str:
     return ", ".join(part for part in parts if part and isinstance(part, str))
+
+
+def _exit(job: Row) -> str | None:
+    """Beside a signal, Slurm's exit code of 0 does not mean success."""
+    code = f"exit code {job['exit_code']}" if job["ran"] and job["exit_code"] is not None else None
+    if not (number := job["signal"]):
+        return code
+    name = f" ({Signals(number).name})" if number in set(Signals) else ""
+    return f"killed by signal {number}{name}" + (f", {code}" if code and job["exit_code"] else "")

@@ -6,6 +6,7 @@ from jobtide.changes.attempt import Attempt, Record
 from jobtide.changes.events import Context
 from jobtide.changes.states import BLOCKING_REASONS, ENDING, stage
 from jobtide.reading.observations import Usage
+from jobtide.reading.wording import size
 
 _USAGE = frozenset(Usage.__struct_fields__)
 _FIRST_SIGHT = dict.fromkeys(("from_state", *_USAGE))
@@ -63,6 +64,6 @@ def _time_of_state(attempt: Attempt, record: Record) -> float:
 
 
 def _describe(usage: Usage) -> str:
-    peak = [f"peak {usage.max_rss_bytes / 2**30:.1f} GiB"] if usage.max_rss_bytes is not None else []
+    peak = [f"peak {size(usage.max_rss_bytes)}"] if usage.max_rss_bytes is not None else []
     cpu = [f"{usage.cpu_seconds:.0f} CPU seconds"] if usage.cpu_seconds is not None else []
     return f": {', '.join(peak + cpu)}" if peak or cpu else ""

@@ -1,11 +1,13 @@
 """`jobtide alerts`."""
 
 from math import inf
+from typing import Annotated
 
 import typer
 
 from jobtide.cli.options import (
     DEFAULT_CONFIG,
+    ConfigOption,
     LakeOption,
     OptionalConfig,
     Output,
@@ -17,8 +19,9 @@ from jobtide.cli.options import (
     typed,
 )
 from jobtide.cli.output import print_rows
+from jobtide_connectors.errors import UsageError
 
-app = typer.Typer(no_args_is_help=True, rich_markup_mode=None, help="Try the alert rules.")
+app = typer.Typer(no_args_is_help=True, rich_markup_mode=None, help="Try the alert rules and routes.")
 
 
 @app.command()
@@ -37,3 +40,20 @@ def test(
     span = typed("--since", moment, since) or -inf, typed("--until", moment, until) or inf
     rules = [rule.compiled() for rule in settings.rules]
     print_rows(COLUMNS, backtest(lake_of(settings.lake, None), rules, *span), output)
+
+
+@app.command()
+def send(
+    route: Annotated[str, typer.Argument(help="The name of a [[route]].")], config: ConfigOption = DEFAULT_CONFIG
+) -> None:
+    """Send one trial notification, to see that a route works."""
+    import asyncio
+
+    from jobtide.runtime.alerting.delivery import open_channels, send_trial
+    from jobtide.runtime.config import load_config
+
+    routes = {each.name: each for each in load_config(config).route}
+    if route.lower() not in routes:
+        raise UsageError(f"{config} has no route {route!r}, only: {', '.join(routes) or 'none'}")
+    asyncio.run(send_trial(*open_channels([routes[route.lower()]])))
+    typer.echo(f"Route {route} took the trial notification.", err=True)

@@ -21,7 +21,7 @@ from jobtide.cli.options import (
     typed_time,
 )
 from jobtide.cli.output import aligned, print_notes, print_rows
-from jobtide_connectors.errors import JobtideError
+from jobtide_connectors.errors import JobtideError, UsageError
 
 _AT_A_GLANCE = [
     "display_id",
@@ -61,9 +61,11 @@ def job(
 
 
 def at(
-    time: Annotated[str, typer.Argument(metavar="TIME", help="Such as 2025-03-01T03:12, 03:12 or 2h ago.")],
+    words: Annotated[list[str], typer.Argument(metavar="TIME", help="Such as 2025-03-01T03:12, 03:12 or 2h ago.")],
     node: Annotated[str | None, typer.Option(metavar="NAME", help="Only the jobs on this node.")] = None,
-    gpu: Annotated[int | None, typer.Option(metavar="INDEX", min=0, help="Only the holder of this GPU.")] = None,
+    gpu: Annotated[
+        str | None, typer.Option(metavar="INDEX", help="Only the holder of this GPU: 2, or gpu01:2.")
+    ] = None,
     cluster: Cluster = None,
     tz: Zone = None,
     lake: LakeOption = None,
@@ -74,10 +76,13 @@ def at(
     from jobtide.analysis.moment import present
     from jobtide.lake.reader import Reader
 
-    moment = typed_time("TIME", time, tz)
+    moment = typed_time("TIME", time := " ".join(words), tz)
     assert moment
     ask = (reader := Reader(lake_of(lake, config))).ask
-    jobs, notes = present(ask, moment, cluster, node, gpu)
+    host, _, index = (gpu or "").rpartition(":")
+    if gpu is not None and not (index.isdecimal() and len(index) < 10 and (not host or node in (None, host))):
+        raise UsageError("--gpu: give an index such as 2 with --node, or both as in gpu01:2")
+    jobs, notes = present(ask, moment, cluster, host or node, int(index) if index else None)
     if output is Output.table:
         columns = ["cluster"] * (len({each["cluster"] for each in jobs}) > 1) + _AT_A_GLANCE
     else:
@@ -91,10 +96,14 @@ def at(
 
 
 def report(
-    name: Annotated[str, typer.Argument(metavar="NAME", help=", ".join(REPORTS) + ".")],
+    name: Annotated[
+        str, typer.Argument(metavar="NAME", help=", ".join(REPORTS) + ".", autocompletion=lambda: list(REPORTS))
+    ],
     since: Since = None,
     until: Until = None,
-    by: Annotated[str | None, typer.Option(metavar="A,B", help=f"The first is the default. {_GROUPINGS}.")] = None,
+    by: Annotated[
+        list[str] | None, typer.Option(metavar="A,B", help=f"The first is the default. {_GROUPINGS}.")
+    ] = None,
     cluster: Cluster = None,
     tz: Zone = None,
     sql: Annotated[bool, typer.Option("--sql", help="Print the query instead of running it.")] = False,
@@ -105,7 +114,7 @@ def report(
     """Sum up a period: GPU-hours, CPU-hours, waits, failures, downtime, idle GPUs, worker churn or profiles."""
     chosen = find_report(name)
     scope = Scope(typed_time("--since", since, tz), typed_time("--until", until, tz), cluster)
-    query = chosen.sql(scope, by)
+    query = chosen.sql(scope, ",".join(by) if by else None)
     if sql:
         print(query, end="")
         return

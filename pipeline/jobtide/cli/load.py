@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Annotated, Literal
 import typer
 
 from jobtide.cli.options import LakeOption, OptionalConfig, Since, Until, moment, typed
+from jobtide.reading.wording import counted
 from jobtide_connectors.errors import JobtideError, UsageError
 
 if TYPE_CHECKING:
@@ -65,9 +66,9 @@ def ingest(
         rejects = len(sorter.unreadable)
         for problem in sorter.unreadable:
             tally.notice(f"rejected: {problem}")
-        typer.echo(f"{_count(len(sorter), 'snapshot')} handed to {receiver}; `jobtide status` shows rejects", err=True)
+        typer.echo(f"{counted(len(sorter), 'snapshot')} handed to {receiver}; `jobtide status` shows rejects", err=True)
     else:
-        counts = _count(len(sorter), "snapshot"), _count(tally.landed, "event"), _count(rejects, "reject")
+        counts = counted(len(sorter), "snapshot"), counted(tally.landed, "event"), counted(rejects, "reject")
         typer.echo(", ".join(counts), err=True)
     raise typer.Exit(1 if rejects or failed >= len(sorter) > 0 else 0)
 
@@ -94,7 +95,7 @@ def replay(
         raise JobtideError(f"the lake {settings.lake} has no raw archive that you can read")
     with _progress() as progress:
         landed = replay(progress.track(files, description="replaying"), Lake(target), span, settings.pseudonym_key)
-    typer.echo(f"{_count(landed, 'event')} in {target}", err=True)
+    typer.echo(f"{counted(landed, 'event')} in {target}", err=True)
 
 
 def _progress() -> "Progress":
@@ -102,7 +103,3 @@ def _progress() -> "Progress":
     from rich.progress import Progress
 
     return Progress(console=Console(stderr=True), transient=True, disable=not sys.stderr.isatty())
-
-
-def _count(number: int, noun: str) -> str:
-    return f"{number} {noun}{'s' * (number != 1)}"

@@ -51,6 +51,7 @@ def init(
     if config.exists():
         raise UsageError(f"{config} exists already: remove it, or name another file with --config")
     text, found = asyncio.run(draft_config(lake))
+    config.parent.mkdir(parents=True, exist_ok=True)
     config.write_text(text)
     option = "" if config == DEFAULT_CONFIG else f" --config {config}"
     if found:

@@ -66,4 +66,6 @@ def lake_of(folder: Path | None, config: Path | None) -> "Lake":
     lake = Lake(folder or Path("lake"))
     if not lake.root.is_dir():
         typer.echo(f"jobtide: there is no lake at {lake.root} yet, so every table is empty", err=True)
+    elif not ((lake.root / "lake.json").exists() or any(lake.root.glob("*_events"))):
+        typer.echo(f"jobtide: {lake.root} is no lake, as it has no folder such as job_events: all is empty", err=True)
     return lake

@@ -23,6 +23,8 @@ REMEMBERED = 10_000  # messages of each partition, within which a repeat is know
 COMMIT_EVERY = 0.1  # seconds
 ASK_EVERY = 30  # seconds: a member that fetches nothing for five minutes is put out of its group
 log = logging.getLogger("jobtide")
+# aiokafka logs each retry as an error, which Python would print in a program that has not set up logging.
+logging.getLogger("aiokafka").addHandler(logging.NullHandler())
 
 
 class KafkaFeed(ConsumerRebalanceListener):  # type: ignore[misc]

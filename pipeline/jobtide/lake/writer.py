@@ -59,6 +59,11 @@ class LakeWriter:
     def remember(self, *identifiers: str) -> None:
         self._remember(map(_key, identifiers))
 
+    def note_input(self, message: Message, *, rejected: bool) -> None:
+        """So that `ingest` skips it the next time. What was rejected may be given again, with better options."""
+        if not rejected and (digest := message.headers.get("digest")):
+            self.remember(digest)
+
     def add_events(self, events: Iterable[Event]) -> list[Event]:
         """Returns those that the lake did not hold."""
         by_key: dict[bytes, Event] = {}

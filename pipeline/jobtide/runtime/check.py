@@ -98,7 +98,7 @@ def _check_route(route: Route) -> Finding:
         open_channels([route])
     except JobtideError as error:
         return Finding(f"route {route.name}", "problem", str(error))
-    return Finding(f"route {route.name}", "ok", f"its {route.kind} URL is well formed; nothing was sent")
+    return Finding(f"route {route.name}", "ok", f"its {route.kind} URL is well formed; `alerts send` tries it")
 
 
 async def _check_source(source: Source, config: Config, scratch: Spool) -> Finding:

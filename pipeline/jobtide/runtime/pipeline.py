@@ -28,9 +28,7 @@ class Pipeline:
         found, rejects = self._processor.stream(message), self._tally.found["source.rejected"]
         while events := pseudonymise(list(islice(found, BATCH)), self._key):
             self._land(events)
-        # What was rejected may be given again, with better options.
-        if digest and self._tally.found["source.rejected"] == rejects:
-            self._writer.remember(digest)
+        self._writer.note_input(message, rejected=self._tally.found["source.rejected"] > rejects)
 
     def _land(self, events: list[Event]) -> list[Event]:
         """Returns those that are new to the lake."""

@@ -27,11 +27,11 @@ def replay(files: Iterable[Path], target: Lake, span: tuple[float, float], key: 
     with LakeWriter(target) as writer:
         for path in files:
             for message in archive.read(path):
-                landed += len(writer.add_events(filter(wanted, pseudonymise(processor.feed(message), key))))
+                events = pseudonymise(processor.feed(message), key)
+                landed += len(writer.add_events(filter(wanted, events)))
                 if whole:
                     writer.add_raw(message)
-                    if digest := message.headers.get("digest"):
-                        writer.remember(digest)
+                    writer.note_input(message, rejected=any(event["type"] == "source.rejected" for event in events))
         writer.commit(**({"processor": processor.save()} if whole else {}))
         tidy(target, None, None)
     return landed

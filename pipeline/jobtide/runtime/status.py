@@ -25,6 +25,7 @@ SELECT
 FROM source_events
 GROUP BY ALL
 """
+log = logging.getLogger("jobtide")
 
 
 def status(config: Config) -> list[dict[str, Any]]:
@@ -35,12 +36,14 @@ def status(config: Config) -> list[dict[str, Any]]:
     configured = {(source.cluster, source.name): source for source in config.sources}
     keys = sorted({*troubles, *delivered, *configured})
     lag = _spooled(lake, config)
+    if configured:
+        _note_liveness(lake, config, has_landed=bool(delivered))
     if config.kafka:
         try:
             behind = asyncio.run(_kafka_lag(config.kafka, {cluster for cluster, _ in keys}))
             lag += Counter({key: behind[key[0]] for key in keys})
         except JobtideError as error:
-            logging.getLogger("jobtide").warning("%s; lag counts the spool only", error)
+            log.warning("%s; lag counts the spool only", error)
     rows = []
     for key in keys:
         at, trouble, source = delivered.get(key), troubles.get(key, {}), configured.get(key)
@@ -51,6 +54,13 @@ def status(config: Config) -> list[dict[str, Any]]:
         counts = (lag[key], trouble.get("rejects", 0), trouble.get("gaps", 0), trouble.get("last_problem"))
         rows.append(dict(zip(COLUMNS, (*key, state, *freshness, *counts), strict=True)))
     return rows
+
+
+def _note_liveness(lake: Lake, config: Config, *, has_landed: bool) -> None:
+    if not (lake.state.exists() and any(map(lake.is_locked, ("connector", "writer")))):
+        log.warning("no jobtide is running on %s", lake.root)
+    elif not has_landed:
+        log.warning("jobtide is running, and data shows here after the sink's first flush, within %g s", config.flush)
 
 
 def _spooled(lake: Lake, config: Config) -> Counter[tuple[str, str]]:

@@ -18,7 +18,8 @@ THREADS = 512
 
 
 def jobs(visit: Visit) -> dict[str, Any]:
-    return _paged(visit, "jobs", ROWS, text=visit.filters.get("q"), outcome=visit.filters.get("outcome"))
+    outcome = visit.filters.get("outcome")
+    return _paged(visit, "jobs", ROWS, text=visit.filters.get("q"), outcome=outcome and outcome.lower())
 
 
 def job(visit: Visit) -> dict[str, Any]:

@@ -28,7 +28,6 @@ class Run(msgspec.Struct):
     sources: list[str] = []  # those that have listed it
     misses: int = 0
     stuck: int = 0
-    stuck_since: float = 0
     state: str = "running"
     cause: str | None = None  # of its ending
 
@@ -174,7 +173,7 @@ class Managers(Tracker):
         if stuck and run.stuck and numbers["tasks_done"] == old.numbers["tasks_done"]:
             run.stuck += 1
         else:
-            run.stuck, run.stuck_since = int(bool(stuck)), run.at
+            run.stuck = int(bool(stuck))
         if run.stuck >= STALL_UPDATES and run.state == "running":
             run.state = "stalled"
             cause = "no_worker_fits" if numbers["workers"] else "no_workers"

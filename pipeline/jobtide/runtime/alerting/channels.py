@@ -23,6 +23,7 @@ if TYPE_CHECKING:
 
 TIMEOUT = 10  # seconds
 STANDS_FOR = 7 * 86400  # seconds that Alertmanager keeps an alert open without hearing from us
+TRIAL = "jobtide_trial"  # the rule of a trial notification, which nothing will resolve
 # Chat services find mentions, links and markup even in what is sent as plain text, each by rules of its own, and
 # Apprise passes mentions on. Characters that look alike mean nothing to any of them.
 _LOOK_ALIKES = str.maketrans("<>@[]*`~|\\", "\u2039\u203a\uff20\uff3b\uff3d\u2217\u02cb\u223c\u2223\u29f5")
@@ -154,7 +155,8 @@ def _heading(alert: Event) -> str:
 def _for_alertmanager(alert: Event) -> dict[str, Any]:
     """Labels name the alert, so they are the same in both its events. Its templates pass text on as it is."""
     now = time.time() * 1000
-    ends_at = now + STANDS_FOR * 1000 if alert["type"] == "alert.fired" else min(alert["occurred_at"], now)
+    stands_for = 300 if alert["rule"] == TRIAL else STANDS_FOR
+    ends_at = now + stands_for * 1000 if alert["type"] == "alert.fired" else min(alert["occurred_at"], now)
     labels = {"alertname": alert["rule"], "severity": alert["severity"], "cluster": alert["cluster"]}
     return {
         "labels": labels | {"incident": alert["entity"], "subject": defused(alert["subject"] or "")},

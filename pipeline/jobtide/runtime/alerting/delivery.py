@@ -6,6 +6,7 @@ import time
 from collections.abc import Iterable
 from typing import TYPE_CHECKING
 
+from jobtide.changes.events import Context, Event, millis
 from jobtide.runtime.alerting.outbox import Outbox
 from jobtide.runtime.alerting.settings import Route
 from jobtide.runtime.lifecycle import Finish, Timer, to_completion
@@ -32,6 +33,17 @@ def open_channels(routes: Iterable[Route]) -> list["Channel"]:
         except JobtideError as error:
             raise UsageError(f"route {route.name!r}: {error}") from None
     return channels
+
+
+async def send_trial(channel: "Channel") -> None:
+    """A notification about nothing, past the outbox and the lake."""
+    from jobtide.runtime.alerting.channels import TRIAL
+
+    context = Context("jobtide", "alerts", None, now := time.time(), now)
+    summary = f"route {channel.route.name} works; this is only a trial"
+    columns: Event = {"rule": TRIAL, "severity": "info", "event_ids": [], "subject": None, "count": 1}
+    context.emit("alert.fired", (TRIAL, now), f"{TRIAL}/{now:.0f}", now, summary, columns, {"fired_at": millis(now)})
+    await channel.send(context.events)
 
 
 async def deliver(channels: list["Channel"], outbox: Outbox, tally: Tally, finish: Finish) -> None:

@@ -9,9 +9,10 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import BeforeValidator, Field, model_validator
 
 from jobtide.alerts.match import Match, check_field, compile_match, listed, suggestion
-from jobtide.alerts.message import duration, fields_of
+from jobtide.alerts.message import fields_of
 from jobtide.alerts.rule import SEVERITIES, Rule
 from jobtide.alerts.surroundings import OF_A_NODE, RULE_TYPES
+from jobtide.reading.wording import duration
 from jobtide.runtime.section import Duration, Located, Section
 from jobtide.runtime.values import seconds
 from jobtide_connectors.secret import Secret
@@ -39,6 +40,7 @@ class Route(Section):
     token_env: str | None = None
     ca_file: Located | None = None
     severity: Severity = "info"
+    rules: Labels | None = None
     resolved: bool = True
 
     @model_validator(mode="after")
@@ -55,7 +57,7 @@ class Route(Section):
         return (self.url or Secret(self.url_file, self.url_env).read()).strip()
 
     def takes(self, rule: "RuleSettings") -> bool:
-        is_named = rule.route is None or self.name in rule.route
+        is_named = (rule.route is None or self.name in rule.route) and (self.rules is None or rule.name in self.rules)
         return is_named and SEVERITIES.index(rule.severity) >= SEVERITIES.index(self.severity)
 
 
@@ -165,6 +167,9 @@ def check_names(rules: Sequence[RuleSettings], routes: Sequence[Route]) -> None:
     for kind, names in (("rule", rule_names), ("route", route_names)):
         if twice := next((name for name in names if names.count(name) > 1), None):
             raise ValueError(f"two {kind}s are named {twice!r}")
+    for route in routes:
+        if strange := next((name for name in route.rules or () if name not in (*rule_names, *builtins())), None):
+            raise ValueError(f"route {route.name!r}: no rule is named {strange!r}{suggestion(strange, builtins())}")
     for rule in rules:
         others = {*rule_names, *builtins()} - {rule.name}
         for kind, named, known in (("route", rule.route or (), route_names), ("other rule", rule.unless, others)):

@@ -19,7 +19,7 @@ def size(amount: int) -> str:
 
 
 def counted(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'s' * (number != 1)}"
+    return f"{number} {noun}{'s' * (number != 1)}"
 
 
 def some(names: list[str], most: int = 6) -> str:
