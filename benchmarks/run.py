@@ -72,6 +72,13 @@ def kafka(work, broker):
     site = Site(work / "kafka").configure(source, kafka_section(broker, "polls"))
     cost = jobtide("run", "--until-idle", "--config", site.config)
     yield f"the same through Kafka: {cost}; baseline {baseline}; {baseline.seconds / cost.seconds:.1f}x"
+    two, began = Site(work / "kafka2").configure(source, kafka_section(broker, "two")), time.monotonic()
+    landing = two.start("--role", "alert", "--role", "sink")
+    two.run_until_idle("--role", "connect", "--role", "process")
+    two.stop(landing)
+    two.run_until_idle("--role", "alert", "--role", "sink")
+    seconds = time.monotonic() - began
+    yield f"with alert and sink in a second process: {seconds:.1f} s; {baseline.seconds / seconds:.1f}x"
     yield f"its raw archive: 1/{size(files) / size((site.lake / 'raw').rglob('*')):.0f}"
 
 

@@ -10,6 +10,7 @@ def open_database(path: Path, tables: str, version: int) -> sqlite3.Connection:
     path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
     # The default rollback journal, unlike WAL, also works on NFS.
     database = sqlite3.connect(path, timeout=60, check_same_thread=False, isolation_level="IMMEDIATE")
+    database.execute("PRAGMA secure_delete = OFF")  # some builds would write each freed page once more
     (found,) = database.execute("PRAGMA user_version").fetchone()
     if found > version:
         database.close()
