@@ -96,5 +96,5 @@ def test_a_summary_moves_with_its_lake_and_is_ignored_where_cut_short(new_site):
     site.ingest(TASK, OTHERS)
     shutil.move(site.lake, copy.lake)
     assert summary_of(copy).is_current
-    next(copy.lake.glob("summary/*/job_*")).write_bytes(b"PAR1")
+    next(copy.lake.glob("summary/*/*job_facts*")).write_bytes(b"PAR1")
     assert copy.values("SELECT count(*) FROM jobs") == [(3,)]

@@ -74,8 +74,7 @@ class Reader:
             read = shortcuts.files_of_jobs(database, summary, files, self._jobs) if summary and self._jobs else files
             self._statements = catalog.statements({name: catalog.table(name, paths) for name, paths in read.items()})
         if summary and not self._is_quickened and shortcuts.QUICKER.intersection(catalog.needed(self._statements, sql)):
-            quicker = shortcuts.views(database, summary, files)
-            self._statements |= {view: f"CREATE VIEW {view} AS {rows}" for view, rows in quicker.items()}
+            self._statements = shortcuts.quickened(database, summary, files, self._statements)
             self._is_quickened = True
         for name in catalog.needed(self._statements, sql):
             if name not in self._created:

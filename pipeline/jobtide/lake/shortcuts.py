@@ -3,6 +3,7 @@
 `names` has a row for each id of a job, each other id that it goes by, and each day on which events mention the two.
 """
 
+import re
 from collections.abc import Sequence
 
 from duckdb import DuckDBPyConnection as Database
@@ -30,15 +31,16 @@ def files_of_jobs(database: Database, summary: Summary, files: Listing, ids: Seq
     return follow(database, files, f"FROM scratch.names WHERE name IN ({_literals(ids)})")
 
 
-def views(database: Database, summary: Summary, files: Listing) -> dict[str, str]:
-    """A quicker query for each view that has one."""
-    stored = {view: f"FROM {summary.table(view)}" for view in VIEWS}
+def quickened(database: Database, summary: Summary, files: Listing, statements: dict[str, str]) -> dict[str, str]:
+    """The catalog's statements, with a quicker one for each view that has one."""
+    rows = {view: f"FROM {summary.table(view)}" if summary.is_current else untouched(summary, view) for view in VIEWS}
+    rows |= {view: f"SELECT * EXCLUDE ({rest}) {rows[wide]}" for view, (wide, rest) in _PARTS_OF.items()}
     if not summary.is_current:
         create_names(database, summary.new, summary)
-        work_out(database, follow_changes(database, files, summary))
-        stored = {view: f"{untouched(summary, view)} UNION ALL FROM scratch.{view}" for view in VIEWS}
-    narrower = {view: f"SELECT * EXCLUDE ({rest}) FROM ({stored[wide]})" for view, (wide, rest) in _PARTS_OF.items()}
-    return stored | narrower | {"job_news": news(summary.new, summary)}
+        statements = recent(follow_changes(database, files, summary)) | statements
+        rows = {view: f"{stored} UNION ALL FROM scratch.recent_{view}" for view, stored in rows.items()}
+    rows["job_news"] = news(summary.new, summary)
+    return statements | {view: f"CREATE VIEW {view} AS {query}" for view, query in rows.items()}
 
 
 def news(new: Listing, summary: Summary | None) -> str:
@@ -90,15 +92,19 @@ def follow(database: Database, files: Listing, seeds: str) -> Listing:
     return files | {family: [path for path in files[family] if path.parent.name in days] for family in FAMILIES}
 
 
-def work_out(database: Database, files: Listing, *, stored: tuple[str, ...] = ()) -> None:
-    """The stored views' rows for the `touched` jobs, from their events. Steps that are `stored` are done only once."""
-    database.execute("USE scratch")
+def recent(files: Listing, *, stored: tuple[str, ...] = ()) -> dict[str, str]:
+    """Statements that work the views out for the `touched` jobs alone. Those `stored` are done once, as tables."""
+    steps = {
+        f"{family}_events": f"CREATE TABLE {family}_events AS SELECT * EXCLUDE (event_id, entity, summary) "
+        for family in FAMILIES
+    } | {name: step.replace("VIEW", "TABLE" if name in stored else "VIEW", 1) for name, step in STEPS.items()}
+    names = re.compile(rf"\b({'|'.join(steps)})\b")
+    steps = {
+        name: names.sub(r"scratch.recent_\1", step).replace(" ", " OR REPLACE ", 1) for name, step in steps.items()
+    }
     for family in FAMILIES:
-        events = _joined(f"({catalog.table(family, files[family])})", "SEMI")
-        database.execute(f"CREATE OR REPLACE VIEW {family}_events AS {events}")
-    for name, statement in STEPS.items():
-        database.execute(statement.replace("VIEW", f"OR REPLACE {'TABLE' if name in stored else 'VIEW'}", 1))
-    database.execute("USE main")
+        steps[f"{family}_events"] += _joined(f"({catalog.table(family, files[family])})", "SEMI")
+    return {f"recent_{name}": step for name, step in steps.items()}
 
 
 def untouched(summary: Summary, view: str) -> str:

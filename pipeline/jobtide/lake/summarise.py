@@ -55,7 +55,7 @@ def _write_tables(summary: Summary | None, files: Listing, days: list[str], fold
     with reader.empty(memory_limit="300MB", threads="2", temp_directory=str(folder / "spill")) as database:
 
         def store(name: str, query: str) -> None:
-            database.sql(query).write_parquet(str(folder / f"{name}.parquet"), compression="zstd")
+            database.sql(query).write_parquet(str(folder / f"stored_{name}.parquet"), compression="zstd")
 
         shortcuts.create_names(database, summary.new if summary else files, summary)
         database.execute("CREATE TABLE days AS SELECT unnest(?) AS day", [days])
@@ -68,14 +68,17 @@ def _write_tables(summary: Summary | None, files: Listing, days: list[str], fold
                 store(f"{view}-kept", shortcuts.untouched(summary, view))
         changed = "scratch.touched" if summary else "(SELECT DISTINCT cluster, name FROM scratch.names)"
         [(count,)] = database.execute(f"CREATE TABLE changed AS FROM {changed} ORDER BY name").fetchall()
-        names = f"FROM read_parquet({catalog.literal(folder / 'names.parquet')}, hive_partitioning = false)"
+        names = f"FROM read_parquet({catalog.literal(folder / 'stored_names.parquet')}, hive_partitioning = false)"
         database.execute(f"CREATE OR REPLACE VIEW scratch.names AS {names}")
         for start in range(0, count, SLICE):
             some = f"FROM changed WHERE rowid >= {start} AND rowid < {start + SLICE}"
-            shortcuts.work_out(database, shortcuts.follow(database, files, some), stored=("jobs", "job_facts"))
+            for step in shortcuts.recent(
+                shortcuts.follow(database, files, some), stored=("jobs", "job_facts")
+            ).values():
+                database.execute(step)
             own = f"(cluster, job_id) IN (SELECT (cluster, name) {some})"
             for view in VIEWS:
-                store(f"{view}-{start}", f"FROM scratch.{view} WHERE {own} ORDER BY job_id")
+                store(f"{view}-{start}", f"FROM scratch.recent_{view} WHERE {own} ORDER BY job_id")
 
 
 def _size(files: Listing) -> int:

@@ -63,7 +63,7 @@ class Summary:
         return not (self.lost or any(self.new.values()))
 
     def table(self, name: str) -> str:
-        parts = ", ".join(catalog.literal(part) for part in self.parts if part.name.startswith(name))
+        parts = ", ".join(catalog.literal(part) for part in self.parts if part.name.startswith(f"stored_{name}"))
         return f"read_parquet([{parts}], hive_partitioning = false)"
 
 
