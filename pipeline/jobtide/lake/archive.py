@@ -78,7 +78,7 @@ class ArchiveFile:
         if self._stream is None or wanted > self._window_log:
             if self._stream:
                 self._stream.close()
-            tuning = zstandard.ZstdCompressionParameters.from_level(1, window_log=wanted, hash_log=wanted - 6)
+            tuning = zstandard.ZstdCompressionParameters.from_level(1, window_log=wanted, hash_log=wanted - 7)
             self._stream = zstandard.ZstdCompressor(compression_params=tuning).stream_writer(self._file, closefd=False)
             self._window_log = wanted
         for part in (msgspec.msgpack.encode(message.headers), message.value):

@@ -102,6 +102,7 @@ def _has_offset(text: str) -> bool:
     return text.endswith("Z") or "+" in text[19:] or "-" in text[19:]
 
 
+@lru_cache(maxsize=1 << 10)
 def _readings(text: str, zone: tzinfo) -> tuple[int, ...]:
     try:
         moment = datetime.fromisoformat(text)

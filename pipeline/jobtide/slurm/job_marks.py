@@ -5,7 +5,7 @@ Only a record that is laid out as expected has anything masked, and only by posi
 
 import re
 from collections.abc import Iterator, Sequence
-from operator import methodcaller
+from itertools import repeat
 from typing import Any
 
 from xxhash import xxh3_64_intdigest
@@ -30,8 +30,8 @@ _NOTHING_MASKED = b"\0" * (_KEPT[0].groups - 1)
 def marks(records: Sequence[Any]) -> list[int]:
     """Of bytes, or of views of them. No Python runs for each record: this is most of what a steady poll costs."""
     kept = _KEPT[bool(records) and b"\n   UserId=" in bytes(records[0])]
-    groups: Iterator[Any] = map(methodcaller("groups", b""), map(kept.match, records))
-    return list(map(xxh3_64_intdigest, map(b"\0".join, groups)))
+    matches: Iterator[Any] = map(kept.match, records)
+    return list(map(xxh3_64_intdigest, map(b"\0".join, map(re.Match.groups, matches, repeat(b"")))))
 
 
 def vetted(mark: int, record: bytes) -> int:

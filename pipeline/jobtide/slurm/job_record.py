@@ -6,6 +6,7 @@ stretch that Slurm alone writes, and a record in which that stretch appears twic
 
 import re
 from itertools import repeat
+from operator import itemgetter
 
 from jobtide.reading.format import Snapshot
 from jobtide.reading.observations import JobFacts, JobReport, Rank
@@ -21,6 +22,7 @@ _DEVICES = re.compile(r" Nodes=(\S+) CPU_IDs=\S* Mem=\S*(?: GRES(?:_IDX)?=(\S*))
 _HET_SET = re.compile(r"\s(?:Het|Pack)JobIdSet=\S+\s*\Z")
 _SPACED_TIME = re.compile(r"(=\d{4}-\d\d-\d\d) (?=\d\d:)")
 _GPU_REQUEST = re.compile(r"\s(?:TresPer\w+|Gres)=\S*?\bgpu\b(?!:0\b)")
+_KEY_AND_VALUE = itemgetter(0, 2)
 
 
 class CutRecord(ValueError):
@@ -89,7 +91,7 @@ def lacks_body(record: bytes) -> bool:
 
 def _pairs(text: str) -> dict[str, str]:
     """Of a key that stands twice, the first value."""
-    return {key: value for key, _, value in map(str.partition, reversed(text.split()), repeat("="))}
+    return dict(map(_KEY_AND_VALUE, map(str.partition, reversed(text.split()), repeat("="))))
 
 
 def _only(pattern: re.Pattern[str], record: str, start: int) -> re.Match[str] | None:
