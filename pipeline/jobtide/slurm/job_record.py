@@ -86,7 +86,7 @@ def read_job(record: str, snapshot: Snapshot) -> JobReport:
 
 def lacks_body(record: bytes) -> bool:
     """Whether the text stops inside the job's name, so that what follows is more of that name."""
-    return len(record) < 1400 and b"Requeue=" not in record and not _OWNER.search(record.decode(errors="replace"))
+    return len(record) < 1400 and record.find(b"Requeue=") < 0 and not _OWNER.search(record.decode(errors="replace"))
 
 
 def _pairs(text: str) -> dict[str, str]:

@@ -1,9 +1,9 @@
 """`scontrol show job`, with or without `-d` and `-o`, also as a web page with a usage block on top."""
 
 import re
-from collections.abc import Iterator
-from itertools import repeat
-from operator import contains
+from collections.abc import Iterator, Mapping
+from itertools import compress, count
+from operator import not_
 from typing import Any
 
 import stringzilla
@@ -24,6 +24,9 @@ _USAGE = re.compile(r"^[ \t]*(MaxRAM|MaxRSS|MaxVMSize|AveDiskRead|AveDiskWrite)=
 
 def parse(snapshot: Snapshot) -> Iterator[Observation]:
     top, records = _split(snapshot.data)
+    marks, ids, unknown = _recognise(records, snapshot.known)
+    if any(lacks_body(bytes(records[place])) for place in unknown):
+        marks, ids, unknown = _recognise(records := _rejoined(records), snapshot.known)
     whole = snapshot.resumed or not _STRAY_LINE.search(top)
     if not whole:
         yield Rejected("the snapshot starts in the middle of a job record", text=top.decode(errors="replace"))
@@ -32,11 +35,9 @@ def parse(snapshot: Snapshot) -> Iterator[Observation]:
             yield Rejected("no job record, and not `No jobs in the system` either", text=snapshot.text[:400])
         return
     usage = _usage(top.decode(errors="replace")) if len(records) == 1 else None
-    marks = job_marks.marks(records)
-    ids: list[str | None] = [None] if usage else list(map(snapshot.known.get, marks))
     reports: list[tuple[int, JobReport]] = []
     faults: list[tuple[int, str]] = []
-    for place in [place for place, job_id in enumerate(ids) if job_id is None]:
+    for place in [0] if usage else unknown:
         record = bytes(records[place])
         marks[place] = job_marks.vetted(marks[place], record)
         ids[place] = record[:20].partition(b" ")[0].decode(errors="replace")
@@ -71,15 +72,24 @@ def _split(data: bytes) -> tuple[bytes, list[Any]]:
     top = bytes(above) + b"\n"
     if top.startswith(_START[1:]):
         top, pieces[:0] = b"", [above[len(_START) - 1 :]]
-    if all(map(contains, pieces, repeat(b"Requeue="))):
-        return top, pieces
+    return top, pieces
+
+
+def _recognise(records: list[Any], known: Mapping[int, str]) -> tuple[list[int], list[str | None], list[int]]:
+    """The records' marks, the ids of those that are as they were, and the places of the others."""
+    ids = list(map(known.get, marks := job_marks.marks(records)))
+    return marks, ids, list(compress(count(), map(not_, ids)))
+
+
+def _rejoined(pieces: list[Any]) -> list[bytes]:
+    """A name may hold what looks like the start of a record."""
     records: list[bytes] = []
     for piece in map(bytes, pieces):
         if records and lacks_body(records[-1]):
             records[-1] += _START + piece
         else:
             records.append(piece)
-    return top, records
+    return records
 
 
 def _usage(top: str) -> Usage | None:
