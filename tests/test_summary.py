@@ -10,6 +10,7 @@ from jobtide.lake import summarise, upkeep
 from jobtide.lake.layout import Lake
 from jobtide.lake.reader import Reader
 from jobtide.lake.summary import Summary
+from jobtide.web.snapshot import Snapshots
 from tests.kit import EXAMPLES, ROOT
 from tests.simulation import T0, Attempt, polls, utc
 
@@ -79,6 +80,22 @@ def test_a_job_that_is_known_under_two_ids_on_two_days(site, monkeypatch, order)
     for job in ("5", "5_2", "7"):
         read = Reader(Lake(site.lake), [job]).query("SELECT DISTINCT job_id FROM job_events ORDER BY 1")
         assert [row["job_id"] for row in read.rows] == ["5_2", "7"]
+
+
+def test_commands_and_the_page_on_a_summary_that_is_behind(site):
+    site.ingest(TASK)
+    with patch.object(upkeep, "summarise"):
+        site.ingest(OTHERS, TASK_ENDED)
+    assert not summary_of(site).is_current
+
+    def answers():
+        commands = [("job", "5_2"), ("events", "--job", "5"), ("at", utc(T0 + 50)), ("report", "gpu-hours")]
+        page = Snapshots(Lake(site.lake)).renew().ask("FROM gpu_spans ORDER BY ALL")
+        return [page, *(site._rows(*command) for command in commands)]
+
+    found = answers()
+    with patch.object(Summary, "find", return_value=None):
+        assert all(found) and found == answers()
 
 
 def test_what_retention_removes_leaves_the_summary(site):

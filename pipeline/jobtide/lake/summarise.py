@@ -72,9 +72,8 @@ def _write_tables(summary: Summary | None, files: Listing, days: list[str], fold
         database.execute(f"CREATE OR REPLACE VIEW scratch.names AS {names}")
         for start in range(0, count, SLICE):
             some = f"FROM changed WHERE rowid >= {start} AND rowid < {start + SLICE}"
-            for step in shortcuts.recent(
-                shortcuts.follow(database, files, some), stored=("jobs", "job_facts")
-            ).values():
+            relevant = shortcuts.follow(database, files, some)
+            for step in shortcuts.recent(relevant, stored=("jobs", "job_facts")).values():
                 database.execute(step)
             own = f"(cluster, job_id) IN (SELECT (cluster, name) {some})"
             for view in VIEWS:
