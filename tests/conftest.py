@@ -5,6 +5,7 @@ import uuid
 import pytest
 from hypothesis import HealthCheck, settings
 
+from jobtide_connectors.broker import Broker
 from scripts import kafka as brokers
 from tests.kit import ROOT, Site, unavailable
 from tests.receivers import Webhook
@@ -79,6 +80,11 @@ def own_broker(tmp_path):
 @pytest.fixture
 def prefix():
     return f"t{uuid.uuid4().hex[:10]}"
+
+
+@pytest.fixture
+def broker(bootstrap, prefix):
+    return Broker(bootstrap, prefix)
 
 
 @pytest.fixture

@@ -11,7 +11,7 @@ from aiokafka.admin import NewTopic, RecordsToDelete
 
 from jobtide.core.processor import Processor
 from jobtide.lake import avro
-from jobtide_connectors.broker import Broker, started
+from jobtide_connectors.broker import started
 from jobtide_connectors.capture import Capture
 from jobtide_connectors.wire import CHUNK, Sender, pack
 from scripts.kafka import free_port
@@ -21,11 +21,6 @@ from tests.simulation import T0, Attempt, json_poll, polls, sacct
 TAIL = '[[source]]\nname = "pages"\ntail = "spool/*"\ntz = "UTC"\n'
 JOB = Attempt(7, T0, T0 + 10, T0 + 100, gpus={"g1": [0]})
 STORY = ["job.seen", "gres.allocated", "job.state_changed", "gres.released"]
-
-
-@pytest.fixture
-def broker(bootstrap, prefix):
-    return Broker(bootstrap, prefix)
 
 
 def using(client, action):

@@ -9,7 +9,6 @@ from confluent_kafka import admin as confluent
 
 from jobtide.consumer import subscribe
 from jobtide_connectors import relay
-from jobtide_connectors.broker import Broker
 from jobtide_connectors.capture import Capture
 from jobtide_connectors.spool import Spool
 from jobtide_connectors.wire import unpack
@@ -17,11 +16,6 @@ from scripts.kafka import free_port
 from tests.kit import wait_for
 from tests.simulation import T0, Attempt, sacct
 from tests.test_kafka import TAIL, using
-
-
-@pytest.fixture
-def broker(bootstrap, prefix):
-    return Broker(bootstrap, prefix)
 
 
 def add_jobs(site, ids):

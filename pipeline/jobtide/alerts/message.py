@@ -2,10 +2,10 @@
 
 import re
 from collections.abc import Mapping, Sequence
-from datetime import UTC, datetime
 from typing import Any
 
 from jobtide.alerts.match import listed
+from jobtide.reading.wording import stamp_millis
 
 SHOWN = 10  # items of a list
 VALUE_LENGTH, LENGTH = 200, 1000
@@ -45,5 +45,5 @@ def one_line(text: str, length: int = VALUE_LENGTH) -> str:
 
 def _text(name: str, value: Any) -> str:
     if name.endswith("_at") or name == "since":
-        return f"{datetime.fromtimestamp(value / 1000, UTC):%Y-%m-%dT%H:%M:%SZ}"
+        return stamp_millis(value)
     return one_line(str(round(value, 2) if isinstance(value, float) else value))

@@ -7,6 +7,7 @@ from datetime import UTC, datetime
 from typing import Any
 
 from jobtide.lake.catalog import quoted
+from jobtide.reading.wording import stamp
 from jobtide_connectors.errors import UsageError
 
 Row = dict[str, Any]
@@ -50,7 +51,3 @@ def literal(value: Value) -> str:
         case list():
             return f"({', '.join(map(literal, value)) or 'NULL'})"
     return "NULL" if value is None else repr(value)
-
-
-def stamp(moment: datetime) -> str:
-    return moment.astimezone(UTC).strftime("%Y-%m-%dT%H:%M:%SZ")

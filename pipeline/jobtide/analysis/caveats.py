@@ -2,7 +2,8 @@
 
 from collections.abc import Iterator
 
-from jobtide.analysis.asking import Ask, Row, Scope, Sql, stamp
+from jobtide.analysis.asking import Ask, Row, Scope, Sql
+from jobtide.reading.wording import stamp
 
 LISTED = 5
 _GAPS = """

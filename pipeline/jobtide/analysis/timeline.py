@@ -5,9 +5,9 @@ from datetime import datetime
 from signal import Signals
 from typing import Any, NamedTuple
 
-from jobtide.analysis.asking import Row, stamp
+from jobtide.analysis.asking import Row
 from jobtide.analysis.story import Account, Story
-from jobtide.reading.wording import counted, duration, ranges, size, some
+from jobtide.reading.wording import counted, duration, ranges, size, some, stamp
 
 COLUMNS = [
     "occurred_at",

@@ -14,6 +14,7 @@ from jobtide.cli.options import (
     OutputOption,
     Since,
     Until,
+    config_or_default,
     lake_of,
     moment,
     typed,
@@ -36,7 +37,7 @@ def test(
     from jobtide.runtime.alerting.backtest import COLUMNS, backtest
     from jobtide.runtime.config import load_config
 
-    settings = load_config(config or (DEFAULT_CONFIG if DEFAULT_CONFIG.exists() and not lake else None), lake)
+    settings = load_config(config_or_default(config, lake), lake)
     span = typed("--since", moment, since) or -inf, typed("--until", moment, until) or inf
     rules = [rule.compiled() for rule in settings.rules]
     print_rows(COLUMNS, backtest(lake_of(settings.lake, None), rules, *span), output)

@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from jobtide.analysis import caveats
-from jobtide.analysis.asking import Scope, stamp
+from jobtide.analysis.asking import Scope
 from jobtide.analysis.report import REPORTS, find_report
 from jobtide.cli.options import (
     Cluster,
@@ -21,6 +21,7 @@ from jobtide.cli.options import (
     typed_time,
 )
 from jobtide.cli.output import aligned, print_notes, print_rows
+from jobtide.reading.wording import stamp
 from jobtide_connectors.errors import JobtideError, UsageError
 
 _AT_A_GLANCE = [

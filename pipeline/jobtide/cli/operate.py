@@ -7,7 +7,15 @@ from typing import Annotated
 
 import typer
 
-from jobtide.cli.options import DEFAULT_CONFIG, ConfigOption, LakeOption, OptionalConfig, Output, OutputOption
+from jobtide.cli.options import (
+    DEFAULT_CONFIG,
+    ConfigOption,
+    LakeOption,
+    OptionalConfig,
+    Output,
+    OutputOption,
+    config_or_default,
+)
 from jobtide.cli.output import print_rows
 from jobtide_connectors.errors import UsageError
 
@@ -80,5 +88,4 @@ def status(config: OptionalConfig = None, lake: LakeOption = None, output: Outpu
     from jobtide.runtime.config import load_config
     from jobtide.runtime.status import COLUMNS, status
 
-    default = DEFAULT_CONFIG if DEFAULT_CONFIG.exists() and not lake else None
-    print_rows(COLUMNS, status(load_config(config or default, lake)), output)
+    print_rows(COLUMNS, status(load_config(config_or_default(config, lake), lake)), output)

@@ -56,6 +56,11 @@ def typed_time(option: str, text: str | None, tz: str | None) -> datetime | None
     return None if seconds is None else datetime.fromtimestamp(seconds, UTC)
 
 
+def config_or_default(config: Path | None, lake: Path | None) -> Path | None:
+    """The config in this folder counts only where neither is named."""
+    return config or (DEFAULT_CONFIG if DEFAULT_CONFIG.exists() and not lake else None)
+
+
 def lake_of(folder: Path | None, config: Path | None) -> "Lake":
     from jobtide.lake.layout import Lake
 

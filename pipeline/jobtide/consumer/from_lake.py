@@ -18,7 +18,7 @@ from xxhash import xxh3_128_digest
 
 from jobtide.alerts.times import places_in_order
 from jobtide.changes.events import Event
-from jobtide.lake.layout import Busy, Lake
+from jobtide.lake.layout import Busy, Lake, name_in_lake
 from jobtide_connectors.database import open_database
 from jobtide_connectors.errors import JobtideError
 
@@ -67,7 +67,7 @@ class LakeFeed:
 
     def _look(self) -> Iterator[tuple[str, Event]]:
         began, days = time.monotonic(), defaultdict[str, list[Path]](list)
-        listed = {_name(path): path for family in self._families for path in self._lake.files(family)}
+        listed = {name_in_lake(path): path for family in self._families for path in self._lake.files(family)}
         for name in listed.keys() - self._bookmark.finished:
             days[listed[name].parent.name].append(listed[name])
         self._is_quiet = not days
@@ -81,7 +81,7 @@ class LakeFeed:
                 return  # the day was merged meanwhile
             for event in _in_order([table for table in tables if len(table)]):
                 yield day, event
-            self._bookmark.finish({_name(path) for path in paths})
+            self._bookmark.finish({name_in_lake(path) for path in paths})
         if days:
             self._bookmark.forget_all_but(self._lake)
 
@@ -164,7 +164,3 @@ def _in_order(tables: list[pa.Table]) -> Iterator[Event]:
 def _with_millis(table: pa.Table) -> pa.Table:
     fields = [field.with_type(pa.int64()) if pa.types.is_timestamp(field.type) else field for field in table.schema]
     return table.cast(pa.schema(fields))
-
-
-def _name(path: Path) -> str:
-    return "/".join(path.parts[-3:])

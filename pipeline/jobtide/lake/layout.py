@@ -101,6 +101,11 @@ class Lake:
         return False
 
 
+def name_in_lake(file: Path) -> str:
+    """Its table, day and name, which stay the same when the lake is moved."""
+    return "/".join(file.parts[-3:])
+
+
 def sync(path: Path) -> None:
     """Flush a file or a folder to disk."""
     descriptor = os.open(path, os.O_RDONLY)

@@ -13,7 +13,7 @@ import msgspec
 from xxhash import xxh3_64_hexdigest
 
 from jobtide.lake import catalog
-from jobtide.lake.layout import Lake
+from jobtide.lake.layout import Lake, name_in_lake
 
 FAMILIES = ("job", "gres")
 VIEWS = ("job_facts", "gpu_facts")
@@ -30,7 +30,7 @@ class Manifest(msgspec.Struct):
 
     @classmethod
     def of(cls, files: Listing, folder: Path) -> "Manifest":
-        sizes = {_name(path): path.stat().st_size for family in FAMILIES for path in files[family]}
+        sizes = {name_in_lake(path): path.stat().st_size for family in FAMILIES for path in files[family]}
         return cls(_VIEWS_HASH, sizes, {path.name: path.stat().st_size for path in folder.glob("*.parquet")})
 
 
@@ -50,7 +50,7 @@ class Summary:
                 found = Manifest.of(files, folder)
                 if (stored.views, stored.parts) == (found.views, found.parts):
                     covered = dict(stored.sizes.items() & found.sizes.items())
-                    new = {family: [p for p in files[family] if _name(p) not in covered] for family in FAMILIES}
+                    new = {family: [p for p in files[family] if name_in_lake(p) not in covered] for family in FAMILIES}
                     return cls([folder / part for part in stored.parts], new, sorted(stored.sizes.keys() - covered))
         return None
 
@@ -65,10 +65,6 @@ class Summary:
     def table(self, name: str) -> str:
         parts = ", ".join(catalog.literal(part) for part in self.parts if part.name.startswith(f"stored_{name}"))
         return f"read_parquet([{parts}], hive_partitioning = false)"
-
-
-def _name(path: Path) -> str:
-    return "/".join(path.parts[-3:])
 
 
 _VIEWS_HASH = xxh3_64_hexdigest("".join([*STEPS.values(), NEWS]).encode())

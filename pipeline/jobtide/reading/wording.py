@@ -1,5 +1,6 @@
 """Quantities in words."""
 
+from datetime import UTC, datetime
 from itertools import groupby
 
 
@@ -30,3 +31,11 @@ def ranges(numbers: list[int]) -> str:
     """Such as 0-3,6."""
     runs = [[n for _, n in run] for _, run in groupby(enumerate(sorted(numbers)), lambda pair: pair[1] - pair[0])]
     return ",".join(f"{run[0]}-{run[-1]}" if len(run) > 1 else str(run[0]) for run in runs)
+
+
+def stamp(moment: datetime) -> str:
+    return moment.astimezone(UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
+
+
+def stamp_millis(millis: float) -> str:
+    return stamp(datetime.fromtimestamp(millis / 1000, UTC))

@@ -19,9 +19,11 @@ async def process(
     config: Config, spool: Spool, writer: LakeWriter, alerter: Alerter | None, tally: Tally, finish: Finish
 ) -> None:
     """Messages leave the spool only once the lake has committed; after a crash, the state says which are repeats."""
-    pipeline = Pipeline(writer, config, tally)
+    pipeline: Pipeline
     if alerter:
         pipeline = await to_completion(AlertingPipeline, writer, config, tally, alerter)
+    else:
+        pipeline = Pipeline(writer, config, tally)
     flush, upkeep, prompt = Timer(config.flush), Housekeeping(config), Timer(PROMPT, due=True)
     row, backfilled, waiting = 0, False, deque[tuple[int, Message]]()
     while True:

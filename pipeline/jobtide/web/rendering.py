@@ -7,8 +7,8 @@ from typing import Any
 
 import jinja2
 
-from jobtide.analysis.asking import stamp
 from jobtide.reading import wording
+from jobtide.reading.wording import stamp
 from jobtide.web import lists
 from jobtide.web.gpus import gpus
 from jobtide.web.overview import overview

@@ -8,12 +8,12 @@ import ssl
 import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from datetime import UTC, datetime
 from typing import TYPE_CHECKING, Any
 
 import aiohttp
 
 from jobtide.changes.events import Event
+from jobtide.reading.wording import stamp_millis
 from jobtide.runtime.alerting.settings import Route
 from jobtide_connectors.errors import JobtideError
 from jobtide_connectors.secret import Secret
@@ -59,7 +59,7 @@ class Webhook(Channel):
             raise JobtideError(f"cannot load ca_file: {error}") from error
 
     async def send(self, alerts: list[Event]) -> int:
-        alert = {name: _iso(value) if name.endswith("_at") else value for name, value in alerts[0].items()}
+        alert = {name: stamp_millis(value) if name.endswith("_at") else value for name, value in alerts[0].items()}
         await self._post(self.route.address(), alert, {"Idempotency-Key": alert["event_id"]})
         return 1
 
@@ -161,10 +161,6 @@ def _for_alertmanager(alert: Event) -> dict[str, Any]:
     return {
         "labels": labels | {"incident": alert["entity"], "subject": defused(alert["subject"] or "")},
         "annotations": {"summary": defused(alert["summary"])},
-        "startsAt": _iso(min(alert["fired_at"], now)),
-        "endsAt": _iso(ends_at),
+        "startsAt": stamp_millis(min(alert["fired_at"], now)),
+        "endsAt": stamp_millis(ends_at),
     }
-
-
-def _iso(millis: float) -> str:
-    return f"{datetime.fromtimestamp(millis / 1000, UTC):%Y-%m-%dT%H:%M:%SZ}"
