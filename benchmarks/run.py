@@ -59,6 +59,11 @@ def kafka_section(broker, prefix):
     return f'[kafka]\nbootstrap = "{broker.bootstrap}"\nprefix = "{prefix}"\n'
 
 
+def fingerprint(site):
+    query = "SELECT count(*), bit_xor(hash(e)) FROM (FROM job_events UNION ALL BY NAME FROM gres_events) e"
+    return subprocess.check_output([*PROGRAM, "sql", query, "--lake", site.lake, "-o", "csv"], text=True).split()[1]
+
+
 def polls(work, _):
     files, baseline = hundred_polls(work)
     cost = ingest(work, *files)
@@ -73,20 +78,25 @@ def kafka(work, broker):
     cost = jobtide("run", "--until-idle", "--config", site.config)
     yield f"the same through Kafka: {cost}; baseline {baseline}; {baseline.seconds / cost.seconds:.1f}x"
     two, began = Site(work / "kafka2").configure(source, kafka_section(broker, "two")), time.monotonic()
-    landing = two.start("--role", "alert", "--role", "sink")
-    two.run_until_idle("--role", "connect", "--role", "process")
-    two.stop(landing)
-    two.run_until_idle("--role", "alert", "--role", "sink")
-    seconds = time.monotonic() - began
-    yield f"with alert and sink in a second process: {seconds:.1f} s; {baseline.seconds / seconds:.1f}x"
+    others = [two.start("--role", "connect"), two.start("--role", "alert", "--role", "sink")]
+    two.run_until_idle("--role", "process")
+    for process in others:
+        two.stop(process)
+    seconds, same = time.monotonic() - began, fingerprint(two) == fingerprint(site)
+    yield f"in three processes: {seconds:.1f} s; {baseline.seconds / seconds:.1f}x; same lake: {same}"
     yield f"its raw archive: 1/{size(files) / size((site.lake / 'raw').rglob('*')):.0f}"
 
 
 def large(work, _):
-    files = apart(write_polls, work / "large", 100_000, 10)
-    few, many, baseline = ingest(work, *files[:2]), ingest(work, *files), measure(*BASELINE, *files[:4])
-    steady, usual = (many.seconds - few.seconds) / 8, baseline.seconds / 4
-    yield f"steady poll of 100,000 jobs: {steady:.2f} s; baseline {usual:.2f} s; {steady / usual:.2f} of it; {many}"
+    files = apart(write_polls, work / "large", 100_000, 14)
+    first = ingest(work, *files[:2])
+    # Both pay once for starting, and for loading and saving the state.
+    few, many = (
+        jobtide("ingest", "--tz", "UTC", "--lake", work / "lake", *some) for some in (files[2:3], files[3:])
+    )
+    steady, usual = (many.seconds - few.seconds) / 10, measure(*BASELINE, *files[:4]).seconds / 4
+    yield f"steady poll of 100,000 jobs: {steady:.2f} s; baseline {usual:.2f} s; {steady / usual:.2f} of it"
+    yield f"the first two polls: {first}; eleven more: {many}"
     shutil.rmtree(work / "large")
 
 
@@ -180,10 +190,7 @@ def grid(work, broker):
         ]
         costs = [finish(worker, began) for worker in workers]
         site.run_until_idle("--role", "sink")
-        query = "SELECT count(*), bit_xor(hash(e)) FROM (FROM job_events UNION ALL BY NAME FROM gres_events) e"
-        lakes.append(
-            subprocess.check_output([*PROGRAM, "sql", query, "--lake", site.lake, "-o", "csv"], text=True).split()[1]
-        )
+        lakes.append(fingerprint(site))
         seconds.append(costs[-1].seconds)
         shares = " and ".join(f"{cost.cpu / sum(each.cpu for each in costs):.0%}" for cost in costs)
         yield f"50 clusters of 1,000 jobs, 30 polls, {count} workers: {seconds[-1]:.1f} s; shares of CPU {shares}"

@@ -153,7 +153,7 @@ def test_skipping_unchanged_records_changes_no_event(random, name, one_line):
     with patch.object(job_text, "read_job", wraps=job_text.read_job) as parsed:
         fast = process(chunks("text", text))
         skipping = parsed.call_count
-        with patch.object(Jobs, "known", lambda *_: {}):
+        with patch.object(Jobs, "listed", lambda *_: {}):
             full = process(chunks("text", text))
     assert [event for event in fast if event["type"] != "source.rejected"] == [
         e for e in full if e["type"] != "source.rejected"

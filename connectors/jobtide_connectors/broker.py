@@ -9,6 +9,7 @@ from typing import Any
 from aiokafka import AIOKafkaConsumer, AIOKafkaProducer, TopicPartition
 from aiokafka.admin import AIOKafkaAdminClient
 
+from jobtide_connectors.capture import MIB
 from jobtide_connectors.errors import JobtideError
 from jobtide_connectors.secret import Secret
 from jobtide_connectors.wire import Message
@@ -41,13 +42,14 @@ class Broker:
         # Idempotence keeps a partition in order through retries.
         return AIOKafkaProducer(**self._options(), enable_idempotence=True, max_batch_size=256 << 10)
 
-    def consumer(self, group: str | None = None) -> AIOKafkaConsumer:
+    def consumer(self, group: str | None = None, fetch: int = MIB) -> AIOKafkaConsumer:
         return AIOKafkaConsumer(
             **self._options(),
             group_id=group,
             enable_auto_commit=False,
             auto_offset_reset="earliest",
             isolation_level="read_committed",
+            max_partition_fetch_bytes=fetch,
         )
 
     def admin(self) -> AIOKafkaAdminClient:

@@ -31,9 +31,8 @@ class Jobs(Tracker):
         else:
             self._listing(observation, context)
 
-    def known(self, source: str) -> dict[int, str]:
-        queue = self.queues.get(source)
-        return dict(zip(queue.marks.values(), queue.marks, strict=True)) if queue else {}
+    def listed(self, source: str) -> dict[str, int]:
+        return queue.marks if (queue := self.queues.get(source)) else {}
 
     def trim(self) -> None:
         queues = self._all_queues()
@@ -76,7 +75,7 @@ class Jobs(Tracker):
                 queue.adopt_late()
             if is_late:
                 queue.late = queue.late or Queue()
-                queue = queue.late
+                queue, listing = queue.late, queue.spelled_out(listing)
         self._vanish_all(queue, queue.update(listing, context), context)
 
     def settle(self, context: Context) -> None:

@@ -40,10 +40,20 @@ class Queue(msgspec.Struct):
             self.marks |= listing.marks
             return {}
         twice = dict(self.missed)
-        for job_id in sorted(filterfalse(listing.marks.__contains__, self.marks)):
+        doubtful = self.marks if listing.dropped is None else listing.dropped
+        for job_id in sorted(filterfalse(listing.marks.__contains__, doubtful)):
+            del self.marks[job_id]
             self.missed[job_id] = Miss(self.at, at)
-        self.at, self.marks, self.count = at, listing.marks, self.count + 1
+        self.marks |= listing.marks
+        self.at, self.count = at, self.count + 1
         return twice
+
+    def spelled_out(self, listing: JobListing) -> JobListing:
+        """With all its jobs, where it only tells how it differs from this one."""
+        if listing.dropped is None:
+            return listing
+        kept = self.marks.keys() - listing.dropped
+        return JobListing({job_id: self.marks[job_id] for job_id in sorted(kept)} | listing.marks, listing.whole)
 
     def adopt_late(self) -> dict[str, Miss]:
         """Take over the jobs of listings that came late. Returns those that two of ours have omitted already."""

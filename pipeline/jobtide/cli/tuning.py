@@ -4,7 +4,7 @@ import ctypes
 import gc
 import sys
 
-_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
+_M_TRIM_THRESHOLD, _M_MMAP_MAX = -1, -4
 
 
 class _NoDataFrames:
@@ -20,5 +20,5 @@ def tune() -> None:
     sys.meta_path.insert(0, _NoDataFrames())
     if mallopt := getattr(ctypes.CDLL(None), "mallopt", None):
         # Otherwise each poll's memory goes back to the kernel, and the next one faults it in again.
-        mallopt(_M_MMAP_THRESHOLD, 32 << 20)
-        mallopt(_M_TRIM_THRESHOLD, 64 << 20)
+        mallopt(_M_MMAP_MAX, 0)
+        mallopt(_M_TRIM_THRESHOLD, 512 << 20)

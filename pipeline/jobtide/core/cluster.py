@@ -78,7 +78,7 @@ class Cluster:
     def _read(self, capture: Capture, context: Context) -> Iterator[Event]:
         try:
             fmt = parsing.format_of(capture)
-            snapshot = parsing.snapshot_of(capture, self._jobs.known(capture.source))
+            snapshot = parsing.snapshot_of(capture, self._jobs.listed(capture.source))
         except ValueError as error:
             self._sources.rejected(str(error), max(capture.line - bool(capture.stamp), 1), "", capture, context)
             return

@@ -23,7 +23,7 @@ def format_of(capture: Capture) -> Format | None:
     return FORMATS[capture.format]
 
 
-def snapshot_of(capture: Capture, known: Mapping[int, str]) -> Snapshot:
+def snapshot_of(capture: Capture, listed: Mapping[str, int]) -> Snapshot:
     """Raises ValueError where the capture time cannot be read."""
     clock = Clock(capture.tz, capture.local_tz, capture.stamp)
     at = clock.stamped_at
@@ -35,7 +35,7 @@ def snapshot_of(capture: Capture, known: Mapping[int, str]) -> Snapshot:
     data = data.replace(b"\r\n", b"\n") if b"\r" in data else data
     # A copy from a web page has no-break spaces.
     data = data.replace(b"\xc2\xa0", b" ") if b"\xc2" in data else data
-    return Snapshot(data, clock, at, capture.captured_at, capture.heading, capture.resumed, known)
+    return Snapshot(data, clock, at, capture.captured_at, capture.heading, capture.resumed, listed)
 
 
 def observe(snapshot: Snapshot, fmt: Format | None) -> Iterator[Observation]:

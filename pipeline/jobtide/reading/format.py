@@ -22,7 +22,12 @@ class Snapshot:
     captured_at: float
     heading: str = ""
     resumed: bool = False
-    known: Mapping[int, str] = field(default_factory=dict)  # marks of the last listing, to job ids
+    listed: Mapping[str, int] = field(default_factory=dict)  # the last listing: each job's mark
+
+    @cached_property
+    def known(self) -> dict[int, str]:
+        """The job that each mark stands for."""
+        return dict(zip(self.listed.values(), self.listed, strict=True))
 
     @cached_property
     def text(self) -> str:

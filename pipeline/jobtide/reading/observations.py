@@ -117,10 +117,12 @@ class JobReport(Observation):
 
 
 class JobListing(Observation):
-    """Follows the reports of one poll, and names all its jobs, also those skipped as unchanged."""
+    """Follows the reports of one poll, and accounts for all its jobs, also those skipped as unchanged."""
 
     marks: dict[str, int]  # job id to a hash of what matters in its record
     whole: bool
+    # If given, all of `Snapshot.listed` but these are listed as they were, and need not be in `marks`.
+    dropped: set[str] | None = None
 
 
 class NodeReport(Observation):

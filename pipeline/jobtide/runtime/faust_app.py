@@ -73,7 +73,7 @@ class Worker:
             committed = await topics.committed(admin, topics.group(self._broker, "process"), raw)
             mine = await self._positions(committed)
             check_ends(ends, ends := await self._probe.end_offsets(raw))
-            backlog = await topics.backlog(self._probe, committed | mine)
+            backlog = await topics.backlog(self._probe, committed | mine, ends)
             self._tally.lag["process"] = lag = sum(backlog[place] for place in mine or backlog)
             watchdog.check(lag, tuple((mine or committed).values()))
             if checking.is_due():

@@ -17,6 +17,9 @@ from jobtide.runtime.tally import Tally
 from jobtide_connectors import bookmarks
 from jobtide_connectors.bookmarks import Bookmark, Bookmarks
 from jobtide_connectors.broker import Broker, message_of, started
+from jobtide_connectors.capture import MIB
+
+FETCH = 8 * MIB  # of a partition. While a backlog is landed, each fetch may wait half a second for the idle ones.
 
 
 async def sink(config: Config, kafka: Kafka, broker: Broker, writer: LakeWriter, tally: Tally, finish: Finish) -> None:
@@ -24,7 +27,7 @@ async def sink(config: Config, kafka: Kafka, broker: Broker, writer: LakeWriter,
     name = await topics.offsets_name(broker)
     partitions = await broker.partitions(*topics.sink_topics(broker))
     saved = writer.saved(name)
-    async with started(broker.consumer(topics.group(broker, "sink"))) as consumer:
+    async with started(broker.consumer(topics.group(broker, "sink"), FETCH)) as consumer:
         marks = await bookmarks.resume(consumer, bookmarks.unpack(saved, partitions))
         flush, upkeep, measuring = Timer(config.flush), Housekeeping(config), Timer(1)
         watchdog, committed, done = Watchdog("sink", kafka.stall_after), dict(marks), False

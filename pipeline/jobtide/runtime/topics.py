@@ -13,6 +13,7 @@ from jobtide.runtime.config import Kafka
 from jobtide_connectors.broker import Broker, started
 from jobtide_connectors.errors import JobtideError
 
+Offsets = dict[TopicPartition, int]
 STATE_TABLE = "state"
 BROKER_ERRORS = (KafkaError, ConnectionError, TimeoutError)
 # Superseded checkpoints are large, and a starting worker reads all that are not yet compacted away.
@@ -71,15 +72,13 @@ async def offsets_name(broker: Broker) -> str:
         return f"offsets/{(await admin.describe_cluster())['cluster_id']}"
 
 
-async def backlog(consumer: AIOKafkaConsumer, done: dict[TopicPartition, int]) -> dict[TopicPartition, int]:
+async def backlog(consumer: AIOKafkaConsumer, done: Offsets, ends: Offsets | None = None) -> Offsets:
     """How many messages each partition holds past `done`."""
-    starts, ends = await consumer.beginning_offsets(list(done)), await consumer.end_offsets(list(done))
+    starts, ends = await consumer.beginning_offsets(list(done)), ends or await consumer.end_offsets(list(done))
     return {partition: max(ends[partition] - max(offset, starts[partition]), 0) for partition, offset in done.items()}
 
 
-async def committed(
-    admin: AIOKafkaAdminClient, name: str, partitions: list[TopicPartition]
-) -> dict[TopicPartition, int]:
+async def committed(admin: AIOKafkaAdminClient, name: str, partitions: list[TopicPartition]) -> Offsets:
     offsets = await admin.list_consumer_group_offsets(name)
     return {partition: max(offsets[partition].offset, 0) if partition in offsets else 0 for partition in partitions}
 

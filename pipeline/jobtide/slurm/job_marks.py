@@ -4,8 +4,9 @@ Only a record that is laid out as expected has anything masked, and only by posi
 """
 
 import re
-from collections.abc import Iterator, Sequence
-from itertools import repeat
+from collections.abc import Iterator, Mapping, Sequence
+from itertools import compress, repeat
+from operator import not_
 from typing import Any
 
 from xxhash import xxh3_64_intdigest
@@ -23,12 +24,23 @@ _ONE_LINE = (
     rb" Requeue=\d [^ ]++ [^ ]++ [^ ]++ [^ ]++(?: Derived[^ ]++)?) RunTime=\S++( [^ ]++ [^ ]++ SubmitTime=\S++)"
     rb"(?(3)(?: (?!Partition=)[^ ]++)*+( Partition=[^ ]++ [^ ]++ [^ ]++ [^ ]++ NodeList=\S*+)(?: SchedNodeList=\S++)?)"
 )
-_KEPT = [re.compile(rb"(?:%b)?((?s:.*))" % layout) for layout in (_ONE_LINE, _LINES)]
+_KEPT = [re.compile(rb"(?:%b|)((?s:.*+))" % layout) for layout in (_ONE_LINE, _LINES)]
 _NOTHING_MASKED = b"\0" * (_KEPT[0].groups - 1)
 
 
-def marks(records: Sequence[Any]) -> list[int]:
-    """Of bytes, or of views of them. No Python runs for each record: this is most of what a steady poll costs."""
+def compare(records: Sequence[Any], listed: Mapping[str, int]) -> tuple[dict[int, int], set[str]]:
+    """The marks of the records that are not in `listed`, by place; and the listed jobs whose records are gone.
+
+    No Python runs for each record, here or in `_marks`: this is most of what a steady poll costs.
+    """
+    present = set(marks := _marks(records))
+    dropped = set(compress(listed, map(not_, map(present.__contains__, listed.values()))))
+    present.difference_update(listed.values())
+    return dict(compress(enumerate(marks), map(present.__contains__, marks))), dropped
+
+
+def _marks(records: Sequence[Any]) -> list[int]:
+    """Of bytes, or of views of them."""
     kept = _KEPT[bool(records) and b"\n   UserId=" in bytes(records[0])]
     matches: Iterator[Any] = map(kept.match, records)
     return list(map(xxh3_64_intdigest, map(b"\0".join, map(re.Match.groups, matches, repeat(b"")))))

@@ -1,9 +1,7 @@
 """`scontrol show job`, with or without `-d` and `-o`, also as a web page with a usage block on top."""
 
 import re
-from collections.abc import Iterator, Mapping
-from itertools import compress, count
-from operator import not_
+from collections.abc import Iterator
 from typing import Any
 
 import stringzilla
@@ -24,9 +22,11 @@ _USAGE = re.compile(r"^[ \t]*(MaxRAM|MaxRSS|MaxVMSize|AveDiskRead|AveDiskWrite)=
 
 def parse(snapshot: Snapshot) -> Iterator[Observation]:
     top, records = _split(snapshot.data)
-    marks, ids, unknown = _recognise(records, snapshot.known)
-    if any(lacks_body(bytes(records[place])) for place in unknown):
-        marks, ids, unknown = _recognise(records := _rejoined(records), snapshot.known)
+    usage = _usage(top.decode(errors="replace")) if len(records) == 1 else None
+    listed = {} if usage else snapshot.listed
+    changed, dropped = job_marks.compare(records, listed)
+    if any(lacks_body(bytes(records[place])) for place in changed):
+        changed, dropped = job_marks.compare(records := _rejoined(records), listed)
     whole = snapshot.resumed or not _STRAY_LINE.search(top)
     if not whole:
         yield Rejected("the snapshot starts in the middle of a job record", text=top.decode(errors="replace"))
@@ -34,13 +34,12 @@ def parse(snapshot: Snapshot) -> Iterator[Observation]:
         if whole and not snapshot.resumed:
             yield Rejected("no job record, and not `No jobs in the system` either", text=snapshot.text[:400])
         return
-    usage = _usage(top.decode(errors="replace")) if len(records) == 1 else None
     reports: list[tuple[int, JobReport]] = []
     faults: list[tuple[int, str]] = []
-    for place in [0] if usage else unknown:
+    marks: dict[str, int] = {}
+    repeated: set[str] = set()
+    for place, mark in changed.items():
         record = bytes(records[place])
-        marks[place] = job_marks.vetted(marks[place], record)
-        ids[place] = record[:20].partition(b" ")[0].decode(errors="replace")
         try:
             if len(record) > MAX_RECORD:
                 raise ValueError("the job record is longer than the limit of 1 MiB")
@@ -48,12 +47,12 @@ def parse(snapshot: Snapshot) -> Iterator[Observation]:
         except PARSE_ERRORS as error:
             faults.append((place, str(error)))
             if isinstance(error, CutRecord):
-                whole, ids[place] = False, None
-    listed: dict[Any, int] = dict(zip(ids, marks, strict=True))
-    repeated = set()
-    if len(listed) < len(ids) and snapshot.at is not None:
-        repeated = {job_id for job_id, mark in zip(ids, marks, strict=True) if job_id and listed[job_id] != mark}
-    listed.pop(None, None)
+                whole = False
+                continue
+        job_id, mark = record[:20].partition(b" ")[0].decode(errors="replace"), job_marks.vetted(mark, record)
+        was_skipped = job_id in listed and job_id not in dropped
+        if (marks.setdefault(job_id, mark) != mark or was_skipped) and snapshot.at is not None:
+            repeated.add(job_id)
     for place, report in reports:
         if report.job_id in repeated:
             faults.append((place, f"job {report.job_id} is listed twice: forged, or two polls ran together"))
@@ -61,7 +60,7 @@ def parse(snapshot: Snapshot) -> Iterator[Observation]:
             report.usage = usage
             yield report
     yield from _locate(sorted(faults), top, records)
-    yield JobListing(listed | dict.fromkeys(repeated, 0) if repeated else listed, whole and not usage)
+    yield JobListing(marks | dict.fromkeys(repeated, 0), whole and not usage, None if usage else dropped)
 
 
 def _split(data: bytes) -> tuple[bytes, list[Any]]:
@@ -73,12 +72,6 @@ def _split(data: bytes) -> tuple[bytes, list[Any]]:
     if top.startswith(_START[1:]):
         top, pieces[:0] = b"", [above[len(_START) - 1 :]]
     return top, pieces
-
-
-def _recognise(records: list[Any], known: Mapping[int, str]) -> tuple[list[int], list[str | None], list[int]]:
-    """The records' marks, the ids of those that are as they were, and the places of the others."""
-    ids = list(map(known.get, marks := job_marks.marks(records)))
-    return marks, ids, list(compress(count(), map(not_, ids)))
 
 
 def _rejoined(pieces: list[Any]) -> list[bytes]:
