@@ -1,6 +1,7 @@
 """Turning the local times that schedulers print into Unix seconds."""
 
 import re
+from contextlib import suppress
 from datetime import UTC, datetime, timedelta, timezone, tzinfo
 from functools import lru_cache
 from zoneinfo import ZoneInfo, available_timezones
@@ -17,6 +18,8 @@ _USUAL_ZONES = (
 _AMBIGUOUS_NAMES = {"IST", "CST"}  # India, Ireland or Israel; Chicago or China
 _NAME = re.compile(r"\b(?!AM\b|PM\b)[A-Z]{2,4}T\b|\b(?:UTC|MSK|WIB|WITA)\b")
 _EPOCH = re.compile(r"@?(\d{9,11}(\.\d+)?)|(\d{13})")
+_HOUR = re.compile(r"\d{4}-\d\d-\d\d[T ]\d\d")
+_PAST_THE_HOUR = {f":{past // 60:02}:{past % 60:02}": past for past in range(3600)}
 _NAIVE_EPOCH = datetime(1970, 1, 1)
 _NO_OFFSET = timedelta()
 _NO_TIME = {"", "none", "unknown", "n/a", "(null)", "0"}
@@ -44,6 +47,9 @@ class Clock:
 
     def readings(self, text: str) -> tuple[int, ...]:
         """The moments that `text` may mean, earliest first: none, one, or two in the repeated autumn hour."""
+        # The usual spelling, at a fifth of the cost: times differ from job to job, but their hours repeat.
+        if (past := _PAST_THE_HOUR.get(text[13:])) is not None and (hour := _plain_hour(text[:13], self.zone)):
+            return (hour + past,)
         if len(text) < 19:
             if text.strip('"').lower() in _NO_TIME:
                 return ()
@@ -100,6 +106,15 @@ def checked_time(seconds: float) -> int:
 
 def _has_offset(text: str) -> bool:
     return text.endswith("Z") or "+" in text[19:] or "-" in text[19:]
+
+
+@lru_cache(maxsize=1 << 12)
+def _plain_hour(text: str, zone: tzinfo) -> int | None:
+    """When the hour `2025-03-01T09` begins, if it is one and the clocks do not change near it."""
+    with suppress(ValueError, OverflowError):
+        if _HOUR.fullmatch(text) and _is_steady((datetime.fromisoformat(text) - _NAIVE_EPOCH).days, zone):
+            return _readings(f"{text}:59:59", zone)[0] - 3599
+    return None
 
 
 @lru_cache(maxsize=1 << 10)
