@@ -4,6 +4,8 @@ import random
 import re
 from collections import deque
 
+import msgspec
+
 from tests.simulation import SACCT_HEADER, T0, Attempt, captured, clock, iso
 
 EVERY = 30
@@ -59,6 +61,12 @@ class Cluster:
                 template %= clock(now - job.start)
             records.append(template)
         return captured(now) + "".join(records)
+
+    def json_poll(self, padding):
+        """`padding` is a real record, for the fields that jobtide does not read."""
+        jobs = sorted([*self.ended, *self.running, *self.waiting], key=lambda job: job.job_id)
+        reply = msgspec.json.encode({"errors": [], "jobs": [padding | job.as_json(self.now) for job in jobs]})
+        return captured(self.now).encode() + msgspec.json.format(reply, indent=3) + b"\n"
 
     def _template(self, job):
         """The job's record with holes for what ticks: much quicker than writing it anew for each poll."""

@@ -2,9 +2,12 @@
 
 import asyncio
 import csv
+import gzip
+import json
 import multiprocessing
 import os
 import platform
+import re
 import shutil
 import subprocess
 import sys
@@ -18,7 +21,7 @@ import zstandard
 from benchmarks.feeds import Cluster
 from benchmarks.measuring import finish, jobtide, launch, measure, size
 from scripts.kafka import JarBroker
-from tests.kit import PROGRAM, ROOT, Site
+from tests.kit import PROGRAM, RECORDINGS, ROOT, Site
 from tests.simulation import iso
 
 BASELINE = (sys.executable, ROOT / "benchmarks" / "baseline.py")
@@ -35,6 +38,17 @@ def write_polls(folder, jobs, count, packed=False):
     for number, poll in enumerate(Cluster(jobs).polls(count)):
         data = zstandard.compress(poll.encode(), 1) if packed else poll.encode()
         (folder / f"{number:04}.txt{'.zst' * packed}").write_bytes(data)
+    return sorted(folder.iterdir())
+
+
+def write_json_polls(folder, jobs, count):
+    recorded = gzip.decompress((RECORDINGS / "slurm" / "squeue.json.gz").read_bytes()).decode()
+    padding, _ = json.JSONDecoder().raw_decode(recorded, re.search(r'"jobs": \[\s*(?={)', recorded).end())
+    folder.mkdir()
+    cluster = Cluster(jobs)
+    for number in range(count):
+        (folder / f"{number:04}.json").write_bytes(cluster.json_poll(padding))
+        cluster.advance()
     return sorted(folder.iterdir())
 
 
@@ -87,17 +101,25 @@ def kafka(work, broker):
     yield f"its raw archive: 1/{size(files) / size((site.lake / 'raw').rglob('*')):.0f}"
 
 
+def steady_poll(work, files):
+    """Its seconds, and the cost of the whole runs. The two that are compared each start, load and save once."""
+    first = ingest(work, *files[:2])
+    few, many = (jobtide("ingest", "--tz", "UTC", "--lake", work / "lake", *some) for some in (files[2:3], files[3:]))
+    return (many.seconds - few.seconds) / (len(files) - 4), f"first two polls {first}; last {len(files) - 3} {many}"
+
+
 def large(work, _):
     files = apart(write_polls, work / "large", 100_000, 14)
-    first = ingest(work, *files[:2])
-    # Both pay once for starting, and for loading and saving the state.
-    few, many = (
-        jobtide("ingest", "--tz", "UTC", "--lake", work / "lake", *some) for some in (files[2:3], files[3:])
-    )
-    steady, usual = (many.seconds - few.seconds) / 10, measure(*BASELINE, *files[:4]).seconds / 4
-    yield f"steady poll of 100,000 jobs: {steady:.2f} s; baseline {usual:.2f} s; {steady / usual:.2f} of it"
-    yield f"the first two polls: {first}; eleven more: {many}"
+    (steady, runs), usual = steady_poll(work, files), measure(*BASELINE, *files[:4]).seconds / 4
+    yield f"steady poll of 100,000 jobs: {steady:.2f} s; baseline {usual:.2f} s; {steady / usual:.2f} of it; {runs}"
     shutil.rmtree(work / "large")
+
+
+def as_json(work, _):
+    files = apart(write_json_polls, work / "json", 10_000, 24)
+    steady, runs = steady_poll(work, files)
+    yield f"steady poll of 10,000 jobs as JSON ({size(files[:1]) / 1e6:.0f} MB): {steady:.2f} s; {runs}"
+    shutil.rmtree(work / "json")
 
 
 def history(work, _):
@@ -236,7 +258,7 @@ def main(names):
     with tempfile.TemporaryDirectory() as folder:
         broker = JarBroker(Path(folder) / "broker").start()
         try:
-            for benchmark in (start, takeover, polls, kafka, large, latency, year, grid, history, backfill):
+            for benchmark in (start, takeover, polls, kafka, large, as_json, latency, year, grid, history, backfill):
                 for line in benchmark(Path(folder), broker) if benchmark.__name__ in names or not names else ():
                     print(line, flush=True)
         finally:

@@ -15,6 +15,7 @@ from itertools import islice
 import pytest
 from aiokafka.errors import KafkaError
 
+from jobtide.analysis.selection import Selection
 from jobtide.consumer import GresEvent, JobEvent, JobtideError, subscribe
 from jobtide.lake import upkeep
 from jobtide.lake.layout import Lake
@@ -207,3 +208,32 @@ def test_a_mistake_is_named_at_once(what, how, words):
 @pytest.mark.parametrize("options", [("--follow", "--output", "json"), ("--group", "g"), ("--follow", "--type", "jbo")])
 def test_wrong_usage(site, options):
     assert jobtide("events", "--lake", site.folder, *options).status == 2
+
+
+@pytest.mark.parametrize(
+    ("job", "places"), [("7_5", [0, 2, 3]), ("7_6", [0, 1, 4]), ("7", [0, 1, 2, 3, 4]), ("8", [2, 3]), ("7_4", [])]
+)
+def test_following_an_array_task_begins_while_it_waits(job, places):
+    rows = [
+        {"job_id": "7", "display_id": "7_[5-6]", "array_job_id": "7"},
+        {"job_id": "7", "display_id": "7_[6]", "array_job_id": "7"},
+        {"job_id": "8", "display_id": "7_5", "array_job_id": "7"},
+        {"job_id": "8"},
+        {"job_id": "7", "display_id": "7_6", "array_job_id": "7"},
+    ]
+    assert list(Selection([], job, None, None, None, None).among(rows)) == [rows[place] for place in places]
+
+
+@pytest.mark.parametrize(
+    ("options", "note"),
+    [
+        (("--user", "Ana"), "jobtide: the lake has no user 'Ana', but has 'ana'\n"),
+        (("--cluster", "mars", "--user", "ana"), "jobtide: the lake has no cluster 'mars'\n"),
+        (("--type", "job.sen"), "jobtide: there is no event type 'job.sen'\n"),
+        (("--type", "node", "--user", "ana"), ""),
+    ],
+)
+def test_an_empty_list_names_the_filter_that_can_match_nothing(site, options, note):
+    site.ingest(polls([Attempt(1)], 10))
+    result = jobtide("events", "--lake", site.lake, "-o", "jsonl", *options)
+    assert (result.status, result.out, result.err) == (0, "", note)

@@ -188,6 +188,7 @@ def test_a_narrow_window_needs_no_sideways_scrolling(page, address):
         ("?since=2026-01-02&until=2026-01-01", 400, "the period is empty"),
         ("?last=ever", 400, "last: cannot read"),
         ("?last=3000y", 400, "last: "),
+        ("jobs?outcome=faild", 400, "outcome: expected one of waiting"),
         ("jobs?page=-1", 400, "page: expected"),
         ("jobs?q=" + "x" * 201, 400, "at most 200"),
         ("jobs?q=%27%20OR%20%271%00$since", 200, "No jobs match"),

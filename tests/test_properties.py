@@ -5,9 +5,10 @@ import tempfile
 from collections import Counter
 from pathlib import Path
 from unittest.mock import patch
+from zoneinfo import ZoneInfo
 
 import pytest
-from hypothesis import given, settings
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 from jobtide.changes.jobs import Jobs
@@ -16,6 +17,7 @@ from jobtide.core.processor import Processor
 from jobtide.lake.layout import Lake
 from jobtide.lake.reader import Reader
 from jobtide.lake.writer import LakeWriter
+from jobtide.reading.clock import Clock
 from jobtide.slurm import job_text
 from jobtide_connectors.capture import Capture
 from tests import fuzz, simulation
@@ -143,22 +145,40 @@ NAMES = st.sampled_from(
 @given(RANDOMS, NAMES, st.booleans())
 @settings(max_examples=100)
 def test_skipping_unchanged_records_changes_no_event(random, name, one_line):
-    attempts, text = simulation.history(random, random.randint(1, 6)), ""
+    attempts, polls = simulation.history(random, random.randint(1, 6)), []
     for at in range(T0, T0 + 2200, random.choice([20, 70])):
         edit = {"name": name.format(random.randrange(9)), "comment": name.format(random.randrange(9)), "limit": 3600}
         edit |= {"reason": random.choice(["Resources", "JobHeldUser"]), "partition": "long", "account": "bio"}
         setattr(random.choice(attempts), *random.choice(sorted(edit.items())))
-        text += simulation.poll(attempts, at, min_job_age=30)
-    text = text.replace("\n   ", " ") if one_line else text
+        listed = [attempt for attempt in attempts if random.random() > 0.05]
+        late = random.randrange(4) * (random.random() < 0.1)
+        polls.insert(len(polls) - late, simulation.poll(listed, at, min_job_age=30))
+    text = "".join(polls).replace("\n   ", " " if one_line else "\n   ")
     with patch.object(job_text, "read_job", wraps=job_text.read_job) as parsed:
         fast = process(chunks("text", text))
         skipping = parsed.call_count
-        with patch.object(Jobs, "listed", lambda *_: {}):
+        with patch.object(Jobs, "listed", lambda *args, listed=Jobs.listed: dict.fromkeys(listed(*args), 0)):
             full = process(chunks("text", text))
     assert [event for event in fast if event["type"] != "source.rejected"] == [
         e for e in full if e["type"] != "source.rejected"
     ]
     assert skipping <= parsed.call_count - skipping
+
+
+def test_a_job_is_listed_twice_also_where_one_of_its_records_is_skipped():
+    waiting, forged = simulation.Attempt(1), simulation.Attempt(1, T0, T0 + 1)
+    events = process(chunks("text", simulation.poll([waiting], T0 + 10) + simulation.poll([forged, waiting], T0 + 20)))
+    assert [event["to_state"] for event in events if event["type"].startswith("job.")] == ["PENDING"]
+    assert ["listed twice" in event["reason"] for event in of(events, "source.rejected")] == [True]
+
+
+@given(st.integers(10**8, 4 * 10**9), st.sampled_from(["UTC", "Europe/Paris", "Australia/Lord_Howe", "Asia/Kathmandu"]))
+@example(1761440400, "Europe/Paris")  # the repeated hour
+def test_a_printed_time_is_read_as_the_moment_that_it_was(at, zone):
+    text = simulation.iso(at, ZoneInfo(zone))
+    readings = Clock(zone, "UTC").readings(text)
+    assert at in readings
+    assert {simulation.iso(each, ZoneInfo(zone)) for each in readings} == {text}
 
 
 def test_a_change_in_a_name_that_imitates_the_layout_is_not_masked():

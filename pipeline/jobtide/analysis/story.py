@@ -8,7 +8,8 @@ from dataclasses import dataclass
 from jobtide.analysis.asking import Ask, Row, Scope
 from jobtide.analysis.caveats import gaps
 
-_NAMED = "$cluster AND ($id IN (job_id, display_id, array_job_id, het_job_id) OR starts_with(display_id, $id || '_['))"
+_IDS = ("job_id", "display_id", "array_job_id", "het_job_id")
+_NAMED = f"$cluster AND ($id IN ({', '.join(_IDS)}) OR starts_with(display_id, $id || '_['))"
 _MENTIONS = f"SELECT DISTINCT job_id, display_id FROM job_events WHERE {_NAMED}"
 _ATTEMPTS = f"""
 FROM job_spans
@@ -49,6 +50,13 @@ def spellings(name: str) -> list[str]:
     return [name, shorter[1] or shorter[2]] if shorter else [name]
 
 
+def goes_by(name: str, event: Row) -> bool:
+    """Whether the event's own ids say that it is about this job."""
+    shown, spelt = event.get("display_id") or "", spellings(name)
+    named = [each for each in spelt if each in map(event.get, _IDS) or shown.startswith(f"{each}_[")]
+    return any(each == spelt[0] or _is_task_of(spelt[0], each, shown) for each in named)
+
+
 def raw_ids(ask: Ask, name: str) -> list[str]:
     """Of every job that has gone by this name."""
     return sorted({row["job_id"] for row in _look_up(name, lambda name: ask(Scope().fill(_MENTIONS, id=name)))})
@@ -69,8 +77,7 @@ def _look_up(name: str, named: Callable[[str], list[Row]]) -> list[Row]:
     name, *shorter = spellings(name)
     if (found := named(name)) or not shorter:
         return found
-    task = name.removeprefix(f"{shorter[0]}_")
-    return [job for job in named(shorter[0]) if not task.isdigit() or _waits_in(int(task), job["display_id"])]
+    return [job for job in named(shorter[0]) if _is_task_of(name, shorter[0], job["display_id"])]
 
 
 def gather(ask: Ask, jobs: list[Row]) -> Story:
@@ -95,7 +102,9 @@ def _by_attempt(rows: list[Row]) -> dict[str, list[Row]]:
     return found
 
 
-def _waits_in(task: int, display_id: str) -> bool:
-    """The waiting tasks of an array are one row, such as 7_[3,5-9:2%2]."""
+def _is_task_of(name: str, array: str, display_id: str) -> bool:
+    """The waiting tasks of an array are one row, such as 7_[3,5-9:2%2]. A name that is no task's fits any row."""
+    if not (task := name.removeprefix(f"{array}_")).isdigit():
+        return True
     spans = re.findall(r"(\d+)(?:-(\d+)(?::([1-9]\d*))?)?", display_id.partition("_[")[2].partition("%")[0])
-    return any(task in range(int(first), int(last or first) + 1, int(step or 1)) for first, last, step in spans)
+    return any(int(task) in range(int(first), int(last or first) + 1, int(step or 1)) for first, last, step in spans)

@@ -4,41 +4,38 @@ import csv
 import io
 import signal
 import sys
-from collections.abc import Iterable
 from contextlib import redirect_stdout, suppress
-from typing import TYPE_CHECKING, Any
+from pathlib import Path
 
-from jobtide.cli.options import Output
+from msgspec.structs import asdict
+
+from jobtide.analysis.selection import Selection
+from jobtide.cli.options import Output, lake_of
 from jobtide.cli.output import print_rows
-
-if TYPE_CHECKING:
-    from jobtide.consumer import Event
-
-_JOB_NAMES = ("display_id", "array_job_id", "het_job_id")
+from jobtide.consumer import subscribe
+from jobtide_connectors.errors import UsageError
 
 
 def print_as_they_come(
-    events: Iterable["Event"],
+    chosen: Selection,
+    lake: Path | None,
+    config: Path | None,
+    group: str | None,
     columns: list[str] | None,
     output: Output,
-    job: str | None,
-    user: str | None,
-    until: float,
 ) -> None:
     """Until a signal. Each event is flushed before it counts as handled."""
-    from msgspec.structs import asdict
-
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
-    raw_ids = {job}  # only a job's own events say which array it is of
-    if output is Output.csv:
-        csv.writer(sys.stdout).writerow(columns or ())
-    with suppress(KeyboardInterrupt):
-        for event in events:
-            row: dict[str, Any] = asdict(event)
-            if job and job in map(row.get, _JOB_NAMES):
-                raw_ids.add(row["job_id"])
-            is_theirs = not user or user in (row.get("user_name"), row.get("owner"))
-            if is_theirs and (not job or row.get("job_id") in raw_ids) and event.occurred_at.timestamp() < until:
-                with redirect_stdout(io.StringIO()) as text:
-                    print_rows(columns or (), [row], output)
-                print(text.getvalue().partition("\n")[2] if columns else text.getvalue(), end="", flush=True)
+    if output is Output.json:
+        raise UsageError("with --follow a JSON array would never end: use --output jsonl")
+    if lake or not config:
+        lake_of(lake, None)
+    where = {"cluster": chosen.cluster} if chosen.cluster else None
+    events = subscribe(*chosen.patterns, config=config, lake=lake, group=group, where=where, since=chosen.since)
+    with events, suppress(KeyboardInterrupt):
+        signal.signal(signal.SIGTERM, signal.default_int_handler)
+        if output is Output.csv:
+            csv.writer(sys.stdout).writerow(columns or ())
+        for row in chosen.among(map(asdict, events)):
+            with redirect_stdout(io.StringIO()) as text:
+                print_rows(columns or (), [row], output)
+            print(text.getvalue().partition("\n")[2] if columns else text.getvalue(), end="", flush=True)

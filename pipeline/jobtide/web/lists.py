@@ -10,7 +10,9 @@ from jobtide.analysis.story import find_attempts, gather
 from jobtide.analysis.timeline import timeline
 from jobtide.web.visit import NotFound, Visit
 from jobtide.web.window import Window
+from jobtide_connectors.errors import UsageError
 
+OUTCOMES = ("waiting", "running", "completed", "failed", "timeout", "requeued", "cancelled", "unknown")
 ROWS = 50
 MANAGERS = 8
 CHURN_SLICES = 60
@@ -18,8 +20,10 @@ THREADS = 512
 
 
 def jobs(visit: Visit) -> dict[str, Any]:
-    outcome = visit.filters.get("outcome")
-    return _paged(visit, "jobs", ROWS, text=visit.filters.get("q"), outcome=outcome and outcome.lower())
+    outcome = visit.filters.get("outcome", "").lower() or None
+    if outcome not in (None, *OUTCOMES):
+        raise UsageError(f"outcome: expected one of {', '.join(OUTCOMES)}")
+    return _paged(visit, "jobs", ROWS, text=visit.filters.get("q"), outcome=outcome) | {"outcomes": OUTCOMES}
 
 
 def job(visit: Visit) -> dict[str, Any]:
