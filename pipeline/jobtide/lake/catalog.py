@@ -9,6 +9,7 @@ from jobtide.lake.schemas import COMMON, SCHEMAS
 
 _SCRIPT = "".join(path.read_text() for path in sorted((Path(__file__).parent / "views").glob("*.sql")))
 _DEFINED = {found[1]: found[0] for found in re.finditer(r"(?ms)^CREATE (?:VIEW|MACRO) (\w+).*?;$", _SCRIPT)}
+_PATHS = re.compile(r"\['/.*?\.parquet'\]")  # which hold the names of tables
 _TYPES = {"string": "VARCHAR", "int": "INTEGER", "long": "BIGINT", "double": "DOUBLE", "boolean": "BOOLEAN"}
 
 
@@ -24,7 +25,7 @@ def needed(views: dict[str, str], sql: str) -> list[str]:
     words = set(re.findall(r"\w+", sql.lower()))
     for name in reversed(views):
         if name in words:
-            words.update(re.findall(r"\w+", views[name]))
+            words.update(re.findall(r"\w+", _PATHS.sub("", views[name])))
     return [name for name in views if name in words] or list(views)
 
 

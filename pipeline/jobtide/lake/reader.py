@@ -74,7 +74,9 @@ class Reader:
             read = shortcuts.files_of_jobs(database, summary, files, self._jobs) if summary and self._jobs else files
             self._statements = catalog.statements({name: catalog.table(name, paths) for name, paths in read.items()})
         if summary and not self._is_quickened and shortcuts.QUICKER.intersection(catalog.needed(self._statements, sql)):
-            self._statements = shortcuts.quickened(database, summary, files, self._statements)
+            # Whether a profile is a job's depends on the other jobs too.
+            only = () if files["profile"] else self._jobs
+            self._statements = shortcuts.quickened(database, summary, files, self._statements, only)
             self._is_quickened = True
         for name in catalog.needed(self._statements, sql):
             if name not in self._created:

@@ -11,7 +11,7 @@ from duckdb import DuckDBPyConnection as Database
 from jobtide.lake import catalog
 from jobtide.lake.summary import FAMILIES, NEWS, STEPS, VIEWS, Listing, Summary
 
-_IDS = {"job": ("job_id", "display_id", "array_job_id", "het_job_id"), "gres": ("job_id", "display_id")}
+_IDS = {"job": "job_id, display_id, array_job_id, het_job_id", "gres": "job_id, display_id"}
 # Views that are the stored ones without these columns.
 _PARTS_OF = {
     "jobs": ("job_facts", "queued_at, last_seen, told_by"),
@@ -31,13 +31,16 @@ def files_of_jobs(database: Database, summary: Summary, files: Listing, ids: Seq
     return follow(database, files, f"FROM scratch.names WHERE name IN ({_literals(ids)})")
 
 
-def quickened(database: Database, summary: Summary, files: Listing, statements: dict[str, str]) -> dict[str, str]:
-    """The catalog's statements, with a quicker one for each view that has one."""
+def quickened(
+    database: Database, summary: Summary, files: Listing, statements: dict[str, str], only: Sequence[str]
+) -> dict[str, str]:
+    """The catalog's statements, with a quicker one for each view that has one. With `only`, other jobs may be stale."""
     rows = {view: f"FROM {summary.table(view)}" if summary.is_current else untouched(summary, view) for view in VIEWS}
     rows |= {view: f"SELECT * EXCLUDE ({rest}) {rows[wide]}" for view, (wide, rest) in _PARTS_OF.items()}
     if not summary.is_current:
         create_names(database, summary.new, summary)
-        statements = recent(follow_changes(database, files, summary)) | statements
+        relevant = files_of_jobs(database, summary, files, only) if only else follow_changes(database, files, summary)
+        statements = recent(relevant) | statements
         rows = {view: f"{stored} UNION ALL FROM scratch.recent_{view}" for view, stored in rows.items()}
     rows["job_news"] = news(summary.new, summary)
     return statements | {view: f"CREATE VIEW {view} AS {query}" for view, query in rows.items()}
@@ -56,17 +59,16 @@ def news(new: Listing, summary: Summary | None) -> str:
 
 def create_names(database: Database, new: Listing, summary: Summary | None) -> None:
     mentions = [
-        f"({catalog.table(family, new[family])} SELECT cluster, job_id, {column} AS id, filename"
-        f" WHERE {column == 'job_id'} OR {column} <> job_id)"
+        f"({catalog.table(family, new[family])} SELECT cluster, job_id, unnest([{_IDS[family]}]) AS id, filename)"
         for family in FAMILIES
-        for column in (_IDS[family] if new[family] else ())
+        if new[family]
     ]
     stored = f"UNION ALL FROM {summary.table('names')}" if summary else ""
     database.execute(f"""
         CREATE SCHEMA IF NOT EXISTS scratch;
         CREATE TABLE IF NOT EXISTS scratch.mentions AS
         SELECT DISTINCT cluster, job_id AS name, id AS other, regexp_extract(filename, '(day=[^/]*)/[^/]*$', 1) AS day
-        FROM ({" UNION ALL ".join(mentions) or _NO_IDS});
+        FROM (SELECT DISTINCT * FROM ({" UNION ALL ".join(mentions) or _NO_IDS}) WHERE id IS NOT NULL);
         CREATE OR REPLACE VIEW scratch.new_names AS
         FROM scratch.mentions UNION ALL SELECT cluster, other, name, day FROM scratch.mentions WHERE other <> name;
         CREATE OR REPLACE VIEW scratch.names AS FROM scratch.new_names {stored}
