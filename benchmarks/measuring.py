@@ -37,6 +37,10 @@ def measure(*command):
     return finish(launch(*command), began)
 
 
+def middle(costs):
+    return sorted(costs, key=lambda cost: cost.seconds)[len(costs) // 2]
+
+
 def jobtide(*arguments):
     return measure(*PROGRAM, *arguments)
 

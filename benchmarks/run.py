@@ -19,7 +19,7 @@ from pathlib import Path
 import zstandard
 
 from benchmarks.feeds import Cluster
-from benchmarks.measuring import finish, jobtide, launch, measure, size
+from benchmarks.measuring import finish, jobtide, launch, measure, middle, size
 from scripts.kafka import JarBroker
 from tests.kit import PROGRAM, RECORDINGS, ROOT, Site
 from tests.simulation import iso
@@ -65,8 +65,10 @@ def ingest(work, *paths):
 
 @cache
 def hundred_polls(work):
+    """The files, and the costs of the baseline and of `ingest`: of three runs in turn, the middle ones."""
     polls = apart(write_polls, work / "polls", 10_000, 100)
-    return polls, measure(*BASELINE, *polls)
+    runs = [(measure(*BASELINE, *polls), ingest(work, *polls)) for _ in range(3)]
+    return polls, *map(middle, zip(*runs, strict=True)), size((work / "lake" / "raw").rglob("*"))
 
 
 def kafka_section(broker, prefix):
@@ -79,14 +81,13 @@ def fingerprint(site):
 
 
 def polls(work, _):
-    files, baseline = hundred_polls(work)
-    cost = ingest(work, *files)
+    files, baseline, cost, archived = hundred_polls(work)
     yield f"ingest of 100 polls of 10,000 jobs: {cost}; baseline {baseline}; {baseline.seconds / cost.seconds:.1f}x"
-    yield f"raw archive: 1/{size(files) / size((work / 'lake' / 'raw').rglob('*')):.0f} of {size(files) / 1e6:.0f} MB"
+    yield f"raw archive: 1/{size(files) / archived:.0f} of {size(files) / 1e6:.0f} MB"
 
 
 def kafka(work, broker):
-    files, baseline = hundred_polls(work)
+    files, baseline, *_ = hundred_polls(work)
     source = f'[[source]]\nname = "polls"\ntail = "{files[0].parent}/*"\n'
     site = Site(work / "kafka").configure(source, kafka_section(broker, "polls"))
     cost = jobtide("run", "--until-idle", "--config", site.config)
