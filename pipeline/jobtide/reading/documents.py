@@ -4,6 +4,7 @@ import re
 from typing import Any, TypeVar
 
 import msgspec
+import stringzilla
 
 T = TypeVar("T")
 START = re.compile(rb'^(?:\xef\xbb\xbf)?[ \t]*(\{\s*["}]|\[\s*[{\]])', re.MULTILINE)
@@ -24,8 +25,11 @@ def end_of_first(data: bytes | bytearray, searched: int) -> int | None:
     )
     if not wrapped and (line_end > 80 or data[:line_end].strip() != opener):
         return line_end + 1
+    # The pattern would stop at every line, so it is only given what follows the first that is not indented.
+    start = max(line_end, searched)
+    unindented = [at for mark in (opener, _CLOSER[opener]) if (at := stringzilla.find(data, b"\n" + mark, start)) >= 0]
     closed = re.compile(rb"\n(?:%s|(?=%s\s*\n))" % (re.escape(_CLOSER[opener]), re.escape(opener)))
-    return found.end() if (found := closed.search(data, max(line_end, searched))) else None
+    return found.end() if (found := closed.search(data, min(unindented, default=len(data)))) else None
 
 
 def is_whole(data: bytes) -> bool:

@@ -1,7 +1,7 @@
 """What a format is to the rest of jobtide, and what its parser is given."""
 
 import re
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from dataclasses import dataclass, field
 from enum import Enum
 from functools import cached_property
@@ -10,6 +10,7 @@ from jobtide.reading.clock import Clock
 from jobtide.reading.observations import Observation
 
 HEAD = 1 << 18  # bytes in which a format must show itself
+_GLANCE = 1 << 13
 # What parsing hostile input may raise. All of it means "rejected".
 PARSE_ERRORS = (ValueError, OverflowError, RecursionError)
 
@@ -60,11 +61,17 @@ class Format:
     dated_by_file: bool = False  # the same content, saved again later, is news
 
 
-def detect(data: bytes | bytearray, formats: Iterable[Format], size: int = HEAD) -> Format | None:
+def detect(data: bytes | bytearray, formats: Collection[Format], size: int = HEAD) -> Format | None:
     """The format of the first `size` bytes."""
-    end, found = min(size, HEAD), None
+    # Most show themselves at once, and ruling each of the others out of the whole head takes milliseconds.
+    found, start = _earliest(data, formats, min(size, _GLANCE))
+    return found if size <= _GLANCE or start < _GLANCE // 4 else _earliest(data, formats, min(size, HEAD))[0]
+
+
+def _earliest(data: bytes | bytearray, formats: Collection[Format], end: int) -> tuple[Format | None, int]:
+    found = None
     for candidate in formats:
         if match := candidate.signature.search(data, 0, end):
             # Only a match that starts earlier can win now.
             end, found = match.start(), candidate
-    return found
+    return found, end
