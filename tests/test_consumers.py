@@ -15,6 +15,7 @@ from itertools import islice
 import pytest
 from aiokafka.errors import KafkaError
 
+from jobtide.analysis.asking import Scope
 from jobtide.analysis.selection import Selection
 from jobtide.consumer import GresEvent, JobEvent, JobtideError, subscribe
 from jobtide.lake import upkeep
@@ -211,17 +212,26 @@ def test_wrong_usage(site, options):
 
 
 @pytest.mark.parametrize(
-    ("job", "places"), [("7_5", [0, 2, 3]), ("7_6", [0, 1, 4]), ("7", [0, 1, 2, 3, 4]), ("8", [2, 3]), ("7_4", [])]
+    ("job", "places"), [("7_5", [0, 2, 3]), ("7_6", [0, 1, 4]), ("7", [0, 1, 2, 3, 4]), ("8", [2, 3, 5]), ("7_4", [])]
 )
 def test_following_an_array_task_begins_while_it_waits(job, places):
     rows = [
-        {"job_id": "7", "display_id": "7_[5-6]", "array_job_id": "7"},
-        {"job_id": "7", "display_id": "7_[6]", "array_job_id": "7"},
-        {"job_id": "8", "display_id": "7_5", "array_job_id": "7"},
-        {"job_id": "8"},
-        {"job_id": "7", "display_id": "7_6", "array_job_id": "7"},
+        {"cluster": "a", "job_id": "7", "display_id": "7_[5-6]", "array_job_id": "7"},
+        {"cluster": "a", "job_id": "7", "display_id": "7_[6]", "array_job_id": "7"},
+        {"cluster": "a", "job_id": "8", "display_id": "7_5", "array_job_id": "7"},
+        {"cluster": "a", "job_id": "8", "display_id": "7_5"},  # of its GPUs
+        {"cluster": "a", "job_id": "7", "display_id": "7_6", "array_job_id": "7"},
+        {"cluster": "b", "job_id": "8", "display_id": "8", "array_job_id": None},
     ]
-    assert list(Selection([], job, None, None, None, None).among(rows)) == [rows[place] for place in places]
+    assert list(Selection([], job, None, Scope()).among(rows)) == [rows[place] for place in places]
+
+
+def test_a_tasks_raw_id_does_not_bring_in_another_clusters_job(site):
+    for cluster, shown in (("a", "7_5"), ("b", "8")):
+        row = f"JobID|JobIDRaw|State|Submit\n{shown}|8|PENDING|2025-03-01T09:00:00\n"
+        site.ingest(row, options=("--tz", "UTC", "--cluster", cluster))
+    assert [event["cluster"] for event in site.events("--job", "7_5")] == ["a"]
+    assert [event["cluster"] for event in site.events("--job", "8")] == ["a", "b"]
 
 
 @pytest.mark.parametrize(
@@ -229,7 +239,9 @@ def test_following_an_array_task_begins_while_it_waits(job, places):
     [
         (("--user", "Ana"), "jobtide: the lake has no user 'Ana', but has 'ana'\n"),
         (("--cluster", "mars", "--user", "ana"), "jobtide: the lake has no cluster 'mars'\n"),
-        (("--type", "job.sen"), "jobtide: there is no event type 'job.sen'\n"),
+        (("--user", ""), "jobtide: the lake has no user ''\n"),
+        (("--job", ""), ""),
+        (("--type", "jbo"), "jobtide: there is no event type 'jbo'\n"),
         (("--type", "node", "--user", "ana"), ""),
     ],
 )

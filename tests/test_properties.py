@@ -172,6 +172,13 @@ def test_a_job_is_listed_twice_also_where_one_of_its_records_is_skipped():
     assert ["listed twice" in event["reason"] for event in of(events, "source.rejected")] == [True]
 
 
+def test_a_usage_page_is_no_queue_even_if_its_jobs_name_looks_like_a_second_record():
+    job = simulation.Attempt(1, T0, T0 + 1, name="x\nJobId=5 JobName=y")
+    pages = [f"{simulation.captured(T0 + at)}MaxRSS={at}K\n{job.record(T0 + at)}" for at in (20, 30)]
+    events = process(chunks("text", simulation.poll([job, simulation.Attempt(2)], T0 + 10) + "".join(pages)))
+    assert [event["max_rss_bytes"] for event in of(events, "job.usage", "job.vanished")] == [20 << 10, 30 << 10]
+
+
 @given(st.integers(10**8, 4 * 10**9), st.sampled_from(["UTC", "Europe/Paris", "Australia/Lord_Howe", "Asia/Kathmandu"]))
 @example(1761440400, "Europe/Paris")  # the repeated hour
 def test_a_printed_time_is_read_as_the_moment_that_it_was(at, zone):

@@ -2,10 +2,9 @@
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from datetime import datetime
 
 from jobtide.analysis.asking import Ask, Row, Scope, Sql, Value, literal
-from jobtide.analysis.story import goes_by, raw_ids
+from jobtide.analysis.story import goes_by, mentions
 from jobtide.lake.schemas import SCHEMAS
 
 _EVERYTHING = Sql(" UNION ALL BY NAME ".join(f"FROM {family}_events" for family in SCHEMAS))
@@ -22,39 +21,41 @@ class Selection:
     patterns: list[str]
     job: str | None
     user: str | None
-    cluster: str | None
-    since: datetime | None
-    until: datetime | None
+    scope: Scope
 
     def sql(self, ask: Ask, columns: list[str] | None) -> str:
         conditions = ["true"]
         if self.patterns:
             conditions.append(f"({' OR '.join(f'type GLOB {literal(each)}' for each in self.patterns)})")
-        if self.job:
-            conditions.append(f"job_id IN {literal([self.job, *raw_ids(ask, self.job)])}")
-        if self.user:
+        if self.job is not None:
+            jobs = mentions(ask, self.job)
+            ids, keys = [job["job_id"] for job in jobs], [f"{job['cluster']}/{job['job_id']}" for job in jobs]
+            conditions.append(f"job_id IN {literal([self.job, *ids])}")  # by which files and row groups are skipped
+            conditions.append(f"(job_id = {literal(self.job)} OR cluster || '/' || job_id IN {literal(keys)})")
+        if self.user is not None:
             conditions.append(f"{literal(self.user)} IN (user_name, owner)")
         parts: dict[str, Value] = {"columns": Sql(", ".join(columns or "*")), "chosen": Sql(" AND ".join(conditions))}
-        return Scope(self.since, self.until, self.cluster).fill(_LISTED, everything=_EVERYTHING, **parts)
+        return self.scope.fill(_LISTED, everything=_EVERYTHING, **parts)
 
     def among(self, rows: Iterable[Row]) -> Iterator[Row]:
         """A subscription has chosen by type, cluster and start already."""
-        ids = {self.job}  # only a job's own events say which array it is of
+        until = self.scope.until
+        jobs = set()  # only a job's own events say which array it is of
         for row in rows:
-            is_theirs = not self.user or self.user in (row.get("user_name"), row.get("owner"))
+            job = row["cluster"], row.get("job_id")
             if self.job and goes_by(self.job, row):
-                ids.add(row["job_id"])
-            elif "_" in (row.get("display_id") or ""):
-                ids.discard(row["job_id"])  # the row in which the task waited has become another's
-            is_wanted = is_theirs and (not self.job or row.get("job_id") in ids)
-            if is_wanted and (self.until is None or row["occurred_at"] < self.until):
+                jobs.add(job)
+            elif row.get("array_job_id"):
+                jobs.discard(job)  # the row in which a task waited may have become another's
+            is_theirs = self.user is None or self.user in (row.get("user_name"), row.get("owner"))
+            if is_theirs and (self.job is None or job in jobs) and not (until and row["occurred_at"] >= until):
                 yield row
 
     def unknown_names(self, ask: Ask) -> Iterator[str]:
         """Why a list may be empty."""
-        names = [("cluster", "cluster", self.cluster), ("user", "coalesce(user_name, owner)", self.user)]
+        names = [("cluster", "cluster", self.scope.cluster), ("user", "coalesce(user_name, owner)", self.user)]
         for word, column, name in names:
-            if name:
+            if name is not None:
                 rows = ask(Scope().fill(_ALIKE, everything=_EVERYTHING, column=Sql(column), name=name))
                 if name not in (alike := [row["name"] for row in rows]):
                     yield f"the lake has no {word} {name!r}" + (f", but has {alike[0]!r}" if alike else "")

@@ -10,7 +10,7 @@ from jobtide.analysis.caveats import gaps
 
 _IDS = ("job_id", "display_id", "array_job_id", "het_job_id")
 _NAMED = f"$cluster AND ($id IN ({', '.join(_IDS)}) OR starts_with(display_id, $id || '_['))"
-_MENTIONS = f"SELECT DISTINCT job_id, display_id FROM job_events WHERE {_NAMED}"
+_MENTIONS = f"SELECT DISTINCT cluster, job_id, display_id FROM job_events WHERE {_NAMED}"
 _ATTEMPTS = f"""
 FROM job_spans
 WHERE job_id IN $ids AND {_NAMED}
@@ -57,9 +57,9 @@ def goes_by(name: str, event: Row) -> bool:
     return any(each == spelt[0] or _is_task_of(spelt[0], each, shown) for each in named)
 
 
-def raw_ids(ask: Ask, name: str) -> list[str]:
-    """Of every job that has gone by this name."""
-    return sorted({row["job_id"] for row in _look_up(name, lambda name: ask(Scope().fill(_MENTIONS, id=name)))})
+def mentions(ask: Ask, name: str) -> list[Row]:
+    """The cluster and the raw id of every job that has gone by this name."""
+    return _look_up(name, lambda name: ask(Scope().fill(_MENTIONS, id=name)))
 
 
 def find_attempts(ask: Ask, name: str, cluster: str | None) -> list[Row]:

@@ -40,7 +40,7 @@ class Queue(msgspec.Struct):
             self.marks |= listing.marks
             return {}
         twice = dict(self.missed)
-        doubtful = self.marks if listing.dropped is None else listing.dropped
+        doubtful = self.marks if listing.stale is None else listing.stale
         for job_id in sorted(filterfalse(listing.marks.__contains__, doubtful)):
             del self.marks[job_id]
             self.missed[job_id] = Miss(self.at, at)
@@ -50,10 +50,10 @@ class Queue(msgspec.Struct):
 
     def spelled_out(self, listing: JobListing) -> JobListing:
         """With all its jobs, where it only tells how it differs from this one."""
-        if listing.dropped is None:
+        if listing.stale is None:
             return listing
-        kept = self.marks.keys() - listing.dropped
-        return JobListing({job_id: self.marks[job_id] for job_id in sorted(kept)} | listing.marks, listing.whole)
+        kept = {job_id: mark for job_id, mark in self.marks.items() if job_id not in listing.stale}
+        return JobListing(kept | listing.marks, listing.whole)
 
     def adopt_late(self) -> dict[str, Miss]:
         """Take over the jobs of listings that came late. Returns those that two of ours have omitted already."""

@@ -29,6 +29,7 @@ def events(
     ] = None,
 ) -> None:
     """List events, oldest first. As JSON, each has all the columns of its family."""
+    from jobtide.analysis.asking import Scope
     from jobtide.analysis.selection import Selection
     from jobtide.analysis.story import spellings
     from jobtide.lake.reader import Reader
@@ -37,9 +38,8 @@ def events(
     patterns = [
         kind if "." in kind or "*" in kind else f"{kind}.*" for kind in ",".join(types or []).lower().split(",") if kind
     ]
-    chosen = Selection(
-        patterns, job, user, cluster, typed_time("--since", since, None), typed_time("--until", until, None)
-    )
+    scope = Scope(typed_time("--since", since, None), typed_time("--until", until, None), cluster)
+    chosen = Selection(patterns, job, user, scope)
     output = output or (Output.jsonl if follow else Output.table)
     shown = {Output.table: ["occurred_at", "type", "cluster", "summary"], Output.csv: COMMON}.get(output)
     if follow:
@@ -57,5 +57,6 @@ def events(
     if not first:
         from jobtide.alerts.match import TYPES
 
-        print_notes(f"there is no event type {each!r}" for each in patterns if not fnmatch.filter(TYPES, each))
+        unknown = [each.removesuffix(".*") for each in patterns if not fnmatch.filter(TYPES, each)]
+        print_notes(f"there is no event type {each!r}" for each in unknown)
         print_notes(chosen.unknown_names(Reader(lake_of(lake, config)).ask))

@@ -29,8 +29,9 @@ def print_as_they_come(
         raise UsageError("with --follow a JSON array would never end: use --output jsonl")
     if lake or not config:
         lake_of(lake, None)
-    where = {"cluster": chosen.cluster} if chosen.cluster else None
-    events = subscribe(*chosen.patterns, config=config, lake=lake, group=group, where=where, since=chosen.since)
+    cluster, since = chosen.scope.cluster, chosen.scope.since
+    where = None if cluster is None else {"cluster": cluster}
+    events = subscribe(*chosen.patterns, config=config, lake=lake, group=group, where=where, since=since)
     with events, suppress(KeyboardInterrupt):
         signal.signal(signal.SIGTERM, signal.default_int_handler)
         if output is Output.csv:

@@ -9,7 +9,7 @@ from jobtide.lake.schemas import COMMON, SCHEMAS
 
 _SCRIPT = "".join(path.read_text() for path in sorted((Path(__file__).parent / "views").glob("*.sql")))
 _DEFINED = {found[1]: found[0] for found in re.finditer(r"(?ms)^CREATE (?:VIEW|MACRO) (\w+).*?;$", _SCRIPT)}
-_PATHS = re.compile(r"\['/.*?\.parquet'\]")  # which hold the names of tables
+_PATHS = re.compile(r"\['/.*?\.parquet'\]")  # a table's name in a path is no use of that table
 _TYPES = {"string": "VARCHAR", "int": "INTEGER", "long": "BIGINT", "double": "DOUBLE", "boolean": "BOOLEAN"}
 
 

@@ -113,7 +113,7 @@ def _plain_hour(text: str, zone: tzinfo) -> int | None:
     """When the hour `2025-03-01T09` begins, if it is one and the clocks do not change near it."""
     with suppress(ValueError, OverflowError):
         if _HOUR.fullmatch(text) and _is_steady((datetime.fromisoformat(text) - _NAIVE_EPOCH).days, zone):
-            return _readings(f"{text}:59:59", zone)[0] - 3599
+            return checked_time(_readings(f"{text}:59:59", zone)[0] - 3599)
     return None
 
 

@@ -25,7 +25,7 @@ def end_of_first(data: bytes | bytearray, searched: int) -> int | None:
     )
     if not wrapped and (line_end > 80 or data[:line_end].strip() != opener):
         return line_end + 1
-    # The pattern would stop at every line, so it is only given what follows the first that is not indented.
+    # The pattern would stop at every line, so it starts at the first one that it could match.
     start = max(line_end, searched)
     unindented = [at for mark in (opener, _CLOSER[opener]) if (at := stringzilla.find(data, b"\n" + mark, start)) >= 0]
     closed = re.compile(rb"\n(?:%s|(?=%s\s*\n))" % (re.escape(_CLOSER[opener]), re.escape(opener)))

@@ -64,14 +64,15 @@ class Format:
 def detect(data: bytes | bytearray, formats: Collection[Format], size: int = HEAD) -> Format | None:
     """The format of the first `size` bytes."""
     # Most show themselves at once, and ruling each of the others out of the whole head takes milliseconds.
-    found, start = _earliest(data, formats, min(size, _GLANCE))
-    return found if size <= _GLANCE or start < _GLANCE // 4 else _earliest(data, formats, min(size, HEAD))[0]
+    found, end = _earliest(data, formats, min(size, _GLANCE))
+    return found if size <= _GLANCE or end < _GLANCE // 4 else _earliest(data, formats, min(size, HEAD))[0]
 
 
-def _earliest(data: bytes | bytearray, formats: Collection[Format], end: int) -> tuple[Format | None, int]:
-    found = None
+def _earliest(data: bytes | bytearray, formats: Collection[Format], size: int) -> tuple[Format | None, int]:
+    """With where its signature ends."""
+    found, end = None, size
     for candidate in formats:
-        if match := candidate.signature.search(data, 0, end):
+        if match := candidate.signature.search(data, 0, size):
             # Only a match that starts earlier can win now.
-            end, found = match.start(), candidate
+            found, (size, end) = candidate, match.span()
     return found, end

@@ -122,7 +122,7 @@ class JobListing(Observation):
     marks: dict[str, int]  # job id to a hash of what matters in its record
     whole: bool
     # If given, all of `Snapshot.listed` but these are listed as they were, and need not be in `marks`.
-    dropped: set[str] | None = None
+    stale: set[str] | None = None
 
 
 class NodeReport(Observation):

@@ -29,14 +29,14 @@ _NOTHING_MASKED = b"\0" * (_KEPT[0].groups - 1)
 
 
 def compare(records: Sequence[Any], listed: Mapping[str, int]) -> tuple[dict[int, int], set[str]]:
-    """The marks of the records that are not in `listed`, by place; and the listed jobs whose records are gone.
+    """The marks of the records that are not in `listed`, by place; and the listed jobs that have changed or gone.
 
     No Python runs for each record, here or in `_marks`: this is most of what a steady poll costs.
     """
     present = set(marks := _marks(records))
-    dropped = set(compress(listed, map(not_, map(present.__contains__, listed.values()))))
+    stale = set(compress(listed, map(not_, map(present.__contains__, listed.values()))))
     present.difference_update(listed.values())
-    return dict(compress(enumerate(marks), map(present.__contains__, marks))), dropped
+    return dict(compress(enumerate(marks), map(present.__contains__, marks))), stale
 
 
 def _marks(records: Sequence[Any]) -> list[int]:

@@ -22,11 +22,11 @@ _USAGE = re.compile(r"^[ \t]*(MaxRAM|MaxRSS|MaxVMSize|AveDiskRead|AveDiskWrite)=
 
 def parse(snapshot: Snapshot) -> Iterator[Observation]:
     top, records = _split(snapshot.data)
-    usage = _usage(top.decode(errors="replace")) if len(records) == 1 else None
-    listed = {} if usage else snapshot.listed
-    changed, dropped = job_marks.compare(records, listed)
+    changed, stale = job_marks.compare(records, listed := snapshot.listed)
     if any(lacks_body(bytes(records[place])) for place in changed):
-        changed, dropped = job_marks.compare(records := _rejoined(records), listed)
+        changed, stale = job_marks.compare(records := _rejoined(records), listed)
+    if usage := _usage(top.decode(errors="replace")) if len(records) == 1 else None:
+        changed, stale = job_marks.compare(records, {})[0], set(listed)  # its one record is read in any case
     whole = snapshot.resumed or not _STRAY_LINE.search(top)
     if not whole:
         yield Rejected("the snapshot starts in the middle of a job record", text=top.decode(errors="replace"))
@@ -50,7 +50,7 @@ def parse(snapshot: Snapshot) -> Iterator[Observation]:
                 whole = False
                 continue
         job_id, mark = record[:20].partition(b" ")[0].decode(errors="replace"), job_marks.vetted(mark, record)
-        was_skipped = job_id in listed and job_id not in dropped
+        was_skipped = job_id in listed and job_id not in stale
         if (marks.setdefault(job_id, mark) != mark or was_skipped) and snapshot.at is not None:
             repeated.add(job_id)
     for place, report in reports:
@@ -60,7 +60,7 @@ def parse(snapshot: Snapshot) -> Iterator[Observation]:
             report.usage = usage
             yield report
     yield from _locate(sorted(faults), top, records)
-    yield JobListing(marks | dict.fromkeys(repeated, 0), whole and not usage, None if usage else dropped)
+    yield JobListing(marks | dict.fromkeys(repeated, 0), whole and not usage, stale)
 
 
 def _split(data: bytes) -> tuple[bytes, list[Any]]:

@@ -12,7 +12,7 @@ from jobtide.web.visit import NotFound, Visit
 from jobtide.web.window import Window
 from jobtide_connectors.errors import UsageError
 
-OUTCOMES = ("waiting", "running", "completed", "failed", "timeout", "requeued", "cancelled", "unknown")
+OUTCOMES = ("completed", "running", "failed", "timeout", "requeued", "cancelled", "unknown")  # of a job that ran
 ROWS = 50
 MANAGERS = 8
 CHURN_SLICES = 60
@@ -21,9 +21,9 @@ THREADS = 512
 
 def jobs(visit: Visit) -> dict[str, Any]:
     outcome = visit.filters.get("outcome", "").lower() or None
-    if outcome not in (None, *OUTCOMES):
-        raise UsageError(f"outcome: expected one of {', '.join(OUTCOMES)}")
-    return _paged(visit, "jobs", ROWS, text=visit.filters.get("q"), outcome=outcome) | {"outcomes": OUTCOMES}
+    if outcome not in (None, "waiting", *OUTCOMES):
+        raise UsageError(f"outcome: expected one of waiting, {', '.join(OUTCOMES)}")
+    return _paged(visit, "jobs", ROWS, text=visit.filters.get("q"), outcome=outcome)
 
 
 def job(visit: Visit) -> dict[str, Any]:

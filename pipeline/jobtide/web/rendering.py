@@ -60,5 +60,6 @@ _TEMPLATES = jinja2.Environment(
     trim_blocks=True,
     lstrip_blocks=True,
 )
+_TEMPLATES.globals["OUTCOMES"] = lists.OUTCOMES
 _TEMPLATES.filters |= {"when": _when, "number": _number, "data": _data, "stamp": stamp}
 _TEMPLATES.filters |= {each.__name__: each for each in (wording.duration, wording.size, wording.some, wording.counted)}
