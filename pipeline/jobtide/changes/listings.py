@@ -61,7 +61,7 @@ class Queue(msgspec.Struct):
         if earlier is None:
             return {}
         gone = earlier.missed | {job_id: Miss(earlier.at, self.at) for job_id in earlier.marks}
-        gone = {job_id: miss for job_id, miss in gone.items() if self.last_seen(job_id) is None}
+        gone = {job_id: gone[job_id] for job_id in sorted(gone) if self.last_seen(job_id) is None}
         self.missed |= gone
         return gone if self.count > 1 else {}
 

@@ -75,6 +75,5 @@ TEXT_FORMAT = Format(
     Framing.LISTING,
     ends_whole=_ends_whole,
 )
-JSON_FORMAT = Format(
-    "pbsnodes-json", "pbs", re.compile(rb'"nodes"\s*:\s*\{\s*"[^"\n]+"\s*:\s*\{\s*"Mom"'), parse_json, Framing.JSON
-)
+_JSON_SIGNATURE = re.compile(rb'"nodes"\s*:\s*\{\s*"[^"\n]+"\s*:\s*\{[^\0]{0,8192}?"(?:Mom|ntype)"\s*:')
+JSON_FORMAT = Format("pbsnodes-json", "pbs", _JSON_SIGNATURE, parse_json, Framing.JSON)
