@@ -64,7 +64,7 @@ def _report(name: str, node: Attributes, at: float) -> Iterator[NodeReport]:
 
 
 def _ends_whole(data: bytes) -> bool:
-    return b" state = " in re.split(rb"\n\s*\n(?=\S)", data[-65536:])[-1]
+    return b" state = " in re.split(rb"\n[^\S\n]*+\n(?=\S)", data[-65536:])[-1]
 
 
 TEXT_FORMAT = Format(
@@ -75,5 +75,5 @@ TEXT_FORMAT = Format(
     Framing.LISTING,
     ends_whole=_ends_whole,
 )
-_JSON_SIGNATURE = re.compile(rb'"nodes"\s*:\s*\{\s*"[^"\n]+"\s*:\s*\{[^\0]{0,8192}?"(?:Mom|ntype)"\s*:')
+_JSON_SIGNATURE = re.compile(rb'"nodes"\s*:\s*\{\s*"[^"\n]+"\s*:\s*\{(?s:(?!"nodes").)*?"(?:Mom|ntype)"\s*:')
 JSON_FORMAT = Format("pbsnodes-json", "pbs", _JSON_SIGNATURE, parse_json, Framing.JSON)

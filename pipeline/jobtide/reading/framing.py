@@ -17,7 +17,7 @@ LOOKAHEAD = 2048  # more than a job comment can hold
 _HEADER = re.compile(rb"(?:\xef\xbb\xbf)?[ \t#]*captured(?: at| on)?:?[ \t]+([^\n]{0,80}\d[^\n]{0,40})(\n|\Z)", re.I)
 _ONE_JOB = re.compile(rb"\bjob(?:id)?[ =#:]{1,3}\d", re.I)  # in a page's title, or in the command above its output
 _ANYTHING = re.compile(rb"\S")
-_PROMPT = re.compile(rb"\s*([^\n]{0,200}[$#>%](?: [^\n]*)?|```)?\s*")
+_PROMPT = re.compile(rb"\s*+([^\n]{0,200}[$#>%](?: [^\n]*+)?|```)?\s*+")
 
 
 class Framer(msgspec.Struct):

@@ -16,7 +16,7 @@ _START = b"\nJobId="
 _EMPTY = b"No jobs in the system"
 _SIGNATURE = re.compile(rb"^(?:\xef\xbb\xbf)?[ \t]*(?:JobId=\d+ (?!UserId=)|No jobs in the system)", re.MULTILINE)
 _STRAY_LINE = re.compile(rb"^   [A-Z][\w/:]*=", re.MULTILINE)
-_LAST_LINE = re.compile(rb"\s(?:Power|StdOut|TresPer\w+|MailType|NtasksPerTRES)[=:][^\n]*\s*\Z|\n\s*\n\Z")
+_LAST_LINE = re.compile(rb"\s(?:Power|StdOut|TresPer\w+|MailType|NtasksPerTRES)[=:][^\n]*+\s*+\Z|\n[^\S\n]*+\n\Z")
 _USAGE = re.compile(r"^[ \t]*(MaxRAM|MaxRSS|MaxVMSize|AveDiskRead|AveDiskWrite)=(\S+)", re.MULTILINE)
 
 
