@@ -1,5 +1,6 @@
 """Timing whole processes."""
 
+import multiprocessing
 import os
 import subprocess
 import time
@@ -16,6 +17,12 @@ class Cost:
 
     def __str__(self):
         return f"{self.seconds:.1f} s ({self.cpu:.1f} s of CPU, {self.mebibytes:.0f} MiB)"
+
+
+def apart(function, *arguments):
+    """In another process: a child's peak memory starts at its parent's."""
+    with multiprocessing.get_context("spawn").Pool(1) as pool:
+        return pool.apply(function, arguments)
 
 
 def launch(*command):

@@ -12,7 +12,7 @@ from urllib.request import urlopen
 
 import duckdb
 
-from benchmarks.measuring import jobtide
+from benchmarks.measuring import apart, jobtide
 from jobtide.lake import catalog
 from jobtide.lake.layout import Lake
 from jobtide.lake.schemas import columns
@@ -81,7 +81,7 @@ def seconds(action, *arguments):
 
 def measure(lake):
     if not lake.root.exists():
-        make(lake)
+        apart(make, lake)
     with serving(lake.root) as address, chromium() as browser:
         print(f"first page after the start: {seconds(lambda: urlopen(address).read()):.1f} s")
         page = browser.new_page()

@@ -4,7 +4,6 @@ import asyncio
 import csv
 import gzip
 import json
-import multiprocessing
 import os
 import platform
 import re
@@ -19,18 +18,12 @@ from pathlib import Path
 import zstandard
 
 from benchmarks.feeds import Cluster
-from benchmarks.measuring import finish, jobtide, launch, measure, middle, size
+from benchmarks.measuring import apart, finish, jobtide, launch, measure, middle, size
 from scripts.kafka import JarBroker
 from tests.kit import PROGRAM, RECORDINGS, ROOT, Site
 from tests.simulation import iso
 
 BASELINE = (sys.executable, ROOT / "benchmarks" / "baseline.py")
-
-
-def apart(function, *arguments):
-    """In another process: a child's peak memory starts at its parent's."""
-    with multiprocessing.get_context("spawn").Pool(1) as pool:
-        return pool.apply(function, arguments)
 
 
 def write_polls(folder, jobs, count, packed=False):

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Annotated, Literal
 import typer
 
 from jobtide.cli.options import LakeOption, OptionalConfig, Since, Until, moment, typed
+from jobtide.cli.tuning import expect_snapshots
 from jobtide.reading.wording import counted
 from jobtide_connectors.errors import JobtideError, UsageError
 
@@ -59,6 +60,7 @@ def ingest(
         )
         for file in files:
             sorter.add(file, partial(progress.advance, reading))
+            expect_snapshots(sorter.largest)
         captures = progress.track(iter(sorter), total=len(sorter), description="comparing")
         receiver = deliver(captures, settings, tally, may_hand_over=config is not None)
     rejects, failed = tally.found["source.rejected"], tally.found["source.failed"]

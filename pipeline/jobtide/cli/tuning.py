@@ -4,7 +4,9 @@ import ctypes
 import gc
 import sys
 
-_M_TRIM_THRESHOLD, _M_MMAP_MAX = -1, -4
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD, _M_MMAP_MAX = -1, -3, -4
+_ON_THE_HEAP = 32 << 20  # the highest threshold that glibc takes
+_mallopt = getattr(ctypes.CDLL(None), "mallopt", lambda *_: None)
 
 
 class _NoDataFrames:
@@ -18,7 +20,13 @@ class _NoDataFrames:
 def tune() -> None:
     gc.set_threshold(100_000)  # a poll makes many objects, and no cycles
     sys.meta_path.insert(0, _NoDataFrames())
-    if mallopt := getattr(ctypes.CDLL(None), "mallopt", None):
-        # Otherwise each poll's memory goes back to the kernel, and the next one faults it in again.
-        mallopt(_M_MMAP_MAX, 0)
-        mallopt(_M_TRIM_THRESHOLD, 512 << 20)
+    # Otherwise each poll's memory goes back to the kernel, and the next one faults it in again.
+    _mallopt(_M_MMAP_THRESHOLD, _ON_THE_HEAP)
+    _mallopt(_M_TRIM_THRESHOLD, 2 * _ON_THE_HEAP)
+
+
+def expect_snapshots(size: int) -> None:
+    """Keep the memory of larger ones too. Not as a rule, since it raises the peak by a fifth."""
+    if size > _ON_THE_HEAP:
+        _mallopt(_M_MMAP_MAX, 0)
+        _mallopt(_M_TRIM_THRESHOLD, min(4 * size, 1 << 30))

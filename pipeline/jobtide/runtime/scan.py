@@ -48,6 +48,7 @@ class Sorter:
         self._spill = tempfile.TemporaryFile(dir=folder)  # noqa: SIM115 - closed once read out
         self._entries: list[Entry] = []
         self._digest = xxh3_128(b"done")
+        self.largest = 0  # bytes of a snapshot
         self.unreadable: list[str] = []  # what is plainly no input, known before any of it is processed
 
     def __len__(self) -> int:
@@ -63,6 +64,7 @@ class Sorter:
                 self.unreadable.append(
                     f"{path}:{capture.line}: {capture.note or 'not in any format that jobtide reads'}"
                 )
+            self.largest = max(self.largest, len(capture.data))
             capture.source = capture.format or "ingest"
             capture.digest = _digest(capture)
             self._digest.update(capture.digest.encode())
