@@ -11,7 +11,7 @@ import pyarrow.parquet as pq
 from jobtide.changes.events import Event
 from jobtide.lake.schemas import SCHEMAS
 
-ROW_GROUP = 100_000
+ROW_GROUP = 50_000  # a merge holds one in memory
 _TYPES = {"string": pa.string(), "int": pa.int32(), "long": pa.int64(), "double": pa.float64(), "boolean": pa.bool_()}
 
 
@@ -31,7 +31,7 @@ def concatenate(path: Path, family: str, parts: Iterable[Path]) -> None:
     pending: list[pa.Table] = [arrow_schema(family).empty_table()]
     with pq.ParquetWriter(path, arrow_schema(family), compression="zstd") as writer:
         for part in parts:
-            for batch in pq.ParquetFile(part).iter_batches():
+            for batch in pq.ParquetFile(part).iter_batches(ROW_GROUP // 5, use_threads=False):
                 pending.append(pa.Table.from_batches([batch]))
                 if sum(map(len, pending)) >= ROW_GROUP:
                     writer.write_table(pa.concat_tables(pending, promote_options="default"))
