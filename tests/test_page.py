@@ -268,6 +268,13 @@ def test_the_built_wheel_serves_the_page_to_those_with_the_token(site):
             assert get(address + path, Authorization="Bearer s3cret")[0] == 200
 
 
+def test_charts_are_drawn_after_their_library_failed_to_load_once(page, address):
+    refused = []
+    page.route("**/plotly.js", lambda route: (refused.append(route), route.abort()), times=1)
+    visit(page, address)
+    assert refused and traces(page, "queue")
+
+
 def test_an_empty_lake_fills_in_as_events_land_up_to_a_large_cluster(page, site):
     nodes = [f"gpu{number}" for number in range(30)]
     turns = [(node, T0 + 60 * turn) for node in nodes for turn in range(50)]

@@ -47,7 +47,7 @@ class Clock:
 
     def readings(self, text: str) -> tuple[int, ...]:
         """The moments that `text` may mean, earliest first: none, one, or two in the repeated autumn hour."""
-        # The usual spelling, at a fifth of the cost: times differ from job to job, but their hours repeat.
+        # A short cut for the usual spelling: times differ from job to job, but their hours repeat.
         if (past := _PAST_THE_HOUR.get(text[13:])) is not None and (hour := _plain_hour(text[:13], self.zone)):
             return (hour + past,)
         if len(text) < 19:

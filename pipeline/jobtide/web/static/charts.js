@@ -106,15 +106,20 @@ function seconds(text) {
 
 let library;
 
+// Resolves to whether it has come. If not, the next call asks again.
 function loadLibrary() {
-  return (library ??= new Promise((onload, onerror) => {
+  return (library ??= new Promise((resolve) => {
+    const onload = () => resolve(true);
+    const onerror = () => {
+      library = undefined;
+      resolve(false);
+    };
     document.head.append(Object.assign(document.createElement("script"), { src: "static/plotly.js", onload, onerror }));
   }));
 }
 
 export async function drawCharts() {
-  if (!document.querySelector(".chart")) return;
-  await loadLibrary();
+  if (!document.querySelector(".chart") || !(await loadLibrary())) return;
   await Promise.all([...document.querySelectorAll(".chart:not(.js-plotly-plot)")].map(draw));
 }
 

@@ -19,13 +19,13 @@ async function refresh() {
   dropCharts();
   for (const part of page.querySelectorAll("[data-live]")) document.getElementById(part.id).replaceWith(part);
   document.title = page.title;
-  await drawCharts();
 }
 
 async function follow() {
   const offline = document.getElementById("offline");
   try {
     if (!document.hidden) await refresh();
+    await drawCharts();
     offline.hidden = true;
   } catch {
     offline.hidden = false;
