@@ -75,7 +75,8 @@ class Harness:
         self.roles = ["connect", "process", "sink"] if kafka else ["all"]
         self.running, self.faults = {}, Counter()
         self.site.lake.mkdir()
-        mount = ["mount", "-t", "tmpfs", "-o", "size=300m", "tmpfs", self.site.lake]
+        # Each restart merges days, and what a merge replaces is kept for ten minutes.
+        mount = ["mount", "-t", "tmpfs", "-o", "size=1g", "tmpfs", self.site.lake]
         self.has_own_disk = subprocess.run(mount, capture_output=True).returncode == 0
 
     def __enter__(self):
