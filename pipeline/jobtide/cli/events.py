@@ -49,7 +49,7 @@ def events(
         return
     if group:
         raise UsageError("--group applies only with --follow")
-    reader = Reader(lake_of(lake, config), spellings(job) if job else ())
+    reader = Reader(folder := lake_of(lake, config), spellings(job) if job else ())
     found = reader.query(chosen.sql(reader.ask, shown), ordered=True).rows
     own, first = {family: columns(family) for family in SCHEMAS}, list(islice(found, 1))
     rows = ({name: row[name] for name in shown or own[row["type"].partition(".")[0]]} for row in chain(first, found))
@@ -59,4 +59,4 @@ def events(
 
         unknown = [each.removesuffix(".*") for each in patterns if not fnmatch.filter(TYPES, each)]
         print_notes(f"there is no event type {each!r}" for each in unknown)
-        print_notes(chosen.unknown_names(Reader(lake_of(lake, config)).ask))
+        print_notes(chosen.unknown_names((Reader(folder) if job else reader).ask))  # that of a job skips days
