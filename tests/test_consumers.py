@@ -22,7 +22,7 @@ from jobtide.lake import upkeep
 from jobtide.lake.layout import Lake
 from jobtide_connectors.broker import Broker
 from tests.kit import EXAMPLES, PROGRAM, RECORDINGS, ROOT, Site, jobtide, unavailable, wait_for
-from tests.simulation import T0, Attempt, polls
+from tests.simulation import T0, Attempt, iso, polls, sacct
 from tests.test_kafka import records, using
 
 SOURCE = f'[[source]]\nname = "all"\ntail = "{EXAMPLES}/slurm/*"\ntz = "UTC"\n'
@@ -64,6 +64,23 @@ def test_every_event_once_typed_and_in_its_entitys_order(filled):
         truth["nodes"],
         datetime.fromisoformat(truth["end_utc"]),
     )
+
+
+def test_an_entitys_order_holds_across_days_and_restarts(site):
+    """Accounting from two days on is read first, so each job's later revisions lie in an earlier day."""
+    jobs = [Attempt(n, T0, T0 + 5, T0 + 50, gpus={f"g{n}": [0]}) for n in range(1, 4)]
+    site.ingest(sacct(jobs), options=("--tz", "UTC", "--captured-at", iso(T0 + 2 * 86400)))
+    site.ingest(polls(jobs, 20), polls([Attempt(9)], 86400))
+    events = []
+    for _ in site.ids():
+        with subscribe(lake=site.lake, group="slow", follow=False) as subscription:
+            for event in subscription:
+                events.append(event)
+                subscription.ack()
+                break
+    assert ids(events) == site.ids() and len({event.observed_at.date() for event in events}) == 3
+    by_entity = sorted((event for event in events if hasattr(event, "revision")), key=lambda event: event.entity)
+    assert by_entity == sorted(by_entity, key=lambda event: (event.entity, event.revision))
 
 
 def test_filters_and_async(filled):

@@ -8,7 +8,7 @@ import fcntl
 import time
 from collections import defaultdict
 from collections.abc import Iterator
-from contextlib import ExitStack, closing
+from contextlib import ExitStack, closing, suppress
 from pathlib import Path
 from sqlite3 import connect
 
@@ -18,12 +18,14 @@ from xxhash import xxh3_128_digest
 
 from jobtide.alerts.times import places_in_order
 from jobtide.changes.events import Event
+from jobtide.consumer.day_order import Turn, turns_of
 from jobtide.lake.layout import Busy, Lake, name_in_lake
 from jobtide_connectors.database import open_database
 from jobtide_connectors.errors import JobtideError
 
 VERSION = 1
 PAUSE = 0.25  # seconds between looks at the lake, at least
+SETTLE = 0.02  # seconds between two listings that must agree
 ROWS = 2000  # turned into Python objects at a time
 _ORDER_BY = ["type", "event_id", "entity", "revision", "occurred_at", "reported_at"]
 _TABLES = """
@@ -66,31 +68,45 @@ class LakeFeed:
         self._opened.close()
 
     def _look(self) -> Iterator[tuple[str, Event]]:
-        began, days = time.monotonic(), defaultdict[str, list[Path]](list)
-        listed = {name_in_lake(path): path for family in self._families for path in self._lake.files(family)}
-        for name in listed.keys() - self._bookmark.finished:
-            days[listed[name].parent.name].append(listed[name])
-        self._is_quiet = not days
-        self._next_look = began + min(
-            max(10 * (time.monotonic() - began), PAUSE), 5
-        )  # a large lake is listed less often
-        for day, paths in sorted(days.items()):
-            try:
-                tables = [self._unhandled(day, path) for path in sorted(paths)]
-            except FileNotFoundError:
-                return  # the day was merged meanwhile
-            for event in _in_order([table for table in tables if len(table)]):
-                yield day, event
-            self._bookmark.finish({name_in_lake(path) for path in paths})
-        if days:
-            self._bookmark.forget_all_but(self._lake)
+        began, files = time.monotonic(), self._new_files()
+        self._is_quiet = not files
+        # A large lake is listed less often.
+        self._next_look = began + min(max(10 * (time.monotonic() - began), PAUSE), 5)
+        if files:
+            with suppress(FileNotFoundError):  # a day was merged meanwhile
+                yield from self._events(self._settled(files))
+                self._bookmark.forget_all_but(self._lake)
 
-    def _unhandled(self, day: str, path: Path) -> pa.Table:
+    def _new_files(self) -> list[Path]:
+        listed = (path for family in self._families for path in self._lake.files(family))
+        return [path for path in listed if name_in_lake(path) not in self._bookmark.finished]
+
+    def _settled(self, files: list[Path]) -> list[Path]:
+        """A listing made while files land may hold an entity's later event and lack an earlier one."""
+        for _ in range(5):
+            time.sleep(SETTLE)
+            if files == (files := self._new_files()):
+                break
+        return files
+
+    def _events(self, files: list[Path]) -> Iterator[tuple[str, Event]]:
+        """A day at a time. An event that must follow one of a later day waits for that day."""
+        turns = turns_of(files)
+        for place, turn in enumerate(turns):
+            tables = [self._unhandled(path, turn) for path in turn.files]
+            days = [path.parent.name for path, table in zip(turn.files, tables, strict=True) if len(table)]
+            for number, event in _in_order([table for table in tables if len(table)]):
+                yield days[number], event
+            needed = {path for later in turns[place + 1 :] for path in later.files}
+            self._bookmark.finish({name_in_lake(path) for path in turn.files if path not in needed})
+
+    def _unhandled(self, path: Path, turn: Turn) -> pa.Table:
+        day = path.parent.name
         try:
             with pq.ParquetFile(path) as file:
                 keys = _with_millis(file.read(["event_id", "occurred_at"])).to_pydict()
                 wanted = [
-                    at >= self._since and not self._bookmark.has(day, identifier)
+                    at >= self._since and turn.takes(day, identifier) and not self._bookmark.has(day, identifier)
                     for identifier, at in zip(keys["event_id"], keys["occurred_at"], strict=True)
                 ]
                 return _with_millis(file.read().filter(wanted)) if any(wanted) else pa.table({})
@@ -141,7 +157,8 @@ class _Bookmark:
         self.finished -= gone
 
 
-def _in_order(tables: list[pa.Table]) -> Iterator[Event]:
+def _in_order(tables: list[pa.Table]) -> Iterator[tuple[int, Event]]:
+    """Each with the number of its table."""
     if not tables:
         return
     # Families share names of columns, but not always their types, so the tables stay apart.
@@ -158,7 +175,7 @@ def _in_order(tables: list[pa.Table]) -> Iterator[Event]:
         for number, row in order[start : start + ROWS]:
             wanted[number].append(row)
         events = {number: iter(tables[number].take(taken).to_pylist()) for number, taken in wanted.items()}
-        yield from (next(events[number]) for number, _ in order[start : start + ROWS])
+        yield from ((number, next(events[number])) for number, _ in order[start : start + ROWS])
 
 
 def _with_millis(table: pa.Table) -> pa.Table:

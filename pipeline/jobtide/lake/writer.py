@@ -138,14 +138,21 @@ class LakeWriter:
 
     def _publish(self) -> None:
         for staged in self._staging.parent.glob("*"):
-            for path in sorted(staged.glob("*/*/*")) if int(staged.name) <= self._committed else ():
-                target = self.lake.root / path.relative_to(staged)
-                with self.lake.turn("days"):
-                    target.parent.mkdir(parents=True, exist_ok=True)
-                    path.rename(target)
-                    sync(target.parent)
-                    sync(target.parent.parent)
+            if int(staged.name) <= self._committed:
+                self._move_into_place(staged)
             shutil.rmtree(staged)
+
+    def _move_into_place(self, staged: Path) -> None:
+        """With no pause between the moves, so that a follower sees a commit's files together."""
+        targets = {path: self.lake.root / path.relative_to(staged) for path in sorted(staged.glob("*/*/*"))}
+        days = {target.parent for target in targets.values()}
+        with self.lake.turn("days"):
+            for day in days:
+                day.mkdir(parents=True, exist_ok=True)
+            for path, target in targets.items():
+                path.rename(target)
+            for folder in days | {day.parent for day in days}:
+                sync(folder)
 
     def _rebuild_ledger(self) -> int:
         """For a new lake, or one that was copied without its state."""

@@ -1,0 +1,69 @@
+"""The order in which a follower reads a lake's days.
+
+An event lies in the folder of the day on which its input was captured. So when older input is read after newer, an
+entity's later revision lies in an earlier day, and must be put off until the day of those before it.
+"""
+
+from collections import defaultdict
+from dataclasses import dataclass
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+from jobtide.lake import catalog
+from jobtide.lake.schemas import columns
+from jobtide_connectors.errors import JobtideError
+
+_POSTPONED = """
+SELECT event_id, day, max(day) OVER (PARTITION BY entity ORDER BY revision, occurred_at, day) AS due
+FROM ({events})
+QUALIFY due > day
+"""
+
+
+@dataclass
+class Turn:
+    """What is read together: one day's events, and those of earlier days that were put off until it."""
+
+    day: str
+    files: list[Path]
+    postponed: dict[str, str]  # the day on which each event is due, by its id
+
+    def takes(self, day: str, event_id: str) -> bool:
+        return self.postponed.get(event_id, day) == self.day
+
+
+def turns_of(files: list[Path]) -> list[Turn]:
+    """Raises FileNotFoundError where a day is merged meanwhile."""
+    by_day = defaultdict[str, list[Path]](list)
+    for path in files:
+        by_day[path.parent.name].append(path)
+    postponed, origins = dict[str, str](), {day: {day} for day in by_day}
+    for event_id, day, due in _postponed(files) if len(by_day) > 1 else ():
+        postponed[event_id] = due
+        origins[due].add(day)
+    return [
+        Turn(day, [path for origin in sorted(origins[day]) for path in by_day[origin]], postponed)
+        for day in sorted(by_day)
+    ]
+
+
+def _postponed(files: list[Path]) -> list[tuple[str, str, str]]:
+    import duckdb  # a follower that keeps up has no need of it
+
+    from jobtide.lake.reader import empty
+
+    by_family = defaultdict[str, list[Path]](list)
+    for path in files:
+        by_family[path.parts[-3].removesuffix("_events")].append(path)
+    events = " UNION ALL ".join(
+        f"({catalog.table(family, paths)} SELECT event_id, entity, occurred_at,"
+        f" {'revision' if 'revision' in columns(family) else 0} AS revision, parse_path(filename)[-2] AS day)"
+        for family, paths in by_family.items()
+    )
+    try:
+        with TemporaryDirectory() as spill, empty(memory_limit="500MB", threads="2", temp_directory=spill) as database:
+            return database.execute(_POSTPONED.format(events=events)).fetchall()
+    except duckdb.Error as error:
+        for path in files:
+            path.stat()
+        raise JobtideError(f"cannot read the lake's events: {error}") from error
