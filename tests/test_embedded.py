@@ -45,10 +45,17 @@ def test_a_rotated_log_gives_every_line_once(site):
     assert site.values("SELECT count(*), count(DISTINCT job_id) FROM job_events WHERE type = 'job.seen'") == [(32, 31)]
 
 
-def test_backfill_beside_a_live_collector(site):
-    site.configure(TAIL).write("spool/a.txt", polls([JOB], 20))
-    process = site.start()
+@pytest.mark.parametrize("polled_first", [True, False])
+def test_backfill_beside_a_live_collector(site, polled_first):
+    def poll():
+        # A tailed snapshot counts only once its file is quiet, which may be after all else here is done.
+        site.write("spool/a.txt", polls([JOB], 20))
+        wait_for(lambda: site.values("FROM gres_events WHERE indices = [0]"))
+
+    process = site.configure(f'flush = "1s"\n{TAIL}').start()
     wait_for(lambda: "running" in site.log.read_text())
+    if polled_first:
+        poll()
     accounts = site.write(
         "sacct.txt", sacct([JOB, *(Attempt(n, T0 - n * 9999, T0 - n * 9998, T0 - n * 9997) for n in range(8, 5000))])
     )
@@ -60,6 +67,8 @@ def test_backfill_beside_a_live_collector(site):
             in site.ingest(accounts, options=("--config", site.config, "--tz", "UTC")).err
         )
         assert site.values("SELECT count(*), count(*) FILTER (state = 'COMPLETED') FROM jobs") == [(4993, 4993)]
+    if not polled_first:
+        poll()
     site.stop(process)
     assert site.values("SELECT gpu_index, gpu_hours * 3600 FROM gpu_allocations") == [(0, 90)]
     assert site.values("SELECT bool_and(backfill) FROM job_events") == [(True,)]

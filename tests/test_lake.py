@@ -148,6 +148,10 @@ def test_the_files_of_today_are_merged_once_they_are_many(site):
 def test_readers_get_no_wrong_answer_during_writes_and_merges(site):
     lake, table, landed, done = Lake(site.lake), site.lake / "source_events", [0], threading.Event()
 
+    def by_pandas():
+        # Its own listing of a folder passes over files that go away meanwhile, so the manual gives it a list.
+        return list(pd.concat(map(pd.read_parquet, list(table.glob("*/*.parquet")))).line)
+
     def write(writer):
         context = Context("c", "s", None, T0, T0)
         context.emit("source.gap", (landed[0],), "e", T0, "", {"reason": "", "line": landed[0]})
@@ -164,7 +168,7 @@ def test_readers_get_no_wrong_answer_during_writes_and_merges(site):
     readers = {
         "jobtide": lambda: [line for (line,) in site.values("SELECT line FROM source_events")],
         "duckdb": lambda: [line for (line,) in duckdb.sql(f"SELECT line FROM '{table}/*/*.parquet'").fetchall()],
-        "pandas": lambda: list(pd.read_parquet(table).line),
+        "pandas": by_pandas,
     }
     with LakeWriter(lake) as writer:
         write(writer)
