@@ -74,7 +74,8 @@ def wait_until_ready(port, is_alive):
 class JarBroker:
     """Message size limits are left at their defaults."""
 
-    def __init__(self, folder, port=None, listeners=(), settings=None):
+    def __init__(self, folder, port=None, listeners=(), settings=None, cluster_id=None):
+        self._cluster_id = cluster_id or os.urandom(11).hex()[:21] + "A"
         self.folder, self.port, self.process = Path(folder), port or free_port(), None
         self.bootstrap = f"127.0.0.1:{self.port}"
         controller, served = f"127.0.0.1:{free_port()}", ",".join([f"PLAINTEXT://{self.bootstrap}", *listeners])
@@ -104,14 +105,7 @@ class JarBroker:
         java = ["java", "-Xmx1g", "-XX:+UseSerialGC", "-XX:TieredStopAtLevel=1", "-cp", f"{jars()}/*"]
         with (self.folder / "kafka.log").open("a") as log:
             if not (self.folder / "data").exists():
-                formatting = [
-                    "kafka.tools.StorageTool",
-                    "format",
-                    "-c",
-                    properties,
-                    "-t",
-                    os.urandom(11).hex()[:21] + "A",
-                ]
+                formatting = ["kafka.tools.StorageTool", "format", "-c", properties, "-t", self._cluster_id]
                 if subprocess.run([*java, *formatting], stdout=log, stderr=log).returncode:
                     raise RuntimeError(f"Kafka could not be set up (it needs Java 17 or later): see {log.name}")
             self.process = subprocess.Popen(

@@ -1,56 +1,65 @@
-"""Each archive in stored_lakes/ is a lake as one format version wrote it. All must open whole, and go on.
+"""stored_lakes/ has what each release stored and the ids that it gave. All must open whole, and go on."""
 
-`python -m tests.test_stored_lakes` adds today's version. An archive is never written again.
-"""
-
-import os
+import gzip
+import json
 import subprocess
-import tempfile
-from pathlib import Path
+import time
 
 import pyarrow.parquet as pq
 import pytest
 
+from jobtide.alerts.match import TYPES
 from jobtide.consumer import subscribe
+from jobtide.core.state import STATE_VERSION
+from jobtide.lake import avro
 from jobtide.lake.layout import VERSION
-from tests.kit import PROGRAM, ROOT, jobtide
-from tests.simulation import T0, Attempt, polls, sacct
+from jobtide_connectors.broker import Broker
+from tests import freezing
+from tests.faults import node_listing
+from tests.freezing import JOBS, OPTIONS, STORED
+from tests.kit import jobtide
+from tests.simulation import polls, queue_table, sacct
+from tests.test_kafka import records
 
-STORED = ROOT / "tests" / "stored_lakes"
-JOBS = [Attempt(1, T0, T0 + 5, T0 + 25, gpus={"gpu01": [0, 1]}), Attempt(2, T0, T0 + 35), Attempt(3)]
-OPTIONS = ("--tz", "UTC", "--cluster", "stored")
-
-
-def store():
-    """Two polls, and an input of every format so that every tracker has state. Paths are relative: they are stored."""
-    fixtures = ROOT / "tests" / "fixtures"
-    inputs = sorted(str(path.relative_to(fixtures)) for path in fixtures.glob("*/*.*") if ".events." not in path.name)
-    with tempfile.TemporaryDirectory() as folder, (STORED / f"{VERSION}.tar.gz").open("xb") as archive:
-        ingest = [*PROGRAM, "ingest", "--lake", lake := Path(folder) / "lake"]
-        subprocess.run([*ingest, "--tz", "UTC", *inputs], cwd=fixtures, env=os.environ | {"TZ": "UTC"})
-        subprocess.run([*ingest, *OPTIONS, "-"], input=polls(JOBS, 10, 20).encode(), check=True)
-        list(subscribe(lake=lake, group="bills", follow=False))
-        subprocess.run(["tar", "--numeric-owner", "-cz", "lake"], cwd=folder, stdout=archive, check=True)
+PINNED = {path.name.partition("-")[0]: json.loads(gzip.decompress(path.read_bytes())) for path in STORED.glob("*-ids*")}
+# A later release may find more, but only of these types.
+ADDITIONS = {"job.updated", "job.reason_changed", "node.updated"}
 
 
-@pytest.fixture(params=sorted(STORED.glob("*.tar.gz")), ids=lambda path: path.name)
-def stored(request, site):
-    subprocess.run(["tar", "-xf", request.param], cwd=site.folder, check=True)
+def unpack(site, name):
+    subprocess.run(["tar", "-xf", STORED / f"{name}.tar.gz"], cwd=site.folder, check=True)
     return site
 
 
-def test_todays_version_is_stored():
-    assert (STORED / f"{VERSION}.tar.gz").exists()
+@pytest.fixture(params=sorted(PINNED))
+def release(request):
+    return request.param
+
+
+@pytest.fixture
+def stored(site, release):
+    return unpack(site, release)
+
+
+def test_todays_version_is_stored_with_an_id_of_every_type():
+    pinned = PINNED[str(max(VERSION, STATE_VERSION))]
+    assert {kind for case in pinned for kind, _ in case["ids"]} == TYPES.keys()
+
+
+def test_the_same_input_gives_the_same_ids(new_site, release):
+    for case in PINNED[release]:
+        found = freezing.ids_of(new_site(), case["inputs"]) if case["inputs"] else freezing.ids_of_a_live_source()
+        today, pinned = set(map(tuple, found)), set(map(tuple, case["ids"]))
+        assert not pinned - today, case["inputs"]
+        assert {kind for kind, _ in today - pinned} <= ADDITIONS, case["inputs"]
 
 
 def test_all_events_are_read_and_the_archive_replays(stored):
     files = stored.lake.glob("*_events/*/*.parquet")
     assert stored.ids() == sorted(each for path in files for each in pq.read_table(path)["event_id"].to_pylist())
     assert jobtide("replay", stored.folder / "again", "--lake", stored.lake).status == 0
-    before, again = (
-        jobtide("events", "--cluster", "stored", "-o", "csv", "--lake", lake).out
-        for lake in (stored.lake, stored.folder / "again")
-    )
+    query = "SELECT event_id, occurred_at, summary FROM events WHERE cluster = 'stored' ORDER BY ALL"
+    before, again = (jobtide("sql", query, "--lake", lake).out for lake in (stored.lake, stored.folder / "again"))
     assert again == before and "job 1 seen RUNNING" in before
 
 
@@ -67,5 +76,32 @@ def test_state_ledger_and_group_go_on_where_they_were(stored):
     ]
 
 
-if __name__ == "__main__":
-    store()
+@pytest.mark.parametrize("mode", ["embedded", "kafka"])
+def test_an_upgrade_in_mid_stream_repeats_no_change_and_pages_nobody(site, release, mode, webhook, request):
+    """The queue is now polled as a table, so every job is parsed again. One node does fail: that alone may page."""
+    began, kafka = int((unpack(site, f"{release}-{mode}").folder / "began").read_text()), ""
+    if mode == "kafka":
+        broker = Broker(request.getfixturevalue("own_broker")(cluster_id=freezing.CLUSTER_ID).bootstrap, "stored")
+        freezing.restore_topics(site, broker)
+        kafka = f'[kafka]\nbootstrap = "{broker.bootstrap}"\nprefix = "stored"\npartitions = 1'
+    before, jobs = set(site.ids()), freezing.running_jobs(began)
+    site.write("queue", queue_table(jobs, began + 2))
+    site.write(
+        "nodes", node_listing(gpu01=None, gpu02=("DOWN", "cable", time.time()), cpu01=("DOWN", "fan", began - 30))
+    )
+    site.configure(freezing.SOURCES + webhook.route, kafka).run_until_idle()
+    changes = site.events("--type", "job.seen,job.state_changed,job.vanished,gres,node.seen,node.state_changed")
+    assert sorted(event["summary"] for event in changes if event["event_id"] not in before) == [
+        "job 1 RUNNING -> COMPLETED",
+        "job 1 released 2 gpu:a100 on gpu01 [0,1]",
+        "node gpu02 UP -> DOWN: cable",
+    ]
+    assert [subject for kind, subject in webhook.story() if kind == "alert.fired"] == ["gpu02"]
+    assert not site.values("FROM alert_events WHERE type = 'alert.resolved' AND rule = 'node_down'")
+    assert site.values("SELECT job_id, state, reason FROM jobs WHERE ended_at IS NULL ORDER BY 1") == [
+        ("2", "RUNNING", None),
+        ("3", "PENDING", "Dependency"),
+    ]
+    if mode == "kafka":
+        published = [avro.decode(each.value)["event_id"] for each in records(broker, "stored.events.job")]
+        assert len(published) == len(set(published))  # the checkpoint was used
