@@ -31,8 +31,13 @@ def annotation(avro):
     return PYTHON_TYPES[avro]
 
 
-def definition(head, doc, fields):
-    lines = "".join(f"    {field['name']}: {annotation(field['type'])}\n" for field in fields)
+def definition(head, doc, fields, first=None):
+    """A field that is not among the `first` schema's has a default, so that code which makes events keeps working."""
+    required = {field["name"] for field in (first["fields"] if first else fields)}
+    lines = "".join(
+        f"    {field['name']}: {annotation(field['type'])}{'' if field['name'] in required else ' = None'}\n"
+        for field in fields
+    )
     return f'\n\nclass {head}:\n    """{doc}"""\n\n{lines}'
 
 
@@ -41,7 +46,8 @@ def classes():
     text = TOP + definition("Event(Struct, frozen=True)", "What all events have.", common)
     for schema in SCHEMAS.values():
         own = [field for field in schema["fields"] if field["name"] not in COMMON]
-        text += definition(f"{schema['name']}(Event, frozen=True)", schema["doc"], own)
+        first = next(old for old in history() if old["name"] == schema["name"])
+        text += definition(f"{schema['name']}(Event, frozen=True)", schema["doc"], own, first)
     entries = "".join(f'    "{family}": {schema["name"]},\n' for family, schema in SCHEMAS.items())
     return f"{text}\n\nCLASSES: dict[str, type[Event]] = {{\n{entries}}}\n"
 

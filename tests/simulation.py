@@ -7,6 +7,11 @@ from zoneinfo import ZoneInfo
 
 T0 = 1_740_819_600  # 2025-03-01T09:00:00Z
 SACCT_HEADER = "JobID|JobIDRaw|JobName|User|Account|Partition|State|ExitCode|Submit|Start|End|Timelimit|NodeList|AllocTRES|MaxRSS\n"
+QUEUE_HEADER = (
+    "TIME START_TIME END_TIME STATE JOBID JOBID SUBMIT_TIME ELIGIBLE_TIME RESTART_COUNT EXIT_CODE TIME_LIMIT NODELIST"
+    " TASKS TRES_ALLOC UID USER QOS PARTITION RESERVATION TRES_PER_JOB TRES_PER_NODE TRES_PER_SOCKET TRES_PER_TASK"
+    " REASON ACCOUNT WCKEY NAME\x1e\n"
+).replace(" ", "\x1f")
 
 
 def iso(at, zone=UTC):
@@ -139,6 +144,23 @@ class Attempt:
             "gres_detail": [self.devices(node, now) for node in self.gpus if state == "RUNNING"],
         }
 
+    def queue_row(self, now, display_id=None):
+        """As the preset's squeue prints it."""
+        state, (start, end) = self.state(now), self.printed_times(now)
+        ran = state != "PENDING" and self.start is not None
+        cells = (
+            *(clock(min(now, self.end or now) - start if ran else 0), start, end, state),
+            *(self.job_id, display_id or self.job_id, self.submit, self.submit, self.restarts),
+            *(f"{self.exit_code * (state == 'FAILED')}:0", clock(self.limit), ",".join(self.nodes) * ran, 1, self.tres),
+            *(7001, self.user, "normal", self.partition, "(null)", "N/A", "N/A", "N/A", "N/A"),
+            *(self.reason if state == "PENDING" else "None", self.account, "(null)", self.name),
+        )
+        return "\x1f".join(map(str, cells)) + "\x1e\n"
+
+    def detail_row(self, now):
+        devices = "".join(f"\x1f{node}\x1f{self.devices(node, now)}" for node in self.gpus)
+        return f"DETAIL\x1f{self.job_id}\x1f0\x1f0{devices}\x1e\n" if self.gpus and self.state(now) == "RUNNING" else ""
+
     def sacct_row(self):
         ran = self.start is not None
         times = f"{iso(self.submit)}|{iso(self.start) if ran else 'None'}|{iso(self.end)}"
@@ -201,6 +223,11 @@ def polls(attempts, *offsets, **how):
 def json_poll(attempts, now, min_job_age=300):
     jobs = [attempt.as_json(now) for attempt in attempts if attempt.is_listed(now, min_job_age)]
     return captured(now) + json.dumps({"errors": [], "jobs": jobs}, indent=1) + "\n"
+
+
+def queue_table(attempts, now, min_job_age=300):
+    listed = [attempt for attempt in attempts if attempt.is_listed(now, min_job_age)]
+    return QUEUE_HEADER + "".join([*(job.queue_row(now) for job in listed), *(job.detail_row(now) for job in listed)])
 
 
 def sacct(attempts):

@@ -237,8 +237,8 @@ def test_state_does_not_grow_with_history(monkeypatch):
 def test_too_many_subjects_close_the_oldest(monkeypatch):
     monkeypatch.setattr(engines, "WATCHES", 20)
     live = Live()
-    for number in range(50):
-        live.nodes(10 * number, **{f"n{number}": ("DOWN", "fan", T0 + 10 * number)})
+    for count in range(50):
+        live.nodes(10 * count, **{f"n{number}": ("DOWN", "fan", T0 + 10 * number) for number in range(count + 1)})
     live.wait(600)
     assert len(live.engine.open_counts()) == 20 and len(live.alerts) == 50 + 30
 

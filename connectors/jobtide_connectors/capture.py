@@ -46,6 +46,9 @@ class Capture(msgspec.Struct, kw_only=True, omit_defaults=True):
     resumed: bool = False  # the rest of a snapshot whose beginning was already passed on
     digest: str | None = None  # set by `ingest`, so that a lake knows what it was given before
     job_id: str | None = None  # the job that the content is about, where it does not say so itself
+    # Set by `reconcile`: a JSON object with the only attempts to take from `data`, by run key. Each has the
+    # `reported_at` and the `revision` of its best event in the lake, or zeros.
+    corrections: str | None = None
     note: str = ""
     data: bytes = b""
 

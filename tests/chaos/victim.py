@@ -44,14 +44,14 @@ def step_clock_back(seconds):
 def write_state_before_events():
     from jobtide.runtime.partition import Partition
 
-    async def send_later(self, events, encoded):
-        self.__dict__.setdefault("held", []).append((events, encoded))
+    async def send_later(self, batch):
+        self.__dict__.setdefault("held", []).append(batch)
 
     async def save(self):
         if held := self.__dict__.pop("held", []):
             await self._write_state()
             for batch in held:
-                await send(self, *batch)
+                await send(self, batch)
             await self._await_events()
 
     send, Partition._send, Partition.save = Partition._send, send_later, save

@@ -20,6 +20,7 @@ LOG_OPENS = 3  # seconds after a manager's start within which it opens its log
 _TAKEN_ALONG = {"NODE_FAIL": 120, "BOOT_FAIL": 120, "REQUEUED": 2}
 _DERIVED: dict[str, Fields] = {
     "job": {"devices": str, "submission": str},
+    "node": {"unplanned": bool},
     "worker": {"dropped": float},
     "profile": {"balance": float},
 }
@@ -54,6 +55,9 @@ class Surroundings(msgspec.Struct):
             submission = event.get("array_job_id") or event["job_id"]
             derived = {"devices": self.devices.get(event["run_key"]), "submission": submission}
             self._job(event, current)
+        elif family == "node":
+            is_new = event["type"] != "node.updated" or "planned" in event["changed"]
+            derived = {"unplanned": is_new and event["to_state"] in ("DOWN", "DRAIN") and not event.get("planned")}
         elif family == "gres" and event["gres_name"] == "gpu" and event.get("indices"):
             self._gpus(event)
         elif family == "manager" and event.get("address") and event.get("started_at"):

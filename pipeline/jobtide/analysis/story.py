@@ -4,10 +4,13 @@ import re
 from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass
+from datetime import timedelta
 
 from jobtide.analysis.asking import Ask, Row, Scope
 from jobtide.analysis.caveats import gaps
+from jobtide.reading.arrays import waiting_tasks
 
+NOTICED_WITHIN = timedelta(minutes=5)  # after it has ended a job, an outage may take this long to show in a poll
 _IDS = ("job_id", "display_id", "array_job_id", "het_job_id")
 _NAMED = f"$cluster AND ($id IN ({', '.join(_IDS)}) OR starts_with(display_id, $id || '_['))"
 _MENTIONS = f"SELECT DISTINCT cluster, job_id, display_id FROM job_events WHERE {_NAMED}"
@@ -90,7 +93,7 @@ def gather(ask: Ask, jobs: list[Row]) -> Story:
     nodes = sorted({node for job in jobs for node in job["nodes"] or ()})
     return Story(
         [Account(job, events[key], gpus[key], profiles[key]) for job, key in zip(jobs, keys, strict=True)],
-        ask(scope.fill(_OUTAGES, nodes=nodes, last=last)),
+        ask(scope.fill(_OUTAGES, nodes=nodes, last=last + NOTICED_WITHIN)),
         gaps(ask, scope),
     )
 
@@ -106,5 +109,4 @@ def _is_task_of(name: str, array: str, display_id: str) -> bool:
     """The waiting tasks of an array are one row, such as 7_[3,5-9:2%2]. A name that is no task's fits any row."""
     if not (task := name.removeprefix(f"{array}_")).isdigit():
         return True
-    spans = re.findall(r"(\d+)(?:-(\d+)(?::([1-9]\d*))?)?", display_id.partition("_[")[2].partition("%")[0])
-    return any(int(task) in range(int(first), int(last or first) + 1, int(step or 1)) for first, last, step in spans)
+    return any(int(task) in span for span in waiting_tasks(display_id))

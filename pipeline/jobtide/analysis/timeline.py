@@ -2,11 +2,13 @@
 
 from collections.abc import Iterator
 from datetime import datetime
+from itertools import pairwise
 from signal import Signals
 from typing import Any, NamedTuple
 
 from jobtide.analysis.asking import Row
-from jobtide.analysis.story import Account, Story
+from jobtide.analysis.story import NOTICED_WITHIN, Account, Story
+from jobtide.changes.states import kind_of_wait
 from jobtide.reading.wording import counted, duration, ranges, size, some, stamp
 
 COLUMNS = [
@@ -21,7 +23,8 @@ COLUMNS = [
     "inferred",
     "run_key",
 ]
-_CHANGEABLE = ("reason", "name", "partition", "qos", "account", "time_limit_seconds", "nodes", "display_id")
+_CHANGEABLE = ("reason", "name", "partition", "qos", "time_limit_seconds", "nodes", "display_id")
+_KILLED_BY_OUTAGE = {"NODE_FAIL": ("DOWN", "DRAIN", "OFF"), "BOOT_FAIL": ("DOWN", "DRAIN"), "REQUEUED": ("DOWN",)}
 _ALIVE = ("PENDING", "CONFIGURING", "RUNNING", "SUSPENDED")
 
 
@@ -50,10 +53,14 @@ def _steps(account: Account, story: Story) -> Iterator[Step]:
     yield from (step for step in changes if step.state == "PENDING")
     if job["started_at"]:
         waited = job["submitted_at"] and f"after waiting {_between(job['queued_at'], job['started_at'])}"
-        yield Step(job["started_at"], "started", "RUNNING", _join(job["nodes"] and f"on {some(job['nodes'])}", waited))
+        was_blocked = waited and (job["eligible_at"] or job["queued_at"]) > job["queued_at"]
+        eligible = was_blocked and f"{duration(job['eligible_wait_seconds'])} of that eligible"
+        where = job["nodes"] and f"on {some(job['nodes'])}"
+        yield Step(job["started_at"], "started", "RUNNING", _join(where, waited, eligible))
     for share in account.gpus:
         yield Step(share["allocated_at"] or job["queued_at"], "allocated", None, _devices(share))
     yield from (step for step in changes if step.state != "PENDING")
+    yield from _transfers(account)
     yield from map(_profile, account.profiles)
     yield from _surroundings(account, story)
     yield _ending(job)
@@ -70,10 +77,13 @@ def _submission(account: Account) -> Step:
     job = account.job
     first = next((event for event in account.events if event["to_state"] == "PENDING"), {})
     asked = job | {name: first[name] for name in ("name", "partition", "time_limit_seconds") if first.get(name)}
+    submitted_under = next((event["account"] for event in account.events if event["account"]), None)
+    tasks = max(event["task_count"] or 1 for event in account.events) if account.events else 1
     detail = _join(
         asked["name"] and f'"{asked["name"]}"',
         job["user_name"] and f"by {job['user_name']}",
-        job["account"] and f"account {job['account']}",
+        tasks > 1 and f"{tasks} tasks waiting",
+        submitted_under and f"account {submitted_under}",
         asked["partition"] and f"partition {asked['partition']}",
         job["cpus"] and counted(job["cpus"], "CPU"),
         job["memory_bytes"] and size(job["memory_bytes"]),
@@ -100,13 +110,25 @@ def _changes(account: Account) -> Iterator[Step]:
                 yield Step(at, "resumed", state, "")
             elif state == "RUNNING" and not account.job["started_at"]:
                 yield Step(at, "seen running", state, "start time unknown")
-        # A fact that was only learnt is no change, but a hold comes from no reason at all.
-        elif names := [
-            name for name in event["changed"] or () if name in _CHANGEABLE and (before[name] or name == "reason")
-        ]:
+        elif names := [name for name in _CHANGEABLE if _has_changed(name, before, event)]:
             detail = _join(*(f"{name} {_shown(before[name])} -> {_shown(event[name])}" for name in names))
             yield Step(at, "changed", state, detail)
         before = event
+
+
+def _has_changed(name: str, before: Row, event: Row) -> bool:
+    """A fact that was only learnt is no change, but a reason for waiting may come from none at all."""
+    if name == "reason" and event["to_state"] == "PENDING":
+        return kind_of_wait(before[name]) != kind_of_wait(event[name])
+    return name in (event["changed"] or ()) and bool(before[name] or name == "reason")
+
+
+def _transfers(account: Account) -> Iterator[Step]:
+    """To another account, which can happen in any state, and after the end."""
+    for before, event in pairwise(event for event in account.events if event["account"]):
+        if before["account"] != event["account"]:
+            detail = f"account {before['account']} -> {event['account']}"
+            yield Step(event["occurred_at"], "changed", event["to_state"], detail)
 
 
 def _ending(job: Row) -> Step:
@@ -128,6 +150,7 @@ def _ending(job: Row) -> Step:
         if job["run_seconds"] is not None
         else job["ran"] is False and "never ran",
         job["suspended_seconds"] and f"suspended for {duration(job['suspended_seconds'])}",
+        job["ended_by"] and f"cancelled by {job['ended_by']}",
         _exit(job),
         job["reason"],
     )
@@ -144,6 +167,7 @@ def _usage(job: Row) -> str:
         peak is not None and f"peak memory {size(peak)}",
         job["disk_read_bytes"] and f"read {size(job['disk_read_bytes'])}",
         job["disk_write_bytes"] and f"wrote {size(job['disk_write_bytes'])}",
+        job["energy_joules"] and f"energy {job['energy_joules'] / 3.6e6:.3g} kWh",
     )
 
 
@@ -164,8 +188,10 @@ def _surroundings(account: Account, story: Story) -> Iterator[Step]:
     job = account.job
     for outage in story.outages:
         own = outage["cluster"] == job["cluster"] and outage["node"] in (job["nodes"] or ())
-        if own and job["started_at"] and job["started_at"] <= outage["began_at"] <= job["counted_until"]:
-            yield Step(outage["began_at"], "node", None, _join(f"{outage['node']} {outage['state']}", outage["reason"]))
+        until = job["counted_until"] + NOTICED_WITHIN * (outage["state"] in _KILLED_BY_OUTAGE.get(job["state"], ()))
+        if own and job["started_at"] and job["started_at"] <= outage["began_at"] <= until:
+            reasons = ", then ".join(outage["reasons"] or ())
+            yield Step(outage["began_at"], "node", None, _join(f"{outage['node']} {outage['state']}", reasons))
     sources = {event["source"] for event in account.events}
     for gap in story.gaps:
         overlaps = (

@@ -1,16 +1,20 @@
 """One attempt of a job, merged from all reports of it. The result does not depend on their order."""
 
+from collections.abc import Mapping
 from typing import Any
 
 import msgspec
 from msgspec.structs import asdict, astuple, replace
 
 from jobtide.changes.events import millis
-from jobtide.changes.states import ACTIVE, ENDED, ENDING, WAITING, stage
+from jobtide.changes.states import ACTIVE, ENDED, ENDING, INELIGIBLE_REASONS, WAITING, stage
+from jobtide.reading.arrays import task_count
 from jobtide.reading.observations import UNLIMITED, Allocation, JobFacts, JobReport, Rank, Share, Usage
 
 Record = dict[str, Any]
 _NO_USAGE = asdict(Usage())
+# Added since the first release. They must not change the ids of the events that it gave.
+LATER_COLUMNS = frozenset(("eligible_at", "task_count", "ended_by", "billing", "wckey", "reservation", "energy_joules"))
 
 
 class Holding(msgspec.Struct, array_like=True):
@@ -45,6 +49,14 @@ class Attempt(msgspec.Struct, array_like=True):
     revision: int = 0
     marks: list[str] = []
     holdings: list[Holding] = []
+    ended_by: str | None = None
+    later_events: int = 0  # those that the first release would not have given
+    has_later_columns: bool = False  # false where that release began the attempt
+
+    @property
+    def place(self) -> int:
+        """The revision as the first release counted it, which is what ids are made of."""
+        return self.revision - self.later_events
 
     def add(self, report: JobReport) -> None:
         self.shifty |= report.shifty
@@ -67,6 +79,13 @@ class Attempt(msgspec.Struct, array_like=True):
                 self.reports[place] = replace(newer, facts=_overlay(older.facts, _with_suspension(older, newer)))
                 return
         self.reports.append(report)
+
+    def name_canceller(self, logins: Mapping[str, str]) -> None:
+        """Slurm gives only a uid. The job's own owner comes first, as uids are reused over the years."""
+        if any(report.facts.ended_by for report in self.reports):
+            facts = self.facts
+            is_owner = any(report.user_id == facts.ended_by for report in self.reports)
+            self.ended_by = (facts.user_name if is_owner else logins.get(facts.ended_by or "")) or facts.ended_by
 
     def hear(self, at: float, reached: int) -> None:
         self.heard_at = max(self.heard_at, at)
@@ -113,13 +132,15 @@ class Attempt(msgspec.Struct, array_like=True):
         if guessed == "CANCELLED" and ended_at is None:
             ended_at = int(self.guesses[guessed])
         reason = current.reason or next((r.reason for r in self.reports if r.state == current.state and r.reason), None)
+        state, display_id = guessed or current.state, facts.display_id or self.job_id
+        is_blocked = state == "PENDING" and (reason or "").startswith(INELIGIBLE_REASONS)
         record |= {
             "run_key": self.run_key,
             "job_id": self.job_id,
             "provisional": self.provisional,
             "attempt": self.number if facts.restarts is None else facts.restarts,
-            "display_id": facts.display_id or self.job_id,
-            "to_state": guessed or current.state,
+            "display_id": display_id,
+            "to_state": state,
             "native_state": None if guessed else current.native_state,
             "reason": None if guessed else reason,
             "time_limit_seconds": None if limit == UNLIMITED else limit,
@@ -129,6 +150,9 @@ class Attempt(msgspec.Struct, array_like=True):
             "ended_at": millis(ended_at),
             "gpus": max(self.allocation.gpus, facts.gpus or 0) if self.allocation else facts.gpus,
             "inferred": guessed is not None,
+            "eligible_at": None if is_blocked else millis(facts.eligible_at),
+            "task_count": task_count(display_id),
+            "ended_by": self.ended_by if state == "CANCELLED" else None,
         }
         return record
 
@@ -144,7 +168,7 @@ class Attempt(msgspec.Struct, array_like=True):
         """What an event's id is made of. Only where a wrong guess makes a change recur does it need more."""
         mark = "/".join(map(str, facts))
         if mark in self.marks:
-            return (self.run_key, mark, self.revision)
+            return (self.run_key, mark, self.place)
         self.marks.append(mark)
         return (self.run_key, mark)
 

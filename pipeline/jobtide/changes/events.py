@@ -34,6 +34,7 @@ class Context:
     partial: bool = False  # it is about some jobs only
     origin: str = ""  # the file that it was read from
     job_id: str | None = None  # the job that its user says it is about
+    corrections: dict[str, tuple[int, int]] | None = None  # as in a capture
     events: list[Event] = field(default_factory=list)
 
     def emit(
@@ -62,3 +63,8 @@ class Context:
         for part in columns:
             event |= part
         self.events.append(event)
+
+    def take_events(self) -> list[Event]:
+        events = self.events.copy()
+        self.events.clear()
+        return events

@@ -63,11 +63,21 @@ def _release(attempt: Attempt, record: Record) -> tuple[float | None, bool]:
     return max(attempt.active_at, facts.started_at or 0), True
 
 
+def _content(holding: Holding) -> str:
+    """An update's id is made of this text, so no character of it may ever change. The holder is left out."""
+    share = holding.share
+    return (
+        f"Holding(share=Share(name={share.name!r}, type={share.type!r}, quantity={share.quantity},"
+        f" node={share.node!r}, indices={share.indices}), holder=(), allocated_at={holding.allocated_at},"
+        f" released_at={holding.released_at}, inferred={holding.inferred})"
+    )
+
+
 def _emit(change: str, holding: Holding, attempt: Attempt, record: Record, context: Context) -> None:
     share = holding.share
     assert attempt.allocation
     if change == "updated":
-        identity: tuple[object, ...] = (attempt.run_key, change, attempt.revision, replace(holding, holder=()))
+        identity: tuple[object, ...] = (attempt.run_key, change, attempt.place, _content(holding))
     else:
         identity = attempt.identity(change, *_key(share))
     at = holding.allocated_at if change == "allocated" else holding.released_at

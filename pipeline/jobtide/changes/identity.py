@@ -45,7 +45,8 @@ def locate(attempts: list[Attempt], report: JobReport, cluster: str) -> tuple[At
 
 
 def begin(report: JobReport, cluster: str) -> Attempt:
-    return Attempt(run_key(cluster, report), report.job_id, report.submitted_at, _began(report), report.provisional)
+    key = run_key(cluster, report)
+    return Attempt(key, report.job_id, report.submitted_at, _began(report), report.provisional, has_later_columns=True)
 
 
 def run_key(cluster: str, report: JobReport) -> str:

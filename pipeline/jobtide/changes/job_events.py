@@ -2,55 +2,83 @@
 
 import msgspec
 
-from jobtide.changes.attempt import Attempt, Record
+from jobtide.changes.attempt import LATER_COLUMNS, Attempt, Record
 from jobtide.changes.events import Context
-from jobtide.changes.states import BLOCKING_REASONS, ENDING, stage
+from jobtide.changes.states import BLOCKING_REASONS, ENDED, ENDING, kind_of_wait, stage
 from jobtide.reading.observations import Usage
 from jobtide.reading.wording import size
 
 _USAGE = frozenset(Usage.__struct_fields__)
 _FIRST_SIGHT = dict.fromkeys(("from_state", *_USAGE))
 _NO_NEWS = _USAGE | {"native_state", "attempt"}
+_PEOPLE = frozenset(("user_name", "ended_by"))  # an id made of these would give a pseudonym away
+_NOT_IN_IDS = _PEOPLE | LATER_COLUMNS
 
 
-def publish_job(attempt: Attempt, before: Record | None, after: Record, context: Context, *, echo: bool) -> None:
-    """`echo` adds an update to a first sight that the lake may drop, as it holds the same change from elsewhere."""
-    old, new = attempt.state, after["to_state"]
+def publish_job(
+    attempt: Attempt, before: Record | None, after: Record, context: Context, *, echo: bool, first_poll: bool
+) -> None:
+    """`echo` adds an update to a first sight that the lake may drop, as it holds the same change from elsewhere.
+
+    At an attempt's `first_poll` its reason for waiting is learnt, and has not changed.
+    """
+    old, new, revision = attempt.state, after["to_state"], attempt.revision
     changed = [name for name, value in after.items() if before[name] != value] if before else []
-    label = f"job {after['display_id']}"
+    label, previous = f"job {after['display_id']}", before or after
 
     def emit(kind: str, identity: tuple[object, ...], at: float, summary: str, own: Record) -> None:
         context.emit(kind, identity, attempt.run_key, at, summary, after, own, attempt.standing())
 
-    def revised(kind: str) -> tuple[object, ...]:
-        # Without nulls, so that a new column changes no id; without the user, so that none gives a pseudonym away.
-        known = [value for name, value in after.items() if value is not None and name != "user_name"]
-        return attempt.run_key, kind, attempt.revision, msgspec.json.encode(known).decode()
+    def revised(kind: str, left_out: frozenset[str] = _NOT_IN_IDS) -> tuple[object, ...]:
+        known = [value for name, value in after.items() if value is not None and name not in left_out]
+        return attempt.run_key, kind, attempt.place, msgspec.json.encode(known).decode()
 
-    news = [name for name in changed if _is_news(name, before or after, after)]
+    def emit_update(identity: tuple[object, ...], names: list[str]) -> None:
+        summary = f"{label} updated: {', '.join(names) or 'reported again'}"
+        emit("job.updated", identity, attempt.heard_at, summary, {"changed": names})
+
+    def later(kind: str) -> tuple[object, ...]:
+        attempt.later_events += 1
+        return *revised(kind, _PEOPLE), attempt.revision
+
+    updates = [name for name in changed if _is_update(name, previous, after, attempt)]
+    if "reason" in updates and "eligible_at" in updates:
+        updates.remove("eligible_at")  # it follows from the hold
     if new != old:
         attempt.state = new
-        at = _time_of_state(attempt, after)
+        at = _time_of_state(attempt, after, old)
         recurs = new in ("RUNNING", "SUSPENDED") and at != attempt.facts.started_at and attempt.current.state_at
         kind = "job.seen" if old is None else "job.vanished" if new == "UNKNOWN" else "job.state_changed"
         summary = f"{label} seen {new}" if old is None else f"{label} {old} -> {new}"
         columns = {"from_state": old} if old else _FIRST_SIGHT
         emit(kind, attempt.identity(new, at) if recurs else attempt.identity(new), at, summary, columns)
-    if (new == old and news) or echo:
-        summary = f"{label} updated: {', '.join(news) or 'reported again'}"
-        emit("job.updated", revised("updated"), attempt.heard_at, summary, {"changed": news})
+    if (new == old and not LATER_COLUMNS.issuperset(updates)) or echo:
+        emit_update(revised("updated"), updates)
     if attempt.usage and (before is None or not _USAGE.isdisjoint(changed)):
         at = attempt.facts.ended_at or attempt.heard_at
         emit("job.usage", revised("usage"), at, f"{label} usage{_describe(attempt.usage)}", {})
+    if new == old == "PENDING" and kind_of_wait(previous["reason"]) != kind_of_wait(after["reason"]):
+        if first_poll:
+            updates.append("reason")
+        else:
+            summary = f"{label} waits: {previous['reason'] or 'None'} -> {after['reason'] or 'None'}"
+            emit("job.reason_changed", later("reason"), attempt.heard_at, summary, {"changed": ["reason"]})
+    if updates and attempt.revision == revision:
+        emit_update(later("updated"), updates)
 
 
-def _is_news(name: str, before: Record, after: Record) -> bool:
-    if name == "reason" and after["to_state"] == "PENDING":
-        return any((record[name] or "").startswith(BLOCKING_REASONS) for record in (before, after))
+def _is_update(name: str, before: Record, after: Record, attempt: Attempt) -> bool:
+    if after["to_state"] == "PENDING":
+        if name == "reason":
+            return any((record[name] or "").startswith(BLOCKING_REASONS) for record in (before, after))
+        if name == "eligible_at":
+            return before[name] is None  # Slurm moves it for the waiting tasks of an array
+    elif name in LATER_COLUMNS and not attempt.has_later_columns:
+        return stage(before["to_state"]) != ENDED  # an upgrade must not announce an old failure again
     return name not in _NO_NEWS
 
 
-def _time_of_state(attempt: Attempt, record: Record) -> float:
+def _time_of_state(attempt: Attempt, record: Record, old: str | None) -> float:
     state, current, facts = record["to_state"], attempt.current, attempt.facts
     if record["inferred"]:
         return attempt.guesses[state]
@@ -59,7 +87,7 @@ def _time_of_state(attempt: Attempt, record: Record) -> float:
     elif stage(state) >= ENDING:
         stated = facts.ended_at
     else:
-        stated = current.state_at or (facts.started_at if state != "SUSPENDED" else None)
+        stated = current.state_at or (facts.started_at if "SUSPENDED" not in (old, state) else None)
     return stated or current.as_of
 
 

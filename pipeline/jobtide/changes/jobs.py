@@ -1,35 +1,41 @@
 """Follows a cluster's jobs through the reports of all its sources."""
 
-from dataclasses import replace
+import dataclasses
+from collections.abc import Iterator
 from itertools import pairwise
-from typing import ClassVar
+from typing import ClassVar, Self
 
 import msgspec
+from msgspec.structs import replace
 
 from jobtide.changes import identity, reruns
 from jobtide.changes.attempt import Attempt, Record
-from jobtide.changes.events import Context
+from jobtide.changes.events import Context, Event
 from jobtide.changes.gres_events import publish_gres
 from jobtide.changes.job_events import publish_job
 from jobtide.changes.listings import Miss, Queue
-from jobtide.changes.memory import Memory
+from jobtide.changes.memory import Memory, Stored
 from jobtide.changes.states import ENDED, stage
+from jobtide.changes.tracked import Table
 from jobtide.changes.tracker import Tracker
 from jobtide.reading.observations import JobListing, JobReport, Rank
 
 
 class Jobs(Tracker):
     key: ClassVar = "jobs"
-    follows: ClassVar = (JobReport, JobListing)
+    follows: ClassVar = (JobReport,)
 
     memory: Memory = msgspec.field(default_factory=Memory)
     queues: dict[str, Queue] = {}  # by source
+    logins: dict[str, str] = msgspec.field(default_factory=lambda: {"0": "root"})  # by uid
 
-    def observe(self, observation: JobReport | JobListing, context: Context) -> None:
-        if isinstance(observation, JobReport):
-            self._report(observation, context)
-        else:
-            self._listing(observation, context)
+    def tables(self) -> dict[str, Table]:
+        marks = {f"marks/{source}": Table.of(queue.marks, int) for source, queue in self.queues.items()}
+        return {"jobs": Table.of(self.memory.jobs, Stored), "raw_ids": Table.of(self.memory.raw_ids, str)} | marks
+
+    def without_tables(self) -> Self:
+        queues = {source: replace(queue, marks={}) for source, queue in self.queues.items()}
+        return replace(self, memory=replace(self.memory, jobs={}, raw_ids={}), queues=queues)
 
     def listed(self, source: str) -> dict[str, int]:
         return queue.marks if (queue := self.queues.get(source)) else {}
@@ -37,9 +43,17 @@ class Jobs(Tracker):
     def trim(self) -> None:
         queues = self._all_queues()
         if self.memory.is_crowded(sum(len(queue.marks) for queue in queues)):
-            self.memory.trim({job_id for queue in queues for job_id in (*queue.marks, *queue.missed)})
+            self.memory.trim(
+                set().union(*(ids for queue in queues for ids in (queue.marks, queue.missed))).__contains__
+            )
 
-    def _report(self, report: JobReport, context: Context) -> None:
+    def observe(self, report: JobReport, context: Context) -> None:
+        landed = None
+        if context.corrections is not None:
+            if (landed := context.corrections.get(identity.run_key(context.cluster, report))) is None:
+                return
+        elif report.user_id and report.facts.user_name:
+            self.logins[report.user_id] = report.facts.user_name
         job_id, attempts = self.memory.open(report)
         before = {id(attempt): self._record(attempt) for attempt in attempts}
         if attempts:
@@ -57,17 +71,23 @@ class Jobs(Tracker):
                 reruns.enlist(attempt, attempts, report)
             attempts.append(attempt)
             attempts.sort(key=lambda each: each.began_at or 0)
+        if landed and landed[1]:
+            report, echo = _correcting(attempt, report, *landed), True
+        polled = report.rank == Rank.POLL
+        first_poll = polled and all(held.rank != Rank.POLL for held in attempt.reports)
         attempt.add(report)
+        attempt.name_canceller(self.logins)
         place = next(place for place, each in enumerate(attempts) if each is attempt)
         neighbours = attempts[max(place - 1, 0) : place + 2]
         for earlier, later in pairwise(neighbours):
             _supersede(earlier, later)
-        polled = report.rank == Rank.POLL
         for each in neighbours:
-            self._publish(each, before.get(id(each)), context, polled=polled, echo=echo and each is attempt)
+            own = each is attempt
+            self._publish(each, before.get(id(each)), context, polled, echo and own, first_poll and own)
         self.memory.save(job_id, attempts)
 
-    def _listing(self, listing: JobListing, context: Context) -> None:
+    def take_listing(self, listing: JobListing, context: Context) -> Iterator[Event]:
+        """The events are found as they are taken, since a whole queue may vanish at once."""
         queue = self.queues.setdefault(context.source, Queue(context.scheduler))
         if context.dated and not context.partial:
             is_late = context.observed_at < queue.at
@@ -76,22 +96,24 @@ class Jobs(Tracker):
             if is_late:
                 queue.late = queue.late or Queue()
                 queue, listing = queue.late, queue.spelled_out(listing)
-        self._vanish_all(queue, queue.update(listing, context), context)
+        yield from self._vanish_all(queue, queue.update(listing, context), context)
 
-    def settle(self, context: Context) -> None:
+    def settle(self, context: Context) -> Iterator[Event]:
         """No more late listings are to come."""
         for source, queue in self.queues.items():
-            self._vanish_all(queue, queue.adopt_late(), replace(context, source=source, scheduler=queue.scheduler))
+            its_own = dataclasses.replace(context, source=source, scheduler=queue.scheduler)
+            yield from self._vanish_all(queue, queue.adopt_late(), its_own)
 
     def _all_queues(self) -> list[Queue]:
         return [each for queue in self.queues.values() for each in (queue, queue.late) if each]
 
-    def _vanish_all(self, queue: Queue, missed: dict[str, Miss], context: Context) -> None:
+    def _vanish_all(self, queue: Queue, missed: dict[str, Miss], context: Context) -> Iterator[Event]:
         for job_id, miss in missed.items():
             # One source's view may be narrower than another's.
             if not any(job_id in other.marks and other.at >= miss.first_missed_at for other in self._all_queues()):
                 queue.forget(job_id)
                 self._vanish(job_id, miss, context)
+                yield from context.take_events()
 
     def _vanish(self, job_id: str, miss: Miss, context: Context) -> None:
         attempts = self.memory.load(job_id)
@@ -116,16 +138,31 @@ class Jobs(Tracker):
         return attempt.record(guessed)
 
     def _publish(
-        self, attempt: Attempt, before: Record | None, context: Context, *, polled: bool = False, echo: bool = False
+        self,
+        attempt: Attempt,
+        before: Record | None,
+        context: Context,
+        polled: bool = False,
+        echo: bool = False,
+        first_poll: bool = False,
     ) -> None:
         listing = [queue for queue in self._all_queues() if attempt.job_id in queue.marks]
         revision = attempt.revision
         after = attempt.record(attempt.guessed_ending(polled=polled or bool(listing)))
-        publish_job(attempt, before, after, context, echo=echo)
+        publish_job(attempt, before, after, context, echo=echo, first_poll=first_poll)
         publish_gres(attempt, after, context, echo=echo)
         if attempt.revision != revision:
             for queue in listing:
                 queue.marks[attempt.job_id] = 0
+
+
+def _correcting(attempt: Attempt, report: JobReport, reported_at: int, revision: int) -> JobReport:
+    """Go on from the lake's best event of the attempt, which the state may have forgotten, so that the next wins."""
+    attempt.heard_at, attempt.revision = max(attempt.heard_at, reported_at / 1000), max(attempt.revision, revision)
+    if attempt.reports:
+        return report
+    # A poll may have known these better than accounting does.
+    return replace(report, facts=replace(report.facts, name=None, gpus=report.facts.gpus or None))
 
 
 def _supersede(earlier: Attempt, later: Attempt) -> None:

@@ -5,6 +5,7 @@ from itertools import filterfalse
 import msgspec
 
 from jobtide.changes.events import Context
+from jobtide.changes.tracked import Tracked
 from jobtide.reading.observations import JobListing
 
 
@@ -22,6 +23,9 @@ class Queue(msgspec.Struct):
     marks: dict[str, int] = {}  # 0 has the record parsed again
     missed: dict[str, Miss] = {}
     late: "Queue | None" = None  # listings older than the newest: they say nothing of the jobs that came after them
+
+    def __post_init__(self) -> None:
+        self.marks = Tracked(self.marks)
 
     def last_seen(self, job_id: str) -> float | None:
         return self.at if job_id in self.marks else miss.last_seen_at if (miss := self.missed.get(job_id)) else None

@@ -1,10 +1,12 @@
 """The attempts that a cluster's state holds: all that are listed, and the most recent of the rest."""
 
-from collections.abc import Collection
+from collections.abc import Callable
+from itertools import filterfalse
 
 import msgspec
 
 from jobtide.changes.attempt import Attempt
+from jobtide.changes.tracked import Tracked
 from jobtide.reading.observations import JobReport
 
 HORIZON = 100_000  # job ids remembered beyond those that a poll lists
@@ -26,6 +28,9 @@ class Memory(msgspec.Struct):
     raw_ids: dict[str, str] = {}  # by display id
     forgotten: dict[int, tuple[float, float]] = {}  # the span of time let go, by `Stored.ranks`
 
+    def __post_init__(self) -> None:
+        self.jobs, self.raw_ids = Tracked(self.jobs), Tracked(self.raw_ids)
+
     def load(self, job_id: str) -> list[Attempt]:
         return _decode(stored.attempts) if (stored := self.jobs.get(job_id)) else []
 
@@ -34,7 +39,7 @@ class Memory(msgspec.Struct):
         job_id = self.raw_ids.get(report.job_id, report.job_id)
         attempts = self.load(job_id)
         if (shown := report.facts.display_id) and shown != report.job_id and "[" not in shown:
-            self.raw_ids[shown] = job_id
+            self.raw_ids |= {shown: job_id}
             if strays := self.load(shown):
                 del self.jobs[shown]
                 attempts = sorted(attempts + strays, key=lambda attempt: attempt.began_at or 0)
@@ -59,10 +64,12 @@ class Memory(msgspec.Struct):
     def is_crowded(self, listed: int) -> bool:
         return len(self.jobs) > listed + HORIZON * 1.2
 
-    def trim(self, listed: Collection[str]) -> None:
-        unlisted = sorted((job_id for job_id in self.jobs if job_id not in listed), key=lambda i: self.jobs[i].heard_at)
-        for job_id in unlisted[:-HORIZON]:
-            stored = self.jobs.pop(job_id)
+    def trim(self, is_listed: Callable[[str], bool]) -> None:
+        unlisted = sorted((self.jobs[job_id].heard_at, job_id) for job_id in filterfalse(is_listed, self.jobs))
+        for _, job_id in unlisted[:-HORIZON]:
+            stored = self.jobs[job_id]
+            del self.jobs[job_id]
             first, last = self.forgotten.get(stored.ranks, (stored.heard_at, stored.heard_at))
             self.forgotten[stored.ranks] = min(first, stored.heard_at), max(last, stored.heard_at)
-        self.raw_ids = {shown: job_id for shown, job_id in self.raw_ids.items() if job_id in self.jobs}
+        for shown in [shown for shown, job_id in self.raw_ids.items() if job_id not in self.jobs]:
+            del self.raw_ids[shown]

@@ -1,17 +1,22 @@
-"""Follows node states. A short history per node lets a log and polls tell the same change only once."""
+"""Follows nodes. A short history of each one's states lets a log and polls report the same change only once."""
 
 from bisect import bisect_right
-from typing import ClassVar
+from typing import Any, ClassVar, Self
 
 import msgspec
 from msgspec.structs import replace
 
 from jobtide.changes.events import Context
+from jobtide.changes.tracked import Table, Tracked
 from jobtide.changes.tracker import Tracker
-from jobtide.reading.observations import NodeReport
+from jobtide.reading.observations import NodeListing, NodeReport
 
 HISTORY = 50  # changes kept per node
 SLOW_POLL = 15  # seconds by which a poll's content may be newer than its stamp
+KEPT_UNLISTED = 30 * 86400  # seconds after which a node that is no longer listed is forgotten
+_FLAGS = ("down", "drain", "off", "maintenance")
+_CAPACITY = ("cpus", "gpus", "memory_bytes", "gpu_types", "partitions")
+Columns = dict[str, Any]
 
 
 class Change(msgspec.Struct, array_like=True):
@@ -21,58 +26,118 @@ class Change(msgspec.Struct, array_like=True):
     off: bool = False
     exact: bool = False  # `at` is the scheduler's own time, not that of a poll
     sighted: bool = False  # a poll found the node so; when it became so is unknown
+    maintenance: bool = False
 
     @property
     def state(self) -> str:
-        return "DOWN" if self.down else "DRAIN" if self.drain else "OFF" if self.off else "UP"
+        return "DOWN" if self.down else "DRAIN" if self.drain or self.maintenance else "OFF" if self.off else "UP"
 
 
 class Node(msgspec.Struct, array_like=True):
     history: list[Change] = []
     polled: bool = False
-    reason: str | None = None  # a log gives it on the line before the state
+    next_reason: str | None = None  # a log gives it on the line before the state
+    # As last published:
     cpus: int | None = None
     gpus: int | None = None
+    memory_bytes: int | None = None
+    gpu_types: tuple[str, ...] | None = None
+    partitions: tuple[str, ...] | None = None
+    reason: str | None = None
+    planned: bool = False
+    unlisted: bool = False
+    published_at: float = 0  # 0 in the state of a release that kept only `cpus` and `gpus`
+    listed_by: str | None = None  # the source that polled it last
 
 
 class Nodes(Tracker):
     key: ClassVar = "nodes"
-    follows: ClassVar = (NodeReport,)
+    follows: ClassVar = (NodeReport, NodeListing)
 
     nodes: dict[str, Node] = {}
+    polled_at: float = 0
+    listed_at: dict[str, float] = {}  # each source's newest whole listing
+    missed_at: dict[str, float] = {}  # the nodes that one listing has omitted
 
-    def observe(self, report: NodeReport, context: Context) -> None:
-        node = self.nodes.setdefault(report.node, Node())
-        flags = {name: value for name in ("down", "drain", "off") if (value := getattr(report, name)) is not None}
-        if not flags:
-            node.reason = report.reason
+    def __post_init__(self) -> None:
+        self.nodes = Tracked(self.nodes)
+
+    def tables(self) -> dict[str, Table]:
+        return {"nodes": Table.of(self.nodes, Node)}
+
+    def without_tables(self) -> Self:
+        return replace(self, nodes={})
+
+    def observe(self, observation: NodeReport | NodeListing, context: Context) -> None:
+        if isinstance(observation, NodeListing):
+            self._listing(observation, context)
             return
-        place = bisect_right(node.history, report.as_of, key=lambda change: change.at)
-        last = node.history[place - 1] if place else None
-        change = replace(last or Change(0), at=report.as_of, **flags)
-        following = node.history[place] if place < len(node.history) else None
-        change.sighted, change.exact = report.polled and last is None, not report.polled
-        first_sight = change.sighted and not node.polled
-        if report.polled:
-            node.polled, node.cpus, node.gpus = True, report.cpus, report.gpus
-        reason, node.reason = report.reason or (None if report.polled else node.reason), None
-        if last and last.state == change.state:
-            node.history[place - 1] = replace(last, **flags)
+        known = self.nodes.get(observation.node)
+        node = replace(known, history=list(known.history)) if known else Node()
+        is_newest = observation.as_of >= self.polled_at - SLOW_POLL
+        _report(node, observation, context, is_newest)
+        if observation.polled and is_newest:
+            self.polled_at, node.listed_by = max(self.polled_at, observation.as_of), context.source
+        if node != known:
+            self.nodes[observation.node] = node
+
+    def _listing(self, listing: NodeListing, context: Context) -> None:
+        """A node that two whole listings in a row omit has been deleted, or powered down and hidden."""
+        at, last = context.observed_at, self.listed_at.get(context.source, 0)
+        if not context.dated or at < last:
             return
-        if _is_stale(report, last) or (last is None and len(node.history) == HISTORY):
+        for name in self.missed_at.keys() & listing.names:
+            del self.missed_at[name]
+        if context.partial or not listing.whole or at == last:
             return
-        if report.reason_at and change.state != "UP" and report.reason_at > (last.at if last else 0):
-            change.at, change.exact = min(report.reason_at, report.as_of + SLOW_POLL), True
-        # The next change may be this one, as told by a source that noticed it later.
-        is_next = following and following.state == change.state
-        if following and is_next and not (following.exact and following.at > change.at + SLOW_POLL):
-            node.history[place] = replace(change, exact=change.exact and following.exact)
-            if not (following.sighted and last):
-                return
-        else:
-            node.history.insert(place, change)
-            del node.history[:-HISTORY]
-        _emit(report, node, last, change, reason if change.state != "UP" else None, first_sight, context)
+        self.listed_at[context.source] = at
+        for name in sorted(self.nodes.keys() - listing.names):
+            node = self.nodes[name]
+            if node.unlisted and at - node.published_at > KEPT_UNLISTED:
+                del self.nodes[name]
+            elif node.unlisted or not node.polled or node.listed_by not in (context.source, None):
+                continue
+            elif not node.history[-1].at < self.missed_at.get(name, at) < at:
+                self.missed_at[name] = at
+            else:
+                _unlist(name, node, self.missed_at.pop(name), context)
+                self.nodes[name] = node
+
+
+def _report(node: Node, report: NodeReport, context: Context, is_newest: bool) -> None:
+    flags = {name: value for name in _FLAGS if (value := getattr(report, name)) is not None}
+    if not flags:
+        node.next_reason = report.reason
+        return
+    place = bisect_right(node.history, report.as_of, key=lambda change: change.at)
+    last = node.history[place - 1] if place else None
+    change = replace(last or Change(0), at=report.as_of, **flags)
+    following = node.history[place] if place < len(node.history) else None
+    change.sighted, change.exact = report.polled and last is None, not report.polled
+    kind = "node.seen" if change.sighted and not node.polled else "node.state_changed"
+    columns = _columns(node, report, change)
+    node.polled, node.next_reason = node.polled or report.polled, None
+    if last and last.state == change.state:
+        node.history[place - 1] = replace(last, **flags)
+        if is_newest and not following:
+            _update(node, report, columns, context)
+        return
+    if _is_stale(report, last) or (last is None and len(node.history) == HISTORY):
+        return
+    if report.reason_at and change.state != "UP" and report.reason_at > (last.at if last else 0):
+        change.at, change.exact = min(report.reason_at, report.as_of + SLOW_POLL), True
+    # The next change may be this one, as told by a source that noticed it later.
+    is_next = following and following.state == change.state
+    if following and is_next and not (following.exact and following.at > change.at + SLOW_POLL):
+        node.history[place] = replace(change, exact=change.exact and following.exact)
+        if not (following.sighted and last):
+            return
+    else:
+        node.history.insert(place, change)
+        del node.history[:-HISTORY]
+    if not following:
+        _remember(node, columns, change.at)
+    _emit_change(kind, columns | {"from_state": last.state if last else None}, change.at, context)
 
 
 def _is_stale(report: NodeReport, last: Change | None) -> bool:
@@ -80,23 +145,69 @@ def _is_stale(report: NodeReport, last: Change | None) -> bool:
     return report.polled and last is not None and last.exact and report.as_of < last.at + 1
 
 
-def _emit(
-    report: NodeReport,
-    node: Node,
-    last: Change | None,
-    new: Change,
-    reason: str | None,
-    first_sight: bool,
-    context: Context,
-) -> None:
-    old = last.state if last else None
-    summary = f"node {report.node} " + (f"{old} -> " if old else "seen " if first_sight else "-> ") + new.state
-    columns = {"node": report.node, "from_state": old, "to_state": new.state, "native_state": report.native_state}
+def _columns(node: Node, report: NodeReport, change: Change) -> Columns:
+    """A log knows no capacity, and of plans only what the last poll showed."""
+    is_out = change.state != "UP"
+    reason = report.reason or (None if report.polled else node.next_reason)
+    return {name: getattr(report if report.polled else node, name) for name in _CAPACITY} | {
+        "node": report.node,
+        "to_state": change.state,
+        "native_state": report.native_state,
+        "reason": reason if is_out else None,
+        "planned": is_out and (report.planned if report.polled else change.maintenance or node.planned),
+    }
+
+
+def _update(node: Node, report: NodeReport, columns: Columns, context: Context) -> None:
+    """The state is as it was."""
+    if report.as_of < node.published_at + report.polled:
+        return
+    if not report.polled:
+        columns["reason"] = columns["reason"] or node.reason
+    changed = [name for name in ("reason", "planned", *_CAPACITY) if columns[name] != getattr(node, name)]
+    if not (changed or node.unlisted):
+        return
+    at, stated = report.as_of, report.reason_at or 0
+    if changed == ["reason"] and node.published_at < stated <= at + SLOW_POLL:
+        at = stated
+    # What an earlier release did not keep has been so for a long time, and must page nobody.
+    late = {} if node.published_at else {"backfill": True}
+    _remember(node, columns, at)
+    said = ", ".join(changed) or "listed again"
+    _emit_update(
+        columns | {"changed": changed} | late, at, f"{said}: {node.reason}" if "reason" in changed else said, context
+    )
+
+
+def _unlist(name: str, node: Node, at: float, context: Context) -> None:
+    last, columns = node.history[-1], {each: getattr(node, each) for each in _CAPACITY}
+    columns |= {"node": name, "to_state": "OFF", "reason": "no longer listed", "planned": False, "inferred": True}
+    _remember(node, columns, at)
+    if last.state == "OFF":
+        _emit_update(columns | {"changed": ["reason"]}, at, columns["reason"], context)
+    else:
+        node.history = [*node.history[1 - HISTORY :], Change(at, off=True)]
+        _emit_change("node.state_changed", columns | {"from_state": last.state}, at, context)
+
+
+def _remember(node: Node, columns: Columns, at: float) -> None:
+    for name in ("reason", "planned", *_CAPACITY):
+        setattr(node, name, columns[name])
+    node.published_at, node.unlisted = at, "inferred" in columns
+
+
+def _emit_change(kind: str, columns: Columns, at: float, context: Context) -> None:
+    name, old, new, reason = (columns[each] for each in ("node", "from_state", "to_state", "reason"))
+    summary = f"node {name} " + (f"{old} -> " if old else "seen " if kind == "node.seen" else "-> ") + new
+    summary += " (planned)" * columns["planned"] + (f": {reason}" if reason else "")
     context.emit(
-        "node.seen" if first_sight else "node.state_changed",
-        (context.cluster, "node", report.node, new.state, int(new.at)),
-        f"{context.cluster}/{report.node}",
-        int(new.at),
-        f"{summary}: {reason}" if reason else summary,
-        columns | {"reason": reason, "cpus": node.cpus, "gpus": node.gpus},
+        kind, (context.cluster, "node", name, new, int(at)), f"{context.cluster}/{name}", int(at), summary, columns
+    )
+
+
+def _emit_update(columns: Columns, at: float, what: str, context: Context) -> None:
+    name, content = columns["node"], msgspec.json.encode([columns[each] for each in columns["changed"]]).decode()
+    identity = (context.cluster, "node", name, "updated", int(at), content)
+    context.emit(
+        "node.updated", identity, f"{context.cluster}/{name}", int(at), f"node {name} updated: {what}", columns
     )

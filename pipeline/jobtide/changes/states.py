@@ -7,8 +7,20 @@ FINAL = {
 }
 NONE, WAITING, ACTIVE, ENDING, ENDED = range(5)
 _STAGES = {"PENDING": WAITING, "COMPLETING": ENDING} | dict.fromkeys(STARTED, ACTIVE) | dict.fromkeys(FINAL, ENDED)
-# Other reasons for waiting come and go with every pass of the scheduler.
+# Holds, which only a person can lift.
 BLOCKING_REASONS = ("JobHeld", "JobHold", "DependencyNeverSatisfied", "job_requeued_in_held", "launch_failed")
+# While it waits for one of these, a job is not eligible to start.
+INELIGIBLE_REASONS = (*BLOCKING_REASONS, "Dependency", "BeginTime")
+_ORDINARY_REASONS = {"", "Priority", "Resources", "Nodes_required_for_job_are_DOWN"}  # the last is Resources in words
+
+
+def kind_of_wait(reason: str | None) -> str:
+    """The reason without the details after its comma, and empty for a job that merely waits its turn.
+
+    The macro `kind_of_wait` in the views is the same rule.
+    """
+    kind = (reason or "").partition(",")[0]
+    return "" if kind in _ORDINARY_REASONS else kind
 
 
 def stage(state: str | None) -> int:

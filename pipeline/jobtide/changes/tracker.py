@@ -1,10 +1,11 @@
 """What follows one kind of entity in one cluster."""
 
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Self
 
 import msgspec
 
 from jobtide.changes.events import Context
+from jobtide.changes.tracked import Table
 from jobtide.reading.observations import Observation
 
 
@@ -16,3 +17,10 @@ class Tracker(msgspec.Struct):
 
     def observe(self, observation: Any, context: Context) -> None:
         raise NotImplementedError
+
+    def tables(self) -> dict[str, Table]:
+        """The fields that are checkpointed by their changes, by name."""
+        return {}
+
+    def without_tables(self) -> Self:
+        return self

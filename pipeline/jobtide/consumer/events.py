@@ -107,6 +107,13 @@ class JobEvent(Event, frozen=True):
     authority: int
     reported_at: datetime
     revision: int
+    eligible_at: datetime | None = None
+    task_count: int | None = None
+    ended_by: str | None = None
+    billing: int | None = None
+    wckey: str | None = None
+    reservation: str | None = None
+    energy_joules: int | None = None
 
 
 class ManagerEvent(Event, frozen=True):
@@ -162,7 +169,7 @@ class ManagerEvent(Event, frozen=True):
 
 
 class NodeEvent(Event, frozen=True):
-    """A change to a node's availability."""
+    """A change to a node's availability or capacity."""
 
     node: str
     from_state: str | None
@@ -171,6 +178,11 @@ class NodeEvent(Event, frozen=True):
     reason: str | None
     cpus: int | None
     gpus: int | None
+    memory_bytes: int | None = None
+    gpu_types: list[str] | None = None
+    partitions: list[str] | None = None
+    planned: bool | None = None
+    changed: list[str] | None = None
 
 
 class ProfileEvent(Event, frozen=True):

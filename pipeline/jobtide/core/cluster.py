@@ -1,16 +1,18 @@
 """Everything that is known about one cluster, and how one capture changes it."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 
 import msgspec
 
 from jobtide.changes.events import Context, Event
 from jobtide.changes.jobs import Jobs
 from jobtide.changes.sources import Sources
+from jobtide.changes.tracked import Table
 from jobtide.changes.tracker import Tracker
-from jobtide.core import parsing
+from jobtide.core import parsing, state
+from jobtide.core.state import Saved
 from jobtide.reading.framing import Framer
-from jobtide.reading.observations import Failed, Rejected
+from jobtide.reading.observations import Failed, JobListing, Rejected
 from jobtide.registry import FORMATS, TRACKERS
 from jobtide_connectors.capture import Capture
 
@@ -19,13 +21,10 @@ MAX_REJECTS = 100  # named one by one in a snapshot
 Notify = Callable[[str], None]
 
 
-class Saved(msgspec.Struct):
-    framers: dict[str, Framer] = {}
-    trackers: dict[str, msgspec.Raw] = {}
-
-
 class Cluster:
-    def __init__(self, saved: Saved, notify: Notify) -> None:
+    def __init__(self, checkpoints: Sequence[Saved], notify: Notify) -> None:
+        """From a whole checkpoint and those after it, or from none."""
+        saved = checkpoints[-1] if checkpoints else Saved()
         self._framers, self._notify = saved.framers, notify
         self._trackers: dict[type[Tracker], Tracker] = {
             kind: msgspec.msgpack.decode(saved.trackers[kind.key], type=kind) if kind.key in saved.trackers else kind()
@@ -35,10 +34,23 @@ class Cluster:
         jobs, sources = self._trackers[Jobs], self._trackers[Sources]
         assert isinstance(jobs, Jobs) and isinstance(sources, Sources)
         self._jobs, self._sources = jobs, sources
+        tables = self._tables()
+        for checkpoint in checkpoints:
+            for piece in checkpoint.pieces:
+                state.apply(piece, tables[piece.table])
 
-    def save(self) -> Saved:
-        packed = {kind.key: msgspec.Raw(msgspec.msgpack.encode(tracker)) for kind, tracker in self._trackers.items()}
-        return Saved(self._framers, packed)
+    def save(self, *, whole: bool) -> Saved:
+        pieces = [
+            piece for name, table in self._tables().items() for piece in state.pieces_of(name, table, whole=whole)
+        ]
+        rest = {kind.key: tracker.without_tables() for kind, tracker in self._trackers.items()}
+        return Saved(
+            self._framers, {key: msgspec.Raw(msgspec.msgpack.encode(each)) for key, each in rest.items()}, pieces
+        )
+
+    def _tables(self) -> dict[str, Table]:
+        trackers = self._trackers.values()
+        return {f"{tracker.key}/{name}": table for tracker in trackers for name, table in tracker.tables().items()}
 
     def feed(self, capture: Capture) -> Iterator[Event]:
         if capture.kind not in ("bytes", "idle", "end"):
@@ -68,7 +80,7 @@ class Cluster:
         elif capture.kind == "gap":
             self._sources.gap(capture.since, capture.note, capture, context)
         elif capture.kind == "done":
-            self._jobs.settle(context)
+            yield from self._jobs.settle(context)
         elif capture.kind == "tick":
             self._sources.heartbeat(capture, context)
         else:
@@ -79,6 +91,8 @@ class Cluster:
         try:
             fmt = parsing.format_of(capture)
             snapshot = parsing.snapshot_of(capture, self._jobs.listed(capture.source))
+            if capture.corrections:
+                context.corrections = msgspec.json.decode(capture.corrections, type=dict[str, tuple[int, int]])
         except ValueError as error:
             self._sources.rejected(str(error), max(capture.line - bool(capture.stamp), 1), "", capture, context)
             return
@@ -90,11 +104,12 @@ class Cluster:
             if isinstance(observation, Failed):
                 self._sources.failed(observation.reason, capture, context)
                 return
-            if not isinstance(observation, Rejected):
-                useful = True
+            useful |= not isinstance(observation, Rejected)
+            if isinstance(observation, JobListing):
+                yield from self._jobs.take_listing(observation, context)
+            elif not isinstance(observation, Rejected):
                 self._followers[type(observation)].observe(observation, context)
-                yield from context.events
-                context.events.clear()
+                yield from context.take_events()
             elif (rejects := rejects + 1) <= MAX_REJECTS:
                 line = capture.line + observation.line
                 self._sources.rejected(observation.reason, line, observation.text, capture, context)

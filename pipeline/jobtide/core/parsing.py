@@ -1,7 +1,10 @@
 """From a framed snapshot to observations, whatever its format and whatever is wrong with it."""
 
+import dataclasses
 import re
 from collections.abc import Iterator, Mapping
+
+from msgspec.structs import replace
 
 from jobtide.reading import documents
 from jobtide.reading.clock import Clock
@@ -9,8 +12,9 @@ from jobtide.reading.format import PARSE_ERRORS, Format, Framing, Snapshot, dete
 from jobtide.reading.framing import BOM
 from jobtide.reading.observations import Failed, JobListing, Observation, Rejected
 from jobtide.registry import FORMATS
-from jobtide_connectors.capture import Capture
+from jobtide_connectors.capture import MIB, Capture
 
+PART = 2 * MIB
 _PROMPT = re.compile(rb"(?m)^[^\n=|]*[$#>%] *\Z")  # copied from a terminal along with the output
 _COMPLAINT = re.compile(rb"(?i)\berrors?\b|unable to|timed out|not found|refused")
 
@@ -67,6 +71,22 @@ def observe(snapshot: Snapshot, fmt: Format | None) -> Iterator[Observation]:
         if fmt.framing is Framing.JSON and (start := documents.START.search(data, 0, 4096)):
             snapshot.data = data[start.start(1) :]
         try:
-            yield from fmt.parse(snapshot)
+            yield from _parse_in_parts(snapshot, fmt) if fmt.framing is Framing.LOG else fmt.parse(snapshot)
         except PARSE_ERRORS as error:
             yield Rejected(str(error), text=data[:400].decode(errors="replace"))
+
+
+def _parse_in_parts(snapshot: Snapshot, fmt: Format) -> Iterator[Observation]:
+    """As if it had been tailed, so that a large poll takes no more memory than a small one."""
+    data, heading, start, line = snapshot.data, snapshot.heading, 0, 0
+    while start < len(data):
+        part = data[start : start + PART]
+        if start + PART < len(data):
+            part = part[:size] if (size := fmt.settled(part, heading, False)) else data[start:]
+        resumed = snapshot.resumed or start > 0
+        for observation in fmt.parse(dataclasses.replace(snapshot, data=part, heading=heading, resumed=resumed)):
+            yield (
+                replace(observation, line=observation.line + line) if isinstance(observation, Rejected) else observation
+            )
+        if (start := start + len(part)) < len(data):
+            heading, line = fmt.heading(part, heading) or heading, line + part.count(b"\n")

@@ -3,48 +3,43 @@
 from collections.abc import Iterator
 from zoneinfo import ZoneInfo
 
-import msgspec
-import zstandard
-
 from jobtide.changes.events import Event
-from jobtide.core.cluster import Cluster, Notify, Saved
+from jobtide.core.cluster import Cluster, Notify
+from jobtide.core.state import STATE_VERSION, Checkpoint, Inbox, State
 from jobtide.reading.clock import checked_time
 from jobtide.reading.limits import bounded
 from jobtide_connectors.capture import MAX_SNAPSHOT, Capture
-from jobtide_connectors.errors import JobtideError
 from jobtide_connectors.wire import CHUNK, Message, Place, unpack
 
-STATE_VERSION = 1
 MAX_SENDERS = 10_000
-
-
-class Inbox(msgspec.Struct):
-    """What has come from one sender for one cluster."""
-
-    done: int  # the sequence number of the last whole message
-    done_at: float | None = None
-    collecting: int = 0
-    chunks: dict[int, bytes] = {}
-
-
-class Versioned(msgspec.Struct):
-    version: int = STATE_VERSION
-
-
-class State(Versioned):
-    inboxes: dict[str, Inbox] = {}
-    clusters: dict[str, Saved] = {}
+MAX_CHECKPOINTS = 200  # that a restart has to read
 
 
 class Processor:
-    def __init__(self, saved: bytes | None = None, notify: Notify = lambda notice: None) -> None:
-        state = _load(saved) if saved else State()
-        self._inboxes, self._notify = state.inboxes, notify
-        self._clusters = {name: Cluster(cluster, notify) for name, cluster in state.clusters.items()}
+    def __init__(self, *checkpoints: bytes, notify: Notify = lambda notice: None) -> None:
+        """From a whole checkpoint and those after it, or from none."""
+        states = [State.unpack(checkpoint) for checkpoint in checkpoints] or [State()]
+        self._inboxes, self._notify = states[-1].inboxes, notify
+        self._clusters = {
+            name: Cluster([state.clusters[name] for state in states if name in state.clusters], notify)
+            for name in states[-1].clusters
+        }
+        self._sizes = [len(checkpoint) for checkpoint in checkpoints if states[0].version == STATE_VERSION]
 
     def save(self) -> bytes:
-        clusters = {name: cluster.save() for name, cluster in self._clusters.items()}
-        return zstandard.compress(msgspec.msgpack.encode(State(STATE_VERSION, self._inboxes, clusters)), 1)
+        return self.checkpoint(whole=True).data
+
+    def checkpoint(self, *, whole: bool = False) -> Checkpoint:
+        """What has changed since the last one; or everything, once the changes outweigh that.
+
+        So all checkpoints together cost at most about twice what has changed.
+        """
+        sizes = self._sizes
+        whole = whole or not sizes or sum(sizes[1:]) > sizes[0] or len(sizes) >= MAX_CHECKPOINTS
+        clusters = {name: cluster.save(whole=whole) for name, cluster in self._clusters.items()}
+        data = State(STATE_VERSION, self._inboxes, clusters).pack()
+        self._sizes = [len(data)] if whole else [*sizes, len(data)]
+        return Checkpoint(data, whole)
 
     def feed(self, message: Message) -> list[Event]:
         return list(self.stream(message))
@@ -75,7 +70,7 @@ class Processor:
 
     def _cluster(self, capture: Capture) -> Cluster:
         if capture.cluster not in self._clusters:
-            self._clusters[capture.cluster] = Cluster(Saved(), self._notify)
+            self._clusters[capture.cluster] = Cluster([], self._notify)
         return self._clusters[capture.cluster]
 
     def _inbox(self, cluster: str, place: Place) -> Inbox:
@@ -118,12 +113,3 @@ def _checked(capture: Capture) -> Capture:
         ZoneInfo(zone)
     bounded(capture.line)
     return capture
-
-
-def _load(saved: bytes) -> State:
-    data = zstandard.decompress(saved)
-    if (version := msgspec.msgpack.decode(data, type=Versioned).version) > STATE_VERSION:
-        raise JobtideError(
-            f"the state has format version {version}, and this jobtide reads up to {STATE_VERSION}: upgrade it"
-        )
-    return msgspec.msgpack.decode(data, type=State)

@@ -21,6 +21,7 @@ from jobtide_connectors.database import open_database
 from jobtide_connectors.wire import Message
 
 BUFFERED = 20_000  # events held in memory
+SAVED_LIKE = "SELECT name, value FROM saved WHERE name GLOB ? || '*' ORDER BY name"
 _TABLES = """
 CREATE TABLE IF NOT EXISTS ids (id BLOB PRIMARY KEY) WITHOUT ROWID;
 CREATE TABLE IF NOT EXISTS saved (name TEXT PRIMARY KEY, value)
@@ -52,6 +53,10 @@ class LakeWriter:
     def saved(self, name: str) -> bytes | None:
         row = self._ledger.execute("SELECT value FROM saved WHERE name = ?", [name]).fetchone()
         return row[0] if row else None
+
+    def saved_like(self, prefix: str) -> dict[str, bytes]:
+        """In the order of their names."""
+        return dict(self._ledger.execute(SAVED_LIKE, [prefix]))
 
     def knows(self, identifier: str) -> bool:
         return bool(self._known([_key(identifier)]))
@@ -86,8 +91,8 @@ class LakeWriter:
         self._freshness.note(message)
         self.dirty = True
 
-    def commit(self, **state: bytes) -> None:
-        """Make everything added so far, and the state that goes with it, durable as one."""
+    def commit(self, **state: bytes | None) -> None:
+        """Make everything added so far, and the state that goes with it, durable as one. None removes a name."""
         self._stage_events()
         if raw := self._raw:
             self._raw = None
@@ -129,11 +134,11 @@ class LakeWriter:
             parquet.write_events(path, family, events)
         self._events = []
 
-    def _record(self, state: dict[str, bytes]) -> None:
+    def _record(self, state: dict[str, bytes | None]) -> None:
+        kept = [(name, value) for name, value in state.items() if value is not None]
         with self._ledger:
-            self._ledger.executemany(
-                "REPLACE INTO saved VALUES (?, ?)", [*state.items(), ("commit", self._committed + 1)]
-            )
+            self._ledger.executemany("DELETE FROM saved WHERE name = ?", zip(state))
+            self._ledger.executemany("REPLACE INTO saved VALUES (?, ?)", [*kept, ("commit", self._committed + 1)])
         self._committed += 1
 
     def _publish(self) -> None:

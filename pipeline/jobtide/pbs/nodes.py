@@ -9,7 +9,7 @@ from jobtide.pbs import values
 from jobtide.pbs.values import Attributes
 from jobtide.reading import documents
 from jobtide.reading.format import PARSE_ERRORS, Format, Framing, Snapshot
-from jobtide.reading.observations import NodeReport, Observation, Rejected
+from jobtide.reading.observations import NodeListing, NodeReport, Observation, Rejected
 
 Record = tuple[int, str, Attributes]  # its line, and the node's name
 _ATTRIBUTE = re.compile(r"\s*([\w.]+)\s=\s?(.*)")
@@ -42,11 +42,15 @@ def parse_json(snapshot: Snapshot) -> Iterator[Observation]:
 
 
 def _reports(records: Iterable[Record], at: float) -> Iterator[Observation]:
+    names, whole = set[str](), True
     for line, name, attributes in records:
+        names.add(name)
         try:
             yield from _report(name, attributes, at)
         except PARSE_ERRORS as error:
+            whole = False
             yield Rejected(str(error), line, name)
+    yield NodeListing(names, whole and bool(names))
 
 
 def _report(name: str, node: Attributes, at: float) -> Iterator[NodeReport]:
@@ -60,7 +64,8 @@ def _report(name: str, node: Attributes, at: float) -> Iterator[NodeReport]:
     if "state-unknown" not in words:
         gpus = values.count(node.get("gpus") or node.get("resources_available.ngpus"))
         reason = node.get("note") or node.get("comment") or None
-        yield NodeReport(name, at, True, down, drain, off, node["state"], reason, None, values.count(cores), gpus)
+        cpus, planned = values.count(cores), "maintenance" in words
+        yield NodeReport(name, at, True, down, drain, off, node["state"], reason, None, cpus, gpus, planned=planned)
 
 
 def _ends_whole(data: bytes) -> bool:

@@ -15,7 +15,8 @@ Formats = Mapping[str, Format]
 BOM = b"\xef\xbb\xbf"
 LOOKAHEAD = 2048  # more than a job comment can hold
 _HEADER = re.compile(rb"(?:\xef\xbb\xbf)?[ \t#]*captured(?: at| on)?:?[ \t]+([^\n]{0,80}\d[^\n]{0,40})(\n|\Z)", re.I)
-_ONE_JOB = re.compile(rb"\bjob(?:id)?[ =#:]{1,3}\d", re.I)  # in a page's title, or in the command above its output
+# In a page's title, or in the command above its output.
+_ONE_ENTITY = re.compile(rb"\bjob(?:id)?[ =#:]{1,3}\d|\b(?:show nodes?|pbsnodes)[ =]+\w", re.I)
 _ANYTHING = re.compile(rb"\S")
 _PROMPT = re.compile(rb"\s*+([^\n]{0,200}[$#>%](?: [^\n]*+)?|```)?\s*+")
 
@@ -97,7 +98,7 @@ class Framer(msgspec.Struct):
         return size < 4096 and not detect(self.buffer, formats.values(), size)
 
     def _note_title(self, title: bytes) -> None:
-        self.partial = self.partial or bool(_ONE_JOB.search(title[:4096]))
+        self.partial = self.partial or bool(_ONE_ENTITY.search(title[:4096]))
 
     def _drain(self, size: int, capture: Capture, formats: Formats) -> Iterator[Capture]:
         """Pass on what is whole among the first `size` bytes; at the end, all of them."""

@@ -71,6 +71,12 @@ class JobFacts(Struct, array_like=True):
     cpus: int | None = None
     memory_bytes: int | None = None
     gpus: int | None = None
+    eligible_at: int | None = None
+    ended_by: str | None = None  # a login, or a uid
+    billing: int | None = None
+    wckey: str | None = None
+    reservation: str | None = None
+    energy_joules: int | None = None
 
 
 class Usage(Struct, array_like=True):
@@ -105,6 +111,7 @@ class JobReport(Observation):
     usage: Usage | None = None
     by_start: bool = False  # a rerun keeps the job's submit time, so only starts tell its attempts apart
     secondhand: bool = False  # from a scheduler that sits on top of the one that runs the job
+    user_id: str | None = None  # the uid of `facts.user_name`
 
     @property
     def time(self) -> float:
@@ -139,10 +146,22 @@ class NodeReport(Observation):
     reason_at: int | None = None
     cpus: int | None = None
     gpus: int | None = None
+    memory_bytes: int | None = None
+    gpu_types: tuple[str, ...] | None = None
+    partitions: tuple[str, ...] | None = None
+    maintenance: bool | None = None
+    planned: bool = False  # if it is out, that is for maintenance, a reboot or to save power
 
     @property
     def time(self) -> float:
         return self.as_of
+
+
+class NodeListing(Observation):
+    """Follows the reports of one poll, and names all its nodes, also those that gave no report."""
+
+    names: set[str]
+    whole: bool
 
 
 class Rejected(Observation):

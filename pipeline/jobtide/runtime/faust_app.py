@@ -52,6 +52,7 @@ class Worker:
         self._table = app.Table(topics.STATE_TABLE, key_type=bytes, value_type=bytes)
         self._partitions: dict[int, Partition] = {}
         self._committed: dict[TopicPartition, int] = {}
+        self._rebalances = 0  # until the last checkpoint
         self._is_handling = False
         self._turn = asyncio.Lock()
         self._failure: Exception | None = None
@@ -138,7 +139,10 @@ class Worker:
                 return
             for number in self._partitions.keys() - self._assigned() if not self.app.rebalancing else ():
                 del self._partitions[number]
+            rebalances, self._rebalances = self._rebalances, self.app.rebalancing_count
             for partition in self._partitions.values():
+                if rebalances != self._rebalances:
+                    partition.start_checkpoints_anew()
                 await partition.save()
             saved = {each.place: each.position for each in self._partitions.values()}
             if saved != self._committed and not self.app.rebalancing:

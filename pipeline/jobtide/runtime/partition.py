@@ -1,7 +1,7 @@
 """One raw partition in a worker: its processor, and the order in which its results become durable."""
 
 import asyncio
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 
 import msgspec
 from aiokafka import AIOKafkaProducer, TopicPartition
@@ -10,7 +10,7 @@ from jobtide.changes.events import Event
 from jobtide.core.processor import Processor
 from jobtide.lake import avro
 from jobtide.runtime import checkpoint
-from jobtide.runtime.privacy import pseudonymise
+from jobtide.runtime.batches import BATCH, next_batch
 from jobtide.runtime.publishing import send_event
 from jobtide.runtime.tally import Tally
 from jobtide.runtime.topics import state_topic
@@ -30,23 +30,32 @@ class Partition:
         self, number: int, broker: Broker, producer: AIOKafkaProducer, key: bytes | None, tally: Tally
     ) -> None:
         self._number, self._broker, self._producer, self._key, self._tally = number, broker, producer, key, tally
-        self._processor = Processor(None, tally.notice)
+        self._processor = Processor(notify=tally.notice)
         self.position = self._saved_position = 0
         self.place = TopicPartition(broker.raw_topic, number)
         self._stamp: int | None = None  # of the last record, as in a bookmark
         self._stored: set[bytes] = set()
+        # Our last checkpoint. We never build on another worker's, which that worker may yet remove.
+        self._parent: str | None = None
         self._deliveries: list[asyncio.Future[object]] = []
 
     async def restore(self, table: Mapping[bytes, bytes]) -> None:
         """Take the changelog's state, if it is ahead."""
-        position, state = checkpoint.newest(self._number, table)
+        position, chain = checkpoint.newest(self._number, table)
         self._stored |= checkpoint.keys_of(self._number, table)
-        if state and position > self.position:
-            stamp, saved = msgspec.msgpack.decode(state, type=tuple[int | None, bytes])
+        if chain and position > self.position:
+            stamps, saved = zip(
+                *(msgspec.msgpack.decode(each, type=tuple[int | None, bytes]) for each in chain), strict=True
+            )
             async with started(self._broker.consumer()) as consumer:
-                [mark] = (await bookmarks.resume(consumer, {self.place: Bookmark(position, stamp)})).values()
-            self._processor, self._stamp = Processor(saved, self._tally.notice), mark.stamp
+                [mark] = (await bookmarks.resume(consumer, {self.place: Bookmark(position, stamps[-1])})).values()
+            self._processor = await asyncio.to_thread(Processor, *saved, notify=self._tally.notice)
+            self._stamp, self._parent = mark.stamp, None
             self.position = self._saved_position = mark.offset
+
+    def start_checkpoints_anew(self) -> None:
+        """Another worker may have had the partition meanwhile, and removed ours."""
+        self._parent = None
 
     async def save(self) -> None:
         """Events are acknowledged, then the state; only then may the offset follow."""
@@ -58,25 +67,33 @@ class Partition:
         if offset < self.position:
             return
         message = message_of(headers, value, stamp / 1000)
-        events, encoded = await asyncio.to_thread(self._feed, offset - self.position, message)
+        found, is_full = self._events(offset - self.position, message), True
+        while is_full:
+            batch = await asyncio.to_thread(self._encoded_batch, found)
+            await self._send(batch)
+            is_full = len(batch) == BATCH
         self.position, self._stamp = offset + 1, stamp
-        self._tally.count(events)
-        await self._send(events, encoded)
 
-    async def _send(self, events: list[Event], encoded: list[bytes]) -> None:
-        for event, value in zip(events, encoded, strict=True):
+    def _encoded_batch(self, events: Iterator[Event]) -> list[tuple[Event, bytes]]:
+        return [(event, avro.encode(event)) for event in next_batch(events, self._key)]
+
+    async def _send(self, batch: list[tuple[Event, bytes]]) -> None:
+        self._tally.count(event for event, _ in batch)
+        for event, value in batch:
             self._deliveries.append(await send_event(self._producer, self._broker, event, value))
         if len(self._deliveries) > IN_FLIGHT:
             await self._await_events()
 
-    def _feed(self, lost: int, message: Message) -> tuple[list[Event], list[bytes]]:
-        events = self._processor.feed(message)
-        if lost and not any(event["type"] == "source.gap" for event in events):
+    def _events(self, lost: int, message: Message) -> Iterator[Event]:
+        has_gap = False
+        for event in self._processor.stream(message):
+            has_gap |= event["type"] == "source.gap"
+            yield event
+        if lost and not has_gap:
             at = int(message.headers["received_at"])
             note = f"Kafka removed {lost} raw messages of partition {self._number} before they were processed"
             gap = Capture(kind="gap", cluster=message.cluster, source="raw", captured_at=at, read_at=at, note=note)
-            events += self._processor.handle(gap)
-        return events, [avro.encode(event) for event in pseudonymise(events, self._key)]
+            yield from self._processor.handle(gap)
 
     async def catch_up(self, until: int) -> None:
         """Read for ourselves what lies between the state and the first message that Faust delivered."""
@@ -95,11 +112,16 @@ class Partition:
         self._deliveries.clear()
 
     async def _write_state(self) -> None:
-        state = msgspec.msgpack.encode((self._stamp, await asyncio.to_thread(self._processor.save)))
-        records = checkpoint.records(self._number, self.position, state)
+        parent, self._parent = self._parent, None  # if this fails, the next one must be whole
+        data, is_whole = await asyncio.to_thread(self._processor.checkpoint, whole=parent is None)
+        state = msgspec.msgpack.encode((self._stamp, data))
+        digest, records = checkpoint.records(self._number, self.position, state, None if is_whole else parent)
         await self._write(records)
-        await self._write(dict.fromkeys(self._stored - records.keys()))
-        self._stored, self._saved_position = set(records), self.position
+        if is_whole:
+            await self._write(dict.fromkeys(self._stored - records.keys()))
+            self._stored.clear()
+        self._stored |= records.keys()
+        self._parent, self._saved_position = digest, self.position
 
     async def _write(self, records: Mapping[bytes, bytes | None]) -> None:
         topic = state_topic(self._broker)

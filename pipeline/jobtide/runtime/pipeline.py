@@ -1,23 +1,22 @@
 """The core and a lake in one process. State and events commit together."""
 
-from itertools import islice
-
 from jobtide.changes.events import Event
 from jobtide.core.processor import Processor
 from jobtide.lake.writer import LakeWriter
+from jobtide.runtime.batches import next_batch
 from jobtide.runtime.config import Config
-from jobtide.runtime.privacy import pseudonymise
 from jobtide.runtime.tally import Tally
 from jobtide_connectors.wire import Message, plain
 
-BATCH = 5000  # events
+STATE = "processor"  # in the ledger: the whole checkpoint, and with a number each of those after it
 
 
 class Pipeline:
     def __init__(self, writer: LakeWriter, config: Config, tally: Tally) -> None:
         self._writer, self._config, self._tally = writer, config, tally
         self._key = config.pseudonym_key
-        self._processor = Processor(writer.saved("processor"), tally.notice)
+        checkpoints = writer.saved_like(STATE)
+        self._processor, self._checkpoints = Processor(*checkpoints.values(), notify=tally.notice), list(checkpoints)
 
     def feed(self, message: Message) -> None:
         digest = message.headers.get("digest")
@@ -26,7 +25,7 @@ class Pipeline:
         message = plain(message)
         self._writer.add_raw(message)
         found, rejects = self._processor.stream(message), self._tally.found["source.rejected"]
-        while events := pseudonymise(list(islice(found, BATCH)), self._key):
+        while events := next_batch(found, self._key):
             self._land(events)
         self._writer.note_input(message, rejected=self._tally.found["source.rejected"] > rejects)
 
@@ -38,7 +37,10 @@ class Pipeline:
 
     def commit(self) -> None:
         if self._writer.dirty:
-            self._writer.commit(processor=self._processor.save())
+            data, is_whole = self._processor.checkpoint()
+            outdated = dict.fromkeys(self._checkpoints if is_whole else ())
+            self._checkpoints = [STATE] if is_whole else [*self._checkpoints, f"{STATE}+{len(self._checkpoints):06}"]
+            self._writer.commit(**outdated | {self._checkpoints[-1]: data})
 
 
 def _skipped(message: Message) -> Message:

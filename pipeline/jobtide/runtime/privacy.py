@@ -9,7 +9,7 @@ def pseudonymise(events: list[Event], key: bytes | None) -> list[Event]:
     if key is None:
         return events
     for event in events:
-        for column in ("user_name", "owner"):
+        for column in ("user_name", "owner", "ended_by"):
             if name := event.get(column):
                 event[column] = "u-" + hmac.new(key, name.encode(), "sha256").hexdigest()[:16]
                 if event["type"].startswith("config."):

@@ -9,7 +9,8 @@ from jobtide.lake import archive
 from jobtide.lake.layout import Lake
 from jobtide.lake.upkeep import tidy
 from jobtide.lake.writer import LakeWriter
-from jobtide.runtime.privacy import pseudonymise
+from jobtide.runtime.batches import next_batch
+from jobtide.runtime.pipeline import STATE
 
 
 def replay(files: Iterable[Path], target: Lake, span: tuple[float, float], key: bytes | None) -> int:
@@ -27,11 +28,13 @@ def replay(files: Iterable[Path], target: Lake, span: tuple[float, float], key: 
     with LakeWriter(target) as writer:
         for path in files:
             for message in archive.read(path):
-                events = pseudonymise(processor.feed(message), key)
-                landed += len(writer.add_events(filter(wanted, events)))
+                found, rejected = processor.stream(message), False
+                while events := next_batch(found, key):
+                    landed += len(writer.add_events(filter(wanted, events)))
+                    rejected |= any(event["type"] == "source.rejected" for event in events)
                 if whole:
                     writer.add_raw(message)
-                    writer.note_input(message, rejected=any(event["type"] == "source.rejected" for event in events))
-        writer.commit(**({"processor": processor.save()} if whole else {}))
+                    writer.note_input(message, rejected=rejected)
+        writer.commit(**({STATE: processor.save()} if whole else {}))
         tidy(target, None, None)
     return landed

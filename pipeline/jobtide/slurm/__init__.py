@@ -1,10 +1,11 @@
 """Slurm, in all the ways that it speaks."""
 
-from jobtide.slurm import controller_log, job_json, job_text, jobcomp, node_json, node_text, sacct
+from jobtide.slurm import controller_log, job_json, job_text, jobcomp, node_json, node_text, queue_table, sacct
 
 FORMATS = (
     job_text.FORMAT,
     job_json.FORMAT,
+    queue_table.FORMAT,
     node_text.FORMAT,
     node_json.FORMAT,
     sacct.FORMAT,

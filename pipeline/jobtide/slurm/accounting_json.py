@@ -21,6 +21,7 @@ class Cpu(Struct):
 
 class Time(Struct):
     submission: Number = None
+    eligible: Number = None
     start: Number = None
     end: Number = None
     suspended: Number = None
@@ -60,6 +61,14 @@ class Step(Struct):
     tres: StepTres = field(default_factory=StepTres)
 
 
+class Key(Struct):
+    wckey: str | None = None
+
+
+class Reservation(Struct):
+    name: str | int | None = None  # 22.05 prints the id here
+
+
 class Job(Struct):
     job_id: int
     state: State
@@ -74,6 +83,9 @@ class Job(Struct):
     partition: str | None = None
     qos: str | None = None
     nodes: str | None = None
+    kill_request_user: str | None = None
+    wckey: Key | None = None
+    reservation: Reservation | None = None
     restart_cnt: Number = None
     exit_code: float | reply.Exit | None = None
 
@@ -98,6 +110,12 @@ def read_job(raw: msgspec.Raw) -> JobReport:
         exit_code=exit_code,
         signal=signal,
         suspended_seconds=reply.amount(time.suspended),
+        eligible_at=reply.moment(time.eligible),
+        ended_by=values.text(entry.kill_request_user),
+        wckey=values.wckey(entry.wckey.wckey) if entry.wckey else None,
+        reservation=values.text(name)
+        if entry.reservation and isinstance(name := entry.reservation.name, str)
+        else None,
     )
     peaks = (reply.amount(peak.count) for step in entry.steps for peak in step.tres.requested.max if peak.type == "mem")
     usage = Usage(
@@ -112,6 +130,7 @@ def read_job(raw: msgspec.Raw) -> JobReport:
         facts=facts,
         nodes=values.hosts(entry.nodes),
         tres=resources.tres(",".join(map(_as_text, entry.tres.allocated or entry.tres.requested))),
+        tres_is_allocated=bool(entry.tres.allocated),
         usage=usage if usage != Usage() else None,
     )
     return job.report(fields, Rank.ACCOUNTING, None)

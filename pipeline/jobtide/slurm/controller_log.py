@@ -33,7 +33,7 @@ _JOB_LINES = [
         (r"(?:Killing|requeue job) JOB (?:on failed node|due to failure of node)", "NODE_FAIL"),
         (r"preempted JOB has been (?:killed|requeued)", "PREEMPTED"),
         (r"Requeuing JOB", "REQUEUE"),
-        (r"_slurm_rpc_kill_job: REQUEST_KILL_JOB JOB uid", "KILL"),
+        (r"_slurm_rpc_kill_job: REQUEST_KILL_JOB JOB uid (?P<uid>\d+)?", "KILL"),
     )
 ]
 _NODE_STATE = re.compile(r"(?:update_node|drain_nodes): node (\S+) state set to (\w+)")
@@ -101,7 +101,7 @@ def _job(what: str, found: dict[str, str | None], at: float) -> Iterator[JobRepo
         report.state = "RUNNING"
     elif what == "KILL":
         # It may also be a mere signal, or be refused.
-        report.state, report.guessed = "CANCELLED", True
+        report.state, report.guessed, facts.ended_by = "CANCELLED", True, found.get("uid")
     elif report.state not in ("PENDING", "RUNNING", "SUSPENDED"):
         facts.ended_at = second
         if found.get("code") or found.get("signal"):

@@ -2,19 +2,21 @@
 
 from dataclasses import dataclass, field
 from itertools import pairwise, product
+from math import inf
 from typing import NamedTuple
 
 from jobtide.changes.states import ENDED, ENDING, FINAL, STARTED, stage
 from jobtide.reading.clock import Clock
 from jobtide.reading.observations import Allocation, JobFacts, JobReport, Rank, Share, Usage
 from jobtide.slurm import resources
-from jobtide.slurm.resources import Tres
+from jobtide.slurm.resources import Request, Tres
 
 # Flags, which hide the base state in text. In accounting, REQUEUED and RESIZING close a record instead.
 _WAITING = ("REQUEUED", "REQUEUE_FED", "REQUEUE_HOLD", "SPECIAL_EXIT", "EXPEDITING", "REVOKED", "RESV_DEL_HOLD")
 _FLAGS = dict.fromkeys(_WAITING, "PENDING") | dict.fromkeys(("RESIZING", "STOPPED", "SIGNALING"), "RUNNING")
 _FLAGS["STAGE_OUT"] = "COMPLETING"
 STATES = {"PENDING", "COMPLETING", *STARTED, *FINAL, *_FLAGS} - {"UNKNOWN"}
+_NO_REQUEST = Request()
 _YEAR = 366 * 86400
 
 
@@ -38,9 +40,11 @@ class Fields:
     ran_before_suspension: int | None = None
     tres: Tres | None = None
     gres: tuple[Share, ...] = field(default=())  # the job's totals, where they are given apart from TRES
-    asks_for_gpus: bool = False
+    tres_is_allocated: bool = True  # for a job that ran, and not what it asked for
+    request: Request = _NO_REQUEST
     devices: Allocation | None = None
     usage: Usage | None = None
+    user_id: str | None = None
 
 
 def report(fields: Fields, rank: Rank, at: float | None) -> JobReport:
@@ -67,10 +71,18 @@ def report(fields: Fields, rank: Rank, at: float | None) -> JobReport:
     shares = (fields.tres.shares if fields.tres else ()) or fields.gres
     if fields.gres and any(share.type for share in fields.gres) and not any(share.type for share in shares):
         shares = fields.gres
+    if (asks_for_gpus := fields.request.has_gpus) and not resources.gpus(shares):
+        nodes = fields.tres.nodes if fields.tres else None
+        shares += resources.requested_gpus(fields.request._replace(nodes=nodes or len(facts.nodes or ())))
     if fields.tres:
         facts.cpus, facts.memory_bytes = fields.tres.cpus or facts.cpus, fields.tres.memory_bytes or facts.memory_bytes
+        facts.billing = fields.tres.billing if facts.started_at and fields.tres_is_allocated else None
+        facts.energy_joules = (facts.energy_joules or fields.tres.energy_joules) if reached == ENDED else None
     if shares or fields.tres:
-        facts.gpus = resources.gpus(shares) or (None if fields.asks_for_gpus else 0)
+        facts.gpus = resources.gpus(shares) or (None if asks_for_gpus else 0)
+    # A begin time that has not come yet is a forecast.
+    if (facts.eligible_at or 0) > (facts.started_at or facts.ended_at or max(at or 0, submit or 0) or inf):
+        facts.eligible_at = None
     state_at = fields.suspend_time if state in STARTED else None
     own_time = max(submit or 0, facts.started_at or 0, facts.ended_at or 0, state_at or 0)
     if at is None and state == "RUNNING" and start and fields.run_time and rank == Rank.POLL:
@@ -90,6 +102,7 @@ def report(fields: Fields, rank: Rank, at: float | None) -> JobReport:
         guessed=requeuing,
         allocation=(fields.devices or resources.totals(shares, facts.nodes)) if ran and not requeuing else None,
         usage=fields.usage,
+        user_id=fields.user_id,
     )
 
 

@@ -45,6 +45,11 @@ class Job(msgspec.Struct):
     tres_per_node: str | None = None
     tres_per_socket: str | None = None
     tres_per_task: str | None = None
+    tasks: Number = None
+    user_id: Number = None
+    eligible_time: Number = None
+    wckey: str | accounting_json.Key | None = None
+    resv_name: str | None = None
     gres_detail: list[str] | None = None
 
 
@@ -116,6 +121,9 @@ def _report(entry: Job, at: float | None) -> JobReport:
         exit_code=exit_code,
         signal=signal,
         cpus=reply.amount(entry.cpus),
+        eligible_at=reply.moment(entry.eligible_time),
+        wckey=values.wckey(entry.wckey) if isinstance(entry.wckey, str) else None,
+        reservation=values.text(entry.resv_name),
     )
     nodes, given = values.hosts(entry.nodes), entry.gres_detail or []
     # One entry per allocated node, in the order of the node list, with no names.
@@ -131,7 +139,9 @@ def _report(entry: Job, at: float | None) -> JobReport:
         suspend_time=reply.moment(entry.suspend_time),
         ran_before_suspension=reply.amount(entry.pre_sus_time),
         tres=resources.tres(entry.tres_alloc_str or entry.tres_req_str),
-        asks_for_gpus=any("gpu" in (request or "") for request in requests),
+        tres_is_allocated=bool(entry.tres_alloc_str),
+        request=resources.Request(*requests, tasks=reply.amount(entry.tasks)),
+        user_id=reply.label(entry.user_id),
         devices=resources.per_node(rows),
     )
     if fields.times.submit is None:

@@ -21,7 +21,9 @@ _STATE = re.compile(r"JobState=(\w+) Reason=([^\n]{0,4096}?) Dependency=\S*\s+Re
 _DEVICES = re.compile(r" Nodes=(\S+) CPU_IDs=\S* Mem=\S*(?: GRES(?:_IDX)?=(\S*))?")
 _HET_SET = re.compile(r"\s(?:Het|Pack)JobIdSet=\S+\s*\Z")
 _SPACED_TIME = re.compile(r"(=\d{4}-\d\d-\d\d) (?=\d\d:)")
-_GPU_REQUEST = re.compile(r"\s(?:TresPer\w+|Gres)=\S*?\bgpu\b(?!:0\b)")
+_REQUEST = re.compile(r"\s(TresPer(?:Job|Node|Socket|Task)|Gres)=(\S+)")
+_UID = re.compile(r"UserId=[^\s(]*\((\d+)")
+_WCKEY = re.compile(r" WCKey=(.*?)\s+\Z")
 _KEY_AND_VALUE = itemgetter(0, 2)
 
 
@@ -60,6 +62,10 @@ def read_job(record: str, snapshot: Snapshot) -> JobReport:
         cpus=values.count(keys.get("NumCPUs")),
     )
     run_time, clock = values.duration(keys.get("RunTime")), snapshot.clock
+    facts.eligible_at = clock.latest(keys.get("EligibleTime", ""), snapshot.at)
+    if wckey := _WCKEY.match(record, owner.end(), state.start()):
+        facts.wckey = values.wckey(wckey[1])
+    facts.reservation = values.text(keys.get("Reservation"))
     texts = keys.get("SubmitTime", ""), keys.get("StartTime", ""), keys.get("EndTime", "")
     fields = job.Fields(
         job_id=first[1],
@@ -73,7 +79,9 @@ def read_job(record: str, snapshot: Snapshot) -> JobReport:
         ran_before_suspension=values.count(keys.get("SecsPreSuspend")),
         tres=resources.tres(values.text(keys.get("AllocTRES")) or keys.get("TRES") or keys.get("ReqTRES")),
         gres=resources.gres(keys.get("JOB_GRES")),
-        asks_for_gpus="gpu" in record[end:] and _GPU_REQUEST.search(record, end) is not None,
+        tres_is_allocated=bool(values.text(keys.get("AllocTRES")) or "TRES" in keys),
+        request=_request(record[end:], keys),
+        user_id=uid[1] if (uid := _UID.match(record, owner.start())) else None,
         devices=resources.per_node((values.hosts(hosts), given) for hosts, given in _DEVICES.findall(core) if given),
     )
     if fields.times.submit is None:
@@ -82,6 +90,17 @@ def read_job(record: str, snapshot: Snapshot) -> JobReport:
     report = job.report(fields, Rank.POLL, snapshot.at)
     report.as_of = max(report.as_of, at or 0)
     return report
+
+
+def _request(rest: str, keys: dict[str, str]) -> resources.Request:
+    asked = dict(_REQUEST.findall(rest)) if "gpu" in rest else {}
+    return resources.Request(
+        per_job=asked.get("TresPerJob"),
+        per_node=asked.get("TresPerNode") or asked.get("Gres"),
+        per_socket=asked.get("TresPerSocket"),
+        per_task=asked.get("TresPerTask"),
+        tasks=values.count(keys.get("NumTasks")) if asked else None,
+    )
 
 
 def lacks_body(record: bytes) -> bool:

@@ -59,20 +59,25 @@ def _read(record: str, snapshot: Snapshot) -> JobReport:
         exit_code=exit_code,
         signal=signal,
         cpus=values.count(cpus) or None,
+        wckey=values.wckey(keys.get("WcKey")),
+        reservation=values.text(rest.partition(" ")[0]),
     )
     started = "" if state == "RESIZING" else started  # it is given the time of the resizing
     hosts = values.hosts(nodes)
+    times = job.read_times(snapshot.clock, (keys.get("SubmitTime", ""), started, ended), None, None)
+    facts.eligible_at = snapshot.clock.latest(keys.get("EligibleTime", ""), times.start or times.end)
     # Up to 20.02 this is the request for each node.
     each_node = resources.gres(keys.get("Gres"))
     fields = job.Fields(
         job_id=start[1],
         # The line of a requeued attempt is written after the job is put back.
         native_state="REQUEUED" if state == "PENDING" else state,
-        times=job.read_times(snapshot.clock, (keys.get("SubmitTime", ""), started, ended), None, None),
+        times=times,
         facts=facts,
         nodes=hosts,
         tres=resources.tres(keys.get("Tres")),
         gres=tuple(replace(share, quantity=share.quantity * max(len(hosts), 1)) for share in each_node),
+        user_id=uid[0] if (uid := re.search(r"(?<=\()\d+", start[2])) else None,
     )
     return job.report(fields, Rank.COMPLETION_LOG, None)
 

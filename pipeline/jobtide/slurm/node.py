@@ -1,22 +1,52 @@
 """What Slurm's node states mean."""
 
 import re
+from typing import NamedTuple
 
 from jobtide.reading.observations import NodeReport
 from jobtide.slurm import resources, values
 
 _DOWN = {"DOWN", "ERROR"}
 _DRAIN = {"DRAIN", "DRAINING", "DRAINED", "FAIL", "FAILING", "INVALID_REG"}
-_OFF = {"POWERED_DOWN", "POWERING_DOWN", "POWER", "FUTURE"}
+_OFF = {"POWERED_DOWN", "POWERING_DOWN", "POWER", "FUTURE", "~"}
+# Before 21.08, some flags are printed as marks after the state.
+_MAINTENANCE = {"MAINT", "MAINTENANCE", "$"}
+_PLANNED = {"REBOOT", "REBOOT_REQUESTED", "REBOOT_ISSUED", "POWER_DOWN", "POWERING_DOWN", *"@^!%", *_MAINTENANCE}
 
 
-def node_report(
-    name: str, state: str, reason: str | None, reason_at: int | None, cpus: int | None, gres: str | None, at: float
-) -> NodeReport | None:
+class NodeFields(NamedTuple):
+    name: str
+    state: str
+    reason: str | None
+    reason_at: int | None
+    cpus: int | None
+    memory_mebibytes: int | None
+    gres: str | None
+    partitions: list[str]
+
+
+def node_report(fields: NodeFields, at: float) -> NodeReport | None:
     """None for a node that the controller has not heard from since it started."""
-    words = set(re.findall(r"[A-Z_]+", state))
-    down, drain, off = bool(words & _DOWN), bool(words & _DRAIN), bool(words & _OFF) or "~" in state
+    words = set(re.findall(r"[A-Z_]+|[~$@^!%]", fields.state))
+    down, drain, off = bool(words & _DOWN), bool(words & _DRAIN), bool(words & _OFF)
     if not words or ("UNKNOWN" in words and not (down or drain or off)):
         return None
-    gpus = resources.gpus(resources.gres(gres))
-    return NodeReport(name, at, True, down, drain, off, state, values.text(reason), reason_at, cpus, gpus)
+    shares = resources.gres(fields.gres)
+    return NodeReport(
+        node=fields.name,
+        as_of=at,
+        polled=True,
+        down=down,
+        drain=drain,
+        off=off,
+        maintenance=bool(words & _MAINTENANCE),
+        planned=bool(words & _PLANNED),
+        native_state=fields.state,
+        reason=values.text(fields.reason),
+        reason_at=fields.reason_at,
+        cpus=fields.cpus,
+        gpus=resources.gpus(shares),
+        gpu_types=tuple(sorted({share.type for share in shares if share.name == "gpu" and share.type})),
+        memory_bytes=values.size(str(fields.memory_mebibytes), unit=1 << 20),
+        partitions=tuple(sorted(filter(values.text, fields.partitions))),
+    )

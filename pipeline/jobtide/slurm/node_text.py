@@ -5,12 +5,12 @@ from collections.abc import Iterator
 
 from jobtide.reading.format import PARSE_ERRORS, Format, Framing, Snapshot
 from jobtide.reading.limits import MAX_RECORD
-from jobtide.reading.observations import NodeReport, Observation, Rejected
+from jobtide.reading.observations import NodeListing, NodeReport, Observation, Rejected
 from jobtide.slurm import values
-from jobtide.slurm.node import node_report
+from jobtide.slurm.node import NodeFields, node_report
 
 _START = re.compile(r"^(?=[ \t]*NodeName=)", re.MULTILINE)
-_KEY = re.compile(r"(?<!\S)(NodeName|State|CPUTot|Gres)=(\S*)")
+_KEY = re.compile(r"(?<!\S)(NodeName|State|CPUTot|Gres|RealMemory|Partitions)=(\S*)")
 _REASON = re.compile(r"\sReason=([^\n]{0,2048}?)(?: \[[^\s@\]]*@([^\]]*)\]|[ \t]*(?:\n|\Z))")
 
 
@@ -18,14 +18,17 @@ def parse(snapshot: Snapshot) -> Iterator[Observation]:
     top, *records = _START.split(snapshot.text)
     if not records and not snapshot.resumed:
         yield Rejected("no node record", text=top)
-    line = top.count("\n")
+    line, whole = top.count("\n"), "CurrentWatts=" not in top
     for record in records:
+        whole &= "CurrentWatts=" in record
         try:
             if report := _read(record, snapshot):
                 yield report
         except PARSE_ERRORS as error:
             yield Rejected(str(error), line, record[:200])
         line += record.count("\n")
+    if records:
+        yield NodeListing({record.split(maxsplit=1)[0].removeprefix("NodeName=") for record in records}, whole)
 
 
 def _read(record: str, snapshot: Snapshot) -> NodeReport | None:
@@ -38,8 +41,17 @@ def _read(record: str, snapshot: Snapshot) -> NodeReport | None:
     clock = snapshot.clock
     reason_at = clock.latest(reason[2], snapshot.at) if reason and reason[2] else None
     at = snapshot.at if snapshot.at is not None else snapshot.captured_at
-    cpus = values.count(keys.get("CPUTot"))
-    return node_report(keys["NodeName"], keys["State"], reason and reason[1], reason_at, cpus, keys.get("Gres"), at)
+    fields = NodeFields(
+        name=keys["NodeName"],
+        state=keys["State"],
+        reason=reason and reason[1],
+        reason_at=reason_at,
+        cpus=values.count(keys.get("CPUTot")),
+        memory_mebibytes=values.count(keys.get("RealMemory")),
+        gres=keys.get("Gres"),
+        partitions=keys.get("Partitions", "").split(","),
+    )
+    return node_report(fields, at)
 
 
 def _ends_whole(data: bytes) -> bool:

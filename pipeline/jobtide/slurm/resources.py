@@ -13,6 +13,8 @@ from jobtide.slurm import values
 
 _ITEM = re.compile(r"([^,()]+)(?:\(([^()]*)\))?")
 _COUNT = re.compile(r"\d+[KMGTP]?")
+_GRES_PREFIX = re.compile(r"\bgres[:/]")
+_GPU_REQUEST = re.compile(r"\bgpu\b(?![:=]0\b)")
 _NOT_COUNTS = {"gpumem", "gpuutil"}
 
 
@@ -21,6 +23,25 @@ class Tres(NamedTuple):
     memory_bytes: int | None = None
     nodes: int | None = None
     shares: tuple[Share, ...] = ()
+    billing: int | None = None
+    energy_joules: int | None = None
+
+
+class Request(NamedTuple):
+    """What a job asks for, such as `gres/gpu:a100:2`. It stands in where the site's TRES do not count GPUs."""
+
+    per_job: str | None = None
+    per_node: str | None = None
+    per_socket: str | None = None
+    per_task: str | None = None
+    nodes: int | None = None
+    tasks: int | None = None
+
+    @property
+    def has_gpus(self) -> bool:
+        return any(
+            _GPU_REQUEST.search(text) for text in (self.per_job, self.per_node, self.per_socket, self.per_task) if text
+        )
 
 
 @lru_cache(maxsize=4096)
@@ -39,7 +60,8 @@ def tres(value: str | None) -> Tres | None:
         kinds[""] = kinds.get("", 0) - sum(quantity for kind, quantity in kinds.items() if kind)
         shares += [Share(name, kind or None, quantity) for kind, quantity in sorted(kinds.items()) if quantity > 0]
     memory = values.size(amounts.get("mem"), unit=1 << 20) or None
-    return Tres(values.count(amounts.get("cpu")), memory, values.count(amounts.get("node")), _checked(shares))
+    cpus, nodes, billing = (values.count(amounts.get(name)) for name in ("cpu", "node", "billing"))
+    return Tres(cpus, memory, nodes, _checked(shares), billing, values.energy(amounts.get("energy")))
 
 
 @lru_cache(maxsize=4096)
@@ -59,6 +81,19 @@ def gres(value: str | None) -> tuple[Share, ...]:
         if quantity:
             shares.append(Share(name, rest[0] if rest else None, quantity, indices=indices))
     return _checked(shares)
+
+
+@lru_cache(maxsize=4096)
+def requested_gpus(request: Request) -> tuple[Share, ...]:
+    """Empty where no GPUs are asked for, or where their number cannot be worked out."""
+    ways = (request.per_job, 1), (request.per_node, request.nodes), (request.per_task, request.tasks)
+    for text, times in ways:
+        asked = gres(_GRES_PREFIX.sub("", text or "").replace("=", ":")) if "gpu" in (text or "") else ()
+        if times and (
+            shares := [replace(each, quantity=each.quantity * times) for each in asked if each.name == "gpu"]
+        ):
+            return _checked(shares)
+    return ()
 
 
 def gpus(shares: Iterable[Share]) -> int:

@@ -80,11 +80,16 @@ def _job(job_id: str, row: Row, snapshot: Snapshot) -> JobReport:
         signal=signal,
         suspended_seconds=None if suspended is None else int(suspended),
         cpus=values.count(row.get("alloccpus") or row.get("ncpus")) or values.count(row.get("reqcpus")),
+        ended_by=row["state"].partition(" by ")[2].rstrip("+") or None,
+        wckey=values.wckey(row.get("wckey")),
+        reservation=values.text(row.get("reservation")),
+        energy_joules=values.energy(row.get("consumedenergyraw") or row.get("consumedenergy")),
     )
     facts.memory_bytes = _requested_memory(row, facts.cpus)
     run_time = values.count(row["elapsedraw"]) if "elapsedraw" in row else values.duration(row.get("elapsed"))
     texts = row.get("submit", ""), row.get("start", ""), row.get("end", "")
     times = job.read_times(snapshot.clock, texts, run_time, None)
+    facts.eligible_at = snapshot.clock.latest(row.get("eligible", ""), times.start or times.end)
     never_started = "start" in row and times.start is None
     fields = job.Fields(
         job_id=job_id,
@@ -96,7 +101,9 @@ def _job(job_id: str, row: Row, snapshot: Snapshot) -> JobReport:
         reason=values.text(row.get("reason")) if row["state"] == "PENDING" else None,
         run_time=run_time,
         tres=resources.tres(row.get("alloctres") or row.get("reqtres")),
+        tres_is_allocated=bool(row.get("alloctres")),
         gres=resources.gres(row.get("allocgres")),
+        user_id=row.get("uid") or None,
         usage=_usage(row),
     )
     report = job.report(fields, Rank.ACCOUNTING, None)

@@ -5,7 +5,7 @@ from functools import lru_cache
 from itertools import product
 from math import prod
 
-from jobtide.reading.limits import MAX_HOSTS, bounded
+from jobtide.reading.limits import MAX_HOSTS, MAX_NUMBER, bounded
 from jobtide.reading.observations import UNLIMITED
 
 _NOTHING = {"", "(null)", "N/A", "None", "Unknown", "None assigned", "n/a"}
@@ -43,6 +43,18 @@ def size(value: str | None, unit: int = 1) -> int | None:
     if not (match := _SIZE.fullmatch(value)):
         raise ValueError(f"cannot read the number {value[:40]!r}")
     return bounded(float(match[1]) * (1024 ** " KMGTP".index(match[2].upper()) if match[2] else unit))
+
+
+def energy(value: str | None) -> int | None:
+    """In joules, with K for 1,000. Where nothing measures it, Slurm prints 0 or a number near 2^64."""
+    match = _SIZE.fullmatch(value or "")
+    joules = float(match[1]) * 1000 ** " KMGTP".index(match[2].upper() or " ") if match else 0
+    return round(joules) if 0 < joules < MAX_NUMBER else None
+
+
+def wckey(value: str | None) -> str | None:
+    """A star marks the user's default key, and stands alone where there is none."""
+    return None if value == "*" else text(value)
 
 
 def duration(value: str | None) -> float | None:

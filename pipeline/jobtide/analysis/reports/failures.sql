@@ -1,7 +1,8 @@
 /* The attempts that failed or ran out of time in the period, with all the hours that they had used.
-   Cancelled, requeued and vanished attempts are not failures, but count among those that ended. */
+   Cancelled, requeued and vanished attempts are not failures, but count among those that ended.
+   Each task of an array counts as one, also where it never started. */
 WITH ended AS (
-    SELECT *, outcome IN ('failed', 'timeout') AS failure
+    SELECT *, outcome IN ('failed', 'timeout') AS failure, coalesce(task_count, 1) AS tasks
     FROM job_spans
     WHERE $cluster AND NOT ongoing AND counted_until >= $since AND counted_until < $until
 ), held AS (
@@ -9,11 +10,11 @@ WITH ended AS (
 )
 SELECT
     $by,
-    count(*) FILTER (failure) AS failures,
-    count(*) AS ended,
-    failures / count(*) AS failure_rate,
-    count(*) FILTER (state = 'FAILED') AS failed,
-    count(*) FILTER (outcome = 'timeout') AS timeout,
+    sum(if(failure, tasks, 0))::BIGINT AS failures,
+    sum(tasks)::BIGINT AS ended,
+    failures / sum(tasks) AS failure_rate,
+    sum(if(state = 'FAILED', tasks, 0))::BIGINT AS failed,
+    sum(if(outcome = 'timeout', tasks, 0))::BIGINT AS timeout,
     count(*) FILTER (state = 'OUT_OF_MEMORY') AS out_of_memory,
     count(*) FILTER (state IN ('NODE_FAIL', 'BOOT_FAIL')) AS node_fail,
     sum(if(NOT ran, 0, cpus * run_seconds)) FILTER (failure) / 3600 AS lost_cpu_hours,

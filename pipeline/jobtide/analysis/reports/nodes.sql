@@ -1,9 +1,9 @@
 /* Downtime: the hours within the period for which nodes were down, drained or powered off, and why.
-   An outage that has not ended counts as far as the lake knows. */
+   An outage that has not ended counts as far as the lake knows. A node that was deleted counts until then. */
 WITH outages AS (
     SELECT *, seconds_within(began_at, counted_until, $since, $until) AS seconds
     FROM node_states
-    WHERE $cluster AND state <> 'UP' AND meets(began_at, counted_until, $since, $until)
+    WHERE $cluster AND state <> 'UP' AND NOT inferred AND meets(began_at, counted_until, $since, $until)
 )
 SELECT
     $by,
@@ -14,7 +14,7 @@ SELECT
     sum(if(state = 'DRAIN', seconds, 0)) / 3600 AS drain_hours,
     sum(if(state = 'OFF', seconds, 0)) / 3600 AS off_hours,
     sum(seconds * gpus) / 3600 AS gpu_hours,
-    list(DISTINCT reason ORDER BY reason) FILTER (reason IS NOT NULL) AS reasons
+    nullif(list_sort(list_distinct(flatten(list(outages.reasons)))), []) AS reasons
 FROM outages
 GROUP BY ALL
 ORDER BY downtime_hours DESC, $by

@@ -1,10 +1,14 @@
-/* Waits from submission or requeue to start, of the attempts that started in the period. Holds count as waiting.
-   Those that left the queue unstarted, or were still in it at the period's end, are counted beside them. */
+/* Waits from submission or requeue to start, of the attempts that started in the period. Holds count as waiting; the
+   eligible waits leave out holds, dependencies and begin times, where the scheduler says when those ended.
+   Those that left the queue unstarted, or were still in it at the period's end, are counted beside them,
+   each task of an array as one. */
 WITH waits AS (
     SELECT
         *,
         started_at >= $since AND started_at < $until AS began,
         if(began AND submitted_at IS NOT NULL, date_diff('second', queued_at, started_at), NULL) AS seconds,
+        if(began, eligible_wait_seconds, NULL) AS eligible_seconds,
+        coalesce(task_count, 1) AS tasks,
         NOT ran AND NOT ongoing AND counted_until >= $since AND counted_until < $until AS gave_up,
         queued_at < $until AND (started_at >= $until OR (NOT ran AND (ongoing OR counted_until >= $until))) AS waiting
     FROM job_spans
@@ -16,8 +20,10 @@ SELECT
     median(seconds) AS median_wait_seconds,
     quantile_cont(seconds, 0.95) AS p95_wait_seconds,
     max(seconds) AS max_wait_seconds,
-    count(*) FILTER (gave_up) AS never_started,
-    count(*) FILTER (waiting) AS still_waiting
+    sum(if(gave_up, tasks, 0))::BIGINT AS never_started,
+    sum(if(waiting, tasks, 0))::BIGINT AS still_waiting,
+    median(eligible_seconds) AS median_eligible_wait_seconds,
+    quantile_cont(eligible_seconds, 0.95) AS p95_eligible_wait_seconds
 FROM waits
 WHERE began OR gave_up OR waiting
 GROUP BY ALL

@@ -13,14 +13,18 @@ WITH ranked AS (
         cluster,
         run_key,
         arg_max(COLUMNS(['scheduler', 'job_id', 'display_id', 'submitted_at', 'provisional']), firmness),
+        arg_max_null(task_count, firmness) AS task_count,
         arg_max_null(to_state, standing) AS state,
         arg_max_null(COLUMNS(['native_state', 'reason', 'inferred', 'ended_at']), standing),
+        -- A job that is held again is no longer eligible.
+        if(state = 'PENDING', arg_max_null(eligible_at, standing), arg_max(eligible_at, standing)) AS eligible_at,
+        if(state = 'CANCELLED', arg_max(ended_by, standing), NULL) AS ended_by,
         arg_max_null(time_limit_seconds, standing) FILTER (time_unlimited IS NOT NULL) AS time_limit_seconds,
         arg_max(
             COLUMNS([
                 'array_job_id', 'het_job_id', 'restarts', 'name', 'user_name', 'account', 'partition', 'qos',
                 'time_unlimited', 'exit_code', 'signal', 'started_at', 'suspended_seconds', 'nodes', 'cpus',
-                'memory_bytes', 'gpus'
+                'memory_bytes', 'gpus', 'billing', 'wckey', 'reservation', 'energy_joules'
             ]),
             standing
         ),
@@ -56,5 +60,7 @@ SELECT
     date_diff('second', submitted_at, started_at) AS wait_seconds,
     date_diff('second', started_at, ended_at) - coalesce(suspended_seconds, 0) AS run_seconds,
     suspended_seconds, nodes, cpus, memory_bytes, gpus,
-    max_rss_bytes, max_vm_bytes, cpu_seconds, disk_read_bytes, disk_write_bytes
+    max_rss_bytes, max_vm_bytes, cpu_seconds, disk_read_bytes, disk_write_bytes,
+    eligible_at, date_diff('second', eligible_at, started_at) AS eligible_wait_seconds,
+    task_count, ended_by, billing, wckey, reservation, energy_joules
 FROM chained;

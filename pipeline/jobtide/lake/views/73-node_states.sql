@@ -1,21 +1,33 @@
 -- One row per spell of a node in one state. A log does not count GPUs, so the nearest poll's count stands in.
 CREATE VIEW node_states AS
-WITH told AS (
+WITH reports AS (
     SELECT
-        cluster, node, to_state AS state, reason, occurred_at AS began_at,
+        *,
         row_number() OVER by_time AS place,
-        lag(to_state) OVER by_time AS before,
+        (to_state, inferred) IS DISTINCT FROM lag((to_state, inferred)) OVER by_time AS is_change,
         coalesce(
             last_value(gpus IGNORE NULLS) OVER by_time,
             first_value(gpus IGNORE NULLS) OVER (by_time ROWS BETWEEN CURRENT ROW AND UNBOUNDED FOLLOWING)
-        ) AS gpus
+        ) AS known_gpus
     FROM node_events
-    WINDOW by_time AS (PARTITION BY cluster, node ORDER BY occurred_at, from_state NULLS FIRST, observed_at, event_id)
+    WINDOW by_time AS (
+        PARTITION BY cluster, node
+        ORDER BY occurred_at, type = 'node.updated', from_state NULLS FIRST, observed_at, event_id
+    )
+), spells AS (
+    SELECT
+        cluster, node, to_state AS state, inferred, spell, min(occurred_at) AS began_at,
+        arg_min(known_gpus, place) AS gpus,
+        arg_max(COLUMNS(['reason', 'planned', 'cpus', 'memory_bytes', 'gpu_types', 'partitions']), place),
+        list(reason ORDER BY place) FILTER (reason IS NOT NULL) AS said
+    FROM (SELECT *, countif(is_change) OVER (PARTITION BY cluster, node ORDER BY place) AS spell FROM reports)
+    GROUP BY cluster, node, to_state, inferred, spell
 )
 SELECT
     cluster, node, state, reason, gpus, began_at,
-    lead(began_at) OVER (PARTITION BY cluster, node ORDER BY place) AS ended_at,
-    coalesce(ended_at, known_until) AS counted_until
-FROM told
-JOIN coverage USING (cluster)
-WHERE state IS DISTINCT FROM before;
+    lead(began_at) OVER (PARTITION BY cluster, node ORDER BY spell) AS ended_at,
+    if(inferred, began_at, coalesce(ended_at, known_until)) AS counted_until,
+    list_filter(said, lambda words, place: list_position(said, words) = place) AS reasons,
+    planned, inferred, cpus, memory_bytes, gpu_types, partitions
+FROM spells
+JOIN coverage USING (cluster);

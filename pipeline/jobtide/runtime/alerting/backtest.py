@@ -7,15 +7,16 @@ from math import inf
 from typing import Any
 
 import msgspec
-import zstandard
 
 from jobtide.alerts.engine import DAY, Engine
 from jobtide.alerts.rule import Rule
 from jobtide.changes.events import Event
 from jobtide.changes.sources import Sources
-from jobtide.core.processor import State
+from jobtide.core.state import State
 from jobtide.lake.layout import Lake
+from jobtide.lake.writer import SAVED_LIKE
 from jobtide.runtime.alerting.history import history
+from jobtide.runtime.pipeline import STATE
 
 COLUMNS = ["occurred_at", "rule", "severity", "cluster", "count", "resolved_at", "summary"]
 
@@ -57,10 +58,10 @@ def _ends_of_recordings(lake: Lake) -> dict[str, float]:
     address = f"{(lake.state / 'ledger.sqlite').absolute().as_uri()}?mode=ro"
     try:
         with closing(sqlite3.connect(address, uri=True, timeout=1)) as ledger:
-            rows = ledger.execute("SELECT value FROM saved WHERE name = 'processor'").fetchall()
+            rows = ledger.execute(f"{SAVED_LIKE} DESC LIMIT 1", [STATE]).fetchall()
     except sqlite3.Error:
         return {}
-    clusters = msgspec.msgpack.decode(zstandard.decompress(rows[0][0]), type=State).clusters if rows else {}
+    clusters = State.unpack(rows[0][1]).clusters if rows else {}
     return {
         f"{cluster}/{source}": health.polled_at
         for cluster, saved in clusters.items()

@@ -1,0 +1,90 @@
+"""The processor's state as bytes: a whole checkpoint, or what has changed since the checkpoint before.
+
+Either holds the small parts of the state in full. The tables that grow with a cluster are written in pieces, so that
+no copy of a whole table is ever in memory.
+"""
+
+from collections.abc import Iterator
+from itertools import islice
+from typing import NamedTuple
+
+import msgspec
+import zstandard
+
+from jobtide.changes.tracked import Table
+from jobtide.reading.framing import Framer
+from jobtide_connectors.errors import JobtideError
+
+STATE_VERSION = 2  # version 1 had no pieces: its trackers hold their tables
+PIECE = 10_000  # entries
+
+
+class Checkpoint(NamedTuple):
+    data: bytes
+    is_whole: bool
+
+
+class Piece(msgspec.Struct, array_like=True):
+    table: str
+    replaces: bool  # what the table held before is dropped
+    entries: bytes  # a compressed map, in which null removes an entry
+
+
+class Saved(msgspec.Struct):
+    """Of one cluster."""
+
+    framers: dict[str, Framer] = {}
+    trackers: dict[str, msgspec.Raw] = {}
+    pieces: list[Piece] = []
+
+
+class Inbox(msgspec.Struct):
+    """What has come from one sender for one cluster."""
+
+    done: int  # the sequence number of the last whole message
+    done_at: float | None = None
+    collecting: int = 0
+    chunks: dict[int, bytes] = {}
+
+
+class Versioned(msgspec.Struct):
+    version: int = STATE_VERSION
+
+
+class State(Versioned):
+    inboxes: dict[str, Inbox] = {}
+    clusters: dict[str, Saved] = {}
+
+    def pack(self) -> bytes:
+        return zstandard.compress(msgspec.msgpack.encode(self), 1)
+
+    @classmethod
+    def unpack(cls, saved: bytes) -> "State":
+        data = zstandard.decompress(saved)
+        if (version := msgspec.msgpack.decode(data, type=Versioned).version) > STATE_VERSION:
+            raise JobtideError(
+                f"the state has format version {version}, and this jobtide reads up to {STATE_VERSION}: upgrade it"
+            )
+        return msgspec.msgpack.decode(data, type=cls)
+
+
+def pieces_of(name: str, table: Table, *, whole: bool) -> Iterator[Piece]:
+    """The table's changes are then counted from here."""
+    entries, changed = table.entries, None if whole else table.entries.changed
+    keys, replaces = iter(entries if changed is None else changed), changed is None
+    while (some := {key: entries.get(key) for key in islice(keys, PIECE)}) or replaces:
+        # Copied, as the compressor's result keeps spare room.
+        yield Piece(name, replaces, bytes(memoryview(zstandard.compress(msgspec.msgpack.encode(some), 1))))
+        replaces = False
+    entries.changed = set()
+
+
+def apply(piece: Piece, table: Table) -> None:
+    entries = table.entries
+    if piece.replaces:
+        entries.clear()
+    shape = dict[str, table.value_type | None]  # type: ignore[name-defined]
+    entries.update(some := msgspec.msgpack.decode(zstandard.decompress(piece.entries), type=shape))
+    for key in [key for key, value in some.items() if value is None]:
+        entries.pop(key)
+    entries.changed = set()
