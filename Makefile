@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test test-long lint kafka kafka-stop chaos fuzz bench installs
+.PHONY: demo test test-long lint kafka kafka-stop chaos soak fuzz bench installs
 
 demo: .venv/installed
 	rm -rf .demo
@@ -30,6 +30,9 @@ kafka-stop:
 
 chaos: .venv/installed-dev
 	$(BIN)/python -m tests.chaos.campaign
+
+soak: .venv/installed-dev
+	$(BIN)/python -m tests.soak
 
 fuzz: .venv/installed-dev
 	$(BIN)/python -m tests.fuzz

@@ -17,12 +17,12 @@ _WORDS = ["train", "align", "relax", "sweep", "md", "fit", "render", "scan", "in
 class Cluster:
     """Jobs are submitted, start, end and are purged at the same rate, so the queue keeps its size."""
 
-    def __init__(self, size, seed=1, start=T0):
+    def __init__(self, size, seed=1, start=T0, running=None):
         self.random, self.now, self.last_id = random.Random(seed), start, 1_000_000
         self.templates = {}
         self.step = max(round(size * MOVING / 3), 1)
         self.ended = deque(self._end(self._start(self.submit(86400))) for _ in range(min(10 * self.step, size // 5)))
-        self.running = [self._start(self.submit(86400)) for _ in range(size // 2)]
+        self.running = [self._start(self.submit(86400)) for _ in range(running or size // 2)]
         self.waiting = [self.submit(86400) for _ in range(size - len(self.ended) - len(self.running))]
 
     def submit(self, within=EVERY):

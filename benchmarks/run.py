@@ -17,6 +17,7 @@ from pathlib import Path
 
 import zstandard
 
+from benchmarks import large_site
 from benchmarks.feeds import Cluster
 from benchmarks.measuring import apart, finish, jobtide, launch, measure, middle, size
 from scripts.kafka import JarBroker
@@ -107,6 +108,23 @@ def large(work, _):
     (steady, runs), usual = steady_poll(work, files), measure(*BASELINE, *files[:4]).seconds / 4
     yield f"steady poll of 100,000 jobs: {steady:.2f} s; baseline {usual:.2f} s; {steady / usual:.2f} of it; {runs}"
     shutil.rmtree(work / "large")
+
+
+def site(work, _):
+    """By the 17th poll, the GPU indices of all jobs that were running at the start have been fetched."""
+    files = apart(write_polls, work / "text", 250_000, 3)
+    usual = middle([measure(*BASELINE, *files) for _ in range(3)]).seconds / 3
+    shutil.rmtree(work / "text")
+    for label, skip in (("the queue alone", ["nodes", "accounting"]), ("the default config", [])):
+        cpu, peak, facts = large_site.watch(work / "site", 250_000, warm=32, steady=8, skip=skip)
+        yield f"250,000 jobs, {label}: {cpu:.2f} s a poll, {cpu / usual:.2f} of {usual:.1f} s; {peak:.0f} MiB; {facts}"
+        shutil.rmtree(work / "site")
+
+
+def million(work, _):
+    cpu, peak, facts = large_site.watch(work / "million", 1_000_000, warm=16, steady=4)
+    yield f"1,000,000 jobs, the default config: {cpu:.1f} s a poll; {peak:.0f} MiB; {facts}"
+    shutil.rmtree(work / "million")
 
 
 def as_json(work, _):
@@ -252,7 +270,21 @@ def main(names):
     with tempfile.TemporaryDirectory() as folder:
         broker = JarBroker(Path(folder) / "broker").start()
         try:
-            for benchmark in (start, takeover, polls, kafka, large, as_json, latency, year, grid, history, backfill):
+            for benchmark in (
+                start,
+                takeover,
+                polls,
+                kafka,
+                large,
+                site,
+                million,
+                as_json,
+                latency,
+                year,
+                grid,
+                history,
+                backfill,
+            ):
                 for line in benchmark(Path(folder), broker) if benchmark.__name__ in names or not names else ():
                     print(line, flush=True)
         finally:

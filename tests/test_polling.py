@@ -5,8 +5,7 @@ import ssl
 import sys
 import threading
 import time
-from datetime import UTC, datetime
-from functools import partial
+from datetime import datetime
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from itertools import pairwise
 from pathlib import Path
@@ -14,10 +13,12 @@ from pathlib import Path
 import pytest
 
 from jobtide.registry import PRESETS
-from jobtide_connectors import poll as polling
+from jobtide_connectors import replies
 from jobtide_connectors.capture import Capture
-from jobtide_connectors.command import run_command
+from jobtide_connectors.command import Runner
+from jobtide_connectors.dialogue import SECRET_MARK
 from jobtide_connectors.errors import JobtideError
+from jobtide_connectors.plain import CommandPoll
 from jobtide_connectors.poll import Poller
 from jobtide_connectors.spool import Spool
 from jobtide_connectors.window import OVERLAP, SLICE, Window
@@ -29,8 +30,8 @@ QUEUE = listing([Attempt(1, T0, T0 + 5)], T0 + 10)
 
 
 def poller(folder, *command, every=1, timeout=5, limit=1 << 30):
-    spool = Spool(folder / "spool", limit)
-    return Poller(Capture(kind="tick"), spool, partial(run_command, command, {}, folder), every, timeout), spool
+    spool, run = Spool(folder / "spool", limit), Runner({}, folder, timeout, ["Too wide"])
+    return Poller(Capture(kind="tick"), spool, CommandPoll(run, command), every), spool
 
 
 def step(connector):
@@ -58,7 +59,7 @@ def test_a_slow_or_failing_scheduler_is_asked_less_often(tmp_path):
 
 
 def test_endless_output_is_refused(tmp_path, monkeypatch):
-    monkeypatch.setattr(polling, "MAX_SNAPSHOT", 1 << 20)
+    monkeypatch.setattr(replies, "MAX_SNAPSHOT", 1 << 20)
     with pytest.raises(JobtideError, match="limit"):
         asyncio.run(poller(tmp_path, "yes")[0].probe())
 
@@ -76,9 +77,7 @@ def test_polls_skipped_for_a_full_spool_become_a_gap(tmp_path):
 def test_windows_leave_no_time_out_and_catch_up_in_slices():
     window, spans = Window.opening(T0), []
     for now in [*range(T0, T0 + 2000, 60), *range(T0 + 5 * 86400, T0 + 5 * 86400 + 2000, 10)]:
-        spans.append(
-            [datetime.fromisoformat(t).replace(tzinfo=UTC).timestamp() for t in window.placeholders(now).values()]
-        )
+        spans.append(window.span(now))
         window.advance(now)
     assert all(later[0] <= earlier[1] - OVERLAP for earlier, later in pairwise(spans))
     assert max(until - since for since, until in spans) < SLICE + 4 * OVERLAP
@@ -92,7 +91,7 @@ def test_a_backlog_that_reaches_the_database_after_its_outage_is_asked_for(hours
     window.advance(T0)
     now, missing, polls = back, set(range(T0, back, 60)), 0
     while now < back + 4000:
-        since, until = (datetime.fromisoformat(t + "Z").timestamp() for t in window.placeholders(now).values())
+        since, until = window.span(now)
         if now > back + 60:
             missing = {end for end in missing if not since <= end <= until}
         was_behind = window.is_behind(now)
@@ -101,10 +100,49 @@ def test_a_backlog_that_reaches_the_database_after_its_outage_is_asked_for(hours
     assert not missing and polls < 4000 / every + 20
 
 
+@pytest.mark.parametrize(
+    ("trouble", "is_reported"),
+    [("head -c 2000000 /dev/zero", False), ("echo Too wide >&2; exit 1", False), ("sleep 9", True)],
+    ids=["size", "refusal", "timeout"],
+)
+def test_a_span_that_is_too_much_is_narrowed_and_none_of_it_is_left_out(tmp_path, monkeypatch, trouble, is_reported):
+    """More than 20 minutes is too much, and the first poll asks for over an hour. It restarts after each capture."""
+    monkeypatch.setattr(replies, "MAX_SNAPSHOT", 1 << 20)
+    script = f"[ $(($(date -ud $1 +%s) - $(date -ud $0 +%s))) -le 1200 ] && echo $0 $1 || {{ {trouble}; }}"
+    began, is_done = time.time(), False
+    while not is_done:
+        connector, spool = poller(tmp_path, "sh", "-c", script, "{since}", "{until}", timeout=1)
+        rows = spool.rows()
+        while spool.rows() == rows:
+            delay = step(connector)
+        is_done = delay and unpack(spool.peek()[-1][1]).kind == "snapshot"
+    captures = [unpack(message) for _, message in spool.peek()]
+    spans = [
+        [datetime.fromisoformat(f"{at}Z").timestamp() for at in each.data.decode().split()]
+        for each in captures
+        if each.data
+    ]
+    assert spans[0][0] <= began - 3600 and spans[-1][1] >= began
+    assert all(later[0] == earlier[1] for earlier, later in pairwise(spans))
+    assert any(each.kind == "failed" for each in captures) == is_reported
+
+
+def test_only_the_command_can_print_a_record_separator(tmp_path):
+    run, command = Runner({}, tmp_path, 5), ["sh", "-c", 'printf "a\\036b$END"; printf %s "$END" >> secrets']
+    assert {asyncio.run(run(command, {"END": f"{SECRET_MARK} "})) for _ in range(2)} == {"a\ufffdb\x1e ".encode()}
+    assert len(set((tmp_path / "secrets").read_text().split())) == 2
+
+
+def test_lines_that_are_not_wanted_do_not_count_towards_the_limit(tmp_path, monkeypatch):
+    monkeypatch.setattr(replies, "MAX_SNAPSHOT", 1 << 20)
+    printed = asyncio.run(Runner({}, tmp_path, 30)(["seq", "1000000"], only_lines_with=b"99999"))
+    assert printed.decode().split() == [str(number) for number in range(1_000_001) if "99999" in str(number)]
+
+
 def test_an_empty_value_keeps_a_variable_from_the_command(tmp_path, monkeypatch):
     monkeypatch.setenv("SQUEUE_USERS", "ana")
     [queue] = [poll for poll in PRESETS["slurm"].polls if poll.name == "queue"]
-    printed = asyncio.run(run_command(["env"], queue.env, tmp_path, {}))
+    printed = asyncio.run(Runner(queue.env, tmp_path, 5)(["env"]))
     assert b"SLURM_TIME_FORMAT" in printed and b"SQUEUE_USERS" not in printed
 
 

@@ -7,3 +7,17 @@ class JobtideError(Exception):
 
 class UsageError(JobtideError):
     """The command line or the config is wrong."""
+
+
+class TooMuch(JobtideError):
+    """A poll asked for more than fits in one reply, or than the scheduler allows."""
+
+
+class NoAnswer(JobtideError):
+    """A poll ran out of time."""
+
+
+class HttpError(JobtideError):
+    def __init__(self, status: int, body: bytes) -> None:
+        super().__init__(f"the server answered with HTTP status {status}")
+        self.status, self.body = status, body  # the body may hold a secret, so it is no part of the message

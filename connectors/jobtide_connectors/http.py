@@ -1,36 +1,54 @@
 """Fetches a URL."""
 
 import ssl
-from collections.abc import Mapping
+from dataclasses import dataclass
 from pathlib import Path
 
 import aiohttp
+from yarl import URL
 
-from jobtide_connectors.errors import JobtideError
-from jobtide_connectors.poll import read_limited
+from jobtide_connectors.dialogue import Authorise
+from jobtide_connectors.errors import HttpError, JobtideError
+from jobtide_connectors.replies import read_limited, within
 from jobtide_connectors.secret import Secret
 
 
-async def fetch_url(url: str, token: Secret, ca_file: Path | None, placeholders: Mapping[str, str]) -> bytes:
-    for name, value in placeholders.items():
-        url = url.replace(name, value)
-    # `scontrol token` prints its token as an assignment.
-    headers = {"Authorization": f"Bearer {token.read().removeprefix('SLURM_JWT=')}"} if token else {}
-    try:
-        async with (
-            aiohttp.ClientSession(timeout=aiohttp.ClientTimeout()) as session,
-            # A redirect would carry the token to an address that nobody configured.
-            session.get(url, headers=headers, ssl=_trust(ca_file), allow_redirects=False) as reply,
-        ):
-            if reply.status != 200:
-                raise JobtideError(f"the server answered with HTTP status {reply.status}")
-            return await read_limited(reply.content.read)
-    except OSError as error:
-        raise JobtideError(f"cannot fetch the URL: {error}") from None
-    except (aiohttp.ClientError, ValueError) as error:
-        # These quote the URL or a header, and either may hold a secret.
-        raise JobtideError(f"cannot fetch the URL: {type(error).__name__}") from None
+@dataclass(frozen=True)
+class Client:
+    """Fetches the URLs of one source."""
+
+    token: Secret
+    ca_file: Path | None
+    timeout: float
+
+    async def __call__(self, url: str, authorise: Authorise | None = None) -> bytes:
+        # `scontrol token` prints its token as an assignment.
+        headers = (authorise or _bearer)(self.token.read().removeprefix("SLURM_JWT=")) if self.token else {}
+        try:
+            async with (
+                within(self.timeout),
+                aiohttp.ClientSession(timeout=aiohttp.ClientTimeout()) as session,
+                # A redirect would carry the token to an address that nobody configured.
+                session.get(_address(url), headers=headers, ssl=self._trust(), allow_redirects=False) as reply,
+            ):
+                body = await read_limited(reply.content.read)
+        except OSError as error:
+            raise JobtideError(f"cannot fetch the URL: {error}") from None
+        except (aiohttp.ClientError, ValueError) as error:
+            # These quote the URL or a header, and either may hold a secret.
+            raise JobtideError(f"cannot fetch the URL: {type(error).__name__}") from None
+        if reply.status != 200:
+            raise HttpError(reply.status, body)
+        return body
+
+    def _trust(self) -> ssl.SSLContext | bool:
+        return ssl.create_default_context(cafile=self.ca_file) if self.ca_file else True
 
 
-def _trust(ca_file: Path | None) -> ssl.SSLContext | bool:
-    return ssl.create_default_context(cafile=ca_file) if ca_file else True
+def _bearer(token: str) -> dict[str, str]:
+    return {"Authorization": f"Bearer {token}"}
+
+
+def _address(url: str) -> URL:
+    """One that holds escapes is sent as it is. aiohttp would undo `%2C`, and not every server takes a comma."""
+    return URL(url, encoded="%" in url and url.isascii() and " " not in url)

@@ -2,69 +2,88 @@
 
 import asyncio
 import time
-from collections.abc import Awaitable, Callable
+from collections.abc import AsyncIterator
 
 import msgspec
 
-from jobtide_connectors.capture import MAX_SNAPSHOT, MIB, TOO_LARGE, Capture
-from jobtide_connectors.errors import JobtideError
+from jobtide_connectors.capture import Capture
+from jobtide_connectors.dialogue import Answer, Dialogue, Span
+from jobtide_connectors.errors import JobtideError, NoAnswer, TooMuch
 from jobtide_connectors.spool import Spool
-from jobtide_connectors.window import Window
+from jobtide_connectors.window import Parts, Window
 
-Fetch = Callable[[dict[str, str]], Awaitable[bytes]]  # placeholders to the reply; raises JobtideError
 MAX_BACKOFF = 4  # times the interval
 REST = 2  # times the last poll's duration, so that the scheduler serves us a third of the time at most
+PROBED = 60  # seconds that `probe` asks for
 
 
 class Poller:
-    """A `windowed` poll asks for a span of time, and runs back to back until it has caught up."""
+    """A dialogue that asks for a span of time runs back to back until it has caught up."""
 
-    def __init__(
-        self, template: Capture, spool: Spool, fetch: Fetch, every: float, timeout: float, *, windowed: bool = False
-    ) -> None:
-        self._template, self._spool, self._fetch = template, spool, fetch
-        self._every, self._timeout, self._windowed = every, timeout, windowed
+    def __init__(self, template: Capture, spool: Spool, dialogue: Dialogue, every: float) -> None:
+        self._template, self._spool, self._dialogue, self._every = template, spool, dialogue, every
         self._failures = 0
         self._dropping_since: float | None = None
-        saved = spool.positions(template.source).get("window")
-        self._window = msgspec.msgpack.decode(saved, type=Window) if saved else Window.opening(time.time())
+        self._asked_at: float | None = None  # while the dialogue has more of the span that it was then asked for
+        saved = spool.positions(template.source)
+        self._window, self._parts = Window.opening(time.time()), Parts()
+        if "window" in saved:
+            self._window = msgspec.msgpack.decode(saved["window"], type=Window)
+        if "parts" in saved:
+            self._parts = msgspec.msgpack.decode(saved["parts"], type=Parts)
+        if "dialogue" in saved:
+            dialogue.restore(saved["dialogue"])
 
     async def step(self, *, last: bool) -> float:
         capture = self._template.but(kind="snapshot", timed=True, captured_at=time.time())
         if self._spool.is_full():
             self._dropping_since = self._dropping_since or capture.captured_at
             return 0 if last else self._every
-        began, behind = time.monotonic(), False
+        began, now, self._asked_at = time.monotonic(), self._asked_at or capture.captured_at, None
+        part, behind = self._parts.next_of(self._window.span(now), self._dialogue.widest), False
         try:
-            capture.data = await self._call(capture.captured_at)
+            answer = await self._dialogue.poll(now, part)
         except JobtideError as error:
+            narrowed = self._dialogue.windowed and isinstance(error, TooMuch | NoAnswer) and self._parts.narrow(part)
+            if narrowed and isinstance(error, TooMuch):
+                await asyncio.sleep(REST * (time.monotonic() - began))
+                return 0
             capture.kind, capture.note = "failed", str(error)
             self._failures += 1
         else:
-            behind = self._window.is_behind(capture.captured_at)
-            self._window.advance(capture.captured_at)
-            behind = self._windowed and (behind or self._window.is_behind(capture.captured_at))
-            self._failures = 0
+            capture.data, self._failures = answer.data, 0
+            behind = self._dialogue.windowed and self._move_on(answer, part, now)
         took = time.monotonic() - began
         delay = max(self._every * min(2 ** max(self._failures - 1, 0), MAX_BACKOFF) - took, REST * took)
         capture.read_at = time.time()
         capture.next_at = capture.read_at + delay
-        position = {"window": msgspec.msgpack.encode(self._window)}
-        await asyncio.to_thread(self._spool.put, [*self._gap(capture), capture], capture.source, position)
+        await asyncio.to_thread(self._spool.put, [*self._gap(capture), capture], capture.source, self._positions())
         if behind:
             await asyncio.sleep(REST * took)
             return 0
         return delay
 
     async def probe(self) -> bytes:
-        return await self._call(time.time())
+        now = time.time()
+        return (await self._dialogue.poll(now, Span(int(now) - PROBED, int(now)))).data
 
-    async def _call(self, now: float) -> bytes:
-        try:
-            async with asyncio.timeout(self._timeout):
-                return await self._fetch(self._window.placeholders(now))
-        except TimeoutError:
-            raise JobtideError(f"no answer within {self._timeout:g} s") from None
+    def _move_on(self, answer: Answer, part: Span, now: float) -> bool:
+        """Returns whether there is more to catch up with."""
+        window = self._window
+        if answer.missed_since is not None:
+            window.rewind(answer.missed_since)
+            self._parts.reached = None
+        elif answer.has_more:
+            self._asked_at = now
+        elif self._parts.finish(part, window.span(now)):
+            was_behind = window.is_behind(now)
+            window.advance(now)
+            return was_behind or window.is_behind(now)
+        return True
+
+    def _positions(self) -> dict[str, bytes | None]:
+        own = {"window": self._window, "parts": self._parts}
+        return {name: msgspec.msgpack.encode(each) for name, each in own.items()} | {"dialogue": self._dialogue.save()}
 
     def _gap(self, capture: Capture) -> list[Capture]:
         since, self._dropping_since = self._dropping_since, None
@@ -72,10 +91,19 @@ class Poller:
         return [capture.but(kind="gap", since=since, note=note, data=b"")] if since else []
 
 
-async def read_limited(read: Callable[[int], Awaitable[bytes]]) -> bytes:
-    reply = bytearray()
-    while block := await read(MIB):
-        reply += block
-        if len(reply) > MAX_SNAPSHOT:
-            raise JobtideError(f"the reply is {TOO_LARGE}")
-    return bytes(reply)
+async def answers_for(dialogue: Dialogue, span: Span) -> AsyncIterator[bytes]:
+    """All that the source has of a span, asked for as gently as by a poll."""
+    parts, now, done = Parts(), time.time(), False
+    while not done:
+        part, began = parts.next_of(span, dialogue.widest), time.monotonic()
+        try:
+            answer = await dialogue.poll(now, part)
+        except (TooMuch, NoAnswer) as error:
+            # A source that cannot answer for a minute is down.
+            if not parts.narrow(part) or (isinstance(error, NoAnswer) and parts.width < PROBED):
+                raise
+            continue
+        rested_at = time.monotonic() + REST * (time.monotonic() - began)
+        yield answer.data
+        done = not answer.has_more and parts.finish(part, span)
+        await asyncio.sleep(0 if done else rested_at - time.monotonic())

@@ -1,12 +1,15 @@
 """The span of time that an incremental poll, such as sacct, asks for next."""
 
-from datetime import UTC, datetime
+from math import inf
 
 import msgspec
+
+from jobtide_connectors.dialogue import Span
 
 LOOKBACK = 3600  # of the very first poll
 OVERLAP = 300  # records can reach a database late
 SLICE = 6 * 3600  # of one poll, when catching up
+GROWTH = 1.1  # of the width after each part that fitted, so that few are tried in vain
 
 
 class Window(msgspec.Struct):
@@ -28,10 +31,12 @@ class Window(msgspec.Struct):
     def is_behind(self, now: float) -> bool:
         return now - self.next_start > SLICE
 
-    def placeholders(self, now: float) -> dict[str, str]:
+    def span(self, now: float) -> Span:
         # `now` is the earliest of the three after the clock was stepped back.
-        span = {"{since}": min(self.start, now) - OVERLAP, "{until}": self._until(now)}
-        return {name: datetime.fromtimestamp(at, UTC).strftime("%Y-%m-%dT%H:%M:%S") for name, at in span.items()}
+        return Span(int(min(self.start, now) - OVERLAP), int(self._until(now)))
+
+    def rewind(self, to: float) -> None:
+        self.start = self.next_start = min(self.start, to)
 
     def advance(self, now: float) -> None:
         due = self.again[0] if self.again and now >= self.again[1] else None
@@ -54,3 +59,25 @@ class Window(msgspec.Struct):
 
     def _until(self, now: float) -> float:
         return min(now + 1, self.next_start + SLICE + 1)
+
+
+class Parts(msgspec.Struct):
+    """Goes through a span in parts that are narrow enough to be answered."""
+
+    width: float = inf
+    reached: int | None = None  # in the span that is under way
+
+    def next_of(self, span: Span, widest: float) -> Span:
+        since = span.since if self.reached is None else min(self.reached, span.until - 1)
+        return Span(since, int(min(span.until, since + self.width, since + widest)))
+
+    def narrow(self, part: Span) -> bool:
+        """Returns whether there is a narrower one."""
+        self.width = max((part.until - part.since) // 2, 1)
+        return part.until - part.since > 1
+
+    def finish(self, part: Span, span: Span) -> bool:
+        """Returns whether the whole span is done."""
+        self.width = self.width * GROWTH if self.width < 2 * SLICE else inf
+        self.reached = part.until if part.until < span.until else None
+        return self.reached is None

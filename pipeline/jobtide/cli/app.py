@@ -29,6 +29,7 @@ for command in (
     operate.check,
     operate.status,
     load.replay,
+    load.reconcile,
 ):
     app.command()(command)
 app.add_typer(alerts.app, name="alerts")

@@ -1,13 +1,29 @@
-"""Commands that fill a lake from what was saved."""
+"""Commands that fill a lake from what was saved, or from accounting."""
 
 import sys
+from datetime import UTC, datetime
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 
-from jobtide.cli.options import LakeOption, OptionalConfig, Since, Until, moment, typed
+from jobtide.cli.options import (
+    DEFAULT_CONFIG,
+    Cluster,
+    ConfigOption,
+    LakeOption,
+    OptionalConfig,
+    Output,
+    OutputOption,
+    Since,
+    Until,
+    Zone,
+    moment,
+    typed,
+    typed_time,
+)
+from jobtide.cli.output import print_rows
 from jobtide.cli.tuning import expect_snapshots
 from jobtide.reading.wording import counted
 from jobtide_connectors.errors import JobtideError, UsageError
@@ -98,6 +114,36 @@ def replay(
     with _progress() as progress:
         landed = replay(progress.track(files, description="replaying"), Lake(target), span, settings.pseudonym_key)
     typer.echo(f"{counted(landed, 'event')} in {target}", err=True)
+
+
+def reconcile(
+    since: Annotated[str, typer.Option(metavar="TIME", help="From this time (UTC unless it says), or e.g. 2d ago.")],
+    until: Until = None,
+    cluster: Cluster = None,
+    tz: Zone = None,
+    config: ConfigOption = DEFAULT_CONFIG,
+    lake: LakeOption = None,
+    output: OutputOption = Output.table,
+) -> None:
+    """Ask accounting again for the jobs that ended in a period, land what differs, and print what changed."""
+    from jobtide.runtime.config import load_config
+    from jobtide.runtime.reconcile import COLUMNS, Reconciliation
+    from jobtide_connectors.dialogue import Span
+
+    now = datetime.now(UTC)
+    first, last = typed_time("--since", since, tz), min(typed_time("--until", until, tz) or now, now)
+    assert first
+    if first >= last:
+        raise UsageError("--since must be before --until, and in the past")
+    work = Reconciliation(load_config(config, lake), cluster)
+    receiver = work.run(Span(int(first.timestamp()), int(last.timestamp())))
+    if work.changes or output is not Output.table:
+        print_rows(COLUMNS, work.changes.values(), output)
+    counts = (
+        f"{counted(len(work.compared), 'attempt')} in accounting, {len({key for key, _ in work.changes})} corrected"
+    )
+    typer.echo(counts + (f" through {receiver}" if receiver else ""), err=True)
+    raise typer.Exit(1 if work.tally.found["source.rejected"] else 0)
 
 
 def _progress() -> "Progress":

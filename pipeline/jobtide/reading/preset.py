@@ -3,6 +3,8 @@
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 
+from jobtide_connectors.dialogue import Dialogue, Get, Run
+
 
 @dataclass(frozen=True)
 class Poll:
@@ -31,3 +33,8 @@ class Preset:
     suggest: Callable[[str], Advice]  # from that output
     review: Callable[[str, float, str], Iterator[str]]  # that output, the interval and the login to problems
     further_settings_command: tuple[str, ...] = ()  # whose output `review` is given too
+    # The polls that ask more than their command, by name. They are not `live` where only a span of the past is wanted.
+    dialogues: Callable[[Run, bool], dict[str, Dialogue]] = lambda run, live: {}
+    url_dialogue: Callable[[Get, str], Dialogue | None] = lambda get, url: None  # for a URL of the scheduler's own API
+    refusals: tuple[str, ...] = ()  # the words in which it says that a query asks for too much
+    cluster_in: Callable[[str], str | None] = lambda output: None  # its own name, in its settings or in a poll

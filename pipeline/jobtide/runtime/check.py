@@ -6,18 +6,23 @@ import sqlite3
 import tempfile
 import time
 from collections import Counter
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Iterator
+from contextlib import suppress
 from pathlib import Path
 from typing import Literal, NamedTuple
 
-from jobtide.core.processor import Processor
+from jobtide.changes.events import family_of
+from jobtide.core.cluster import Cluster
 from jobtide.lake.layout import Lake
+from jobtide.reading.wording import counted
 from jobtide.registry import PRESETS
 from jobtide.runtime.alerting.delivery import open_channels
 from jobtide.runtime.alerting.settings import Route
 from jobtide.runtime.config import Config, Kafka, Source
-from jobtide.runtime.connect import connector_for, template_for
-from jobtide_connectors.command import run_command
+from jobtide.runtime.connect import connectors, template_for
+from jobtide.runtime.status import troubles_of
+from jobtide_connectors.command import Runner
+from jobtide_connectors.connector import Connector
 from jobtide_connectors.errors import JobtideError
 from jobtide_connectors.spool import Spool
 
@@ -36,27 +41,67 @@ async def check(config: Config) -> AsyncIterator[Finding]:
             yield await _check_registry(config.kafka)
     for route in config.route:
         yield _check_route(route)
+    own_names: dict[str, str] = {}  # what the scheduler behind each source calls its cluster
     with tempfile.TemporaryDirectory() as folder:
-        scratch = Spool(Path(folder) / "spool.sqlite", config.spool_size)
-        for source in config.sources:
-            yield await _check_source(source, config, scratch)
+        for source, connector in connectors(config, Spool(Path(folder) / "spool.sqlite", config.spool_size)):
+            finding, sample = await _check_source(source, connector)
+            yield finding
+            if source.url and (name := _own_name(sample)):
+                own_names[source.name] = name
     for source in config.source:
         # Any source that polls Slurm, say, is subject to Slurm's settings.
         for preset in PRESETS.values():
             if source.preset == preset.name or Path((source.command or [""])[0]).name in preset.programs:
                 output = await settings_of(preset.settings_command, source.env, config.folder)
+                if name := preset.cluster_in(output):
+                    own_names[source.name] = name
                 if output and preset.further_settings_command:
                     output += await settings_of(preset.further_settings_command, source.env, config.folder)
                 for problem in preset.review(output, source.interval, getpass.getuser()) if output else ():
                     yield Finding(f"source {source.name}", "problem", problem)
+    for finding in (*_doubled_clusters(config, own_names), *_failing_sources(config)):
+        yield finding
 
 
 async def settings_of(command: tuple[str, ...], env: dict[str, str], folder: Path) -> str:
     """Empty where the scheduler does not answer."""
     try:
-        return (await asyncio.wait_for(run_command(command, env, folder, {}), 15)).decode(errors="replace")
-    except (JobtideError, TimeoutError):
+        return (await Runner(env, folder, 15)(command)).decode(errors="replace")
+    except JobtideError:
         return ""
+
+
+def _own_name(sample: bytes) -> str | None:
+    ends = (sample[:4096] + sample[-4096:]).decode(errors="replace")
+    return next(filter(None, (preset.cluster_in(ends) for preset in PRESETS.values())), None)
+
+
+def _doubled_clusters(config: Config, own_names: dict[str, str]) -> Iterator[Finding]:
+    """One scheduler that is watched under two cluster names has each of its jobs in the lake twice."""
+    for source in config.source:
+        if (name := own_names.get(source.name, source.cluster).lower()) == source.cluster.lower():
+            continue
+        others = (other for other in config.source if other.cluster != source.cluster)
+        if twin := next((o for o in others if name in (o.cluster.lower(), own_names.get(o.name, "").lower())), None):
+            yield Finding(
+                f"source {source.name}",
+                "problem",
+                f"its scheduler calls itself {name}, which source {twin.name} watches as cluster {twin.cluster}, so"
+                f" every job would be billed twice: point this source at {source.cluster}'s own scheduler, or give"
+                " both the same cluster",
+            )
+
+
+def _failing_sources(config: Config) -> Iterator[Finding]:
+    """The pipeline may run as another user or with another environment, and so fail where this check does not."""
+    lake = Lake(config.lake)
+    with suppress(JobtideError, OSError):  # `_check_lake` has said what is wrong
+        if any(map(lake.is_locked, ("connector", "writer"))):
+            troubles = troubles_of(lake)
+            for source in config.sources:
+                if (trouble := troubles.get((source.cluster, source.name))) and trouble["failing"]:
+                    detail = f"it is failing in the running pipeline: {trouble['last_failure']}"
+                    yield Finding(f"source {source.name}", "problem", detail)
 
 
 def _check_lake(config: Config) -> Finding:
@@ -101,23 +146,25 @@ def _check_route(route: Route) -> Finding:
     return Finding(f"route {route.name}", "ok", f"its {route.kind} URL is well formed; `alerts send` tries it")
 
 
-async def _check_source(source: Source, config: Config, scratch: Spool) -> Finding:
+async def _check_source(source: Source, connector: Connector) -> tuple[Finding, bytes]:
+    """With the sample that the source gave."""
     subject, began = f"source {source.name}", time.monotonic()
     polls = PRESETS[source.preset].polls if source.preset else ()
     hint = "".join(f"; {poll.hint}" for poll in polls if source.name.endswith(f".{poll.name}"))
     try:
-        data = await connector_for(source, config, scratch).probe()
+        data = await connector.probe()
     except JobtideError as error:
-        return Finding(subject, "problem", f"{error}{hint}")
+        return Finding(subject, "problem", f"{error}{hint}"), b""
     took, now, polled = time.monotonic() - began, time.time(), bool(source.command or source.url)
     capture = template_for(source).but(captured_at=now, read_at=now, timed=polled, data=data)
-    processor = Processor()
-    events = processor.handle(capture.but(kind="snapshot" if polled else "bytes"))
-    events += processor.handle(capture.but(kind="idle", data=b""))
-    if trouble := next((event for event in events if event["type"] in ("source.rejected", "source.failed")), None):
-        return Finding(subject, "problem", f"{trouble['reason']}{hint}")
+    cluster, seen = Cluster([], lambda notice: None), Counter[str]()
+    for each in (capture.but(kind="snapshot" if polled else "bytes"), capture.but(kind="idle", data=b"")):
+        for event in cluster.feed(each):
+            if event["type"] in ("source.rejected", "source.failed"):
+                return Finding(subject, "problem", f"{event['reason']}{hint}"), data
+            if event["type"].endswith(".seen"):
+                seen[family_of(event)] += 1
     if polled and took > source.interval:
-        return Finding(subject, "problem", f"a poll takes {took:.1f} s, longer than its interval: raise every")
-    seen = Counter(event["type"].partition(".")[0] for event in events if event["type"].endswith(".seen"))
-    found = "".join(f", {count} {family}{'s' * (count > 1)}" for family, count in seen.items())
-    return Finding(subject, "ok", f"{len(data):,} bytes in {took:.2f} s{found}")
+        return Finding(subject, "problem", f"a poll takes {took:.1f} s, longer than its interval: raise every"), data
+    found = "".join(f", {counted(count, family)}" for family, count in seen.items())
+    return Finding(subject, "ok", f"{len(data):,} bytes in {took:.2f} s{found}"), data

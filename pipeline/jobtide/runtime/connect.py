@@ -4,16 +4,19 @@ import asyncio
 import glob
 import os
 import time
-from functools import partial
+from collections.abc import Iterator
 from pathlib import Path
 
+from jobtide.registry import PRESETS
 from jobtide.runtime.config import Config, Source
 from jobtide.runtime.lifecycle import Finish, Timer
 from jobtide.runtime.values import local_zone
 from jobtide_connectors.capture import Capture
-from jobtide_connectors.command import run_command
+from jobtide_connectors.command import Runner
 from jobtide_connectors.connector import Connector
-from jobtide_connectors.poll import Fetch, Poller
+from jobtide_connectors.dialogue import Dialogue
+from jobtide_connectors.plain import CommandPoll, UrlPoll
+from jobtide_connectors.poll import Poller
 from jobtide_connectors.secret import Secret
 from jobtide_connectors.spool import Spool
 from jobtide_connectors.tail import Tail
@@ -21,30 +24,45 @@ from jobtide_connectors.tail import Tail
 HEARTBEAT = 300  # seconds
 
 
-def connector_for(source: Source, config: Config, spool: Spool) -> Connector:
-    template = template_for(source)
-    fetch: Fetch
-    if source.tail:
-        pattern = Path(glob.escape(str(config.folder.resolve()))) / os.path.expanduser(source.tail)  # noqa: PTH111
-        return Tail(template, spool, str(pattern), source.interval)
-    if source.topic and config.kafka:
-        from jobtide_connectors.relay import Relay
+def connectors(config: Config, spool: Spool) -> Iterator[tuple[Source, Connector]]:
+    polls = dialogues(config)
+    for source in config.sources:
+        template = template_for(source)
+        if source.tail:
+            pattern = Path(glob.escape(str(config.folder.resolve()))) / os.path.expanduser(source.tail)  # noqa: PTH111
+            yield source, Tail(template, spool, str(pattern), source.interval)
+        elif source.topic and config.kafka:
+            from jobtide_connectors.relay import Relay
 
-        return Relay(template, spool, config.kafka.broker(), source.topic)
-    if source.command:
-        fetch = partial(run_command, source.command, source.env, config.folder)
-    else:
-        from jobtide_connectors.http import fetch_url
+            yield source, Relay(template, spool, config.kafka.broker(), source.topic)
+        else:
+            yield source, Poller(template, spool, polls[source.name], source.interval)
 
-        fetch = partial(fetch_url, source.url or "", Secret(source.token_file, source.token_env), source.ca_file)
-    windowed = any("{since}" in text for text in source.command or [source.url or ""])
-    return Poller(template, spool, fetch, source.interval, source.timeout, windowed=windowed)
+
+def dialogues(config: Config, *, live: bool = True) -> dict[str, Dialogue]:
+    """What each source that is polled asks, by its name."""
+    refusals = [words for preset in PRESETS.values() for words in preset.refusals]
+    found: dict[str, Dialogue] = {}
+    for configured in config.source:
+        own: dict[str, Dialogue] = {}
+        for source in configured.expanded():
+            run = Runner(source.env, config.folder, source.timeout, refusals)
+            if configured.preset:
+                own = own or PRESETS[configured.preset].dialogues(run, live)
+            if source.command:
+                found[source.name] = own.get(source.name.rpartition(".")[2]) or CommandPoll(run, source.command)
+            elif source.url:
+                from jobtide_connectors.http import Client
+
+                get = Client(Secret(source.token_file, source.token_env), source.ca_file, source.timeout)
+                special = (preset.url_dialogue(get, source.url) for preset in PRESETS.values())
+                found[source.name] = next(filter(None, special), UrlPoll(get, source.url))
+    return found
 
 
 async def connect(config: Config, spool: Spool, finish: Finish, *, until_idle: bool) -> None:
     async with asyncio.TaskGroup() as tasks:
-        for source in config.sources:
-            connector = connector_for(source, config, spool)
+        for source, connector in connectors(config, spool):
             tasks.create_task(_drain(connector, finish) if until_idle else _watch(connector, source, spool, finish))
 
 

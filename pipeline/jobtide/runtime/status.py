@@ -21,6 +21,7 @@ SELECT
     count(*) FILTER (type = 'source.rejected') AS rejects,
     count(*) FILTER (type = 'source.gap') AS gaps,
     arg_max(type, observed_at) FILTER (type IN ('source.failed', 'source.recovered')) = 'source.failed' AS failing,
+    arg_max(reason, observed_at) FILTER (type = 'source.failed') AS last_failure,
     arg_max(reason, observed_at) FILTER (type IN ('source.failed', 'source.rejected', 'source.gap')) AS last_problem
 FROM source_events
 GROUP BY ALL
@@ -30,7 +31,7 @@ log = logging.getLogger("jobtide")
 
 def status(config: Config) -> list[dict[str, Any]]:
     lake, now = Lake(config.lake), time.time()
-    troubles = {(row["cluster"], row["source"]): row for row in Reader(lake).query(_TROUBLES).rows}
+    troubles = troubles_of(lake)
     fresh = Freshness.load(lake).delivered_at
     delivered = {(cluster, source): at for cluster, sources in fresh.items() for source, at in sources.items()}
     configured = {(source.cluster, source.name): source for source in config.sources}
@@ -54,6 +55,11 @@ def status(config: Config) -> list[dict[str, Any]]:
         counts = (lag[key], trouble.get("rejects", 0), trouble.get("gaps", 0), trouble.get("last_problem"))
         rows.append(dict(zip(COLUMNS, (*key, state, *freshness, *counts), strict=True)))
     return rows
+
+
+def troubles_of(lake: Lake) -> dict[tuple[str, str], dict[str, Any]]:
+    """By cluster and source."""
+    return {(row["cluster"], row["source"]): row for row in Reader(lake).query(_TROUBLES).rows}
 
 
 def _note_liveness(lake: Lake, config: Config, *, has_landed: bool) -> None:

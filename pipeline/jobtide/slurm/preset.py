@@ -4,22 +4,29 @@ import re
 from collections.abc import Iterator
 
 from jobtide.reading.preset import Advice, Poll, Preset
+from jobtide.slurm.accounting_poll import SACCT, AccountingPoll
+from jobtide.slurm.awaited import Awaited
+from jobtide.slurm.queue_poll import SQUEUE, QueuePoll
+from jobtide.slurm.rest_poll import REFUSALS, RestPoll
+from jobtide_connectors.dialogue import Dialogue, Run
 
-_COLUMNS = (
-    "JobIDRaw,JobID,State,ExitCode,Submit,Start,End,ElapsedRaw,Suspended,Timelimit,NodeList,NCPUS,ReqTRES,AllocTRES,"
-    "MaxRSS,MaxVMSize,AveDiskRead,AveDiskWrite,TotalCPU,User,Partition,QOS,Account,JobName"
-)
-# A name holds 1,024 bytes at most, and one row's delimiters alone are longer: no name can hold a row.
-_DELIMITER = "|" + "~" * 46 + "|"
-# Selecting by end time, unlike the default, includes jobs that were cancelled before they became eligible.
-_ENDINGS = "BF,CA,CD,DL,F,NF,OOM,PR,RQ,RS,TO"
 _ENV = {"SLURM_TIME_FORMAT": "%s", "SLURM_BITSTR_LEN": "0", "TZ": "UTC", "LC_ALL": "C"}
-# Inherited from a user's shell, these would narrow a poll that still looks whole.
-_ENV |= {f"SQUEUE_{name}": "" for name in ("ACCOUNT", "LICENSES", "NAMES", "PARTITION", "QOS", "USERS")}
-_ENV["SLURM_CLUSTERS"] = ""
-# Without --local, a federation may show each cluster its siblings' jobs, which would be billed twice.
-_SACCT = ("sacct", "--local", "--allusers", "--duplicates", "--parsable2", "--noconvert", f"--delimiter={_DELIMITER}")
-_SPAN = (f"--state={_ENDINGS}", "--starttime={since}", "--endtime={until}")
+# Inherited from a user's shell, these would narrow a poll that still looks whole, or reshape it.
+_SQUEUE_VARIABLES = (
+    "ACCOUNT LICENSES NAMES PARTITION QOS USERS STATES ARRAY FORMAT FORMAT2 PRIORITY FEDERATION SIB SIBLING"
+)
+_ENV |= {f"SQUEUE_{name}": "" for name in _SQUEUE_VARIABLES.split()} | {"SLURM_CLUSTERS": ""}
+
+
+def _dialogues(run: Run, live: bool) -> dict[str, Dialogue]:
+    awaited = Awaited()
+    return {"queue": QueuePoll(run, awaited), "accounting": AccountingPoll(run, awaited if live else None)}
+
+
+def _cluster_in(output: str) -> str | None:
+    """In `scontrol show config`, or in the `meta` of a JSON reply."""
+    found = re.search(r'^ClusterName += *(\S+)|"release": *"[^"]*",\s*"cluster": *"([^"]+)"', output, re.MULTILINE)
+    return found[1] or found[2] if found else None
 
 
 def _settings(output: str) -> dict[str, str]:
@@ -59,9 +66,9 @@ PRESET = Preset(
     (
         Poll(
             "queue",
-            ("squeue", "--local", "--all", "--states=all", "--json"),
-            "slurm-jobs-json",
-            "it needs a running controller, and Slurm 21.08 or later built with JSON support",
+            SQUEUE,
+            "slurm-queue",
+            "it needs a running controller",
             env=_ENV,
         ),
         Poll(
@@ -73,7 +80,7 @@ PRESET = Preset(
         ),
         Poll(
             "accounting",
-            (*_SACCT, *_SPAN, f"--format={_COLUMNS}"),
+            SACCT,
             "sacct",
             'it needs slurmdbd; a site without accounting can set skip = ["accounting"]',
             slower=2,
@@ -85,4 +92,8 @@ PRESET = Preset(
     _suggest,
     _review,
     ("sacctmgr", "show", "config"),
+    dialogues=_dialogues,
+    url_dialogue=RestPoll.of,
+    refusals=REFUSALS,
+    cluster_in=_cluster_in,
 )

@@ -6,6 +6,7 @@ guarantees that no user wrote. Below the table, `DETAIL` rows have what no colum
 
 import re
 from collections.abc import Iterator
+from contextlib import suppress
 from itertools import compress
 from operator import not_
 from typing import NamedTuple
@@ -20,10 +21,11 @@ from jobtide.slurm import job, reply, resources, values
 CELL, ROW_END = "\x1f", b"\x1e\n"
 # What moves by itself comes first, and what users write comes last.
 COLUMNS = (
-    "TimeUsed StartTime EndTime State JobID JobArrayID SubmitTime EligibleTime RestartCnt exit_code TimeLimit NodeList"
-    " NumTasks tres-alloc UserID UserName QOS Partition Reservation"
-    " tres-per-job tres-per-node tres-per-socket tres-per-task Reason Account WCKey Name"
-).split()
+    *("TimeUsed", "StartTime", "EndTime", "State", "JobID", "JobArrayID", "SubmitTime", "EligibleTime", "RestartCnt"),
+    *("exit_code", "TimeLimit", "NodeList", "NumTasks", "tres-alloc", "UserID", "UserName", "QOS", "Partition"),
+    *("Reservation", "tres-per-job", "tres-per-node", "tres-per-socket", "tres-per-task"),
+    *("Reason", "Account", "WCKey", "Name"),
+)
 _SLURMS_OWN = COLUMNS.index("tres-per-job")
 _DETAIL = b"DETAIL\x1f"
 _BLOCK = 1 << 20  # bytes of rows that are compared at a time
@@ -177,8 +179,9 @@ def _report(row: Row, detail: Detail | None, snapshot: Snapshot) -> JobReport:
 
 def was_suspended(row: Row) -> bool:
     """Whether a running job's end has been put off, as a suspension does. Without a time limit that does not show."""
-    limit = values.time_limit(row.time_limit) if row.end.isdecimal() and row.start.isdecimal() else None
-    return limit is not None and limit > 0 and int(row.end) - int(row.start) > limit
+    with suppress(ValueError):
+        return 0 < (values.time_limit(row.time_limit) or 0) < int(row.end) - int(row.start)
+    return False
 
 
 def _reason(text: str) -> str | None:

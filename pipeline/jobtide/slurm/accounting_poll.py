@@ -1,0 +1,171 @@
+"""The preset's poll of accounting: a short listing of what ended in a span, then the full records that are new.
+
+The records are asked for by id, because sacct leaves out the steps that ended before `--starttime`.
+"""
+
+import re
+from collections.abc import Iterable
+from contextlib import suppress
+from typing import NamedTuple
+
+import msgspec
+
+from jobtide.slurm.awaited import Awaited, selector
+from jobtide_connectors.dialogue import Answer, Dialogue, Run, Span
+from jobtide_connectors.errors import JobtideError, NoAnswer, TooMuch
+from jobtide_connectors.plain import utc_text
+
+COLUMNS = (
+    "JobIDRaw,JobID,State,UID,ExitCode,Submit,Eligible,Start,End,ElapsedRaw,Suspended,Timelimit,NodeList,NCPUS,ReqTRES,"
+    "AllocTRES,MaxRSS,MaxVMSize,AveDiskRead,AveDiskWrite,TotalCPU,ConsumedEnergyRaw,User,Partition,QOS,Reservation,"
+    "WCKey,Account,JobName"
+)
+# One row's delimiters alone are longer than all the text that a user can put in a record: none can hold a row.
+DELIMITER = "|" + "~" * 46 + "|"
+BATCH = 500  # attempts whose records are asked for at a time
+SETTLING = 45  # seconds after which a record is fetched once more: a killed job's steps are recorded after its end
+REMEMBERED = 3600  # seconds for which an ending stays in the windows that are asked for
+# Without --local, a federation may show each cluster its siblings' jobs, which would be billed twice.
+SACCT = ("sacct", "--local", "--allusers", "--duplicates", "--parsable2", "--noconvert")
+# Selecting by end time, unlike the default, includes jobs that were cancelled before they became eligible.
+_ENDED = "--state=BF,CA,CD,DL,F,NF,OOM,PR,RQ,RS,TO"
+_LISTING = ("--allocations", "--noheader", "--format=JobIDRaw,JobID,Submit,Start,End")
+_LISTED = re.compile(r"^(\d+)\|([^|\n]*)\|(\d+)\|(\d+|\w*)\|(\d+)$", re.MULTILINE)
+_CELL = re.escape(DELIMITER.encode())
+_CANCELLED_BY_ANOTHER = re.compile(rb"(?m)^(\d+%b[^|\n]*%bCANCELLED by )(\d+)(?=%b(?!\2\|))" % (_CELL, _CELL, _CELL))
+_AGENT_QUEUE = re.compile(rb"DBD Agent queue size: *(\d+)")
+
+
+class Ending(NamedTuple):
+    began: int  # its start or, if it never ran, its end
+    ended: int
+    job_id: int
+    submitted: int
+    selector: str
+
+
+class Saved(msgspec.Struct):
+    complete_until: float | None
+    awaited: Awaited
+
+
+class AccountingPoll(Dialogue):
+    """Without `awaited`, it asks only for the spans that it is given."""
+
+    windowed = True
+    widest = 2 * 3600  # slurmdbd and sacct hold a whole listing in memory
+
+    def __init__(self, run: Run, awaited: Awaited | None) -> None:
+        self._run, self._awaited = run, awaited
+        self._complete_until: float | None = None  # when the controller last had no record left to hand over
+        self._controller_asked_at = 0.0
+        self._backlog: list[Ending] = []
+        self._batch = BATCH
+        self._fetched_at: dict[Ending, float | None] = {}  # None once it need not be fetched again
+        self._logins: dict[bytes, bytes] = {}
+
+    def save(self) -> bytes | None:
+        return msgspec.msgpack.encode(Saved(self._complete_until, self._awaited)) if self._awaited else None
+
+    def restore(self, saved: bytes) -> None:
+        state = msgspec.msgpack.decode(saved, type=Saved)
+        self._complete_until = state.complete_until
+        if self._awaited:
+            self._awaited.attempts |= state.awaited.attempts
+
+    async def poll(self, now: float, span: Span) -> Answer:
+        backlog, self._backlog, data = self._backlog, [], DELIMITER.join(COLUMNS.split(",")).encode() + b"\n"
+        if not backlog:
+            complete_until = self._complete_until = self._complete_until or span.since
+            is_complete = await self._has_handed_over_all(now)
+            if is_complete and complete_until < span.since:
+                self._complete_until = now
+                return Answer(data, missed_since=complete_until)
+            backlog = await self._new_endings(now, span)
+            self._complete_until = now if is_complete else complete_until
+        if backlog:
+            data, batch = await self._records(backlog)
+            self._backlog = backlog[len(batch) :]
+            for ending in batch:
+                self._fetched_at[ending] = None if ending in self._fetched_at else now
+                if self._awaited:
+                    self._awaited.remove((ending.job_id, ending.submitted))
+        return Answer(await self._with_logins(data), has_more=bool(self._backlog))
+
+    async def _has_handed_over_all(self, now: float) -> bool:
+        """The controller keeps records while slurmdbd is away, and may itself be away when slurmdbd returns."""
+        if self._awaited is None or abs(now - self._controller_asked_at) < 30:
+            return False
+        self._controller_asked_at = now
+        with suppress(JobtideError):
+            return (waiting := _AGENT_QUEUE.search(await self._run(["sdiag"]))) is not None and int(waiting[1]) == 0
+        return False
+
+    async def _new_endings(self, now: float, span: Span) -> list[Ending]:
+        """In the order of their starts, so that a batch does not reach further back than it must."""
+        fetched = self._fetched_at = {
+            key: at for key, at in self._fetched_at.items() if key.ended > span.since - REMEMBERED
+        }
+        new = []
+        for ending in await self._listing(span):
+            if ending not in fetched or not 0 <= now - (fetched[ending] or now) < SETTLING:
+                new.append(ending)
+            elif self._awaited:
+                self._awaited.remove((ending.job_id, ending.submitted))
+        listed = {(ending.job_id, ending.submitted) for ending in new}
+        overdue = self._awaited.overdue(now, 4 * BATCH) if self._awaited and span.until >= now else {}
+        if overdue := {key: name for key, name in overdue.items() if key not in listed}:
+            late = await self._listing(Span(min(at for _, at in overdue), int(now) + 1), _jobs(overdue.values()))
+            new += (ending for ending in late if (ending.job_id, ending.submitted) in overdue)
+        return sorted(new)
+
+    async def _listing(self, span: Span, *options: str) -> list[Ending]:
+        output = (await self._ask(span, *_LISTING, *options)).decode(errors="replace")
+        rows = _LISTED.findall(output)
+        if len(rows) != output.count("\n"):
+            raise JobtideError(f"sacct's list of endings cannot be read; it begins {output[:80]!r}")
+        return [
+            Ending(
+                min(int(start if start.isdecimal() else end), int(end)),
+                int(end),
+                int(raw),
+                int(submit),
+                selector(raw, shown),
+            )
+            for raw, shown, submit, start, end in rows
+        ]
+
+    async def _records(self, backlog: list[Ending]) -> tuple[bytes, list[Ending]]:
+        """Of as many as fit in one reply, and which those are."""
+        while True:
+            batch = backlog[: self._batch]
+            span = Span(batch[0].began, max(ending.ended for ending in batch) + REMEMBERED)
+            options = (_jobs(ending.selector for ending in batch), f"--delimiter={DELIMITER}", f"--format={COLUMNS}")
+            try:
+                data = await self._ask(span, *options)
+            except (TooMuch, NoAnswer) as error:
+                self._batch = max(len(batch) // 4, 1)
+                if len(batch) == 1:  # it has too many steps: its usage stays unknown
+                    return await self._ask(span, *options, "--allocations"), batch
+                if isinstance(error, NoAnswer):
+                    raise
+            else:
+                self._batch = min(self._batch * 2, BATCH)
+                return data, batch
+
+    async def _ask(self, span: Span, *options: str) -> bytes:
+        bounds = f"--starttime={utc_text(span.since)}", f"--endtime={utc_text(span.until)}"
+        return await self._run([*SACCT, _ENDED, *bounds, *options])
+
+    async def _with_logins(self, data: bytes) -> bytes:
+        """sacct gives whoever cancelled a job as a uid, and an administrator may have no job to be known by."""
+        for uid in {uid for _, uid in _CANCELLED_BY_ANOTHER.findall(data)} - self._logins.keys():
+            self._logins[uid] = uid
+            with suppress(JobtideError):
+                login = (await self._run(["getent", "passwd", uid.decode()])).partition(b":")[0]
+                self._logins[uid] = login if re.fullmatch(rb"[\w.@-]+", login) else uid
+        return _CANCELLED_BY_ANOTHER.sub(lambda found: found[1] + self._logins[found[2]], data)
+
+
+def _jobs(selectors: Iterable[str]) -> str:
+    return f"--jobs={','.join(dict.fromkeys(selectors))}"
