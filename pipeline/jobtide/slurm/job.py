@@ -45,6 +45,7 @@ class Fields:
     devices: Allocation | None = None
     usage: Usage | None = None
     user_id: str | None = None
+    can_be_forged: bool = True  # as text can, by a name or comment
 
 
 def report(fields: Fields, rank: Rank, at: float | None) -> JobReport:
@@ -52,9 +53,9 @@ def report(fields: Fields, rank: Rank, at: float | None) -> JobReport:
     facts, (submit, start, end, shifty) = fields.facts, fields.times
     state = _state(fields.native_state, rank)
     if requeuing := rank == Rank.POLL and _is_requeuing(state, fields):
-        state, start, end, facts.restarts = "REQUEUED", None, None, (facts.restarts or 1) - 1
+        state, start, end, facts.restarts = "REQUEUED", None, None, facts.restarts - 1 if facts.restarts else None
     reached = stage(state)
-    if rank == Rank.POLL and reached >= ENDING and not requeuing and end is None:
+    if rank == Rank.POLL and reached >= ENDING and not requeuing and end is None and fields.can_be_forged:
         raise ValueError(f"job {fields.job_id} is {state} with no end time, which Slurm never prints: forged?")
     # A job that is cancelled while it waits is given a start time, but no nodes.
     ran = state != "PENDING" and not (reached == ENDED and fields.nodes == () and start in (None, end))
@@ -83,6 +84,9 @@ def report(fields: Fields, rank: Rank, at: float | None) -> JobReport:
     # A begin time that has not come yet is a forecast.
     if (facts.eligible_at or 0) > (facts.started_at or facts.ended_at or max(at or 0, submit or 0) or inf):
         facts.eligible_at = None
+    devices = fields.devices
+    if devices and fields.tres and fields.tres_is_allocated and devices.gpus < resources.gpus(fields.tres.shares):
+        devices = None  # some are missing, and the bill would miss them too
     state_at = fields.suspend_time if state in STARTED else None
     own_time = max(submit or 0, facts.started_at or 0, facts.ended_at or 0, state_at or 0)
     if at is None and state == "RUNNING" and start and fields.run_time and rank == Rank.POLL:
@@ -100,7 +104,7 @@ def report(fields: Fields, rank: Rank, at: float | None) -> JobReport:
         provisional=submit is None or not fields.job_id.isdigit(),
         shifty=shifty,
         guessed=requeuing,
-        allocation=(fields.devices or resources.totals(shares, facts.nodes)) if ran and not requeuing else None,
+        allocation=(devices or resources.totals(shares, facts.nodes)) if ran and not requeuing else None,
         usage=fields.usage,
         user_id=fields.user_id,
     )
@@ -129,6 +133,8 @@ def _state(native: str, rank: Rank) -> str:
     words = native.upper().replace("+", " ").split()
     if not words or words[0] not in STATES:
         raise ValueError(f"unknown job state {native[:40]!r}")
+    if "REVOKED" in words:
+        return "PENDING"  # a sibling cluster has the job, whatever the state beside the flag
     if rank != Rank.POLL and words[0] in FINAL:
         return words[0]
     shown = next((word for word in ("COMPLETING", "STAGE_OUT", "CONFIGURING") if word in words), words[0])
@@ -137,9 +143,11 @@ def _state(native: str, rank: Rank) -> str:
 
 def _is_requeuing(state: str, fields: Fields) -> bool:
     """While a requeued attempt is torn down it shows the next one's restart count, and forecasts for times."""
+    if state == "COMPLETING" and fields.native_state.startswith("PENDING"):
+        return True
     if state != "COMPLETING" or not fields.facts.restarts or fields.run_time:
         return False
-    if fields.native_state.startswith("PENDING") or not (fields.times.start and fields.times.end):
+    if not (fields.times.start and fields.times.end):
         return True
     span = fields.times.end - fields.times.start
     return span >= _YEAR - 86400 or (span == fields.facts.time_limit_seconds and fields.reason != "TimeLimit")

@@ -7,22 +7,40 @@ from contextlib import suppress
 import msgspec
 from xxhash import xxh3_64_intdigest
 
+from jobtide.changes.states import ENDING, stage
 from jobtide.reading.format import PARSE_ERRORS, Format, Framing, Snapshot
 from jobtide.reading.observations import JobFacts, JobListing, JobReport, Observation, Rank, Rejected
-from jobtide.slurm import accounting_json, job, reply, resources, values
-from jobtide.slurm.reply import Number, Reply
+from jobtide.slurm import accounting_json, job, reply, resources, tolerant, values
+from jobtide.slurm.reply import ABSENT, Number, Reply, Stated
+from jobtide.slurm.tolerant import Losses
+
+_GPUS = frozenset(("gres_detail", "tres_per_job", "tres_per_node", "tres_per_socket", "tres_per_task"))
+_BILLED = _GPUS.union(
+    [
+        "start_time",
+        "end_time",
+        "suspend_time",
+        "pre_sus_time",
+        "nodes",
+        "tres_alloc_str",
+        "user_name",
+        "account",
+        "partition",
+        "qos",
+    ]
+)
 
 
-class Job(msgspec.Struct):
-    job_id: int
-    job_state: str | list[str] | None = None  # accounting has another schema
+class Job(tolerant.Record):
+    job_id: int = ABSENT
+    job_state: str | list[str] = ""
     array_job_id: Number = None
     array_task_id: Number = None
     array_task_string: str | None = None
     array_max_tasks: Number = None
     het_job_id: Number = None
     het_job_offset: Number = None
-    restart_cnt: Number = None
+    restart_cnt: Stated = ABSENT
     name: str | None = None
     user_name: str | None = None
     account: str | None = None
@@ -31,15 +49,15 @@ class Job(msgspec.Struct):
     state_reason: str | None = None
     exit_code: float | reply.Exit | None = None
     time_limit: Number = None
-    submit_time: Number = None
-    start_time: Number = None
-    end_time: Number = None
-    suspend_time: Number = None
-    pre_sus_time: Number = None
+    submit_time: Stated = ABSENT
+    start_time: Stated = ABSENT
+    end_time: Stated = ABSENT
+    suspend_time: Stated = ABSENT
+    pre_sus_time: Stated = ABSENT
     last_sched_evaluation: Number = None
     nodes: str | None = None
     cpus: Number = None
-    tres_alloc_str: str | None = None
+    tres_alloc_str: str = ""
     tres_req_str: str | None = None
     tres_per_job: str | None = None
     tres_per_node: str | None = None
@@ -50,11 +68,10 @@ class Job(msgspec.Struct):
     eligible_time: Number = None
     wckey: str | accounting_json.Key | None = None
     resv_name: str | None = None
-    gres_detail: list[str] | None = None
+    gres_detail: list[str | None] | None = None  # null for a node that gives none
 
 
 _FROM_ACCOUNTING = re.compile(rb'openapi\\?/(dbv|slurmdbd)|sacct"')  # where an empty list is no empty queue
-_decode = msgspec.json.Decoder(Job).decode
 
 
 def parse(snapshot: Snapshot) -> Iterator[Observation]:
@@ -64,21 +81,31 @@ def parse(snapshot: Snapshot) -> Iterator[Observation]:
         return
     if document.jobs is None:
         raise ValueError("the JSON has no list of jobs")
-    at = snapshot.at if snapshot.at is not None else reply.moment(document.last_update) or _newest(document.jobs)
+    at = snapshot.at if snapshot.at is not None else document.updated_at or _newest(document.jobs)
     marks: dict[str, int] = {}
+    unread: dict[tuple[str, str], list[str]] = {}  # the jobs that have lost each field, for each reason
     listing = whole = True
+    frozen = accounting_json.FROZEN.search(snapshot.data, 0, 1024) is not None
     for place, raw in enumerate(document.jobs, 1):
-        entry = None
+        entry, lost = tolerant.decode(raw, Job)
+        whole &= entry.job_id >= 0
         try:
-            entry = _decode(raw)
-            if entry.job_state is None:
-                listing = False
-                yield accounting_json.read_job(raw)
-            elif marks.setdefault(str(entry.job_id), _mark(entry)) not in snapshot.known:
-                yield _report(entry, at)
+            if not entry.job_state and entry.submit_time == ABSENT and "job_state" not in lost:
+                listing = False  # accounting has another schema
+                report, lost = accounting_json.read_job(raw, frozen=frozen)
+            elif entry.job_id >= 0 and marks.setdefault(str(entry.job_id), _mark(entry)) in snapshot.known:
+                continue
+            else:
+                report, lost = _report(entry, lost, at), lost.among(_BILLED)
         except PARSE_ERRORS as error:
-            whole &= entry is not None
-            yield Rejected(f"job {place} of the list: {error}")
+            yield Rejected(f"job {place} of the list: {error}", text=f"job {entry.job_id}" * (entry.job_id >= 0))
+            continue
+        yield report
+        for loss in lost.items() if report.state != "PENDING" else ():
+            unread.setdefault(loss, []).append(report.job_id)
+    for (path, why), ids in unread.items():
+        others = f" and {len(ids) - 1} more" * (len(ids) > 1)
+        yield Rejected(f"{path} is left unknown for job {ids[0]}{others}: {why}")
     if listing and (document.jobs or not _FROM_ACCOUNTING.search(snapshot.data)):
         yield JobListing(marks, whole)
 
@@ -88,19 +115,23 @@ def _newest(jobs: list[msgspec.Raw]) -> float | None:
     times = [0.0]
     for raw in jobs:
         with suppress(*PARSE_ERRORS):
-            entry = _decode(raw)
-            times += reply.moment(entry.last_sched_evaluation) or 0, _report(entry, None).as_of
+            entry, lost = tolerant.decode(raw, Job)
+            times += reply.moment(entry.last_sched_evaluation) or 0, _report(entry, lost, None).as_of
     return max(times) or None
 
 
 def _mark(entry: Job) -> int:
     steady = msgspec.structs.replace(entry, last_sched_evaluation=None)
     if entry.job_state in ("PENDING", ["PENDING"]):
-        steady.start_time = steady.end_time = None
+        steady.start_time = steady.end_time = ABSENT
     return xxh3_64_intdigest(msgspec.msgpack.encode(steady))
 
 
-def _report(entry: Job, at: float | None) -> JobReport:
+def _report(entry: Job, lost: Losses, at: float | None) -> JobReport:
+    """Adds to `lost` the values that turn out to be unreadable."""
+    lost.insist_on("job_id", "job_state", "submit_time")
+    if entry.job_id < 0:
+        raise ValueError("it has no job_id")
     job_id = str(entry.job_id)
     array, het = reply.group_id(entry.array_job_id), reply.group_id(entry.het_job_id)
     tasks = entry.array_task_string or reply.label(entry.array_task_id)
@@ -121,32 +152,56 @@ def _report(entry: Job, at: float | None) -> JobReport:
         exit_code=exit_code,
         signal=signal,
         cpus=reply.amount(entry.cpus),
-        eligible_at=reply.moment(entry.eligible_time),
-        wckey=values.wckey(entry.wckey) if isinstance(entry.wckey, str) else None,
+        eligible_at=values.optional(reply.moment, entry.eligible_time),
+        wckey=accounting_json.wckey(entry.wckey),
         reservation=values.text(entry.resv_name),
     )
-    nodes, given = values.hosts(entry.nodes), entry.gres_detail or []
-    # One entry per allocated node, in the order of the node list, with no names.
-    rows = [((node,), each) for node, each in zip(nodes, given, strict=True)] if len(nodes) == len(given) else []
-    requests = (entry.tres_per_job, entry.tres_per_node, entry.tres_per_socket, entry.tres_per_task)
+    state, nodes = reply.words(entry.job_state), lost.read("nodes", values.hosts, entry.nodes)
+    start, end = (
+        lost.read("start_time", reply.moment, entry.start_time),
+        lost.read("end_time", reply.moment, entry.end_time),
+    )
+    if state == "COMPLETING":
+        lost.insist_on("restart_cnt", "start_time", "end_time")  # only these tell a requeue from an ending
+    suspend_time = lost.read("suspend_time", reply.moment, entry.suspend_time)
     fields = job.Fields(
         job_id=job_id,
-        native_state=reply.words(entry.job_state or ""),
-        times=job.Times(reply.moment(entry.submit_time), reply.moment(entry.start_time), reply.moment(entry.end_time)),
+        native_state=state,
+        times=job.Times(reply.moment(entry.submit_time), start, end),
         facts=facts,
         nodes=nodes,
         reason=values.text(entry.state_reason),
-        suspend_time=reply.moment(entry.suspend_time),
-        ran_before_suspension=reply.amount(entry.pre_sus_time),
-        tres=resources.tres(entry.tres_alloc_str or entry.tres_req_str),
-        tres_is_allocated=bool(entry.tres_alloc_str),
-        request=resources.Request(*requests, tasks=reply.amount(entry.tasks)),
+        suspend_time=suspend_time,
+        ran_before_suspension=None if "suspend_time" in lost else reply.amount(entry.pre_sus_time),
         user_id=reply.label(entry.user_id),
-        devices=resources.per_node(rows),
+        can_be_forged=False,
     )
     if fields.times.submit is None:
         raise ValueError("it has no submit_time")
-    return job.report(fields, Rank.POLL, at)
+    _add_resources(fields, entry, lost)
+    report = job.report(fields, Rank.POLL, at)
+    if stage(report.state) >= ENDING and not report.guessed and end is None:
+        lost.setdefault("end_time", "the job has ended, but no time is given")
+    if not (facts.gpus or _GPUS.isdisjoint(lost)):
+        facts.gpus = None
+    return report
+
+
+def _add_resources(fields: job.Fields, entry: Job, lost: Losses) -> None:
+    nodes, given = fields.nodes or (), entry.gres_detail or []
+    if given and len(nodes) == len(given):
+        # One entry per allocated node, in the order of the node list, with no names.
+        rows = [((node,), each) for node, each in zip(nodes, given, strict=True) if each]
+        fields.devices = lost.read("gres_detail", resources.per_node, rows)
+    if fields.nodes == () and not entry.tres_alloc_str:
+        lost.pop("tres_alloc_str", None)  # it has none
+    fields.tres = lost.read("tres_alloc_str", resources.tres, entry.tres_alloc_str)
+    fields.tres_is_allocated = fields.tres is not None
+    # A job may be given more than it asks for, so its request cannot replace an allocation that is lost.
+    if "tres_alloc_str" not in lost:
+        fields.tres = fields.tres or values.optional(resources.tres, entry.tres_req_str)
+        requests = (entry.tres_per_job, entry.tres_per_node, entry.tres_per_socket, entry.tres_per_task)
+        fields.request = resources.Request(*requests, tasks=reply.amount(entry.tasks))
 
 
 FORMAT = Format("slurm-jobs-json", "slurm", re.compile(rb'"jobs"\s*:\s*\['), parse, Framing.JSON)

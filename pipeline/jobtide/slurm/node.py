@@ -6,6 +6,7 @@ from typing import NamedTuple
 from jobtide.reading.observations import NodeReport
 from jobtide.slurm import resources, values
 
+_IN_SERVICE = {"IDLE", "ALLOCATED", "ALLOC", "MIXED", "MIX", "COMPLETING", "RESERVED", "PLANNED", "BLOCKED", "CLOUD"}
 _DOWN = {"DOWN", "ERROR"}
 _DRAIN = {"DRAIN", "DRAINING", "DRAINED", "FAIL", "FAILING", "INVALID_REG"}
 _OFF = {"POWERED_DOWN", "POWERING_DOWN", "POWER", "FUTURE", "~"}
@@ -29,9 +30,12 @@ def node_report(fields: NodeFields, at: float) -> NodeReport | None:
     """None for a node that the controller has not heard from since it started."""
     words = set(re.findall(r"[A-Z_]+|[~$@^!%]", fields.state))
     down, drain, off = bool(words & _DOWN), bool(words & _DRAIN), bool(words & _OFF)
-    if not words or ("UNKNOWN" in words and not (down or drain or off)):
+    if not (down or drain or off or words & (_IN_SERVICE | _PLANNED | {"UNKNOWN"})):
+        raise ValueError(f"unknown node state {fields.state[:40]!r}")
+    if "UNKNOWN" in words and not (down or drain or off):
         return None
-    shares = resources.gres(fields.gres)
+    shares = values.optional(resources.gres, fields.gres)
+    types = {share.type for share in shares or () if share.name == "gpu" and share.type}
     return NodeReport(
         node=fields.name,
         as_of=at,
@@ -45,8 +49,8 @@ def node_report(fields: NodeFields, at: float) -> NodeReport | None:
         reason=values.text(fields.reason),
         reason_at=fields.reason_at,
         cpus=fields.cpus,
-        gpus=resources.gpus(shares),
-        gpu_types=tuple(sorted({share.type for share in shares if share.name == "gpu" and share.type})),
-        memory_bytes=values.size(str(fields.memory_mebibytes), unit=1 << 20),
+        gpus=None if shares is None else resources.gpus(shares),
+        gpu_types=None if shares is None else tuple(sorted(types)),
+        memory_bytes=values.optional(values.size, str(fields.memory_mebibytes), unit=1 << 20),
         partitions=tuple(sorted(filter(values.text, fields.partitions))),
     )

@@ -3,25 +3,28 @@
 import re
 from collections.abc import Iterator
 
-import msgspec
+from msgspec.structs import replace
 
 from jobtide.reading.format import PARSE_ERRORS, Format, Framing, Snapshot
 from jobtide.reading.observations import NodeListing, Observation, Rejected
-from jobtide.slurm import reply
+from jobtide.slurm import reply, tolerant, values
 from jobtide.slurm.node import NodeFields, node_report
 from jobtide.slurm.reply import Number, Reply
 
+# Where these fields are lost, the facts are unknown, and not empty.
+_FACTS = {"gres": ("gpus", "gpu_types"), "partitions": ("partitions",)}
 
-class Node(msgspec.Struct):
-    name: str
-    state: str | list[str]
+
+class Node(tolerant.Record):
+    name: str = ""
+    state: str | list[str] = ""
     state_flags: list[str] = []
     reason: str | None = None
     reason_changed_at: Number = None
     cpus: Number = None
     gres: str | None = None
     real_memory: Number = None
-    partitions: list[str] | None = None
+    partitions: str | list[str] | None = None
 
 
 def parse(snapshot: Snapshot) -> Iterator[Observation]:
@@ -31,23 +34,34 @@ def parse(snapshot: Snapshot) -> Iterator[Observation]:
         return
     if document.nodes is None:
         raise ValueError("the JSON has no list of nodes")
-    at = snapshot.at or reply.moment(document.last_update) or snapshot.captured_at
+    at = snapshot.at or document.updated_at or snapshot.captured_at
     names, whole = set[str](), True
     for place, raw in enumerate(document.nodes, 1):
-        node = None
+        node, lost = tolerant.decode(raw, Node)
         try:
-            node = msgspec.json.decode(raw, type=Node)
+            if not node.name:
+                whole = False
+                raise ValueError("it has no name")
             names.add(node.name)
-            state = reply.words([reply.words(node.state), *node.state_flags])
-            since, cpus = reply.moment(node.reason_changed_at), reply.amount(node.cpus)
-            memory, partitions = reply.amount(node.real_memory), node.partitions or []
-            fields = NodeFields(node.name, state, node.reason, since, cpus, memory, node.gres, partitions)
-            if report := node_report(fields, at):
-                yield report
+            lost.insist_on("state", "state_flags")
+            if report := node_report(_fields(node), at):
+                yield replace(report, **{fact: None for path in lost for fact in _FACTS.get(path, ())})
         except PARSE_ERRORS as error:
-            whole &= node is not None
-            yield Rejected(f"node {place} of the list: {error}")
+            yield Rejected(f"node {place} of the list: {error}", text=node.name[:200])
     yield NodeListing(names, whole and bool(names))
+
+
+def _fields(node: Node) -> NodeFields:
+    return NodeFields(
+        name=node.name,
+        state=reply.words([reply.words(node.state), *node.state_flags]),
+        reason=node.reason,
+        reason_at=values.optional(reply.moment, node.reason_changed_at),
+        cpus=reply.amount(node.cpus),
+        memory_mebibytes=reply.amount(node.real_memory),
+        gres=node.gres,
+        partitions=node.partitions.split(",") if isinstance(node.partitions, str) else node.partitions or [],
+    )
 
 
 FORMAT = Format("slurm-nodes-json", "slurm", re.compile(rb'"nodes"\s*:\s*\['), parse, Framing.JSON)

@@ -1,5 +1,7 @@
 """What the JSON of Slurm's commands and of slurmrestd has in common, from v0.0.37 on."""
 
+from contextlib import suppress
+from math import inf
 from typing import Any
 
 import msgspec
@@ -7,8 +9,9 @@ import msgspec
 from jobtide.reading import documents
 from jobtide.reading.clock import checked_time
 from jobtide.reading.format import Snapshot
-from jobtide.reading.limits import bounded
+from jobtide.reading.limits import MAX_NUMBER
 from jobtide.reading.observations import UNLIMITED, Failed
+from jobtide.slurm import tolerant, values
 
 _NO_VALUE, _INFINITE = 0xFFFFFFFE, 0xFFFFFFFF
 
@@ -16,28 +19,37 @@ _NO_VALUE, _INFINITE = 0xFFFFFFFE, 0xFFFFFFFF
 class Wrapped(msgspec.Struct):
     set: bool = True
     infinite: bool = False
-    number: float = 0
+    number: float | None = None
 
 
 Number = float | Wrapped | None
+Stated = float | Wrapped  # Slurm never prints null for it, so that null counts as a loss
+ABSENT = -1  # reads as no number
 
 
-class Reply(msgspec.Struct):
+class Reply(tolerant.Record):
     jobs: list[msgspec.Raw] | None = None
     nodes: list[msgspec.Raw] | None = None
-    errors: list[dict[str, Any]] | None = None
+    errors: Any = None  # whatever its shape, it must not be lost
     last_update: Number = None
 
     @classmethod
     def of(cls, snapshot: Snapshot) -> "Reply":
         # From text, as Slurm passes names through that are not UTF-8.
-        return documents.decode(snapshot.text, cls)
+        with suppress(ValueError):
+            return documents.decode(snapshot.text, cls)
+        return tolerant.decode(documents.decode(snapshot.text, msgspec.Raw), cls)[0]
+
+    @property
+    def updated_at(self) -> int | None:
+        return values.optional(moment, self.last_update)
 
     def failure(self) -> Failed | None:
         """A controller that is down gives an empty list, exit status 0, and these errors."""
         if not self.errors:
             return None
-        said = (self.errors[0].get(key) for key in ("description", "error"))
+        first = self.errors[0] if isinstance(self.errors, list) else self.errors
+        said = [first.get(key) for key in ("description", "error")] if isinstance(first, dict) else [first]
         return Failed(f"Slurm reports an error: {': '.join(str(words) for words in said if words)}")
 
 
@@ -45,13 +57,10 @@ def number(value: Number) -> int | None:
     """None where unset, UNLIMITED where infinite."""
     if isinstance(value, Wrapped):
         return UNLIMITED if value.infinite else number(value.number) if value.set else None
-    return (
-        None
-        if value is None or value == _NO_VALUE or value < 0
-        else UNLIMITED
-        if value == _INFINITE
-        else bounded(value)
-    )
+    if value in (_INFINITE, inf):
+        return UNLIMITED
+    # A field of 64 bits is unset at about 2^64, or at -2.
+    return int(value) if value is not None and 0 <= value < MAX_NUMBER and value != _NO_VALUE else None
 
 
 def amount(value: Number) -> int | None:
@@ -74,7 +83,7 @@ def group_id(value: Number) -> str | None:
 
 def minutes(value: Number) -> int | None:
     found = number(value)
-    return found if found is None or found == UNLIMITED else bounded(found * 60)
+    return found if found is None or found == UNLIMITED else found * 60 if found < _NO_VALUE else None
 
 
 def words(value: str | list[str]) -> str:
@@ -95,7 +104,9 @@ class Exit(Wrapped):
 def exit_status(value: float | Exit | None) -> tuple[int | None, int | None]:
     """Up to v0.0.39 a wait status; later, and in accounting, an object."""
     if isinstance(value, Exit) and value.status is not None:
-        signal = value.signal or Signal()
-        return amount(value.return_code) or 0, amount(signal.id) or amount(signal.signal_id) or 0
+        signal = (amount(value.signal.id) or amount(value.signal.signal_id)) if value.signal else None
+        if signal or "SIGNALED" in value.status:
+            return 0, signal
+        return (None, None) if (code := amount(value.return_code)) is None else (code, 0)
     status = amount(value)
     return (None, None) if status is None else (0, status & 0x7F) if status & 0x7F else (status >> 8 & 0xFF, 0)

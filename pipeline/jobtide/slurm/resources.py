@@ -13,6 +13,7 @@ from jobtide.slurm import values
 
 _ITEM = re.compile(r"([^,()]+)(?:\(([^()]*)\))?")
 _COUNT = re.compile(r"\d+[KMGTP]?")
+_INDICES = re.compile(r"[\d,-]+")
 _GRES_PREFIX = re.compile(r"\bgres[:/]")
 _GPU_REQUEST = re.compile(r"\bgpu\b(?![:=]0\b)")
 _NOT_COUNTS = {"gpumem", "gpuutil"}
@@ -54,13 +55,16 @@ def tres(value: str | None) -> Tres | None:
     for key, amount in amounts.items():
         name, _, kind = key.removeprefix("gres/").partition(":")
         if key.startswith("gres/") and name not in _NOT_COUNTS:
-            counts.setdefault(name, {})[kind] = values.size(amount) or 0
+            quantity = values.optional(values.size, amount)
+            if quantity is None and name == "gpu":
+                raise ValueError(f"cannot read the number of GPUs in {f'{key}={amount}'[:60]!r}")
+            counts.setdefault(name, {})[kind] = quantity or 0
     shares = []
     for name, kinds in counts.items():
         kinds[""] = kinds.get("", 0) - sum(quantity for kind, quantity in kinds.items() if kind)
         shares += [Share(name, kind or None, quantity) for kind, quantity in sorted(kinds.items()) if quantity > 0]
-    memory = values.size(amounts.get("mem"), unit=1 << 20) or None
-    cpus, nodes, billing = (values.count(amounts.get(name)) for name in ("cpu", "node", "billing"))
+    memory = values.optional(values.size, amounts.get("mem"), unit=1 << 20) or None
+    cpus, nodes, billing = (values.optional(values.count, amounts.get(name)) for name in ("cpu", "node", "billing"))
     return Tres(cpus, memory, nodes, _checked(shares), billing, values.energy(amounts.get("energy")))
 
 
@@ -69,12 +73,14 @@ def gres(value: str | None) -> tuple[Share, ...]:
     """Reads `gpu:a100:2(IDX:0-1),gg:g0(CNT:1)`, `gpu(IDX:5)`, `gpu:8(S:0-1)` and the like."""
     shares = []
     for label, detail in _ITEM.findall((values.text(value) or "").replace(":(null)", "")):
-        name, *rest = label.split(":")
+        name, *rest = label.replace(":no_consume", "").split(":")
         stated = values.size(rest.pop()) if rest and _COUNT.fullmatch(rest[-1]) and "CNT" not in detail else None
         kind, _, listed = detail.partition(":")
-        has_indices = kind == "IDX" and listed != "N/A"
+        has_indices = kind == "IDX" and _INDICES.fullmatch(listed)
         indices = tuple(map(int, values.numbers(listed, MAX_DEVICES))) if has_indices else None
-        if kind == "CNT":
+        if kind == "IDX" and listed in ("", "N/A"):
+            stated = stated or 0  # a type that the node has and the job does not
+        elif kind == "CNT":
             stated = values.size(listed)
             rest = rest[:1] if rest and rest[0] != listed else []
         quantity = stated if stated is not None else len(indices) if indices else 1

@@ -1,18 +1,41 @@
 """Slurm's spellings of numbers, sizes, durations and host lists. Each raises ValueError on anything else."""
 
 import re
+from collections.abc import Callable
 from functools import lru_cache
 from itertools import product
 from math import prod
+from typing import ParamSpec, TypeVar
 
+from jobtide.reading.format import PARSE_ERRORS
 from jobtide.reading.limits import MAX_HOSTS, MAX_NUMBER, bounded
 from jobtide.reading.observations import UNLIMITED
 
+P = ParamSpec("P")
+T = TypeVar("T")
+# In a pattern, room for keys that a later Slurm may add. It cannot join a name's imitation to the real fields.
+ADDED_KEYS = r"(?:\s++(?!UserId=|JobState=)[A-Z][\w/:]{0,40}+=\S{0,256}+){0,8}?"
+# The same, after the id on a line of jobcomp. scontrol's lines open alike, but have the name there.
+BEFORE_OWNER = r"(?: (?!UserId=|JobName=|Name=)[A-Z]\w{0,40}+=\S{0,256}+){0,4}+ UserId="
 _NOTHING = {"", "(null)", "N/A", "None", "Unknown", "None assigned", "n/a"}
 _SIZE = re.compile(r"(\d+(?:\.\d*)?)([KMGTP]?)", re.I)
 _DURATION = re.compile(r"(?:(\d+)-)?(?:(\d+):)?(\d+):(\d+(?:\.\d+)?)")
 _HOST = re.compile(r"(?:[^,\[\]\s]|\[[\d,-]+\])+")
+_NEXT_KEY = re.compile(r"\s[A-Z][\w/:]*+=")
 _BRACKET = re.compile(r"\[([^\]]*)\]")
+
+
+def optional(reader: Callable[P, T], *args: P.args, **kwargs: P.kwargs) -> T | None:
+    """For a field that no bill rests on: an unreadable value is unknown, and the record is kept."""
+    try:
+        return reader(*args, **kwargs)
+    except PARSE_ERRORS:
+        return None
+
+
+def before_keys(value: str) -> str:
+    """Of a value that may hold spaces, the part before any keys that follow it."""
+    return (_NEXT_KEY.split(value, 1)[0] if "=" in value else value).rstrip()
 
 
 def text(value: str | None) -> str | None:
