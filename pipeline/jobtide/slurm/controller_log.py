@@ -11,17 +11,21 @@ from jobtide.slurm import values
 _TIME = r"(\d{4}-\d\d-\d\d[T ]\d\d:\d\d:\d\d)(\.\d+)?(Z|[+-]\d\d:?\d\d)?"
 # Slurm's own stamp, which a shipper may have put a header before; or syslog's, where Slurm logs through it.
 _LINE = re.compile(rf"(?:[^\[]{{0,200}}(?:\[\d+\]: )?\[{_TIME}\] |(?:<\d+>)?{_TIME} \S+ slurmctld(?:\[\d+\])?: )(.*)")
-_JOB = r"JobI[dD]=(?P<id>\d+)(?:(?P<part>[_+]\d+)\((?P<raw>\d+)\))?(?![\d_+(])"
+_JOB = r"JobI[dD]=(?P<id>\d+)(?:(?P<part>[_+]\d+)\((?P<raw>\d+)\))?(?![\d_+(])" + values.ADDED_KEYS
 _JOB_LINES = [
     (re.compile(re.sub(r"\bJOB\b", lambda _: _JOB, pattern)), state)
     for pattern, state in (
         (r"_slurm_rpc_submit_batch_(?:het_|pack_)?job:? JOB (?:InitPrio|usec)", "PENDING"),
-        (r"sched: _slurm_rpc_allocate_resources JOB NodeList=(?P<nodes>\S+) usec", "ALLOCATE"),
+        (r"sched: _slurm_rpc_allocate_resources JOB NodeList=(?P<nodes>\S+) (?:\w+=\S*+ ){0,8}?usec", "ALLOCATE"),
         (
-            r"sched: Allocate JOB NodeList=(?P<nodes>\S+) #CPUs=(?P<cpus>\d+)(?: Partition=(?P<partition>\S+))?",
+            r"sched: Allocate JOB NodeList=(?P<nodes>\S+)"
+            r"(?: #CPUs=(?P<cpus>\d+)| Partition=(?P<partition>\S+)| \S++){0,16}",
             "RUNNING",
         ),
-        (r"(?:sched/)?backfill: (?:_start_job: )?Started JOB in (?P<partition>\S+) on (?P<nodes>\S+)", "RUNNING"),
+        (
+            r"(?:sched/)?backfill: (?:_start_job: )?(?:HETJOB: )?Started JOB in (?P<partition>\S+) on (?P<nodes>\S+)",
+            "RUNNING",
+        ),
         (r"_slurm_rpc_suspend\(suspend\) for (?P<id>\d+) usec", "SUSPENDED"),
         (r"_slurm_rpc_suspend\(resume\) for (?P<id>\d+) usec", "RESUME"),
         (r"_?job_complete: JOB .*?WEXITSTATUS (?P<code>\d+)", "EXIT"),
@@ -29,9 +33,10 @@ _JOB_LINES = [
         (r"_?job_complete: JOB .*?WTERMSIG (?P<signal>\d+)", "FAILED"),
         (r"_?job_complete: JOB OOM failure", "OUT_OF_MEMORY"),
         (r"_kill_dependent: Job dependency can't be satisfied, cancelling JOB", "CANCELLED"),
-        (r"Time limit exhausted for JOB", "TIMEOUT"),
-        (r"(?:Killing|requeue job) JOB (?:on failed node|due to failure of node)", "NODE_FAIL"),
-        (r"preempted JOB has been (?:killed|requeued)", "PREEMPTED"),
+        (r"(?:Time limit exhausted|job_time_limit: inactivity time limit reached) for JOB", "TIMEOUT"),
+        (r"\w+: JOB with time_(?:limit|min) \d+ exceeded deadline", "DEADLINE"),
+        (r"(?:Killing|requeue job) JOB (?:on (?:failed|DOWN) node|due to failure of node)", "NODE_FAIL"),
+        (r"(?:\w+: )?preempted JOB (?:has been (?:killed|requeued)|had to be killed)", "PREEMPTED"),
         (r"Requeuing JOB", "REQUEUE"),
         (r"_slurm_rpc_kill_job: REQUEST_KILL_JOB JOB uid (?P<uid>\d+)?", "KILL"),
     )
@@ -39,6 +44,7 @@ _JOB_LINES = [
 _NODE_STATE = re.compile(r"(?:update_node|drain_nodes): node (\S+) state set to (\w+)")
 _NODE_REASON = re.compile(r"update_node: node (\S+) reason set to: (.*)")
 _NODES_LOST = re.compile(r"error: Nodes (\S+) not responding, setting DOWN")
+_NODE_ASLEEP = re.compile(r"node (\S+) not resumed by ResumeTimeout")
 _NODE_BACK = re.compile(r"[Nn]ode (\S+) returned to service")
 
 
@@ -79,6 +85,8 @@ def _read(message: str, at: float) -> Iterator[Observation]:
     elif match := _NODES_LOST.match(message):
         for node in values.hosts(match[1]):
             yield NodeReport(node, at, polled=False, down=True, native_state="DOWN", reason="Not responding")
+    elif match := _NODE_ASLEEP.match(message):
+        yield NodeReport(match[1], at, polled=False, down=True, native_state="DOWN", reason="ResumeTimeout reached")
     elif match := _NODE_BACK.match(message):
         yield NodeReport(match[1], at, polled=False, down=False)
 

@@ -13,15 +13,17 @@ from xxhash import xxh3_64_intdigest
 
 # The groups are what is kept. A running job's clock and priority tick; a waiting job's forecasts move as well.
 _LINES = (
-    rb"(.*+\n   UserId=.*+\n)   Priority=\d++( Nice=.*+\n   JobState=(?:RUNNING|(PENDING)) .*+\n   Requeue=.*+\n"
-    rb"(?:   Derived.*+\n)?)   RunTime=\S++(.*+\n   SubmitTime=\S++)"
-    rb"(?(3).*+\n(?:   [A-OQ-Z].*+\n|   Preempt.*+\n)*+(   Partition=.*+\n.*+\n   NodeList=\S*+)"
+    rb"(.*+\n(?:   (?!UserId=)[A-Z].*+\n)*+   UserId=.*+\n)"
+    rb"   Priority=\d++( Nice=.*+\n   JobState=(?:RUNNING|(PENDING)) .*+\n   Requeue=.*+\n"
+    rb"(?:   Derived.*+\n)?)   RunTime=\S++(.*+\n   SubmitTime=.*+)"
+    rb"(?(3)\n(?:   [A-OQ-Z].*+\n|   Preempt.*+\n)*+(   Partition=.*+\n.*+\n   NodeList=\S*+)"
     rb"(?: SchedNodeList=\S++)?)"
 )
 _ONE_LINE = (
     rb"((?>.*? UserId=)[^ ]++ GroupId=[^ ]++ MCS_label=[^ ]++) Priority=\d++"
-    rb"( Nice=[^ ]++ Account=[^ ]++ QOS=[^ ]++ JobState=(?:RUNNING|(PENDING)) Reason=[^ ]++ Dependency=[^ ]++"
-    rb" Requeue=\d [^ ]++ [^ ]++ [^ ]++ [^ ]++(?: Derived[^ ]++)?) RunTime=\S++( [^ ]++ [^ ]++ SubmitTime=\S++)"
+    rb"( Nice=[^ ]++ Account=[^ ]++ QOS=[^ ]++(?: WCKey=[^ ]++)? JobState=(?:RUNNING|(PENDING)) Reason=[^ ]++"
+    rb"(?: FailedNode=[^ ]++)? Dependency=[^ ]++ Requeue=\d [^ ]++ [^ ]++ [^ ]++ [^ ]++(?: Derived[^ ]++)?)"
+    rb" RunTime=\S++( [^ ]++ [^ ]++ SubmitTime=\S++(?: EligibleTime=\S++)?)"
     rb"(?(3)(?: (?!Partition=)[^ ]++)*+( Partition=[^ ]++ [^ ]++ [^ ]++ [^ ]++ NodeList=\S*+)(?: SchedNodeList=\S++)?)"
 )
 _KEPT = [re.compile(rb"(?:%b|)((?s:.*+))" % layout) for layout in (_ONE_LINE, _LINES)]

@@ -10,11 +10,15 @@ from jobtide.reading.format import PARSE_ERRORS, Format, Framing, Snapshot
 from jobtide.reading.limits import MAX_RECORD
 from jobtide.reading.observations import JobListing, JobReport, Observation, Rejected, Usage
 from jobtide.slurm import job_marks, values
-from jobtide.slurm.job_record import CutRecord, lacks_body, read_job
+from jobtide.slurm.job_record import CutRecord, lacks_body, lacks_tail, read_job
 
 _START = b"\nJobId="
+_FIRST_WORDS = re.compile(rb"\d+ \w+=")
+_LONGEST_JOINED = 1 << 16  # bytes: each piece that is added costs a search of them all
 _EMPTY = b"No jobs in the system"
-_SIGNATURE = re.compile(rb"^(?:\xef\xbb\xbf)?[ \t]*(?:JobId=\d+ (?!UserId=)|No jobs in the system)", re.MULTILINE)
+_SIGNATURE = re.compile(
+    rf"^(?:\xef\xbb\xbf)?[ \t]*(?:JobId=\d++(?!{values.BEFORE_OWNER}) |No jobs in the system)".encode(), re.MULTILINE
+)
 _STRAY_LINE = re.compile(rb"^   [A-Z][\w/:]*=", re.MULTILINE)
 _LAST_LINE = re.compile(rb"\s(?:Power|StdOut|TresPer\w+|MailType|NtasksPerTRES)[=:][^\n]*+\s*+\Z|\n[^\S\n]*+\n\Z")
 _USAGE = re.compile(r"^[ \t]*(MaxRAM|MaxRSS|MaxVMSize|AveDiskRead|AveDiskWrite)=(\S+)", re.MULTILINE)
@@ -23,7 +27,7 @@ _USAGE = re.compile(r"^[ \t]*(MaxRAM|MaxRSS|MaxVMSize|AveDiskRead|AveDiskWrite)=
 def parse(snapshot: Snapshot) -> Iterator[Observation]:
     top, records = _split(snapshot.data)
     changed, stale = job_marks.compare(records, listed := snapshot.listed)
-    if any(lacks_body(bytes(records[place])) for place in changed):
+    if any(lacks_body(record := bytes(records[place])) or lacks_tail(record) for place in changed):
         changed, stale = job_marks.compare(records := _rejoined(records), listed)
     if usage := _usage(top.decode(errors="replace")) if len(records) == 1 else None:
         changed, stale = job_marks.compare(records, {})[0], set(listed)  # its one record is read in any case
@@ -75,14 +79,19 @@ def _split(data: bytes) -> tuple[bytes, list[Any]]:
 
 
 def _rejoined(pieces: list[Any]) -> list[bytes]:
-    """A name may hold what looks like the start of a record."""
+    """A name or a command line may hold what looks like the start of a record."""
     records: list[bytes] = []
     for piece in map(bytes, pieces):
-        if records and lacks_body(records[-1]):
+        last = records[-1] if records else None
+        if last is not None and (lacks_body(last) or (_may_go_on(last) and not _FIRST_WORDS.match(piece))):
             records[-1] += _START + piece
         else:
             records.append(piece)
     return records
+
+
+def _may_go_on(record: bytes) -> bool:
+    return len(record) < _LONGEST_JOINED and lacks_tail(record)
 
 
 def _usage(top: str) -> Usage | None:

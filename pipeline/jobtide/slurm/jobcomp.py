@@ -10,12 +10,14 @@ from jobtide.reading.limits import MAX_RECORD
 from jobtide.reading.observations import JobFacts, JobReport, Observation, Rank, Rejected
 from jobtide.slurm import job, resources, values
 
-_START = r"JobId=(\d+) UserId=(\S+) GroupId=[^\n=]{0,200} Name="
+_MORE = values.ADDED_KEYS
+_START = re.compile(rf"JobId=(\d+){values.BEFORE_OWNER}(\S+){_MORE} GroupId=[^\n=]{{0,200}}?{_MORE} Name=")
 _MIDDLE = re.compile(
-    r" JobState=(\w+) Partition=(\S*) TimeLimit=(\S*) StartTime=(\S*) EndTime=(\S*)"
-    r" NodeList=(\S*) NodeCnt=\d+ ProcCnt=(\d+) "
+    rf" JobState=(\w+){_MORE} Partition=(\S*+){_MORE} TimeLimit=(\S*+){_MORE} StartTime=(\S*+){_MORE}"
+    rf" EndTime=(\S*+){_MORE} NodeList=(\S*+){_MORE} NodeCnt=\S++{_MORE} ProcCnt=(\S++) "
 )
-_RECORDS = re.compile(r"^(?=JobId=\d+ UserId=)", re.MULTILINE)
+_PAIRS = re.compile(r"\s(?=[A-Z]\w*+=)")
+_RECORDS = re.compile(rf"^(?=JobId=\d+{values.BEFORE_OWNER})", re.MULTILINE)
 
 
 def parse(snapshot: Snapshot) -> Iterator[Observation]:
@@ -34,17 +36,19 @@ def parse(snapshot: Snapshot) -> Iterator[Observation]:
 def _read(record: str, snapshot: Snapshot) -> JobReport:
     if len(record) > MAX_RECORD:
         raise ValueError("the line is longer than the limit of 1 MiB")
-    start, middles = re.match(_START, record), list(_MIDDLE.finditer(record))
+    start, middles = _START.match(record), list(_MIDDLE.finditer(record))
     if len(middles) > 1:
         raise ValueError("the line holds Slurm's own fields twice: a name or path imitates them")
     rest = record.rpartition(" ReservationName=")[2] if " ReservationName=" in record else ""
-    if not (start and middles and "WorkDir=" in record) or (rest and not re.search(r" ExitCode=\d+:\d+(\s|\Z)", rest)):
+    if not (start and middles and "WorkDir=" in record) or (
+        rest and not re.search(r" ExitCode=(\S+ |\d+:\d+(\s|\Z))", rest)
+    ):
         raise ValueError("the line is cut short")
     state, partition, limit, started, ended, nodes, cpus = middles[0].groups()
-    keys = {key: value for key, _, value in (token.partition("=") for token in rest.split())}
+    keys = _keys(f"ReservationName={rest}")
     array, het = keys.get("ArrayJobId"), keys.get("HetJobId") or keys.get("PackJobId")
     offset = keys.get("HetJobOffset") or keys.get("PackJobOffset")
-    exit_code, signal = values.exit_status(keys.get("ExitCode"))
+    exit_code, signal = values.optional(values.exit_status, keys.get("ExitCode")) or (None, None)
     shown = values.display_id(start[1], array, keys.get("ArrayTaskId"), het, offset)  # a range of tasks has none
     facts = JobFacts(
         display_id=shown if shown != start[1] else None,
@@ -55,19 +59,24 @@ def _read(record: str, snapshot: Snapshot) -> JobReport:
         account=values.text(keys.get("Account")),
         partition=values.text(partition),
         qos=values.text(keys.get("QOS")),
-        time_limit_seconds=values.time_limit(limit),
+        time_limit_seconds=values.optional(values.time_limit, limit),
         exit_code=exit_code,
         signal=signal,
-        cpus=values.count(cpus) or None,
+        cpus=values.optional(values.count, cpus) or None,
         wckey=values.wckey(keys.get("WcKey")),
-        reservation=values.text(rest.partition(" ")[0]),
+        reservation=values.text(keys.get("ReservationName")),
     )
     started = "" if state == "RESIZING" else started  # it is given the time of the resizing
     hosts = values.hosts(nodes)
     times = job.read_times(snapshot.clock, (keys.get("SubmitTime", ""), started, ended), None, None)
-    facts.eligible_at = snapshot.clock.latest(keys.get("EligibleTime", ""), times.start or times.end)
+    facts.eligible_at = values.optional(snapshot.clock.latest, keys.get("EligibleTime", ""), times.start or times.end)
     # Up to 20.02 this is the request for each node.
     each_node = resources.gres(keys.get("Gres"))
+    asked = resources.tres(keys.get("Tres"))
+    # Only the CPUs are stated as allocated. A job that got more of them, as on a whole node, may have more of the rest.
+    got_more = bool(hosts and asked and asked.cpus and (facts.cpus or 0) > asked.cpus)
+    if asked and got_more:
+        asked = asked._replace(cpus=None, memory_bytes=None)
     fields = job.Fields(
         job_id=start[1],
         # The line of a requeued attempt is written after the job is put back.
@@ -75,11 +84,21 @@ def _read(record: str, snapshot: Snapshot) -> JobReport:
         times=times,
         facts=facts,
         nodes=hosts,
-        tres=resources.tres(keys.get("Tres")),
+        tres=asked,
+        tres_is_allocated=False,
         gres=tuple(replace(share, quantity=share.quantity * max(len(hosts), 1)) for share in each_node),
         user_id=uid[0] if (uid := re.search(r"(?<=\()\d+", start[2])) else None,
     )
-    return job.report(fields, Rank.COMPLETION_LOG, None)
+    report = job.report(fields, Rank.COMPLETION_LOG, None)
+    facts.gpus = (facts.gpus or None) if got_more else facts.gpus
+    return report
+
+
+def _keys(text: str) -> dict[str, str]:
+    """The WCKey is the user's own text, so what it holds overrides neither the keys before it nor those after."""
+    head, cluster, tail = text.rpartition(" Cluster=")
+    items = [*reversed(_PAIRS.split(head)), *_PAIRS.split(cluster + tail)]
+    return {key: value.rstrip() for key, _, value in (item.partition("=") for item in items)}
 
 
 def _settled(data: bytes, heading: str, idle: bool) -> int:
@@ -92,7 +111,7 @@ def _settled(data: bytes, heading: str, idle: bool) -> int:
 FORMAT = Format(
     "jobcomp",
     "slurm",
-    re.compile(rb"^(?:\xef\xbb\xbf)?JobId=\d+ UserId=\S+ GroupId=", re.MULTILINE),
+    re.compile(rf"^(?:\xef\xbb\xbf)?JobId=\d+{values.BEFORE_OWNER}\S+{_MORE} GroupId=".encode(), re.MULTILINE),
     parse,
     Framing.LOG,
     settled=_settled,

@@ -10,6 +10,7 @@ from jobtide.slurm import values
 from jobtide.slurm.node import NodeFields, node_report
 
 _START = re.compile(r"^(?=[ \t]*NodeName=)", re.MULTILINE)
+_OPENING = rf"NodeName=\S++{values.ADDED_KEYS} CoresPerSocket=\d+{values.ADDED_KEYS}\W+CPUAlloc="
 _KEY = re.compile(r"(?<!\S)(NodeName|State|CPUTot|Gres|RealMemory|Partitions)=(\S*)")
 _REASON = re.compile(r"\sReason=([^\n]{0,2048}?)(?: \[[^\s@\]]*@([^\]]*)\]|[ \t]*(?:\n|\Z))")
 
@@ -39,15 +40,15 @@ def _read(record: str, snapshot: Snapshot) -> NodeReport | None:
         raise ValueError("the node record is cut short")
     reason = _REASON.search(record, record.index("CurrentWatts="))
     clock = snapshot.clock
-    reason_at = clock.latest(reason[2], snapshot.at) if reason and reason[2] else None
+    reason_at = values.optional(clock.latest, reason[2], snapshot.at) if reason and reason[2] else None
     at = snapshot.at if snapshot.at is not None else snapshot.captured_at
     fields = NodeFields(
         name=keys["NodeName"],
         state=keys["State"],
         reason=reason and reason[1],
         reason_at=reason_at,
-        cpus=values.count(keys.get("CPUTot")),
-        memory_mebibytes=values.count(keys.get("RealMemory")),
+        cpus=values.optional(values.count, keys.get("CPUTot")),
+        memory_mebibytes=values.optional(values.count, keys.get("RealMemory")),
         gres=keys.get("Gres"),
         partitions=keys.get("Partitions", "").split(","),
     )
@@ -63,7 +64,7 @@ def _ends_whole(data: bytes) -> bool:
 FORMAT = Format(
     "slurm-nodes",
     "slurm",
-    re.compile(rb"^(?:\xef\xbb\xbf)?[ \t]*NodeName=\S+ (?:Arch=\S+ )?CoresPerSocket=\d+\W+CPUAlloc=", re.MULTILINE),
+    re.compile(rb"^(?:\xef\xbb\xbf)?[ \t]*" + _OPENING.encode(), re.MULTILINE),
     parse,
     Framing.LISTING,
     ends_whole=_ends_whole,

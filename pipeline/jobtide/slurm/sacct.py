@@ -8,6 +8,7 @@ from jobtide.reading.limits import bounded
 from jobtide.reading.observations import JobFacts, JobReport, Observation, Rank, Rejected, Usage
 from jobtide.slurm import job, resources, values
 from jobtide.slurm.table import HEADER, Row, Table
+from jobtide.slurm.values import optional
 
 _HEADER = re.compile(HEADER.replace(r"\ufeff", r"\xef\xbb\xbf").encode(), re.IGNORECASE | re.MULTILINE)
 _PADDED = rb"^ *JobID(?:Raw)? +\w[^\n]*\n-+ -+"
@@ -63,19 +64,19 @@ def _job(job_id: str, row: Row, snapshot: Snapshot) -> JobReport:
     shown = _SHOWN_ID.fullmatch(row.get("jobid", ""))
     if shown and job_id == shown[0] and (shown[3] or "").startswith("["):
         job_id = shown[1]  # the waiting tasks of an array keep its id
-    exit_code, signal = values.exit_status(row.get("exitcode"))
+    exit_code, signal = optional(values.exit_status, row.get("exitcode")) or (None, None)
     suspended = values.duration(row.get("suspended"))
     facts = JobFacts(
         display_id=shown[0] if shown else None,
         array_job_id=shown[1] if shown and shown[2] == "_" else None,
         het_job_id=shown[1] if shown and shown[2] == "+" else None,
-        restarts=values.count(row.get("restarts")),
+        restarts=optional(values.count, row.get("restarts")),
         name=values.job_name(row.get("jobname")),
         user_name=values.text(row.get("user")),
         account=values.text(row.get("account")),
         partition=values.text(row.get("partition")),
         qos=values.text(row.get("qos")),
-        time_limit_seconds=values.time_limit(row.get("timelimit") or row.get("timelimitraw") or None),
+        time_limit_seconds=optional(values.time_limit, row.get("timelimit") or row.get("timelimitraw") or None),
         exit_code=exit_code,
         signal=signal,
         suspended_seconds=None if suspended is None else int(suspended),
@@ -85,11 +86,11 @@ def _job(job_id: str, row: Row, snapshot: Snapshot) -> JobReport:
         reservation=values.text(row.get("reservation")),
         energy_joules=values.energy(row.get("consumedenergyraw") or row.get("consumedenergy")),
     )
-    facts.memory_bytes = _requested_memory(row, facts.cpus)
+    facts.memory_bytes = optional(_requested_memory, row, facts.cpus)
     run_time = values.count(row["elapsedraw"]) if "elapsedraw" in row else values.duration(row.get("elapsed"))
     texts = row.get("submit", ""), row.get("start", ""), row.get("end", "")
     times = job.read_times(snapshot.clock, texts, run_time, None)
-    facts.eligible_at = snapshot.clock.latest(row.get("eligible", ""), times.start or times.end)
+    facts.eligible_at = optional(snapshot.clock.latest, row.get("eligible", ""), times.start or times.end)
     never_started = "start" in row and times.start is None
     fields = job.Fields(
         job_id=job_id,
@@ -122,11 +123,11 @@ def _requested_memory(row: Row, cpus: int | None) -> int | None:
 def _usage(row: Row) -> Usage | None:
     # sacct prints a CPU time of zero for what it has not measured.
     usage = Usage(
-        max_rss_bytes=values.size(row.get("maxrss")),
-        max_vm_bytes=values.size(row.get("maxvmsize")),
-        cpu_seconds=values.duration(row.get("totalcpu")) or None,
-        disk_read_bytes=values.size(row.get("avediskread")),
-        disk_write_bytes=values.size(row.get("avediskwrite")),
+        max_rss_bytes=optional(values.size, row.get("maxrss")),
+        max_vm_bytes=optional(values.size, row.get("maxvmsize")),
+        cpu_seconds=optional(values.duration, row.get("totalcpu")) or None,
+        disk_read_bytes=optional(values.size, row.get("avediskread")),
+        disk_write_bytes=optional(values.size, row.get("avediskwrite")),
     )
     return usage if usage != _NO_USAGE else None
 
