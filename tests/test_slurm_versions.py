@@ -253,7 +253,8 @@ def test_an_unreadable_value_in_text_costs_its_field(key, fact):
 
 def test_an_unreadable_cell_of_sacct_costs_its_field():
     table = "JobID|State|Timelimit|ReqMem|MaxRSS|TotalCPU|AllocTRES\n1|FAILED|soon|lots|16?|01:02|cpu=2,gres/new=NONE\n"
-    report = jobs(table)["1"]
+    report, rejected = read(table)
+    assert rejected.reason.startswith("maxrss is left unknown")
     assert (report.facts.cpus, report.usage.cpu_seconds, report.usage.max_rss_bytes) == (2, 62, None)
 
 
@@ -285,6 +286,12 @@ def test_a_lost_allocation_is_reported_once_and_is_not_replaced_by_the_request()
     [rejected] = read(document, Rejected)
     assert rejected.reason.startswith("tres_alloc_str is left unknown for job 1 and 5 more")
     assert {report.facts.gpus for report in read(document, JobReport) if report.state == "RUNNING"} == {None}
+
+
+def test_a_number_that_json_cannot_hold_costs_no_reply(site):
+    job = Attempt(1, T0, name='NaN " Infinity').as_json(T0) | {"time_limit": float("inf"), "cpus": float("nan")}
+    site.ingest(json.dumps({"jobs": [job]}, indent=1))
+    assert site.values("SELECT name, time_unlimited FROM jobs") == [(job["name"], True)]
 
 
 @pytest.mark.parametrize("errors", [["no controller"], "no controller", {"description": "no controller"}])

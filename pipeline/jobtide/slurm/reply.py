@@ -1,5 +1,6 @@
 """What the JSON of Slurm's commands and of slurmrestd has in common, from v0.0.37 on."""
 
+import re
 from contextlib import suppress
 from math import inf
 from typing import Any
@@ -14,6 +15,8 @@ from jobtide.reading.observations import UNLIMITED, Failed
 from jobtide.slurm import tolerant, values
 
 _NO_VALUE, _INFINITE = 0xFFFFFFFE, 0xFFFFFFFF
+# Slurm's JSON library prints these without quotes, which is no JSON. Strings are matched to be passed over.
+_NOT_FINITE = re.compile(r'("(?:[^"\\]++|\\.)*+"?)|-?Infinity|NaN')
 
 
 class Wrapped(msgspec.Struct):
@@ -38,7 +41,10 @@ class Reply(tolerant.Record):
         # From text, as Slurm passes names through that are not UTF-8.
         with suppress(ValueError):
             return documents.decode(snapshot.text, cls)
-        return tolerant.decode(documents.decode(snapshot.text, msgspec.Raw), cls)[0]
+        text = snapshot.text
+        if "Infinity" in text or "NaN" in text:
+            text = _NOT_FINITE.sub(lambda found: found[1] or f'"{found[0]}"', text)
+        return tolerant.decode(documents.decode(text, msgspec.Raw), cls)[0]
 
     @property
     def updated_at(self) -> int | None:

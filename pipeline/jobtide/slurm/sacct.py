@@ -1,15 +1,18 @@
 """`sacct -P` with any columns in any order. Steps are folded into their job's usage."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from typing import TypeVar
 
 from jobtide.reading.format import PARSE_ERRORS, Format, Framing, Snapshot
 from jobtide.reading.limits import bounded
 from jobtide.reading.observations import JobFacts, JobReport, Observation, Rank, Rejected, Usage
 from jobtide.slurm import job, resources, values
 from jobtide.slurm.table import HEADER, Row, Table
+from jobtide.slurm.tolerant import Losses
 from jobtide.slurm.values import optional
 
+T = TypeVar("T")
 _HEADER = re.compile(HEADER.replace(r"\ufeff", r"\xef\xbb\xbf").encode(), re.IGNORECASE | re.MULTILINE)
 _PADDED = rb"^ *JobID(?:Raw)? +\w[^\n]*\n-+ -+"
 _HEADLESS = rb"^\d[\w.+\[\]%-]{0,200}+\|(?:[^\n|]*+\|){0,40}?(?:" + "|".join(job.STATES).encode() + rb")\b"
@@ -40,16 +43,20 @@ def parse(snapshot: Snapshot) -> Iterator[Observation]:
 def _reports(rows: list[tuple[int, Row | Rejected]], snapshot: Snapshot) -> list[Observation]:
     found: list[Observation] = []
     latest: dict[str, JobReport] = {}
+    unread: dict[str, Rejected] = {}  # by column
     for line, row in rows:
         if isinstance(row, Rejected):
             found.append(row)
             continue
         job_id, is_step, _ = (row.get("jobidraw") or row["jobid"]).partition(".")
+        usage = _usage(row, lost := Losses())
+        for column in lost.keys() - unread.keys():
+            unread[column] = Rejected(f"{column} is left unknown, here and wherever it is alike: {lost[column]}", line)
         try:
             if not is_step:
-                latest[job_id] = _job(job_id, row, snapshot)
+                latest[job_id] = _job(job_id, row, usage, snapshot)
                 found.append(latest[job_id])
-            elif usage := _usage(row):
+            elif usage:
                 # The job's own row already has the sum of its steps' CPU times, which is the larger.
                 if owner := latest.get(job_id):
                     owner.usage = owner.usage.larger(usage) if owner.usage else usage
@@ -57,10 +64,10 @@ def _reports(rows: list[tuple[int, Row | Rejected]], snapshot: Snapshot) -> list
                     found.append(_stray_step(job_id, row, usage, snapshot))
         except PARSE_ERRORS as error:
             found.append(Rejected(str(error), line, f"job {job_id}"))
-    return found
+    return [*found, *(unread[column] for column in sorted(unread))]
 
 
-def _job(job_id: str, row: Row, snapshot: Snapshot) -> JobReport:
+def _job(job_id: str, row: Row, usage: Usage | None, snapshot: Snapshot) -> JobReport:
     shown = _SHOWN_ID.fullmatch(row.get("jobid", ""))
     if shown and job_id == shown[0] and (shown[3] or "").startswith("["):
         job_id = shown[1]  # the waiting tasks of an array keep its id
@@ -105,7 +112,7 @@ def _job(job_id: str, row: Row, snapshot: Snapshot) -> JobReport:
         tres_is_allocated=bool(row.get("alloctres")),
         gres=resources.gres(row.get("allocgres")),
         user_id=row.get("uid") or None,
-        usage=_usage(row),
+        usage=usage,
     )
     report = job.report(fields, Rank.ACCOUNTING, None)
     report.as_of = report.as_of or snapshot.at or snapshot.captured_at
@@ -120,14 +127,17 @@ def _requested_memory(row: Row, cpus: int | None) -> int | None:
     return bounded(each * times) if each and times else None
 
 
-def _usage(row: Row) -> Usage | None:
+def _usage(row: Row, lost: Losses) -> Usage | None:
+    def read(column: str, reader: Callable[[str | None], T]) -> T | None:
+        return lost.read(column, reader, row.get(column))
+
     # sacct prints a CPU time of zero for what it has not measured.
     usage = Usage(
-        max_rss_bytes=optional(values.size, row.get("maxrss")),
-        max_vm_bytes=optional(values.size, row.get("maxvmsize")),
-        cpu_seconds=optional(values.duration, row.get("totalcpu")) or None,
-        disk_read_bytes=optional(values.size, row.get("avediskread")),
-        disk_write_bytes=optional(values.size, row.get("avediskwrite")),
+        max_rss_bytes=read("maxrss", values.size),
+        max_vm_bytes=read("maxvmsize", values.size),
+        cpu_seconds=read("totalcpu", values.duration) or None,
+        disk_read_bytes=read("avediskread", values.size),
+        disk_write_bytes=read("avediskwrite", values.size),
     )
     return usage if usage != _NO_USAGE else None
 
