@@ -11,7 +11,7 @@ from contextlib import closing
 from pathlib import Path
 
 from benchmarks.feeds import EVERY, Cluster
-from benchmarks.measuring import apart
+from benchmarks.measuring import apart, size
 from tests.kit import PROGRAM, Site, wait_for
 from tests.simulation import QUEUE_HEADER, clock
 
@@ -22,13 +22,19 @@ def write_site(folder, jobs, polls, start):
     cluster, gpu_jobs, endings = Cluster(jobs, start=start, running=50_000), {}, {}
     for number in range(1, polls + 1):
         listed = sorted([*cluster.ended, *cluster.running, *cluster.waiting], key=lambda job: job.job_id)
-        (folder / f"table{number}").write_text(QUEUE_HEADER + "".join(job.queue_row(cluster.now) for job in listed))
+        (folder / f"table{number}").write_text(
+            QUEUE_HEADER + "".join(_spread(job, job.queue_row(cluster.now)) for job in listed)
+        )
         gpu_jobs |= {str(job.job_id): _details(job) for job in cluster.running if job.gpus}
         endings |= {job.job_id: _accounted(job) for job in cluster.ended}
         cluster.advance()
     (folder / "gpu_jobs").write_bytes(pickle.dumps(gpu_jobs))
     (folder / "endings").write_bytes(pickle.dumps(list(endings.values())))
     return (folder / "table1").stat().st_size / jobs
+
+
+def _spread(job, text):
+    return text.replace("cpu01", f"gpu{job.job_id % 2000:04}")
 
 
 def _details(job):
@@ -41,7 +47,15 @@ def _details(job):
 def _accounted(job):
     names = "JobIDRaw JobID State ExitCode Submit Eligible Start End Timelimit NodeList AllocTRES TotalCPU User Account"
     values = (str(job.job_id), str(job.job_id), job.outcome, f"{job.exit_code}:0", job.submit, job.submit, job.start)
-    values += (job.end, clock(job.limit), job.nodes[0], job.tres, clock(job.end - job.start), job.user, job.account)
+    values += (
+        job.end,
+        clock(job.limit),
+        _spread(job, job.nodes[0]),
+        job.tres,
+        clock(job.end - job.start),
+        job.user,
+        job.account,
+    )
     return dict(zip(names.split(), values, strict=True)) | {"JobName": job.name, "Partition": "gpu", "QOS": "normal"}
 
 
@@ -77,6 +91,10 @@ def watch(folder, jobs, *, warm, steady, skip=(), kafka=""):
     assert not site.events("--type", "source.failed,source.rejected,job.vanished"), site.log.read_text()
     with closing(sqlite3.connect(site.lake / "state" / "ledger.sqlite")) as ledger:
         sizes = ledger.execute("SELECT length(value) FROM saved WHERE name GLOB 'processor*' ORDER BY name").fetchall()
-    checkpoints = " ".join(f"{size / 1e6:.1f}" for (size,) in sizes)
-    facts = f"{row_size:.0f} bytes a job; {marks[0]:.0f} s of CPU for the first {warm} polls; checkpoints, MB: {checkpoints}"
+    checkpoints = (
+        f"a whole checkpoint {sizes[0][0] / 1e6:.1f} MB, later ones {[round(n / 1e6, 1) for (n,) in sizes[1:]]}"
+    )
+    archived = size((site.lake / "raw").rglob("*")) / len(polled.read_text()) / 1e6
+    facts = f"{row_size:.0f} bytes a job; {marks[0]:.0f} s for the first {warm} polls; archive {archived:.1f} MB a poll"
+    facts += f"; {checkpoints}"
     return (marks[1] - marks[0]) / steady, peak, facts

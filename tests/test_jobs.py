@@ -6,7 +6,7 @@ from dataclasses import replace
 import pytest
 
 from jobtide.changes import memory
-from tests.simulation import T0, Attempt, captured, controller_log, jobcomp, json_poll, poll, polls, sacct, utc
+from tests.simulation import T0, Attempt, captured, controller_log, iso, jobcomp, json_poll, poll, polls, sacct, utc
 
 GPUS = {"g1": [0, 1]}
 RUNNING = Attempt(7, T0, T0 + 10, gpus=GPUS)
@@ -192,3 +192,12 @@ def test_json_types_that_change_on_upgrade_are_no_event(site):
         "".join(captured(T0 + at) + json.dumps({"jobs": [job]}) + "\n" for at, job in ((20, old), (50, old | new)))
     )
     assert site.types() == ["job.seen", "gres.allocated"]
+
+
+def test_a_restart_that_the_log_does_not_show_keeps_its_own_ending(site):
+    attempts = [Attempt(2, T0, T0 + 60, T0 + 600, "REQUEUED"), Attempt(2, T0 + 600, T0 + 900, T0 + 3000, restarts=1)]
+    site.ingest("".join(line for line in controller_log(attempts).splitlines(True) if iso(T0 + 900) not in line))
+    assert site.values("SELECT state, started_at, ended_at FROM jobs ORDER BY attempt") == [
+        ("REQUEUED", utc(T0 + 60), None),
+        ("COMPLETED", None, utc(T0 + 3000)),
+    ]

@@ -257,3 +257,31 @@ def test_check_says_what_to_fix(site):
         "cannot use Kafka",
     ):
         assert words in result.out
+
+
+@pytest.mark.parametrize(
+    ("controllers", "is_doubled"), [(("east", "east"), True), (("east", "west"), False), (("x", "x"), True)]
+)
+def test_check_warns_of_one_controller_under_two_cluster_names(site, controllers, is_doubled):
+    script = "#!/bin/sh\n[ $2 = config ] && echo \"ClusterName = $NAME\" || echo 'No jobs in the system'\n"
+    site.write("bin/scontrol", script).chmod(0o755)
+    site.configure(
+        "".join(
+            f'[[source]]\nname = "{cluster}"\ncluster = "{cluster}"\ncommand = ["scontrol", "show", "job"]\n'
+            f'env = {{ PATH = "{site.folder}/bin", NAME = "{name}" }}\n'
+            for cluster, name in zip(("east", "west"), controllers, strict=True)
+        )
+    )
+    result = jobtide("check", "--config", site.config)
+    assert (result.status, "billed twice" in result.out) == (int(is_doubled), is_doubled)
+
+
+def test_check_reports_a_source_that_fails_only_in_the_running_pipeline(site, monkeypatch):
+    site.configure('flush = "0.2s"\n[[source]]\nname = "q"\ncommand = ["sh", "-c", "cat ${QUEUE:?}"]\ntz = "UTC"')
+    process = site.start()
+    wait_for(lambda: site.lake.exists() and "source.failed" in site.types())
+    monkeypatch.setenv("QUEUE", str(site.write("queue", QUEUE)))
+    result = jobtide("check", "--config", site.config)
+    assert result.status == 1 and "failing in the running pipeline: sh exited" in result.out
+    site.stop(process)
+    assert jobtide("check", "--config", site.config).status == 0

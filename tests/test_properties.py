@@ -35,6 +35,9 @@ def voices(attempts, random):
     return {
         "text": "".join(simulation.poll(attempts, at, min_job_age=age) for at in moments),
         "json": "".join(simulation.json_poll(attempts, at + 3, age) for at in moments[::3]),
+        "table": "".join(
+            simulation.captured(at + 5) + simulation.queue_table(attempts, at + 5, age) for at in moments[::2]
+        ),
         "log": simulation.controller_log(attempts),
         "jobcomp": simulation.jobcomp(attempts),
         "sacct": simulation.sacct(attempts),
@@ -59,9 +62,12 @@ def interleaved(streams, random):
 
 
 def process(captures, restarts=()):
-    processor, events = Processor(), []
+    processor, events, checkpoints = Processor(), [], []
     for place, capture in enumerate(captures):
-        processor = Processor(processor.save()) if place in restarts else processor
+        if restarts and (place % 3 == 0 or place in restarts):
+            data, is_whole = processor.checkpoint()
+            checkpoints = [data] if is_whole else [*checkpoints, data]
+        processor = Processor(*checkpoints) if place in restarts else processor
         events += processor.handle(capture)
     return events
 
@@ -163,6 +169,21 @@ def test_skipping_unchanged_records_changes_no_event(random, name, one_line):
         e for e in full if e["type"] != "source.rejected"
     ]
     assert skipping <= parsed.call_count - skipping
+
+
+@given(RANDOMS)
+@settings(max_examples=50)
+def test_skipping_unchanged_rows_of_the_table_changes_no_event(random):
+    attempts, tables = simulation.history(random, random.randint(1, 6)), []
+    edits = {"name": "a\x1f1\x1f2\x1fPENDING\x1f", "limit": 3600, "reason": "Dependency", "account": "bio"}
+    for at in range(T0, T0 + 2200, random.choice([20, 70])):
+        setattr(random.choice(attempts), *random.choice(sorted(edits.items())))
+        listed = [attempt for attempt in attempts if random.random() > 0.05]
+        late = random.randrange(4) * (random.random() < 0.1)
+        tables.insert(len(tables) - late, simulation.captured(at) + simulation.queue_table(listed, at, 30))
+    fast = process(chunks("table", "".join(tables)))
+    with patch.object(Jobs, "listed", lambda *args, listed=Jobs.listed: dict.fromkeys(listed(*args), 0)):
+        assert fast == process(chunks("table", "".join(tables)))
 
 
 def test_a_job_is_listed_twice_also_where_one_of_its_records_is_skipped():

@@ -24,6 +24,9 @@ from tests.test_kafka import records
 PINNED = {path.name.partition("-")[0]: json.loads(gzip.decompress(path.read_bytes())) for path in STORED.glob("*-ids*")}
 # A later release may find more, but only of these types.
 ADDITIONS = {"job.updated", "job.reason_changed", "node.updated"}
+# An update's id is made of its content, so it changes where a release read the input wrongly. No other id may.
+UPDATES = {"job.updated", "job.usage", "gres.updated"}
+CORRECTED = {"1": {"tests/recordings/slurm-requeues/sacct.json.gz"}}  # it had no CPU time, and 0 for every exit code
 
 
 def unpack(site, name):
@@ -50,8 +53,9 @@ def test_the_same_input_gives_the_same_ids(new_site, release):
     for case in PINNED[release]:
         found = freezing.ids_of(new_site(), case["inputs"]) if case["inputs"] else freezing.ids_of_a_live_source()
         today, pinned = set(map(tuple, found)), set(map(tuple, case["ids"]))
-        assert not pinned - today, case["inputs"]
-        assert {kind for kind, _ in today - pinned} <= ADDITIONS, case["inputs"]
+        corrected = UPDATES if CORRECTED.get(release, set()).intersection(case["inputs"]) else set()
+        assert {kind for kind, _ in pinned - today} <= corrected, case["inputs"]
+        assert {kind for kind, _ in today - pinned} <= ADDITIONS | corrected, case["inputs"]
 
 
 def test_all_events_are_read_and_the_archive_replays(stored):

@@ -15,7 +15,9 @@ ORDER BY began_at, source
 _UNCOUNTED = """
 SELECT count(*) AS attempts FROM jobs
 WHERE $cluster AND ($quantity IS NULL OR ($quantity > 0 AND started_at IS NULL))
-    AND (started_at IS NOT NULL OR len(nodes) > 0 OR state IN ('RUNNING', 'COMPLETED', 'FAILED', 'TIMEOUT'))
+    AND (started_at IS NOT NULL OR len(nodes) > 0 OR state IN (
+        'RUNNING', 'SUSPENDED', 'COMPLETED', 'FAILED', 'TIMEOUT', 'OUT_OF_MEMORY', 'NODE_FAIL', 'PREEMPTED'
+    ))
     AND meets(
         coalesce(started_at, submitted_at, ended_at, '-infinity'),
         coalesce(ended_at, if(state IN ('RUNNING', 'SUSPENDED'), 'infinity', started_at)),

@@ -73,7 +73,9 @@ def _began(report: JobReport) -> int | None:
 
 def _awaits_restart(attempt: Attempt, at: int) -> bool:
     facts = attempt.facts
-    return bool(attempt.requeued or facts.restarts or attempt.number) and (facts.started_at or at + 1) > at
+    # With no start logged, as under backfill in Slurm 26.05, an ending long after the requeue is this attempt's own.
+    waits = facts.started_at > at if facts.started_at else at <= (attempt.began_at or at) + AFTERMATH
+    return bool(attempt.requeued or facts.restarts or attempt.number) and waits
 
 
 def _is_resized_into(attempt: Attempt, report: JobReport) -> bool:

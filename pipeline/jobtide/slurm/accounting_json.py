@@ -14,7 +14,6 @@ from jobtide.slurm.resources import Tres
 from jobtide.slurm.tolerant import Losses, Record
 from jobtide_connectors.capture import MIB
 
-FROZEN = re.compile(rb'"openapi\\?/dbv0\.0\.3[678]"')  # in the head of a reply
 _BILLED = frozenset(
     ["time.start", "time.end", "time.suspended", "nodes", "tres.allocated", "user", "account", "partition", "qos"]
 )
@@ -123,11 +122,8 @@ class Job(Record):
     exit_code: float | reply.Exit | None = None
 
 
-def read_job(raw: msgspec.Raw, *, frozen: bool) -> tuple[JobReport, Losses]:
-    """With the fields that a bill rests on and that could not be read.
-
-    A `frozen` job has the usage and exit code that the first release read, as its events' ids are made of them.
-    """
+def read_job(raw: msgspec.Raw) -> tuple[JobReport, Losses]:
+    """With the fields that a bill rests on and that could not be read."""
     entry, lost = tolerant.decode(raw, Job)
     lost.insist_on("job_id", "state.current", "time.submission")
     if entry.job_id < 0:
@@ -136,7 +132,7 @@ def read_job(raw: msgspec.Raw, *, frozen: bool) -> tuple[JobReport, Losses]:
     array, het = reply.group_id(entry.array.job_id), reply.group_id(entry.het.job_id)
     exit_code, signal = reply.exit_status(entry.exit_code)
     is_success = isinstance(entry.exit_code, reply.Exit) and entry.exit_code.status == "SUCCESS"
-    if is_success and state == "FAILED" and not frozen:
+    if is_success and state == "FAILED":
         exit_code = None  # up to v0.0.39, every exit code is printed as a success
     facts = JobFacts(
         display_id=values.display_id(job_id, array, _tasks(entry.array), het, reply.label(entry.het.job_offset)),
@@ -172,7 +168,7 @@ def read_job(raw: msgspec.Raw, *, frozen: bool) -> tuple[JobReport, Losses]:
         if is_allocated
         else values.optional(_tres, entry.tres.requested),
         tres_is_allocated=is_allocated,
-        usage=_usage(entry, frozen),
+        usage=_usage(entry),
     )
     if fields.times.submit is None and time.submission != ABSENT:
         raise ValueError("it has no time of submission, by which its attempts are told apart")
@@ -222,18 +218,15 @@ def _as_text(amount: Amount) -> str:
     return f"{amount.type}{f'/{amount.name}' if amount.name else ''}={reply.label(amount.count) or ''}"
 
 
-def _usage(entry: Job, frozen: bool) -> Usage | None:
+def _usage(entry: Job) -> Usage | None:
     """Rounded as `sacct -P` rounds, so that the second of the two to report a job brings no news."""
     steps = [tolerant.decode(raw, Step)[0] for raw in entry.steps]
-    max_rss = _largest([step.tres.requested.max for step in steps], "mem")
-    if frozen:
-        return Usage(max_rss) if max_rss else None
     # slurmrestd leaves the job's own total at zero.
     of_steps = [_microseconds(step.time.total) for step in steps]
     total = _microseconds(entry.time.total) or (0 if None in of_steps else sum(filter(None, of_steps)))
     seconds, millis = divmod(total // 1000, 1000)
     usage = Usage(
-        max_rss_bytes=max_rss,
+        max_rss_bytes=_largest([step.tres.requested.max for step in steps], "mem"),
         max_vm_bytes=_largest([step.tres.requested.max for step in steps], "vmem"),
         cpu_seconds=values.duration(f"{seconds // 60}:{seconds % 60}.{millis * (seconds < 3600):03}") or None,
         disk_read_bytes=_traffic([step.tres.requested.average for step in steps]),

@@ -6,6 +6,7 @@ The records are asked for by id, because sacct leaves out the steps that ended b
 import re
 from collections.abc import Iterable
 from contextlib import suppress
+from math import inf
 from typing import NamedTuple
 
 import msgspec
@@ -23,16 +24,16 @@ COLUMNS = (
 # One row's delimiters alone are longer than all the text that a user can put in a record: none can hold a row.
 DELIMITER = "|" + "~" * 46 + "|"
 BATCH = 500  # attempts whose records are asked for at a time
-SETTLING = 45  # seconds after which a record is fetched once more: a killed job's steps are recorded after its end
+# A job's last steps are recorded after its end, so a record that was fetched within this many seconds is fetched again.
+SETTLING, SETTLING_IF_KILLED = 10, 60
 REMEMBERED = 3600  # seconds for which an ending stays in the windows that are asked for
 # Without --local, a federation may show each cluster its siblings' jobs, which would be billed twice.
 SACCT = ("sacct", "--local", "--allusers", "--duplicates", "--parsable2", "--noconvert")
 # Selecting by end time, unlike the default, includes jobs that were cancelled before they became eligible.
 _ENDED = "--state=BF,CA,CD,DL,F,NF,OOM,PR,RQ,RS,TO"
-_LISTING = ("--allocations", "--noheader", "--format=JobIDRaw,JobID,Submit,Start,End")
-_LISTED = re.compile(r"^(\d+)\|([^|\n]*)\|(\d+)\|(\d+|\w*)\|(\d+)$", re.MULTILINE)
-_CELL = re.escape(DELIMITER.encode())
-_CANCELLED_BY_ANOTHER = re.compile(rb"(?m)^(\d+%b[^|\n]*%bCANCELLED by )(\d+)(?=%b(?!\2\|))" % (_CELL, _CELL, _CELL))
+_LISTING = ("--allocations", "--noheader", "--format=JobIDRaw,JobID,Submit,Start,End,State")
+_LISTED = re.compile(r"^(\d+)\|([^|\n]*)\|(\d+)\|(?:(\d+)|\w*)\|(\d+)\|(?:(COMPLETED|FAILED)|.*)$", re.MULTILINE)
+_CANCELLED_BY_ANOTHER = re.compile(rb"(CANCELLED by )(\d+)(?=%b(?!\2\|))" % re.escape(DELIMITER.encode()))
 _AGENT_QUEUE = re.compile(rb"DBD Agent queue size: *(\d+)")
 
 
@@ -42,6 +43,11 @@ class Ending(NamedTuple):
     job_id: int
     submitted: int
     selector: str
+    was_killed: bool
+
+    @property
+    def settled_at(self) -> int:
+        return self.ended + (SETTLING_IF_KILLED if self.was_killed else SETTLING)
 
 
 class Saved(msgspec.Struct):
@@ -58,10 +64,10 @@ class AccountingPoll(Dialogue):
     def __init__(self, run: Run, awaited: Awaited | None) -> None:
         self._run, self._awaited = run, awaited
         self._complete_until: float | None = None  # when the controller last had no record left to hand over
-        self._controller_asked_at = 0.0
+        self._controller_asked_at, self._is_handing_over = 0.0, False
         self._backlog: list[Ending] = []
         self._batch = BATCH
-        self._fetched_at: dict[Ending, float | None] = {}  # None once it need not be fetched again
+        self._again_at: dict[Ending, float] = {}  # of those that were fetched: when to do so once more
         self._logins: dict[bytes, bytes] = {}
 
     def save(self) -> bytes | None:
@@ -87,7 +93,8 @@ class AccountingPoll(Dialogue):
             data, batch = await self._records(backlog)
             self._backlog = backlog[len(batch) :]
             for ending in batch:
-                self._fetched_at[ending] = None if ending in self._fetched_at else now
+                is_final = ending in self._again_at or (now > ending.settled_at and not self._is_handing_over)
+                self._again_at[ending] = inf if is_final else max(ending.settled_at, now + SETTLING)
                 if self._awaited:
                     self._awaited.remove((ending.job_id, ending.submitted))
         return Answer(await self._with_logins(data), has_more=bool(self._backlog))
@@ -96,19 +103,18 @@ class AccountingPoll(Dialogue):
         """The controller keeps records while slurmdbd is away, and may itself be away when slurmdbd returns."""
         if self._awaited is None or abs(now - self._controller_asked_at) < 30:
             return False
-        self._controller_asked_at = now
+        self._controller_asked_at, waiting = now, None
         with suppress(JobtideError):
-            return (waiting := _AGENT_QUEUE.search(await self._run(["sdiag"]))) is not None and int(waiting[1]) == 0
-        return False
+            waiting = _AGENT_QUEUE.search(await self._run(["sdiag"]))
+        self._is_handing_over = waiting is not None and int(waiting[1]) > 0
+        return waiting is not None and not self._is_handing_over
 
     async def _new_endings(self, now: float, span: Span) -> list[Ending]:
         """In the order of their starts, so that a batch does not reach further back than it must."""
-        fetched = self._fetched_at = {
-            key: at for key, at in self._fetched_at.items() if key.ended > span.since - REMEMBERED
-        }
+        self._again_at = {ending: at for ending, at in self._again_at.items() if ending.ended > span.since - REMEMBERED}
         new = []
         for ending in await self._listing(span):
-            if ending not in fetched or not 0 <= now - (fetched[ending] or now) < SETTLING:
+            if self._again_at.get(ending, now) <= now:
                 new.append(ending)
             elif self._awaited:
                 self._awaited.remove((ending.job_id, ending.submitted))
@@ -125,21 +131,18 @@ class AccountingPoll(Dialogue):
         if len(rows) != output.count("\n"):
             raise JobtideError(f"sacct's list of endings cannot be read; it begins {output[:80]!r}")
         return [
-            Ending(
-                min(int(start if start.isdecimal() else end), int(end)),
-                int(end),
-                int(raw),
-                int(submit),
-                selector(raw, shown),
-            )
-            for raw, shown, submit, start, end in rows
+            Ending(int(start or end), int(end), int(raw), int(submit), selector(raw, shown), not exited)
+            for raw, shown, submit, start, end, exited in rows
         ]
 
     async def _records(self, backlog: list[Ending]) -> tuple[bytes, list[Ending]]:
         """Of as many as fit in one reply, and which those are."""
         while True:
             batch = backlog[: self._batch]
-            span = Span(batch[0].began, max(ending.ended for ending in batch) + REMEMBERED)
+            span = Span(
+                min(batch[0].began, *(ending.ended for ending in batch)),
+                max(ending.ended for ending in batch) + REMEMBERED,
+            )
             options = (_jobs(ending.selector for ending in batch), f"--delimiter={DELIMITER}", f"--format={COLUMNS}")
             try:
                 data = await self._ask(span, *options)

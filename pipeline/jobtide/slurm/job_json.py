@@ -85,14 +85,13 @@ def parse(snapshot: Snapshot) -> Iterator[Observation]:
     marks: dict[str, int] = {}
     unread: dict[tuple[str, str], list[str]] = {}  # the jobs that have lost each field, for each reason
     listing = whole = True
-    frozen = accounting_json.FROZEN.search(snapshot.data, 0, 1024) is not None
     for place, raw in enumerate(document.jobs, 1):
         entry, lost = tolerant.decode(raw, Job)
         whole &= entry.job_id >= 0
         try:
             if not entry.job_state and entry.submit_time == ABSENT and "job_state" not in lost:
                 listing = False  # accounting has another schema
-                report, lost = accounting_json.read_job(raw, frozen=frozen)
+                report, lost = accounting_json.read_job(raw)
             elif entry.job_id >= 0 and marks.setdefault(str(entry.job_id), _mark(entry)) in snapshot.known:
                 continue
             else:

@@ -6,10 +6,8 @@ from contextlib import suppress
 from itertools import accumulate, takewhile
 from typing import NamedTuple
 
-import msgspec
-
 from jobtide.reading.format import PARSE_ERRORS
-from jobtide.slurm import reply, resources, values
+from jobtide.slurm import reply, resources, tolerant, values
 from jobtide.slurm.awaited import selector
 from jobtide.slurm.queue_table import Detail, Row
 from jobtide.slurm.reply import Number
@@ -39,11 +37,11 @@ class Identity(NamedTuple):
     is_suspended: bool
 
 
-class Entry(msgspec.Struct):
-    job_id: int
-    job_state: str | list[str]
-    submit_time: Number
-    start_time: Number
+class Entry(tolerant.Record):
+    job_id: int = 0
+    job_state: str | list[str] = ""
+    submit_time: Number = None
+    start_time: Number = None
     suspend_time: Number = None
     pre_sus_time: Number = None
     nodes: str | None = None
@@ -124,9 +122,9 @@ def _width(row: Row) -> int:
 
 
 def _read_json(output: bytes) -> Iterator[tuple[Identity, Detail]]:
-    for raw in msgspec.json.decode(output.decode(errors="replace"), type=reply.Reply).jobs or ():
+    for raw in reply.Reply.of_text(output.decode(errors="replace")).jobs or ():
         with suppress(*PARSE_ERRORS):
-            entry = msgspec.json.decode(raw, type=Entry)
+            entry, _ = tolerant.decode(raw, Entry)
             submit, start, suspend, ran = (
                 reply.label(each) or ""
                 for each in (entry.submit_time, entry.start_time, entry.suspend_time, entry.pre_sus_time)

@@ -13,7 +13,7 @@ from jobtide.reading.wording import ranges
 from jobtide.slurm.awaited import Awaited, selector
 from jobtide.slurm.queue_details import Details, has_devices
 from jobtide.slurm.queue_table import CELL, COLUMNS, ROW_END, Row, was_suspended
-from jobtide_connectors.dialogue import SECRET_MARK, Answer, Dialogue, Run, Span
+from jobtide_connectors.dialogue import RECORD_SEPARATOR, SECRET_MARK, Answer, Dialogue, Run, Span
 from jobtide_connectors.errors import JobtideError, TooMuch
 
 SQUEUE = ("squeue", "--local", "--all", "--sort=i")
@@ -54,7 +54,7 @@ class QueuePoll(Dialogue):
         self._note_endings(new, gone, now)
         self._note_wanted(new, gone)
         self._known = known
-        return Answer(table + await self._detail_rows(table.count(ROW_END)))
+        return Answer(table + await self._detail_rows(table.count(RECORD_SEPARATOR)))
 
     def _scan(self, table: bytes) -> tuple[dict[int, Known], list[Row]]:
         """The notable rows, and those of them that the last poll did not have."""

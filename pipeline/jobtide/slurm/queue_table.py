@@ -17,6 +17,7 @@ from jobtide.reading.format import PARSE_ERRORS, Format, Framing, Snapshot
 from jobtide.reading.limits import MAX_RECORD
 from jobtide.reading.observations import JobFacts, JobListing, JobReport, Observation, Rank, Rejected
 from jobtide.slurm import job, reply, resources, values
+from jobtide.slurm.values import optional
 
 CELL, ROW_END = "\x1f", b"\x1e\n"
 # What moves by itself comes first, and what users write comes last.
@@ -92,7 +93,8 @@ def parse(snapshot: Snapshot) -> Iterator[Observation]:
     if (below := data.find(ROW_END + _DETAIL)) >= 0:
         details, end = _details(data[below + len(ROW_END) : end]), below + len(ROW_END)
     # The marks of the last listing that no row has had yet. A job with details is read in any case.
-    unseen = set(listed.values()) - {listed.get(job_id) for job_id in details}
+    unseen = set(listed.values())
+    unseen -= set(filter(None, map(listed.get, details)))  # many jobs may have the mark 0
     marks: dict[str, int] = {}
     for mark, text in _changed_rows(data, start, end, unseen):
         row = None
@@ -132,28 +134,28 @@ def _details(data: bytes) -> dict[str, Detail]:
 
 def _report(row: Row, detail: Detail | None, snapshot: Snapshot) -> JobReport:
     whole_id, part, _ = row.display_id.replace("+", "_").partition("_")
-    # Before 23.02 it is the wait status.
-    exit_code, signal = (
-        reply.exit_status(int(row.exit_code)) if row.exit_code.isdecimal() else values.exit_status(row.exit_code)
-    )
+    exit_code, signal = optional(_exit_status, row.exit_code) or (None, None)
     facts = JobFacts(
         display_id=row.display_id,
         array_job_id=whole_id if "_" in row.display_id else None,
         het_job_id=whole_id if part and "+" in row.display_id else None,
-        restarts=values.count(row.restarts),
+        restarts=optional(values.count, row.restarts),
         name=values.job_name(row.name),
         user_name=values.text(row.user_name),
         account=values.text(row.account),
         partition=values.text(row.partition),
         qos=values.text(row.qos),
-        time_limit_seconds=None if row.time_limit == "NOT_SET" else values.time_limit(row.time_limit),
+        time_limit_seconds=optional(values.time_limit, row.time_limit),
         exit_code=exit_code,
         signal=signal,
-        eligible_at=snapshot.clock.latest(row.eligible, snapshot.at),
+        eligible_at=optional(snapshot.clock.latest, row.eligible, snapshot.at),
         wckey=values.wckey(row.wckey),
         reservation=values.text(row.reservation),
     )
-    run_time, request = values.duration(row.run_time), (row.per_job, row.per_node, row.per_socket, row.per_task)
+    run_time, request = (
+        optional(values.duration, row.run_time),
+        (row.per_job, row.per_node, row.per_socket, row.per_task),
+    )
     fields = job.Fields(
         job_id=row.job_id,
         native_state=row.state,
@@ -163,8 +165,9 @@ def _report(row: Row, detail: Detail | None, snapshot: Snapshot) -> JobReport:
         reason=_reason(row.reason),
         run_time=run_time,
         tres=resources.tres(row.tres),
-        request=resources.Request(*request, tasks=values.count(row.tasks) if "gpu" in row.per_task else None),
+        request=resources.Request(*request, tasks=reply.amount(optional(values.count, row.tasks))),
         user_id=row.user_id,
+        can_be_forged=False,
     )
     if fields.times.submit is None:
         raise ValueError("the row has no submit time")
@@ -175,6 +178,11 @@ def _report(row: Row, detail: Detail | None, snapshot: Snapshot) -> JobReport:
     elif row.state == "RUNNING" and not was_suspended(row):
         facts.suspended_seconds = 0
     return job.report(fields, Rank.POLL, snapshot.at)
+
+
+def _exit_status(text: str) -> tuple[int | None, int | None]:
+    """Before 23.02 it is the wait status."""
+    return reply.exit_status(int(text)) if text.isdecimal() else values.exit_status(text)
 
 
 def was_suspended(row: Row) -> bool:
@@ -196,5 +204,5 @@ FORMAT = Format(
     re.compile(rb"^TIME\x1fSTART_TIME\x1fEND_TIME\x1fSTATE\x1f", re.MULTILINE),
     parse,
     Framing.LISTING,
-    ends_whole=lambda data: data.rstrip(b"\n").endswith(ROW_END[:1]),
+    ends_whole=lambda data: False,  # nothing shows whether more rows, or details, are to come
 )

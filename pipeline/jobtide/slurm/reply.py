@@ -39,9 +39,12 @@ class Reply(tolerant.Record):
     @classmethod
     def of(cls, snapshot: Snapshot) -> "Reply":
         # From text, as Slurm passes names through that are not UTF-8.
+        return cls.of_text(snapshot.text)
+
+    @classmethod
+    def of_text(cls, text: str) -> "Reply":
         with suppress(ValueError):
-            return documents.decode(snapshot.text, cls)
-        text = snapshot.text
+            return documents.decode(text, cls)
         if "Infinity" in text or "NaN" in text:
             text = _NOT_FINITE.sub(lambda found: found[1] or f'"{found[0]}"', text)
         return tolerant.decode(documents.decode(text, msgspec.Raw), cls)[0]

@@ -9,13 +9,14 @@ import msgspec
 
 from jobtide.reading.format import PARSE_ERRORS
 from jobtide.slurm import reply
-from jobtide.slurm.reply import Number
+from jobtide.slurm.reply import Number, Reply
 from jobtide_connectors.dialogue import Answer, Authorise, Dialogue, Get, Span
 from jobtide_connectors.errors import HttpError, JobtideError, TooMuch
 
 REFUSALS = ("Too wide of a date range", "Query result exceeds size limit")
 BATCH = 200  # ids in one URL
 _NOTHING_FOUND = "Nothing found with query"
+_ACCOUNTING = {"plugin": {"type": "openapi/slurmdbd"}}  # by which the parser knows that no jobs is no empty queue
 _ROUTE = re.compile(r"/slurm(db)?/v0\.0\.(\d+)/")
 # From v0.0.40 on, these are off: times would be cut to the span, and requeued attempts left out.
 _WHOLE_RECORDS = ("disable_truncate_usage_time", "show_duplicates")
@@ -54,27 +55,27 @@ class RestPoll(Dialogue):
     async def poll(self, now: float, span: Span) -> Answer:
         if not self._of_accounting:
             return Answer(await self._ask(self._url, span))
-        document, records = await self._records(self._url, span)
+        records = await self._records(self._url, span)
         # A reply leaves out the steps that ended before its span, so the jobs that began earlier are asked for again.
         early = [key for key in records if self.windowed and 0 < key.start < span.since <= key.end]
         for batch in (early[start : start + BATCH] for start in range(0, len(early), BATCH)):
             ids = ("&step=" if self._version >= 40 else "%2C").join(str(key.job_id) for key in batch)
             wider = Span(min(key.start for key in batch), span.until)
-            _, again = await self._records(_with_parameters(self._url, f"step={ids}"), wider)
+            again = await self._records(_with_parameters(self._url, f"step={ids}"), wider)
             records |= {key: again[key] for key in batch if key in again}
-        return Answer(msgspec.json.encode(document | {"errors": [], "jobs": list(records.values())}))
+        return Answer(msgspec.json.encode({"meta": _ACCOUNTING, "jobs": list(records.values())}))
 
-    async def _records(self, url: str, span: Span) -> tuple[dict[str, Any], dict[Key, msgspec.Raw]]:
-        """The reply's parts, and its jobs. 22.05 gives its errors with status 200, and calls an empty list one."""
-        text = (await self._ask(url, span)).decode(errors="replace")
+    async def _records(self, url: str, span: Span) -> dict[Key, msgspec.Raw]:
+        """22.05 gives its errors with status 200, and calls an empty list one."""
         try:
-            if (failure := _failure(text)) and _NOTHING_FOUND not in str(failure):
-                raise failure
-            document = msgspec.json.decode(text, type=dict[str, msgspec.Raw])
-            jobs = msgspec.json.decode(document.get("jobs", b"[]"), type=list[msgspec.Raw])
+            document = Reply.of_text((await self._ask(url, span)).decode(errors="replace"))
         except PARSE_ERRORS as error:
-            raise JobtideError(f"the reply is not slurmrestd's JSON: {error}") from None
-        return document, {_key(raw, place): raw for place, raw in enumerate(jobs)}
+            raise JobtideError(f"the reply is not slurmrestd's: {error}") from None
+        if (failure := _failure(document)) and _NOTHING_FOUND not in str(failure):
+            raise failure
+        if document.jobs is None and not failure:
+            raise JobtideError("the reply has no list of jobs")
+        return {_key(raw, place): raw for place, raw in enumerate(document.jobs or ())}
 
     async def _ask(self, url: str, span: Span) -> bytes:
         # The one spelling that all versions take, whatever the server's time zone.
@@ -90,7 +91,7 @@ class RestPoll(Dialogue):
             return await self._get(url, self._authorise)
         except HttpError as error:
             with suppress(*PARSE_ERRORS):
-                raise _failure(error.body.decode(errors="replace")) or error from None
+                raise _failure(Reply.of_text(error.body.decode(errors="replace"))) or error from None
             raise
 
 
@@ -102,8 +103,8 @@ def _key(raw: msgspec.Raw, place: int) -> Key:
         return Key(-place, 0, 0, 0)  # the parser will report it
 
 
-def _failure(text: str) -> JobtideError | None:
-    if failure := msgspec.json.decode(text, type=reply.Reply).failure():
+def _failure(document: Reply) -> JobtideError | None:
+    if failure := document.failure():
         return (TooMuch if any(words in failure.reason for words in REFUSALS) else JobtideError)(failure.reason)
     return None
 
