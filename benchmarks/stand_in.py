@@ -58,7 +58,8 @@ def sacct(folder, options):
     rows = [] if "--noheader" in options else [dict(zip(columns, columns, strict=True))]
     for job in pickle.loads((folder / "endings").read_bytes()):
         if since <= job["End"] <= until and ("--jobs" not in options or job["JobID"] in ids):
-            rows.append(job)
+            mark = os.environ["SLURM_TIME_FORMAT"].removesuffix("%s")
+            rows.append(job := job | {name: f"{mark}{job[name]}" for name in ("Submit", "Eligible", "Start", "End")})
             for step in () if "--allocations" in options else ("batch", "extern"):
                 rows.append(
                     job | dict.fromkeys(("JobID", "JobIDRaw"), f"{job['JobID']}.{step}") | {"MaxRSS": "8421376"}

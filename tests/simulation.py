@@ -9,8 +9,8 @@ T0 = 1_740_819_600  # 2025-03-01T09:00:00Z
 SACCT_HEADER = "JobID|JobIDRaw|JobName|User|Account|Partition|State|ExitCode|Submit|Start|End|Timelimit|NodeList|AllocTRES|MaxRSS\n"
 QUEUE_HEADER = (
     "TIME START_TIME END_TIME STATE JOBID JOBID SUBMIT_TIME ELIGIBLE_TIME RESTART_COUNT EXIT_CODE TIME_LIMIT NODELIST"
-    " TASKS TRES_ALLOC UID USER QOS PARTITION RESERVATION TRES_PER_JOB TRES_PER_NODE TRES_PER_SOCKET TRES_PER_TASK"
-    " REASON ACCOUNT WCKEY NAME\x1e\n"
+    " TASKS TRES_ALLOC UID USER QOS PARTITION RESERVATION ACCOUNT TRES_PER_JOB TRES_PER_NODE TRES_PER_SOCKET TRES_PER_TASK"
+    " REASON WCKEY NAME\x1e\n"
 ).replace(" ", "\x1f")
 
 
@@ -152,8 +152,8 @@ class Attempt:
             *(clock(min(now, self.end or now) - start if ran else 0), start, end, state),
             *(self.job_id, display_id or self.job_id, self.submit, self.submit, self.restarts),
             *(f"{self.exit_code * (state == 'FAILED')}:0", clock(self.limit), ",".join(self.nodes) * ran, 1, self.tres),
-            *(7001, self.user, "normal", self.partition, "(null)", "N/A", "N/A", "N/A", "N/A"),
-            *(self.reason if state == "PENDING" else "None", self.account, "(null)", self.name),
+            *(7001, self.user, "normal", self.partition, "(null)", self.account, "N/A", "N/A", "N/A", "N/A"),
+            *(self.reason if state == "PENDING" else "None", "(null)", self.name),
         )
         return "\x1f".join(map(str, cells)) + "\x1e\n"
 

@@ -167,6 +167,37 @@ def test_what_was_planned_pages_only_if_the_node_stays_down_afterwards(site, nat
     assert alerts(site) == [("node_down", "n1", None)]
 
 
+@pytest.mark.parametrize(
+    ("natives", "rules"),
+    [
+        (["DOWN+REBOOT_ISSUED", "IDLE+DRAIN+INVALID_REG"], ["node_drained"]),
+        (["MIXED+REBOOT_REQUESTED", "DOWN+REBOOT_REQUESTED"], ["node_down"]),
+        (["DOWN", "IDLE+DRAIN"], ["node_down"]),
+    ],
+)
+def test_a_fault_beside_a_reboot_pages_once(site, natives, rules):
+    site.ingest(
+        node_poll(T0, n1=None), *(node_poll(T0 + 60 * n, n1=(native, "x", T0)) for n, native in enumerate(natives, 1))
+    )
+    assert [rule for rule, *_ in alerts(site)] == rules
+
+
+def test_a_node_that_answers_again_after_its_diagnosis_is_drained(site):
+    faults = [
+        None,
+        ("DOWN", "Not responding", T0 + 50),
+        ("DOWN+DRAIN", "PSU", T0 + 100),
+        ("IDLE+DRAIN", "PSU", T0 + 100),
+    ]
+    site.ingest("".join(node_poll(T0 + 60 * place, n1=fault) for place, fault in enumerate(faults)))
+    assert site.values("SELECT state FROM node_states ORDER BY began_at") == [("UP",), ("DOWN",), ("DRAIN",)]
+
+
+def test_added_gpus_count_from_when_they_were_added(site):
+    site.ingest(*(node_poll(T0 + 60 * count, n1=None).replace("Gres=(null)", f"Gres=gpu:{count}") for count in (4, 8)))
+    assert site.values("SELECT gpus, began_at FROM node_states ORDER BY 2") == [(4, utc(T0 + 240)), (8, utc(T0 + 480))]
+
+
 def test_a_deleted_node_ends_and_so_does_its_alert(site):
     nodes = {"a": None, "b": None, "h": ("DOWN+DYNAMIC_NORM", "x", T0)}
     site.ingest(

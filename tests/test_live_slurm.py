@@ -49,7 +49,7 @@ def test_jobs_equal_accounting(lab):
     lab.submit("bo", "exit 3", "--wckey=grant")
     lab.submit("cy", "exit $((SLURM_ARRAY_TASK_ID % 2))", "--array=1-4%2")
     forged = Attempt(4242, T0, T0 + 1, T0 + 2, "FAILED")
-    name = "a|b\n" + ("|" + "~" * 46 + "|").join(["4243", "4243", "FAILED"]) + "\n" + forged.queue_row(T0 + 3)[:60]
+    name = "a|b\nJobID|State\n4243|FAILED\n" + forged.queue_row(T0 + 3)[:60]
     name = name.replace("\x1f", ";")
     lab.submit("cy", "sleep 4", f"--job-name={name}", f"--comment=x\n\n{captured(T0)}{forged.record(T0 + 3)[:900]}")
     requeued = lab.submit("ana", "sleep 12", "-pgpu", "--gres=gpu:t4:1")

@@ -127,6 +127,14 @@ def test_a_span_that_is_too_much_is_narrowed_and_none_of_it_is_left_out(tmp_path
     assert any(each.kind == "failed" for each in captures) == is_reported
 
 
+def test_slices_that_take_long_are_gone_through_twice_at_most():
+    window, now, slices = Window.opening(T0), T0 + 86400, 0
+    while window.is_behind(now) or window.again:
+        window.advance(now)
+        now, slices = now + 2 * OVERLAP, slices + 1
+        assert slices < 2 * (86400 // SLICE + 2)
+
+
 def test_only_the_command_can_print_a_record_separator(tmp_path):
     run, command = Runner({}, tmp_path, 5), ["sh", "-c", 'printf "a\\036b$END"; printf %s "$END" >> secrets']
     assert {asyncio.run(run(command, {"END": f"{SECRET_MARK} "})) for _ in range(2)} == {"a\ufffdb\x1e ".encode()}

@@ -23,7 +23,7 @@ def reconcile(site, status=0):
 def test_what_differs_lands_and_nothing_else(site, monkeypatch, forgotten):
     monkeypatch.setattr(memory, "HORIZON", 1 if forgotten else 1000)
     moved, lost = (
-        Attempt(1, T0, T0 + 5, T0 + 50, name="模型", gpus={"g": [3]}),
+        Attempt(1, T0, T0 + 5, T0 + 50, name="模型", gpus={"g": [3], "h": [3]}),
         Attempt(2, T0, T0 + 5, T0 + 400, "FAILED"),
     )
     site.configure(SOURCE).ingest(polls([moved, lost], 30, 90), polls([], 420, 450), sacct([moved, *OTHERS]))
@@ -41,15 +41,29 @@ def test_what_differs_lands_and_nothing_else(site, monkeypatch, forgotten):
         ("2", "physics", "FAILED", False, "fold"),
         ("3", "physics", "COMPLETED", False, "fold"),
     ]
-    assert site.values("SELECT account, gpu_index, gpu_hours * 3600 FROM gpu_allocations") == [("bio", 3, 45)]
+    assert site.values("SELECT account, gpu_index, gpu_hours * 3600 FROM gpu_allocations") == [("bio", 3, 45)] * 2
     assert {event["job_id"] for event in site.events() if event["event_id"] not in before} == {"1", "2", "3"}
+    assert {event["type"] for event in site.events("--type", "gres") if event["event_id"] not in before} == {
+        "gres.updated"
+    }
     after = site.ids()
     assert not reconcile(site) and site.ids() == after
     moved.account = "physics"
     site.write("records", sacct([moved]))
     assert reconcile(site) == [("1", "account", "bio", "physics")]
     assert jobtide("replay", again := site.folder / "again", "--lake", site.lake).status == 0
-    assert jobtide("sql", "SELECT account FROM gpu_allocations", "--lake", again).out.split() == ["account", "physics"]
+    assert jobtide("sql", "SELECT DISTINCT account FROM gpu_allocations", "--lake", again).out.split() == [
+        "account",
+        "physics",
+    ]
+
+
+def test_the_last_of_very_many_steps_corrects_its_job(site):
+    text = sacct([Attempt(1, T0, T0 + 5, T0 + 50)])
+    site.configure(SOURCE).ingest(text)
+    step = text.splitlines(keepends=True)[-1]
+    site.write("records", text + step * 15_000 + step.replace("1001K", "9G"))
+    assert reconcile(site) == [("1", "max_rss_bytes", str(1001 << 10), str(9 << 30))] and not reconcile(site)
 
 
 @pytest.mark.parametrize("on_kafka", [False, True])

@@ -8,13 +8,13 @@ from datetime import datetime
 import pytest
 
 from jobtide.core.processor import Processor
-from jobtide.slurm import accounting_poll, queue_details
+from jobtide.slurm import accounting_poll, queue_details, queue_poll
 from jobtide.slurm.accounting_poll import AccountingPoll
 from jobtide.slurm.awaited import Awaited
 from jobtide.slurm.queue_poll import QueuePoll
 from jobtide_connectors.capture import Capture
 from jobtide_connectors.dialogue import Span
-from jobtide_connectors.errors import JobtideError, TooMuch
+from jobtide_connectors.errors import JobtideError, NoAnswer, TooMuch
 from tests.simulation import QUEUE_HEADER, T0, Attempt, captured, queue_table
 
 
@@ -25,7 +25,7 @@ class Model:
         self.jobs, self.recorded, self.version = jobs, jobs, version
         self.now, self.calls, self.most_rows, self.steps = T0, [], 1_000_000, {}
         awaited, self.processor, self.events = Awaited(), Processor(), []
-        self.dialogues = {"slurm-queue": QueuePoll(self, awaited), "sacct": AccountingPoll(self, awaited)}
+        self.dialogues = {"slurm-queue": QueuePoll(self, awaited), "slurm-accounting": AccountingPoll(self, awaited)}
 
     def poll(self, fmt, at):
         """Returns the commands that it took."""
@@ -73,6 +73,8 @@ class Model:
             if job.end and since <= job.end <= min(until, self.now) and (ids is None or str(job.job_id) in ids):
                 row = {"JobIDRaw": job.job_id, "JobID": job.job_id, "State": job.outcome, "Submit": job.submit}
                 rows.append(row := row | {"Start": job.start, "End": job.end, "NodeList": "n1", "UID": 7001})
+                row |= {"Account": job.account, "WCKey": job.comment or "", "JobName": job.name}
+                row |= {name: f"\x1e{row[name]}" for name in ("Submit", "Start", "End") if "--delimiter" in options}
                 for place, (end, peak) in enumerate(self.steps.get(job.job_id, ()) * ("--allocations" not in options)):
                     if since <= end <= self.now:
                         rows.append(
@@ -131,7 +133,7 @@ def test_a_comment_cannot_change_the_indices_of_its_job_or_another():
 def test_a_separator_in_a_name_costs_only_what_users_write(site):
     site.ingest(captured(T0) + queue_table([Attempt(1, name="a\x1fb"), Attempt(2)], T0))
     assert site.values("SELECT user_name, account, name FROM jobs ORDER BY job_id") == [
-        ("ana", None, None),
+        ("ana", "physics", None),
         ("ana", "physics", "fold"),
     ]
 
@@ -145,14 +147,14 @@ def test_a_table_that_is_cut_short_ends_no_job(site):
 def test_a_week_long_job_keeps_the_peak_of_its_first_step():
     slurm = Model([Attempt(1, T0 - 7 * 86400, T0 - 7 * 86400, T0)])
     slurm.steps[1] = [(T0 - 7 * 86400 + 9, 294 << 20), (T0, 12 << 20)]
-    slurm.poll("sacct", 60)
+    slurm.poll("slurm-accounting", 60)
     assert [event["max_rss_bytes"] for event in slurm.of("job.usage")] == [294 << 20]
 
 
 def test_a_record_is_fetched_once_or_until_its_steps_are_in():
     slurm = Model([Attempt(1, T0 - 99, T0 - 90, T0 - 30), Attempt(2, T0 - 99, T0 - 90, T0 - 5, "CANCELLED")])
     slurm.steps[2] = [(T0 + 25, 1 << 20)]  # it took KillWait to go
-    fetched = [re.findall(r"--jobs=(\S+)", " ".join(slurm.poll("sacct", at))) for at in (0, 60, 120)]
+    fetched = [re.findall(r"--jobs=(\S+)", " ".join(slurm.poll("slurm-accounting", at))) for at in (0, 60, 120)]
     assert fetched == [["1,2"], ["2"], []]
     assert [event["max_rss_bytes"] for event in slurm.of("job.usage")] == [1 << 20]
 
@@ -160,8 +162,55 @@ def test_a_record_is_fetched_once_or_until_its_steps_are_in():
 def test_an_array_storm_in_one_second_and_a_job_with_too_many_steps_all_land():
     slurm = Model([Attempt(n, T0 - 99, T0 - 90, T0 - 80) for n in range(1, 4 * accounting_poll.BATCH)])
     slurm.most_rows, slurm.steps[7] = 300, [(T0 - 85, 1)] * 400
-    slurm.poll("sacct", 0)
+    slurm.poll("slurm-accounting", 0)
     assert len(slurm.of("job.seen")) == len(slurm.jobs) and not slurm.of("job.usage")
+    assert [event["reason"].partition(":")[0] for event in slurm.of("source.rejected")] == [
+        "the usage of job 7 is unknown"
+    ]
+
+
+def test_one_timeout_costs_no_usage():
+    slurm = Model([Attempt(1, T0 - 99, T0 - 90, T0 - 80)])
+    slurm.steps[1], answer = [(T0 - 80, 5)], slurm.sacct
+
+    def slow(options):
+        if "--allocations" not in options:
+            raise NoAnswer
+        return answer(options)
+
+    slurm.sacct = slow
+    with pytest.raises(NoAnswer):
+        slurm.poll("slurm-accounting", 0)
+    slurm.sacct = answer
+    slurm.poll("slurm-accounting", 60)
+    assert [event["max_rss_bytes"] for event in slurm.of("job.usage")] == [5]
+
+
+@pytest.mark.parametrize("text", ["k\x1fvictim\x1fn\nx", "x\nJobID|State\n999|COMPLETED", "x\n" + "1\x1f" * 40, "\n"])
+def test_no_name_or_wckey_changes_an_account_or_another_record(text):
+    times = (T0 - 99, T0 - 90, T0 - 80)
+    slurm = Model([Attempt(1, *times, name=text), Attempt(2, *times, comment=text), Attempt(3, *times)])
+    slurm.poll("slurm-accounting", 0)
+    assert [(event["job_id"], event["account"]) for event in slurm.events] == [(n, "physics") for n in "123"]
+
+
+def test_where_squeue_would_be_slow_to_fold_arrays_it_lists_their_tasks(monkeypatch):
+    monkeypatch.setattr(queue_poll, "SLOW_FOLDING", 1)
+    slurm = Model([])
+
+    def squeue(options):
+        names = [f"7_{task}" for task in (1, 2, 3, 9)] if "--array" in options else ["7_[1-3,9%2]"]
+        rows = [Attempt(7).queue_row(T0, name) for name in names]
+        return QUEUE_HEADER + "".join([Attempt(6).queue_row(T0), *rows, Attempt(8).queue_row(T0, "8_4")])
+
+    slurm.squeue = squeue
+    slurm.poll("slurm-queue", 0)
+    assert ["--array" in call for at in (30, 60) for call in slurm.poll("slurm-queue", at)] == [True, True]
+    assert [(each["display_id"], each["task_count"]) for each in slurm.events] == [
+        ("6", 1),
+        ("7_[1-3,9%2]", 4),
+        ("8_4", 1),
+    ]
 
 
 @pytest.mark.parametrize("seen_to_end", [True, False])
@@ -170,18 +219,21 @@ def test_an_attempt_that_lacks_accounting_is_asked_for_by_id_also_after_a_restar
     slurm.recorded = []
     for at in (30, 60 if seen_to_end else 400, 430):
         slurm.poll("slurm-queue", at)
-    asked = sum("--jobs=1" in " ".join(slurm.poll("sacct", at)) for at in range(480, 86400, 60))
-    saved, slurm.dialogues["sacct"] = slurm.dialogues["sacct"].save(), AccountingPoll(slurm, Awaited())
-    slurm.dialogues["sacct"].restore(saved)
+    asked = sum("--jobs=1" in " ".join(slurm.poll("slurm-accounting", at)) for at in range(480, 86400, 60))
+    saved, slurm.dialogues["slurm-accounting"] = (
+        slurm.dialogues["slurm-accounting"].save(),
+        AccountingPoll(slurm, Awaited()),
+    )
+    slurm.dialogues["slurm-accounting"].restore(saved)
     slurm.recorded = [job]
     for at in (0, 60):
-        slurm.poll("sacct", 86400 + 3600 + at)
+        slurm.poll("slurm-accounting", 86400 + 3600 + at)
     last = [event for event in slurm.events if event["type"].startswith("job.")][-1]
     assert (last["to_state"], last["authority"]) == ("FAILED", 4) and 24 < asked < 100
-    assert "--jobs" not in " ".join(call for at in (0, 60) for call in slurm.poll("sacct", 2 * 86400 + at))
+    assert "--jobs" not in " ".join(call for at in (0, 60) for call in slurm.poll("slurm-accounting", 2 * 86400 + at))
 
 
 def test_whoever_cancelled_is_named_where_the_host_knows_the_uid():
     slurm = Model([Attempt(uid, T0 - 9, T0 - 8, T0 - 7, f"CANCELLED by {uid}") for uid in (900, 901)])
-    slurm.poll("sacct", 0)
+    slurm.poll("slurm-accounting", 0)
     assert [event["ended_by"] for event in slurm.of("job.seen")] == ["operator", "901"]

@@ -23,6 +23,7 @@ class Window(msgspec.Struct):
     next_start: float
     polled_at: float = 0
     again: tuple[float, float] | None = None  # from where to catch up again, and when
+    is_repeating: bool = False  # a slice may itself take so long that it looks like another outage
 
     @classmethod
     def opening(cls, now: float) -> "Window":
@@ -41,7 +42,8 @@ class Window(msgspec.Struct):
     def advance(self, now: float) -> None:
         due = self.again[0] if self.again and now >= self.again[1] else None
         self.again = None if due else self.again
-        if self.is_behind(now) and now - self.polled_at > OVERLAP:
+        self.is_repeating = bool(due) or (self.is_repeating and self.is_behind(now))
+        if self.is_behind(now) and now - self.polled_at > OVERLAP and not self.is_repeating:
             self.again = min(self.start, self.again[0] if self.again else now), now + OVERLAP
         self.polled_at = now
         if due:

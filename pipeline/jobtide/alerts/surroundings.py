@@ -56,8 +56,7 @@ class Surroundings(msgspec.Struct):
             derived = {"devices": self.devices.get(event["run_key"]), "submission": submission}
             self._job(event, current)
         elif family == "node":
-            is_new = event["type"] != "node.updated" or "planned" in event["changed"]
-            derived = {"unplanned": is_new and event["to_state"] in ("DOWN", "DRAIN") and not event.get("planned")}
+            derived = {"unplanned": _is_unplanned(event)}
         elif family == "gres" and event["gres_name"] == "gpu" and event.get("indices"):
             self._gpus(event)
         elif family == "manager" and event.get("address") and event.get("started_at"):
@@ -121,6 +120,13 @@ class Surroundings(msgspec.Struct):
             | {"event_id": event_id(event["event_id"], usage["name"])}
             for usage in limits.follow(event, current=current)
         ]
+
+
+def _is_unplanned(event: Event) -> bool:
+    """Whether a fault of the node begins here. A node that is drained after it was down has had its alert."""
+    goes_on = event["type"] == "node.updated" or event.get("from_state") == "DOWN"
+    begins = not goes_on or "planned" in (event.get("changed") or ())
+    return begins and event["to_state"] in ("DOWN", "DRAIN") and not event.get("planned")
 
 
 def _manager(event: Event, started_at: int) -> str:

@@ -19,6 +19,8 @@ def publish_gres(attempt: Attempt, record: Record, context: Context, *, echo: bo
     published = {_key(holding.share): holding for holding in attempt.holdings}
     terms = (record["user_name"], record["account"]), attempt.facts.started_at, *_release(attempt, record)
     wanted = {_key(share): Holding(share, *terms) for share in allocation.shares}
+    if echo and context.corrections and not published:
+        published = dict(wanted)  # the state has forgotten them, but they were allocated and released long ago
     gone = [holding for key, holding in published.items() if key not in wanted]
     replaced: dict[str, Holding] = {}
 

@@ -50,7 +50,7 @@ class Jobs(Tracker):
     def observe(self, report: JobReport, context: Context) -> None:
         landed = None
         if context.corrections is not None:
-            if (landed := context.corrections.get(identity.run_key(context.cluster, report))) is None:
+            if (landed := _landed(report, context.cluster, context.corrections)) is None:
                 return
         elif report.user_id and report.facts.user_name:
             self.logins[report.user_id] = report.facts.user_name
@@ -71,8 +71,8 @@ class Jobs(Tracker):
                 reruns.enlist(attempt, attempts, report)
             attempts.append(attempt)
             attempts.sort(key=lambda each: each.began_at or 0)
-        if landed and landed[1]:
-            report, echo = _correcting(attempt, report, *landed), True
+        if landed and (echo := landed[1] > 0):
+            report = _correcting(attempt, report, *landed)
         polled = report.rank == Rank.POLL
         first_poll = polled and all(held.rank != Rank.POLL for held in attempt.reports)
         attempt.add(report)
@@ -154,6 +154,13 @@ class Jobs(Tracker):
         if attempt.revision != revision:
             for queue in listing:
                 queue.marks[attempt.job_id] = 0
+
+
+def _landed(report: JobReport, cluster: str, corrections: dict[str, tuple[int, int]]) -> tuple[int, int] | None:
+    """None for a report that corrects nothing. Steps that stand apart from their job know only its id."""
+    if report.state is None:
+        return (0, 0) if any(key.startswith(f"{cluster}/{report.job_id}/") for key in corrections) else None
+    return corrections.get(identity.run_key(cluster, report))
 
 
 def _correcting(attempt: Attempt, report: JobReport, reported_at: int, revision: int) -> JobReport:

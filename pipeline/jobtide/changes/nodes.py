@@ -136,6 +136,7 @@ def _report(node: Node, report: NodeReport, context: Context, is_newest: bool) -
         node.history.insert(place, change)
         del node.history[:-HISTORY]
     if not following:
+        columns["changed"] = ["planned"] if node.planned != columns["planned"] else None
         _remember(node, columns, change.at)
     _emit_change(kind, columns | {"from_state": last.state if last else None}, change.at, context)
 

@@ -1,6 +1,16 @@
 """Slurm, in all the ways that it speaks."""
 
-from jobtide.slurm import controller_log, job_json, job_text, jobcomp, node_json, node_text, queue_table, sacct
+from jobtide.slurm import (
+    accounting_table,
+    controller_log,
+    job_json,
+    job_text,
+    jobcomp,
+    node_json,
+    node_text,
+    queue_table,
+    sacct,
+)
 
 FORMATS = (
     job_text.FORMAT,
@@ -9,6 +19,7 @@ FORMATS = (
     node_text.FORMAT,
     node_json.FORMAT,
     sacct.FORMAT,
+    accounting_table.FORMAT,
     jobcomp.FORMAT,
     controller_log.FORMAT,
 )

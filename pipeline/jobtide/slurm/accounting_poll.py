@@ -11,21 +11,17 @@ from typing import NamedTuple
 
 import msgspec
 
+from jobtide.slurm.accounting_table import COLUMNS, WITHOUT_STEPS
 from jobtide.slurm.awaited import Awaited, selector
-from jobtide_connectors.dialogue import Answer, Dialogue, Run, Span
+from jobtide.slurm.queue_table import CELL, ROW_END
+from jobtide_connectors.dialogue import RECORD_SEPARATOR, SECRET_MARK, Answer, Dialogue, Run, Span
 from jobtide_connectors.errors import JobtideError, NoAnswer, TooMuch
 from jobtide_connectors.plain import utc_text
 
-COLUMNS = (
-    "JobIDRaw,JobID,State,UID,ExitCode,Submit,Eligible,Start,End,ElapsedRaw,Suspended,Timelimit,NodeList,NCPUS,ReqTRES,"
-    "AllocTRES,MaxRSS,MaxVMSize,AveDiskRead,AveDiskWrite,TotalCPU,ConsumedEnergyRaw,User,Partition,QOS,Reservation,"
-    "WCKey,Account,JobName"
-)
-# One row's delimiters alone are longer than all the text that a user can put in a record: none can hold a row.
-DELIMITER = "|" + "~" * 46 + "|"
 BATCH = 500  # attempts whose records are asked for at a time
 # A job's last steps are recorded after its end, so a record that was fetched within this many seconds is fetched again.
 SETTLING, SETTLING_IF_KILLED = 10, 60
+TRIES = 3  # timeouts after which one job's record is taken without its steps
 REMEMBERED = 3600  # seconds for which an ending stays in the windows that are asked for
 # Without --local, a federation may show each cluster its siblings' jobs, which would be billed twice.
 SACCT = ("sacct", "--local", "--allusers", "--duplicates", "--parsable2", "--noconvert")
@@ -33,7 +29,8 @@ SACCT = ("sacct", "--local", "--allusers", "--duplicates", "--parsable2", "--noc
 _ENDED = "--state=BF,CA,CD,DL,F,NF,OOM,PR,RQ,RS,TO"
 _LISTING = ("--allocations", "--noheader", "--format=JobIDRaw,JobID,Submit,Start,End,State")
 _LISTED = re.compile(r"^(\d+)\|([^|\n]*)\|(\d+)\|(?:(\d+)|\w*)\|(\d+)\|(?:(COMPLETED|FAILED)|.*)$", re.MULTILINE)
-_CANCELLED_BY_ANOTHER = re.compile(rb"(CANCELLED by )(\d+)(?=%b(?!\2\|))" % re.escape(DELIMITER.encode()))
+_CANCELLED_BY_ANOTHER = re.compile(rb"(\x1fCANCELLED by )(\d+)(?=\x1f(?!\2\x1f))")
+_HEADER = CELL.join(COLUMNS).encode() + ROW_END
 _AGENT_QUEUE = re.compile(rb"DBD Agent queue size: *(\d+)")
 
 
@@ -66,7 +63,7 @@ class AccountingPoll(Dialogue):
         self._complete_until: float | None = None  # when the controller last had no record left to hand over
         self._controller_asked_at, self._is_handing_over = 0.0, False
         self._backlog: list[Ending] = []
-        self._batch = BATCH
+        self._batch, self._timeouts = BATCH, 0
         self._again_at: dict[Ending, float] = {}  # of those that were fetched: when to do so once more
         self._logins: dict[bytes, bytes] = {}
 
@@ -80,7 +77,7 @@ class AccountingPoll(Dialogue):
             self._awaited.attempts |= state.awaited.attempts
 
     async def poll(self, now: float, span: Span) -> Answer:
-        backlog, self._backlog, data = self._backlog, [], DELIMITER.join(COLUMNS.split(",")).encode() + b"\n"
+        backlog, self._backlog, data = self._backlog, [], _HEADER
         if not backlog:
             complete_until = self._complete_until = self._complete_until or span.since
             is_complete = await self._has_handed_over_all(now)
@@ -126,7 +123,7 @@ class AccountingPoll(Dialogue):
         return sorted(new)
 
     async def _listing(self, span: Span, *options: str) -> list[Ending]:
-        output = (await self._ask(span, *_LISTING, *options)).decode(errors="replace")
+        output = (await self._run(_command(span, *_LISTING, *options))).decode(errors="replace")
         rows = _LISTED.findall(output)
         if len(rows) != output.count("\n"):
             raise JobtideError(f"sacct's list of endings cannot be read; it begins {output[:80]!r}")
@@ -139,26 +136,30 @@ class AccountingPoll(Dialogue):
         """Of as many as fit in one reply, and which those are."""
         while True:
             batch = backlog[: self._batch]
-            span = Span(
-                min(batch[0].began, *(ending.ended for ending in batch)),
-                max(ending.ended for ending in batch) + REMEMBERED,
-            )
-            options = (_jobs(ending.selector for ending in batch), f"--delimiter={DELIMITER}", f"--format={COLUMNS}")
             try:
-                data = await self._ask(span, *options)
+                data = await self._table(batch)
             except (TooMuch, NoAnswer) as error:
-                self._batch = max(len(batch) // 4, 1)
-                if len(batch) == 1:  # it has too many steps: its usage stays unknown
-                    return await self._ask(span, *options, "--allocations"), batch
-                if isinstance(error, NoAnswer):
+                self._batch, is_slow = max(len(batch) // 4, 1), isinstance(error, NoAnswer)
+                self._timeouts += is_slow and len(batch) == 1
+                if len(batch) == 1 and (not is_slow or self._timeouts >= TRIES):
+                    data, self._timeouts = await self._table(batch, "--allocations"), 0
+                    return data + f"{WITHOUT_STEPS}{CELL}{batch[0].job_id}".encode() + ROW_END, batch
+                if is_slow:
                     raise
             else:
-                self._batch = min(self._batch * 2, BATCH)
+                self._batch, self._timeouts = min(self._batch * 2, BATCH), 0
                 return data, batch
 
-    async def _ask(self, span: Span, *options: str) -> bytes:
-        bounds = f"--starttime={utc_text(span.since)}", f"--endtime={utc_text(span.until)}"
-        return await self._run([*SACCT, _ENDED, *bounds, *options])
+    async def _table(self, batch: list[Ending], *options: str) -> bytes:
+        """A row begins where a secret that marks each time follows a newline, which no name can imitate."""
+        ends = [ending.ended for ending in batch]
+        span, jobs = Span(min(batch[0].began, *ends), max(ends) + REMEMBERED), _jobs(each.selector for each in batch)
+        layout = f"--delimiter={CELL}", f"--format={','.join(COLUMNS)}", "--noheader"
+        output = await self._run(_command(span, jobs, *layout, *options), {"SLURM_TIME_FORMAT": f"{SECRET_MARK}%s"})
+        above, *rows = (b"\n" + output).removesuffix(b"\n").split(b"\n" + RECORD_SEPARATOR)
+        if above:
+            raise JobtideError("sacct does not print its times as SLURM_TIME_FORMAT says")
+        return _HEADER + b"".join(row.replace(RECORD_SEPARATOR, b"") + ROW_END for row in rows)
 
     async def _with_logins(self, data: bytes) -> bytes:
         """sacct gives whoever cancelled a job as a uid, and an administrator may have no job to be known by."""
@@ -172,3 +173,7 @@ class AccountingPoll(Dialogue):
 
 def _jobs(selectors: Iterable[str]) -> str:
     return f"--jobs={','.join(dict.fromkeys(selectors))}"
+
+
+def _command(span: Span, *options: str) -> list[str]:
+    return [*SACCT, _ENDED, f"--starttime={utc_text(span.since)}", f"--endtime={utc_text(span.until)}", *options]

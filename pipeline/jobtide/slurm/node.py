@@ -12,6 +12,7 @@ _DRAIN = {"DRAIN", "DRAINING", "DRAINED", "FAIL", "FAILING", "INVALID_REG"}
 _OFF = {"POWERED_DOWN", "POWERING_DOWN", "POWER", "FUTURE", "~"}
 # Before 21.08, some flags are printed as marks after the state.
 _MAINTENANCE = {"MAINT", "MAINTENANCE", "$"}
+_REBOOT_REQUESTED = {"REBOOT_REQUESTED", "@"}  # a node that goes down before its reboot is issued has failed
 _PLANNED = {"REBOOT", "REBOOT_REQUESTED", "REBOOT_ISSUED", "POWER_DOWN", "POWERING_DOWN", *"@^!%", *_MAINTENANCE}
 
 
@@ -44,7 +45,7 @@ def node_report(fields: NodeFields, at: float) -> NodeReport | None:
         drain=drain,
         off=off,
         maintenance=bool(words & _MAINTENANCE),
-        planned=bool(words & _PLANNED),
+        planned=bool(words & (_PLANNED - _REBOOT_REQUESTED if down else _PLANNED)),
         native_state=fields.state,
         reason=values.text(fields.reason),
         reason_at=fields.reason_at,

@@ -81,7 +81,7 @@ PRESET = Preset(
         Poll(
             "accounting",
             SACCT,
-            "sacct",
+            "slurm-accounting",
             'it needs slurmdbd; a site without accounting can set skip = ["accounting"]',
             slower=2,
             env=_ENV,

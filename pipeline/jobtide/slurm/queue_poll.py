@@ -1,25 +1,25 @@
 """The preset's poll of the queue: a table of all jobs, and more about the few that need it."""
 
 import re
-from collections import defaultdict
 from contextlib import suppress
 from itertools import compress
 from operator import not_
 from typing import NamedTuple
 
 from jobtide.changes.states import FINAL
-from jobtide.reading.arrays import waiting_tasks
-from jobtide.reading.wording import ranges
+from jobtide.slurm import queue_arrays
 from jobtide.slurm.awaited import Awaited, selector
+from jobtide.slurm.queue_arrays import Arrays, ids_of, is_within
 from jobtide.slurm.queue_details import Details, has_devices
 from jobtide.slurm.queue_table import CELL, COLUMNS, ROW_END, Row, was_suspended
 from jobtide_connectors.dialogue import RECORD_SEPARATOR, SECRET_MARK, Answer, Dialogue, Run, Span
-from jobtide_connectors.errors import JobtideError, TooMuch
+from jobtide_connectors.errors import JobtideError, NoAnswer, TooMuch
 
 SQUEUE = ("squeue", "--local", "--all", "--sort=i")
 TRIES = 3  # polls in which a job's details are asked for in vain
 MOST_TASKS = 1000  # that are asked for one by one, and not by their arrays
 MOST_ARRAYS = 500  # likewise, and not as the whole queue
+SLOW_FOLDING = 100_000_000  # waiting arrays times listed jobs
 _FORMAT = {"SQUEUE_FORMAT2": f":0{CELL},".join(COLUMNS) + f":0{SECRET_MARK}"}
 # All rows but those of waiting jobs outside arrays, without their run times.
 _NOTABLE = re.compile(rb"\x1e\n[^\x1f]*+(\x1f[^\x1f]*+\x1f[^\x1f]*+\x1f(?!PENDING\x1f\d++\x1f[\d+]++\x1f)[^\x1e]*+)")
@@ -42,19 +42,34 @@ class QueuePoll(Dialogue):
         self._run, self._awaited, self._details = run, awaited, Details(run)
         self._known: dict[int, Known] | None = None  # the last poll's notable rows, by their hashes
         self._wanted: dict[str, tuple[Row, int]] = {}  # those that lack details, and the tries left
+        self._lists_tasks, self._may_list_tasks = False, True
 
     async def poll(self, now: float, span: Span) -> Answer:
-        table = await self._run([*SQUEUE, "--states=all"], _FORMAT)
-        if not table.endswith(ROW_END):
-            raise JobtideError("squeue's table is cut short")
-        known, new = self._scan(table)
-        if folded := await self._folded_tasks(known):
-            known, new = self._scan(table := _unfolded(table, folded, known))
+        before = _waiting_arrays(self._known or {})
+        known, new = self._scan(table := await self._table(before))
+        arrays, listed = _waiting_arrays(known), table.count(RECORD_SEPARATOR)
+        if not self._lists_tasks and (folded := await self._folded_tasks(known, arrays)):
+            known, new = self._scan(table := queue_arrays.unfolded(table, folded, arrays, before))
+        self._lists_tasks = self._may_list_tasks and len(arrays) * listed > SLOW_FOLDING / (1 + self._lists_tasks)
         gone = [each for key, each in (self._known or {}).items() if key not in known]
         self._note_endings(new, gone, now)
         self._note_wanted(new, gone)
         self._known = known
-        return Answer(table + await self._detail_rows(table.count(RECORD_SEPARATOR)))
+        return Answer(table + await self._detail_rows(listed))
+
+    async def _table(self, arrays: Arrays) -> bytes:
+        """squeue goes through all jobs for each waiting array, unless it lists every task. Then we fold those."""
+        try:
+            table = await self._run([*SQUEUE, "--states=all", *["--array"] * self._lists_tasks], _FORMAT)
+        except NoAnswer:
+            self._lists_tasks = not self._lists_tasks
+            raise
+        except TooMuch:
+            self._may_list_tasks = self._lists_tasks = False
+            raise
+        if not table.endswith(ROW_END):
+            raise JobtideError("squeue's table is cut short")
+        return queue_arrays.folded(table, arrays) if self._lists_tasks else table
 
     def _scan(self, table: bytes) -> tuple[dict[int, Known], list[Row]]:
         """The notable rows, and those of them that the last poll did not have."""
@@ -68,16 +83,15 @@ class QueuePoll(Dialogue):
                 new.append(row)
         return known, new
 
-    async def _folded_tasks(self, known: dict[int, Known]) -> list[bytes]:
+    async def _folded_tasks(self, known: dict[int, Known], arrays: Arrays) -> list[bytes]:
         """The rows of tasks that squeue shows only within their array's range, though they have records of their own.
 
         That is so of a task that was requeued, and which would otherwise seem to have vanished.
         """
-        arrays = _waiting_arrays(known)
         wanted = list(arrays)  # at first, any array may have such tasks
         if self._known is not None:
             gone = (each.display_id for key, each in self._known.items() if key not in known)
-            wanted = [name for name in gone if _is_within(name, arrays)]
+            wanted = [name for name in gone if is_within(name, arrays)]
         if len(wanted) > MOST_TASKS:
             wanted = sorted({name.partition("_")[0] for name in wanted})
         if not wanted:
@@ -87,13 +101,13 @@ class QueuePoll(Dialogue):
         with suppress(TooMuch):
             rows = (await self._run(command, _FORMAT)).split(ROW_END)[1:-1]
             own = {each.job_id for each in known.values()}
-            return [text for text in rows if (ids := _ids(text))[0] not in own and _is_within(ids[1], arrays)]
+            return [text for text in rows if (ids := ids_of(text))[0] not in own and is_within(ids[1], arrays)]
         return []
 
     def _note_endings(self, new: list[Row], gone: list[Known], now: float) -> None:
         listed = {(row.job_id, row.submit) for row in new}
         over = [Known.of(row) for row in new if row.state in FINAL]
-        over += (job for job in gone if job.state not in ("PENDING", *FINAL) and (job.job_id, job.submit) not in listed)
+        over += (job for job in gone if job.state not in FINAL and (job.job_id, job.submit) not in listed)
         for job in over:
             if job.submit.isdecimal():
                 self._awaited.add((int(job.job_id), int(job.submit)), selector(job.job_id, job.display_id), now)
@@ -118,34 +132,7 @@ class QueuePoll(Dialogue):
         return b"".join(detail.as_row(job_id) for job_id, detail in found.items() if detail)
 
 
-def _waiting_arrays(known: dict[int, Known]) -> dict[str, str]:
-    """The display id of each array's waiting tasks, by the array's id."""
+def _waiting_arrays(known: dict[int, Known]) -> Arrays:
     return {
         each.job_id: each.display_id for each in known.values() if each.state == "PENDING" and "[" in each.display_id
     }
-
-
-def _ids(row: bytes) -> list[str]:
-    """The raw id and the display id."""
-    return [*row.decode(errors="replace").split(CELL, 6)[4:6], "", ""][:2]
-
-
-def _is_within(display_id: str, arrays: dict[str, str]) -> bool:
-    array, _, task = display_id.partition("_")
-    return task.isdecimal() and array in arrays and any(int(task) in span for span in waiting_tasks(arrays[array]))
-
-
-def _unfolded(table: bytes, rows: list[bytes], known: dict[int, Known]) -> bytes:
-    """The table with these tasks in rows of their own, and no longer in their arrays' ranges."""
-    taken, arrays = defaultdict[str, set[int]](set), _waiting_arrays(known)
-    for array, _, task in (_ids(row)[1].partition("_") for row in rows):
-        taken[array].add(int(task))
-
-    def without_them(found: re.Match[bytes]) -> bytes:
-        if (array := found[2].decode()) not in taken:
-            return found[0]
-        left = [task for span in waiting_tasks(arrays[array]) for task in span if task not in taken[array]]
-        return found[1] + f"{array}_[{ranges(left)}]".encode()
-
-    range_row = re.compile(rb"(\x1e\n(?:[^\x1f]*+\x1f){3}PENDING\x1f(\d++)\x1f)\2_\[[^\x1f]*+")
-    return range_row.sub(without_them, table) + b"".join(row + ROW_END for row in rows)

@@ -24,8 +24,8 @@ CELL, ROW_END = "\x1f", b"\x1e\n"
 COLUMNS = (
     *("TimeUsed", "StartTime", "EndTime", "State", "JobID", "JobArrayID", "SubmitTime", "EligibleTime", "RestartCnt"),
     *("exit_code", "TimeLimit", "NodeList", "NumTasks", "tres-alloc", "UserID", "UserName", "QOS", "Partition"),
-    *("Reservation", "tres-per-job", "tres-per-node", "tres-per-socket", "tres-per-task"),
-    *("Reason", "Account", "WCKey", "Name"),
+    *("Reservation", "Account", "tres-per-job", "tres-per-node", "tres-per-socket", "tres-per-task"),
+    *("Reason", "WCKey", "Name"),
 )
 _SLURMS_OWN = COLUMNS.index("tres-per-job")
 _DETAIL = b"DETAIL\x1f"
@@ -54,18 +54,18 @@ class Row(NamedTuple):
     qos: str
     partition: str
     reservation: str
+    account: str
     per_job: str = ""
     per_node: str = ""
     per_socket: str = ""
     per_task: str = ""
     reason: str = ""
-    account: str = ""
     wckey: str = ""
     name: str = ""
 
     @classmethod
     def of(cls, text: bytes) -> "Row":
-        """Where a user's text holds the separator, all that users can write is left out."""
+        """Where a user's text holds the separator, the cells that it may have shifted are left out."""
         cells = text.decode(errors="replace").split(CELL)
         if len(cells) < len(COLUMNS) or not cells[4].isdecimal():
             raise ValueError(f"the row does not fit the {len(COLUMNS)} columns of the table")

@@ -10,6 +10,7 @@ import msgspec
 from jobtide.reading.format import PARSE_ERRORS
 from jobtide.slurm import reply
 from jobtide.slurm.reply import Number, Reply
+from jobtide_connectors.capture import MAX_SNAPSHOT, MIB, TOO_LARGE
 from jobtide_connectors.dialogue import Answer, Authorise, Dialogue, Get, Span
 from jobtide_connectors.errors import HttpError, JobtideError, TooMuch
 
@@ -55,15 +56,35 @@ class RestPoll(Dialogue):
     async def poll(self, now: float, span: Span) -> Answer:
         if not self._of_accounting:
             return Answer(await self._ask(self._url, span))
-        records = await self._records(self._url, span)
-        # A reply leaves out the steps that ended before its span, so the jobs that began earlier are asked for again.
-        early = [key for key in records if self.windowed and 0 < key.start < span.since <= key.end]
-        for batch in (early[start : start + BATCH] for start in range(0, len(early), BATCH)):
-            ids = ("&step=" if self._version >= 40 else "%2C").join(str(key.job_id) for key in batch)
-            wider = Span(min(key.start for key in batch), span.until)
-            again = await self._records(_with_parameters(self._url, f"step={ids}"), wider)
-            records |= {key: again[key] for key in batch if key in again}
+        try:
+            records = await self._records(self._url, span)
+        except TooMuch:
+            if span.until - span.since > 1:
+                raise
+            records = await self._records(_with_parameters(self._url, "skip_steps=true"), span)
+        else:
+            # A reply leaves out the steps that ended before its span, so jobs that began earlier are asked for again.
+            early = [key for key in records if self.windowed and 0 < key.start < span.since <= key.end]
+            for start in range(0, len(early), BATCH):
+                await self._complete(records, early[start : start + BATCH], span)
         return Answer(msgspec.json.encode({"meta": _ACCOUNTING, "jobs": list(records.values())}))
+
+    async def _complete(self, records: dict[Key, msgspec.Raw], batch: list[Key], span: Span) -> None:
+        """Gives these records all their steps or, where those fit in no reply, none: some would understate usage."""
+        ids = ("&step=" if self._version >= 40 else "%2C").join(str(key.job_id) for key in batch)
+        wider = Span(min(key.start for key in batch), span.until)
+        try:
+            again = await self._records(_with_parameters(self._url, f"step={ids}"), wider)
+            again = {key: again[key] for key in batch if key in again}
+            if sum(map(len, (records | again).values())) > MAX_SNAPSHOT - MIB // 4:
+                raise TooMuch(f"the reply is {TOO_LARGE}")
+            records |= again
+        except TooMuch:
+            if span.until - span.since > 1:
+                raise
+            for key in batch:
+                parts = msgspec.json.decode(records[key], type=dict[str, msgspec.Raw])
+                records[key] = msgspec.Raw(msgspec.json.encode(parts | {"steps": []}))
 
     async def _records(self, url: str, span: Span) -> dict[Key, msgspec.Raw]:
         """22.05 gives its errors with status 200, and calls an empty list one."""

@@ -37,10 +37,10 @@ def parse(snapshot: Snapshot) -> Iterator[Observation]:
         if "state" not in table.columns:
             raise ValueError("sacct's State column is missing: add it to --format")
         *rows, (place, _) = table.rows(lines, place)
-        yield from _reports(rows, snapshot)
+        yield from reports(rows, snapshot)
 
 
-def _reports(rows: list[tuple[int, Row | Rejected]], snapshot: Snapshot) -> list[Observation]:
+def reports(rows: list[tuple[int, Row | Rejected]], snapshot: Snapshot) -> list[Observation]:
     found: list[Observation] = []
     latest: dict[str, JobReport] = {}
     unread: dict[str, Rejected] = {}  # by column

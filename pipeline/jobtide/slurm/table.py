@@ -65,7 +65,8 @@ class Table:
         while place < len(lines):
             line, used = lines[place], 1
             found: Row | str | None = self.whole_row(line)
-            if found is None and Table.headed(line):
+            # Under a delimiter that was chosen to outgrow any name, another header can only be part of a name.
+            if found is None and Table.headed(line) and (len(self._delimiter) <= 8 or self._delimiter in line):
                 break
             if found is None and line.strip(f' \t"{self._delimiter}'):
                 found, used = self._join(lines, place) if failures < MAX_FAILURES else (self._unfit, 1)

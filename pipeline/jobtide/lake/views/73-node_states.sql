@@ -1,10 +1,9 @@
 -- One row per spell of a node in one state. A log does not count GPUs, so the nearest poll's count stands in.
 CREATE VIEW node_states AS
-WITH reports AS (
+WITH ordered AS (
     SELECT
         *,
         row_number() OVER by_time AS place,
-        (to_state, inferred) IS DISTINCT FROM lag((to_state, inferred)) OVER by_time AS is_change,
         coalesce(
             last_value(gpus IGNORE NULLS) OVER by_time,
             first_value(gpus IGNORE NULLS) OVER (by_time ROWS BETWEEN CURRENT ROW AND UNBOUNDED FOLLOWING)
@@ -14,6 +13,12 @@ WITH reports AS (
         PARTITION BY cluster, node
         ORDER BY occurred_at, type = 'node.updated', from_state NULLS FIRST, observed_at, event_id
     )
+    -- Slurm may date a change from before an update that still showed the old state.
+    QUALIFY coalesce(to_state = last_value(if(type <> 'node.updated', to_state, NULL) IGNORE NULLS) OVER by_time, true)
+), reports AS (
+    SELECT *, (to_state, inferred, if(to_state = 'UP', known_gpus, NULL)) AS condition,
+        condition IS DISTINCT FROM lag(condition) OVER (PARTITION BY cluster, node ORDER BY place) AS is_change
+    FROM ordered
 ), spells AS (
     SELECT
         cluster, node, to_state AS state, inferred, spell, min(occurred_at) AS began_at,
