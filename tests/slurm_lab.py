@@ -114,7 +114,7 @@ class Lab:
             "state": state,
             "exit_code": code,
             "signal": signal,
-            "wckey": row["WCKey"] or None,
+            "wckey": None if row["WCKey"] in ("", "*") else row["WCKey"],  # a star alone is no key
             "reservation": row["Reservation"] or None,
             "ended_at": int(row["End"]),
             "time_limit_seconds": int(row["TimelimitRaw"]) * 60,
@@ -125,11 +125,12 @@ class Lab:
         }
         if row["NodeList"] == "None assigned":  # it may have been given a start time all the same
             return attempt | {"started_at": None, "nodes": [], "billing": None, "gpu_seconds": 0}
+        if row["Eligible"].isdigit():  # accounting may lack what a poll saw
+            attempt["eligible_at"] = int(row["Eligible"])
         tres = dict(item.split("=") for item in row["AllocTRES"].split(","))
         start, gpus, nodes = int(row["Start"]), int(tres.get("gres/gpu", 0)), row["NodeList"]
         return attempt | {
             "started_at": start,
-            "eligible_at": int(row["Eligible"]),
             "run_seconds": int(row["ElapsedRaw"]),
             "cpus": int(tres["cpu"]),
             "memory_bytes": _bytes(tres["mem"]),

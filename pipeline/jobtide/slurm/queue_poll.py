@@ -19,7 +19,7 @@ SQUEUE = ("squeue", "--local", "--all", "--sort=i")
 TRIES = 3  # polls in which a job's details are asked for in vain
 MOST_TASKS = 1000  # that are asked for one by one, and not by their arrays
 MOST_ARRAYS = 500  # likewise, and not as the whole queue
-SLOW_FOLDING = 100_000_000  # waiting arrays times listed jobs
+SLOW_FOLDING = 100_000_000  # waiting arrays times listed jobs, at which squeue takes about 5 s longer
 _FORMAT = {"SQUEUE_FORMAT2": f":0{CELL},".join(COLUMNS) + f":0{SECRET_MARK}"}
 # All rows but those of waiting jobs outside arrays, without their run times.
 _NOTABLE = re.compile(rb"\x1e\n[^\x1f]*+(\x1f[^\x1f]*+\x1f[^\x1f]*+\x1f(?!PENDING\x1f\d++\x1f[\d+]++\x1f)[^\x1e]*+)")
