@@ -18,8 +18,8 @@ FORMATS = (
     queue_table.FORMAT,
     node_text.FORMAT,
     node_json.FORMAT,
+    accounting_table.FORMAT,  # its header would also pass for sacct's
     sacct.FORMAT,
-    accounting_table.FORMAT,
     jobcomp.FORMAT,
     controller_log.FORMAT,
 )

@@ -47,7 +47,7 @@ def parse(snapshot: Snapshot) -> Iterator[Observation]:
 FORMAT = Format(
     "slurm-accounting",
     "slurm",
-    re.compile(rb"^(?=Submit\x1fJobIDRaw\x1f)", re.MULTILINE),
+    re.compile(rb"^(?=Submit\x1fJobIDRaw\x1f[\w\x1f]*+\x1e)", re.MULTILINE),
     parse,
     Framing.LISTING,
     ends_whole=lambda data: False,  # nothing shows whether more steps are to come
