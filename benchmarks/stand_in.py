@@ -54,7 +54,7 @@ def squeue(folder, options):
 
 def sacct(folder, options):
     since, until = (datetime.fromisoformat(f"{options[name]}Z").timestamp() for name in ("--starttime", "--endtime"))
-    ids, columns = set(options.get("--jobs", "").split(",")), options["--format"].split(",")
+    ids, columns = set(options.get("--jobs", "").split(",")), re.findall(r"[A-Z]\w+", options["--format"])
     rows = [] if "--noheader" in options else [dict(zip(columns, columns, strict=True))]
     for job in pickle.loads((folder / "endings").read_bytes()):
         if since <= job["End"] <= until and ("--jobs" not in options or job["JobID"] in ids):

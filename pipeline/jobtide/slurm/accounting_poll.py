@@ -31,6 +31,8 @@ _LISTING = ("--allocations", "--noheader", "--format=JobIDRaw,JobID,Submit,Start
 _LISTED = re.compile(r"^(\d+)\|([^|\n]*)\|(\d+)\|(?:(\d+)|\w*)\|(\d+)\|(?:(COMPLETED|FAILED)|.*)$", re.MULTILINE)
 _CANCELLED_BY_ANOTHER = re.compile(rb"(\x1fCANCELLED by )(\d+)(?=\x1f(?!\2\x1f))")
 _HEADER = CELL.join(COLUMNS).encode() + ROW_END
+# Slurm 22.05 cuts a time to its column's width, even in parsable output.
+_FORMAT = ",".join(f"{name}%40" if name in ("Submit", "Eligible", "Start", "End") else name for name in COLUMNS)
 _AGENT_QUEUE = re.compile(rb"DBD Agent queue size: *(\d+)")
 
 
@@ -154,7 +156,7 @@ class AccountingPoll(Dialogue):
         """A row begins where a secret that marks each time follows a newline, which no name can imitate."""
         ends = [ending.ended for ending in batch]
         span, jobs = Span(min(batch[0].began, *ends), max(ends) + REMEMBERED), _jobs(each.selector for each in batch)
-        layout = f"--delimiter={CELL}", f"--format={','.join(COLUMNS)}", "--noheader"
+        layout = f"--delimiter={CELL}", f"--format={_FORMAT}", "--noheader"
         output = await self._run(_command(span, jobs, *layout, *options), {"SLURM_TIME_FORMAT": f"{SECRET_MARK}%s"})
         above, *rows = (b"\n" + output).removesuffix(b"\n").split(b"\n" + RECORD_SEPARATOR)
         if above:
