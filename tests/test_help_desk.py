@@ -1,5 +1,7 @@
 """Why a job waited, how many wait, who cancelled one, and what became of a node."""
 
+import json
+
 import duckdb
 import pytest
 
@@ -227,3 +229,9 @@ def test_what_proves_no_nodes_absence(site, how):
         text = {"title": f"$ scontrol show node a\n{text}", "cut": text + "NodeName=c Arch=x86_64"}.get(how, text)
         site.ingest(text, options=("--tz", "UTC", *("--scope", "partial") * (how == "partial")), status=None)
     assert site.values("SELECT DISTINCT state FROM node_states") == [("UP",)]
+
+
+def test_reports_say_when_a_list_of_tasks_was_cut_short(site):
+    array = Attempt(7, T0).as_json(T0) | {"array_job_id": 7, "array_task_string": "1,3,5,7,11,..."}
+    site.ingest(captured(T0 + 10) + json.dumps({"jobs": [array]}))
+    assert "number of waiting tasks is unknown: 1 of the arrays" in jobtide("report", "waits", "--lake", site.lake).err

@@ -16,7 +16,8 @@ BURN = "srun sh -c 'i=0; while [ $i -lt 200000 ]; do i=$((i + 1)); done'"
 
 @pytest.fixture(params=slurm_lab.VERSIONS)
 def lab(request):
-    settings = {"LAB_MIN_JOB_AGE": "6", "LAB_EXTRA_DBD_CONF": "MaxQueryTimeRange=20"}  # minutes
+    # An epilog outlasts the interval of the polls, so that one sees it. The range is in minutes.
+    settings = {"LAB_MIN_JOB_AGE": "6", "LAB_EPILOG_SECS": "3", "LAB_EXTRA_DBD_CONF": "MaxQueryTimeRange=20"}
     with slurm_lab.running(request.param, **settings) as lab:
         yield lab
 
@@ -224,9 +225,12 @@ def test_slurmrestd(lab):
         lambda: re.search(r"Restarts=1", (job := lab("scontrol", "show", "job", requeued))) and "=RUNNING" in job, 120
     )
     time.sleep(1)
-    lab("scancel", requeued)
+    lab("scancel", requeued, lab.submit("cy", "true", "--hold"))
     lab.settle()
+    wait_for(lambda: not lab("squeue", "-h", "-t", "all"), 120)
     lab.jobtide("run", "--until-idle")
-    assert not lab.differences() and len(lab.truth()) == 3
+    assert not lab.differences() and len(lab.truth()) == 4
+    site.configure(site.config.read_text().replace('accounting"\ncluster = "lab', 'accounting"\ncluster = "hpc'))
+    assert "billed twice" in lab.jobtide("check", status=1)
     assert site.values("SELECT count(*) FROM node_states") == [(4,)]
     assert not site.events("--type", "source.rejected,source.failed")

@@ -23,7 +23,7 @@ from jobtide_connectors.poll import Poller
 from jobtide_connectors.spool import Spool
 from jobtide_connectors.window import OVERLAP, SLICE, Window
 from jobtide_connectors.wire import unpack
-from tests.kit import jobtide, wait_for
+from tests.kit import ROOT, jobtide, wait_for
 from tests.simulation import T0, Attempt, listing
 
 QUEUE = listing([Attempt(1, T0, T0 + 5)], T0 + 10)
@@ -282,6 +282,15 @@ def test_check_warns_of_one_controller_under_two_cluster_names(site, controllers
     )
     result = jobtide("check", "--config", site.config)
     assert (result.status, "billed twice" in result.out) == (int(is_doubled), is_doubled)
+
+
+@pytest.mark.parametrize("name", ["24.11-jobcomp.txt", "22.05-sacct.json"])
+def test_check_warns_of_a_file_that_names_another_sources_cluster(site, name):
+    site.write("queue", QUEUE)
+    sources = '[[source]]\nname = "q"\ncluster = "lab"\ncommand = ["cat", "queue"]\n[[source]]\nname = "saved"\n'
+    sources += f'tail = "{ROOT}/tests/fixtures/slurm-labs/{name}.gz"\n'
+    assert "billed twice" in jobtide("check", "--config", site.configure(sources).config).out
+    assert jobtide("check", "--config", site.configure(f'{sources}cluster = "lab"').config).status == 0
 
 
 def test_check_reports_a_source_that_fails_only_in_the_running_pipeline(site, monkeypatch):

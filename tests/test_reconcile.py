@@ -46,6 +46,8 @@ def test_what_differs_lands_and_nothing_else(site, monkeypatch, forgotten):
     assert {event["type"] for event in site.events("--type", "gres") if event["event_id"] not in before} == {
         "gres.updated"
     }
+    [update] = [each for each in site.events("--job", "1", "--type", "job.updated") if each["event_id"] not in before]
+    assert "account" in update["changed"]
     after = site.ids()
     assert not reconcile(site) and site.ids() == after
     moved.account = "physics"

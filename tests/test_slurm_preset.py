@@ -65,7 +65,7 @@ class Model:
         since, until, columns = (
             seconds(options["--starttime"]),
             seconds(options["--endtime"]),
-            options["--format"].split(","),
+            re.findall(r"[A-Z]\w+", options["--format"]),
         )
         ids = set(options["--jobs"].split(",")) if "--jobs" in options else None
         rows = [] if "--noheader" in options else [dict(zip(columns, columns, strict=True))]

@@ -102,9 +102,9 @@ def test_an_upgrade_in_mid_stream_repeats_no_change_and_pages_nobody(site, relea
     ]
     assert [subject for kind, subject in webhook.story() if kind == "alert.fired"] == ["gpu02"]
     assert not site.values("FROM alert_events WHERE type = 'alert.resolved' AND rule = 'node_down'")
-    assert site.values("SELECT job_id, state, reason FROM jobs WHERE ended_at IS NULL ORDER BY 1") == [
-        ("2", "RUNNING", None),
-        ("3", "PENDING", "Dependency"),
+    assert site.values("SELECT job_id, state, reason, task_count FROM jobs WHERE ended_at IS NULL ORDER BY 1") == [
+        ("2", "RUNNING", None, 1),
+        ("3", "PENDING", "Dependency", 1),
     ]
     if mode == "kafka":
         published = [avro.decode(each.value)["event_id"] for each in records(broker, "stored.events.job")]

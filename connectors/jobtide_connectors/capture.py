@@ -47,7 +47,7 @@ class Capture(msgspec.Struct, kw_only=True, omit_defaults=True):
     digest: str | None = None  # set by `ingest`, so that a lake knows what it was given before
     job_id: str | None = None  # the job that the content is about, where it does not say so itself
     # Set by `reconcile`: a JSON object with the only attempts to take from `data`, by run key. Each has the
-    # `reported_at` and the `revision` of its best event in the lake, or zeros.
+    # `reported_at` and the `revision` of its best event in the lake, or zeros, and the columns that differ.
     corrections: str | None = None
     note: str = ""
     data: bytes = b""

@@ -24,6 +24,10 @@ WHERE $cluster AND ($quantity IS NULL OR ($quantity > 0 AND started_at IS NULL))
         $since, $until
     )
 """
+_UNSIZED = """
+SELECT count(*) AS arrays FROM job_spans
+WHERE $cluster AND task_count IS NULL AND contains(display_id, '_[') AND meets(queued_at, counted_until, $since, $until)
+"""
 
 
 def gaps(ask: Ask, scope: Scope, *, of_managers: bool = False) -> list[Row]:
@@ -57,6 +61,12 @@ def reach_notes(ask: Ask, scope: Scope, *, of_jobs: bool) -> Iterator[str]:
         latest = scope.until or scope.since
         if last and latest and latest > last:
             yield f"the lake's last news of {row['cluster']} is from {stamp(last)}"
+
+
+def array_notes(ask: Ask, scope: Scope) -> Iterator[str]:
+    [row] = ask(scope.fill(_UNSIZED))
+    if row["arrays"]:
+        yield f"counted as one job each, as their number of waiting tasks is unknown: {row['arrays']} of the arrays"
 
 
 def uncounted_notes(ask: Ask, scope: Scope, quantity: str) -> Iterator[str]:

@@ -15,6 +15,7 @@ class Report:
     groupings: dict[str, str]  # columns, by the word for --by; the first is the default
     about: str = "jobs"
     needs: str | None = None  # the column of `jobs` without which an attempt cannot be counted
+    counts_tasks: bool = False
 
     def sql(self, scope: Scope, by: str | None = None) -> str:
         words = [word.strip().lower() for word in by.split(",")] if by is not None else [next(iter(self.groupings))]
@@ -36,8 +37,8 @@ REPORTS = {
     for report in (
         Report("gpu-hours", _by("user account type partition qos node cluster", node=_NODE), needs="gpus"),
         Report("cpu-hours", _by("user account partition qos cluster"), needs="cpus"),
-        Report("waits", _by("partition user account qos gpus cluster")),
-        Report("failures", _by("user account partition qos name state exit_code cluster")),
+        Report("waits", _by("partition user account qos gpus cluster"), counts_tasks=True),
+        Report("failures", _by("user account partition qos name state exit_code cluster"), counts_tasks=True),
         Report("nodes", _by("node reason state cluster", node=_NODE), "nodes"),
         Report("idle-gpus", _by("cluster node", node=_NODE), needs="gpus"),
         Report("churn", _by("project run user cluster", run="cluster, project, started_at, run_key"), "managers"),

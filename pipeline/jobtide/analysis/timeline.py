@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 from jobtide.analysis.asking import Row
 from jobtide.analysis.story import NOTICED_WITHIN, Account, Story
 from jobtide.changes.states import kind_of_wait
+from jobtide.reading.arrays import task_count
 from jobtide.reading.wording import counted, duration, ranges, size, some, stamp
 
 COLUMNS = [
@@ -78,7 +79,7 @@ def _submission(account: Account) -> Step:
     first = next((event for event in account.events if event["to_state"] == "PENDING"), {})
     asked = job | {name: first[name] for name in ("name", "partition", "time_limit_seconds") if first.get(name)}
     submitted_under = next((event["account"] for event in account.events if event["account"]), None)
-    tasks = max(event["task_count"] or 1 for event in account.events) if account.events else 1
+    tasks = max((task_count(event["display_id"]) or 1 for event in account.events), default=1)
     detail = _join(
         asked["name"] and f'"{asked["name"]}"',
         job["user_name"] and f"by {job['user_name']}",

@@ -2,7 +2,7 @@
 
 import hashlib
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 Event = dict[str, Any]  # a record of its family's Avro schema, with times in milliseconds
 OLD_NEWS = 600  # seconds
@@ -21,6 +21,14 @@ def family_of(event: Event) -> str:
     return kind.partition(".")[0]
 
 
+class Correction(NamedTuple):
+    """How an attempt stands in the lake: its best event, and the columns in which accounting differs."""
+
+    reported_at: int = 0
+    revision: int = 0
+    columns: tuple[str, ...] = ()
+
+
 @dataclass
 class Context:
     """The circumstances of one snapshot, and the events found in it so far."""
@@ -34,7 +42,7 @@ class Context:
     partial: bool = False  # it is about some jobs only
     origin: str = ""  # the file that it was read from
     job_id: str | None = None  # the job that its user says it is about
-    corrections: dict[str, tuple[int, int]] | None = None  # as in a capture
+    corrections: dict[str, Correction] | None = None  # by run key
     events: list[Event] = field(default_factory=list)
 
     def emit(

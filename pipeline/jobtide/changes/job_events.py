@@ -44,6 +44,8 @@ def publish_job(
     updates = [name for name in changed if _is_update(name, previous, after, attempt)]
     if "reason" in updates and "eligible_at" in updates:
         updates.remove("eligible_at")  # it follows from the hold
+    if echo and (correction := (context.corrections or {}).get(attempt.run_key)):
+        updates = [name for name in correction.columns if name in after and name not in _USAGE]
     if new != old:
         attempt.state = new
         at = _time_of_state(attempt, after, old)

@@ -10,7 +10,7 @@ from msgspec.structs import replace
 
 from jobtide.changes import identity, reruns
 from jobtide.changes.attempt import Attempt, Record
-from jobtide.changes.events import Context, Event
+from jobtide.changes.events import Context, Correction, Event
 from jobtide.changes.gres_events import publish_gres
 from jobtide.changes.job_events import publish_job
 from jobtide.changes.listings import Miss, Queue
@@ -71,8 +71,8 @@ class Jobs(Tracker):
                 reruns.enlist(attempt, attempts, report)
             attempts.append(attempt)
             attempts.sort(key=lambda each: each.began_at or 0)
-        if landed and (echo := landed[1] > 0):
-            report = _correcting(attempt, report, *landed)
+        if landed and (echo := landed.revision > 0):
+            report = _correcting(attempt, report, landed)
         polled = report.rank == Rank.POLL
         first_poll = polled and all(held.rank != Rank.POLL for held in attempt.reports)
         attempt.add(report)
@@ -135,7 +135,10 @@ class Jobs(Tracker):
     def _record(self, attempt: Attempt) -> Record:
         """As last published."""
         guessed = attempt.state if attempt.state in attempt.guesses and stage(attempt.current.state) != ENDED else None
-        return attempt.record(guessed)
+        record = attempt.record(guessed)
+        if attempt.state == "PENDING" and not (attempt.has_later_columns or attempt.later_events):
+            record["task_count"] = None  # the first release did not publish it
+        return record
 
     def _publish(
         self,
@@ -156,16 +159,17 @@ class Jobs(Tracker):
                 queue.marks[attempt.job_id] = 0
 
 
-def _landed(report: JobReport, cluster: str, corrections: dict[str, tuple[int, int]]) -> tuple[int, int] | None:
+def _landed(report: JobReport, cluster: str, corrections: dict[str, Correction]) -> Correction | None:
     """None for a report that corrects nothing. Steps that stand apart from their job know only its id."""
     if report.state is None:
-        return (0, 0) if any(key.startswith(f"{cluster}/{report.job_id}/") for key in corrections) else None
+        return Correction() if any(key.startswith(f"{cluster}/{report.job_id}/") for key in corrections) else None
     return corrections.get(identity.run_key(cluster, report))
 
 
-def _correcting(attempt: Attempt, report: JobReport, reported_at: int, revision: int) -> JobReport:
+def _correcting(attempt: Attempt, report: JobReport, landed: Correction) -> JobReport:
     """Go on from the lake's best event of the attempt, which the state may have forgotten, so that the next wins."""
-    attempt.heard_at, attempt.revision = max(attempt.heard_at, reported_at / 1000), max(attempt.revision, revision)
+    attempt.heard_at = max(attempt.heard_at, landed.reported_at / 1000)
+    attempt.revision = max(attempt.revision, landed.revision)
     if attempt.reports:
         return report
     # A poll may have known these better than accounting does.

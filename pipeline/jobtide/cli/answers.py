@@ -127,5 +127,7 @@ def report(
     if chosen.about != "profiles":
         print_notes(caveats.gap_notes(ask, scope, "the period holds a gap", of_managers=chosen.about == "managers"))
         print_notes(caveats.reach_notes(ask, scope, of_jobs=chosen.about == "jobs"))
+    if chosen.counts_tasks:
+        print_notes(caveats.array_notes(ask, scope))
     if chosen.needs:
         print_notes(caveats.uncounted_notes(ask, scope, chosen.needs))

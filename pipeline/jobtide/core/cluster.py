@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator, Sequence
 
 import msgspec
 
-from jobtide.changes.events import Context, Event
+from jobtide.changes.events import Context, Correction, Event
 from jobtide.changes.jobs import Jobs
 from jobtide.changes.sources import Sources
 from jobtide.changes.tracked import Table
@@ -92,7 +92,7 @@ class Cluster:
             fmt = parsing.format_of(capture)
             snapshot = parsing.snapshot_of(capture, self._jobs.listed(capture.source))
             if capture.corrections:
-                context.corrections = msgspec.json.decode(capture.corrections, type=dict[str, tuple[int, int]])
+                context.corrections = msgspec.json.decode(capture.corrections, type=dict[str, Correction])
         except ValueError as error:
             self._sources.rejected(str(error), max(capture.line - bool(capture.stamp), 1), "", capture, context)
             return

@@ -2,6 +2,7 @@
 
 import asyncio
 import getpass
+import re
 import sqlite3
 import tempfile
 import time
@@ -26,6 +27,8 @@ from jobtide_connectors.connector import Connector
 from jobtide_connectors.errors import JobtideError
 from jobtide_connectors.spool import Spool
 
+_OTHER_CLUSTER = re.compile(r" (?:-M|-L|--cluster|--allclusters)")
+
 
 class Finding(NamedTuple):
     subject: str
@@ -42,24 +45,28 @@ async def check(config: Config) -> AsyncIterator[Finding]:
     for route in config.route:
         yield _check_route(route)
     own_names: dict[str, str] = {}  # what the scheduler behind each source calls its cluster
+    working: list[Source] = []
     with tempfile.TemporaryDirectory() as folder:
         for source, connector in connectors(config, Spool(Path(folder) / "spool.sqlite", config.spool_size)):
             finding, sample = await _check_source(source, connector)
             yield finding
-            if source.url and (name := _own_name(sample)):
+            if finding.status == "ok":
+                working.append(source)
+            if not source.preset and (name := _own_name(sample)):
                 own_names[source.name] = name
     for source in config.source:
         # Any source that polls Slurm, say, is subject to Slurm's settings.
         for preset in PRESETS.values():
             if source.preset == preset.name or Path((source.command or [""])[0]).name in preset.programs:
                 output = await settings_of(preset.settings_command, source.env, config.folder)
-                if name := preset.cluster_in(output):
+                # A command may name another cluster than the one that it runs on.
+                if (name := preset.cluster_in(output)) and not _OTHER_CLUSTER.search(" ".join(source.command or ())):
                     own_names[source.name] = name
                 if output and preset.further_settings_command:
                     output += await settings_of(preset.further_settings_command, source.env, config.folder)
                 for problem in preset.review(output, source.interval, getpass.getuser()) if output else ():
                     yield Finding(f"source {source.name}", "problem", problem)
-    for finding in (*_doubled_clusters(config, own_names), *_failing_sources(config)):
+    for finding in (*_doubled_clusters(config, own_names), *_failing_sources(config, working)):
         yield finding
 
 
@@ -92,13 +99,13 @@ def _doubled_clusters(config: Config, own_names: dict[str, str]) -> Iterator[Fin
             )
 
 
-def _failing_sources(config: Config) -> Iterator[Finding]:
+def _failing_sources(config: Config, working: list[Source]) -> Iterator[Finding]:
     """The pipeline may run as another user or with another environment, and so fail where this check does not."""
     lake = Lake(config.lake)
     with suppress(JobtideError, OSError):  # `_check_lake` has said what is wrong
         if any(map(lake.is_locked, ("connector", "writer"))):
             troubles = troubles_of(lake)
-            for source in config.sources:
+            for source in working:
                 if (trouble := troubles.get((source.cluster, source.name))) and trouble["failing"]:
                     detail = f"it is failing in the running pipeline: {trouble['last_failure']}"
                     yield Finding(f"source {source.name}", "problem", detail)

@@ -1,6 +1,7 @@
 """`jobtide init`: a commented config for the schedulers on this host."""
 
 import json
+import logging
 import shutil
 from pathlib import Path
 
@@ -43,6 +44,7 @@ _OTHERS = """
 # kind = "apprise"  # mail, Slack, Teams...; or "webhook", or "alertmanager"
 # url_file = "ops.url"
 """
+log = logging.getLogger("jobtide")
 
 
 async def draft_config(lake: str) -> tuple[str, list[str]]:
@@ -53,7 +55,10 @@ async def draft_config(lake: str) -> tuple[str, list[str]]:
 
 
 async def _source(preset: Preset) -> str:
-    advice = preset.suggest(await settings_of(preset.settings_command, {}, Path()))
+    advice = preset.suggest(settings := await settings_of(preset.settings_command, {}, Path()))
+    if not settings:
+        command = " ".join(preset.settings_command)
+        log.warning("`%s` gave no answer: check the cluster name and interval of source %s", command, preset.name)
     skip = f"skip = {json.dumps(advice.skip)}  # this site does not have it\n" if advice.skip else ""
     pairs = ", ".join(f"{name} = {json.dumps(value)}" for name, value in advice.env.items())
     env = f"env = {{ {pairs} }}\n" if pairs else ""

@@ -11,7 +11,7 @@ from typing import Any
 import msgspec
 from xxhash import xxh3_128_hexdigest
 
-from jobtide.changes.events import Event
+from jobtide.changes.events import Correction, Event
 from jobtide.changes.states import FINAL
 from jobtide.core.cluster import Cluster
 from jobtide.lake.catalog import quoted
@@ -32,7 +32,7 @@ from jobtide_connectors.wire import Message, pack, unpack
 
 Row = dict[str, Any]
 COLUMNS = ["cluster", "display_id", "submitted_at", "column", "before", "after", "run_key"]
-NAMED = 500  # attempts in one raw message's headers
+NAMED = 200  # attempts in one raw message's headers
 COMPARED = 20_000  # attempts looked up in the lake at a time
 _USAGE = Usage.__struct_fields__
 _FACTS = (
@@ -110,16 +110,14 @@ class Reconciliation:
         landed = {row["run_key"]: row for row in reader.ask(_LANDED.format(keys=keys))} if events else {}
         self.compared |= {hash(event["run_key"]) for event in events}
         for message, attempts in answers:
-            differing = iter([key for key, event in attempts.items() if self._differs(event, landed.get(key))])
-            while some := list(islice(differing, NAMED)):
-                last = {
-                    key: (row["reported_at"], row["revision"]) if (row := landed.get(key)) else (0, 0) for key in some
-                }
-                corrections = msgspec.json.encode(last).decode()
+            found = {key: self._correction(event, landed.get(key)) for key, event in attempts.items()}
+            differing = ((key, correction) for key, correction in found.items() if correction.columns)
+            while some := dict(islice(differing, NAMED)):
+                corrections = msgspec.json.encode(some).decode()
                 digest = xxh3_128_hexdigest(corrections.encode() + message.value)
                 yield unpack(message).but(corrections=corrections, digest=digest)
 
-    def _differs(self, event: Event, row: Row | None) -> bool:
+    def _correction(self, event: Event, row: Row | None) -> Correction:
         """Notes what changes. An attempt that the lake lacks is one change, of its state."""
         after = {name: _as_in_the_lake(name, event["to_state" if name == "state" else name]) for name in _FACTS}
         after["inferred"] = False
@@ -128,7 +126,7 @@ class Reconciliation:
         for name in names:
             change = {"column": name, "before": _text(row[name]) if row else None, "after": _text(after[name])}
             self.changes[event["run_key"], name] = about | change
-        return bool(names)
+        return Correction(row["reported_at"], row["revision"], tuple(names)) if row else Correction(columns=("state",))
 
 
 def _answers(source: Source, dialogue: Dialogue, span: Span) -> Iterator[Capture]:

@@ -24,9 +24,9 @@ def _dialogues(run: Run, live: bool) -> dict[str, Dialogue]:
 
 
 def _cluster_in(output: str) -> str | None:
-    """In `scontrol show config`, or in the `meta` of a JSON reply."""
-    found = re.search(r'^ClusterName += *(\S+)|"release": *"[^"]*",\s*"cluster": *"([^"]+)"', output, re.MULTILINE)
-    return found[1] or found[2] if found else None
+    """In `scontrol show config`, a JSON reply, jobcomp or the controller's log."""
+    found = re.search(r'(?:^ClusterName += *|"cluster": *"| Cluster=| started on cluster )([\w.-]+)', output, re.M)
+    return found[1] if found else None
 
 
 def _settings(output: str) -> dict[str, str]:
@@ -87,7 +87,7 @@ PRESET = Preset(
             env=_ENV,
         ),
     ),
-    ("scontrol", "squeue"),
+    ("scontrol", "squeue", "sacct"),
     ("scontrol", "show", "config"),
     _suggest,
     _review,

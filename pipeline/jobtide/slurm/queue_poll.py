@@ -86,7 +86,8 @@ class QueuePoll(Dialogue):
     async def _folded_tasks(self, known: dict[int, Known], arrays: Arrays) -> list[bytes]:
         """The rows of tasks that squeue shows only within their array's range, though they have records of their own.
 
-        That is so of a task that was requeued, and which would otherwise seem to have vanished.
+        That is so of a task that was requeued, and which would otherwise seem to have vanished. It is folded
+        already while its epilog runs, when its state is still COMPLETING.
         """
         wanted = list(arrays)  # at first, any array may have such tasks
         if self._known is not None:
@@ -97,7 +98,7 @@ class QueuePoll(Dialogue):
         if not wanted:
             return []
         is_few = len(wanted) <= MOST_ARRAYS or "_" in wanted[0]
-        command = [*SQUEUE, "--array", "--states=PENDING", *[f"--jobs={','.join(wanted)}"] * is_few]
+        command = [*SQUEUE, "--array", "--states=PD,CG", *[f"--jobs={','.join(wanted)}"] * is_few]
         with suppress(TooMuch):
             rows = (await self._run(command, _FORMAT)).split(ROW_END)[1:-1]
             own = {each.job_id for each in known.values()}

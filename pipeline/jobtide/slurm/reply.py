@@ -35,6 +35,7 @@ class Reply(tolerant.Record):
     nodes: list[msgspec.Raw] | None = None
     errors: Any = None  # whatever its shape, it must not be lost
     last_update: Number = None
+    meta: Any = None
 
     @classmethod
     def of(cls, snapshot: Snapshot) -> "Reply":

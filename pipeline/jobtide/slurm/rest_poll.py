@@ -45,6 +45,7 @@ class RestPoll(Dialogue):
     def __init__(self, get: Get, url: str, version: int, *, of_accounting: bool) -> None:
         self._get, self._version = get, version
         self._authorise: Authorise | None = None
+        self._server: object = None  # what it says of itself, by which `check` knows its cluster
         self._of_accounting, self.windowed = of_accounting and "/jobs" in url, "{since}" in url
         flags = _WHOLE_RECORDS if self._of_accounting and version >= 40 else ()
         self._url = _with_parameters(url, *(f"{flag}=true" for flag in flags if flag not in url))
@@ -58,6 +59,9 @@ class RestPoll(Dialogue):
             return Answer(await self._ask(self._url, span))
         try:
             records = await self._records(self._url, span)
+            if self.windowed and "state=" not in self._url:
+                # Without a state, a span selects by eligible time, which a job that was cancelled while held lacks.
+                records |= await self._records(_with_parameters(self._url, "state=CANCELLED"), span)
         except TooMuch:
             if span.until - span.since > 1:
                 raise
@@ -67,7 +71,8 @@ class RestPoll(Dialogue):
             early = [key for key in records if self.windowed and 0 < key.start < span.since <= key.end]
             for start in range(0, len(early), BATCH):
                 await self._complete(records, early[start : start + BATCH], span)
-        return Answer(msgspec.json.encode({"meta": _ACCOUNTING, "jobs": list(records.values())}))
+        meta = _ACCOUNTING | {"slurm": self._server}
+        return Answer(msgspec.json.encode({"meta": meta, "jobs": list(records.values())}))
 
     async def _complete(self, records: dict[Key, msgspec.Raw], batch: list[Key], span: Span) -> None:
         """Gives these records all their steps or, where those fit in no reply, none: some would understate usage."""
@@ -96,6 +101,8 @@ class RestPoll(Dialogue):
             raise failure
         if document.jobs is None and not failure:
             raise JobtideError("the reply has no list of jobs")
+        if isinstance(document.meta, dict) and "cluster=" not in url:
+            self._server = document.meta.get("slurm")
         return {_key(raw, place): raw for place, raw in enumerate(document.jobs or ())}
 
     async def _ask(self, url: str, span: Span) -> bytes:

@@ -1,5 +1,5 @@
 /* Waits from submission or requeue to start, of the attempts that started in the period. Holds count as waiting; the
-   eligible waits leave out holds, dependencies and begin times, where the scheduler says when those ended.
+   eligible waits count from the end of the last hold, dependency, begin time or array limit, where that is known.
    Those that left the queue unstarted, or were still in it at the period's end, are counted beside them,
    each task of an array as one. */
 WITH waits AS (
