@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test test-long lint kafka kafka-stop chaos soak fuzz bench installs
+.PHONY: demo test test-long lint kafka kafka-stop chaos year soak fuzz bench installs
 
 demo: .venv/installed
 	rm -rf .demo
@@ -30,6 +30,9 @@ kafka-stop:
 
 chaos: .venv/installed-dev
 	$(BIN)/python -m tests.chaos.campaign
+
+year: .venv/installed-dev
+	$(BIN)/python -m tests.year
 
 soak: .venv/installed-dev
 	$(BIN)/python -m tests.soak

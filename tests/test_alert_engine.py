@@ -264,3 +264,16 @@ def test_any_formats_events_can_be_shown_and_stored():
 def test_newer_state_is_refused():
     with pytest.raises(JobtideError, match="upgrade"):
         Engine([], State(version=99).pack())
+
+
+@pytest.mark.parametrize(("recovers_at", "renewed"), [(420, False), (2000, True)])
+def test_an_alert_does_not_go_on_naming_only_what_is_well_again(recovers_at, renewed):
+    live = Live()
+    for at in range(0, 900, 30):
+        for source, (since, until) in {"first": (30, 360), "second": (210, recovers_at)}.items():
+            kind = "failed" if since <= at < until else "snapshot"
+            live.capture(at, listing([Attempt(7)], T0 + at), source, kind, note="no answer")
+        live.restart(at)
+    told = [(alert["type"][6:], alert["subject"]) for alert in live.alerts]
+    assert told == [("fired", "first"), ("resolved", "first"), *[("fired", "second")] * renewed]
+    assert not renewed or live.alerts[-1]["summary"] == "source second gives no data: no answer"

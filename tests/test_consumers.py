@@ -18,7 +18,6 @@ from aiokafka.errors import KafkaError
 from jobtide.analysis.asking import Scope
 from jobtide.analysis.selection import Selection
 from jobtide.consumer import GresEvent, JobEvent, JobtideError, subscribe
-from jobtide.lake import upkeep
 from jobtide.lake.layout import Lake
 from jobtide_connectors.broker import Broker
 from tests.kit import EXAMPLES, PROGRAM, RECORDINGS, ROOT, Site, jobtide, unavailable, wait_for
@@ -164,9 +163,7 @@ def test_members_of_a_group_share_the_topics(site, kafka, bootstrap, prefix):
     assert sorted(map(int, got[0] + got[1])) == list(range(1, 201)) and all(got)
 
 
-def test_merges_and_backfill_under_a_follower_lose_and_repeat_nothing(site, monkeypatch):
-    monkeypatch.setattr(upkeep, "_days_before", lambda table, _: sorted(table.glob("day=*")))
-
+def test_merges_and_backfill_under_a_follower_lose_and_repeat_nothing(site):
     def add(first, day):
         jobs = [Attempt(n, T0 + day * 86400) for n in range(first, first + 5)]
         site.ingest(polls(jobs, day * 86400 + first), options=("--scope", "partial"))

@@ -1,5 +1,11 @@
 """A short run of the fault harness. `make chaos` is the long one."""
 
+from contextlib import suppress
+
+import pytest
+
+from tests.chaos import years
+from tests.chaos.campaign import WITH_A_STOP
 from tests.chaos.harness import STEPS, Harness
 
 
@@ -14,6 +20,21 @@ def test_embedded(tmp_path):
     assert rows > 500 and not different
 
 
+def test_the_faults_that_years_bring(tmp_path):
+    with Harness(tmp_path, seed=5) as harness:
+        for fault in (
+            *[years.rotate] * 6,
+            years.stamp_wildly,
+            years.jump_clock,
+            years.cut_power,
+            *WITH_A_STOP,
+            years.litter,
+        ):
+            fault(harness)
+        different, rows = harness.differences()
+    assert rows > 500 and not different
+
+
 def test_on_kafka(tmp_path, own_broker):
     broker = own_broker()
     with Harness(tmp_path, 2, f'[kafka]\nbootstrap = "{broker.bootstrap}"\npartitions = 4\n', broker) as harness:
@@ -22,6 +43,7 @@ def test_on_kafka(tmp_path, own_broker):
         harness.kill_at("process", STEPS["process"][1])
         harness.restart_broker()
         harness.freeze_worker()
+        years.restore_backup(harness)
         different, rows = harness.differences()
     assert rows > 500 and not different
 
@@ -30,6 +52,16 @@ def test_the_harness_notices_files_published_before_the_ledger(tmp_path):
     with Harness(tmp_path, 3, always=[["publish_files_before_the_ledger"]]) as harness:
         harness.kill_at("all", ("jobtide.lake.writer:LakeWriter.between", "after"))
         assert harness.differences()[0]
+
+
+def test_the_harness_notices_files_that_were_not_synced(tmp_path):
+    with Harness(tmp_path, 6, always=[["sync_nothing"]]) as harness:
+        if not harness.disk.is_own:
+            pytest.skip("a power cut needs root and a loop device")
+        years.cut_power(harness)
+        with suppress(AssertionError):  # the lake may not even be readable
+            if not harness.differences()[0]:
+                pytest.fail("the power cut cost nothing")
 
 
 def test_the_harness_notices_state_written_before_events(tmp_path, kafka):

@@ -15,8 +15,9 @@ from jobtide_connectors.broker import started
 from jobtide_connectors.capture import Capture
 from jobtide_connectors.wire import CHUNK, Sender, pack
 from scripts.kafka import free_port
+from tests import simulation
 from tests.kit import EXAMPLES, ROOT, jobtide, unavailable, wait_for
-from tests.simulation import T0, Attempt, json_poll, polls, sacct
+from tests.simulation import T0, Attempt, captured, json_poll, polls, sacct
 
 TAIL = '[[source]]\nname = "pages"\ntail = "spool/*"\ntz = "UTC"\n'
 JOB = Attempt(7, T0, T0 + 10, T0 + 100, gpus={"g1": [0]})
@@ -274,3 +275,20 @@ def test_tls_and_sasl(new_site, own_broker, certificate, tmp_path):
         if works:
             site.run_until_idle(program=[sys.executable, "-m", "jobtide", "--verbose"])
             assert site.types() == STORY and "hunter2" not in site.log.read_text()
+
+
+def test_moving_from_embedded_to_kafka_adds_nothing(new_site, kafka):
+    jobs, moved, stayed = simulation.history(random.Random(3), 40), new_site(), new_site()
+    ended = [job for job in jobs if job.end < T0 + 400]
+    for site in (moved, stayed):
+        site.write("spool/1", polls(jobs, 0, 100, 200, 300, 400))
+        site.write("spool/2", sacct(ended))
+        site.configure(TAIL).run_until_idle()
+        site.write("spool/3", polls(jobs, 500))
+        site.run_until_idle("--role", "connect")  # this waits in the spool
+        site.write("spool/4", polls(jobs, 600, 700, 800) + captured(T0 + 800) + sacct(ended))
+        site.configure(TAIL, kafka * (site is moved)).run_until_idle()
+        site.run_until_idle()
+    assert moved.log.read_text().count("over to Kafka") == 1
+    for table in ("job_events", "gres_events", "source_events"):
+        assert moved.sql(f"FROM {table} ORDER BY event_id") == stayed.sql(f"FROM {table} ORDER BY event_id")

@@ -1,11 +1,13 @@
-"""Snapshots so large that `ingest` reads them from their file a second time."""
+"""Snapshots so large that `ingest` reads them from their file a second time, and jobs on thousands of nodes."""
 
 import gzip
+import subprocess
 from unittest.mock import patch
 
 from jobtide.runtime.scan import LARGE, Sorter
 from tests import simulation
-from tests.simulation import T0, Attempt
+from tests.kit import PROGRAM
+from tests.simulation import SACCT_HEADER, T0, Attempt
 
 JOBS = [Attempt(number, T0, T0 + 20) for number in range(1, 2201)]
 
@@ -34,3 +36,13 @@ def test_one_that_is_overwritten_meanwhile_is_rejected_and_can_be_given_again(si
     assert site.sql("FROM jobs") == []
     site.ingest(text)
     assert site.values("SELECT state, count(*) FROM jobs GROUP BY 1") == [("PENDING", len(JOBS))]
+
+
+def test_wide_jobs_take_the_memory_of_a_batch(site):
+    jobs = (Attempt(number, T0, T0 + 5, T0 + 9).sacct_row() for number in range(1, 1501))
+    text = SACCT_HEADER + "".join(row.replace("cpu01", f"n[{number:04}-9000]") for number, row in enumerate(jobs, 1))
+    command = [*PROGRAM, "ingest", site.write("sacct.txt", text), "--tz", "UTC", "--lake", site.lake]
+    done = subprocess.run(["prlimit", f"--as={1 << 30}", *command], capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    widths = "SELECT sum(width) FROM (SELECT max(len(nodes)) AS width FROM job_events GROUP BY job_id)"
+    assert site.values(widths) == [(sum(range(7501, 9001)),)]

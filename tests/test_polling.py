@@ -1,6 +1,7 @@
 """The command and url connectors, against real processes and servers."""
 
 import asyncio
+import os
 import ssl
 import sys
 import threading
@@ -56,6 +57,20 @@ def test_a_slow_or_failing_scheduler_is_asked_less_often(tmp_path):
     assert step(poller(tmp_path, "sleep", "0.3", every=0.1)[0]) >= 0.6
     failing, _ = poller(tmp_path, "false", every=100)
     assert [round(step(failing), -1) for _ in range(4)] == [100, 200, 400, 400]
+
+
+def test_a_command_that_times_out_while_printing_leaves_no_pipe_open(tmp_path):
+    async def time_out(times):
+        for _ in range(times):
+            with pytest.raises(JobtideError, match="no answer"):
+                await Runner({}, tmp_path, 0.1)(["sh", "-c", "while :; do head -c 70000 /dev/zero; sleep 0.01; done"])
+        await asyncio.sleep(0.2)
+        return len(os.listdir("/proc/self/fd"))  # noqa: PTH208
+
+    async def growth():
+        return -await time_out(1) + await time_out(5)
+
+    assert asyncio.run(growth()) <= 0
 
 
 def test_endless_output_is_refused(tmp_path, monkeypatch):

@@ -3,18 +3,32 @@
 import sqlite3
 from pathlib import Path
 
-from jobtide_connectors.errors import JobtideError
+from jobtide_connectors.errors import Damaged, JobtideError
 
 
-def open_database(path: Path, tables: str, version: int) -> sqlite3.Connection:
+def open_database(path: Path, tables: str, version: int, advice: str) -> sqlite3.Connection:
+    """`advice` says what to do if the file is damaged."""
     path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
     # The default rollback journal, unlike WAL, also works on NFS.
     database = sqlite3.connect(path, timeout=60, check_same_thread=False, isolation_level="IMMEDIATE")
-    database.execute("PRAGMA secure_delete = OFF")  # some builds would write each freed page once more
-    (found,) = database.execute("PRAGMA user_version").fetchone()
+    try:
+        database.execute("PRAGMA secure_delete = OFF")  # some builds would write each freed page once more
+        # A commit is the removal of the journal, which a power cut may otherwise undo.
+        database.execute("PRAGMA synchronous = EXTRA")
+        (found,) = database.execute("PRAGMA user_version").fetchone()
+        if found == 0:
+            database.executescript(f"BEGIN IMMEDIATE; {tables}; PRAGMA user_version = {version}; COMMIT")
+        database.execute("SELECT count(*) FROM sqlite_master").fetchall()
+    except sqlite3.DatabaseError as error:
+        database.close()
+        if is_damage(error):
+            raise Damaged(f"{path} is damaged ({error}): {advice}") from error
+        raise
     if found > version:
         database.close()
         raise JobtideError(f"{path} has format version {found}, and this jobtide reads up to {version}: upgrade it")
-    if found == 0:
-        database.executescript(f"BEGIN IMMEDIATE; {tables}; PRAGMA user_version = {version}; COMMIT")
     return database
+
+
+def is_damage(error: sqlite3.Error) -> bool:
+    return getattr(error, "sqlite_errorcode", 0) & 0xFF in (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB)

@@ -9,6 +9,10 @@ class UsageError(JobtideError):
     """The command line or the config is wrong."""
 
 
+class Damaged(JobtideError):
+    """A file that jobtide wrote no longer holds what was written."""
+
+
 class TooMuch(JobtideError):
     """A poll asked for more than fits in one reply, or than the scheduler allows."""
 

@@ -6,6 +6,7 @@ from collections.abc import AsyncIterator
 
 import msgspec
 
+from jobtide_connectors import clock
 from jobtide_connectors.capture import Capture
 from jobtide_connectors.dialogue import Answer, Dialogue, Span
 from jobtide_connectors.errors import JobtideError, NoAnswer, TooMuch
@@ -26,7 +27,7 @@ class Poller:
         self._dropping_since: float | None = None
         self._asked_at: float | None = None  # while the dialogue has more of the span that it was then asked for
         saved = spool.positions(template.source)
-        self._window, self._parts = Window.opening(time.time()), Parts()
+        self._window, self._parts = Window.opening(clock.now()), Parts()
         if "window" in saved:
             self._window = msgspec.msgpack.decode(saved["window"], type=Window)
         if "parts" in saved:
@@ -35,7 +36,7 @@ class Poller:
             dialogue.restore(saved["dialogue"])
 
     async def step(self, *, last: bool) -> float:
-        capture = self._template.but(kind="snapshot", timed=True, captured_at=time.time())
+        capture = self._template.but(kind="snapshot", timed=True, captured_at=clock.now(), more_to_come=not last)
         if self._spool.is_full():
             self._dropping_since = self._dropping_since or capture.captured_at
             return 0 if last else self._every
@@ -55,7 +56,7 @@ class Poller:
             behind = self._dialogue.windowed and self._move_on(answer, part, now)
         took = time.monotonic() - began
         delay = max(self._every * min(2 ** max(self._failures - 1, 0), MAX_BACKOFF) - took, REST * took)
-        capture.read_at = time.time()
+        capture.read_at = clock.now()
         capture.next_at = capture.read_at + delay
         await asyncio.to_thread(self._spool.put, [*self._gap(capture), capture], capture.source, self._positions())
         if behind:
@@ -64,7 +65,7 @@ class Poller:
         return delay
 
     async def probe(self) -> bytes:
-        now = time.time()
+        now = clock.now()
         return (await self._dialogue.poll(now, Span(int(now) - PROBED, int(now)))).data
 
     def _move_on(self, answer: Answer, part: Span, now: float) -> bool:
@@ -93,7 +94,7 @@ class Poller:
 
 async def answers_for(dialogue: Dialogue, span: Span) -> AsyncIterator[bytes]:
     """All that the source has of a span, asked for as gently as by a poll."""
-    parts, now, done = Parts(), time.time(), False
+    parts, now, done = Parts(), clock.now(), False
     while not done:
         part, began = parts.next_of(span, dialogue.widest), time.monotonic()
         try:

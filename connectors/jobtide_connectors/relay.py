@@ -7,7 +7,7 @@ from typing import Any
 from aiokafka import AIOKafkaConsumer
 from aiokafka.errors import KafkaError
 
-from jobtide_connectors import bookmarks
+from jobtide_connectors import bookmarks, clock
 from jobtide_connectors.bookmarks import Bookmark, Bookmarks
 from jobtide_connectors.broker import Broker, message_of, started
 from jobtide_connectors.capture import Capture
@@ -36,7 +36,7 @@ class Relay:
             return await self._relay(last)
         except (KafkaError, JobtideError, TimeoutError) as error:
             await self.close()
-            now = time.time()
+            now = clock.now()
             note = f"cannot read topic {self._topic}: {error}"
             self._spool.put([self._template.but(kind="failed", timed=True, captured_at=now, read_at=now, note=note)])
             return 5
@@ -80,7 +80,7 @@ class Relay:
         self._busy |= {capture.stream: capture for capture in captures if capture.kind == "bytes"}
         done = last and await self._at_end(consumer)
         for stream, capture in list(self._busy.items()):
-            if done or time.time() - capture.read_at > QUIET:
+            if done or clock.now() - capture.read_at > QUIET:
                 captures.append(self._busy.pop(stream).but(kind="idle", data=b""))
         if captures:
             positions = {"bookmarks": bookmarks.pack(self._marks, self._saved)}
@@ -106,7 +106,7 @@ class Relay:
             origin=self._topic,
             line=record.offset + 1,
             captured_at=record.timestamp / 1000,
-            read_at=time.time(),
+            read_at=clock.now(),
             data=data,
         )
 

@@ -3,6 +3,8 @@
 import os
 import re
 import zlib
+from collections import defaultdict
+from collections.abc import Mapping
 from functools import lru_cache
 from io import BufferedReader
 from pathlib import Path
@@ -65,17 +67,64 @@ class Stream(msgspec.Struct):
             checksum, left = zlib.crc32(block, checksum), left - len(block)
         return not left and checksum == self.checksum
 
+    def is_continued_by(self, data: bytes, descriptor: int) -> bool:
+        """False if the file was emptied and written again while `data` was being read from it."""
+        seam = self.tail + data[:EDGE]
+        return os.pread(descriptor, len(seam), self.offset - len(self.tail)) == seam
+
+
+class Followed(msgspec.Struct):
+    """A file as it was when last read to its end."""
+
+    signature: Signature
+    stream: str | None  # None where the file is passed over
+
+
+class Candidates:
+    """The streams that a file may be the rest or a copy of, found without going through them all.
+
+    `day-0301` and `day-0302` are named like rotated copies, but the first stays as it is.
+    """
+
+    def __init__(
+        self, streams: Mapping[str, Stream], followed: Mapping[str, Followed], present: Mapping[str, Signature]
+    ) -> None:
+        self._keys = defaultdict[tuple[str, object], set[str]](set)
+        for key, stream in streams.items():
+            self.add(key, stream.name)
+            file = followed.get(stream.name)
+            if not (file and file.stream == key and file.signature == present.get(stream.name)):
+                self._keys["moved or changed", unrotated(stream.name)].add(key)
+        for file in followed.values():
+            if file.stream:
+                self._keys["inode", file.signature.inode].add(file.stream)
+
+    def add(self, key: str, name: str) -> None:
+        self._keys["named", name].add(key)
+        for original in originals(name):
+            self._keys["copy of", original].add(key)
+
+    def before(self, path: str) -> set[str]:
+        """Those that had this name, or were first read as its rotated copies."""
+        return self._keys.get(("named", path), set()) | self._keys.get(("copy of", path), set())
+
+    def of(self, path: str, inode: int) -> set[str]:
+        ways = [("inode", inode), ("moved or changed", unrotated(path)), ("copy of", path)]
+        ways += [("named", name) for name in (path, *originals(path))]
+        return set().union(*(self._keys.get(way, ()) for way in ways))
+
 
 def has_only_grown(path: Path, before: Signature, now: Signature) -> bool:
     return before.inode == now.inode and before.size < now.size and not is_compressed(path)
 
 
-def is_rotation(path: str, original: str) -> bool:
-    """Whether `path` is `original`, or named as its rotated copy: `ctl.log.1`, `ctl.log-20250301.gz`."""
-    return path.startswith(original) and _ROTATION_SUFFIX.fullmatch(path, len(original)) is not None
-
-
 @lru_cache(maxsize=1 << 17)
+def originals(path: str) -> tuple[str, ...]:
+    """The names that `path` may be a rotated copy of, as `ctl.log.1` and `ctl.log-20250301.gz` are. Shortest first."""
+    ends = range(max(len(path) - 32, 0), len(path))
+    return tuple(path[:end] for end in ends if _ROTATION_SUFFIX.fullmatch(path, end))
+
+
 def unrotated(path: str) -> str:
     """The name that a file and all its rotated copies share."""
-    return next(path[:end] for end in range(max(len(path) - 32, 0), len(path) + 1) if is_rotation(path, path[:end]))
+    return (*originals(path), path)[0]

@@ -18,6 +18,10 @@ TABLES = """
 CREATE TABLE IF NOT EXISTS messages (id INTEGER PRIMARY KEY AUTOINCREMENT, message BLOB NOT NULL);
 CREATE TABLE IF NOT EXISTS positions (source TEXT, name BLOB, value BLOB NOT NULL, PRIMARY KEY (source, name))
 """
+IF_DAMAGED = (
+    "move it away and start again. Tailed files are then read from their starts, and polls that had not reached the"
+    " lake are lost: `jobtide reconcile` fetches the jobs that ended meanwhile"
+)
 Positions = Mapping[str, bytes | None]  # None forgets a position
 
 
@@ -25,7 +29,7 @@ class Spool:
     def __init__(self, path: Path, limit: int) -> None:
         self.limit = limit
         self.delivered_at: dict[str, float] = {}  # by source
-        self._database = open_database(path, TABLES, VERSION)
+        self._database = open_database(path, TABLES, VERSION, IF_DAMAGED)
         self._lock = threading.Lock()
         self._sender = Sender()
 
@@ -44,6 +48,20 @@ class Spool:
                     database.execute("DELETE FROM positions WHERE source = ? AND name = ?", key)
                 else:
                     database.execute("REPLACE INTO positions VALUES (?, ?, ?)", [*key, value])
+
+    def put_first(self, captures: Sequence[Capture], positions: Mapping[str, bytes]) -> None:
+        """Ahead of all that waits. Nobody may be taking messages meanwhile."""
+        sender, last = Sender(), self.rows().stop - 1
+        rows = [[msgspec.msgpack.encode(sender.number(pack(capture)))] for capture in captures]
+        with self._lock, self._database as database:
+            database.executemany("INSERT INTO messages (message) VALUES (?)", rows)
+            database.execute(
+                "INSERT INTO messages (message) SELECT message FROM messages WHERE id <= ? ORDER BY id", [last]
+            )
+            database.execute("DELETE FROM messages WHERE id <= ?", [last])
+            database.executemany(
+                "REPLACE INTO positions VALUES ('', ?, ?)", [(k.encode(), v) for k, v in positions.items()]
+            )
 
     def positions(self, source: str) -> dict[str, bytes]:
         with self._lock:

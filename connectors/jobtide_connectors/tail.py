@@ -4,46 +4,56 @@ It polls and does not use inotify, so it behaves the same on NFS and Lustre.
 """
 
 import asyncio
-import glob
 import logging
 import os
-import stat
 import time
 import uuid
 from collections import defaultdict
-from contextlib import suppress
 from io import BufferedReader
 from pathlib import Path
 
 import msgspec
 
+from jobtide_connectors import clock
 from jobtide_connectors.capture import MIB, Capture
 from jobtide_connectors.errors import JobtideError
 from jobtide_connectors.files import READ_ERRORS, decompressed, is_compressed
-from jobtide_connectors.rotation import Signature, Stream, has_only_grown, is_rotation, unrotated
+from jobtide_connectors.listing import Files, Listing
+from jobtide_connectors.rotation import (
+    EDGE,
+    Candidates,
+    Followed,
+    Signature,
+    Stream,
+    has_only_grown,
+    originals,
+    unrotated,
+)
 from jobtide_connectors.spool import Spool
 
 QUIET = 2.0  # seconds without a write after which a file counts as idle
 COMPRESSION_TIME = 60.0  # a compressed file that stays cut for longer is damaged, not still being written
 REMEMBERED = 30 * 86400  # a stream that no file holds may yet come back as a compressed copy
 BLOCK = 4 * MIB
+PATIENCE = 5  # scans in a row that are begun again, before files are taken in whatever order they come
 log = logging.getLogger("jobtide")
 
 
-class Followed(msgspec.Struct):
-    """A file as it was when last read to its end."""
-
-    signature: Signature
-    stream: str | None  # None where the file is passed over
+class _Overtaken(Exception):
+    """A rotation came after the listing. Older lines may lie in a file that it lacks, and those go first."""
 
 
 class Tail:
     def __init__(self, template: Capture, spool: Spool, pattern: str, every: float) -> None:
         self._template, self._spool, self._pattern, self._every = template, spool, pattern, every
+        self._listing, self._overtaken = Listing(pattern), 0
+        self._candidates: Candidates | None = None  # of this scan, once it needs them
+        self._present: Files = {}
         self._files: dict[str, Followed] = {}
         self._streams: dict[str, Stream] = {}
         self._families: defaultdict[str, list[str]] = defaultdict(list)  # streams by unrotated name
         self._has_scanned = False
+        self._has_promised = False  # the last idle mark said that there was more to come
         self._failures: dict[str, Signature] = {}
         for name, value in spool.positions(template.source).items():
             kind, _, key = name.partition(":")
@@ -51,15 +61,19 @@ class Tail:
                 self._files[key] = msgspec.msgpack.decode(value, type=Followed)
             elif kind == "stream":
                 self._add(key, msgspec.msgpack.decode(value, type=Stream))
+            elif kind == "listing" and (saved := msgspec.msgpack.decode(value, type=Listing)).pattern == pattern:
+                self._listing = saved
 
     async def step(self, *, last: bool) -> float:
         began = time.monotonic()
-        files = await asyncio.to_thread(self._list)
+        self._present, self._candidates = await asyncio.to_thread(self._list), None
         listing_took = time.monotonic() - began
-        if not (files or self._has_scanned):
-            log.warning("source %s: no file matches %s yet", self._template.source, self._pattern)
+        if not self._has_scanned:
+            self._spool.put([], self._template.source, {"listing": msgspec.msgpack.encode(self._listing)})
+            if not self._present:
+                log.warning("source %s: no file matches %s yet", self._template.source, self._pattern)
         self._has_scanned = True
-        if not await asyncio.to_thread(self._scan, files, last):
+        if not await asyncio.to_thread(self._scan, last):
             return 0
         return max(self._every, 5 * listing_took)
 
@@ -73,43 +87,39 @@ class Tail:
         except READ_ERRORS as error:
             raise JobtideError(f"cannot read {newest}: {error}") from error
 
-    def _list(self) -> dict[str, Signature]:
-        """Matching files, and those that followed files were rotated to, oldest first."""
-        paths = set(glob.glob(self._pattern, recursive=True))  # noqa: PTH207 - Path.glob takes no absolute pattern
-        matched = set(paths)
-        for folder in {Path(path).parent for path in self._files}:
-            with suppress(OSError):
-                paths.update(path for path in map(str, folder.iterdir()) if unrotated(path) in self._families)
-        newest = max((file.signature.modified_ns for file in self._files.values()), default=0)
-        inodes = {file.signature.inode for file in self._files.values()}
-        files = {}
-        for path in paths:
-            with suppress(OSError):
-                status = Path(path).stat()
-                recent = status.st_mtime_ns >= newest or status.st_ino in inodes or path in self._files
-                if stat.S_ISREG(status.st_mode) and (path in matched or recent):
-                    files[path] = Signature.of(status)
-        # Of equal age, the copy goes before the file that was emptied for it.
-        return dict(sorted(files.items(), key=lambda item: (item[1].modified_ns, unrotated(item[0]), -len(item[0]))))
+    def _list(self) -> Files:
+        return self._listing.take({path: file.signature for path, file in self._files.items()})
 
-    def _scan(self, files: dict[str, Signature], last: bool) -> bool:
-        """Read what is new. False means that the spool filled up first; the files can wait."""
-        for path, signature in files.items():
-            if path not in self._files or self._files[path].signature != signature:
+    def _scan(self, last: bool) -> bool:
+        """Read what is new. False means that there is more: the spool filled up, or files have moved."""
+        unread = {
+            path for path, now in self._present.items() if not (file := self._files.get(path)) or file.signature != now
+        }
+        for path, signature in self._present.items():
+            if path in unread:
+                unread.remove(path)
                 if self._spool.is_full():
                     return False
                 try:
                     self._read(path)
-                except FileNotFoundError:
-                    continue  # renamed since the listing: the next scan finds it
+                except (FileNotFoundError, _Overtaken):
+                    self._overtaken += 1
+                    if self._overtaken <= PATIENCE:
+                        return False
                 except READ_ERRORS as error:
                     self._report(path, signature, error, last)
             if (file := self._files.get(path)) and file.signature == signature and file.stream:
                 stream = self._streams[file.stream]
-                if not stream.idle and (last or abs(time.time() - signature.modified_ns / 1e9) > QUIET):
+                if not stream.idle and (last or abs(clock.now() - signature.modified_ns / 1e9) > QUIET):
                     stream.idle = True
-                    self._save(file.stream, self._capture("idle", file.stream, path, signature))
-        self._forget(files)
+                    idle = self._capture("idle", file.stream, path, signature).but(more_to_come=bool(unread))
+                    self._save(file.stream, idle)
+                    self._has_promised = idle.more_to_come
+        if self._has_promised:
+            self._has_promised = False
+            self._spool.put([self._template.but(kind="idle", **_times())])
+        self._overtaken = 0
+        self._forget()
         return not self._spool.is_full()
 
     def _read(self, path: str) -> None:
@@ -118,9 +128,10 @@ class Tail:
             signature = Signature.of(os.fstat(file.fileno()))
             key, content = self._identify(path, signature, file)
             while key and (data := content.read(BLOCK)):
-                capture = self._capture("bytes", key, path, signature).but(data=data)
+                if content is file and not self._streams[key].is_continued_by(data, file.fileno()):
+                    raise _Overtaken
+                capture = self._capture("bytes", key, path, signature).but(data=data, offset=self._streams[key].offset)
                 self._streams[key].advance(data)
-                self._streams[key].lost_at = None
                 self._save(key, capture)
                 if self._spool.is_full():
                     signature = msgspec.structs.replace(signature, size=0)  # unfinished
@@ -140,59 +151,78 @@ class Tail:
             content = from_start()
             if self._streams[before.stream].is_start_of(content, appended=True):
                 return before.stream, content
-        head = from_start().read(4096)
-        if not head:
+        if self._has_moved(path, signature):
+            raise _Overtaken
+        if not (head := from_start().read(EDGE)):
             return None, file
-        same_inode = [f.stream for f in self._files.values() if f.stream and f.signature.inode == signature.inode]
-        kin = [key for key in self._families[unrotated(path)] if not self._is_other_day(path, key)]
-        related = sorted({*same_inode, *kin}, key=lambda key: -self._streams[key].offset)
-        alike = [key for key in related if self._streams[key].head[: len(head)] == head[: self._streams[key].offset]]
-        for key in alike:
-            content = from_start()
-            if self._streams[key].is_start_of(content, appended=False):
+        self._candidates = self._candidates or Candidates(self._streams, self._files, self._present)
+        related = ((key, self._streams[key]) for key in self._candidates.of(path, signature.inode))
+        alike = [(key, each) for key, each in related if each.head.startswith(head) or head.startswith(each.head)]
+        for key, stream in sorted(alike, key=lambda item: (-item[1].offset, item[0])):
+            if stream.is_start_of(content := from_start(), appended=False):
+                if path in originals(stream.name):  # it was first read from a copy that was still being made
+                    stream.name = path
+                    self._save(key)
                 return key, content
-        if any(self._is_short_copy(path, self._streams[key], from_start()) for key in alike):
+        if any(self._is_short_copy(path, signature, stream, from_start()) for _, stream in alike):
             return None, file
-        key = uuid.uuid4().hex
-        self._add(key, Stream(path))
+        if Signature.of(os.fstat(file.fileno())).size < signature.size:
+            raise _Overtaken
+        self._close_predecessors(path)
+        self._add(key := uuid.uuid4().hex, Stream(path))
+        self._candidates.add(key, path)
         return key, from_start()
 
-    def _is_other_day(self, path: str, key: str) -> bool:
-        """`day-0301` and `day-0302` are named like rotated copies, but the first stays as it is."""
-        name = self._streams[key].name
-        if is_rotation(path, name) or (file := self._files.get(name)) is None or file.stream != key:
-            return False
-        with suppress(OSError):
-            return Signature.of(Path(name).stat()) == file.signature
-        return False
+    def _close_predecessors(self, path: str) -> None:
+        """Their last poll or record would otherwise wait for quiet, and come after the first of the new file."""
+        assert self._candidates
+        for key in self._candidates.before(path):
+            if not (stream := self._streams[key]).idle:
+                stream.idle = True
+                self._save(
+                    key, self._template.but(kind="idle", stream=key, origin=stream.name, more_to_come=True, **_times())
+                )
+
+    def _has_moved(self, path: str, now: Signature) -> bool:
+        """Whether the name has come to hold other content since the listing. A new file may simply have grown."""
+        listed, before = self._present[path], self._files.get(path)
+        is_other = now.inode != listed.inode or now.size < listed.size
+        was_emptied = before is not None and before.stream is not None and before.signature.inode == now.inode
+        return self._overtaken < PATIENCE and (is_other or (was_emptied and now != listed and not self._overtaken))
 
     @staticmethod
-    def _is_short_copy(path: str, stream: Stream, content: BufferedReader) -> bool:
+    def _is_short_copy(path: str, signature: Signature, stream: Stream, content: BufferedReader) -> bool:
         """A rotated copy that is still being made, or was made before the last lines that were read."""
-        if path == stream.name or stream.name != unrotated(path):
+        if stream.name not in originals(path):
             return False
+        if not is_compressed(Path(path)):
+            return signature.size < stream.offset  # as it was before it was compared, for it may be whole by now
         return sum(map(len, iter(lambda: content.read(MIB), b""))) < stream.offset
 
     def _report(self, path: str, signature: Signature, error: Exception, last: bool) -> None:
-        being_written = is_compressed(Path(path)) and time.time() - signature.modified_ns / 1e9 < COMPRESSION_TIME
+        being_written = is_compressed(Path(path)) and clock.now() - signature.modified_ns / 1e9 < COMPRESSION_TIME
         if self._failures.get(path) != signature and (last or not being_written):
             self._failures[path] = signature
             note = f"cannot be read: {getattr(error, 'strerror', None) or error}"
             self._spool.put([self._template.but(kind="rejected", origin=path, note=note, **_times(signature))])
 
-    def _forget(self, present: dict[str, Signature]) -> None:
-        for path in self._files.keys() - present.keys():
-            del self._files[path]
-            self._spool.put([], self._template.source, {f"file:{path}": None})
-        held, now = {file.stream for file in self._files.values()}, time.time()
-        for key, stream in [item for item in self._streams.items() if item[0] not in held]:
-            if stream.lost_at is None:
+    def _forget(self) -> None:
+        if gone := self._files.keys() - self._present.keys():
+            self._files = {path: file for path, file in self._files.items() if path not in gone}
+            self._spool.put([], self._template.source, {f"file:{path}": None for path in gone})
+        held, now = {file.stream for file in self._files.values()}, clock.now()
+        for key, stream in list(self._streams.items()):
+            if key in held:
+                stream.lost_at = None
+            elif stream.lost_at is None:
                 stream.lost_at = now
                 self._save(key)
             elif not stream.idle and now - stream.lost_at > QUIET:
                 stream.idle = True
                 self._save(key, self._template.but(kind="idle", stream=key, origin=stream.name, **_times()))
-            elif now - stream.lost_at > REMEMBERED or self._families[unrotated(stream.name)][-20:].count(key) == 0:
+            elif now - stream.lost_at > (
+                REMEMBERED if key in self._families[unrotated(stream.name)][-20:] else COMPRESSION_TIME
+            ):
                 end = self._template.but(kind="end", stream=key, origin=stream.name, **_times())
                 self._spool.put([end], self._template.source, {f"stream:{key}": None})
                 self._families[unrotated(self._streams.pop(key).name)].remove(key)
@@ -209,5 +239,5 @@ class Tail:
 
 
 def _times(signature: Signature | None = None) -> dict[str, float]:
-    now = time.time()
+    now = clock.now()
     return {"captured_at": signature.modified_ns / 1e9 if signature else now, "read_at": now}

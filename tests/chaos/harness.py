@@ -1,23 +1,21 @@
 """Runs a pipeline on growing input while things go wrong, then compares its lake with an undisturbed run's."""
 
 import json
+import os
 import random
 import signal
-import subprocess
 import sys
-import threading
 import time
 from collections import Counter
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from jobtide.lake.schemas import SCHEMAS
-from tests import simulation
+from tests.chaos.disk import Disk
+from tests.chaos.feeder import CLUSTERS, Feeder
 from tests.kit import ROOT, Site, wait_for
-from tests.simulation import T0
 
 VICTIM = [sys.executable, "-m", "tests.chaos.victim"]
-CLUSTERS = ("north", "south", "east", "logged")
 _SPOOL, _WRITER = "jobtide_connectors.spool:Spool", "jobtide.lake.writer:LakeWriter"
 _PARTITION, _PIPELINE = "jobtide.runtime.partition:Partition", "jobtide.runtime.pipeline:Pipeline"
 _READING = [(f"{_SPOOL}.put_messages", "before"), (f"{_SPOOL}.put_messages", "after"), (f"{_SPOOL}.release", "before")]
@@ -31,35 +29,6 @@ STEPS = {  # the places between send, state and commit at which a role is killed
 }
 
 
-class Feeder(threading.Thread):
-    """Appends polls, and a log, to files that are tailed. Writes stop at arbitrary bytes."""
-
-    def __init__(self, folder, seed):
-        super().__init__(daemon=True)
-        self.folder, self.random, self.finished = folder, random.Random(seed), threading.Event()
-        folder.mkdir(parents=True)
-
-    def run(self):
-        held = dict.fromkeys(CLUSTERS, "") | {"logged": simulation.captured(T0)}
-        jobs = {cluster: [] for cluster in CLUSTERS}
-        for shift in range(1 << 30):
-            start = T0 + 640 * shift
-            for cluster in CLUSTERS:
-                new = simulation.history(self.random, 15, first=100 + 15 * shift, start=start)
-                jobs[cluster] = [*jobs[cluster][-100:], *new]
-            held["logged"] += simulation.controller_log(new)
-            for at in range(start, start + 640, 80):
-                finishing = self.finished.wait(0.15)
-                for cluster in CLUSTERS:
-                    held[cluster] += simulation.poll(jobs[cluster], at, min_job_age=50) if cluster != "logged" else ""
-                    cut = len(held[cluster]) if finishing else self.random.randint(0, len(held[cluster]))
-                    with (self.folder / f"{cluster}.txt").open("a") as file:
-                        file.write(held[cluster][:cut])
-                    held[cluster] = held[cluster][cut:]
-                if finishing:
-                    return
-
-
 def _catches(pid, number):
     caught = Path(f"/proc/{pid}/status").read_text().partition("SigCgt:")[2].split()[0]
     return int(caught, 16) >> (number - 1) & 1
@@ -68,28 +37,40 @@ def _catches(pid, number):
 class Harness:
     def __init__(self, folder, seed, kafka="", broker=None, always=()):
         self.random, self.broker, self.always = random.Random(seed), broker, list(always)
-        self.feeder = Feeder(folder / "input", seed)
+        self.feeder = Feeder(folder, seed)
         sources = "".join(f'[[source]]\nname = "{c}"\ncluster = "{c}"\ntail = "../input/{c}.txt"\n' for c in CLUSTERS)
-        self.site = Site(folder / "disturbed").configure(f'flush = "0.4s"\n{sources}', kafka)
-        self.calm = Site(folder / "calm").configure(sources)
+        self.disk = Disk(folder / "disk")
+        self.site = Site(folder / "disturbed").configure(f'lake = "../disk/lake"\nflush = "0.4s"\n{sources}', kafka)
+        self.site.lake = folder / "disk" / "lake"
+        self.calm = Site(folder / "calm").configure(sources.replace("input", "whole"))
         self.roles = ["connect", "process", "sink"] if kafka else ["all"]
         self.running, self.faults = {}, Counter()
-        self.site.lake.mkdir()
-        # Each restart merges days, and what a merge replaces is kept for ten minutes.
-        mount = ["mount", "-t", "tmpfs", "-o", "size=1g", "tmpfs", self.site.lake]
-        self.has_own_disk = subprocess.run(mount, capture_output=True).returncode == 0
 
     def __enter__(self):
         self.feeder.start()
-        for role in self.roles:
-            self.start(role)
+        self.start_all()
         return self
 
     def __exit__(self, *_):
         self.feeder.finished.set()
         self.site.close()
-        if self.has_own_disk:
-            subprocess.run(["umount", "--lazy", self.site.lake], check=True)
+        self.disk.close()
+
+    def start_all(self):
+        for role in self.roles:
+            self.start(role)
+        self.wait_for_events()
+
+    @contextmanager
+    def stopped(self, how=None):
+        self.wait_for_events()
+        for role in self.roles:
+            self.end(role, how or self.random.choice([signal.SIGKILL, signal.SIGTERM]))
+        yield
+        self.start_all()
+
+    def said(self, words):
+        return self.site.log.read_text().count(words)
 
     def start(self, role, *chaos, name=None):
         env = {"CHAOS": json.dumps([*self.always, *chaos]), "PYTHONPATH": str(ROOT)}
@@ -152,13 +133,16 @@ class Harness:
         self.faults["frozen worker wakes after its partitions moved"] += 1
 
     def fill_disk(self):
-        if not self.has_own_disk:
+        if not self.disk.is_own:
             return
         self.wait_for_events()
         filler, writer = self.site.lake / "filler", self.running[self.roles[-1]]
         with filler.open("wb", buffering=0) as file:
             while writer.poll() is None:
                 with suppress(OSError):
+                    os.posix_fallocate(file.fileno(), 0, 1 << 30)
+                with suppress(OSError):
+                    file.seek(0, os.SEEK_END)
                     while file.write(bytes(1 << 16)):
                         pass
                 time.sleep(0.02)
@@ -184,10 +168,12 @@ class Harness:
         self.feeder.join()
         for name in list(self.running):
             self.end(name, signal.SIGTERM)
-        self.site.run_until_idle()
+        assert self.site.start("--until-idle").wait(240) in (0, 1), self.site.log.read_text()[-3000:]
         self.calm.run_until_idle()
         assert "Traceback" not in self.site.log.read_text(), self.site.log.read_text()[-3000:]
         disturbed, calm = self._rows(self.site), self._rows(self.calm)
+        wild = self.site.sql("FROM source_events WHERE reason LIKE 'its time, % is far from %'")
+        assert len(wild) == self.faults["a poll stamped with a wild time"], wild
         return (disturbed - calm) + (calm - disturbed), calm.total()
 
     def _files(self):
@@ -195,6 +181,7 @@ class Harness:
 
     @staticmethod
     def _rows(site):
-        # Heartbeats tell how long a process has lived.
-        tables = (site.sql(f"FROM {family}_events WHERE type <> 'source.heartbeat'") for family in SCHEMAS)
+        # Heartbeats tell how long a process has lived, and wild times are reported.
+        wanted = "type <> 'source.heartbeat' AND NOT regexp_matches(summary, 'clock jumped|is far from')"
+        tables = (site.sql(f"FROM {family}_events WHERE {wanted}") for family in SCHEMAS)
         return Counter(json.dumps(row) for table in tables for row in table)

@@ -4,11 +4,13 @@ import inspect
 import json
 import os
 import pkgutil
+import selectors
 import signal
 import threading
 import time
 
 from jobtide.cli.app import main
+from jobtide_connectors import clock
 
 
 def die_at(target, when, calls):
@@ -41,6 +43,22 @@ def step_clock_back(seconds):
     threading.Timer(1.5, lambda: setattr(time, "time", lambda: true() - seconds)).start()
 
 
+def jump_clock(seconds):
+    true = time.time
+    threading.Timer(2.5, lambda: setattr(time, "time", lambda: true() + seconds)).start()
+    threading.Timer(3.5, lambda: setattr(time, "time", true)).start()
+
+
+def hurry(speed, start, began):
+    """All clocks run so many times as fast, and the time of day was `start` when the monotonic clock said `began`."""
+    monotonic, select = time.monotonic, selectors.DefaultSelector.select
+    time.monotonic = lambda: (monotonic() - began) * speed
+    time.time = lambda: start + time.monotonic()
+    # The loop's short sleeps are there to spare the processor, and stay real.
+    selectors.DefaultSelector.select = lambda self, wait=None: select(self, wait and max(wait / speed, 0.005))
+    clock.now.__init__(time.monotonic)
+
+
 def write_state_before_events():
     from jobtide.runtime.partition import Partition
 
@@ -55,6 +73,10 @@ def write_state_before_events():
             await self._await_events()
 
     send, Partition._send, Partition.save = Partition._send, send_later, save
+
+
+def sync_nothing():
+    os.fsync = lambda descriptor: None
 
 
 def publish_files_before_the_ledger():

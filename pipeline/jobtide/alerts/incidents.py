@@ -12,6 +12,7 @@ from jobtide.changes.events import Context, Event, event_id, millis
 from jobtide.reading.wording import duration
 
 JOINS = 300  # seconds after the last subject joined an incident in which another may
+LINGERS = 120  # seconds for which an alert stays open when all that it names are well again, and others are not
 EVENT_IDS, EXPLAINS, COUNTED = 100, 10_000, 100_000  # kept for each incident
 
 
@@ -19,6 +20,7 @@ class Incidents:
     def __init__(self, state: State, rules: Mapping[str, Rule], alerts: Iterable[Event] = ()) -> None:
         self._state, self._rules, self._all = state, rules, state.incidents
         self._waiting = {entity: None for entity, each in self._all.items() if each.due is not None}
+        self._outdated = {entity: None for entity, each in self._all.items() if each.outdated_at is not None}
         self._newest = {each.merge_key: entity for entity, each in self._all.items()}
         self._causes = {name for rule in rules.values() for name in rule.unless}
         self._alerts = list(alerts)
@@ -41,6 +43,8 @@ class Incidents:
         incident.joined_at = max(incident.joined_at, at)
         if incident.due is not None:
             _extend(incident.subjects, [" ".join(map(str, watch.subject.values()))])
+        elif watch.hits and (rule.until or rule.absent):
+            watch.unnamed, incident.unnamed = watch.hits[-1], incident.unnamed + 1
         watch.incident = entity
         for hit in watch.hits:
             self.add(watch, hit)
@@ -64,7 +68,10 @@ class Incidents:
         entity, watch.incident = watch.incident or "", None
         incident = self._all[entity]
         incident.members -= 1
+        incident.unnamed, watch.unnamed = incident.unnamed - bool(watch.unnamed), None
         if incident.members:
+            if incident.members == incident.unnamed and incident.outdated_at is None:
+                incident.outdated_at, self._outdated[entity] = at, None
             return
         incident.ending = max(at, incident.began_at), words
         if incident.due is None:
@@ -74,6 +81,9 @@ class Incidents:
 
     def announce_due(self, now: float) -> list[str]:
         """Returns the incidents that were dropped instead, as another rule's alert explains them."""
+        for entity in list(self._outdated):
+            if (at := (self._all[entity].outdated_at or 0) + LINGERS) < min(now, self._state.now):
+                self._renew(entity, at)
         dropped = []
         for entity in list(self._waiting):
             if (self._all[entity].due or 0) >= now:
@@ -84,6 +94,15 @@ class Incidents:
             else:
                 self._announce(entity)
         return dropped
+
+    def _renew(self, entity: str, at: float) -> None:
+        """End an alert that names only what is well again, and give one for what is not."""
+        members = [(key, watch) for key, watch in self._state.watches.items() if watch.incident == entity]
+        old = self._all[entity].old
+        self._resolve(entity, at, "resolved")
+        for key, watch in members:
+            watch.hits, watch.unnamed = [watch.unnamed] if watch.unnamed else [], None
+            self.join(key, watch, at, old=old)
 
     def _is_explained(self, incident: Incident) -> bool:
         causes = self._rules[incident.rule].unless
@@ -108,6 +127,7 @@ class Incidents:
 
     def _forget(self, entity: str) -> None:
         self._waiting.pop(entity, None)
+        self._outdated.pop(entity, None)
         if self._newest.get(merge_key := self._all.pop(entity).merge_key) == entity:
             del self._newest[merge_key]
 

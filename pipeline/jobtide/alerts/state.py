@@ -38,6 +38,7 @@ class Watch(msgspec.Struct):
     cleared_at: float = 0  # earlier events belong to an incident that is over
     due: float | None = None
     span: float = 0  # the length of the wait that ends at `due`
+    unnamed: Hit | None = None  # what it would be announced with, having joined an incident after its alert
 
     def reaches(self, count: int, within: float) -> list[Hit]:
         """The hits of the first window in which they add up to `count`. They may have come in any order."""
@@ -77,6 +78,8 @@ class Incident(msgspec.Struct):
     every: dict[str, list[Any]] = {}
     summary: str = ""
     ending: tuple[float, str] | None = None  # when and how it ended, while it waits to be announced
+    unnamed: int = 0  # members that have joined since its alert
+    outdated_at: float | None = None  # since when those are all that it has
 
 
 class Versioned(msgspec.Struct):

@@ -31,6 +31,7 @@ RULE_TYPES = {
     if (family := kind.partition(".")[0]) != "alert"
 } | {"limit.usage": {name: TYPES["job.seen"][name] for name in COMMON} | _USAGE}
 OF_A_NODE = ("lost_jobs", "running_jobs")  # for messages
+DEVICES = 256  # of one job. The failure of a wider one says nothing about any of them.
 
 
 class Job(msgspec.Struct, array_like=True):
@@ -92,7 +93,8 @@ class Surroundings(msgspec.Struct):
 
     def _gpus(self, event: Event) -> None:
         key, named = event["run_key"], {f"{event['node']}:{index}" for index in event["indices"]}
-        if event["type"] == "gres.allocated" or not event.get("released_at"):
+        is_held = event["type"] == "gres.allocated" or not event.get("released_at")
+        if is_held and len(self.devices.get(key, ())) < DEVICES:
             keep(self.devices, key, sorted(named.union(self.devices.get(key, ()))), ON_GPUS)
 
     def _dropped(self, event: Event) -> int:

@@ -47,7 +47,7 @@ class Attempt(msgspec.Struct, array_like=True):
     # What has been published:
     state: str | None = None
     revision: int = 0
-    marks: list[str] = []
+    marks: set[str] = set()
     holdings: list[Holding] = []
     ended_by: str | None = None
     later_events: int = 0  # those that the first release would not have given
@@ -169,7 +169,7 @@ class Attempt(msgspec.Struct, array_like=True):
         mark = "/".join(map(str, facts))
         if mark in self.marks:
             return (self.run_key, mark, self.place)
-        self.marks.append(mark)
+        self.marks.add(mark)
         return (self.run_key, mark)
 
 

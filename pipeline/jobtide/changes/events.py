@@ -21,6 +21,11 @@ def family_of(event: Event) -> str:
     return kind.partition(".")[0]
 
 
+def weight_of(event: Event) -> int:
+    """Its share of memory, in ordinary events. That of a wide job names every node."""
+    return 1 + len(event.get("nodes") or ()) // 32
+
+
 class Correction(NamedTuple):
     """How an attempt stands in the lake: its best event, and the columns in which accounting differs."""
 

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from itertools import filterfalse
 
 import msgspec
+import zstandard
 
 from jobtide.changes.attempt import Attempt
 from jobtide.changes.tracked import Tracked
@@ -11,6 +12,7 @@ from jobtide.reading.observations import JobReport
 
 HORIZON = 100_000  # job ids remembered beyond those that a poll lists
 MAX_ATTEMPTS = 100  # of one job id
+WIDE = 8192  # bytes of one job, which are then mostly the names of nodes
 _encode = msgspec.msgpack.Encoder().encode
 _decode = msgspec.msgpack.Decoder(list[Attempt]).decode
 
@@ -32,7 +34,10 @@ class Memory(msgspec.Struct):
         self.jobs, self.raw_ids = Tracked(self.jobs), Tracked(self.raw_ids)
 
     def load(self, job_id: str) -> list[Attempt]:
-        return _decode(stored.attempts) if (stored := self.jobs.get(job_id)) else []
+        if not (stored := self.jobs.get(job_id)):
+            return []
+        is_compressed = stored.attempts.startswith(zstandard.FRAME_HEADER)
+        return _decode(zstandard.decompress(stored.attempts) if is_compressed else stored.attempts)
 
     def open(self, report: JobReport) -> tuple[str, list[Attempt]]:
         """The id under which the report's job is kept, and its attempts, also those known by display id only."""
@@ -49,8 +54,9 @@ class Memory(msgspec.Struct):
     def save(self, job_id: str, attempts: list[Attempt]) -> None:
         ranks = sum({1 << report.rank for attempt in attempts for report in attempt.reports})
         heard_at = max(attempt.heard_at for attempt in attempts)
-        # Copied, as the encoder's result keeps spare room.
-        self.jobs[job_id] = Stored(heard_at, ranks, bytes(memoryview(_encode(attempts[-MAX_ATTEMPTS:]))))
+        packed = _encode(attempts[-MAX_ATTEMPTS:])
+        packed = zstandard.compress(packed, 1) if len(packed) > WIDE else packed
+        self.jobs[job_id] = Stored(heard_at, ranks, bytes(memoryview(packed)))  # copied, as both keep spare room
 
     def may_have_forgotten(self, report: JobReport) -> bool:
         """Whether another kind of source may have told of this job before it passed the horizon."""

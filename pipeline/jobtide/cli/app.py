@@ -9,9 +9,10 @@ from typing import Annotated, NoReturn
 
 import typer
 
-from jobtide.cli import alerts, answers, events, load, operate, read, serve
+from jobtide.cli import alerts, answers, events, load, operate, read, safekeeping, serve
 from jobtide.cli.output import printable
 from jobtide.cli.tuning import tune
+from jobtide_connectors.database import is_damage
 from jobtide_connectors.errors import JobtideError, UsageError
 
 app = typer.Typer(no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
@@ -30,6 +31,8 @@ for command in (
     operate.status,
     load.replay,
     load.reconcile,
+    safekeeping.verify,
+    safekeeping.backup,
 ):
     app.command()(command)
 app.add_typer(alerts.app, name="alerts")
@@ -64,12 +67,15 @@ def execute(arguments: list[str] | None = None) -> int:
     try:
         try:
             app(arguments, prog_name="jobtide")
-        except* (JobtideError, OSError, sqlite3.OperationalError) as group:
+        except* (JobtideError, OSError, sqlite3.DatabaseError) as group:
             raise _first(group) from None
     except SystemExit as end:
         return int(end.code or 0)
-    except (JobtideError, OSError, sqlite3.OperationalError) as error:
-        for line in str(error).split("\n"):
+    except (JobtideError, OSError, sqlite3.DatabaseError) as error:
+        advice = ": `jobtide verify` names the file and says what to do" * (
+            isinstance(error, sqlite3.Error) and is_damage(error)
+        )
+        for line in f"{error}{advice}".split("\n"):
             print(f"jobtide: {printable(line)}", file=sys.stderr)
         return 2 if isinstance(error, UsageError) else 1
     return 0

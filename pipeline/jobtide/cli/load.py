@@ -23,7 +23,7 @@ from jobtide.cli.options import (
     typed,
     typed_time,
 )
-from jobtide.cli.output import print_rows
+from jobtide.cli.output import print_notes, print_rows
 from jobtide.cli.tuning import expect_snapshots
 from jobtide.reading.wording import counted
 from jobtide_connectors.errors import JobtideError, UsageError
@@ -77,6 +77,7 @@ def ingest(
         for file in files:
             sorter.add(file, partial(progress.advance, reading))
             expect_snapshots(sorter.largest)
+        sorter.finish()
         captures = progress.track(iter(sorter), total=len(sorter), description="comparing")
         receiver = deliver(captures, settings, tally, may_hand_over=config is not None)
     rejects, failed = tally.found["source.rejected"], tally.found["source.failed"]
@@ -109,11 +110,15 @@ def replay(
     Lake(settings.lake).check_version()
     if target.exists() and any(target.iterdir()):
         raise UsageError(f"{target} is not empty: replay writes a new lake")
-    if not (files := archive.files(Lake(settings.lake))):
+    troubles: list[str] = []
+    if not (files := archive.with_damaged(Lake(settings.lake), troubles.append)):
         raise JobtideError(f"the lake {settings.lake} has no raw archive that you can read")
     with _progress() as progress:
-        landed = replay(progress.track(files, description="replaying"), Lake(target), span, settings.pseudonym_key)
+        messages = archive.read_on(progress.track(files, description="replaying"), troubles.append)
+        landed = replay(messages, Lake(target), span, settings.pseudonym_key)
+    print_notes(f"{trouble}; the new lake lacks what could not be read" for trouble in troubles)
     typer.echo(f"{counted(landed, 'event')} in {target}", err=True)
+    raise typer.Exit(1 if troubles else 0)
 
 
 def reconcile(

@@ -3,6 +3,7 @@
 import os
 import signal
 from enum import StrEnum
+from functools import partial
 from typing import Annotated
 
 import typer
@@ -35,15 +36,21 @@ def run(
 ) -> None:
     """Run the live pipeline: in one process, or on Kafka where the config says so."""
     signal.signal(signal.SIGTERM, lambda *_: os._exit(0))  # until the pipeline is up, there is nothing to drain
+    signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGHUP])  # and a reload waits
     import asyncio
 
+    from jobtide.runtime import reloading
     from jobtide.runtime.config import load_config
     from jobtide.runtime.run import run
     from jobtide.runtime.tally import Tally
 
-    settings, tally = load_config(config, lake), Tally()
+    settings, tally, roles = load_config(config, lake), Tally(), role or list(Role)
+    may_reload = partial(reloading.is_sound, partial(load_config, config, lake), settings, roles)
     # Not asyncio.run, which would wait for clients that wait for a broker that is away.
-    asyncio.new_event_loop().run_until_complete(run(settings, role or list(Role), tally, until_idle=until_idle))
+    if asyncio.new_event_loop().run_until_complete(
+        run(settings, roles, tally, until_idle=until_idle, may_reload=may_reload)
+    ):
+        reloading.start_again()
     raise typer.Exit(1 if until_idle and tally.found["source.rejected"] else 0)
 
 

@@ -62,6 +62,7 @@ def config_or_default(config: Path | None, lake: Path | None) -> Path | None:
 
 
 def lake_of(folder: Path | None, config: Path | None) -> "Lake":
+    from jobtide.lake import manifest
     from jobtide.lake.layout import Lake
 
     if config and not folder:
@@ -73,4 +74,6 @@ def lake_of(folder: Path | None, config: Path | None) -> "Lake":
         typer.echo(f"jobtide: there is no lake at {lake.root} yet, so every table is empty", err=True)
     elif not ((lake.root / "lake.json").exists() or any(lake.root.glob("*_events"))):
         typer.echo(f"jobtide: {lake.root} is no lake, as it has no folder such as job_events: all is empty", err=True)
+    elif warning := manifest.warning(lake):
+        typer.echo(f"jobtide: {warning}", err=True)
     return lake

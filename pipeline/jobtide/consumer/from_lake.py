@@ -28,6 +28,7 @@ PAUSE = 0.25  # seconds between looks at the lake, at least
 SETTLE = 0.02  # seconds between two listings that must agree
 ROWS = 2000  # turned into Python objects at a time
 _ORDER_BY = ["type", "event_id", "entity", "revision", "occurred_at", "reported_at"]
+IF_DAMAGED = "move it away, and the group starts again at the oldest event"
 _TABLES = """
 CREATE TABLE IF NOT EXISTS handled (day TEXT, id BLOB, PRIMARY KEY (day, id)) WITHOUT ROWID;
 CREATE TABLE IF NOT EXISTS finished (name TEXT PRIMARY KEY) WITHOUT ROWID
@@ -126,7 +127,7 @@ class _Bookmark:
                 fcntl.flock(stack.enter_context(path.with_suffix(".lock").open("ab")), fcntl.LOCK_EX | fcntl.LOCK_NB)
             except BlockingIOError:
                 raise Busy(f"the group {group} already has its one consumer on the lake {lake.root}") from None
-            self._database = open_database(path, _TABLES, VERSION)
+            self._database = open_database(path, _TABLES, VERSION, IF_DAMAGED)
         stack.enter_context(closing(self._database))
         # A commit for each event must be cheap. With no other reader, a write-ahead log also works on NFS.
         self._database.executescript(

@@ -9,7 +9,7 @@ from jobtide.changes.jobs import Jobs
 from jobtide.changes.sources import Sources
 from jobtide.changes.tracked import Table
 from jobtide.changes.tracker import Tracker
-from jobtide.core import parsing, state
+from jobtide.core import parsing, state, wild_times
 from jobtide.core.state import Saved
 from jobtide.reading.framing import Framer
 from jobtide.reading.observations import Failed, JobListing, Rejected
@@ -25,7 +25,7 @@ class Cluster:
     def __init__(self, checkpoints: Sequence[Saved], notify: Notify) -> None:
         """From a whole checkpoint and those after it, or from none."""
         saved = checkpoints[-1] if checkpoints else Saved()
-        self._framers, self._notify = saved.framers, notify
+        self._framers, self._series, self._notify = saved.framers, saved.series, notify
         self._trackers: dict[type[Tracker], Tracker] = {
             kind: msgspec.msgpack.decode(saved.trackers[kind.key], type=kind) if kind.key in saved.trackers else kind()
             for kind in TRACKERS
@@ -44,9 +44,8 @@ class Cluster:
             piece for name, table in self._tables().items() for piece in state.pieces_of(name, table, whole=whole)
         ]
         rest = {kind.key: tracker.without_tables() for kind, tracker in self._trackers.items()}
-        return Saved(
-            self._framers, {key: msgspec.Raw(msgspec.msgpack.encode(each)) for key, each in rest.items()}, pieces
-        )
+        trackers = {key: msgspec.Raw(msgspec.msgpack.encode(each)) for key, each in rest.items()}
+        return Saved(self._framers, trackers, pieces, self._series)
 
     def _tables(self) -> dict[str, Table]:
         trackers = self._trackers.values()
@@ -54,14 +53,21 @@ class Cluster:
 
     def feed(self, capture: Capture) -> Iterator[Event]:
         if capture.kind not in ("bytes", "idle", "end"):
-            yield from self._handle(capture)
+            yield from self._admit(capture)
         elif capture.kind == "bytes" or capture.stream in self._framers:
             yield from self._frame(capture)
+        if capture.kind in ("idle", "end", "tick") and not capture.more_to_come:
+            for held in wild_times.release(self._series, capture.source):
+                yield from self._handle(held)
+
+    def _admit(self, capture: Capture) -> Iterator[Event]:
+        for admitted in wild_times.admit(self._series, capture):
+            yield from self._handle(admitted)
 
     def _frame(self, capture: Capture) -> Iterator[Event]:
         framer = self._framers.pop(capture.stream, None) or Framer()
         for piece in framer.feed(capture, FORMATS):
-            yield from self._handle(piece)
+            yield from self._admit(piece)
         if capture.kind != "end":
             self._framers[capture.stream] = framer
         if len(self._framers) > MAX_STREAMS:

@@ -27,10 +27,17 @@ def format_of(capture: Capture) -> Format | None:
     return FORMATS[capture.format]
 
 
+def stated_time(capture: Capture) -> float | None:
+    """That of its `captured` line, or of a live poll. Raises ValueError where it cannot be read."""
+    if capture.stamp:
+        return Clock(capture.tz, capture.local_tz, capture.stamp).stamped_at
+    return capture.captured_at if capture.timed else None
+
+
 def snapshot_of(capture: Capture, listed: Mapping[str, int]) -> Snapshot:
     """Raises ValueError where the capture time cannot be read."""
     clock = Clock(capture.tz, capture.local_tz, capture.stamp)
-    at = clock.stamped_at
+    at = clock.stamped_at = capture.redated_at or clock.stamped_at
     if at is None and (capture.timed or capture.scope == "queue"):
         at = capture.captured_at
     data = capture.data.removeprefix(BOM)

@@ -3,12 +3,15 @@
 from collections.abc import Iterator
 from zoneinfo import ZoneInfo
 
+from zstandard import ZstdError
+
 from jobtide.changes.events import Event
 from jobtide.core.cluster import Cluster, Notify
 from jobtide.core.state import STATE_VERSION, Checkpoint, Inbox, State
 from jobtide.reading.clock import checked_time
 from jobtide.reading.limits import bounded
 from jobtide_connectors.capture import MAX_SNAPSHOT, Capture
+from jobtide_connectors.errors import JobtideError
 from jobtide_connectors.wire import CHUNK, Message, Place, unpack
 
 MAX_SENDERS = 10_000
@@ -41,6 +44,12 @@ class Processor:
         self._sizes = [len(data)] if whole else [*sizes, len(data)]
         return Checkpoint(data, whole)
 
+    def by_cluster(self) -> Iterator[tuple[str, bytes]]:
+        """Each cluster's whole state, as the data of a capture of the kind `state`."""
+        for name, cluster in self._clusters.items():
+            inboxes = {key: inbox for key, inbox in self._inboxes.items() if key.partition("/")[2] == name}
+            yield name, State(STATE_VERSION, inboxes, {name: cluster.save(whole=True)}).pack()
+
     def feed(self, message: Message) -> list[Event]:
         return list(self.stream(message))
 
@@ -56,7 +65,10 @@ class Processor:
                 return
             lost, since, inbox.done = place.sequence - inbox.done - 1, inbox.done_at, place.sequence
             capture = _checked(unpack(whole))
-        except (ValueError, LookupError, OSError) as error:
+            if capture.kind == "state":
+                self._adopt(capture)
+                return
+        except (ValueError, LookupError, OSError, ZstdError, JobtideError) as error:
             yield from self._set_aside(message, str(error))
             return
         inbox.done_at = capture.read_at
@@ -67,6 +79,12 @@ class Processor:
 
     def handle(self, capture: Capture) -> list[Event]:
         return list(self._cluster(capture).feed(capture))
+
+    def _adopt(self, capture: Capture) -> None:
+        if capture.cluster not in self._clusters:
+            state = State.unpack(capture.data)
+            self._clusters[capture.cluster] = Cluster([state.clusters[capture.cluster]], self._notify)
+            self._inboxes, self._sizes = state.inboxes | self._inboxes, []  # the next checkpoint is a whole one
 
     def _cluster(self, capture: Capture) -> Cluster:
         if capture.cluster not in self._clusters:

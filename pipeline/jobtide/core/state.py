@@ -12,6 +12,7 @@ import msgspec
 import zstandard
 
 from jobtide.changes.tracked import Table
+from jobtide.core.wild_times import Series
 from jobtide.reading.framing import Framer
 from jobtide_connectors.errors import JobtideError
 
@@ -36,6 +37,7 @@ class Saved(msgspec.Struct):
     framers: dict[str, Framer] = {}
     trackers: dict[str, msgspec.Raw] = {}
     pieces: list[Piece] = []
+    series: dict[str, Series] = {}
 
 
 class Inbox(msgspec.Struct):

@@ -5,7 +5,7 @@ Values are stored whole and uncompressed inside the stream, whose window reaches
 """
 
 import io
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
 from typing import BinaryIO
@@ -13,8 +13,9 @@ from typing import BinaryIO
 import msgspec
 import zstandard
 
-from jobtide.lake.layout import Lake
-from jobtide_connectors.errors import JobtideError
+from jobtide.lake import manifest
+from jobtide.lake.layout import Lake, commit_of
+from jobtide_connectors.errors import Damaged
 from jobtide_connectors.files import READ_ERRORS, decompressed
 from jobtide_connectors.wire import CHUNK, Message, plain
 
@@ -100,5 +101,23 @@ def read(path: Path) -> Iterator[Message]:
         try:
             while content.peek(1):
                 yield Message(msgspec.msgpack.decode(part(content), type=dict[str, str]), part(content))
-        except (*READ_ERRORS, msgspec.DecodeError) as error:
-            raise JobtideError(f"the archive file {path} is damaged: {error}") from error
+        except (*READ_ERRORS, ValueError) as error:
+            raise Damaged(f"the archive file {path} is damaged: {error}") from error
+
+
+def with_damaged(lake: Lake, on_damage: Callable[[str], object], after: int = 0) -> list[Path]:
+    """The files of later commits than `after`, also those that were set aside: their beginnings may be sound."""
+    found = {path.name: path for path in (*lake.damaged.glob("raw/day=*/*.zst"), *files(lake)) if path.exists()}
+    for name in manifest.lacking(lake, ["raw"]):
+        if Path(name).name not in found:
+            on_damage(f"the archive file {lake.root / name} is missing")
+    return [path for _, path in sorted(found.items()) if commit_of(path) > after]
+
+
+def read_on(paths: Iterable[Path], on_damage: Callable[[str], object]) -> Iterator[Message]:
+    """All that can be read of these files."""
+    for path in paths:
+        try:
+            yield from read(path)
+        except Damaged as error:
+            on_damage(str(error))

@@ -1,5 +1,7 @@
 """When each source last delivered, kept in a file that `jobtide status` can read without a lock."""
 
+from contextlib import suppress
+
 import msgspec
 
 from jobtide.lake.layout import Lake
@@ -11,8 +13,9 @@ class Freshness(msgspec.Struct):
 
     @classmethod
     def load(cls, lake: Lake) -> "Freshness":
-        path = lake.state / "freshness.json"
-        return msgspec.json.decode(path.read_bytes(), type=cls) if path.exists() else cls()
+        with suppress(FileNotFoundError, ValueError):  # the next deliveries make good a damaged file
+            return msgspec.json.decode((lake.state / "freshness.json").read_bytes(), type=cls)
+        return cls()
 
     def save(self, lake: Lake) -> None:
         lake.replace(lake.state / "freshness.json", msgspec.json.encode(self))

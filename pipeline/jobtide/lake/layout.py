@@ -2,6 +2,7 @@
 
 import fcntl
 import os
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -10,9 +11,10 @@ from typing import IO, Literal
 
 import msgspec
 
-from jobtide_connectors.errors import JobtideError
+from jobtide_connectors.errors import JobtideError, UsageError
 
 VERSION = 1
+_URL = re.compile(r"(^|/)[A-Za-z][A-Za-z0-9+]+:(/|$)")  # as a path, which has one slash for two
 
 
 class Busy(JobtideError):
@@ -26,6 +28,13 @@ class Marker(msgspec.Struct):
 @dataclass(frozen=True)
 class Lake:
     root: Path
+
+    def __post_init__(self) -> None:
+        if _URL.search(str(self.root)) and not self.root.exists():
+            raise UsageError(
+                f"the lake {self.root} looks like a URL, and a lake is a folder: use a local or NFS path. To have it in"
+                " object storage too, copy the folder that `jobtide backup` writes"
+            )
 
     @property
     def raw(self) -> Path:
@@ -43,11 +52,40 @@ class Lake:
     def summaries(self) -> Path:
         return self.root / "summary"
 
+    @property
+    def ledger(self) -> Path:
+        return self.state / "ledger.sqlite"
+
+    @property
+    def alerts(self) -> Path:
+        return self.state / "alerts.sqlite"
+
+    @property
+    def staging(self) -> Path:
+        return self.state / "staging"
+
+    @property
+    def damaged(self) -> Path:
+        return self.state / "damaged"
+
+    @property
+    def manifest(self) -> Path:
+        return self.root / "manifest"
+
+    @property
+    def backup_marker(self) -> Path:
+        """There in a backup that nothing else has written to."""
+        return self.state / "backup"
+
     def table(self, family: str) -> Path:
         return self.root / f"{family}_events"
 
     def files(self, family: str) -> list[Path]:
         return sorted(self.table(family).glob("day=*/*.parquet"))
+
+    def all_files(self) -> list[Path]:
+        """Those of every table, and of the raw archive."""
+        return sorted([*self.root.glob("*_events/day=*/*.parquet"), *self.raw.glob("day=*/*.zst")])
 
     def check_version(self) -> None:
         marker = self.root / "lake.json"
@@ -68,6 +106,7 @@ class Lake:
             private.mkdir(mode=0o700, exist_ok=True)
         if not (self.root / "lake.json").exists():
             self.replace(self.root / "lake.json", msgspec.json.encode(Marker(VERSION)))
+            sync(self.root)
 
     def replace(self, path: Path, content: bytes) -> None:
         draft = self.state / f"{path.name}.{os.getpid()}"
@@ -104,6 +143,11 @@ class Lake:
 def name_in_lake(file: Path) -> str:
     """Its table, day and name, which stay the same when the lake is moved."""
     return "/".join(file.parts[-3:])
+
+
+def commit_of(file: Path) -> int:
+    """The number that a file's name begins with. A merged file of events has none."""
+    return int(file.name[:12]) if file.name[:12].isdecimal() else 0
 
 
 def sync(path: Path) -> None:

@@ -1,6 +1,6 @@
 """Events as Parquet, with types that derive from their Avro schemas."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -12,6 +12,8 @@ from jobtide.changes.events import Event
 from jobtide.lake.schemas import SCHEMAS
 
 ROW_GROUP = 50_000  # a merge holds one in memory
+ROW_GROUP_BYTES = 64 << 20
+VALUES = 1_000_000  # of the longest column, read at a time: the event of a wide job names every node
 _TYPES = {"string": pa.string(), "int": pa.int32(), "long": pa.int64(), "double": pa.float64(), "boolean": pa.bool_()}
 
 
@@ -31,12 +33,21 @@ def concatenate(path: Path, family: str, parts: Iterable[Path]) -> None:
     pending: list[pa.Table] = [arrow_schema(family).empty_table()]
     with pq.ParquetWriter(path, arrow_schema(family), compression="zstd") as writer:
         for part in parts:
-            for batch in pq.ParquetFile(part).iter_batches(ROW_GROUP // 5, use_threads=False):
+            for batch in batches(part):
                 pending.append(pa.Table.from_batches([batch]))
-                if sum(map(len, pending)) >= ROW_GROUP:
+                if sum(map(len, pending)) >= ROW_GROUP or sum(each.nbytes for each in pending) > ROW_GROUP_BYTES:
                     writer.write_table(pa.concat_tables(pending, promote_options="default"))
                     del pending[1:]
         writer.write_table(pa.concat_tables(pending, promote_options="default"))
+
+
+def batches(path: Path) -> Iterator[pa.RecordBatch]:
+    file = pq.ParquetFile(path)
+    for number in range(file.num_row_groups):
+        group = file.metadata.row_group(number)
+        values = max((group.column(place).num_values for place in range(group.num_columns)), default=0)
+        rows = min(ROW_GROUP // 5, VALUES * group.num_rows // max(values, 1) + 1)
+        yield from file.iter_batches(rows, [number], use_threads=False)
 
 
 def event_ids(path: Path) -> list[str]:

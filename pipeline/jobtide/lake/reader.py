@@ -14,6 +14,7 @@ from jobtide.lake.summary import Summary
 from jobtide_connectors.errors import JobtideError, UsageError
 
 T = TypeVar("T")
+ATTEMPTS = 200  # of one query, while upkeep merges day after day
 _USERS_MISTAKE = (duckdb.ParserException, duckdb.BinderException, duckdb.CatalogException)
 
 
@@ -57,16 +58,19 @@ class Reader:
         self._is_quickened = False
 
     def _attempt(self, sql: str, use: Callable[[], T]) -> T:
-        while True:
+        for attempts_left in reversed(range(ATTEMPTS)):
             try:
                 self._create_views(sql)
                 return use()
             except duckdb.Error as error:
                 listed = chain(*self._files.values(), self._summary.parts if self._summary else ())
-                if all(path.exists() for path in listed):
+                if not (gone := next((path for path in listed if not path.exists()), None)):
                     raise (UsageError if isinstance(error, _USERS_MISTAKE) else JobtideError)(str(error)) from error
+                if gone.is_symlink() or not attempts_left:
+                    break
             time.sleep(0.02)  # a day was merged under the query
             self._list()
+        raise JobtideError(f"{gone} is listed in the lake, but cannot be opened: `jobtide verify` says what to do")
 
     def _create_views(self, sql: str) -> None:
         database, summary, files = self._database, self._summary, self._files

@@ -1,11 +1,12 @@
 """Views that look for the lake's files anew in every query, for connections and files that stay open."""
 
+import logging
 import os
 from pathlib import Path
 
 import duckdb
 
-from jobtide.lake import catalog
+from jobtide.lake import catalog, manifest
 from jobtide.lake.glossary import relations
 from jobtide.lake.layout import Lake
 from jobtide.lake.schemas import SCHEMAS, columns
@@ -16,6 +17,8 @@ def connect(lake: Lake, database: str = ":memory:") -> duckdb.DuckDBPyConnection
     if not lake.root.is_dir():
         raise FileNotFoundError(f"there is no lake at {lake.root}")
     lake.check_version()
+    if warning := manifest.warning(lake):
+        logging.getLogger("jobtide").warning("%s", warning)
     connection = duckdb.connect(database, config={"autoinstall_known_extensions": False})
     connection.execute("SET GLOBAL TimeZone = 'UTC'")
     for statement in catalog.statements({family: _table(lake, family) for family in SCHEMAS}).values():

@@ -4,52 +4,89 @@ Only the process of the lake's writer may. It can go on writing meanwhile.
 """
 
 import ctypes
+import logging
 import shutil
-import time
 import uuid
-from collections.abc import Callable
-from datetime import UTC, datetime, timedelta
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from datetime import UTC, datetime
 from functools import partial
 from itertools import chain, groupby
 from pathlib import Path
 
-from jobtide.lake import archive, parquet
-from jobtide.lake.layout import Lake, sync
+from msgspec.structs import replace
+
+from jobtide.lake import archive, damage, manifest, parquet, trash
+from jobtide.lake.layout import Lake, commit_of, name_in_lake, sync
+from jobtide.lake.manifest import Entries, Entry
 from jobtide.lake.schemas import SCHEMAS
 from jobtide.lake.summarise import summarise
+from jobtide_connectors import clock
 
 Joiner = Callable[[list[Path], Path], None]  # writes what the parts hold into a folder
-GRACE = 600  # seconds that a replaced folder is kept, for readers who are listing it
 CROWD = 30  # files that a table may have of today
 _AT_FDCWD, _RENAME_EXCHANGE = -100, 2
+log = logging.getLogger("jobtide")
 
 
 def tidy(lake: Lake, keep_raw: float | None, keep_events: float | None) -> None:
     with lake.turn("upkeep"):
-        trash = lake.state / "trash"
-        trash.mkdir(exist_ok=True)
-        for old in trash.iterdir():
-            if abs(time.time() - int(old.name.partition("-")[0])) > GRACE:
-                shutil.rmtree(old)
-        _expire(lake, keep_raw, keep_events, trash)
-        _merge_crowded(lake, trash)
-        summarise(lake, _new_name(trash))
+        steps: dict[str, Callable[[], None]] = {
+            "empty the trash": partial(trash.empty, lake),
+            "look for damaged files": partial(_set_aside_resized, lake),
+            "remove old days": partial(_expire, lake, keep_raw, keep_events),
+            "merge files": partial(_merge_crowded, lake),
+            "write the summary": lambda: summarise(lake, trash.new_name(lake)),
+        }
+        for what, step in steps.items():
+            with _trying_to(what):
+                step()
 
 
-def _expire(lake: Lake, keep_raw: float | None, keep_events: float | None, trash: Path) -> None:
-    for table, keep in ((lake.raw, keep_raw), *((lake.table(family), keep_events) for family in SCHEMAS)):
-        for day in _days_before(table, keep) if keep else ():
-            with lake.turn("days"):
-                day.rename(_new_name(trash))
+@contextmanager
+def _trying_to(what: str) -> Iterator[None]:
+    """Upkeep can always wait for its next round, and capture cannot."""
+    try:
+        yield
+    except Exception as error:
+        log.warning("upkeep could not %s, and will try again: %s", what, error)
 
 
-def _merge_crowded(lake: Lake, trash: Path) -> None:
+def _set_aside_resized(lake: Lake) -> None:
+    """Such a file would fail every query on its table."""
+    entries = manifest.read(lake)
+    for name in manifest.lacking(lake, [lake.raw.name, *(lake.table(family).name for family in SCHEMAS)]):
+        if (path := lake.root / name).exists():
+            damage.set_aside_if_damaged(lake, path, entries.get(name))
+
+
+def _expire(lake: Lake, keep_raw: float | None, keep_events: float | None) -> None:
+    tables = {lake.raw: keep_raw} | {lake.table(family): keep_events for family in SCHEMAS}
+    for table, oldest in ((table, _name_of_day(keep)) for table, keep in tables.items() if keep):
+        with lake.turn("days"):
+            expired = (name for name in manifest.read(lake) if f"{table.name}/" < name < f"{table.name}/{oldest}")
+            manifest.update(lake, dict.fromkeys(expired))
+            for day in [*table.glob("day=*"), *(lake.damaged / table.name).glob("day=*")]:
+                if day.name < oldest:
+                    day.rename(trash.new_name(lake))
+    trash.empty(lake)
+
+
+def _merge_crowded(lake: Lake) -> None:
     joiners: dict[Path, Joiner] = {lake.table(family): partial(_join_events, family) for family in SCHEMAS}
     joiners[lake.raw] = _join_raw
-    crowded = [day for table in joiners for day in table.glob("day=*") if _is_crowded(day)]
-    if crowded and _can_exchange(trash):
-        for day in crowded:
-            _merge(lake, day, joiners[day.parent], _new_name(trash))
+    crowded = [day for table in joiners for day in table.glob("day=*/") if _is_crowded(day)]
+    if not (crowded and _can_exchange(lake)):
+        return
+    entries = manifest.read(lake)
+    for day in crowded:
+        with _trying_to(f"merge {day}"):
+            # A merged file gets a digest of its own, which would hide damage for good.
+            for path in _parts(day):
+                damage.set_aside_if_damaged(lake, path, entries.get(name_in_lake(path)))
+            if _is_crowded(day):
+                _merge(lake, day, joiners[day.parent], entries)
+    trash.empty(lake)
 
 
 def _is_crowded(day: Path) -> bool:
@@ -58,19 +95,32 @@ def _is_crowded(day: Path) -> bool:
     return len(parts) > 1 if day.name < _name_of_day(0) else len(parts) > CROWD and parts[0].suffix == ".parquet"
 
 
-def _merge(lake: Lake, day: Path, join: Joiner, draft: Path) -> None:
+def _merge(lake: Lake, day: Path, join: Joiner, entries: Entries) -> None:
     """Until the exchange the merged folder is mere trash, and after it the old one is: no crash can double a row."""
-    draft.mkdir()
-    join(parts := _parts(day), draft)
+    (draft := trash.new_name(lake)).mkdir()
+    with lake.turn("days"):
+        parts = _parts(day)
+    join(parts, draft)
     shutil.copymode(day, draft)
+    replaced = [name_in_lake(path) for path in parts if not (draft / path.name).exists()]
+    if not replaced:
+        return
+    commit = max(*map(commit_of, parts), *(entries[name].commit for name in replaced if name in entries), 0)
+    merged = {
+        name_in_lake(day / path.name): Entry.of(path, commit)
+        for path in draft.iterdir()
+        if day / path.name not in parts
+    }
     for path in draft.iterdir():
         sync(path)
     with lake.turn("days"):
         for newcomer in set(_parts(day)) - set(parts):
             (draft / newcomer.name).hardlink_to(newcomer)
         sync(draft)
-        exchange(draft, day)
-        sync(day.parent)
+        manifest.update(lake, {name: replace(entry, replaces=replaced) for name, entry in merged.items()})
+        if exchange(draft, day):
+            sync(day.parent)
+            manifest.update(lake, merged)
 
 
 def _join_events(family: str, parts: list[Path], folder: Path) -> None:
@@ -80,11 +130,14 @@ def _join_events(family: str, parts: list[Path], folder: Path) -> None:
 def _join_raw(parts: list[Path], folder: Path) -> None:
     """Each poll then follows the one before it in one stream, and shrinks to what is new in it.
 
-    Only parts with no other day's between them are joined, as after a clock was stepped back: order must hold.
+    Order must hold, so only parts with no other file between them are joined: one of another day, as after a clock
+    was stepped back, or one that was set aside.
     """
-    everything = archive.files(Lake(parts[0].parents[2]))
+    everything = archive.with_damaged(Lake(parts[0].parents[2]), on_damage=lambda _: None)
     for is_ours, run in groupby(everything, key=set(parts).__contains__):
-        if is_ours and (files := list(run)):
+        if is_ours and len(files := list(run)) == 1:
+            (folder / files[0].name).hardlink_to(files[0])
+        elif is_ours:
             merged = archive.ArchiveFile(folder / f"{files[-1].name[:12]}-{uuid.uuid4().hex[:8]}.zst")
             for message in chain.from_iterable(map(archive.read, files)):
                 merged.append(message)
@@ -97,24 +150,16 @@ def exchange(one: Path, other: Path) -> bool:
     return swap is not None and swap(_AT_FDCWD, bytes(one), _AT_FDCWD, bytes(other), _RENAME_EXCHANGE) == 0
 
 
-def _can_exchange(trash: Path) -> bool:
-    one, other = _new_name(trash), _new_name(trash)
+def _can_exchange(lake: Lake) -> bool:
+    one, other = trash.new_name(lake), trash.new_name(lake)
     one.mkdir()
     other.mkdir()
     return exchange(one, other)
 
 
-def _days_before(table: Path, seconds_ago: float) -> list[Path]:
-    return sorted(day for day in table.glob("day=*") if day.name < _name_of_day(seconds_ago))
-
-
 def _name_of_day(seconds_ago: float) -> str:
-    return f"day={(datetime.now(UTC) - timedelta(seconds=seconds_ago)).date()}"
+    return f"day={datetime.fromtimestamp(clock.now() - seconds_ago, UTC).date()}"
 
 
 def _parts(day: Path) -> list[Path]:
     return sorted(path for path in day.iterdir() if path.suffix in (".parquet", ".zst"))
-
-
-def _new_name(trash: Path) -> Path:
-    return trash / f"{time.time():.0f}-{uuid.uuid4().hex}"

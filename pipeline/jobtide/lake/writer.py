@@ -4,28 +4,36 @@ Files are written to a staging folder. One ledger transaction then records their
 commit number. Only after it do the files move into place; a restart finishes the moves, or discards the files.
 """
 
+import logging
 import shutil
-import time
+import sqlite3
 import uuid
 from collections import defaultdict
 from collections.abc import Iterable
+from contextlib import closing
 from datetime import date, timedelta
 from pathlib import Path
 
-from jobtide.changes.events import Event, family_of
-from jobtide.lake import archive, parquet
+from jobtide.changes.events import Event, family_of, weight_of
+from jobtide.lake import archive, damage, manifest, parquet
 from jobtide.lake.freshness import Freshness
-from jobtide.lake.layout import VERSION, Lake, sync
+from jobtide.lake.layout import VERSION, Lake, commit_of, name_in_lake, sync
+from jobtide.lake.manifest import Entry
 from jobtide.lake.schemas import SCHEMAS
+from jobtide_connectors import clock
 from jobtide_connectors.database import open_database
+from jobtide_connectors.errors import Damaged
 from jobtide_connectors.wire import Message
 
 BUFFERED = 20_000  # events held in memory
 SAVED_LIKE = "SELECT name, value FROM saved WHERE name GLOB ? || '*' ORDER BY name"
-_TABLES = """
+STATE_AT = "state_commit"  # in the ledger: the commit up to which the processor's state has seen the archive
+LACKS_IDS = "lacks_ids"  # in the ledger of a backup
+TABLES = """
 CREATE TABLE IF NOT EXISTS ids (id BLOB PRIMARY KEY) WITHOUT ROWID;
 CREATE TABLE IF NOT EXISTS saved (name TEXT PRIMARY KEY, value)
 """
+log = logging.getLogger("jobtide")
 
 
 class LakeWriter:
@@ -33,36 +41,55 @@ class LakeWriter:
         self.lake = lake
         self.dirty = False
         self._lock = lake.lock("writer")
-        self._ledger = open_database(lake.state / "ledger.sqlite", _TABLES, VERSION)
+        lake.backup_marker.unlink(missing_ok=True)
+        self._ledger = _open_ledger(lake)
         self._ledger.execute("PRAGMA cache_size = -32768")
         self._freshness = Freshness.load(lake)
         self._events: list[Event] = []
         self._raw: archive.ArchiveFile | None = None
-        row = self._ledger.execute("SELECT value FROM saved WHERE name = 'commit'").fetchone()
-        self._committed: int = row[0] if row else self._rebuild_ledger()
+        self._weight = 0  # of those events
+        self._committed = self._resume()
+        lake.manifest.mkdir(exist_ok=True)
         self._publish()
+        with lake.turn("days"):
+            manifest.adopt(lake, self._committed)
 
     def __enter__(self) -> "LakeWriter":
         return self
 
     def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
         """What was not committed is dropped."""
         self._ledger.close()
         self._lock.close()
 
+    @property
+    def committed(self) -> int:
+        """The number of the last commit."""
+        return self._committed
+
     def saved(self, name: str) -> bytes | None:
         row = self._ledger.execute("SELECT value FROM saved WHERE name = ?", [name]).fetchone()
         return row[0] if row else None
+
+    def number(self, name: str) -> int:
+        return int(self.saved(name) or 0)
 
     def saved_like(self, prefix: str) -> dict[str, bytes]:
         """In the order of their names."""
         return dict(self._ledger.execute(SAVED_LIKE, [prefix]))
 
     def knows(self, identifier: str) -> bool:
-        return bool(self._known([_key(identifier)]))
+        return bool(known_keys(self._ledger, [ledger_key(identifier)]))
 
     def remember(self, *identifiers: str) -> None:
-        self._remember(map(_key, identifiers))
+        self._remember(map(ledger_key, identifiers))
+
+    def keep_ids(self) -> None:
+        """Make durable the ids of events that are in the lake already. Nothing else may have been added."""
+        self._ledger.commit()
 
     def note_input(self, message: Message, *, rejected: bool) -> None:
         """So that `ingest` skips it the next time. What was rejected may be given again, with better options."""
@@ -73,44 +100,38 @@ class LakeWriter:
         """Returns those that the lake did not hold."""
         by_key: dict[bytes, Event] = {}
         for event in events:
-            by_key.setdefault(_key(event["event_id"]), event)
-        for key in self._known(list(by_key)):
+            by_key.setdefault(ledger_key(event["event_id"]), event)
+        for key in known_keys(self._ledger, list(by_key)):
             del by_key[key]
         self._remember(by_key)
         new = list(by_key.values())
         self._events += new
         self.dirty |= bool(new)
-        if len(self._events) >= BUFFERED:
+        self._weight += sum(map(weight_of, new))
+        if self._weight >= BUFFERED:
             self._stage_events()
         return new
 
     def add_raw(self, message: Message) -> None:
         if self._raw is None:
-            self._raw = archive.ArchiveFile(self._staged(self.lake.raw, _day(time.time() // 86400), "zst"))
+            self._raw = archive.ArchiveFile(self._staged(self.lake.raw, day_of(clock.now() // 86400), "zst"))
         self._raw.append(message)
         self._freshness.note(message)
         self.dirty = True
 
-    def commit(self, **state: bytes | None) -> None:
+    def commit(self, **state: bytes | int | None) -> None:
         """Make everything added so far, and the state that goes with it, durable as one. None removes a name."""
         self._stage_events()
         if raw := self._raw:
             self._raw = None
             raw.close()
         if self._staging.exists():
-            for path in (*self._staging.rglob("*"), self._staging, self._staging.parent):
+            for path in (*self._staging.rglob("*"), self._staging, self.lake.staging, self.lake.state):
                 sync(path)
         self._record(state)
         self._publish()
         self._freshness.save(self.lake)
         self.dirty = False
-
-    def _known(self, keys: list[bytes]) -> list[bytes]:
-        return [
-            key
-            for some in _batches(keys)
-            for (key,) in self._ledger.execute(f"SELECT id FROM ids WHERE id IN ({', '.join('?' * len(some))})", some)
-        ]
 
     def _remember(self, keys: Iterable[bytes]) -> None:
         for some in _batches(keys):
@@ -118,7 +139,7 @@ class LakeWriter:
 
     @property
     def _staging(self) -> Path:
-        return self.lake.state / "staging" / str(self._committed + 1)
+        return self.lake.staging / str(self._committed + 1)
 
     def _staged(self, table: Path, day: date, suffix: str) -> Path:
         folder = self._staging / table.name / f"day={day}"
@@ -130,11 +151,11 @@ class LakeWriter:
         for event in self._events:
             groups[family_of(event), event["observed_at"] // 86_400_000].append(event)
         for (family, day), events in groups.items():
-            path = self._staged(self.lake.table(family), _day(day), "parquet")
+            path = self._staged(self.lake.table(family), day_of(day), "parquet")
             parquet.write_events(path, family, events)
-        self._events = []
+        self._events, self._weight = [], 0
 
-    def _record(self, state: dict[str, bytes | None]) -> None:
+    def _record(self, state: dict[str, bytes | int | None]) -> None:
         kept = [(name, value) for name, value in state.items() if value is not None]
         with self._ledger:
             self._ledger.executemany("DELETE FROM saved WHERE name = ?", zip(state))
@@ -142,31 +163,89 @@ class LakeWriter:
         self._committed += 1
 
     def _publish(self) -> None:
-        for staged in self._staging.parent.glob("*"):
+        for staged in self.lake.staging.glob("[0-9]*"):
             if int(staged.name) <= self._committed:
                 self._move_into_place(staged)
-            shutil.rmtree(staged)
+            shutil.rmtree(staged, ignore_errors=int(staged.name) <= self._committed)
+        self._published = self._committed
 
     def _move_into_place(self, staged: Path) -> None:
         """With no pause between the moves, so that a follower sees a commit's files together."""
         targets = {path: self.lake.root / path.relative_to(staged) for path in sorted(staged.glob("*/*/*"))}
-        days = {target.parent for target in targets.values()}
+        days = {self.lake.root / day.relative_to(staged) for day in staged.glob("*/*")}
+        commit = int(staged.name)
         with self.lake.turn("days"):
             for day in days:
                 day.mkdir(parents=True, exist_ok=True)
             for path, target in targets.items():
-                path.rename(target)
-            for folder in days | {day.parent for day in days}:
+                if commit > self._published:  # or else it came back with an old state, and may have been merged since
+                    path.rename(target)
+            for folder in days | {day.parent for day in days} | {self.lake.root}:
                 sync(folder)
+            # Some may have been moved before a crash.
+            landed = (path for day in days for path in day.glob(f"{commit:012d}-*"))
+            manifest.update(self.lake, {name_in_lake(path): Entry.of(path, commit) for path in landed})
 
-    def _rebuild_ledger(self) -> int:
-        """For a new lake, or one that was copied without its state."""
-        for path in (path for family in SCHEMAS for path in self.lake.files(family)):
-            self.remember(*parquet.event_ids(path))
-        last = max((int(path.name[:12]) for path in archive.files(self.lake)), default=0)
+    def _resume(self) -> int:
+        """The last commit. A ledger that is new, rebuilt or older than the lake first learns what the files hold."""
+        lake, saved = self.lake, self._ledger.execute("SELECT name, value FROM saved WHERE typeof(value) = 'integer'")
+        numbers: dict[str, int] = dict(saved)
+        entries, recorded = manifest.read(lake), numbers.get("commit", 0)
+        self._published = max((entry.commit for entry in entries.values()), default=0)
+        last = max(recorded, self._published, *map(commit_of, lake.all_files()))
+        if last > recorded or LACKS_IDS in numbers or "commit" not in numbers:
+            known = 0 if LACKS_IDS in numbers else recorded
+            if 0 < known < last:
+                log.warning("%s is older than the lake, and is brought up to date from the files", lake.ledger)
+            for path in (path for family in SCHEMAS for path in lake.files(family)):
+                if not (known and (entry := entries.get(name_in_lake(path))) and entry.commit <= known):
+                    self._learn(path)
+        if last > recorded:
+            self._published = last  # what an older state has staged is in the lake, or was never meant to be
         with self._ledger:
-            self._ledger.execute("INSERT INTO saved VALUES ('commit', ?)", [last])
+            self._ledger.execute("DELETE FROM saved WHERE name = ?", [LACKS_IDS])
+            self._ledger.execute("INSERT OR IGNORE INTO saved VALUES (?, ?)", [STATE_AT, numbers.get("commit", last)])
+            self._ledger.execute("REPLACE INTO saved VALUES ('commit', ?)", [last])
         return last
+
+    def _learn(self, path: Path) -> None:
+        try:
+            self.remember(*parquet.event_ids(path))
+        except (ValueError, OSError):
+            if not (fault := damage.fault_of(path, None)):
+                raise
+            damage.set_aside(self.lake, path, fault)
+
+
+def _open_ledger(lake: Lake) -> sqlite3.Connection:
+    if lake.ledger.exists() and not lake.ledger.stat().st_size and lake.all_files():
+        log.warning("%s is empty: it is rebuilt from the lake's files", lake.ledger)
+        return new_ledger(lake)
+    try:
+        return open_database(lake.ledger, TABLES, VERSION, "it is rebuilt from the lake's files")
+    except Damaged as error:
+        log.warning("%s", error)
+        return new_ledger(lake)
+
+
+def new_ledger(lake: Lake) -> sqlite3.Connection:
+    """In place of a damaged one. Its writer learns the ids from the tables, and the state from the archive."""
+    draft = lake.state / "ledger.draft"
+    draft.unlink(missing_ok=True)
+    with closing(open_database(draft, TABLES, VERSION, "remove it")) as ledger, ledger:
+        ledger.execute("INSERT INTO saved VALUES (?, 0)", [STATE_AT])
+    for path in sorted(lake.state.glob(f"{lake.ledger.name}*"), reverse=True):  # its journal first
+        damage.move_away(lake, path, path.name)
+    draft.rename(lake.ledger)
+    return _open_ledger(lake)
+
+
+def known_keys(ledger: sqlite3.Connection, keys: list[bytes]) -> list[bytes]:
+    return [
+        key
+        for some in _batches(keys)
+        for (key,) in ledger.execute(f"SELECT id FROM ids WHERE id IN ({', '.join('?' * len(some))})", some)
+    ]
 
 
 def _batches(keys: Iterable[bytes]) -> list[list[bytes]]:
@@ -175,11 +254,11 @@ def _batches(keys: Iterable[bytes]) -> list[list[bytes]]:
     return [ordered[start : start + 500] for start in range(0, len(ordered), 500)]
 
 
-def _day(number: float) -> date:
+def day_of(number: float) -> date:
     return date(1970, 1, 1) + timedelta(days=number)
 
 
-def _key(identifier: str) -> bytes:
+def ledger_key(identifier: str) -> bytes:
     try:
         return bytes.fromhex(identifier)
     except ValueError:

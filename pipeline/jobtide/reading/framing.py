@@ -33,6 +33,7 @@ class Framer(msgspec.Struct):
     resumed: bool = False  # something was passed on since the last header
     discarding: bool = False  # until the next header
     refused: int = 0  # bytes since the last snapshot
+    reached: int = 0  # the offset after the last byte taken, where captures tell offsets
 
     @property
     def is_hopeless(self) -> bool:
@@ -41,6 +42,13 @@ class Framer(msgspec.Struct):
 
     def feed(self, capture: Capture, formats: Formats) -> Iterator[Capture]:
         """Takes bytes, an idle mark or the end; yields snapshots and rejections."""
+        if capture.offset is not None:
+            # A connector whose positions were put back from a backup sends some bytes again.
+            known, self.reached = (
+                max(self.reached - capture.offset, 0),
+                max(self.reached, capture.offset + len(capture.data)),
+            )
+            capture = capture.but(data=capture.data[known:], line=capture.line + capture.data.count(b"\n", 0, known))
         if not self.buffer and capture.data:
             self.line = capture.line
         self.buffer += capture.data

@@ -1,9 +1,8 @@
 """Events are taken from the core a batch at a time, so that memory does not follow the size of a poll."""
 
 from collections.abc import Iterator
-from itertools import islice
 
-from jobtide.changes.events import Event
+from jobtide.changes.events import Event, weight_of
 from jobtide.runtime.privacy import pseudonymise
 
 BATCH = 5000
@@ -11,4 +10,8 @@ BATCH = 5000
 
 def next_batch(events: Iterator[Event], pseudonym_key: bytes | None) -> list[Event]:
     """Empty once there are no more."""
-    return pseudonymise(list(islice(events, BATCH)), pseudonym_key)
+    batch, weight = list[Event](), 0
+    while weight < BATCH and (event := next(events, None)):
+        batch.append(event)
+        weight += weight_of(event)
+    return pseudonymise(batch, pseudonym_key)

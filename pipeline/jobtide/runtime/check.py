@@ -9,6 +9,7 @@ import time
 from collections import Counter
 from collections.abc import AsyncIterator, Iterator
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from typing import Literal, NamedTuple
 
@@ -18,13 +19,14 @@ from jobtide.lake.layout import Lake
 from jobtide.reading.wording import counted
 from jobtide.registry import PRESETS
 from jobtide.runtime.alerting.delivery import open_channels
+from jobtide.runtime.alerting.outbox import Outbox
 from jobtide.runtime.alerting.settings import Route
 from jobtide.runtime.config import Config, Kafka, Source
 from jobtide.runtime.connect import connectors, template_for
-from jobtide.runtime.status import troubles_of
+from jobtide.runtime.status import losses, troubles_of
 from jobtide_connectors.command import Runner
 from jobtide_connectors.connector import Connector
-from jobtide_connectors.errors import JobtideError
+from jobtide_connectors.errors import Damaged, JobtideError
 from jobtide_connectors.spool import Spool
 
 _OTHER_CLUSTER = re.compile(r" (?:-M|-L|--cluster|--allclusters)")
@@ -117,6 +119,13 @@ def _check_lake(config: Config) -> Finding:
         config.pseudonym_key  # noqa: B018 - reading it is the check
         busy = lake.is_locked("writer")
         tempfile.TemporaryFile(dir=lake.state).close()
+        for path, opener in ((lake.spool, partial(Spool, limit=config.spool_size)), (lake.alerts, Outbox)):
+            if path.exists():
+                opener(path)
+        if problems := list(losses(lake)):
+            return Finding("lake", "problem", "; ".join(problems))
+    except Damaged as error:
+        return Finding("lake", "problem", str(error))
     except (JobtideError, OSError, sqlite3.Error) as error:
         return Finding("lake", "problem", f"cannot write to {lake.root}: {error}")
     return Finding("lake", "ok", f"{lake.root} is writable" + (", and a jobtide is writing to it" if busy else ""))

@@ -3,7 +3,6 @@
 import asyncio
 import glob
 import os
-import time
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -11,6 +10,7 @@ from jobtide.registry import PRESETS
 from jobtide.runtime.config import Config, Source
 from jobtide.runtime.lifecycle import Finish, Timer
 from jobtide.runtime.values import local_zone
+from jobtide_connectors import clock
 from jobtide_connectors.capture import Capture
 from jobtide_connectors.command import Runner
 from jobtide_connectors.connector import Connector
@@ -76,8 +76,11 @@ async def _watch(connector: Connector, source: Source, spool: Spool, finish: Fin
     while not finish:
         delay = await connector.step(last=False)
         if heartbeat.is_due() and not spool.is_full():
-            now = time.time()
+            now = clock.now()
             spool.put([template_for(source).but(kind="tick", captured_at=now, read_at=now)])
+        while clock.now.steps:  # once for the machine, by whichever source comes first
+            now, note = clock.now(), clock.describe(clock.now.steps.pop(0))
+            spool.put([template_for(source).but(kind="rejected", timed=True, captured_at=now, read_at=now, note=note)])
         await finish.sleep(max(delay, 0.02))
 
 

@@ -1,6 +1,5 @@
 """The process, sink and alert roles with no Kafka: from the spool into the lake."""
 
-import time
 from collections import deque
 
 from jobtide.lake.writer import LakeWriter
@@ -11,6 +10,7 @@ from jobtide.runtime.housekeeping import Housekeeping
 from jobtide.runtime.lifecycle import Finish, Timer, to_completion
 from jobtide.runtime.pipeline import Pipeline
 from jobtide.runtime.tally import Tally
+from jobtide_connectors import clock
 from jobtide_connectors.spool import Spool
 from jobtide_connectors.wire import Message
 
@@ -27,7 +27,7 @@ async def process(
     flush, upkeep, prompt = Timer(config.flush), Housekeeping(config), Timer(PROMPT, due=True)
     row, backfilled, waiting = 0, False, deque[tuple[int, Message]]()
     while True:
-        finishing, looked_at = bool(finish), time.time()
+        finishing, looked_at = bool(finish), clock.now()
         if not waiting:
             waiting += await to_completion(spool.peek, row)
             tally.lag["process"] = max(spool.rows().stop - 1 - row, 0)

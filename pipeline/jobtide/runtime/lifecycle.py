@@ -1,6 +1,7 @@
 """How roles learn that it is time to finish."""
 
 import asyncio
+import signal
 from collections.abc import Callable
 from contextlib import suppress
 from typing import Any, TypeVar
@@ -8,6 +9,22 @@ from typing import Any, TypeVar
 from jobtide_connectors.errors import JobtideError
 
 T = TypeVar("T")
+
+
+class Signals:
+    def __init__(self, may_reload: Callable[[], bool]) -> None:
+        self._may_reload, self.ends, self.reloads = may_reload, False, False
+
+    def listen(self) -> None:
+        for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
+            asyncio.get_running_loop().add_signal_handler(number, self._take, number)
+        signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGHUP])
+
+    def _take(self, number: int) -> None:
+        if number != signal.SIGHUP:
+            self.ends = True
+        elif not (self.ends or self.reloads):
+            self.reloads = self._may_reload()
 
 
 class Finish:

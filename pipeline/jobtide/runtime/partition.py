@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator, Mapping
 import msgspec
 from aiokafka import AIOKafkaProducer, TopicPartition
 
-from jobtide.changes.events import Event
+from jobtide.changes.events import Event, weight_of
 from jobtide.core.processor import Processor
 from jobtide.lake import avro
 from jobtide.runtime import checkpoint
@@ -38,6 +38,7 @@ class Partition:
         # Our last checkpoint. We never build on another worker's, which that worker may yet remove.
         self._parent: str | None = None
         self._deliveries: list[asyncio.Future[object]] = []
+        self._weight = 0  # of their events
 
     async def restore(self, table: Mapping[bytes, bytes]) -> None:
         """Take the changelog's state, if it is ahead."""
@@ -71,7 +72,7 @@ class Partition:
         while is_full:
             batch = await asyncio.to_thread(self._encoded_batch, found)
             await self._send(batch)
-            is_full = len(batch) == BATCH
+            is_full = sum(weight_of(event) for event, _ in batch) >= BATCH
         self.position, self._stamp = offset + 1, stamp
 
     def _encoded_batch(self, events: Iterator[Event]) -> list[tuple[Event, bytes]]:
@@ -81,7 +82,8 @@ class Partition:
         self._tally.count(event for event, _ in batch)
         for event, value in batch:
             self._deliveries.append(await send_event(self._producer, self._broker, event, value))
-        if len(self._deliveries) > IN_FLIGHT:
+        self._weight += sum(weight_of(event) for event, _ in batch)
+        if self._weight > IN_FLIGHT:
             await self._await_events()
 
     def _events(self, lost: int, message: Message) -> Iterator[Event]:
@@ -110,6 +112,7 @@ class Partition:
     async def _await_events(self) -> None:
         await asyncio.gather(*self._deliveries)
         self._deliveries.clear()
+        self._weight = 0
 
     async def _write_state(self) -> None:
         parent, self._parent = self._parent, None  # if this fails, the next one must be whole

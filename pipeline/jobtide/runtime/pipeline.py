@@ -1,14 +1,21 @@
 """The core and a lake in one process. State and events commit together."""
 
+import logging
+from pathlib import Path
+
 from jobtide.changes.events import Event
 from jobtide.core.processor import Processor
-from jobtide.lake.writer import LakeWriter
+from jobtide.lake import archive
+from jobtide.lake.writer import STATE_AT, LakeWriter
+from jobtide.reading.wording import counted
 from jobtide.runtime.batches import next_batch
 from jobtide.runtime.config import Config
 from jobtide.runtime.tally import Tally
 from jobtide_connectors.wire import Message, plain
 
 STATE = "processor"  # in the ledger: the whole checkpoint, and with a number each of those after it
+CATCH_UP = 512 << 20  # bytes of the newest raw files, which a start may spend on its state
+log = logging.getLogger("jobtide")
 
 
 class Pipeline:
@@ -17,6 +24,22 @@ class Pipeline:
         self._key = config.pseudonym_key
         checkpoints = writer.saved_like(STATE)
         self._processor, self._checkpoints = Processor(*checkpoints.values(), notify=tally.notice), list(checkpoints)
+        if (reached := writer.number(STATE_AT)) < writer.committed:
+            self._catch_up_with_archive(reached)
+
+    def _catch_up_with_archive(self, reached: int) -> None:
+        """An old or empty state would take what has happened since for news. The lake has those events."""
+        lake, room, files = self._writer.lake, CATCH_UP, list[Path]()
+        for path in reversed(archive.with_damaged(lake, log.warning, after=reached)):
+            if room > 0:
+                files.append(path)
+                room -= path.stat().st_size
+        if files:
+            log.warning("the state is older than the lake, and catches up from %s", counted(len(files), "raw file"))
+        for message in archive.read_on(reversed(files), log.warning):
+            rejects = sum(event["type"] == "source.rejected" for event in self._processor.stream(message))
+            self._writer.note_input(message, rejected=bool(rejects))
+            self._writer.dirty = True
 
     def feed(self, message: Message) -> None:
         digest = message.headers.get("digest")
@@ -38,9 +61,9 @@ class Pipeline:
     def commit(self) -> None:
         if self._writer.dirty:
             data, is_whole = self._processor.checkpoint()
-            outdated = dict.fromkeys(self._checkpoints if is_whole else ())
+            outdated: dict[str, bytes | int | None] = dict.fromkeys(self._checkpoints if is_whole else ())
             self._checkpoints = [STATE] if is_whole else [*self._checkpoints, f"{STATE}+{len(self._checkpoints):06}"]
-            self._writer.commit(**outdated | {self._checkpoints[-1]: data})
+            self._writer.commit(**outdated | {self._checkpoints[-1]: data, STATE_AT: self._writer.committed + 1})
 
 
 def _skipped(message: Message) -> Message:

@@ -1,19 +1,18 @@
 """`jobtide replay`: a new lake from an old one's raw archive."""
 
 from collections.abc import Iterable
-from pathlib import Path
 
 from jobtide.changes.events import Event
 from jobtide.core.processor import Processor
-from jobtide.lake import archive
 from jobtide.lake.layout import Lake
 from jobtide.lake.upkeep import tidy
-from jobtide.lake.writer import LakeWriter
+from jobtide.lake.writer import STATE_AT, LakeWriter
 from jobtide.runtime.batches import next_batch
 from jobtide.runtime.pipeline import STATE
+from jobtide_connectors.wire import Message
 
 
-def replay(files: Iterable[Path], target: Lake, span: tuple[float, float], key: bytes | None) -> int:
+def replay(messages: Iterable[Message], target: Lake, span: tuple[float, float], key: bytes | None) -> int:
     """Returns the number of events.
 
     All of the archive is processed, whatever the span: an event depends on what was known before it.
@@ -26,15 +25,15 @@ def replay(files: Iterable[Path], target: Lake, span: tuple[float, float], key: 
         return bool(span[0] <= event["occurred_at"] / 1000 < span[1])
 
     with LakeWriter(target) as writer:
-        for path in files:
-            for message in archive.read(path):
-                found, rejected = processor.stream(message), False
-                while events := next_batch(found, key):
-                    landed += len(writer.add_events(filter(wanted, events)))
-                    rejected |= any(event["type"] == "source.rejected" for event in events)
-                if whole:
-                    writer.add_raw(message)
-                    writer.note_input(message, rejected=rejected)
-        writer.commit(**({STATE: processor.save()} if whole else {}))
+        for message in messages:
+            found, rejected = processor.stream(message), False
+            while events := next_batch(found, key):
+                landed += len(writer.add_events(filter(wanted, events)))
+                rejected |= any(event["type"] == "source.rejected" for event in events)
+            if whole:
+                writer.add_raw(message)
+                writer.note_input(message, rejected=rejected)
+        state: dict[str, bytes | int] = {STATE: processor.save(), STATE_AT: 1} if whole else {}
+        writer.commit(**state)
         tidy(target, None, None)
     return landed

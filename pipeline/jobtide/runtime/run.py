@@ -2,7 +2,6 @@
 
 import asyncio
 import logging
-import signal
 from collections.abc import Awaitable, Callable, Collection
 from contextlib import AsyncExitStack
 from functools import partial
@@ -14,7 +13,8 @@ from jobtide.runtime.alerting.alerter import Alerter
 from jobtide.runtime.alerting.delivery import deliver, open_channels
 from jobtide.runtime.config import Config, Kafka
 from jobtide.runtime.connect import connect
-from jobtide.runtime.lifecycle import Finish
+from jobtide.runtime.handover import hand_over
+from jobtide.runtime.lifecycle import Finish, Signals
 from jobtide.runtime.tally import Tally
 from jobtide_connectors.errors import UsageError
 from jobtide_connectors.spool import Spool
@@ -25,12 +25,21 @@ LAST_WORDS = 5  # and then has to make its work durable
 log = logging.getLogger("jobtide")
 
 
-async def run(config: Config, roles: Collection[str], tally: Tally, *, until_idle: bool) -> None:
-    lake, stages = Lake(config.lake), list[Stage]()
+def check_roles(config: Config, roles: Collection[str]) -> None:
+    if set(roles) == {"connect"} and not config.source:
+        raise UsageError("the config has no [[source]], so the connect role has nothing to do")
     if not config.kafka and ("process" in roles) != ("sink" in roles):
         raise UsageError("without [kafka], the roles process and sink run together")
     if not config.kafka and "alert" in roles and "sink" not in roles:
         raise UsageError("without [kafka], the role alert runs together with process and sink")
+
+
+async def run(
+    config: Config, roles: Collection[str], tally: Tally, *, until_idle: bool, may_reload: Callable[[], bool]
+) -> bool:
+    """Returns whether it has ended in order to reload, which it does on SIGHUP if it `may_reload`."""
+    check_roles(config, roles)
+    lake, stages, signals = Lake(config.lake), list[Stage](), Signals(may_reload)
     channels = open_channels(config.route) if "alert" in roles else []
     async with AsyncExitStack() as stack:
         spool = None
@@ -40,14 +49,14 @@ async def run(config: Config, roles: Collection[str], tally: Tally, *, until_idl
             stages.append(partial(connect, config, spool, until_idle=until_idle))
         writer = stack.enter_context(LakeWriter(lake)) if "sink" in roles else None
         alerter = stack.enter_context(Alerter(config, tally, drains=until_idle)) if "alert" in roles else None
+        if config.kafka and spool:
+            hand_over(lake, spool)
         if config.kafka:
             stages += _kafka_stages(config, config.kafka, roles, spool, writer, alerter, tally, until_idle)
         elif writer:
             stack.enter_context(lake.lock("processor"))
             spool = spool or Spool(lake.spool, config.spool_size)
             stages.append(partial(embedded.process, config, spool, writer, alerter, tally))
-        if not stages:
-            raise UsageError("the config has no [[source]], so the connect role has nothing to do")
         if config.metrics:
             from jobtide.runtime.metrics import serve_metrics
 
@@ -57,7 +66,8 @@ async def run(config: Config, roles: Collection[str], tally: Tally, *, until_idl
         if alerter and channels:
             stages.append(partial(deliver, channels, alerter.outbox, tally))
         has_connectors = "connect" in roles and bool(config.source)
-        await _supervise(stages, landing, until_idle=until_idle, first_ends_itself=has_connectors)
+        await _supervise(stages, landing, signals, until_idle=until_idle, first_ends_itself=has_connectors)
+    return signals.reloads and not signals.ends
 
 
 def _kafka_stages(
@@ -100,11 +110,12 @@ def _kafka_stages(
     return [partial(lasting, stage) for stage in stages]
 
 
-async def _supervise(stages: list[Stage], landing: int, *, until_idle: bool, first_ends_itself: bool) -> None:
+async def _supervise(
+    stages: list[Stage], landing: int, signals: Signals, *, until_idle: bool, first_ends_itself: bool
+) -> None:
     """`landing` is the place of the stage that may be writing to the lake."""
-    loop, signalled = asyncio.get_running_loop(), asyncio.Event()
-    for number in (signal.SIGTERM, signal.SIGINT):
-        loop.add_signal_handler(number, signalled.set)
+    loop = asyncio.get_running_loop()
+    signals.listen()
     finishes = [Finish() for _ in stages]
     tasks = [asyncio.ensure_future(stage(finish)) for stage, finish in zip(stages, finishes, strict=True)]
     patience = 1.0
@@ -113,7 +124,7 @@ async def _supervise(stages: list[Stage], landing: int, *, until_idle: bool, fir
         if until_idle and not is_connect:
             finish.set()
         while not task.done():
-            if signalled.is_set() and not finish.deadline:
+            if (signals.ends or signals.reloads) and not finish.deadline:
                 finish.set(loop.time() + patience * DRAIN * (not is_connect))
             if finish.deadline and loop.time() > finish.deadline + patience * LAST_WORDS:
                 # It waits for a scheduler, or for a broker that the next stages will wait for too.

@@ -11,7 +11,7 @@ from typing import NamedTuple
 import msgspec
 from xxhash import xxh3_128
 
-from jobtide.core import parsing
+from jobtide.core import parsing, wild_times
 from jobtide.reading.format import Framing
 from jobtide.reading.framing import Framer
 from jobtide.registry import FORMATS
@@ -48,6 +48,11 @@ class Sorter:
         self._spill = tempfile.TemporaryFile(dir=folder)  # noqa: SIM115 - closed once read out
         self._entries: list[Entry] = []
         self._digest = xxh3_128(b"done")
+        self._series: dict[str, wild_times.Series] = {}
+        self._extents: dict[
+            tuple[str, int, int], Extent | None
+        ] = {}  # of the snapshots on their way, by place and size
+        self._latest = 0.0
         self.largest = 0  # bytes of a snapshot
         self.unreadable: list[str] = []  # what is plainly no input, known before any of it is processed
 
@@ -55,21 +60,38 @@ class Sorter:
         return len(self._entries)
 
     def add(self, path: Path, progress: Progress) -> None:
-        latest = 0.0
+        self._latest = 0.0
         for capture, extent in _snapshots(path, self._template, progress):
-            stamped, own = _times(capture)
-            # What carries no capture time stays in the order of its file.
-            latest = stamped or max(latest, own or latest or capture.captured_at)
-            if capture.kind == "rejected" or (capture.format is None and not capture.stamp):
-                self.unreadable.append(
-                    f"{path}:{capture.line}: {capture.note or 'not in any format that jobtide reads'}"
-                )
-            self.largest = max(self.largest, len(capture.data))
-            capture.source = capture.format or "ingest"
-            capture.digest = _digest(capture)
-            self._digest.update(capture.digest.encode())
-            packed = msgspec.msgpack.encode(pack(capture.but(data=b"") if extent else capture))
-            self._entries.append(Entry(latest, self._spill.tell(), self._spill.write(packed), extent))
+            if capture.stamp and capture.scope != "partial":
+                self._extents[capture.origin, capture.line, len(capture.data)] = extent
+                self._keep_admitted(wild_times.admit(self._series, capture.but(more_to_come=True)))
+            else:
+                self._keep(capture, extent)
+
+    def finish(self) -> None:
+        """All files have been added."""
+        for series in self._series.values():
+            self._keep_admitted(series.finish())
+
+    def _keep_admitted(self, captures: Iterator[Capture]) -> None:
+        for capture in captures:
+            extent = self._extents.pop((capture.origin, capture.line, len(capture.data)), None)
+            self._keep(capture.but(more_to_come=False), extent)
+
+    def _keep(self, capture: Capture, extent: Extent | None) -> None:
+        stamped, own = _times(capture)
+        # What carries no capture time stays in the order of its file.
+        self._latest = stamped or max(self._latest, own or self._latest or capture.captured_at)
+        if capture.kind == "rejected" or (capture.format is None and not capture.stamp):
+            self.unreadable.append(
+                f"{capture.origin}:{capture.line}: {capture.note or 'not in any format that jobtide reads'}"
+            )
+        self.largest = max(self.largest, len(capture.data))
+        capture.source = capture.format or "ingest"
+        capture.digest = _digest(capture)
+        self._digest.update(capture.digest.encode())
+        packed = msgspec.msgpack.encode(pack(capture.but(data=b"") if extent else capture))
+        self._entries.append(Entry(self._latest, self._spill.tell(), self._spill.write(packed), extent))
 
     def __iter__(self) -> Iterator[Capture]:
         with self._spill:

@@ -2,14 +2,18 @@
 
 import asyncio
 import logging
+import os
 import time
 from collections import Counter
+from collections.abc import Iterator
 from datetime import UTC, datetime
 from typing import Any
 
+from jobtide.lake import manifest
 from jobtide.lake.freshness import Freshness
 from jobtide.lake.layout import Lake
 from jobtide.lake.reader import Reader
+from jobtide.reading.wording import counted
 from jobtide.runtime.config import Config, Kafka
 from jobtide_connectors.errors import JobtideError
 from jobtide_connectors.spool import Spool
@@ -31,6 +35,8 @@ log = logging.getLogger("jobtide")
 
 def status(config: Config) -> list[dict[str, Any]]:
     lake, now = Lake(config.lake), time.time()
+    for problem in losses(lake):
+        log.warning("%s", problem)
     troubles = troubles_of(lake)
     fresh = Freshness.load(lake).delivered_at
     delivered = {(cluster, source): at for cluster, sources in fresh.items() for source, at in sources.items()}
@@ -55,6 +61,14 @@ def status(config: Config) -> list[dict[str, Any]]:
         counts = (lag[key], trouble.get("rejects", 0), trouble.get("gaps", 0), trouble.get("last_problem"))
         rows.append(dict(zip(COLUMNS, (*key, state, *freshness, *counts), strict=True)))
     return rows
+
+
+def losses(lake: Lake) -> Iterator[str]:
+    """What shows without reading a file."""
+    if warning := manifest.warning(lake):
+        yield warning
+    if os.access(lake.raw, os.X_OK) and (names := manifest.lacking(lake, [lake.raw.name])):
+        yield f"the raw archive has lost {counted(len(names), 'file')}: `jobtide verify` names them"
 
 
 def troubles_of(lake: Lake) -> dict[tuple[str, str], dict[str, Any]]:

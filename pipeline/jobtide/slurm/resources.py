@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterable
 from functools import lru_cache
+from itertools import islice
 from typing import NamedTuple
 
 from msgspec.structs import replace
@@ -108,11 +109,9 @@ def gpus(shares: Iterable[Share]) -> int:
 
 def per_node(rows: Iterable[tuple[Iterable[str], str]]) -> Allocation | None:
     """From rows of hosts and what each of them gives."""
-    shares: list[Share] = []
-    for hosts, given in rows:
-        shares += (replace(share, node=host) for host in (hosts if given else ()) for share in gres(given))
-        _checked(shares)
-    return Allocation(Detail.PER_NODE, tuple(shares)) if shares else None
+    found = (replace(share, node=host) for hosts, given in rows if given for host in hosts for share in gres(given))
+    shares = _checked(list(islice(found, MAX_JOB_DEVICES + 1)))
+    return Allocation(Detail.PER_NODE, shares) if shares else None
 
 
 def totals(shares: tuple[Share, ...], nodes: tuple[str, ...] | None) -> Allocation | None:

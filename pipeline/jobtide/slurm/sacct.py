@@ -19,6 +19,7 @@ _HEADLESS = rb"^\d[\w.+\[\]%-]{0,200}+\|(?:[^\n|]*+\|){0,40}?(?:" + "|".join(job
 _SIGNATURE = re.compile(b"|".join((_HEADER.pattern, _PADDED, _HEADLESS)), re.IGNORECASE | re.MULTILINE)
 _SHOWN_ID = re.compile(r"(\d+)(?:([_+])(.+))?")
 _NO_USAGE = Usage()
+_HOSTS_HELD = 200_000  # names in memory at a time
 
 
 def parse(snapshot: Snapshot) -> Iterator[Observation]:
@@ -40,10 +41,12 @@ def parse(snapshot: Snapshot) -> Iterator[Observation]:
         yield from reports(rows, snapshot)
 
 
-def reports(rows: list[tuple[int, Row | Rejected]], snapshot: Snapshot) -> list[Observation]:
+def reports(rows: list[tuple[int, Row | Rejected]], snapshot: Snapshot) -> Iterator[Observation]:
+    """A job waits for its steps, which follow it, or after a sort may lie further on."""
     found: list[Observation] = []
     latest: dict[str, JobReport] = {}
     unread: dict[str, Rejected] = {}  # by column
+    hosts = 0
     for line, row in rows:
         if isinstance(row, Rejected):
             found.append(row)
@@ -52,10 +55,14 @@ def reports(rows: list[tuple[int, Row | Rejected]], snapshot: Snapshot) -> list[
         usage = _usage(row, lost := Losses())
         for column in lost.keys() - unread.keys():
             unread[column] = Rejected(f"{column} is left unknown, here and wherever it is alike: {lost[column]}", line)
+        if not is_step and hosts > _HOSTS_HELD:
+            yield from found
+            found, latest, hosts = [], {}, 0
         try:
             if not is_step:
                 latest[job_id] = _job(job_id, row, usage, snapshot)
                 found.append(latest[job_id])
+                hosts += len(latest[job_id].facts.nodes or ())
             elif usage:
                 # The job's own row already has the sum of its steps' CPU times, which is the larger.
                 if owner := latest.get(job_id):
@@ -64,7 +71,7 @@ def reports(rows: list[tuple[int, Row | Rejected]], snapshot: Snapshot) -> list[
                     found.append(_stray_step(job_id, row, usage, snapshot))
         except PARSE_ERRORS as error:
             found.append(Rejected(str(error), line, f"job {job_id}"))
-    return [*found, *(unread[column] for column in sorted(unread))]
+    yield from (*found, *(unread[column] for column in sorted(unread)))
 
 
 def _job(job_id: str, row: Row, usage: Usage | None, snapshot: Snapshot) -> JobReport:

@@ -1,7 +1,6 @@
 """The live engine with its outbox, wherever its events come from."""
 
 import logging
-import time
 
 from jobtide.alerts.engine import Engine
 from jobtide.alerts.times import places_in_order
@@ -10,6 +9,7 @@ from jobtide.lake.layout import Lake
 from jobtide.runtime.alerting.outbox import PUBLISH, Outbox
 from jobtide.runtime.config import Config
 from jobtide.runtime.tally import Tally
+from jobtide_connectors import clock
 
 PROMPT = 1  # seconds between commits for the sake of new alerts
 log = logging.getLogger("jobtide")
@@ -19,13 +19,13 @@ class Alerter:
     def __init__(self, config: Config, tally: Tally, *, drains: bool) -> None:
         lake, rules = Lake(config.lake), config.rules
         self._lock, self._tally, self._drains = lake.lock("alerter"), tally, drains
-        self.outbox = Outbox(lake.state / "alerts.sqlite")
+        self.outbox = Outbox(lake.alerts)
         for route, count in self.outbox.keep_only([route.name for route in config.route]).items():
             log.warning("route %s is no longer in the config, so %d alerts for it are dropped", route, count)
         self._routes = {rule.name: [route.name for route in config.route if route.takes(rule)] for rule in rules}
         self.engine = Engine([rule.compiled() for rule in rules], self.outbox.saved("engine"))
         self.stopped_at = self.engine.now  # of the run before; 0 where there was none
-        self.engine.go_live(time.time(), drains=drains)
+        self.engine.go_live(clock.now(), drains=drains)
         self._alerts: list[Event] = []
         self._unpublished, self._dirty = bool(self.outbox.length(PUBLISH)), True
 
@@ -46,7 +46,7 @@ class Alerter:
         for place in places_in_order(events):
             self.engine.feed(events[place])
         self._dirty |= bool(events)
-        if self.engine.now < through <= time.time():
+        if self.engine.now < through <= clock.now():
             self.advance(through)
 
     def advance(self, now: float, *, last: bool = False) -> None:

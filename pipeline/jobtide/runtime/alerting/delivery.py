@@ -2,7 +2,6 @@
 
 import asyncio
 import logging
-import time
 from collections.abc import Iterable
 from typing import TYPE_CHECKING
 
@@ -11,6 +10,7 @@ from jobtide.runtime.alerting.outbox import Outbox
 from jobtide.runtime.alerting.settings import Route
 from jobtide.runtime.lifecycle import Finish, Timer, to_completion
 from jobtide.runtime.tally import Tally
+from jobtide_connectors import clock
 from jobtide_connectors.errors import JobtideError, UsageError
 
 if TYPE_CHECKING:
@@ -39,7 +39,7 @@ async def send_trial(channel: "Channel") -> None:
     """A notification about nothing, past the outbox and the lake."""
     from jobtide.runtime.alerting.channels import TRIAL
 
-    context = Context("jobtide", "alerts", None, now := time.time(), now)
+    context = Context("jobtide", "alerts", None, now := clock.now(), now)
     summary = f"route {channel.route.name} works; this is only a trial"
     columns: Event = {"rule": TRIAL, "severity": "info", "event_ids": [], "subject": None, "count": 1}
     context.emit("alert.fired", (TRIAL, now), f"{TRIAL}/{now:.0f}", now, summary, columns, {"fired_at": millis(now)})
@@ -93,7 +93,7 @@ async def _send_some(route: Route, channel: "Channel", outbox: Outbox) -> bool:
 
 def _give_up(route: Route, outbox: Outbox, is_refused: bool) -> None:
     """On the first alert if the receiver will never take it, and on all that are too old to help anyone."""
-    while (first := outbox.waiting(route.name, 1)) and (is_refused or first[0].queued_at < time.time() - GIVE_UP):
+    while (first := outbox.waiting(route.name, 1)) and (is_refused or first[0].queued_at < clock.now() - GIVE_UP):
         log.warning("route %s: gave up on %s", route.name, first[0].alert["summary"])
         outbox.release(route.name, first[0].id)
         is_refused = False

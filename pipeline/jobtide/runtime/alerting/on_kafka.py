@@ -1,7 +1,6 @@
 """The alert role on Kafka: the event topics in, the alert topic out."""
 
 import asyncio
-import time
 from collections import deque
 from contextlib import suppress
 from math import inf
@@ -19,7 +18,7 @@ from jobtide.runtime.config import Config, Kafka
 from jobtide.runtime.lifecycle import Finish, Timer, Watchdog, to_completion
 from jobtide.runtime.publishing import send_event
 from jobtide.runtime.tally import Tally
-from jobtide_connectors import bookmarks
+from jobtide_connectors import bookmarks, clock
 from jobtide_connectors.bookmarks import Bookmark, Bookmarks
 from jobtide_connectors.broker import Broker, started
 
@@ -35,7 +34,7 @@ async def watch(config: Config, kafka: Kafka, broker: Broker, alerter: Alerter, 
         flush, prompt, watchdog = Timer(config.flush), Timer(PROMPT, due=True), Watchdog("alert", kafka.stall_after)
         done = False
         while not done:
-            finishing, looked_at = bool(finish), time.time()
+            finishing, looked_at = bool(finish), clock.now()
             # A round takes all that the topics held when it began. Only then is it known that nothing else happened.
             await merge.aim()
             while merge.lag and not finish.is_overdue and not (alerter.has_news and prompt.is_due()):

@@ -4,7 +4,6 @@ Both change in one transaction, and nothing is sent before that. So no crash mak
 """
 
 import threading
-import time
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
@@ -12,10 +11,12 @@ from typing import NamedTuple
 import msgspec
 
 from jobtide.changes.events import Event
+from jobtide_connectors import clock
 from jobtide_connectors.database import open_database
 
 VERSION = 1
 PUBLISH = ""  # in a route's place: the topic, or the lake
+IF_DAMAGED = "move it away and start again. Alerts that are open then never resolve, and those not yet sent are lost"
 _TABLES = """
 CREATE TABLE IF NOT EXISTS saved (name TEXT PRIMARY KEY, value);
 CREATE TABLE IF NOT EXISTS queue (id INTEGER PRIMARY KEY AUTOINCREMENT, route TEXT, alert BLOB, queued_at REAL);
@@ -32,7 +33,7 @@ class Queued(NamedTuple):
 
 class Outbox:
     def __init__(self, path: Path) -> None:
-        self._database, self._lock = open_database(path, _TABLES, VERSION), threading.Lock()
+        self._database, self._lock = open_database(path, _TABLES, VERSION, IF_DAMAGED), threading.Lock()
 
     def close(self) -> None:
         with self._lock:
@@ -54,7 +55,7 @@ class Outbox:
                 else:
                     routes = [to for (to,) in database.execute("SELECT route FROM open WHERE entity = ?", [entity])]
                     database.execute("DELETE FROM open WHERE entity = ?", [entity])
-                rows = [(to, packed, time.time()) for to in (PUBLISH, *routes)]
+                rows = [(to, packed, clock.now()) for to in (PUBLISH, *routes)]
                 database.executemany("INSERT INTO queue (route, alert, queued_at) VALUES (?, ?, ?)", rows)
 
     def waiting(self, route: str, most: int = -1) -> list[Queued]:

@@ -1,0 +1,81 @@
+"""The files that a pattern stands for: those that match it, and the copies that rotation makes of them."""
+
+import glob
+import stat
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from fnmatch import fnmatchcase
+from functools import lru_cache
+from math import inf
+from pathlib import Path
+
+import msgspec
+
+from jobtide_connectors.rotation import Signature, originals, unrotated
+
+Files = dict[str, Signature]  # by path, oldest first
+LOOKS = 4  # at a folder that keeps changing
+
+
+class Listing(msgspec.Struct):
+    pattern: str
+    # By unrotated name, when the newest copy that was there before us was last written. Such copies are not read.
+    history: dict[str, int] | None = None
+
+    def take(self, followed: Mapping[str, Signature]) -> Files:
+        """A rotation in the middle of one look can hide a file, so a change is believed when two looks agree."""
+        files = self._look(followed)
+        for _ in range(LOOKS if files != followed else 0):
+            before, files = files, self._look(followed)
+            if _inodes(before) == _inodes(files):
+                break
+        # Of equal age, the copy goes before the file that was emptied for it.
+        return dict(sorted(files.items(), key=lambda item: (item[1].modified_ns, unrotated(item[0]), -len(item[0]))))
+
+    def _look(self, followed: Mapping[str, Signature]) -> Files:
+        folder, name = str(Path(self.pattern).parent), Path(self.pattern).name
+        folders = glob.glob(f"{folder}/", recursive=True)  # noqa: PTH207 - Path.glob takes no absolute pattern
+        matched = set(glob.glob(self.pattern, recursive=True))  # noqa: PTH207
+        families, inodes = set(map(unrotated, followed)), set(_inodes(followed).values())
+        others = {path for path in _entries(folders) - matched if _is_copy(path, name) or unrotated(path) in families}
+        files, copies = dict(_signatures(matched)), {}
+        for path, signature in _signatures(others):
+            if signature.inode in inodes or path in followed:
+                files[path] = signature
+            elif _is_copy(path, name):
+                copies[path] = signature
+        if self.history is None:
+            newest, self.history = max((each.modified_ns for each in followed.values()), default=inf), {}
+            for at, path in sorted((each.modified_ns, path) for path, each in copies.items()):
+                self.history |= {unrotated(path): at} if at < newest else {}
+        history = self.history
+        return files | {
+            path: each for path, each in copies.items() if each.modified_ns > history.get(unrotated(path), -1)
+        }
+
+
+@lru_cache(maxsize=1 << 17)
+def _is_copy(path: str, name_pattern: str) -> bool:
+    names = (Path(original).name for original in originals(path))
+    return any(
+        fnmatchcase(name, name_pattern) and name.startswith(".") <= name_pattern.startswith(".") for name in names
+    )
+
+
+def _entries(folders: list[str]) -> set[str]:
+    found = set[str]()
+    for folder in folders:
+        with suppress(OSError):
+            found.update(map(str, Path(folder).iterdir()))
+    return found
+
+
+def _signatures(paths: set[str]) -> Iterator[tuple[str, Signature]]:
+    for path in paths:
+        with suppress(OSError):
+            if stat.S_ISREG((status := Path(path).stat()).st_mode):
+                yield path, Signature.of(status)
+
+
+def _inodes(files: Mapping[str, Signature]) -> dict[str, int]:
+    return {path: signature.inode for path, signature in files.items()}

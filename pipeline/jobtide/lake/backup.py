@@ -1,0 +1,138 @@
+"""`jobtide backup`: a copy of a lake that a pipeline may be writing to.
+
+What comes earlier in the flow of data is copied first: the spool, then the state, then the files. A pipeline that
+starts on the copy is then given some input again, which it can tell, and misses none.
+"""
+
+import shutil
+import sqlite3
+import time
+from contextlib import closing, suppress
+from pathlib import Path
+from typing import NamedTuple
+
+from jobtide.lake import damage, manifest
+from jobtide.lake.layout import VERSION, Busy, Lake, name_in_lake, sync
+from jobtide.lake.manifest import Entries
+from jobtide.lake.writer import LACKS_IDS, TABLES, LakeWriter
+from jobtide_connectors.database import open_database
+from jobtide_connectors.errors import JobtideError, UsageError
+
+PATIENCE = 60  # seconds for a running pipeline to move the files of its last commit into place
+
+
+class Outcome(NamedTuple):
+    files: int  # that were new
+    size: int
+    problems: list[str]
+
+
+def back_up(lake: Lake, copy: Lake) -> Outcome:
+    _check_target(lake, copy)
+    with lake.turn("upkeep"), copy.lock("writer"):
+        if manifest.identity(lake) is None:
+            LakeWriter(lake).close()
+        copy.replace(copy.backup_marker, str(manifest.identity(lake)).encode())
+        shutil.rmtree(incoming := copy.state / "incoming", ignore_errors=True)
+        incoming.mkdir()
+        problems = _copy_databases(lake, incoming)
+        with lake.turn("days"):
+            entries = manifest.read(lake)
+        held = manifest.read(copy)
+        new = [
+            name for name, entry in entries.items() if manifest.size_of(copy, name) != entry.size or name not in held
+        ]
+        for name in new:
+            (incoming / name).parent.mkdir(parents=True, exist_ok=True)
+            with suppress(FileNotFoundError):
+                shutil.copy2(lake.root / name, incoming / name)
+            if not (incoming / name).exists() or damage.fault_of(incoming / name, entries[name]):
+                problems.append(f"{lake.root / name} is missing or damaged, and is not copied")
+                (incoming / name).unlink(missing_ok=True)
+        arrived = [name for name in new if (incoming / name).exists()]
+        _settle(copy, incoming, _sparing(entries, held, set(new) - set(arrived)), manifest.identity(lake) or "")
+    return Outcome(len(arrived), sum(entries[name].size for name in arrived), problems)
+
+
+def _check_target(lake: Lake, copy: Lake) -> None:
+    one, other = lake.root.resolve(), copy.root.resolve()
+    if one.is_relative_to(other) or other.is_relative_to(one):
+        raise UsageError(f"{copy.root} and the lake {lake.root} must not lie within each other")
+    if not copy.backup_marker.exists():
+        if any(path.name != "lost+found" for path in copy.root.glob("*")):
+            raise UsageError(f"{copy.root} is neither empty nor a backup that only `jobtide backup` has written to")
+    elif copy.backup_marker.read_text() != manifest.identity(lake):
+        raise UsageError(f"{copy.root} is the backup of another lake: name a new folder")
+    elif _last_commit(copy) > _last_commit(lake) and copy.ledger.exists():
+        raise UsageError(f"{copy.root} is newer than the lake {lake.root}: name a new folder")
+
+
+def _last_commit(lake: Lake) -> int:
+    return max((entry.commit for entry in manifest.read(lake).values()), default=0)
+
+
+def _copy_databases(lake: Lake, incoming: Path) -> list[str]:
+    problems = []
+    for path in (*lake.root.glob("groups/*.sqlite"), lake.spool, lake.alerts, lake.ledger):
+        target = incoming / path.relative_to(lake.root)
+        target.parent.mkdir(exist_ok=True)
+        try:
+            if path.exists():
+                (_copy_ledger if path == lake.ledger else _copy_database)(lake, path, target)
+        except sqlite3.Error as error:
+            target.unlink(missing_ok=True)
+            if path.parent.name != "groups":  # a consumer that is running holds its file
+                problems.append(f"{path} is not copied: {error}")
+    return problems
+
+
+def _copy_database(lake: Lake, path: Path, target: Path) -> None:
+    patience = PATIENCE if path.parent == lake.state else 0
+    with closing(sqlite3.connect(path, timeout=patience)) as database, closing(sqlite3.connect(target)) as other:
+        database.execute("BEGIN").execute("SELECT count(*) FROM sqlite_master").fetchall()
+        database.backup(other)
+
+
+def _copy_ledger(lake: Lake, path: Path, target: Path) -> None:
+    """Without its ids, which are most of it, and which the first writer of the copy reads from the files."""
+    with closing(sqlite3.connect(path, timeout=PATIENCE)) as ledger:
+        saved = dict(ledger.execute("SELECT name, value FROM saved"))
+    with closing(open_database(target, TABLES, VERSION, "remove it")) as other, other:
+        other.executemany("INSERT INTO saved VALUES (?, ?)", (saved | {LACKS_IDS: 1}).items())
+    deadline = time.monotonic() + PATIENCE
+    while (lake.staging / str(saved.get("commit"))).exists():
+        with suppress(Busy):
+            LakeWriter(lake).close()  # it finishes the commit of one that has died
+        if time.monotonic() > deadline:
+            raise JobtideError(f"the pipeline on {lake.root} does not finish its commit: try again")
+        time.sleep(0.05)
+
+
+def _sparing(entries: Entries, held: Entries, failed: set[str]) -> Entries:
+    """A day stays as the copy has it, rather than give way to a merged file that is damaged."""
+    days = {name.rpartition("/")[0] for name in failed} & {
+        name.rpartition("/")[0] for name in held.keys() - entries.keys()
+    }
+    kept = {name: entry for name, entry in held.items() if name.rpartition("/")[0] in days}
+    return {name: entry for name, entry in entries.items() if name.rpartition("/")[0] not in days} | kept
+
+
+def _settle(copy: Lake, incoming: Path, entries: Entries, identity: str) -> None:
+    """If this is cut short, the copy lacks files and says so. It never holds an event twice."""
+    copy.manifest.mkdir(exist_ok=True)
+    copy.replace(copy.manifest / "id", identity.encode())
+    manifest.update(copy, dict.fromkeys(manifest.read(copy)) | entries)
+    for path in copy.all_files():
+        if name_in_lake(path) not in entries:
+            path.unlink()
+            with suppress(OSError):
+                path.parent.rmdir()
+    databases = [str(path.relative_to(incoming)) for path in sorted(incoming.glob("*/*.sqlite"))]
+    names = [name for name in (*entries, *databases) if (incoming / name).exists()]
+    for name in names:
+        sync(incoming / name)
+        (copy.root / name).parent.mkdir(parents=True, exist_ok=True)
+        (incoming / name).replace(copy.root / name)
+    for folder in {folder for name in names for folder in Path(name).parents}:
+        sync(copy.root / folder)
+    shutil.rmtree(incoming)

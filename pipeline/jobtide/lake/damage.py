@@ -1,0 +1,66 @@
+"""Telling a damaged file of the lake from a sound one, and putting it out of the way."""
+
+import logging
+import os
+import uuid
+from collections import deque
+from pathlib import Path
+
+from jobtide.lake import archive, manifest, parquet
+from jobtide.lake.layout import Lake, name_in_lake, sync
+from jobtide.lake.manifest import Entry
+from jobtide_connectors.errors import Damaged
+
+log = logging.getLogger("jobtide")
+
+
+def fault_of(path: Path, entry: Entry | None) -> str | None:
+    """Reads the whole file."""
+    if not path.exists():
+        return "it is a link to nothing"
+    if entry and (size := path.stat().st_size) != entry.size:
+        return f"it has {size:,} bytes, and was written with {entry.size:,}"
+    try:
+        if entry and entry.digest:
+            return None if manifest.digest_of(path) == entry.digest else "its content is not what was written"
+        deque(archive.read(path) if path.suffix == ".zst" else parquet.batches(path), maxlen=0)
+    except PermissionError:
+        raise
+    except (Damaged, ValueError, OSError) as error:
+        return f"it cannot be read: {error.__cause__ or error}"
+    return None
+
+
+def set_aside_if_damaged(lake: Lake, path: Path, entry: Entry | None) -> None:
+    """A sound file with as many events, but of another size, is someone's deliberate work, and stays."""
+    if not (fault := fault_of(path, entry)):
+        return
+    if entry and entry.rows and not fault_of(path, None):
+        found = Entry.of(path, entry.commit)
+        if found.rows == entry.rows and found.size != entry.size:
+            log.warning("%s was rewritten by another program, and is taken as it now is", path)
+            with lake.turn("days"):
+                manifest.update(lake, {name_in_lake(path): found})
+            return
+    set_aside(lake, path, fault)
+
+
+def set_aside(lake: Lake, path: Path, why: str) -> None:
+    """The manifest goes on expecting it, so that readers are warned until it is rebuilt."""
+    with lake.turn("days"):
+        # A file that a manifest does not list is none of ours.
+        if (name := name_in_lake(path)) not in manifest.read(lake) and manifest.identity(lake) is None:
+            lake.manifest.mkdir(exist_ok=True)
+            manifest.update(lake, {name: Entry(os.lstat(path).st_size, 0)})
+        target = move_away(lake, path, name)
+    log.warning("%s is damaged, and was moved to %s: %s", path, target, why)
+
+
+def move_away(lake: Lake, path: Path, name: str) -> Path:
+    target = lake.damaged / name
+    if target.exists():
+        target = target.with_name(f"{target.name}.{uuid.uuid4().hex[:8]}")
+    target.parent.mkdir(parents=True, exist_ok=True)
+    path.rename(target)
+    sync(path.parent)
+    return target

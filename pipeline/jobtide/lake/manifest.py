@@ -1,0 +1,152 @@
+"""The files that a lake should hold, so that one which is lost or damaged does not go unnoticed.
+
+There is one JSON file for each month, outside `state/`: readers can see it, and an old state put back cannot undo it.
+A change needs the lake's turn at "days".
+"""
+
+import os
+import uuid
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import suppress
+from pathlib import Path
+
+import msgspec
+from xxhash import xxh3_64
+
+from jobtide.lake.layout import Lake, name_in_lake, sync
+from jobtide.lake.schemas import SCHEMAS
+from jobtide.reading.wording import counted, some
+
+
+class Entry(msgspec.Struct, omit_defaults=True):
+    size: int
+    commit: int  # the newest whose content the file may hold
+    rows: int | None = None
+    digest: str | None = None  # unknown for a file that an earlier release wrote
+    replaces: list[str] = []  # while a merge is under way; either these files are there, or this one is
+
+    @classmethod
+    def of(cls, path: Path, commit: int, *, with_digest: bool = True) -> "Entry":
+        return cls(path.stat().st_size, commit, _rows(path), digest_of(path) if with_digest else None)
+
+
+Entries = dict[str, Entry]  # by name in the lake
+
+
+def digest_of(path: Path) -> str:
+    digest = xxh3_64()
+    with path.open("rb") as file:
+        while block := file.read(1 << 20):
+            digest.update(block)
+    return digest.hexdigest()
+
+
+def read(lake: Lake) -> Entries:
+    return {name: entry for path in months(lake) for name, entry in _month(lake, path).items()}
+
+
+def months(lake: Lake) -> list[Path]:
+    return sorted(lake.manifest.glob("*.json"))
+
+
+def unreadable(lake: Lake) -> list[Path]:
+    return [path for path in months(lake) if _decoded(path) is None]
+
+
+def identity(lake: Lake) -> str | None:
+    """The same in a lake and its backups."""
+    path = lake.manifest / "id"
+    return path.read_text(errors="replace") if path.exists() else None
+
+
+def update(lake: Lake, changes: Mapping[str, Entry | None]) -> None:
+    """None removes a name."""
+    by_month = defaultdict[str, dict[str, Entry | None]](dict)
+    for name, entry in changes.items():
+        by_month[name.split("/")[1].removeprefix("day=")[:7]][name] = entry
+    for month, part in by_month.items():
+        path = lake.manifest / f"{month}.json"
+        if entries := {name: entry for name, entry in (_month(lake, path) | part).items() if entry}:
+            lake.replace(path, msgspec.json.encode(entries))
+        else:
+            path.unlink(missing_ok=True)
+    if by_month:
+        sync(lake.manifest)
+
+
+def adopt(lake: Lake, commit: int) -> None:
+    """Begin the manifest of a new lake, of one that an earlier release wrote, or of a month whose own is damaged."""
+    lake.manifest.mkdir(exist_ok=True)
+    damaged = {f"day={path.stem}" for path in unreadable(lake)}
+    is_new = identity(lake) is None
+    if is_new or damaged:
+        found = (path for path in unknown(lake, read(lake)) if is_new or path.parent.name[:11] in damaged)
+        update(lake, {name_in_lake(path): Entry.of(path, commit, with_digest=False) for path in found if path.exists()})
+        for path in unreadable(lake):
+            path.unlink()
+    if is_new:
+        lake.replace(lake.manifest / "id", uuid.uuid4().hex.encode())
+        sync(lake.manifest)
+        sync(lake.root)
+
+
+def unknown(lake: Lake, entries: Entries) -> list[Path]:
+    return [path for path in lake.all_files() if name_in_lake(path) not in entries]
+
+
+def lacking(lake: Lake, tables: Iterable[str]) -> list[str]:
+    """The files of these tables that are missing or have another size. It takes no lock."""
+    prefixes = tuple(f"{table}/" for table in tables)
+
+    def look() -> Iterator[str]:
+        for name, entry in read(lake).items():
+            if name.startswith(prefixes) and size_of(lake, name) != entry.size:
+                yield name
+
+    # A merge may have come between the manifest and the files.
+    return sorted(set(first) & set(look())) if (first := list(look())) else []
+
+
+def warning(lake: Lake) -> str | None:
+    """For whoever is about to believe an answer from this lake."""
+    if not (names := lacking(lake, [f"{family}_events" for family in SCHEMAS])):
+        return None
+    days = sorted({name.split("/")[1].removeprefix("day=") for name in names})
+    return (
+        f"answers may be too low: the lake has lost {counted(len(names), 'file')} of events, of {some(days)}."
+        " `jobtide verify` names them, and its --repair rebuilds them"
+    )
+
+
+def size_of(lake: Lake, name: str) -> int | None:
+    with suppress(FileNotFoundError, NotADirectoryError):
+        return os.stat(f"{lake.root}/{name}").st_size  # noqa: PTH116 - Path would take most of the time
+    return None
+
+
+def _month(lake: Lake, path: Path) -> Entries:
+    entries = _decoded(path) or {}
+    for name, entry in [item for item in entries.items() if item[1].replaces]:
+        for outdated in entry.replaces if size_of(lake, name) is not None else [name]:
+            entries.pop(outdated, None)
+        entry.replaces = []
+    return entries
+
+
+def _decoded(path: Path) -> Entries | None:
+    try:
+        return msgspec.json.decode(path.read_bytes(), type=Entries)
+    except FileNotFoundError:
+        return {}
+    except ValueError:
+        return None
+
+
+def _rows(path: Path) -> int | None:
+    if path.suffix == ".parquet":
+        import pyarrow.parquet as pq  # readers have no need of it
+
+        with suppress(ValueError, OSError):
+            return int(pq.read_metadata(path).num_rows)
+    return None

@@ -1,0 +1,55 @@
+"""Checks a lake's files against its manifest, and its databases against themselves."""
+
+import sqlite3
+from collections.abc import Iterator
+from contextlib import closing
+from pathlib import Path
+from typing import Literal, NamedTuple
+
+from jobtide.lake import damage, manifest
+from jobtide.lake.layout import Lake
+from jobtide_connectors.database import is_damage
+
+
+class Fault(NamedTuple):
+    file: str  # from the lake's folder
+    problem: Literal["missing", "damaged", "unknown"]
+    detail: str
+
+
+def faults(lake: Lake) -> Iterator[Fault]:
+    """Reads every file. The caller has the turn at upkeep, so that none is merged away meanwhile."""
+    with lake.turn("days"):
+        entries, is_kept = manifest.read(lake), manifest.identity(lake) is not None
+        strays = [*lake.root.glob("*_events/**/*.parquet"), *lake.raw.glob("**/*.zst")]
+        present = {str(path.relative_to(lake.root)): path for path in strays}
+        # The files of a commit that was cut short are entered when the next writer starts.
+        unfinished = tuple(f"{int(folder.name):012d}-" for folder in lake.staging.glob("[0-9]*"))
+    unlisted = {f"day={path.stem}" for path in manifest.unreadable(lake)}
+    for path in manifest.unreadable(lake):
+        yield Fault(str(path.relative_to(lake.root)), "damaged", "it is no list of files")
+    for name in sorted(entries.keys() | present.keys()):
+        entry, path = entries.get(name), lake.root / name
+        if name not in present and (aside := lake.damaged / name).exists():
+            yield Fault(name, "damaged", f"it was set aside as {aside}")
+        elif name not in present:
+            yield Fault(name, "missing", f"it held {entry.rows:,} events" if entry and entry.rows else "it is gone")
+        elif not entry and is_kept and path.parent.name[:11] not in unlisted and not path.name.startswith(unfinished):
+            yield Fault(name, "unknown", "jobtide did not write it here, and queries may read it")
+        elif detail := damage.fault_of(path, entry):
+            yield Fault(name, "damaged", detail)
+    # A check would hold up the process that is writing to a database, which will notice by itself.
+    for path, role in ((lake.ledger, "writer"), (lake.spool, "connector"), (lake.alerts, "alerter")):
+        if path.exists() and not lake.is_locked(role) and (detail := _fault_of_database(path)):
+            yield Fault(str(path.relative_to(lake.root)), "damaged", detail)
+
+
+def _fault_of_database(path: Path) -> str | None:
+    try:
+        with closing(sqlite3.connect(path, timeout=60)) as database:
+            [(verdict,)] = database.execute("PRAGMA quick_check(1)")
+    except sqlite3.DatabaseError as error:
+        if not is_damage(error):
+            raise
+        return str(error)
+    return None if verdict == "ok" else " ".join(verdict.split())

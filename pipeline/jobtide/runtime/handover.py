@@ -1,0 +1,30 @@
+"""Moving from embedded to Kafka: the workers go on from the lake's state, so that nothing is found a second time."""
+
+import logging
+import sqlite3
+from contextlib import closing
+
+from jobtide.core.processor import Processor
+from jobtide.lake.layout import Lake
+from jobtide.lake.writer import LACKS_IDS, SAVED_LIKE, STATE_AT
+from jobtide.runtime.pipeline import STATE
+from jobtide_connectors import clock
+from jobtide_connectors.capture import Capture
+from jobtide_connectors.spool import Spool
+
+_DONE = "handed over"  # among the spool's positions, under no source
+log = logging.getLogger("jobtide")
+
+
+def hand_over(lake: Lake, spool: Spool) -> None:
+    """Once, and only from a lake that no sink has written to: the state of any other is out of date."""
+    if _DONE in spool.positions("") or not lake.ledger.exists():
+        return
+    with closing(sqlite3.connect(lake.ledger, timeout=60)) as ledger:
+        names = {name for (name,) in ledger.execute("SELECT name FROM saved")}
+        checkpoints = dict(ledger.execute(SAVED_LIKE, [STATE]))
+    if checkpoints and not names - {*checkpoints, "commit", STATE_AT, LACKS_IDS}:
+        now, states = clock.now(), Processor(*checkpoints.values()).by_cluster()
+        captures = [Capture(kind="state", cluster=name, read_at=now, data=state) for name, state in states]
+        spool.put_first(captures, {_DONE: b""})
+        log.info("handing the lake's state over to Kafka")

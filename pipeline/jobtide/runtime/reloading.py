@@ -1,0 +1,54 @@
+"""SIGHUP: the process drains, and starts again in its own place with the config as it is now."""
+
+import logging
+import os
+import signal
+import socket
+import sys
+from collections.abc import Callable, Collection
+from typing import NoReturn
+
+from jobtide.lake.layout import Lake
+from jobtide.runtime.alerting.delivery import open_channels
+from jobtide.runtime.config import Config
+from jobtide.runtime.connect import dialogues
+from jobtide.runtime.run import check_roles
+from jobtide_connectors.errors import JobtideError
+
+log = logging.getLogger("jobtide")
+
+
+def is_sound(load: Callable[[], Config], running: Config, roles: Collection[str]) -> bool:
+    """Tries whatever a start would fail on, while the old config can still be kept."""
+    try:
+        check_roles(config := load(), roles)
+        config.pseudonym_key  # noqa: B018 - reading it is the check
+        Lake(config.lake).create()
+        if "connect" in roles:
+            dialogues(config)
+        if "alert" in roles:
+            open_channels(config.route)
+        if config.kafka:
+            config.kafka.broker()
+        if config.metrics and not (running.metrics and running.metrics.endswith(_port(config.metrics))):
+            host, _, port = config.metrics.rpartition(":")
+            socket.create_server(
+                (host.strip("[]"), int(port)), family=socket.AF_INET6 if "[" in host else socket.AF_INET
+            ).close()
+    except (JobtideError, OSError) as error:
+        for line in str(error).split("\n"):
+            log.warning("%s", line)
+        log.warning("the config is not reloaded, and the one that was loaded before stays in force")
+        return False
+    log.info("reloading the config")
+    return True
+
+
+def start_again() -> NoReturn:
+    signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGHUP])  # a further one waits until the new program can take it
+    sys.stderr.flush()
+    os.execv(sys.executable, sys.orig_argv)
+
+
+def _port(address: str) -> str:
+    return address[address.rindex(":") :]
