@@ -1,44 +1,36 @@
 """A file system of the harness's own, which can be filled up and can lose its power."""
 
-import fcntl
 import os
-import struct
 import subprocess
-import tempfile
-from pathlib import Path
 
-_SHUT_DOWN, _WITHOUT_FLUSHING = 0x8004587D, 2  # ext4's ioctl for tests of just this
+
+def _run(*command):
+    env = {"PATH": "/usr/sbin:/usr/bin:/sbin:/bin"}
+    return subprocess.run(["env", *command], capture_output=True, env=env).returncode == 0
 
 
 class Disk:
     """It needs root and loop devices. Without them the folder is an ordinary one, and `is_own` is false."""
 
     def __init__(self, folder):
-        self.folder = folder
+        self.folder, self._image = folder, folder.with_suffix(".img")
         folder.mkdir(parents=True)
-        self._image = Path(tempfile.mkstemp(dir=folder.parent, suffix=".img")[1])
+        self._image.touch()
         os.truncate(self._image, 600 << 20)
-        self.is_own = self._run("mkfs.ext4", "-q", "-m0", "-i4096", self._image) and self._mount()
+        self.is_own = _run("mkfs.ext4", "-q", "-m0", "-i4096", "-Elazy_itable_init=0", self._image) and self._mount()
 
     def cut_power(self):
-        """From here on nothing is written, and what was not synced is lost."""
-        descriptor = os.open(self.folder, os.O_RDONLY)
-        fcntl.ioctl(descriptor, _SHUT_DOWN, struct.pack("I", _WITHOUT_FLUSHING))
-        os.close(descriptor)
-
-    def boot(self):
-        assert self._run("umount", self.folder) and self._mount()
+        """Keeps only what has reached the device. Its writers must have been killed."""
+        written = self._image.with_suffix(".written")
+        assert _run("cp", "--sparse=always", self._image, written) and _run("umount", self.folder)
+        written.replace(self._image)
+        assert self._mount()
 
     def close(self):
         if self.is_own:
-            assert self._run("umount", "--lazy", self.folder)
+            assert _run("umount", "--lazy", self.folder)
         self._image.unlink()
 
     def _mount(self):
-        # Without ext4's kindness to programs that rename a file which they have not synced.
-        return self._run("mount", "-o", "loop,noauto_da_alloc", self._image, self.folder)
-
-    @staticmethod
-    def _run(*command):
-        env = {"PATH": "/usr/sbin:/usr/bin:/sbin:/bin"}
-        return subprocess.run(["env", *command], capture_output=True, env=env).returncode == 0
+        # Without ext4's kindness to programs that do not sync: it would flush renamed files, and all every 5 s.
+        return _run("mount", "-o", "loop,noauto_da_alloc,commit=600", self._image, self.folder)

@@ -48,14 +48,9 @@ def cut_power(harness):
         return
     harness.wait_for_events()
     time.sleep(harness.random.uniform(0, 0.4))
-    processes = [harness.running.pop(role) for role in harness.roles]
-    for process in processes:
-        process.send_signal(signal.SIGSTOP)
+    for role in harness.roles:
+        harness.end(role)
     harness.disk.cut_power()
-    for process in processes:
-        process.kill()
-        process.wait()
-    harness.disk.boot()
     harness.start_all()
     harness.faults["power cut"] += 1
 
