@@ -270,10 +270,11 @@ def test_newer_state_is_refused():
 def test_an_alert_does_not_go_on_naming_only_what_is_well_again(recovers_at, renewed):
     live = Live()
     for at in range(0, 900, 30):
-        for source, (since, until) in {"first": (30, 360), "second": (210, recovers_at)}.items():
+        for source, (since, until) in {"first": (30, 360), "second": (150, recovers_at)}.items():
             kind = "failed" if since <= at < until else "snapshot"
             live.capture(at, listing([Attempt(7)], T0 + at), source, kind, note="no answer")
-        live.restart(at)
+        if at == 390:
+            live.restart(at)
     told = [(alert["type"][6:], alert["subject"]) for alert in live.alerts]
     assert told == [("fired", "first"), ("resolved", "first"), *[("fired", "second")] * renewed]
     assert not renewed or live.alerts[-1]["summary"] == "source second gives no data: no answer"

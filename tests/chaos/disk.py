@@ -32,5 +32,5 @@ class Disk:
         self._image.unlink()
 
     def _mount(self):
-        # Without ext4's kindness to programs that do not sync: it would flush renamed files, and all every 5 s.
+        # By default ext4 covers for programs that do not sync: it flushes renamed files, and everything every 5 s.
         return _run("mount", "-o", "loop,noauto_da_alloc,commit=600", self._image, self.folder)
