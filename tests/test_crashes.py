@@ -58,8 +58,8 @@ def test_the_harness_notices_files_that_were_not_synced(tmp_path):
     with Harness(tmp_path, 6, always=[["sync_nothing"]]) as harness:
         if not harness.disk.is_own:
             pytest.skip("a power cut needs root and a loop device")
-        years.cut_power(harness)
-        with suppress(AssertionError):  # the lake may not even be readable
+        with suppress(AssertionError):  # the lake may not even open
+            years.cut_power(harness)
             if not harness.differences()[0]:
                 pytest.fail("the power cut cost nothing")
 

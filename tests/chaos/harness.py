@@ -87,11 +87,9 @@ class Harness:
 
     def wait_for_events(self):
         before = self._files()
-        try:
-            wait_for(lambda: self._files() - before, 120)
-        except AssertionError:
-            states = {name: process.poll() for name, process in self.running.items()}
-            raise AssertionError(f"no events land; {states}\n{self.site.log.read_text()[-1000:]}") from None
+        with suppress(AssertionError):
+            wait_for(lambda: self._files() - before or None not in self._statuses().values(), 120)
+        assert self._files() - before, f"no events land; {self._statuses()}\n{self.site.log.read_text()[-1000:]}"
 
     def kill(self, role):
         time.sleep(self.random.uniform(0.8, 2.5))
@@ -175,6 +173,9 @@ class Harness:
         wild = self.site.sql("FROM source_events WHERE reason LIKE 'its time, % is far from %'")
         assert len(wild) == self.faults["a poll stamped with a wild time"], wild
         return (disturbed - calm) + (calm - disturbed), calm.total()
+
+    def _statuses(self):
+        return {name: process.poll() for name, process in self.running.items()}
 
     def _files(self):
         return {path.name for path in self.site.lake.glob("job_events/*/0*.parquet")}

@@ -89,7 +89,13 @@ def publish_files_before_the_ledger():
         LakeWriter.between(self)
         original(self, state)
 
+    def resume(self):
+        """From the ledger alone. The real one sees that the lake is ahead, and so mends even this fault."""
+        self._published = self.number("commit")
+        return self._published
+
     LakeWriter.between = lambda self: None
+    LakeWriter._resume = resume
     original, LakeWriter._record = LakeWriter._record, record
 
 

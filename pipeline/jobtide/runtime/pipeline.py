@@ -61,9 +61,10 @@ class Pipeline:
     def commit(self) -> None:
         if self._writer.dirty:
             data, is_whole = self._processor.checkpoint()
-            outdated: dict[str, bytes | int | None] = dict.fromkeys(self._checkpoints if is_whole else ())
+            state: dict[str, bytes | int | None] = dict.fromkeys(self._checkpoints if is_whole else ())  # outdated
             self._checkpoints = [STATE] if is_whole else [*self._checkpoints, f"{STATE}+{len(self._checkpoints):06}"]
-            self._writer.commit(**outdated | {self._checkpoints[-1]: data, STATE_AT: self._writer.committed + 1})
+            state[self._checkpoints[-1]], state[STATE_AT] = data, self._writer.committed + 1
+            self._writer.commit(**state)
 
 
 def _skipped(message: Message) -> Message:
