@@ -17,7 +17,7 @@ from pathlib import Path
 
 import zstandard
 
-from benchmarks import large_site
+from benchmarks import extremes, large_site
 from benchmarks.feeds import Cluster
 from benchmarks.measuring import apart, finish, jobtide, launch, measure, middle, size
 from scripts.kafka import JarBroker
@@ -284,6 +284,9 @@ def main(names):
                 grid,
                 history,
                 backfill,
+                extremes.long_reply,
+                extremes.wide_jobs,
+                extremes.growth,
             ):
                 for line in benchmark(Path(folder), broker) if benchmark.__name__ in names or not names else ():
                     print(line, flush=True)

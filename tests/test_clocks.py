@@ -103,6 +103,44 @@ def test_a_real_pause_is_believed_at_the_next_poll():
     assert [event["type"] for event in events if event["type"].startswith("source")] == ["source.gap"]
 
 
+def tailed_as_written(shifts):
+    """The file goes quiet after each poll. `shifts` says which are wild, and by how much."""
+    processor, sender, events = Processor(), Sender(), []
+    for at in TIMES:
+        text = simulation.poll(JOBS, at, min_job_age=50).replace(captured(at), captured(at + shifts.get(at, 0)))
+        capture = Capture(kind="bytes", source="s", stream="polls", tz="UTC", captured_at=at, read_at=at + 1)
+        for each in (capture.but(data=text.encode()), capture.but(kind="idle", read_at=at + 3)):
+            events += processor.feed(sender.number(pack(each)))
+        processor = Processor(processor.save())
+    return events
+
+
+def times_of(events):
+    return {event["event_id"]: (event["occurred_at"], event["observed_at"]) for event in events}
+
+
+@pytest.mark.parametrize("shift", [3600, YEAR, -3600, -YEAR])
+def test_one_wild_poll_in_a_file_that_is_being_written(shift):
+    wild = tailed_as_written({WILD: shift})
+    [report] = [event for event in wild if event["type"] == "source.rejected"]
+    assert times_of(event for event in wild if event is not report) == times_of(tailed_as_written({}))
+
+
+@pytest.mark.parametrize("shifts", [{T0: YEAR}, dict.fromkeys(TIMES[9:12], YEAR), dict.fromkeys(TIMES[9:12], -YEAR)])
+def test_a_first_poll_or_several_in_a_row_that_cannot_be_true(shifts):
+    events = tailed_as_written(shifts)
+    assert sum(event["type"] == "source.rejected" for event in events) == len(shifts)
+    assert all(T0 <= event["observed_at"] / 1000 <= TIMES[-1] for event in events)
+
+
+def test_a_poll_from_the_future_does_not_wait_for_ever():
+    processor, capture = Processor(), Capture(kind="bytes", source="s", stream="polls", tz="UTC", read_at=T0)
+    processor.handle(capture.but(data=polls(YEAR)[9].encode()))
+    assert processor.handle(capture.but(kind="idle")) == []
+    events = processor.handle(capture.but(kind="tick", captured_at=T0 + 1000, read_at=T0 + 1000))
+    assert [event["type"] for event in events] == ["source.heartbeat", "source.rejected"]
+
+
 @pytest.mark.parametrize("step", [86400, -86400])
 def test_the_machines_clock_is_believed_only_when_a_step_lasts(monkeypatch, step):
     elapsed = shift = 0

@@ -172,7 +172,7 @@ def test_a_damaged_ledger_is_rebuilt(used, whole, harm):
     assert "ledger.sqlite" in used.log.read_text()
 
 
-@pytest.mark.parametrize("harm", [cut, zero_first_page])
+@pytest.mark.parametrize("harm", [empty, cut, zero_first_page])
 @pytest.mark.parametrize("database", ["spool.sqlite", "alerts.sqlite"])
 def test_another_damaged_database_is_named_with_what_to_do(used, whole, database, harm):
     harm(path := used.lake / "state" / database)
@@ -268,6 +268,46 @@ def test_a_backup_does_not_follow_the_lake_into_damage(used, tmp_path):
     flip(Lake(feed(used, POLLS[8:]).lake).files("job")[0])
     assert "missing or damaged" in back_up(used, copy, status=1)
     assert set(before) <= set(rows(copy))
+
+
+def test_a_backup_names_a_lost_file_that_it_has(used, tmp_path):
+    back_up(used, copy := Site(tmp_path / "copy"))
+    before = rows(copy)
+    (path := Lake(used.lake).files("job")[0]).unlink()
+    assert str(path) in back_up(used, copy, status=1)
+    assert rows(copy) == before
+
+
+def test_a_backup_keeps_what_the_manifest_has_lost(used, tmp_path):
+    back_up(used, copy := Site(tmp_path / "copy"))
+    before = rows(copy)
+    for path in Lake(used.lake).manifest.glob("*.json"):
+        path.unlink()
+    assert "not in the manifest" in back_up(used, copy, status=1)
+    assert rows(copy) == before
+    back_up(feed(used, POLLS[8:]), copy)  # the start writes the manifest again
+    assert rows(copy) == rows(used)
+
+
+@pytest.mark.parametrize("database", ["ledger.sqlite", "spool.sqlite", "alerts.sqlite"])
+def test_a_backup_keeps_a_database_that_the_lake_has_lost_the_content_of(used, tmp_path, database):
+    back_up(used, copy := Site(tmp_path / "copy"))
+    before = (copy.lake / "state" / database).read_bytes()
+    empty(used.lake / "state" / database)
+    assert "it is empty" in back_up(used, copy, status=1)
+    assert (copy.lake / "state" / database).read_bytes() == before
+
+
+def test_a_merge_does_not_hide_a_copied_file(used):
+    path = Lake(used.lake).files("job")[0]
+    copy = shutil.copy(path, path.with_name("copy.parquet"))
+    assert verify(feed(used, POLLS[8:]), status=1) == {(name(used, copy), "unknown")}
+
+
+def test_a_lost_state_catches_up_when_the_polls_are_gone_too(used, whole):
+    shutil.rmtree(used.lake / "state")
+    used.write("polls.txt", "")
+    assert rows(feed(used, POLLS[8:])) == whole
 
 
 def test_a_backup_overwrites_nothing_else(used, halfway, tmp_path):

@@ -14,7 +14,9 @@ LIMIT_SETTING = "JOBTIDE_MAX_SNAPSHOT_MIB"
 def _snapshot_limit() -> int:
     text = os.environ.get(LIMIT_SETTING, "").strip() or "256"
     if not (text.isdecimal() and len(text) < 10 and int(text)):
-        raise UsageError(f"{LIMIT_SETTING} is {text[:40]!r}: give a whole number of MiB, such as 1024 for 1 GiB")
+        raise UsageError(
+            f"{LIMIT_SETTING} is {text[:40]!r}: give a whole number of MiB above 0, such as 1024 for 1 GiB"
+        )
     return int(text) * MIB
 
 

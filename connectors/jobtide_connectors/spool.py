@@ -20,7 +20,8 @@ CREATE TABLE IF NOT EXISTS positions (source TEXT, name BLOB, value BLOB NOT NUL
 """
 IF_DAMAGED = (
     "move it away and start again. Tailed files are then read from their starts, and polls that had not reached the"
-    " lake are lost: `jobtide reconcile` fetches the jobs that ended meanwhile"
+    " lake are lost: `jobtide reconcile` fetches the jobs that ended meanwhile. Give `jobtide ingest` any log that"
+    " was rotated before it had been read to its end"
 )
 Positions = Mapping[str, bytes | None]  # None forgets a position
 

@@ -57,7 +57,7 @@ class Cluster:
         elif capture.kind == "bytes" or capture.stream in self._framers:
             yield from self._frame(capture)
         if capture.kind in ("idle", "end", "tick") and not capture.more_to_come:
-            for held in wild_times.release(self._series, capture.source):
+            for held in wild_times.release(self._series, capture.source, capture.read_at):
                 yield from self._handle(held)
 
     def _admit(self, capture: Capture) -> Iterator[Event]:

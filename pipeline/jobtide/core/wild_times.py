@@ -37,15 +37,16 @@ class Series(msgspec.Struct):
             self._pass(at)
             yield capture
 
-    def release(self) -> Iterator[Capture]:
-        """No other poll is at hand. One that leaps into the future waits all the same."""
-        if self.held and not (self.last_at and self.last_at < self.held[0].read_at + AHEAD < self.held_at):
-            yield from self._believe()
+    def release(self, now: float) -> Iterator[Capture]:
+        """No other poll is at hand, as is usual in a file that is being written. One that cannot be true waits on."""
+        if not self.held or (self._is_impossible(JUMP) and now < self.held[0].read_at + self._limit):
+            return
+        yield from self._refuse() if self._is_impossible(AHEAD) else self._believe()
 
     def finish(self) -> Iterator[Capture]:
         """No other poll will come."""
-        yield from self.release()
-        yield from self._refuse()
+        if self.held:
+            yield from self._refuse() if self.last_at and self._is_impossible(AHEAD) else self._believe()
 
     @property
     def _limit(self) -> float:
@@ -54,6 +55,13 @@ class Series(msgspec.Struct):
     def _is_doubtful(self, capture: Capture, at: float) -> bool:
         return at > capture.read_at + AHEAD if self.last_at is None else abs(at - self.last_at) > self._limit
 
+    def _is_impossible(self, margin: float) -> bool:
+        """Whether the poll that waits leaps into the future, or back to before the times that it holds."""
+        first = self.held[0]
+        if self.last_at is None or self.last_at < self.held_at:
+            return (self.last_at or 0) < first.read_at + margin < self.held_at
+        return first.stamp is not None and max(map(_newest_time, self.held)) > self.held_at + margin
+
     def _judge(self, next_at: float) -> Iterator[Capture]:
         last_at, first = self.last_at, self.held[0]
         if last_at is not None and 0 < next_at - last_at < self._limit / 2 and self._may_precede(next_at):
@@ -61,7 +69,9 @@ class Series(msgspec.Struct):
             note = f"its time, {_stamp(self.held_at)}, is far from those of the polls around it: taken as {_stamp(at)}"
             yield _report(first, note, at)
             yield from (_redated(part, at) for part in held)
-        elif self.held_at > max(first.read_at + AHEAD, next_at + self._limit):
+        elif self.held_at > max(first.read_at + AHEAD, next_at + self._limit) or (
+            last_at and self._is_impossible(AHEAD)
+        ):
             yield from self._refuse()
         else:
             yield from self._believe()
@@ -80,9 +90,9 @@ class Series(msgspec.Struct):
 
     def _refuse(self) -> Iterator[Capture]:
         held, self.held = self.held, []
-        if held:
-            note = f"its time, {_stamp(self.held_at)}, is in the future, and the poll is not used"
-            yield _report(held[0], note, self.last_at or held[0].read_at)
+        where = "in the future" if self.held_at > held[0].read_at else "before the times that it holds"
+        note = f"its time, {_stamp(self.held_at)}, is {where}, and the poll is not used"
+        yield _report(held[0], note, self.last_at or held[0].read_at)
 
     def _pass(self, at: float) -> None:
         if self.last_at is not None and at > self.last_at:
@@ -103,10 +113,10 @@ def admit(series: dict[str, Series], capture: Capture) -> Iterator[Capture]:
         yield from series.setdefault(key, Series()).admit(capture, at)
 
 
-def release(series: dict[str, Series], source: str) -> Iterator[Capture]:
+def release(series: dict[str, Series], source: str, now: float) -> Iterator[Capture]:
     for key, each in series.items():
         if key.rpartition("/")[0] == source:
-            yield from each.release()
+            yield from each.release(now)
 
 
 def _stamp(at: float) -> str:

@@ -12,10 +12,10 @@ from pathlib import Path
 from typing import NamedTuple
 
 from jobtide.lake import damage, manifest
-from jobtide.lake.layout import VERSION, Busy, Lake, name_in_lake, sync
+from jobtide.lake.layout import VERSION, Busy, Lake, commit_of, name_in_lake, sync
 from jobtide.lake.manifest import Entries
 from jobtide.lake.writer import LACKS_IDS, TABLES, LakeWriter
-from jobtide_connectors.database import open_database
+from jobtide_connectors.database import is_emptied, open_database
 from jobtide_connectors.errors import JobtideError, UsageError
 
 PATIENCE = 60  # seconds for a running pipeline to move the files of its last commit into place
@@ -38,9 +38,15 @@ def back_up(lake: Lake, copy: Lake) -> Outcome:
         problems = _copy_databases(lake, incoming)
         with lake.turn("days"):
             entries = manifest.read(lake)
+            unlisted = [name_in_lake(path) for path in manifest.unknown(lake, entries)]
+        problems += [f"{lake.root / name} is not in the manifest, and is not copied: see `verify`" for name in unlisted]
         held = manifest.read(copy)
         new = [
             name for name, entry in entries.items() if manifest.size_of(copy, name) != entry.size or name not in held
+        ]
+        lost = (name for name, entry in entries.items() if manifest.size_of(lake, name) != entry.size)
+        problems += [
+            f"{lake.root / name} is missing or damaged; the backup has it" for name in sorted(set(lost) - set(new))
         ]
         for name in new:
             (incoming / name).parent.mkdir(parents=True, exist_ok=True)
@@ -50,7 +56,8 @@ def back_up(lake: Lake, copy: Lake) -> Outcome:
                 problems.append(f"{lake.root / name} is missing or damaged, and is not copied")
                 (incoming / name).unlink(missing_ok=True)
         arrived = [name for name in new if (incoming / name).exists()]
-        _settle(copy, incoming, _sparing(entries, held, set(new) - set(arrived)), manifest.identity(lake) or "")
+        failed = {*new, *unlisted} - set(arrived)
+        _settle(copy, incoming, _sparing(entries, held, failed), manifest.identity(lake) or "")
     return Outcome(len(arrived), sum(entries[name].size for name in arrived), problems)
 
 
@@ -68,7 +75,7 @@ def _check_target(lake: Lake, copy: Lake) -> None:
 
 
 def _last_commit(lake: Lake) -> int:
-    return max((entry.commit for entry in manifest.read(lake).values()), default=0)
+    return max([0, *(entry.commit for entry in manifest.read(lake).values()), *map(commit_of, lake.all_files())])
 
 
 def _copy_databases(lake: Lake, incoming: Path) -> list[str]:
@@ -77,7 +84,9 @@ def _copy_databases(lake: Lake, incoming: Path) -> list[str]:
         target = incoming / path.relative_to(lake.root)
         target.parent.mkdir(exist_ok=True)
         try:
-            if path.exists():
+            if path.exists() and is_emptied(path):
+                problems.append(f"{path} is not copied: it is empty")
+            elif path.exists():
                 (_copy_ledger if path == lake.ledger else _copy_database)(lake, path, target)
         except sqlite3.Error as error:
             target.unlink(missing_ok=True)
@@ -109,7 +118,7 @@ def _copy_ledger(lake: Lake, path: Path, target: Path) -> None:
 
 
 def _sparing(entries: Entries, held: Entries, failed: set[str]) -> Entries:
-    """A day stays as the copy has it, rather than give way to a merged file that is damaged."""
+    """A day stays as the copy has it, rather than lose files for the sake of one that was not copied."""
     days = {name.rpartition("/")[0] for name in failed} & {
         name.rpartition("/")[0] for name in held.keys() - entries.keys()
     }

@@ -64,7 +64,7 @@ def update(lake: Lake, changes: Mapping[str, Entry | None]) -> None:
     """None removes a name."""
     by_month = defaultdict[str, dict[str, Entry | None]](dict)
     for name, entry in changes.items():
-        by_month[name.split("/")[1].removeprefix("day=")[:7]][name] = entry
+        by_month[_month_of(name)][name] = entry
     for month, part in by_month.items():
         path = lake.manifest / f"{month}.json"
         if entries := {name: entry for name, entry in (_month(lake, path) | part).items() if entry}:
@@ -76,15 +76,14 @@ def update(lake: Lake, changes: Mapping[str, Entry | None]) -> None:
 
 
 def adopt(lake: Lake, commit: int) -> None:
-    """Begin the manifest of a new lake, of one that an earlier release wrote, or of a month whose own is damaged."""
+    """Begin the manifest of a new lake, of one that an earlier release wrote, or of a month that has lost its own."""
     lake.manifest.mkdir(exist_ok=True)
-    damaged = {f"day={path.stem}" for path in unreadable(lake)}
-    is_new = identity(lake) is None
-    if is_new or damaged:
-        found = (path for path in unknown(lake, read(lake)) if is_new or path.parent.name[:11] in damaged)
-        update(lake, {name_in_lake(path): Entry.of(path, commit, with_digest=False) for path in found if path.exists()})
-        for path in unreadable(lake):
-            path.unlink()
+    entries, is_new = read(lake), identity(lake) is None
+    listed = set() if is_new else set(map(_month_of, entries))
+    found = (path for path in unknown(lake, entries) if _month_of(name_in_lake(path)) not in listed)
+    update(lake, {name_in_lake(path): Entry.of(path, commit, with_digest=False) for path in found if path.exists()})
+    for path in unreadable(lake):
+        path.unlink()
     if is_new:
         lake.replace(lake.manifest / "id", uuid.uuid4().hex.encode())
         sync(lake.manifest)
@@ -123,6 +122,10 @@ def size_of(lake: Lake, name: str) -> int | None:
     with suppress(FileNotFoundError, NotADirectoryError):
         return os.stat(f"{lake.root}/{name}").st_size  # noqa: PTH116 - Path would take most of the time
     return None
+
+
+def _month_of(name: str) -> str:
+    return name.split("/")[1].removeprefix("day=")[:7]
 
 
 def _month(lake: Lake, path: Path) -> Entries:

@@ -70,7 +70,7 @@ class Reader:
                     break
             time.sleep(0.02)  # a day was merged under the query
             self._list()
-        raise JobtideError(f"{gone} is listed in the lake, but cannot be opened: `jobtide verify` says what to do")
+        raise JobtideError(f"{gone} lies in the lake, but cannot be opened: `jobtide verify` says what to do")
 
     def _create_views(self, sql: str) -> None:
         database, summary, files = self._database, self._summary, self._files

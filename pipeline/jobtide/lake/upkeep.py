@@ -78,7 +78,8 @@ def _merge_crowded(lake: Lake) -> None:
     crowded = [day for table in joiners for day in table.glob("day=*/") if _is_crowded(day)]
     if not (crowded and _can_exchange(lake)):
         return
-    entries = manifest.read(lake)
+    with lake.turn("days"):  # so that a commit's files are merged all together, or not yet
+        entries = manifest.read(lake)
     for day in crowded:
         with _trying_to(f"merge {day}"):
             # A merged file gets a digest of its own, which would hide damage for good.
@@ -97,15 +98,16 @@ def _is_crowded(day: Path) -> bool:
 
 def _merge(lake: Lake, day: Path, join: Joiner, entries: Entries) -> None:
     """Until the exchange the merged folder is mere trash, and after it the old one is: no crash can double a row."""
+    # A file that the manifest does not list may be a copy, which a merge would hide from `verify`.
+    if len(parts := [path for path in _parts(day) if name_in_lake(path) in entries]) < 2:
+        return
     (draft := trash.new_name(lake)).mkdir()
-    with lake.turn("days"):
-        parts = _parts(day)
     join(parts, draft)
     shutil.copymode(day, draft)
     replaced = [name_in_lake(path) for path in parts if not (draft / path.name).exists()]
     if not replaced:
         return
-    commit = max(*map(commit_of, parts), *(entries[name].commit for name in replaced if name in entries), 0)
+    commit = max(*map(commit_of, parts), *(entries[name].commit for name in replaced))
     merged = {
         name_in_lake(day / path.name): Entry.of(path, commit)
         for path in draft.iterdir()

@@ -8,7 +8,7 @@ from typing import Literal, NamedTuple
 
 from jobtide.lake import damage, manifest
 from jobtide.lake.layout import Lake
-from jobtide_connectors.database import is_damage
+from jobtide_connectors.database import is_damage, is_emptied
 
 
 class Fault(NamedTuple):
@@ -35,7 +35,7 @@ def faults(lake: Lake) -> Iterator[Fault]:
         elif name not in present:
             yield Fault(name, "missing", f"it held {entry.rows:,} events" if entry and entry.rows else "it is gone")
         elif not entry and is_kept and path.parent.name[:11] not in unlisted and not path.name.startswith(unfinished):
-            yield Fault(name, "unknown", "jobtide did not write it here, and queries may read it")
+            yield Fault(name, "unknown", "the manifest does not list it, and queries may read it")
         elif detail := damage.fault_of(path, entry):
             yield Fault(name, "damaged", detail)
     # A check would hold up the process that is writing to a database, which will notice by itself.
@@ -45,6 +45,8 @@ def faults(lake: Lake) -> Iterator[Fault]:
 
 
 def _fault_of_database(path: Path) -> str | None:
+    if is_emptied(path):
+        return "it is empty"
     try:
         with closing(sqlite3.connect(path, timeout=60)) as database:
             [(verdict,)] = database.execute("PRAGMA quick_check(1)")

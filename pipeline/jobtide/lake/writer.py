@@ -204,7 +204,7 @@ class LakeWriter:
             self._published = last  # what an older state has staged is in the lake, or was never meant to be
         with self._ledger:
             self._ledger.execute("DELETE FROM saved WHERE name = ?", [LACKS_IDS])
-            self._ledger.execute("INSERT OR IGNORE INTO saved VALUES (?, ?)", [STATE_AT, numbers.get("commit", last)])
+            self._ledger.execute("INSERT OR IGNORE INTO saved VALUES (?, ?)", [STATE_AT, recorded])
             self._ledger.execute("REPLACE INTO saved VALUES ('commit', ?)", [last])
         return last
 
@@ -218,9 +218,6 @@ class LakeWriter:
 
 
 def _open_ledger(lake: Lake) -> sqlite3.Connection:
-    if lake.ledger.exists() and not lake.ledger.stat().st_size and lake.all_files():
-        log.warning("%s is empty: it is rebuilt from the lake's files", lake.ledger)
-        return new_ledger(lake)
     try:
         return open_database(lake.ledger, TABLES, VERSION, "it is rebuilt from the lake's files")
     except Damaged as error:
