@@ -53,6 +53,7 @@ def main(seed=1, rounds=4):
         folder, seeds = Path(name), range(100 * seed, 100 * seed + 2 * rounds)
         harnesses = (Harness(folder / f"embedded{each}", each) for each in seeds)
         embedded = pool.submit(suffer, "embedded", harnesses, steps=2, kills=14, others=3)
+        embedded.add_done_callback(lambda done: done.result())  # so that a failure is printed at once
         broker = JarBroker(folder / "broker").start()
         try:
             kafka = f'[kafka]\nbootstrap = "{broker.bootstrap}"\npartitions = 4\nprefix = "round'

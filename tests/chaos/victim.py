@@ -44,9 +44,17 @@ def step_clock_back(seconds):
 
 
 def jump_clock(seconds):
+    """For a second. The clock is read before and within it, however slowly a role starts and whatever it is doing."""
     true = time.time
-    threading.Timer(2.5, lambda: setattr(time, "time", lambda: true() + seconds)).start()
-    threading.Timer(3.5, lambda: setattr(time, "time", true)).start()
+
+    def jump():
+        time.time = lambda: true() + seconds
+        clock.now()
+        time.sleep(1)
+        time.time = true
+
+    clock.now()
+    threading.Timer(4, jump).start()
 
 
 def hurry(speed, start, began):

@@ -30,7 +30,7 @@ def jump_clock(harness):
     role, before = harness.random.choice(harness.roles), harness.said("the system's clock jumped")
     harness.end(role, signal.SIGTERM)
     harness.start(role, ["jump_clock", harness.random.choice([86400, -86400, 365 * 86400])])
-    wait_for(lambda: harness.said("the system's clock jumped") > before or role == "process")
+    wait_for(lambda: harness.said("the system's clock jumped") > before)
     harness.wait_for_events()
     harness.faults["clock wild for a second"] += 1
 
