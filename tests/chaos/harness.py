@@ -4,6 +4,7 @@ import json
 import os
 import random
 import signal
+import subprocess
 import sys
 import time
 from collections import Counter
@@ -67,6 +68,7 @@ class Harness:
         for role in self.roles:
             self.end(role, how or self.random.choice([signal.SIGKILL, signal.SIGTERM]))
         yield
+        subprocess.run(["sync", "--file-system", self.disk.folder], check=True)  # what was done by hand
         self.start_all()
 
     def said(self, words):
