@@ -123,7 +123,9 @@ class Lab:
             "ended_by": LOGINS.get(canceller),
             "cpu_seconds": round(cpu_seconds, 3) or None,
         }
-        if row["NodeList"] == "None assigned":  # it may have been given a start time all the same
+        if state == "CANCELLED" and not canceller:  # accounting forgets who it was when the controller restarts
+            del attempt["ended_by"]
+        if row["NodeList"] == "None assigned" or row["Start"] == "None":  # it may have been given the other of the two
             return attempt | {"started_at": None, "nodes": [], "billing": None, "gpu_seconds": 0}
         if row["Eligible"].isdigit():  # accounting may lack what a poll saw
             attempt["eligible_at"] = int(row["Eligible"])

@@ -84,7 +84,7 @@ def soak(lab, minutes):
         (0.28, daemon("stop", "slurmdbd")),
         (0.34, daemon("stop", "slurmctld")),
         (0.35, daemon("start", "slurmdbd")),
-        (0.35 + 17 / max(minutes, 40), daemon("start", "slurmctld")),
+        (0.35 + 17 / max(minutes, 30), daemon("start", "slurmctld")),
     ]
     while (share := (time.monotonic() - began) / 60 / minutes) < 1:
         while plan and plan[0][0] < share:
@@ -97,13 +97,18 @@ def soak(lab, minutes):
     lab("scancel", "--state=PENDING")
     lab.settle(900)
     with suppress(AssertionError):  # the running pipeline must get there by itself
-        wait_for(lambda: time.sleep(30) or not lab.differences(), 400)
+        wait_for(lambda: time.sleep(30) or not lab.differences(), 500)
     site.stop(process)
     truth, differences = lab.truth(), lab.differences()
     states = Counter(attempt["state"] for attempt in truth.values())
     print(f"Slurm {lab.version}, {(time.monotonic() - began) / 60:.0f} min: {len(truth):,} attempts, {dict(states)}")
     print(f"  {len(differences)} differences from sacct -D", dict(Counter(each[1] for each in differences)))
     print(*differences[:40], sep="\n")
+    for job_id in list(dict.fromkeys(key[0] for key, *_ in differences))[:8]:
+        print(
+            lab("sacct", "-aDP", "-j", job_id, "-o", "JobID,State,ExitCode,Submit,Start,End,NodeList,AllocTRES,MaxRSS")
+        )
+        print(lab.jobtide("events", "--job", job_id, "-o", "json"))
     print("  events:", dict(site.values("SELECT type, count(*) FROM events GROUP BY 1 ORDER BY 1")))
     print("  alerts:", site.values("SELECT rule, count(*) FROM alert_events WHERE type = 'alert.fired' GROUP BY 1"))
     print("  GPUs held, and with an index:", *site.values("SELECT count(*), count(gpu_index) FROM gpu_allocations"))

@@ -24,14 +24,18 @@ class Model:
     def __init__(self, jobs, version="24.11.5"):
         self.jobs, self.recorded, self.version = jobs, jobs, version
         self.now, self.calls, self.most_rows, self.steps = T0, [], 1_000_000, {}
+        self.started_at = T0 - 3600
         awaited, self.processor, self.events = Awaited(), Processor(), []
         self.dialogues = {"slurm-queue": QueuePoll(self, awaited), "slurm-accounting": AccountingPoll(self, awaited)}
 
     def poll(self, fmt, at):
         """Returns the commands that it took."""
         self.now, self.calls, has_more = T0 + at, [], True
+        since = self.now - 600
         while has_more:
-            data, has_more, _ = asyncio.run(self.dialogues[fmt].poll(self.now, Span(self.now - 600, self.now + 1)))
+            data, has_more, missed_since = asyncio.run(self.dialogues[fmt].poll(self.now, Span(since, self.now + 1)))
+            if missed_since:
+                since, has_more = int(missed_since), True
             times = {"timed": True, "captured_at": self.now, "read_at": self.now}
             self.events += self.processor.handle(Capture(kind="snapshot", source=fmt, format=fmt, data=data, **times))
         return [" ".join(call) for call in self.calls]
@@ -87,7 +91,7 @@ class Model:
         )
 
     def sdiag(self, _):
-        return "DBD Agent queue size: 0"
+        return f"Data since      ({self.started_at})\nDBD Agent queue size: 0"
 
     def getent(self, options):
         if "900" not in options:
@@ -156,6 +160,15 @@ def test_a_record_is_fetched_once_or_until_its_steps_are_in():
     slurm.steps[2] = [(T0 + 25, 1 << 20)]  # it took KillWait to go
     fetched = [re.findall(r"--jobs=(\S+)", " ".join(slurm.poll("slurm-accounting", at))) for at in (0, 60, 120)]
     assert fetched == [["1,2"], ["2"], []]
+    assert [event["max_rss_bytes"] for event in slurm.of("job.usage")] == [1 << 20]
+
+
+def test_records_are_fetched_once_more_after_the_controller_has_started_again():
+    slurm = Model([Attempt(1, T0 - 3000, T0 - 3000, T0 - 2000), Attempt(2, T0 - 999, T0 - 990, T0 - 500)])
+    slurm.poll("slurm-accounting", 0)
+    slurm.started_at, slurm.steps[2] = T0 + 30, [(T0 + 150, 1 << 20)]  # it found no controller to report to
+    fetched = [re.findall(r"--jobs=(\S+)", " ".join(slurm.poll("slurm-accounting", at))) for at in range(60, 400, 60)]
+    assert fetched == [[], [], [], ["2"], [], []]
     assert [event["max_rss_bytes"] for event in slurm.of("job.usage")] == [1 << 20]
 
 

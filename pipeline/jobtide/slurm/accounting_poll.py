@@ -23,6 +23,9 @@ BATCH = 500  # attempts whose records are asked for at a time
 SETTLING, SETTLING_IF_KILLED = 10, 60
 TRIES = 3  # timeouts after which one job's record is taken without its steps
 REMEMBERED = 3600  # seconds for which an ending stays in the windows that are asked for
+# A controller that starts sends again, with changes, the ended jobs that it still lists. Steps that ended while it was
+# away report within the next minutes.
+STILL_LISTED, STEPS_REPORTED = 900, 180
 # Without --local, a federation may show each cluster its siblings' jobs, which would be billed twice.
 SACCT = ("sacct", "--local", "--allusers", "--duplicates", "--parsable2", "--noconvert")
 # Selecting by end time, unlike the default, includes jobs that were cancelled before they became eligible.
@@ -34,6 +37,7 @@ _HEADER = CELL.join(COLUMNS).encode() + ROW_END
 # Slurm 22.05 cuts a time to its column's width, even in parsable output.
 _FORMAT = ",".join(f"{name}%40" if name in ("Submit", "Eligible", "Start", "End") else name for name in COLUMNS)
 _AGENT_QUEUE = re.compile(rb"DBD Agent queue size: *(\d+)")
+_COUNTING_SINCE = re.compile(rb"Data since.*")  # the controller's start, or the midnight after it
 
 
 class Ending(NamedTuple):
@@ -52,6 +56,7 @@ class Ending(NamedTuple):
 class Saved(msgspec.Struct):
     complete_until: float | None
     awaited: Awaited
+    second_look: tuple[float, float] | None = None
 
 
 class AccountingPoll(Dialogue):
@@ -64,17 +69,19 @@ class AccountingPoll(Dialogue):
         self._run, self._awaited = run, awaited
         self._complete_until: float | None = None  # when the controller last had no record left to hand over
         self._controller_asked_at, self._is_handing_over = 0.0, False
+        self._counting_since, self._answered_at = list[bytes](), 0.0  # by sdiag's last answer
+        self._second_look: tuple[float, float] | None = None  # from where to fetch all records again, and when
         self._backlog: list[Ending] = []
         self._batch, self._timeouts = BATCH, 0
         self._again_at: dict[Ending, float] = {}  # of those that were fetched: when to do so once more
         self._logins: dict[bytes, bytes] = {}
 
     def save(self) -> bytes | None:
-        return msgspec.msgpack.encode(Saved(self._complete_until, self._awaited)) if self._awaited else None
+        return self._awaited and msgspec.msgpack.encode(Saved(self._complete_until, self._awaited, self._second_look))
 
     def restore(self, saved: bytes) -> None:
         state = msgspec.msgpack.decode(saved, type=Saved)
-        self._complete_until = state.complete_until
+        self._complete_until, self._second_look = state.complete_until, state.second_look
         if self._awaited:
             self._awaited.attempts |= state.awaited.attempts
 
@@ -86,6 +93,10 @@ class AccountingPoll(Dialogue):
             if is_complete and complete_until < span.since:
                 self._complete_until = now
                 return Answer(data, missed_since=complete_until)
+            if is_complete and self._second_look and now >= self._second_look[1]:
+                since, self._second_look = self._second_look[0], None
+                self._again_at = {ending: at for ending, at in self._again_at.items() if ending.ended < since}
+                return Answer(data, missed_since=since)
             backlog = await self._new_endings(now, span)
             self._complete_until = now if is_complete else complete_until
         if backlog:
@@ -104,9 +115,16 @@ class AccountingPoll(Dialogue):
             return False
         self._controller_asked_at, waiting = now, None
         with suppress(JobtideError):
-            waiting = _AGENT_QUEUE.search(await self._run(["sdiag"]))
+            waiting = _AGENT_QUEUE.search(statistics := await self._run(["sdiag"]))
+            self._notice_restart(_COUNTING_SINCE.findall(statistics), now)
         self._is_handing_over = waiting is not None and int(waiting[1]) > 0
         return waiting is not None and not self._is_handing_over
+
+    def _notice_restart(self, counting_since: list[bytes], now: float) -> None:
+        if self._answered_at and counting_since != self._counting_since:
+            since = self._second_look[0] if self._second_look else self._answered_at - STILL_LISTED
+            self._second_look = since, now + STEPS_REPORTED
+        self._counting_since, self._answered_at = counting_since, now
 
     async def _new_endings(self, now: float, span: Span) -> list[Ending]:
         """In the order of their starts, so that a batch does not reach further back than it must."""
