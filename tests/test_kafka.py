@@ -292,3 +292,12 @@ def test_moving_from_embedded_to_kafka_adds_nothing(new_site, kafka):
     assert moved.log.read_text().count("over to Kafka") == 1
     for table in ("job_events", "gres_events", "source_events"):
         assert moved.sql(f"FROM {table} ORDER BY event_id") == stayed.sql(f"FROM {table} ORDER BY event_id")
+
+
+@pytest.mark.parametrize("content", [b"", bytes(8192)], ids=["empty", "zeroed"])
+def test_a_damaged_ledger_does_not_stop_the_connect_role(site, kafka, content):
+    site.write("spool/1", polls([JOB], 0))
+    site.write("lake/state/ledger.sqlite", content)
+    site.configure(TAIL, kafka).run_until_idle("--role", "connect")
+    site.run_until_idle()
+    assert site.types() == ["job.seen"]

@@ -40,7 +40,7 @@ class Feeder(threading.Thread):
                 new = simulation.history(self.random, 15, first=100 + 15 * shift, start=start)
                 jobs[cluster] = [*jobs[cluster][-100:], *new]
             for at in range(start, start + 640, 80):
-                finishing = self.finished.wait(0.15)
+                finishing = self.finished.wait(0.25)
                 # Orders are spaced, as two wild times in a row bear each other out.
                 order, target = self.orders.get() if at % 320 == 80 and not self.orders.empty() else (None, None)
                 for cluster in CLUSTERS:

@@ -10,6 +10,7 @@ from jobtide.lake.writer import LACKS_IDS, SAVED_LIKE, STATE_AT
 from jobtide.runtime.pipeline import STATE
 from jobtide_connectors import clock
 from jobtide_connectors.capture import Capture
+from jobtide_connectors.database import is_damage, is_emptied
 from jobtide_connectors.spool import Spool
 
 _DONE = "handed over"  # among the spool's positions, under no source
@@ -18,11 +19,16 @@ log = logging.getLogger("jobtide")
 
 def hand_over(lake: Lake, spool: Spool) -> None:
     """Once, and only from a lake that no sink has written to: the state of any other is out of date."""
-    if _DONE in spool.positions("") or not lake.ledger.exists():
+    if _DONE in spool.positions("") or not lake.ledger.exists() or is_emptied(lake.ledger):
         return
-    with closing(sqlite3.connect(lake.ledger, timeout=60)) as ledger:
-        names = {name for (name,) in ledger.execute("SELECT name FROM saved")}
-        checkpoints = dict(ledger.execute(SAVED_LIKE, [STATE]))
+    try:
+        with closing(sqlite3.connect(lake.ledger, timeout=60)) as ledger:
+            names = {name for (name,) in ledger.execute("SELECT name FROM saved")}
+            checkpoints = dict(ledger.execute(SAVED_LIKE, [STATE]))
+    except sqlite3.DatabaseError as error:
+        if is_damage(error):
+            return  # the sink reports it, and rebuilds it
+        raise
     if checkpoints and not names - {*checkpoints, "commit", STATE_AT, LACKS_IDS}:
         now, states = clock.now(), Processor(*checkpoints.values()).by_cluster()
         captures = [Capture(kind="state", cluster=name, read_at=now, data=state) for name, state in states]
