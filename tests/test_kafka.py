@@ -282,7 +282,7 @@ def test_moving_from_embedded_to_kafka_adds_nothing(new_site, kafka):
     ended = [job for job in jobs if job.end < T0 + 400]
     for site in (moved, stayed):
         site.write("spool/1", polls(jobs, 0, 100, 200, 300, 400))
-        site.write("spool/2", sacct(ended))
+        site.write("spool/2", captured(T0 + 400) + sacct(ended))
         site.configure(TAIL).run_until_idle()
         site.write("spool/3", polls(jobs, 500))
         site.run_until_idle("--role", "connect")  # this waits in the spool
