@@ -16,6 +16,10 @@ from tests.kit import PROGRAM, Site, wait_for
 from tests.simulation import QUEUE_HEADER, clock
 
 STAND_IN = Path(__file__).with_name("stand_in.py")
+# Writing the polls takes minutes, and the first must be taken at the time that it shows.
+SET_BACK = (
+    "import time; now = time.time; time.time = lambda: now() - {seconds}; import jobtide.cli.app as app; app.main()"
+)
 
 
 def write_site(folder, jobs, polls, start):
@@ -71,15 +75,15 @@ def peak_mebibytes(process):
 
 def watch(folder, jobs, *, warm, steady, skip=(), kafka=""):
     """`warm` polls go by, and then the CPU time of `steady` more is measured. That covers all that the process does."""
-    site, start = Site(folder), int(time.time() + jobs * (warm + steady) / 70_000)
+    site, start = Site(folder), int(time.time())
     row_size = apart(write_site, folder, jobs, warm + steady + 2, start)
     for name in ("squeue", "sacct", "scontrol", "sdiag"):
         site.write(f"bin/{name}", f'#!/bin/sh\nexec {sys.executable} {STAND_IN} {folder} {name} "$@"\n').chmod(0o755)
     env, polled = {"PATH": f"{folder}/bin:/usr/bin:/bin"}, site.write("polled", "")
     subprocess.run([*PROGRAM, "init"], cwd=folder, env=os.environ | env, check=True, capture_output=True)
     site.configure(site.config.read_text().replace('preset = "slurm"', f'preset = "slurm"\nskip = {list(skip)}'), kafka)
-    time.sleep(max(start - time.time(), 0))
-    process, marks = site.start(env=env), []
+    program = [sys.executable, "-c", SET_BACK.format(seconds=time.time() - start)]
+    process, marks = site.start(program=program, env=env), []
     try:
         for count in (warm, warm + steady):
             wait_for(lambda: len(polled.read_text()) > count or process.poll(), (count + 9) * 3 * EVERY)  # noqa: B023

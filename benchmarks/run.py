@@ -113,7 +113,7 @@ def large(work, _):
 def site(work, _):
     """By the 17th poll, the GPU indices of all jobs that were running at the start have been fetched."""
     files = apart(write_polls, work / "text", 250_000, 3)
-    usual = middle([measure(*BASELINE, *files) for _ in range(3)]).seconds / 3
+    usual = middle([measure(*BASELINE, *files) for _ in range(3)]).cpu / 3
     shutil.rmtree(work / "text")
     for label, skip in (("the queue alone", ["nodes", "accounting"]), ("the default config", [])):
         cpu, peak, facts = large_site.watch(work / "site", 250_000, warm=32, steady=8, skip=skip)
