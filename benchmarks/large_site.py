@@ -15,6 +15,7 @@ from benchmarks.measuring import apart, size
 from tests.kit import PROGRAM, Site, wait_for
 from tests.simulation import QUEUE_HEADER, clock
 
+RUNNING = 50_000
 STAND_IN = Path(__file__).with_name("stand_in.py")
 # Writing the polls takes minutes, and the first must be taken at the time that it shows.
 SET_BACK = (
@@ -22,13 +23,15 @@ SET_BACK = (
 )
 
 
+def table_of(cluster):
+    listed = sorted([*cluster.ended, *cluster.running, *cluster.waiting], key=lambda job: job.job_id)
+    return QUEUE_HEADER + "".join(_spread(job, job.queue_row(cluster.now)) for job in listed)
+
+
 def write_site(folder, jobs, polls, start):
-    cluster, gpu_jobs, endings = Cluster(jobs, start=start, running=50_000), {}, {}
+    cluster, gpu_jobs, endings = Cluster(jobs, start=start, running=RUNNING), {}, {}
     for number in range(1, polls + 1):
-        listed = sorted([*cluster.ended, *cluster.running, *cluster.waiting], key=lambda job: job.job_id)
-        (folder / f"table{number}").write_text(
-            QUEUE_HEADER + "".join(_spread(job, job.queue_row(cluster.now)) for job in listed)
-        )
+        (folder / f"table{number}").write_text(table_of(cluster))
         gpu_jobs |= {str(job.job_id): _details(job) for job in cluster.running if job.gpus}
         endings |= {job.job_id: _accounted(job) for job in cluster.ended}
         cluster.advance()
@@ -73,7 +76,7 @@ def peak_mebibytes(process):
     return int(Path(f"/proc/{process.pid}/status").read_text().partition("VmHWM:")[2].split()[0]) / 1024
 
 
-def watch(folder, jobs, *, warm, steady, skip=(), kafka=""):
+def watch(folder, jobs, *, warm, steady):
     """`warm` polls go by, and then the CPU time of `steady` more is measured. That covers all that the process does."""
     site, start = Site(folder), int(time.time())
     row_size = apart(write_site, folder, jobs, warm + steady + 2, start)
@@ -81,7 +84,6 @@ def watch(folder, jobs, *, warm, steady, skip=(), kafka=""):
         site.write(f"bin/{name}", f'#!/bin/sh\nexec {sys.executable} {STAND_IN} {folder} {name} "$@"\n').chmod(0o755)
     env, polled = {"PATH": f"{folder}/bin:/usr/bin:/bin"}, site.write("polled", "")
     subprocess.run([*PROGRAM, "init"], cwd=folder, env=os.environ | env, check=True, capture_output=True)
-    site.configure(site.config.read_text().replace('preset = "slurm"', f'preset = "slurm"\nskip = {list(skip)}'), kafka)
     program = [sys.executable, "-c", SET_BACK.format(seconds=time.time() - start)]
     process, marks = site.start(program=program, env=env), []
     try:

@@ -22,7 +22,7 @@ from benchmarks.feeds import Cluster
 from benchmarks.measuring import apart, finish, jobtide, launch, measure, middle, size
 from scripts.kafka import JarBroker
 from tests.kit import PROGRAM, RECORDINGS, ROOT, Site
-from tests.simulation import iso
+from tests.simulation import captured, iso
 
 BASELINE = (sys.executable, ROOT / "benchmarks" / "baseline.py")
 
@@ -32,6 +32,15 @@ def write_polls(folder, jobs, count, packed=False):
     for number, poll in enumerate(Cluster(jobs).polls(count)):
         data = zstandard.compress(poll.encode(), 1) if packed else poll.encode()
         (folder / f"{number:04}.txt{'.zst' * packed}").write_bytes(data)
+    return sorted(folder.iterdir())
+
+
+def write_tables(folder, jobs, count):
+    folder.mkdir()
+    cluster = Cluster(jobs, running=large_site.RUNNING)
+    for number in range(count):
+        (folder / f"{number:04}.txt").write_text(captured(cluster.now) + large_site.table_of(cluster))
+        cluster.advance()
     return sorted(folder.iterdir())
 
 
@@ -115,10 +124,12 @@ def site(work, _):
     files = apart(write_polls, work / "text", 250_000, 3)
     usual = middle([measure(*BASELINE, *files) for _ in range(3)]).cpu / 3
     shutil.rmtree(work / "text")
-    for label, skip in (("the queue alone", ["nodes", "accounting"]), ("the default config", [])):
-        cpu, peak, facts = large_site.watch(work / "site", 250_000, warm=32, steady=8, skip=skip)
-        yield f"250,000 jobs, {label}: {cpu:.2f} s a poll, {cpu / usual:.2f} of {usual:.1f} s; {peak:.0f} MiB; {facts}"
-        shutil.rmtree(work / "site")
+    steady, runs = steady_poll(work, apart(write_tables, work / "tables", 250_000, 10))
+    yield f"250,000 jobs, a saved table: {steady:.2f} s a poll, {steady / usual:.2f} of {usual:.1f} s; {runs}"
+    shutil.rmtree(work / "tables")
+    cpu, peak, facts = large_site.watch(work / "site", 250_000, warm=32, steady=8)
+    yield f"250,000 jobs, the default config: {cpu:.2f} s of CPU a poll, {cpu / usual:.2f} of it; {peak:.0f} MiB; {facts}"
+    shutil.rmtree(work / "site")
 
 
 def million(work, _):
