@@ -128,7 +128,7 @@ def site(work, _):
     yield f"250,000 jobs, a saved table: {steady:.2f} s a poll, {steady / usual:.2f} of {usual:.1f} s; {runs}"
     shutil.rmtree(work / "tables")
     cpu, peak, facts = large_site.watch(work / "site", 250_000, warm=32, steady=8)
-    yield f"250,000 jobs, the default config: {cpu:.2f} s of CPU a poll, {cpu / usual:.2f} of it; {peak:.0f} MiB; {facts}"
+    yield f"the same, the default config: {cpu:.2f} s of CPU, {cpu / usual:.2f} of it; {peak:.0f} MiB; {facts}"
     shutil.rmtree(work / "site")
 
 
