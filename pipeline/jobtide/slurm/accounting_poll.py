@@ -77,7 +77,9 @@ class AccountingPoll(Dialogue):
         self._logins: dict[bytes, bytes] = {}
 
     def save(self) -> bytes | None:
-        return self._awaited and msgspec.msgpack.encode(Saved(self._complete_until, self._awaited, self._second_look))
+        if self._awaited is None:
+            return None
+        return msgspec.msgpack.encode(Saved(self._complete_until, self._awaited, self._second_look))
 
     def restore(self, saved: bytes) -> None:
         state = msgspec.msgpack.decode(saved, type=Saved)
