@@ -70,7 +70,8 @@ def test_a_job_that_is_known_under_two_ids_on_two_days(site, monkeypatch, order)
     monkeypatch.setattr(summarise, "SLICE", 3)
     first, second = [TASK, TASK_ENDED][::order]
     add(site, first, OTHERS)
-    shutil.rmtree(site.lake / "state")
+    for folder in ("state", "raw"):  # so that the job is forgotten
+        shutil.rmtree(site.lake / folder)
     add(site, second)
     assert site.values("SELECT job_id, state FROM jobs ORDER BY 1") == [
         ("7", "FAILED"),

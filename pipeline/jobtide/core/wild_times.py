@@ -59,7 +59,7 @@ class Series(msgspec.Struct):
         """Whether the poll that waits leaps into the future, or back to before the times that it holds."""
         first = self.held[0]
         if self.last_at is None or self.last_at < self.held_at:
-            return (self.last_at or 0) < first.read_at + margin < self.held_at
+            return first.read_at > 0 and (self.last_at or 0) < first.read_at + margin < self.held_at
         return first.stamp is not None and max(map(_newest_time, self.held)) > self.held_at + margin
 
     def _judge(self, next_at: float) -> Iterator[Capture]:
