@@ -8,7 +8,10 @@ from contextlib import closing
 
 import pytest
 
+from jobtide.lake import manifest
 from jobtide.lake.layout import Lake
+from jobtide.lake.writer import LakeWriter
+from jobtide_connectors.wire import Message
 from tests import simulation
 from tests.kit import Site, jobtide, wait_for
 from tests.simulation import T0
@@ -296,6 +299,17 @@ def test_a_backup_keeps_a_database_that_the_lake_has_lost_the_content_of(used, t
     empty(used.lake / "state" / database)
     assert "it is empty" in back_up(used, copy, status=1)
     assert (copy.lake / "state" / database).read_bytes() == before
+
+
+def test_files_that_a_crash_kept_out_of_the_manifest_are_entered(site):
+    with LakeWriter(lake := Lake(site.lake)) as writer:
+        for _ in range(2):
+            writer.add_raw(Message({"cluster": "c"}, b"poll"))
+            writer.commit()
+    manifest.update(lake, {name(site, max(lake.all_files(), key=lambda path: path.name)): None})
+    verify(site, status=1)
+    LakeWriter(lake).close()
+    verify(site, status=0)
 
 
 def test_a_merge_does_not_hide_a_copied_file(used):

@@ -14,7 +14,7 @@ from pathlib import Path
 import msgspec
 from xxhash import xxh3_64
 
-from jobtide.lake.layout import Lake, name_in_lake, sync
+from jobtide.lake.layout import Lake, commit_of, name_in_lake, sync
 from jobtide.lake.schemas import SCHEMAS
 from jobtide.reading.wording import counted, some
 
@@ -76,11 +76,19 @@ def update(lake: Lake, changes: Mapping[str, Entry | None]) -> None:
 
 
 def adopt(lake: Lake, commit: int) -> None:
-    """Begin the manifest of a new lake, of one that an earlier release wrote, or of a month that has lost its own."""
+    """Begin the manifest of a new lake, of one that an earlier release wrote, or of a month that has lost its own.
+
+    Also enter the files of a last commit that was cut short, where the staging folder that would tell of it is gone.
+    """
     lake.manifest.mkdir(exist_ok=True)
     entries, is_new = read(lake), identity(lake) is None
     listed = set() if is_new else set(map(_month_of, entries))
-    found = (path for path in unknown(lake, entries) if _month_of(name_in_lake(path)) not in listed)
+    newest = max((entry.commit for entry in entries.values()), default=0)
+    found = (
+        path
+        for path in unknown(lake, entries)
+        if _month_of(name_in_lake(path)) not in listed or newest < commit_of(path) <= commit
+    )
     update(lake, {name_in_lake(path): Entry.of(path, commit, with_digest=False) for path in found if path.exists()})
     for path in unreadable(lake):
         path.unlink()
