@@ -1,22 +1,17 @@
 """Input that is extreme in one way: a very long reply, very wide jobs, very many files."""
 
-from benchmarks.feeds import Cluster
-from benchmarks.measuring import apart, jobtide
+from benchmarks.feeds import write_accounting
+from benchmarks.measuring import apart, jobtide, kafka_section
 from tests import simulation
 from tests.kit import Site
 from tests.simulation import SACCT_HEADER, T0, Attempt
 
 
-def _write_reply(path, jobs):
-    path.write_text("".join(Cluster(10).accounting(jobs)))
-
-
 def long_reply(work, broker):
     """All of it is one poll of a command, so no role can take it in pieces."""
-    kafka = f'[kafka]\nbootstrap = "{broker.bootstrap}"\nprefix = "reply"\n'
     source = '[[source]]\nname = "sacct"\ncommand = ["cat", "sacct.txt"]\ntz = "UTC"\n'
-    site = Site(work / "reply").configure(source, kafka)
-    apart(_write_reply, reply := site.write("sacct.txt", ""), 65_000)
+    site = Site(work / "reply").configure(source, kafka_section(broker, "reply"))
+    reply = apart(write_accounting, site.folder / "sacct.txt", 65_000)
     site.run_until_idle("--role", "connect")
     worker = jobtide("run", "--until-idle", "--role", "process", "--config", site.config)
     site.run_until_idle("--role", "sink")

@@ -101,3 +101,9 @@ class Cluster:
         job.end = self.random.randint(max(job.start, self.now - EVERY + 1), self.now)
         job.outcome = self.random.choices(["COMPLETED", "FAILED", "CANCELLED", "TIMEOUT"], [85, 8, 5, 2])[0]
         return job
+
+
+def write_accounting(path, jobs):
+    with path.open("w") as file:
+        file.writelines(Cluster(10).accounting(jobs))
+    return path

@@ -54,3 +54,7 @@ def jobtide(*arguments):
 
 def size(paths):
     return sum(path.stat().st_size for path in paths if path.is_file())
+
+
+def kafka_section(broker, prefix):
+    return f'[kafka]\nbootstrap = "{broker.bootstrap}"\nprefix = "{prefix}"\n'

@@ -18,8 +18,8 @@ from pathlib import Path
 import zstandard
 
 from benchmarks import extremes, large_site
-from benchmarks.feeds import Cluster
-from benchmarks.measuring import apart, finish, jobtide, launch, measure, middle, size
+from benchmarks.feeds import Cluster, write_accounting
+from benchmarks.measuring import apart, finish, jobtide, kafka_section, launch, measure, middle, size
 from scripts.kafka import JarBroker
 from tests.kit import PROGRAM, RECORDINGS, ROOT, Site
 from tests.simulation import captured, iso
@@ -55,12 +55,6 @@ def write_json_polls(folder, jobs, count):
     return sorted(folder.iterdir())
 
 
-def write_accounting(path, jobs):
-    with path.open("w") as file:
-        file.writelines(Cluster(10).accounting(jobs))
-    return path
-
-
 def ingest(work, *paths):
     shutil.rmtree(work / "lake", ignore_errors=True)
     return jobtide("ingest", "--tz", "UTC", "--lake", work / "lake", *paths)
@@ -72,10 +66,6 @@ def hundred_polls(work):
     polls = apart(write_polls, work / "polls", 10_000, 100)
     runs = [(measure(*BASELINE, *polls), ingest(work, *polls)) for _ in range(3)]
     return polls, *map(middle, zip(*runs, strict=True)), size((work / "lake" / "raw").rglob("*"))
-
-
-def kafka_section(broker, prefix):
-    return f'[kafka]\nbootstrap = "{broker.bootstrap}"\nprefix = "{prefix}"\n'
 
 
 def fingerprint(site):

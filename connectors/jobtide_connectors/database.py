@@ -9,10 +9,8 @@ from jobtide_connectors.errors import Damaged, JobtideError
 def open_database(path: Path, tables: str, version: int, advice: str) -> sqlite3.Connection:
     """`advice` says what to do if the file is damaged."""
     path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-    # A file is empty while it is being made, and must not then pass for one that has lost its content.
-    being_made = path.with_name(f"{path.name}-new")
     if not path.exists():
-        being_made.touch()
+        _being_made(path).touch()
     elif is_emptied(path):
         raise Damaged(f"{path} is damaged (it is empty): {advice}")
     # The default rollback journal, unlike WAL, also works on NFS.
@@ -30,7 +28,7 @@ def open_database(path: Path, tables: str, version: int, advice: str) -> sqlite3
         if is_damage(error):
             raise Damaged(f"{path} is damaged ({error}): {advice}") from error
         raise
-    being_made.unlink(missing_ok=True)
+    _being_made(path).unlink(missing_ok=True)
     if found > version:
         database.close()
         raise JobtideError(f"{path} has format version {found}, and this jobtide reads up to {version}: upgrade it")
@@ -39,7 +37,12 @@ def open_database(path: Path, tables: str, version: int, advice: str) -> sqlite3
 
 def is_emptied(path: Path) -> bool:
     """The size is asked twice, as another process may finish making the file meanwhile."""
-    return not (path.stat().st_size or path.with_name(f"{path.name}-new").exists() or path.stat().st_size)
+    return not (path.stat().st_size or _being_made(path).exists() or path.stat().st_size)
+
+
+def _being_made(path: Path) -> Path:
+    """A marker. A file is empty while it is being made, and must not then pass for one that has lost its content."""
+    return path.with_name(f"{path.name}-new")
 
 
 def is_damage(error: sqlite3.Error) -> bool:

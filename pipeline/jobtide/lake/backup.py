@@ -75,7 +75,7 @@ def _check_target(lake: Lake, copy: Lake) -> None:
 
 
 def _last_commit(lake: Lake) -> int:
-    return max([0, *(entry.commit for entry in manifest.read(lake).values()), *map(commit_of, lake.all_files())])
+    return max([manifest.last_commit(manifest.read(lake)), *map(commit_of, lake.all_files())])
 
 
 def _copy_databases(lake: Lake, incoming: Path) -> list[str]:

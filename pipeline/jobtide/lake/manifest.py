@@ -46,6 +46,10 @@ def read(lake: Lake) -> Entries:
     return {name: entry for path in months(lake) for name, entry in _month(lake, path).items()}
 
 
+def last_commit(entries: Entries) -> int:
+    return max((entry.commit for entry in entries.values()), default=0)
+
+
 def months(lake: Lake) -> list[Path]:
     return sorted(lake.manifest.glob("*.json"))
 
@@ -83,7 +87,7 @@ def adopt(lake: Lake, commit: int) -> None:
     lake.manifest.mkdir(exist_ok=True)
     entries, is_new = read(lake), identity(lake) is None
     listed = set() if is_new else set(map(_month_of, entries))
-    newest = max((entry.commit for entry in entries.values()), default=0)
+    newest = last_commit(entries)
     found = (
         path
         for path in unknown(lake, entries)

@@ -191,7 +191,7 @@ class LakeWriter:
         lake, saved = self.lake, self._ledger.execute("SELECT name, value FROM saved WHERE typeof(value) = 'integer'")
         numbers: dict[str, int] = dict(saved)
         entries, recorded = manifest.read(lake), numbers.get("commit", 0)
-        self._published = max((entry.commit for entry in entries.values()), default=0)
+        self._published = manifest.last_commit(entries)
         last = max(recorded, self._published, *map(commit_of, lake.all_files()))
         if last > recorded or LACKS_IDS in numbers or "commit" not in numbers:
             known = 0 if LACKS_IDS in numbers else recorded

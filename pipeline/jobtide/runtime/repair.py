@@ -80,7 +80,7 @@ def _clear_away(lake: Lake, fault: Fault) -> None:
         log.warning("%s cannot be rebuilt: %s", path, (spool if path == lake.spool else outbox).IF_DAMAGED)
     elif path.parent == lake.manifest:
         with lake.turn("days"):
-            manifest.adopt(lake, max((entry.commit for entry in manifest.read(lake).values()), default=0))
+            manifest.adopt(lake, manifest.last_commit(manifest.read(lake)))
     elif fault.problem == "damaged" and (path.exists() or path.is_symlink()):
         damage.set_aside(lake, path, fault.detail)
 
