@@ -1,7 +1,5 @@
 """A short run of the fault harness. `make chaos` is the long one."""
 
-from contextlib import suppress
-
 import pytest
 
 from tests.chaos import years
@@ -58,10 +56,12 @@ def test_the_harness_notices_files_that_were_not_synced(tmp_path):
     with Harness(tmp_path, 6, always=[["sync_nothing"]]) as harness:
         if not harness.disk.is_own:
             pytest.skip("a power cut needs root and a loop device")
-        with suppress(AssertionError):  # the lake may not even open
+        try:
             years.cut_power(harness)
-            if not harness.differences()[0]:
-                pytest.fail("the power cut cost nothing")
+            different, _ = harness.differences()
+        except AssertionError:  # the lake may not even open, and jobtide then says why
+            different = harness.said("is damaged")
+        assert different, harness.site.log.read_text()
 
 
 def test_the_harness_notices_state_written_before_events(tmp_path, kafka):

@@ -5,6 +5,7 @@ import random
 import shutil
 import sqlite3
 from contextlib import closing
+from pathlib import Path
 
 import pytest
 
@@ -13,7 +14,7 @@ from jobtide.lake.layout import Lake
 from jobtide.lake.writer import LakeWriter
 from jobtide_connectors.wire import Message
 from tests import simulation
-from tests.kit import Site, jobtide, wait_for
+from tests.kit import RECORDINGS, Site, jobtide, wait_for
 from tests.simulation import T0
 
 JOBS = simulation.history(random.Random(5), 60)
@@ -299,6 +300,26 @@ def test_a_backup_keeps_a_database_that_the_lake_has_lost_the_content_of(used, t
     empty(used.lake / "state" / database)
     assert "it is empty" in back_up(used, copy, status=1)
     assert (copy.lake / "state" / database).read_bytes() == before
+
+
+@pytest.mark.parametrize("moves", range(1, 4))
+def test_an_old_state_put_back_after_a_commit_was_cut_short(site, tmp_path, monkeypatch, moves):
+    def rename(path, target):
+        if len(moved) == moves:
+            raise OSError("the machine stops")
+        moved.append(shutil.move(path, target))
+
+    log, moved = RECORDINGS / "workqueue" / "wq-transactions.log.gz", []
+    site.ingest(POLLS[0])
+    shutil.copytree(site.lake / "state", tmp_path / "old")
+    with monkeypatch.context() as patch:
+        patch.setattr(Path, "rename", rename)
+        site.ingest(log, status=1)
+    shutil.rmtree(site.lake / "state")
+    shutil.copytree(tmp_path / "old", site.lake / "state")
+    site.ingest(log)
+    (calm := Site(tmp_path / "calm")).ingest(POLLS[0], log)
+    assert site.ids() == calm.ids()
 
 
 def test_files_that_a_crash_kept_out_of_the_manifest_are_entered(site):

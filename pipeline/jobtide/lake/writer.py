@@ -170,8 +170,12 @@ class LakeWriter:
         self._published = self._committed
 
     def _move_into_place(self, staged: Path) -> None:
-        """With no pause between the moves, so that a follower sees a commit's files together."""
-        targets = {path: self.lake.root / path.relative_to(staged) for path in sorted(staged.glob("*/*/*"))}
+        """There is no pause between the moves, so that a follower sees a commit's files together.
+
+        The raw file moves last: a state that catches up from it assumes that its events are in the lake.
+        """
+        files = sorted(staged.glob("*/*/*"), key=lambda path: (path.suffix == ".zst", path))
+        targets = {path: self.lake.root / path.relative_to(staged) for path in files}
         days = {self.lake.root / day.relative_to(staged) for day in staged.glob("*/*")}
         commit = int(staged.name)
         with self.lake.turn("days"):
