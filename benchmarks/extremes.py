@@ -2,9 +2,9 @@
 
 from benchmarks.feeds import write_accounting
 from benchmarks.measuring import apart, jobtide, kafka_section
-from tests import simulation
-from tests.kit import Site
-from tests.simulation import SACCT_HEADER, T0, Attempt
+from tests.support import simulation
+from tests.support.kit import Site
+from tests.support.simulation import SACCT_HEADER, T0, Attempt
 
 
 def long_reply(work, broker):

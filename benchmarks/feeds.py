@@ -6,7 +6,7 @@ from collections import deque
 
 import msgspec
 
-from tests.simulation import SACCT_HEADER, T0, Attempt, captured, clock, iso
+from tests.support.simulation import SACCT_HEADER, T0, Attempt, captured, clock, iso
 
 EVERY = 30
 MOVING = 0.02

@@ -12,8 +12,8 @@ from pathlib import Path
 
 from benchmarks.feeds import EVERY, Cluster
 from benchmarks.measuring import apart, size
-from tests.kit import PROGRAM, Site, wait_for
-from tests.simulation import QUEUE_HEADER, clock
+from tests.support.kit import PROGRAM, Site, wait_for
+from tests.support.simulation import QUEUE_HEADER, clock
 
 RUNNING = 50_000
 STAND_IN = Path(__file__).with_name("stand_in.py")

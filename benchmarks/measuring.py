@@ -6,7 +6,7 @@ import subprocess
 import time
 from dataclasses import dataclass
 
-from tests.kit import PROGRAM, ROOT
+from tests.support.kit import PROGRAM, ROOT
 
 
 @dataclass

@@ -15,9 +15,9 @@ import duckdb
 from benchmarks.measuring import apart, jobtide
 from jobtide.lake import catalog
 from jobtide.lake.layout import Lake
-from jobtide.lake.schemas import columns
 from jobtide.lake.summarise import summarise
-from tests.browsing import chromium, serving, visit
+from jobtide.model.schemas import columns
+from tests.support.browsing import chromium, serving, visit
 
 GPUS, JOBS, TURN = 2000, 1_000_000, 4 * 3600  # each GPU starts a job in each turn
 PAGES = ["", "?last=all", "gpus", "gpus?last=all", "jobs", "jobs?q=fold-77", "job?id=500000"]
@@ -63,8 +63,8 @@ def make(lake):
     connection = duckdb.connect()
     connection.execute(f"SET TimeZone = 'UTC'; SET enable_progress_bar = false; {ATTEMPTS}")
     for family, events in EVENTS.items():
-        rows = f"{catalog.table(family, [])} UNION ALL BY NAME SELECT *, {ENVELOPE} FROM ({events})"
-        types = connection.sql(catalog.table(family, [])).types
+        rows = f"{catalog.table(family)} UNION ALL BY NAME SELECT *, {ENVELOPE} FROM ({events})"
+        types = connection.sql(catalog.table(family)).types
         typed = ", ".join(f'"{name}"::{kind} AS "{name}"' for name, kind in zip(columns(family), types, strict=True))
         connection.execute(
             f"COPY (SELECT {typed}, observed_at::DATE AS day FROM ({rows})) TO '{lake.table(family)}'"

@@ -21,8 +21,8 @@ from benchmarks import extremes, large_site
 from benchmarks.feeds import Cluster, write_accounting
 from benchmarks.measuring import apart, finish, jobtide, kafka_section, launch, measure, middle, size
 from scripts.kafka import JarBroker
-from tests.kit import PROGRAM, RECORDINGS, ROOT, Site
-from tests.simulation import captured, iso
+from tests.support.kit import PROGRAM, RECORDINGS, ROOT, Site
+from tests.support.simulation import captured, iso
 
 BASELINE = (sys.executable, ROOT / "benchmarks" / "baseline.py")
 
@@ -169,7 +169,7 @@ def latency(work, broker):
 
 
 def delays_of(log, bootstrap, warm=2000, count=6000):
-    from jobtide.lake import avro
+    from jobtide.kafka import codec
     from jobtide_connectors.broker import Broker, started
 
     async def append(written):
@@ -186,7 +186,7 @@ def delays_of(log, bootstrap, warm=2000, count=6000):
             consumer.assign(await broker.partitions("latency.events.job"))
             writing = asyncio.create_task(append(written))
             while len(delays) < warm + count:
-                job_id = avro.decode((await consumer.getone()).value)["job_id"]
+                job_id = codec.decode((await consumer.getone()).value)["job_id"]
                 delays.setdefault(int(job_id), time.monotonic() - written[job_id])
             await writing
         return [delay for job, delay in delays.items() if job >= warm]

@@ -6,10 +6,10 @@ from unittest.mock import patch
 
 import pyarrow.parquet as pq
 
-from jobtide.changes.events import Context
+from jobtide.changes.context import Context
 from jobtide.lake import parquet, upkeep
 from jobtide.lake.layout import Lake
-from jobtide.lake.reader import Reader
+from jobtide.lake.reader import open_lake
 
 _EVERY_FAMILY = ["occurred_at", "observed_at", "reported_at"]
 _TIMES = {
@@ -23,7 +23,7 @@ IDS = 20_000  # more than a day uses
 
 def repeat(day, year, events):
     """Returns the number of events, and a job id from the middle."""
-    source = Reader(Lake(day)).connection()
+    source = open_lake(Lake(day))
     [(daily, job_id)] = source.sql("SELECT (SELECT count(*) FROM events), max(job_id::INT) FROM gres_events").fetchall()
     days = -(-events // daily)
     for family, times in _TIMES.items():
@@ -68,6 +68,6 @@ def live_month(folder):
             shutil.copy(folder / "flush", today / f"{hour}-{minute}.parquet")
         most = max(most, len(lake.files("source")))
         with patch.object(upkeep, "_name_of_day", return_value=today.name):
-            upkeep.tidy(lake, None, None)
+            upkeep.run_upkeep(lake, None, None)
     assert sum(pq.read_metadata(path).num_rows for path in lake.files("source")) == 30 * 1440
     return most

@@ -4,10 +4,10 @@ import tempfile
 from pathlib import Path
 from random import Random
 
-from tests.browsing import chromium, serving, visit
-from tests.kit import ROOT, Site
-from tests.node_simulation import node_poll
-from tests.simulation import T0, Attempt, json_poll, sacct
+from tests.support.browsing import chromium, serving, visit
+from tests.support.kit import ROOT, Site
+from tests.support.node_simulation import node_poll
+from tests.support.simulation import T0, Attempt, json_poll, sacct
 
 HOUR = 3600
 START, END, EVERY = T0 - 12 * HOUR, T0 + 24 * HOUR, 300

@@ -6,11 +6,11 @@ Adds it to schemas/history.jsonl, so that events written with it stay readable, 
 import json
 from pathlib import Path
 
-from jobtide.lake.schemas import COMMON, FOLDER, SCHEMAS, history
+from jobtide.model.schemas import ENVELOPE, FAMILIES, FOLDER, Column, history
 
+SCHEMAS = [family.schema for family in FAMILIES.values()]
 CLASSES = Path(__file__).resolve().parent.parent / "pipeline" / "jobtide" / "consumer" / "events.py"
-PYTHON_TYPES = {"string": "str", "int": "int", "long": "int", "double": "float", "boolean": "bool", "null": "None"}
-TOP = '''"""A class for each family of events, written by scripts/record_schemas.py from its schema."""
+TOP = '''"""A class for each family of events. Do not edit: scripts/record_schemas.py generates this file."""
 
 from datetime import datetime
 
@@ -24,11 +24,9 @@ def bare(schema):
 
 
 def annotation(avro):
-    if isinstance(avro, list):
-        return " | ".join(map(annotation, reversed(avro)))
-    if isinstance(avro, dict):
-        return f"list[{annotation(avro['items'])}]" if avro["type"] == "array" else "datetime"
-    return PYTHON_TYPES[avro]
+    value_type, is_list, is_nullable = Column.of(avro)
+    name = value_type.python.__name__
+    return (f"list[{name}]" if is_list else name) + " | None" * is_nullable
 
 
 def definition(head, doc, fields, first=None):
@@ -42,18 +40,18 @@ def definition(head, doc, fields, first=None):
 
 
 def classes():
-    common = [field for field in SCHEMAS["job"]["fields"] if field["name"] in COMMON]
+    common = [field for field in FAMILIES["job"].schema["fields"] if field["name"] in ENVELOPE]
     text = TOP + definition("Event(Struct, frozen=True)", "What all events have.", common)
-    for schema in SCHEMAS.values():
-        own = [field for field in schema["fields"] if field["name"] not in COMMON]
+    for schema in SCHEMAS:
+        own = [field for field in schema["fields"] if field["name"] not in ENVELOPE]
         first = next(old for old in history() if old["name"] == schema["name"])
         text += definition(f"{schema['name']}(Event, frozen=True)", schema["doc"], own, first)
-    entries = "".join(f'    "{family}": {schema["name"]},\n' for family, schema in SCHEMAS.items())
+    entries = "".join(f'    "{family}": {schema["name"]},\n' for family, schema in zip(FAMILIES, SCHEMAS, strict=True))
     return f"{text}\n\nCLASSES: dict[str, type[Event]] = {{\n{entries}}}\n"
 
 
 if __name__ == "__main__":
-    new = [bare(schema) for schema in SCHEMAS.values() if bare(schema) not in history()]
+    new = [bare(schema) for schema in SCHEMAS if bare(schema) not in history()]
     with (FOLDER / "history.jsonl").open("a") as file:
         file.writelines(json.dumps(schema, separators=(",", ":")) + "\n" for schema in new)
     CLASSES.write_text(classes())

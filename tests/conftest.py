@@ -7,8 +7,8 @@ from hypothesis import HealthCheck, settings
 
 from jobtide_connectors.broker import Broker
 from scripts import kafka as brokers
-from tests.kit import ROOT, Site, unavailable
-from tests.receivers import Webhook
+from tests.support.kit import ROOT, Site, unavailable
+from tests.support.receivers import Webhook
 
 settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)

@@ -70,5 +70,5 @@ class Capture(msgspec.Struct, kw_only=True, omit_defaults=True):
     note: str = ""
     data: bytes = b""
 
-    def but(self, **changes: object) -> "Capture":
+    def replace(self, **changes: object) -> "Capture":
         return msgspec.structs.replace(self, **changes)

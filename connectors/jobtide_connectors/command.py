@@ -11,8 +11,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from jobtide_connectors.capture import MIB
-from jobtide_connectors.dialogue import RECORD_SEPARATOR, SECRET_MARK
 from jobtide_connectors.errors import JobtideError, TooMuch
+from jobtide_connectors.poll import RECORD_SEPARATOR, SECRET_MARK
 from jobtide_connectors.replies import read_limited, within
 
 

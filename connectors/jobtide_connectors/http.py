@@ -1,5 +1,6 @@
 """Fetches a URL."""
 
+import re
 import ssl
 from dataclasses import dataclass
 from pathlib import Path
@@ -7,10 +8,12 @@ from pathlib import Path
 import aiohttp
 from yarl import URL
 
-from jobtide_connectors.dialogue import Authorise
 from jobtide_connectors.errors import HttpError, JobtideError
+from jobtide_connectors.poll import Authorise
 from jobtide_connectors.replies import read_limited, within
 from jobtide_connectors.secret import Secret
+
+_ASSIGNMENT = re.compile(r"^[A-Z_]+=(?=[^=])")  # some commands print a token as `NAME=TOKEN`
 
 
 @dataclass(frozen=True)
@@ -22,8 +25,7 @@ class Client:
     timeout: float
 
     async def __call__(self, url: str, authorise: Authorise | None = None) -> bytes:
-        # `scontrol token` prints its token as an assignment.
-        headers = (authorise or _bearer)(self.token.read().removeprefix("SLURM_JWT=")) if self.token else {}
+        headers = (authorise or _bearer)(_ASSIGNMENT.sub("", self.token.read())) if self.token else {}
         try:
             async with (
                 within(self.timeout),

@@ -1,110 +1,55 @@
-"""Polling on a schedule: one call at a time, and less often while the scheduler is slow or down."""
+"""What one poll asks. A plain poll is one command or URL; a scheduler's preset may ask more, going by the answers.
 
-import asyncio
-import time
-from collections.abc import AsyncIterator
+A dialogue does no input or output of its own: it is given the means to run a command or to fetch a URL.
+"""
 
-import msgspec
+from collections.abc import Callable, Mapping, Sequence
+from math import inf
+from typing import NamedTuple, Protocol
 
-from jobtide_connectors import clock
-from jobtide_connectors.capture import Capture
-from jobtide_connectors.dialogue import Answer, Dialogue, Span
-from jobtide_connectors.errors import JobtideError, NoAnswer, TooMuch
-from jobtide_connectors.spool import Spool
-from jobtide_connectors.window import Parts, Window
-
-MAX_BACKOFF = 4  # times the interval
-REST = 2  # times the last poll's duration, so that the scheduler serves us a third of the time at most
-PROBED = 60  # seconds that `probe` asks for
+# In a command's environment, this becomes a secret of that one run. Where the command prints the secret, its output has
+# RECORD_SEPARATOR, and nowhere else: so nothing that a user wrote can pass for the end of a record.
+SECRET_MARK = "{record_separator}"
+RECORD_SEPARATOR = b"\x1e"
+Authorise = Callable[[str], dict[str, str]]  # a token to the headers that carry it
 
 
-class Poller:
-    """A dialogue that asks for a span of time runs back to back until it has caught up."""
-
-    def __init__(self, template: Capture, spool: Spool, dialogue: Dialogue, every: float) -> None:
-        self._template, self._spool, self._dialogue, self._every = template, spool, dialogue, every
-        self._failures = 0
-        self._dropping_since: float | None = None
-        self._asked_at: float | None = None  # while the dialogue has more of the span that it was then asked for
-        saved = spool.positions(template.source)
-        self._window, self._parts = Window.opening(clock.now()), Parts()
-        if "window" in saved:
-            self._window = msgspec.msgpack.decode(saved["window"], type=Window)
-        if "parts" in saved:
-            self._parts = msgspec.msgpack.decode(saved["parts"], type=Parts)
-        if "dialogue" in saved:
-            dialogue.restore(saved["dialogue"])
-
-    async def step(self, *, last: bool) -> float:
-        capture = self._template.but(kind="snapshot", timed=True, captured_at=clock.now(), more_to_come=not last)
-        if self._spool.is_full():
-            self._dropping_since = self._dropping_since or capture.captured_at
-            return 0 if last else self._every
-        began, now, self._asked_at = time.monotonic(), self._asked_at or capture.captured_at, None
-        part, behind = self._parts.next_of(self._window.span(now), self._dialogue.widest), False
-        try:
-            answer = await self._dialogue.poll(now, part)
-        except JobtideError as error:
-            narrowed = self._dialogue.windowed and isinstance(error, TooMuch | NoAnswer) and self._parts.narrow(part)
-            if narrowed and isinstance(error, TooMuch):
-                await asyncio.sleep(REST * (time.monotonic() - began))
-                return 0
-            capture.kind, capture.note = "failed", str(error)
-            self._failures += 1
-        else:
-            capture.data, self._failures = answer.data, 0
-            behind = self._dialogue.windowed and self._move_on(answer, part, now)
-        took = time.monotonic() - began
-        delay = max(self._every * min(2 ** max(self._failures - 1, 0), MAX_BACKOFF) - took, REST * took)
-        capture.read_at = clock.now()
-        capture.next_at = capture.read_at + delay
-        await asyncio.to_thread(self._spool.put, [*self._gap(capture), capture], capture.source, self._positions())
-        if behind:
-            await asyncio.sleep(REST * took)
-            return 0
-        return delay
-
-    async def probe(self) -> bytes:
-        now = clock.now()
-        return (await self._dialogue.poll(now, Span(int(now) - PROBED, int(now)))).data
-
-    def _move_on(self, answer: Answer, part: Span, now: float) -> bool:
-        """Returns whether there is more to catch up with."""
-        window = self._window
-        if answer.missed_since is not None:
-            window.rewind(answer.missed_since)
-            self._parts.reached = None
-        elif answer.has_more:
-            self._asked_at = now
-        elif self._parts.finish(part, window.span(now)):
-            was_behind = window.is_behind(now)
-            window.advance(now)
-            return was_behind or window.is_behind(now)
-        return True
-
-    def _positions(self) -> dict[str, bytes | None]:
-        own = {"window": self._window, "parts": self._parts}
-        return {name: msgspec.msgpack.encode(each) for name, each in own.items()} | {"dialogue": self._dialogue.save()}
-
-    def _gap(self, capture: Capture) -> list[Capture]:
-        since, self._dropping_since = self._dropping_since, None
-        note = "polls were skipped because the spool was full"
-        return [capture.but(kind="gap", since=since, note=note, data=b"")] if since else []
+class Run(Protocol):
+    async def __call__(
+        self, arguments: Sequence[str], env: Mapping[str, str] | None = None, *, only_lines_with: bytes = b""
+    ) -> bytes:
+        """What the command printed. Raises JobtideError."""
 
 
-async def answers_for(dialogue: Dialogue, span: Span) -> AsyncIterator[bytes]:
-    """All that the source has of a span, asked for as gently as by a poll."""
-    parts, now, done = Parts(), clock.now(), False
-    while not done:
-        part, began = parts.next_of(span, dialogue.widest), time.monotonic()
-        try:
-            answer = await dialogue.poll(now, part)
-        except (TooMuch, NoAnswer) as error:
-            # A source that cannot answer for a minute is down.
-            if not parts.narrow(part) or (isinstance(error, NoAnswer) and parts.width < PROBED):
-                raise
-            continue
-        rested_at = time.monotonic() + REST * (time.monotonic() - began)
-        yield answer.data
-        done = not answer.has_more and parts.finish(part, span)
-        await asyncio.sleep(0 if done else rested_at - time.monotonic())
+class Get(Protocol):
+    async def __call__(self, url: str, authorise: Authorise | None = None) -> bytes:
+        """The reply's body. The token is sent as a bearer token unless `authorise` says how. Raises JobtideError."""
+
+
+class Span(NamedTuple):
+    """Unix seconds. Both ends belong to it."""
+
+    since: int
+    until: int
+
+
+class Answer(NamedTuple):
+    data: bytes
+    has_more: bool = False  # of the same span
+    missed_since: float | None = None  # records from this time on may have arrived after their span was asked for
+
+
+class Poll:
+    windowed = False  # whether it asks for a span of time
+    widest = inf  # seconds that such a span may have
+
+    async def poll(self, now: float, span: Span) -> Answer:
+        """Raises JobtideError, and TooMuch where a narrower span may help."""
+        raise NotImplementedError
+
+    def save(self) -> bytes | None:
+        """What must outlast a restart. It is stored together with each answer."""
+        return None
+
+    def restore(self, saved: bytes) -> None:
+        pass

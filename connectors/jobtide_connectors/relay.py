@@ -38,7 +38,9 @@ class Relay:
             await self.close()
             now = clock.now()
             note = f"cannot read topic {self._topic}: {error}"
-            self._spool.put([self._template.but(kind="failed", timed=True, captured_at=now, read_at=now, note=note)])
+            self._spool.put(
+                [self._template.replace(kind="failed", timed=True, captured_at=now, read_at=now, note=note)]
+            )
             return 5
 
     async def probe(self) -> bytes:
@@ -73,7 +75,7 @@ class Relay:
             if 0 < (expected := self._marks[place].offset) < records[0].offset:
                 lost = (await consumer.beginning_offsets([place]))[place] - expected
                 note = f"Kafka removed {lost} messages of {self._topic} before they were read"
-                captures += [self._capture(records[0]).but(kind="gap", note=note, data=b"")] * (lost > 0)
+                captures += [self._capture(records[0]).replace(kind="gap", note=note, data=b"")] * (lost > 0)
             for record in records:
                 _append(captures, self._capture(record))
             self._marks[place] = Bookmark.after(records[-1])
@@ -81,7 +83,7 @@ class Relay:
         done = last and await self._at_end(consumer)
         for stream, capture in list(self._busy.items()):
             if done or clock.now() - capture.read_at > QUIET:
-                captures.append(self._busy.pop(stream).but(kind="idle", data=b""))
+                captures.append(self._busy.pop(stream).replace(kind="idle", data=b""))
         if captures:
             positions = {"bookmarks": bookmarks.pack(self._marks, self._saved)}
             await asyncio.to_thread(self._spool.put, captures, self._template.source, positions)
@@ -98,7 +100,7 @@ class Relay:
         stamp = message.headers.get("captured_at")
         # Line shippers drop the newline.
         data = message.value if message.value.endswith(b"\n") else message.value + b"\n"
-        return self._template.but(
+        return self._template.replace(
             **named,
             kind="snapshot" if stamp else "bytes",
             stamp=stamp,

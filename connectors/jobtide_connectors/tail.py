@@ -112,12 +112,12 @@ class Tail:
                 stream = self._streams[file.stream]
                 if not stream.idle and (last or abs(clock.now() - signature.modified_ns / 1e9) > QUIET):
                     stream.idle = True
-                    idle = self._capture("idle", file.stream, path, signature).but(more_to_come=bool(unread))
+                    idle = self._capture("idle", file.stream, path, signature).replace(more_to_come=bool(unread))
                     self._save(file.stream, idle)
                     self._has_promised = idle.more_to_come
         if self._has_promised:
             self._has_promised = False
-            self._spool.put([self._template.but(kind="idle", **_times())])
+            self._spool.put([self._template.replace(kind="idle", **_times())])
         self._overtaken = 0
         self._forget()
         return not self._spool.is_full()
@@ -130,7 +130,9 @@ class Tail:
             while key and (data := content.read(BLOCK)):
                 if content is file and not self._streams[key].is_continued_by(data, file.fileno()):
                     raise _Overtaken
-                capture = self._capture("bytes", key, path, signature).but(data=data, offset=self._streams[key].offset)
+                capture = self._capture("bytes", key, path, signature).replace(
+                    data=data, offset=self._streams[key].offset
+                )
                 self._streams[key].advance(data)
                 self._save(key, capture)
                 if self._spool.is_full():
@@ -180,7 +182,8 @@ class Tail:
             if not (stream := self._streams[key]).idle:
                 stream.idle = True
                 self._save(
-                    key, self._template.but(kind="idle", stream=key, origin=stream.name, more_to_come=True, **_times())
+                    key,
+                    self._template.replace(kind="idle", stream=key, origin=stream.name, more_to_come=True, **_times()),
                 )
 
     def _has_moved(self, path: str, now: Signature) -> bool:
@@ -204,7 +207,7 @@ class Tail:
         if self._failures.get(path) != signature and (last or not being_written):
             self._failures[path] = signature
             note = f"cannot be read: {getattr(error, 'strerror', None) or error}"
-            self._spool.put([self._template.but(kind="rejected", origin=path, note=note, **_times(signature))])
+            self._spool.put([self._template.replace(kind="rejected", origin=path, note=note, **_times(signature))])
 
     def _forget(self) -> None:
         if gone := self._files.keys() - self._present.keys():
@@ -219,11 +222,11 @@ class Tail:
                 self._save(key)
             elif not stream.idle and now - stream.lost_at > QUIET:
                 stream.idle = True
-                self._save(key, self._template.but(kind="idle", stream=key, origin=stream.name, **_times()))
+                self._save(key, self._template.replace(kind="idle", stream=key, origin=stream.name, **_times()))
             elif now - stream.lost_at > (
                 REMEMBERED if key in self._families[unrotated(stream.name)][-20:] else COMPRESSION_TIME
             ):
-                end = self._template.but(kind="end", stream=key, origin=stream.name, **_times())
+                end = self._template.replace(kind="end", stream=key, origin=stream.name, **_times())
                 self._spool.put([end], self._template.source, {f"stream:{key}": None})
                 self._families[unrotated(self._streams.pop(key).name)].remove(key)
 
@@ -232,7 +235,9 @@ class Tail:
         self._families[unrotated(stream.name)].append(key)
 
     def _capture(self, kind: str, key: str, path: str, signature: Signature) -> Capture:
-        return self._template.but(kind=kind, stream=key, origin=path, line=self._streams[key].line, **_times(signature))
+        return self._template.replace(
+            kind=kind, stream=key, origin=path, line=self._streams[key].line, **_times(signature)
+        )
 
     def _save(self, key: str, *captures: Capture) -> None:
         self._spool.put(captures, self._template.source, {f"stream:{key}": msgspec.msgpack.encode(self._streams[key])})

@@ -4,7 +4,7 @@ from math import inf
 
 import msgspec
 
-from jobtide_connectors.dialogue import Span
+from jobtide_connectors.poll import Span
 
 LOOKBACK = 3600  # of the very first poll
 OVERLAP = 300  # records can reach a database late

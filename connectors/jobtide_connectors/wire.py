@@ -25,11 +25,11 @@ class Message(msgspec.Struct, array_like=True):
     def chunks(self) -> Iterator["Message"]:
         starts = range(0, len(self.value) or 1, CHUNK)
         for number, start in enumerate(starts):
-            place = {"chunk": str(number), "chunks": str(len(starts))}
-            yield Message(self.headers | place, self.value[start : start + CHUNK])
+            header = {"chunk": str(number), "chunks": str(len(starts))}
+            yield Message(self.headers | header, self.value[start : start + CHUNK])
 
 
-class Place(msgspec.Struct):
+class SequenceHeader(msgspec.Struct):
     """Where a message stands in its sender's order. Repeats and losses show in these numbers."""
 
     sender: str
@@ -38,7 +38,7 @@ class Place(msgspec.Struct):
     chunks: int = 1
 
     @classmethod
-    def of(cls, message: Message) -> "Place":
+    def of(cls, message: Message) -> "SequenceHeader":
         return msgspec.convert(message.headers, cls, strict=False)
 
 
@@ -51,12 +51,12 @@ class Sender:
 
     def number(self, message: Message) -> Message:
         self._sent[message.cluster] += 1
-        place = {"sender": self._name, "sequence": str(self._sent[message.cluster])}
-        return Message(message.headers | place, message.value)
+        header = {"sender": self._name, "sequence": str(self._sent[message.cluster])}
+        return Message(message.headers | header, message.value)
 
 
 def pack(capture: Capture, *, compress: bool = True) -> Message:
-    fields = msgspec.to_builtins(capture.but(data=b""))
+    fields = msgspec.to_builtins(capture.replace(data=b""))
     # File names need not be UTF-8; headers must be.
     headers = {name: str(value).encode(errors="replace").decode() for name, value in fields.items()}
     if len(capture.data) <= PLAIN or not compress:

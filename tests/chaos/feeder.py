@@ -6,8 +6,8 @@ import random
 import shutil
 import threading
 
-from tests import simulation
-from tests.simulation import T0, captured
+from tests.support import simulation
+from tests.support.simulation import T0, captured
 
 CLUSTERS = ("north", "south", "east", "logged")
 ROTATIONS = ("renamed", "dated", "gzipped", "copied and emptied")

@@ -11,20 +11,20 @@ from collections import Counter
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from jobtide.lake.schemas import SCHEMAS
+from jobtide.model.schemas import FAMILIES
 from tests.chaos.disk import Disk
 from tests.chaos.feeder import CLUSTERS, Feeder
-from tests.kit import ROOT, Site, wait_for
+from tests.support.kit import ROOT, Site, wait_for
 
 VICTIM = [sys.executable, "-m", "tests.chaos.victim"]
 _SPOOL, _WRITER = "jobtide_connectors.spool:Spool", "jobtide.lake.writer:LakeWriter"
-_PARTITION, _PIPELINE = "jobtide.runtime.partition:Partition", "jobtide.runtime.pipeline:Pipeline"
+_PARTITION, _PIPELINE = "jobtide.kafka.partition:Partition", "jobtide.runtime.pipeline:Pipeline"
 _READING = [(f"{_SPOOL}.put_messages", "before"), (f"{_SPOOL}.put_messages", "after"), (f"{_SPOOL}.release", "before")]
 _LANDING = [(f"{_WRITER}._stage_events", "after"), (f"{_WRITER}._record", "before"), (f"{_WRITER}._record", "after")]
 _LANDING += [("jobtide.lake.writer:sync", "after"), (f"{_WRITER}.commit", "after")]
 STEPS = {  # the places between send, state and commit at which a role is killed
     "all": [*_READING, (f"{_PIPELINE}.feed", "after"), *_LANDING],
-    "connect": [*_READING, ("jobtide.runtime.on_kafka:publish", "before")],
+    "connect": [*_READING, ("jobtide.kafka.forwarding:publish", "before")],
     "process": [(f"{_PARTITION}.{step}", "after") for step in ("_send", "_await_events", "_write", "_write_state")],
     "sink": _LANDING,
 }
@@ -186,5 +186,5 @@ class Harness:
     def _rows(site):
         # Heartbeats tell how long a process has lived, and wild times are reported.
         wanted = "type <> 'source.heartbeat' AND NOT regexp_matches(summary, 'clock jumped|is far from')"
-        tables = (site.sql(f"FROM {family}_events WHERE {wanted}") for family in SCHEMAS)
+        tables = (site.sql(f"FROM {family}_events WHERE {wanted}") for family in FAMILIES)
         return Counter(json.dumps(row) for table in tables for row in table)

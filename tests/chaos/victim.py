@@ -65,10 +65,14 @@ def hurry(speed, start, began):
     # The loop's short sleeps are there to spare the processor, and stay real.
     selectors.DefaultSelector.select = lambda self, wait=None: select(self, wait and max(wait / speed, 0.005))
     clock.now.__init__(time.monotonic)
+    # At this speed, hourly upkeep would never pause.
+    from jobtide.service import housekeeping
+
+    housekeeping.EVERY = 2 * 86400
 
 
 def write_state_before_events():
-    from jobtide.runtime.partition import Partition
+    from jobtide.kafka.partition import Partition
 
     async def send_later(self, batch):
         self.__dict__.setdefault("held", []).append(batch)

@@ -7,7 +7,7 @@ import time
 
 from jobtide.lake.layout import Lake
 from tests.chaos.feeder import CLUSTERS, ROTATIONS
-from tests.kit import PROGRAM, wait_for
+from tests.support.kit import PROGRAM, wait_for
 
 
 def jobtide(harness, *arguments, statuses=(0,)):

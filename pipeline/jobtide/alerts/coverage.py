@@ -4,7 +4,7 @@ from math import inf
 
 import msgspec
 
-from jobtide.changes.events import OLD_NEWS, Event
+from jobtide.model.events import BACKFILL_AGE, Event
 
 PATIENCE = 360  # seconds in which a live source gives a heartbeat, and any poll has had its turn
 # Facts that are old by their nature when a live source finds them, and by how much at most. A catalog lists a dead
@@ -41,7 +41,7 @@ class Coverage(msgspec.Struct):
     def found_late(self, event: Event) -> bool:
         """Whether an event that is marked as backfill is news all the same."""
         heard, age = self.heard_at.get(source_of(event), inf), (event["observed_at"] - event["occurred_at"]) / 1000
-        return bool(event["observed_at"] / 1000 >= heard - OLD_NEWS and age <= FOUND_LATE.get(event["type"], -inf))
+        return bool(event["observed_at"] / 1000 >= heard - BACKFILL_AGE and age <= FOUND_LATE.get(event["type"], -inf))
 
 
 def source_of(event: Event) -> str:

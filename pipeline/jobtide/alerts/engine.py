@@ -15,14 +15,16 @@ from typing import Any
 from xxhash import xxh3_64_intdigest
 
 from jobtide.alerts.coverage import PATIENCE, source_of
+from jobtide.alerts.enrichment import ENRICHERS, RULE_TYPES, Enrichment
 from jobtide.alerts.incidents import Incidents
 from jobtide.alerts.match import listed
 from jobtide.alerts.message import SHOWN, VALUE_LENGTH
 from jobtide.alerts.rule import Rule
 from jobtide.alerts.state import Hit, State, Watch
-from jobtide.alerts.surroundings import RULE_TYPES, keep
-from jobtide.alerts.times import happened_at, known_at
-from jobtide.changes.events import OLD_NEWS, Event
+from jobtide.model.events import BACKFILL_AGE, Event
+from jobtide.model.order import happened_at, known_at
+from jobtide.model.schemas import FAMILIES
+from jobtide.schedulers.enricher import keep
 
 DAY = 86400  # seconds for which a lagging role still pages, and an incident that is over is remembered
 SLACK = 60  # seconds that a timer waits at most for events that are on their way
@@ -33,7 +35,7 @@ SUBJECTS = 1000  # that one event may have: a job's nodes, say
 class Age(Enum):
     FRESH = auto()
     LATE = auto()  # found long after it happened, and news if it still holds
-    STANDING = auto()  # already so at first sight: recorded, and told to nobody
+    PREEXISTING = auto()  # already so at first sight: recorded, and told to nobody
     OLD = auto()  # may end an alert, and starts none
 
 
@@ -41,7 +43,8 @@ class Engine:
     def __init__(self, rules: Iterable[Rule], saved: bytes | None = None) -> None:
         self._rules = {rule.name: rule for rule in sorted(rules, key=lambda rule: bool(rule.unless))}
         self._state = State.unpack(saved) if saved else State()
-        self._watches, self._incidents = self._state.watches, Incidents(self._state, self._rules)
+        self._watches, self._enrichment = self._state.watches, Enrichment(self._state.enrichment)
+        self._incidents = Incidents(self._state, self._enrichment.placement, self._rules)
         self._concerned = {kind: self._rules_about(kind) for kind in RULE_TYPES}
         self._of_clusters = [rule for rule in self._rules.values() if rule.absent and not rule.by]
         self._timers: list[tuple[float, str]] = []
@@ -57,12 +60,14 @@ class Engine:
         shapes = {name: rule.shape for name, rule in self._rules.items()}
         changed = {name for name, shape in state.shapes.items() if shapes.get(name) != shape}
         # Their last words are those that they fired with.
-        closing = Incidents(state, {name: rule for name, rule in self._rules.items() if name not in changed})
+        unchanged = {name: rule for name, rule in self._rules.items() if name not in changed}
+        closing = Incidents(state, self._enrichment.placement, unchanged)
         for key in [key for key, watch in self._watches.items() if watch.rule in changed]:
             if (watch := self._watches.pop(key)).incident:
                 state.incidents[watch.incident].late = True
                 closing.leave(watch, now, "closed, as its rule was changed or removed,")
-        self._incidents, state.shapes = Incidents(state, self._rules, closing.take_alerts()), shapes
+        self._incidents = Incidents(state, self._enrichment.placement, self._rules, closing.take_alerts())
+        state.shapes = shapes
         self._schedule_all()
 
     @property
@@ -77,14 +82,15 @@ class Engine:
         return {entity: round(incident.count) for entity, incident in self._state.incidents.items()}
 
     def save(self) -> bytes:
+        self._state.enrichment = self._enrichment.save()
         return self._state.pack()
 
     def feed(self, event: Event, *, old: bool = False) -> None:
         if event["type"] not in RULE_TYPES:
             return
         age = Age.OLD if old else self._age(event)
-        current = age is not Age.OLD or (not old and known_at(event) >= self._state.now - OLD_NEWS)
-        first, *derived = self._state.surroundings.widen(event, current=current)
+        current = age is not Age.OLD or (not old and known_at(event) >= self._state.now - BACKFILL_AGE)
+        first, *derived = self._enrichment.apply(event, current=current)
         if age is not Age.OLD or self._watches:
             self._apply(first, age)
         for each in derived:
@@ -114,12 +120,12 @@ class Engine:
         state = self._state
         if self._started_at == -inf:
             return Age.FRESH
-        if event["observed_at"] / 1000 < max(state.born_at - OLD_NEWS, state.now - DAY):
+        if event["observed_at"] / 1000 < max(state.born_at - BACKFILL_AGE, state.now - DAY):
             return Age.OLD
         if not event["backfill"]:
             return Age.FRESH
-        if event["type"] == "node.seen" and event["observed_at"] / 1000 >= state.now - OLD_NEWS:
-            return Age.STANDING
+        if event["type"] == "node.seen" and event["observed_at"] / 1000 >= state.now - BACKFILL_AGE:
+            return Age.PREEXISTING
         return Age.LATE if state.coverage.found_late(event) else Age.OLD
 
     def _apply(self, event: Event, age: Age) -> None:
@@ -141,7 +147,7 @@ class Engine:
 
     def _match(self, rule: Rule, event: Event, age: Age) -> bool:
         """Whether the event is now part of an incident."""
-        starts = age in (Age.FRESH, Age.LATE) or (age is Age.STANDING and bool(rule.until))
+        starts = age in (Age.FRESH, Age.LATE) or (age is Age.PREEXISTING and bool(rule.until))
         if not (starts or rule.absent) or (hit := _hit(rule, event)) is None:
             return False
         taken = False
@@ -173,20 +179,20 @@ class Engine:
         watch.last = max(watch.last, hit.at)
         if watch.incident:
             self._incidents.add(watch, hit)
-        elif rule.lasting and age is not Age.STANDING:
+        elif rule.lasting and age is not Age.PREEXISTING:
             if not watch.hits:
                 watch.hits = [hit]
                 self._set(key, watch, hit.at, rule.lasting)
             return
         else:
             insort(watch.hits, hit, key=lambda each: each.at)
-            watch.hits = _thinned(watch.hits, rule, watch.last - rule.within - OLD_NEWS)
+            watch.hits = _thinned(watch.hits, rule, watch.last - rule.within - BACKFILL_AGE)
             may_reach = rule.sum or len(watch.hits) >= rule.count
             if not (window := may_reach and watch.reaches(rule.count, rule.within)):
-                self._set(key, watch, watch.last, rule.within + OLD_NEWS)
+                self._set(key, watch, watch.last, rule.within + BACKFILL_AGE)
                 return
             watch.hits = [each for each in watch.hits if each.at >= window[0].at]
-            self._incidents.join(key, watch, window[-1].at, old=age is Age.STANDING, late=age is Age.LATE)
+            self._incidents.join(key, watch, window[-1].at, old=age is Age.PREEXISTING, late=age is Age.LATE)
         self._set(key, watch, watch.last, rule.resolve_after)
 
     def _end(self, key: str, at: float) -> None:
@@ -266,7 +272,7 @@ def families_for(rules: Iterable[Rule]) -> list[str]:
     named = {
         kind.partition(".")[0] for rule in rules for match in (rule.match, rule.until) if match for kind in match.types
     }
-    return sorted((named - {"limit"}) | {"job", "gres", "node", "manager", "config", "source"})
+    return sorted((named & FAMILIES.keys()).union({"source"}, *(enricher.families for enricher in ENRICHERS)))
 
 
 def _is_about_sources(rule: Rule) -> bool:

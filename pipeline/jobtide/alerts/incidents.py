@@ -3,13 +3,15 @@
 from collections.abc import Iterable, Mapping
 from math import inf
 
+from jobtide.alerts.enrichment import OF_A_NODE, JobPlacement
 from jobtide.alerts.match import listed
 from jobtide.alerts.message import SHOWN, one_line, render
 from jobtide.alerts.rule import Rule
 from jobtide.alerts.state import Hit, Incident, State, Watch
-from jobtide.alerts.surroundings import OF_A_NODE, keep
-from jobtide.changes.events import Context, Event, event_id, millis
-from jobtide.reading.wording import duration
+from jobtide.changes.context import Context
+from jobtide.model.events import Event, event_id, millis
+from jobtide.schedulers.enricher import keep
+from jobtide.wording import duration
 
 JOINS = 300  # seconds after the last subject joined an incident in which another may
 LINGERS = 120  # seconds for which an alert stays open when all that it names are well again, and others are not
@@ -17,8 +19,10 @@ EVENT_IDS, EXPLAINS, COUNTED = 100, 10_000, 100_000  # kept for each incident
 
 
 class Incidents:
-    def __init__(self, state: State, rules: Mapping[str, Rule], alerts: Iterable[Event] = ()) -> None:
-        self._state, self._rules, self._all = state, rules, state.incidents
+    def __init__(
+        self, state: State, placement: JobPlacement, rules: Mapping[str, Rule], alerts: Iterable[Event] = ()
+    ) -> None:
+        self._state, self._placement, self._rules, self._all = state, placement, rules, state.incidents
         self._waiting = {entity: None for entity, each in self._all.items() if each.due is not None}
         self._outdated = {entity: None for entity, each in self._all.items() if each.outdated_at is not None}
         self._newest = {each.merge_key: entity for entity, each in self._all.items()}
@@ -116,7 +120,7 @@ class Incidents:
         del self._waiting[entity]
         if not self._rules[incident.rule].shown.keys().isdisjoint(OF_A_NODE):
             node, until = incident.latest.get("node", ""), incident.ending[0] if incident.ending else inf
-            incident.latest |= self._state.surroundings.jobs_of(incident.cluster, node, incident.began_at, until)
+            incident.latest |= self._placement.jobs_of(incident.cluster, node, incident.began_at, until)
         self._emit("fired", entity, incident.began_at)
         if incident.ending:
             self._resolve(entity, *incident.ending)

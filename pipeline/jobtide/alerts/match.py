@@ -7,28 +7,26 @@ from difflib import get_close_matches
 from fnmatch import fnmatchcase, translate
 from typing import Any
 
-from jobtide.changes.events import Event
-from jobtide.changes.states import FINAL, STARTED
-from jobtide.lake.schemas import SCHEMAS
+from jobtide.model.events import Event
+from jobtide.model.schemas import FAMILIES, Column
+from jobtide.model.states import FINAL, STARTED
+from jobtide.schedulers.enricher import Fields
 
-Fields = dict[str, type]  # the type of each field's value, or of its items
 Test = Callable[[Any], bool]
 OPERATORS = ("not", "like", "min", "max", "known")
 _MANY = (list, tuple, set, frozenset)
-_KINDS = {"string": str, "boolean": bool}
 _STATES = {"job": {"PENDING", "COMPLETING", *STARTED, *FINAL}, "node": {"UP", "DRAIN", "DOWN", "OFF"}}
 
 
-def _kind(avro: Any) -> type:
-    if isinstance(avro, list):
-        return _kind(avro[1])
-    return _kind(avro.get("items", "long")) if isinstance(avro, dict) else _KINDS.get(avro, float)
+def _field_type(column: Column) -> type:
+    """Rules compare times, and numbers of every width, as floats."""
+    return column.value_type.python if column.value_type.python in (str, bool) else float
 
 
 TYPES: dict[str, Fields] = {
-    kind: {field["name"]: _kind(field["type"]) for field in schema["fields"]}
-    for family, schema in SCHEMAS.items()
-    for kind in re.findall(rf"\b{family}\.\w+", schema["fields"][1]["doc"])
+    kind: {name: _field_type(column) for name, column in family.columns.items()}
+    for family in FAMILIES.values()
+    for kind in family.types
 }
 
 

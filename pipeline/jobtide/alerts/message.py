@@ -5,7 +5,8 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from jobtide.alerts.match import listed
-from jobtide.reading.wording import stamp_millis
+from jobtide.model.schemas import TIME_COLUMNS
+from jobtide.wording import stamp_millis
 
 SHOWN = 10  # items of a list
 VALUE_LENGTH, LENGTH = 200, 1000
@@ -44,6 +45,6 @@ def one_line(text: str, length: int = VALUE_LENGTH) -> str:
 
 
 def _text(name: str, value: Any) -> str:
-    if name.endswith("_at") or name == "since":
+    if name in TIME_COLUMNS:
         return stamp_millis(value)
     return one_line(str(round(value, 2) if isinstance(value, float) else value))

@@ -7,7 +7,6 @@ import msgspec
 import zstandard
 
 from jobtide.alerts.coverage import Coverage
-from jobtide.alerts.surroundings import Surroundings
 from jobtide_connectors.errors import JobtideError
 
 VERSION = 1
@@ -94,7 +93,7 @@ class State(Versioned):
     incidents: dict[str, Incident] = {}
     seen: dict[int, None] = {}  # hashes of the ids of recent matches
     coverage: Coverage = msgspec.field(default_factory=Coverage)
-    surroundings: Surroundings = msgspec.field(default_factory=Surroundings)
+    enrichment: msgspec.Raw = msgspec.field(default=msgspec.Raw(msgspec.msgpack.encode({})), name="surroundings")
 
     def pack(self) -> bytes:
         return zstandard.compress(msgspec.msgpack.encode(self), 1)

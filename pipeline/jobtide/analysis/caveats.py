@@ -2,14 +2,14 @@
 
 from collections.abc import Iterator
 
-from jobtide.analysis.asking import Ask, Row, Scope, Sql
-from jobtide.reading.wording import stamp
+from jobtide.analysis.scope import Fetch, Row, Scope, Sql
+from jobtide.schedulers.registry import BY_NAME
+from jobtide.wording import some, stamp
 
-LISTED = 5
 _GAPS = """
 FROM gaps
 WHERE $cluster AND meets(began_at, coalesce(ended_at, 'infinity'), $since, $until)
-    AND coalesce((scheduler IN ('workqueue', 'taskvine')) = $of_managers, true)
+    AND coalesce(scheduler NOT IN $unrelated, true)
 ORDER BY began_at, source
 """
 _UNCOUNTED = """
@@ -30,26 +30,27 @@ WHERE $cluster AND task_count IS NULL AND contains(display_id, '_[') AND meets(q
 """
 
 
-def gaps(ask: Ask, scope: Scope, *, of_managers: bool = False) -> list[Row]:
-    """A catalog's gap hides no job, and a queue's no worker."""
-    return ask(scope.fill(_GAPS, of_managers=of_managers))
+def gaps(fetch: Fetch, scope: Scope, subject: str = "jobs") -> list[Row]:
+    """Only the gaps of schedulers that report on the subject: a gap in a catalog hides no job."""
+    return fetch(scope.fill(_GAPS, unrelated=[name for name, each in BY_NAME.items() if each.subject != subject]))
 
 
-def _describe(gap: Row) -> str:
-    end = f"to {stamp(gap['ended_at'])}" if gap["ended_at"] else "on"
-    return f"source {gap['source']} of {gap['cluster']}, from {stamp(gap['began_at'])} {end}: {gap['reason']}"
+def gap_notes(fetch: Fetch, scope: Scope, opening: str, subject: str = "jobs") -> Iterator[str]:
+    """At most one line, however many gaps there are."""
+    if not (found := gaps(fetch, scope, subject)):
+        return
+    first, ends = found[0], [gap["ended_at"] for gap in found]
+    sources = some(sorted({f"{gap['source']} of {gap['cluster']}" for gap in found}), 3)
+    span = f"from {stamp(first['began_at'])} " + ("until now" if None in ends else f"to {stamp(max(ends))}")
+    if len(found) == 1:
+        yield f"{opening} a gap in source {sources}, {span}: {first['reason']}"
+    else:
+        yield f"{opening} {len(found)} gaps in the sources {sources}, {span}; `jobtide sql 'FROM gaps'` lists them"
 
 
-def gap_notes(ask: Ask, scope: Scope, opening: str, *, of_managers: bool = False) -> Iterator[str]:
-    found = gaps(ask, scope, of_managers=of_managers)
-    yield from (f"{opening}: {_describe(gap)}" for gap in found[:LISTED])
-    if len(found) > LISTED:
-        yield f"and {len(found) - LISTED} more: the view gaps has them all"
-
-
-def reach_notes(ask: Ask, scope: Scope, *, of_jobs: bool) -> Iterator[str]:
+def reach_notes(fetch: Fetch, scope: Scope, *, of_jobs: bool) -> Iterator[str]:
     """Where the period goes beyond what the lake knows."""
-    clusters = ask("FROM coverage WHERE known_since IS NOT NULL ORDER BY cluster")
+    clusters = fetch("FROM coverage WHERE known_since IS NOT NULL ORDER BY cluster")
     chosen = [row for row in clusters if scope.cluster in (None, row["cluster"])]
     if clusters and not chosen:
         known = ", ".join(row["cluster"] for row in clusters)
@@ -63,13 +64,13 @@ def reach_notes(ask: Ask, scope: Scope, *, of_jobs: bool) -> Iterator[str]:
             yield f"the lake's last news of {row['cluster']} is from {stamp(last)}"
 
 
-def array_notes(ask: Ask, scope: Scope) -> Iterator[str]:
-    [row] = ask(scope.fill(_UNSIZED))
+def array_notes(fetch: Fetch, scope: Scope) -> Iterator[str]:
+    [row] = fetch(scope.fill(_UNSIZED))
     if row["arrays"]:
         yield f"counted as one job each, as their number of waiting tasks is unknown: {row['arrays']} of the arrays"
 
 
-def uncounted_notes(ask: Ask, scope: Scope, quantity: str) -> Iterator[str]:
-    [row] = ask(scope.fill(_UNCOUNTED, quantity=Sql(quantity)))
+def uncounted_notes(fetch: Fetch, scope: Scope, quantity: str) -> Iterator[str]:
+    [row] = fetch(scope.fill(_UNCOUNTED, quantity=Sql(quantity)))
     if row["attempts"]:
         yield f"not counted, as their {quantity[:3].upper()}s or start are unknown: {row['attempts']} of the attempts"

@@ -2,7 +2,7 @@
 
 from datetime import datetime
 
-from jobtide.analysis.asking import Ask, Row, Scope
+from jobtide.analysis.scope import Fetch, Row, Scope
 
 _PRESENT = """
 FROM jobs_at($moment) WHERE $cluster
@@ -15,14 +15,14 @@ UNION SELECT cluster FROM jobs WHERE $cluster AND list_contains(nodes, $node)
 
 
 def present(
-    ask: Ask, moment: datetime, cluster: str | None, node: str | None, gpu: int | None
+    fetch: Fetch, moment: datetime, cluster: str | None, node: str | None, gpu: int | None
 ) -> tuple[list[Row], list[str]]:
     """The attempts that were there, and notes on what cannot be told."""
     scope = Scope(cluster=cluster)
-    jobs, notes = ask(scope.fill(_PRESENT, moment=moment)), []
+    jobs, notes = fetch(scope.fill(_PRESENT, moment=moment)), []
     if node is not None:
         jobs = [job for job in jobs if node in (job["nodes"] or ()) or any(at == node for at, _ in _devices(job))]
-        if not jobs and not ask(scope.fill(_PLACES, node=node)):
+        if not jobs and not fetch(scope.fill(_PLACES, node=node)):
             notes.append(f"the lake has never heard of a node {node!r}")
     if gpu is None:
         return jobs, notes

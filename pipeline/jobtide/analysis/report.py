@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from pathlib import Path
 
-from jobtide.analysis.asking import Scope, Sql
+from jobtide.analysis.scope import Scope, Sql
 from jobtide_connectors.errors import UsageError
 
 _COLUMNS = {"user": "user_name", "type": "gres_type"}

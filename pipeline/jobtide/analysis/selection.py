@@ -3,14 +3,14 @@
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
-from jobtide.analysis.asking import Ask, Row, Scope, Sql, Value, literal
+from jobtide.analysis.scope import Fetch, Row, Scope, Sql, Value, literal
 from jobtide.analysis.story import goes_by, mentions
-from jobtide.lake.schemas import SCHEMAS
+from jobtide.model.schemas import FAMILIES
 
-_EVERYTHING = Sql(" UNION ALL BY NAME ".join(f"FROM {family}_events" for family in SCHEMAS))
+_EVERYTHING = Sql(" UNION ALL BY NAME ".join(f"FROM {family}_events" for family in FAMILIES))
 _LISTED = """
 SELECT $columns FROM ($everything)
-WHERE $cluster AND occurred_at >= $since AND occurred_at < $until AND $chosen
+WHERE occurred_at >= $since AND occurred_at < $until AND $chosen
 ORDER BY occurred_at, entity, revision, observed_at, type
 """
 _ALIKE = "SELECT DISTINCT $column AS name FROM ($everything) WHERE lower($column) = lower($name) ORDER BY 1"
@@ -23,15 +23,17 @@ class Selection:
     user: str | None
     scope: Scope
 
-    def sql(self, ask: Ask, columns: list[str] | None) -> str:
+    def sql(self, fetch: Fetch, columns: list[str] | None) -> str:
         conditions = ["true"]
         if self.patterns:
             conditions.append(f"({' OR '.join(f'type GLOB {literal(each)}' for each in self.patterns)})")
         if self.job is not None:
-            jobs = mentions(ask, self.job)
+            jobs = mentions(fetch, self.job)
             ids, keys = [job["job_id"] for job in jobs], [f"{job['cluster']}/{job['job_id']}" for job in jobs]
             conditions.append(f"job_id IN {literal([self.job, *ids])}")  # by which files and row groups are skipped
             conditions.append(f"(job_id = {literal(self.job)} OR cluster || '/' || job_id IN {literal(keys)})")
+        if self.scope.cluster is not None:
+            conditions.append(f"lower(cluster) = lower({literal(self.scope.cluster)})")  # as a subscription does
         if self.user is not None:
             conditions.append(f"{literal(self.user)} IN (user_name, owner)")
         parts: dict[str, Value] = {"columns": Sql(", ".join(columns or "*")), "chosen": Sql(" AND ".join(conditions))}
@@ -51,11 +53,11 @@ class Selection:
             if is_theirs and (self.job is None or job in jobs) and not (until and row["occurred_at"] >= until):
                 yield row
 
-    def unknown_names(self, ask: Ask) -> Iterator[str]:
+    def unknown_names(self, fetch: Fetch) -> Iterator[str]:
         """Why a list may be empty."""
         names = [("cluster", "cluster", self.scope.cluster), ("user", "coalesce(user_name, owner)", self.user)]
         for word, column, name in names:
             if name is not None:
-                rows = ask(Scope().fill(_ALIKE, everything=_EVERYTHING, column=Sql(column), name=name))
-                if name not in (alike := [row["name"] for row in rows]):
+                rows = fetch(Scope().fill(_ALIKE, everything=_EVERYTHING, column=Sql(column), name=name))
+                if name not in (alike := [row["name"] for row in rows]) and not (alike and word == "cluster"):
                     yield f"the lake has no {word} {name!r}" + (f", but has {alike[0]!r}" if alike else "")

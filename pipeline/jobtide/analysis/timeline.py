@@ -6,11 +6,11 @@ from itertools import pairwise
 from signal import Signals
 from typing import Any, NamedTuple
 
-from jobtide.analysis.asking import Row
-from jobtide.analysis.story import NOTICED_WITHIN, Account, Story
-from jobtide.changes.states import kind_of_wait
-from jobtide.reading.arrays import task_count
-from jobtide.reading.wording import counted, duration, ranges, size, some, stamp
+from jobtide.analysis.scope import Row
+from jobtide.analysis.story import NOTICED_WITHIN, AttemptHistory, Story
+from jobtide.model.states import kind_of_wait
+from jobtide.schedulers.registry import scheduler_named
+from jobtide.wording import counted, duration, ranges, size, some, stamp
 
 COLUMNS = [
     "occurred_at",
@@ -39,18 +39,18 @@ class Step(NamedTuple):
 
 def timeline(story: Story) -> list[Row]:
     rows = [
-        {name: (account.job | step._asdict())[name] for name in COLUMNS}
-        for account in story.attempts
-        for step in _steps(account, story)
+        {name: (history.job | step._asdict())[name] for name in COLUMNS}
+        for history in story.attempts
+        for step in _steps(history, story)
     ]
     return sorted(rows, key=lambda row: row["occurred_at"])
 
 
-def _steps(account: Account, story: Story) -> Iterator[Step]:
+def _steps(history: AttemptHistory, story: Story) -> Iterator[Step]:
     """In the order in which steps of the same second are to be told."""
-    job = account.job
-    yield _submission(account)
-    changes = list(_changes(account))
+    job = history.job
+    yield _submission(history)
+    changes = list(_changes(history))
     yield from (step for step in changes if step.state == "PENDING")
     if job["started_at"]:
         waited = job["submitted_at"] and f"after waiting {_between(job['queued_at'], job['started_at'])}"
@@ -58,14 +58,14 @@ def _steps(account: Account, story: Story) -> Iterator[Step]:
         eligible = was_blocked and f"{duration(job['eligible_wait_seconds'])} of that eligible"
         where = job["nodes"] and f"on {some(job['nodes'])}"
         yield Step(job["started_at"], "started", "RUNNING", _join(where, waited, eligible))
-    for share in account.gpus:
+    for share in history.gpus:
         yield Step(share["allocated_at"] or job["queued_at"], "allocated", None, _devices(share))
     yield from (step for step in changes if step.state != "PENDING")
-    yield from _transfers(account)
-    yield from map(_profile, account.profiles)
-    yield from _surroundings(account, story)
+    yield from _transfers(history)
+    yield from map(_profile, history.profiles)
+    yield from _surroundings(history, story)
     yield _ending(job)
-    for share in account.gpus:
+    for share in history.gpus:
         if share["released_at"]:
             hours = share["gpu_hours"] is not None and f"{share['gpu_hours']:.4f} GPU-hours"
             guessed = job["ended_at"] is None or share["inferred"]
@@ -74,12 +74,13 @@ def _steps(account: Account, story: Story) -> Iterator[Step]:
         yield Step(job["counted_until"], "usage", None, usage)
 
 
-def _submission(account: Account) -> Step:
-    job = account.job
-    first = next((event for event in account.events if event["to_state"] == "PENDING"), {})
+def _submission(history: AttemptHistory) -> Step:
+    job = history.job
+    first = next((event for event in history.events if event["to_state"] == "PENDING"), {})
     asked = job | {name: first[name] for name in ("name", "partition", "time_limit_seconds") if first.get(name)}
-    submitted_under = next((event["account"] for event in account.events if event["account"]), None)
-    tasks = max((task_count(event["display_id"]) or 1 for event in account.events), default=1)
+    submitted_under = next((event["account"] for event in history.events if event["account"]), None)
+    ids = scheduler_named(job["scheduler"]).jobs.ids
+    tasks = max((ids.task_count(event["display_id"]) or 1 for event in history.events), default=1)
     detail = _join(
         asked["name"] and f'"{asked["name"]}"',
         job["user_name"] and f"by {job['user_name']}",
@@ -97,19 +98,19 @@ def _submission(account: Account) -> Step:
     return Step(job["queued_at"], "queued again" if job["attempt"] else "submitted", "PENDING", detail)
 
 
-def _changes(account: Account) -> Iterator[Step]:
+def _changes(history: AttemptHistory) -> Iterator[Step]:
     """What only a poll or a log saw, between submission and end."""
     before: Row = {}
-    for event in account.events:
+    for event in history.events:
         at, state = event["occurred_at"], event["to_state"]
-        if state not in _ALIVE or at > account.job["counted_until"]:
+        if state not in _ALIVE or at > history.job["counted_until"]:
             continue
         if state != before.get("to_state"):
             if state == "SUSPENDED":
                 yield Step(at, "suspended", state, event["reason"] or "")
             elif before.get("to_state") == "SUSPENDED":
                 yield Step(at, "resumed", state, "")
-            elif state == "RUNNING" and not account.job["started_at"]:
+            elif state == "RUNNING" and not history.job["started_at"]:
                 yield Step(at, "seen running", state, "start time unknown")
         elif names := [name for name in _CHANGEABLE if _has_changed(name, before, event)]:
             detail = _join(*(f"{name} {_shown(before[name])} -> {_shown(event[name])}" for name in names))
@@ -124,9 +125,9 @@ def _has_changed(name: str, before: Row, event: Row) -> bool:
     return name in (event["changed"] or ()) and bool(before[name] or name == "reason")
 
 
-def _transfers(account: Account) -> Iterator[Step]:
+def _transfers(history: AttemptHistory) -> Iterator[Step]:
     """To another account, which can happen in any state, and after the end."""
-    for before, event in pairwise(event for event in account.events if event["account"]):
+    for before, event in pairwise(event for event in history.events if event["account"]):
         if before["account"] != event["account"]:
             detail = f"account {before['account']} -> {event['account']}"
             yield Step(event["occurred_at"], "changed", event["to_state"], detail)
@@ -185,15 +186,15 @@ def _profile(profile: Row) -> Step:
     return Step(profile["occurred_at"], "profiled", None, detail, guessed)
 
 
-def _surroundings(account: Account, story: Story) -> Iterator[Step]:
-    job = account.job
+def _surroundings(history: AttemptHistory, story: Story) -> Iterator[Step]:
+    job = history.job
     for outage in story.outages:
         own = outage["cluster"] == job["cluster"] and outage["node"] in (job["nodes"] or ())
         until = job["counted_until"] + NOTICED_WITHIN * (outage["state"] in _KILLED_BY_OUTAGE.get(job["state"], ()))
         if own and job["started_at"] and job["started_at"] <= outage["began_at"] <= until:
             reasons = ", then ".join(outage["reasons"] or ())
             yield Step(outage["began_at"], "node", None, _join(f"{outage['node']} {outage['state']}", reasons))
-    sources = {event["source"] for event in account.events}
+    sources = {event["source"] for event in history.events}
     for gap in story.gaps:
         overlaps = (
             gap["began_at"] <= job["counted_until"] and (gap["ended_at"] or job["counted_until"]) > job["queued_at"]

@@ -1,15 +1,14 @@
 """One attempt of a job, merged from all reports of it. The result does not depend on their order."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import msgspec
 from msgspec.structs import asdict, astuple, replace
 
-from jobtide.changes.events import millis
-from jobtide.changes.states import ACTIVE, ENDED, ENDING, INELIGIBLE_REASONS, WAITING, stage
-from jobtide.reading.arrays import task_count
-from jobtide.reading.observations import UNLIMITED, Allocation, JobFacts, JobReport, Rank, Share, Usage
+from jobtide.model.events import millis
+from jobtide.model.observations import UNLIMITED, Allocation, JobFacts, JobReport, Rank, Share, Usage
+from jobtide.model.states import ACTIVE, ENDED, ENDING, INELIGIBLE_REASONS, WAITING, stage
 
 Record = dict[str, Any]
 _NO_USAGE = asdict(Usage())
@@ -33,21 +32,21 @@ class Attempt(msgspec.Struct, array_like=True):
     submitted_at: int | None
     began_at: int | None  # the earliest time it is known to have existed
     provisional: bool
-    shifty: bool = False
+    dst_ambiguous: bool = False
     requeued: bool = False
     number: int = 0  # stands in where no source counts restarts
     reports: list[JobReport] = []  # one per voice
     usage: Usage | None = None
     allocation: Allocation | None = None
     allocation_grade: tuple[int, bool, int, float] = (-1, False, 0, 0)
-    guesses: dict[str, float] = {}  # endings that nobody stated, and their times
+    inferred_endings: dict[str, float] = {}  # endings that nobody stated, and their times
     superseded: bool = False
-    heard_at: float = 0  # when it was last known to exist
+    seen_at: float = 0  # when it was last known to exist
     active_at: float = 0  # when it was last known to wait or run
     # What has been published:
     state: str | None = None
     revision: int = 0
-    marks: set[str] = set()
+    emitted_changes: set[str] = set()
     holdings: list[Holding] = []
     ended_by: str | None = None
     later_events: int = 0  # those that the first release would not have given
@@ -59,7 +58,7 @@ class Attempt(msgspec.Struct, array_like=True):
         return self.revision - self.later_events
 
     def add(self, report: JobReport) -> None:
-        self.shifty |= report.shifty
+        self.dst_ambiguous |= report.dst_ambiguous
         self.requeued |= report.requeued
         if report.usage:
             self.usage = self.usage.larger(report.usage) if self.usage else report.usage
@@ -67,39 +66,39 @@ class Attempt(msgspec.Struct, array_like=True):
             grade = (allocation.detail, allocation.shares[0].node is not None, report.rank, report.as_of)
             if grade >= self.allocation_grade:
                 self.allocation, self.allocation_grade = allocation, grade
-        if report.guessed and report.state:
-            self.guess(report.state, report.as_of)
+        if report.inferred and report.state:
+            self.infer_ending(report.state, report.as_of)
             report = replace(report, state=None)
         elif report.state:
-            self.hear(report.as_of, stage(report.state))
+            self.mark_seen(report.as_of, stage(report.state))
         report = replace(report, allocation=None, usage=None)
         for place, held in enumerate(self.reports):
-            if held.voice == report.voice:
-                older, newer = (held, report) if _currency(held) <= _currency(report) else (report, held)
+            if held.source_priority == report.source_priority:
+                older, newer = (held, report) if _recency(held) <= _recency(report) else (report, held)
                 self.reports[place] = replace(newer, facts=_overlay(older.facts, _with_suspension(older, newer)))
                 return
         self.reports.append(report)
 
-    def name_canceller(self, logins: Mapping[str, str]) -> None:
+    def resolve_canceller(self, logins: Mapping[str, str]) -> None:
         """Slurm gives only a uid. The job's own owner comes first, as uids are reused over the years."""
         if any(report.facts.ended_by for report in self.reports):
             facts = self.facts
             is_owner = any(report.user_id == facts.ended_by for report in self.reports)
             self.ended_by = (facts.user_name if is_owner else logins.get(facts.ended_by or "")) or facts.ended_by
 
-    def hear(self, at: float, reached: int) -> None:
-        self.heard_at = max(self.heard_at, at)
+    def mark_seen(self, at: float, reached: int) -> None:
+        self.seen_at = max(self.seen_at, at)
         if reached <= ACTIVE:
             self.active_at = max(self.active_at, at)
 
-    def guess(self, state: str, at: float) -> None:
-        earlier = self.guesses.get(state, 0)
-        self.guesses[state] = min(earlier, at) if earlier >= self.heard_at and earlier else at
+    def infer_ending(self, state: str, at: float) -> None:
+        earlier = self.inferred_endings.get(state, 0)
+        self.inferred_endings[state] = min(earlier, at) if earlier >= self.seen_at and earlier else at
 
     @property
     def current(self) -> JobReport:
         """The report that knows best what state the attempt is in."""
-        return self.reports[0] if len(self.reports) == 1 else max(self.reports, key=_currency)
+        return self.reports[0] if len(self.reports) == 1 else max(self.reports, key=_recency)
 
     @property
     def facts(self) -> JobFacts:
@@ -113,26 +112,28 @@ class Attempt(msgspec.Struct, array_like=True):
         best = max(named, key=lambda report: (report.rank == Rank.POLL, -report.rank), default=None)
         return replace(facts, name=best.facts.name) if best else facts
 
-    def guessed_ending(self, *, polled: bool) -> str | None:
+    def inferred_ending(self, *, polled: bool) -> str | None:
         """The ending to assume while none is stated. A poll will tell whether a request to cancel took effect."""
-        if not self.guesses or stage(self.current.state) == ENDED:
+        if not self.inferred_endings or stage(self.current.state) == ENDED:
             return None
-        if "REQUEUED" in self.guesses:
+        if "REQUEUED" in self.inferred_endings:
             return "REQUEUED"
-        if self.guesses.get("CANCELLED", -2) + 1 >= self.active_at and (self.state == "CANCELLED" or not polled):
+        if self.inferred_endings.get("CANCELLED", -2) + 1 >= self.active_at and (
+            self.state == "CANCELLED" or not polled
+        ):
             return "CANCELLED"
-        return "UNKNOWN" if self.superseded or self.guesses.get("UNKNOWN", -1) > self.heard_at else None
+        return "UNKNOWN" if self.superseded or self.inferred_endings.get("UNKNOWN", -1) > self.seen_at else None
 
-    def record(self, guessed: str | None) -> Record:
+    def record(self, inferred: str | None, task_count: Callable[[str], int | None]) -> Record:
         """The job columns of an event."""
         current, facts = self.current, self.facts
         record = asdict(facts)
         record |= asdict(self.usage) if self.usage else _NO_USAGE
         limit, ended_at = facts.time_limit_seconds, facts.ended_at
-        if guessed == "CANCELLED" and ended_at is None:
-            ended_at = int(self.guesses[guessed])
+        if inferred == "CANCELLED" and ended_at is None:
+            ended_at = int(self.inferred_endings[inferred])
         reason = current.reason or next((r.reason for r in self.reports if r.state == current.state and r.reason), None)
-        state, display_id = guessed or current.state, facts.display_id or self.job_id
+        state, display_id = inferred or current.state, facts.display_id or self.job_id
         is_blocked = state == "PENDING" and (reason or "").startswith(INELIGIBLE_REASONS)
         record |= {
             "run_key": self.run_key,
@@ -141,48 +142,48 @@ class Attempt(msgspec.Struct, array_like=True):
             "attempt": self.number if facts.restarts is None else facts.restarts,
             "display_id": display_id,
             "to_state": state,
-            "native_state": None if guessed else current.native_state,
-            "reason": None if guessed else reason,
+            "native_state": None if inferred else current.native_state,
+            "reason": None if inferred else reason,
             "time_limit_seconds": None if limit == UNLIMITED else limit,
             "time_unlimited": None if limit is None else limit == UNLIMITED,
             "submitted_at": millis(self.submitted_at),
             "started_at": millis(facts.started_at),
             "ended_at": millis(ended_at),
             "gpus": max(self.allocation.gpus, facts.gpus or 0) if self.allocation else facts.gpus,
-            "inferred": guessed is not None,
+            "inferred": inferred is not None,
             "eligible_at": None if is_blocked else millis(facts.eligible_at),
             "task_count": task_count(display_id),
             "ended_by": self.ended_by if state == "CANCELLED" else None,
         }
         return record
 
-    def standing(self) -> Record:
+    def precedence(self) -> Record:
         """The columns by which views tell the better of two events, whichever arrived first."""
         current = self.current
         self.revision += 1
-        rank = Rank.LOG if current.secondhand else current.rank
+        rank = Rank.LOG if current.indirect else current.rank
         authority = int(rank) if stage(current.state) == ENDED else 0
-        return {"authority": authority, "reported_at": millis(self.heard_at), "revision": self.revision}
+        return {"authority": authority, "reported_at": millis(self.seen_at), "revision": self.revision}
 
     def identity(self, *facts: object) -> tuple[object, ...]:
         """What an event's id is made of. Only where a wrong guess makes a change recur does it need more."""
-        mark = "/".join(map(str, facts))
-        if mark in self.marks:
-            return (self.run_key, mark, self.place)
-        self.marks.add(mark)
-        return (self.run_key, mark)
+        change = "/".join(map(str, facts))
+        if change in self.emitted_changes:
+            return (self.run_key, change, self.place)
+        self.emitted_changes.add(change)
+        return (self.run_key, change)
 
 
-def _currency(report: JobReport) -> tuple[int, tuple[bool, int], float, int]:
+def _recency(report: JobReport) -> tuple[int, tuple[bool, int], float, int]:
     reached = stage(report.state)
-    return reached, report.voice if reached == ENDED else (False, 0), report.as_of, report.rank
+    return reached, report.source_priority if reached == ENDED else (False, 0), report.as_of, report.rank
 
 
 def _trust(report: JobReport) -> tuple[bool, bool, int, bool, int]:
     """What was allocated beats what was asked for; then first hand, a closed account, a poll, and the rest."""
     reached = stage(report.state)
     closed = report.rank if reached > ENDING and report.rank > Rank.POLL else 0
-    return reached > WAITING, not report.secondhand, closed, report.rank == Rank.POLL, report.rank
+    return reached > WAITING, not report.indirect, closed, report.rank == Rank.POLL, report.rank
 
 
 def _with_suspension(older: JobReport, newer: JobReport) -> JobFacts:

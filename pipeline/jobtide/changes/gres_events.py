@@ -6,20 +6,21 @@ Only an ending releases them, never their absence from a record: that may just b
 from msgspec.structs import replace
 
 from jobtide.changes.attempt import Attempt, Holding, Record
-from jobtide.changes.events import Context, millis
-from jobtide.changes.states import STARTED
-from jobtide.reading.observations import Detail, Share
+from jobtide.changes.context import Context
+from jobtide.model.events import millis
+from jobtide.model.observations import Detail, Share
+from jobtide.model.states import STARTED
 
 _JOB_COLUMNS = ("run_key", "job_id", "attempt", "display_id", "user_name", "account")
 
 
-def publish_gres(attempt: Attempt, record: Record, context: Context, *, echo: bool) -> None:
+def publish_gres(attempt: Attempt, record: Record, context: Context, *, reemitted: bool) -> None:
     if not (allocation := attempt.allocation):
         return
     published = {_key(holding.share): holding for holding in attempt.holdings}
     terms = (record["user_name"], record["account"]), attempt.facts.started_at, *_release(attempt, record)
     wanted = {_key(share): Holding(share, *terms) for share in allocation.shares}
-    if echo and context.corrections and not published:
+    if reemitted and context.corrections and not published:
         published = dict(wanted)  # the state has forgotten them, but they were allocated and released long ago
     gone = [holding for key, holding in published.items() if key not in wanted]
     replaced: dict[str, Holding] = {}
@@ -45,7 +46,7 @@ def publish_gres(attempt: Attempt, record: Record, context: Context, *, echo: bo
         if was.released_at is None and holding.released_at is not None:
             was = holding
             emit("released", holding)
-        if was != holding or echo:
+        if was != holding or reemitted:
             emit("updated", holding)
     attempt.holdings = list(wanted.values())
 
@@ -86,7 +87,7 @@ def _emit(change: str, holding: Holding, attempt: Attempt, record: Record, conte
     what = f"{share.quantity} {share.name}{f':{share.type}' if share.type else ''}"
     where = f" on {share.node}" if share.node else ""
     which = f" [{','.join(map(str, share.indices))}]" if share.indices else ""
-    columns = {name: record[name] for name in _JOB_COLUMNS} | attempt.standing()
+    columns = {name: record[name] for name in _JOB_COLUMNS} | attempt.precedence()
     columns |= {
         "node": share.node,
         "gres_name": share.name,
@@ -98,5 +99,5 @@ def _emit(change: str, holding: Holding, attempt: Attempt, record: Record, conte
         "released_at": millis(holding.released_at),
     }
     summary = f"job {record['display_id']} {change} {what}{where}{which}"
-    occurred_at = at or attempt.heard_at or context.observed_at
+    occurred_at = at or attempt.seen_at or context.observed_at
     context.emit(f"gres.{change}", identity, attempt.run_key, occurred_at, summary, columns, inferred=holding.inferred)

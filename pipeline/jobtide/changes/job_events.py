@@ -3,20 +3,20 @@
 import msgspec
 
 from jobtide.changes.attempt import LATER_COLUMNS, Attempt, Record
-from jobtide.changes.events import Context
-from jobtide.changes.states import BLOCKING_REASONS, ENDED, ENDING, kind_of_wait, stage
-from jobtide.reading.observations import Usage
-from jobtide.reading.wording import size
+from jobtide.changes.context import Context
+from jobtide.model.observations import Usage
+from jobtide.model.states import BLOCKING_REASONS, ENDED, ENDING, kind_of_wait, stage
+from jobtide.wording import size
 
 _USAGE = frozenset(Usage.__struct_fields__)
 _FIRST_SIGHT = dict.fromkeys(("from_state", *_USAGE))
-_NO_NEWS = _USAGE | {"native_state", "attempt"}
+_NOT_UPDATES = _USAGE | {"native_state", "attempt"}
 _PEOPLE = frozenset(("user_name", "ended_by"))  # an id made of these would give a pseudonym away
 _NOT_IN_IDS = _PEOPLE | LATER_COLUMNS
 
 
 def publish_job(
-    attempt: Attempt, before: Record | None, after: Record, context: Context, *, echo: bool, first_poll: bool
+    attempt: Attempt, before: Record | None, after: Record, context: Context, *, reemitted: bool, first_poll: bool
 ) -> None:
     """`echo` adds an update to a first sight that the lake may drop, as it holds the same change from elsewhere.
 
@@ -27,7 +27,7 @@ def publish_job(
     label, previous = f"job {after['display_id']}", before or after
 
     def emit(kind: str, identity: tuple[object, ...], at: float, summary: str, own: Record) -> None:
-        context.emit(kind, identity, attempt.run_key, at, summary, after, own, attempt.standing())
+        context.emit(kind, identity, attempt.run_key, at, summary, after, own, attempt.precedence())
 
     def revised(kind: str, left_out: frozenset[str] = _NOT_IN_IDS) -> tuple[object, ...]:
         known = [value for name, value in after.items() if value is not None and name not in left_out]
@@ -35,7 +35,7 @@ def publish_job(
 
     def emit_update(identity: tuple[object, ...], names: list[str]) -> None:
         summary = f"{label} updated: {', '.join(names) or 'reported again'}"
-        emit("job.updated", identity, attempt.heard_at, summary, {"changed": names})
+        emit("job.updated", identity, attempt.seen_at, summary, {"changed": names})
 
     def later(kind: str) -> tuple[object, ...]:
         attempt.later_events += 1
@@ -44,7 +44,7 @@ def publish_job(
     updates = [name for name in changed if _is_update(name, previous, after, attempt)]
     if "reason" in updates and "eligible_at" in updates:
         updates.remove("eligible_at")  # it follows from the hold
-    if echo and (correction := (context.corrections or {}).get(attempt.run_key)):
+    if reemitted and (correction := (context.corrections or {}).get(attempt.run_key)):
         updates = [name for name in correction.columns if name in after and name not in _USAGE]
     if new != old:
         attempt.state = new
@@ -54,17 +54,17 @@ def publish_job(
         summary = f"{label} seen {new}" if old is None else f"{label} {old} -> {new}"
         columns = {"from_state": old} if old else _FIRST_SIGHT
         emit(kind, attempt.identity(new, at) if recurs else attempt.identity(new), at, summary, columns)
-    if (new == old and not LATER_COLUMNS.issuperset(updates)) or echo:
+    if (new == old and not LATER_COLUMNS.issuperset(updates)) or reemitted:
         emit_update(revised("updated"), updates)
     if attempt.usage and (before is None or not _USAGE.isdisjoint(changed)):
-        at = attempt.facts.ended_at or attempt.heard_at
+        at = attempt.facts.ended_at or attempt.seen_at
         emit("job.usage", revised("usage"), at, f"{label} usage{_describe(attempt.usage)}", {})
     if new == old == "PENDING" and kind_of_wait(previous["reason"]) != kind_of_wait(after["reason"]):
         if first_poll:
             updates.append("reason")
         else:
             summary = f"{label} waits: {previous['reason'] or 'None'} -> {after['reason'] or 'None'}"
-            emit("job.reason_changed", later("reason"), attempt.heard_at, summary, {"changed": ["reason"]})
+            emit("job.reason_changed", later("reason"), attempt.seen_at, summary, {"changed": ["reason"]})
     if updates and attempt.revision == revision:
         emit_update(later("updated"), updates)
 
@@ -77,15 +77,15 @@ def _is_update(name: str, before: Record, after: Record, attempt: Attempt) -> bo
             return before[name] is None  # Slurm moves it for the waiting tasks of an array
     elif name in LATER_COLUMNS and not attempt.has_later_columns:
         return stage(before["to_state"]) != ENDED  # an upgrade must not announce an old failure again
-    return name not in _NO_NEWS
+    return name not in _NOT_UPDATES
 
 
 def _time_of_state(attempt: Attempt, record: Record, old: str | None) -> float:
     state, current, facts = record["to_state"], attempt.current, attempt.facts
     if record["inferred"]:
-        return attempt.guesses[state]
+        return attempt.inferred_endings[state]
     if state == "PENDING":
-        stated = attempt.began_at if current.by_start and attempt.requeued else attempt.submitted_at
+        stated = attempt.began_at if attempt.requeued else attempt.submitted_at
     elif stage(state) >= ENDING:
         stated = facts.ended_at
     else:

@@ -1,6 +1,5 @@
 """Follows a cluster's jobs through the reports of all its sources."""
 
-import dataclasses
 from collections.abc import Iterator
 from itertools import pairwise
 from typing import ClassVar, Self
@@ -8,83 +7,79 @@ from typing import ClassVar, Self
 import msgspec
 from msgspec.structs import replace
 
-from jobtide.changes import identity, reruns
+from jobtide.changes import by_submit_time
 from jobtide.changes.attempt import Attempt, Record
-from jobtide.changes.events import Context, Correction, Event
+from jobtide.changes.context import Context, Correction
 from jobtide.changes.gres_events import publish_gres
 from jobtide.changes.job_events import publish_job
+from jobtide.changes.job_rules import IdSyntax
+from jobtide.changes.job_store import JobStore, Stored
 from jobtide.changes.listings import Miss, Queue
-from jobtide.changes.memory import Memory, Stored
-from jobtide.changes.states import ENDED, stage
 from jobtide.changes.tracked import Table
 from jobtide.changes.tracker import Tracker
-from jobtide.reading.observations import JobListing, JobReport, Rank
+from jobtide.model.events import Event
+from jobtide.model.observations import JobListing, JobReport, Rank
+from jobtide.model.states import ENDED, stage
 
 
 class Jobs(Tracker):
     key: ClassVar = "jobs"
     follows: ClassVar = (JobReport,)
 
-    memory: Memory = msgspec.field(default_factory=Memory)
+    store: JobStore = msgspec.field(default_factory=JobStore, name="memory")
     queues: dict[str, Queue] = {}  # by source
     logins: dict[str, str] = msgspec.field(default_factory=lambda: {"0": "root"})  # by uid
 
     def tables(self) -> dict[str, Table]:
-        marks = {f"marks/{source}": Table.of(queue.marks, int) for source, queue in self.queues.items()}
-        return {"jobs": Table.of(self.memory.jobs, Stored), "raw_ids": Table.of(self.memory.raw_ids, str)} | marks
+        fingerprints = {f"marks/{source}": Table.of(queue.fingerprints, int) for source, queue in self.queues.items()}
+        return {"jobs": Table.of(self.store.jobs, Stored), "raw_ids": Table.of(self.store.raw_ids, str)} | fingerprints
 
     def without_tables(self) -> Self:
-        queues = {source: replace(queue, marks={}) for source, queue in self.queues.items()}
-        return replace(self, memory=replace(self.memory, jobs={}, raw_ids={}), queues=queues)
+        queues = {source: replace(queue, fingerprints={}) for source, queue in self.queues.items()}
+        return replace(self, store=replace(self.store, jobs={}, raw_ids={}), queues=queues)
 
     def listed(self, source: str) -> dict[str, int]:
-        return queue.marks if (queue := self.queues.get(source)) else {}
+        return queue.fingerprints if (queue := self.queues.get(source)) else {}
 
     def trim(self) -> None:
         queues = self._all_queues()
-        if self.memory.is_crowded(sum(len(queue.marks) for queue in queues)):
-            self.memory.trim(
-                set().union(*(ids for queue in queues for ids in (queue.marks, queue.missed))).__contains__
+        if self.store.is_crowded(sum(len(queue.fingerprints) for queue in queues)):
+            self.store.trim(
+                set().union(*(ids for queue in queues for ids in (queue.fingerprints, queue.missed))).__contains__
             )
 
     def observe(self, report: JobReport, context: Context) -> None:
-        landed = None
+        landed, rules = None, context.job_rules
         if context.corrections is not None:
             if (landed := _landed(report, context.cluster, context.corrections)) is None:
                 return
         elif report.user_id and report.facts.user_name:
             self.logins[report.user_id] = report.facts.user_name
-        job_id, attempts = self.memory.open(report)
-        before = {id(attempt): self._record(attempt) for attempt in attempts}
+        job_id, attempts = self.store.open(report, rules.ids)
+        before = {id(attempt): self._record(attempt, rules.ids) for attempt in attempts}
         if attempts:
             self._catch_up(attempts[-1], job_id)
-        if report.by_start:
-            attempt, report = reruns.locate(attempts, report)
-        else:
-            attempt, report = identity.locate(attempts, report, context.cluster)
-        echo = attempt is None and self.memory.may_have_forgotten(report)
+        attempt, report = rules.locate(attempts, report, context.cluster)
+        reemitted = attempt is None and self.store.may_have_forgotten(report)
         if attempt is None:
-            if report.state is None or (report.guessed and report.provisional):
+            if report.state is None or (report.inferred and report.provisional):
                 return  # a remark about a job that nobody has reported
-            attempt = identity.begin(report, context.cluster)
-            if report.by_start:
-                reruns.enlist(attempt, attempts, report)
-            attempts.append(attempt)
+            attempts.append(attempt := rules.begin(attempts, report, context.cluster))
             attempts.sort(key=lambda each: each.began_at or 0)
-        if landed and (echo := landed.revision > 0):
+        if landed and (reemitted := landed.revision > 0):
             report = _correcting(attempt, report, landed)
         polled = report.rank == Rank.POLL
         first_poll = polled and all(held.rank != Rank.POLL for held in attempt.reports)
         attempt.add(report)
-        attempt.name_canceller(self.logins)
+        attempt.resolve_canceller(self.logins)
         place = next(place for place, each in enumerate(attempts) if each is attempt)
         neighbours = attempts[max(place - 1, 0) : place + 2]
         for earlier, later in pairwise(neighbours):
             _supersede(earlier, later)
         for each in neighbours:
             own = each is attempt
-            self._publish(each, before.get(id(each)), context, polled, echo and own, first_poll and own)
-        self.memory.save(job_id, attempts)
+            self._publish(each, before.get(id(each)), context, polled, reemitted and own, first_poll and own)
+        self.store.save(job_id, attempts)
 
     def take_listing(self, listing: JobListing, context: Context) -> Iterator[Event]:
         """The events are found as they are taken, since a whole queue may vanish at once."""
@@ -95,14 +90,13 @@ class Jobs(Tracker):
                 queue.adopt_late()
             if is_late:
                 queue.late = queue.late or Queue()
-                queue, listing = queue.late, queue.spelled_out(listing)
+                queue, listing = queue.late, queue.expanded(listing)
         yield from self._vanish_all(queue, queue.update(listing, context), context)
 
     def settle(self, context: Context) -> Iterator[Event]:
-        """No more late listings are to come."""
-        for source, queue in self.queues.items():
-            its_own = dataclasses.replace(context, source=source, scheduler=queue.scheduler)
-            yield from self._vanish_all(queue, queue.adopt_late(), its_own)
+        """No more late listings will come from the context's source."""
+        queue = self.queues[context.source]
+        yield from self._vanish_all(queue, queue.adopt_late(), context)
 
     def _all_queues(self) -> list[Queue]:
         return [each for queue in self.queues.values() for each in (queue, queue.late) if each]
@@ -110,32 +104,38 @@ class Jobs(Tracker):
     def _vanish_all(self, queue: Queue, missed: dict[str, Miss], context: Context) -> Iterator[Event]:
         for job_id, miss in missed.items():
             # One source's view may be narrower than another's.
-            if not any(job_id in other.marks and other.at >= miss.first_missed_at for other in self._all_queues()):
+            if not any(
+                job_id in other.fingerprints and other.at >= miss.first_missed_at for other in self._all_queues()
+            ):
                 queue.forget(job_id)
                 self._vanish(job_id, miss, context)
                 yield from context.take_events()
 
     def _vanish(self, job_id: str, miss: Miss, context: Context) -> None:
-        attempts = self.memory.load(job_id)
+        attempts = self.store.load(job_id)
         gone = next((each for each in reversed(attempts) if (each.began_at or 0) <= miss.first_missed_at), None)
         if gone and stage(gone.current.state) != ENDED:
-            before = self._record(gone)
-            gone.hear(miss.last_seen_at, stage(gone.current.state))
-            gone.guess("UNKNOWN", miss.first_missed_at)
+            before = self._record(gone, context.job_rules.ids)
+            gone.mark_seen(miss.last_seen_at, stage(gone.current.state))
+            gone.infer_ending("UNKNOWN", miss.first_missed_at)
             self._publish(gone, before, context)
-            self.memory.save(job_id, attempts)
+            self.store.save(job_id, attempts)
 
     def _catch_up(self, attempt: Attempt, job_id: str) -> None:
         """Unchanged records are skipped, so only the listings know when a job was last seen."""
         if stage(attempt.state) != ENDED:
             for queue in self._all_queues():
                 if (at := queue.last_seen(job_id)) and at >= (attempt.began_at or 0):
-                    attempt.hear(at, stage(attempt.current.state))
+                    attempt.mark_seen(at, stage(attempt.current.state))
 
-    def _record(self, attempt: Attempt) -> Record:
+    def _record(self, attempt: Attempt, ids: IdSyntax) -> Record:
         """As last published."""
-        guessed = attempt.state if attempt.state in attempt.guesses and stage(attempt.current.state) != ENDED else None
-        record = attempt.record(guessed)
+        inferred = (
+            attempt.state
+            if attempt.state in attempt.inferred_endings and stage(attempt.current.state) != ENDED
+            else None
+        )
+        record = attempt.record(inferred, ids.task_count)
         if attempt.state == "PENDING" and not (attempt.has_later_columns or attempt.later_events):
             record["task_count"] = None  # the first release did not publish it
         return record
@@ -146,29 +146,31 @@ class Jobs(Tracker):
         before: Record | None,
         context: Context,
         polled: bool = False,
-        echo: bool = False,
+        reemitted: bool = False,
         first_poll: bool = False,
     ) -> None:
-        listing = [queue for queue in self._all_queues() if attempt.job_id in queue.marks]
+        listing = [queue for queue in self._all_queues() if attempt.job_id in queue.fingerprints]
         revision = attempt.revision
-        after = attempt.record(attempt.guessed_ending(polled=polled or bool(listing)))
-        publish_job(attempt, before, after, context, echo=echo, first_poll=first_poll)
-        publish_gres(attempt, after, context, echo=echo)
+        after = attempt.record(
+            attempt.inferred_ending(polled=polled or bool(listing)), context.job_rules.ids.task_count
+        )
+        publish_job(attempt, before, after, context, reemitted=reemitted, first_poll=first_poll)
+        publish_gres(attempt, after, context, reemitted=reemitted)
         if attempt.revision != revision:
             for queue in listing:
-                queue.marks[attempt.job_id] = 0
+                queue.fingerprints[attempt.job_id] = 0
 
 
 def _landed(report: JobReport, cluster: str, corrections: dict[str, Correction]) -> Correction | None:
     """None for a report that corrects nothing. Steps that stand apart from their job know only its id."""
     if report.state is None:
         return Correction() if any(key.startswith(f"{cluster}/{report.job_id}/") for key in corrections) else None
-    return corrections.get(identity.run_key(cluster, report))
+    return corrections.get(by_submit_time.run_key(cluster, report))
 
 
 def _correcting(attempt: Attempt, report: JobReport, landed: Correction) -> JobReport:
     """Go on from the lake's best event of the attempt, which the state may have forgotten, so that the next wins."""
-    attempt.heard_at = max(attempt.heard_at, landed.reported_at / 1000)
+    attempt.seen_at = max(attempt.seen_at, landed.reported_at / 1000)
     attempt.revision = max(attempt.revision, landed.revision)
     if attempt.reports:
         return report
@@ -180,7 +182,7 @@ def _supersede(earlier: Attempt, later: Attempt) -> None:
     """Two attempts under one id cannot both be alive."""
     if later.began_at is None or later.began_at == earlier.began_at:
         return
-    requeued = identity.continues(earlier, later)
+    requeued = by_submit_time.continues(earlier, later)
     later.number = (earlier.facts.restarts or earlier.number) + 1 if requeued else 0
     earlier.superseded = True
-    earlier.guesses.setdefault("REQUEUED" if requeued else "UNKNOWN", later.began_at)
+    earlier.inferred_endings.setdefault("REQUEUED" if requeued else "UNKNOWN", later.began_at)

@@ -6,10 +6,10 @@ from typing import Any, ClassVar, Self
 import msgspec
 from msgspec.structs import replace
 
-from jobtide.changes.events import Context
+from jobtide.changes.context import Context
 from jobtide.changes.tracked import Table, Tracked
 from jobtide.changes.tracker import Tracker
-from jobtide.reading.observations import NodeListing, NodeReport
+from jobtide.model.observations import NodeListing, NodeReport
 
 HISTORY = 50  # changes kept per node
 SLOW_POLL = 15  # seconds by which a poll's content may be newer than its stamp

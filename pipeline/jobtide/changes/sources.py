@@ -8,8 +8,9 @@ from typing import Any, ClassVar
 
 import msgspec
 
-from jobtide.changes.events import OLD_NEWS, Context, millis
+from jobtide.changes.context import Context
 from jobtide.changes.tracker import Tracker
+from jobtide.model.events import BACKFILL_AGE, millis
 from jobtide_connectors.capture import Capture
 
 GRACE = 5  # seconds that a poll may be late, beyond one more interval
@@ -60,7 +61,7 @@ class Sources(Tracker):
     def heartbeat(self, capture: Capture, context: Context) -> None:
         health = self.sources.setdefault(context.source, Health())
         usual = median(health.intervals) if len(health.intervals) >= 5 else inf
-        is_silent = context.observed_at - health.polled_at > max(SAVED_GAP * usual, OLD_NEWS)
+        is_silent = context.observed_at - health.polled_at > max(SAVED_GAP * usual, BACKFILL_AGE)
         state = "failing" if health.failing_since is not None else "silent" if is_silent else "alive"
         identity = (context.source, context.observed_at)
         self._emit("heartbeat", identity, capture, context, state, since=millis(health.data_at))

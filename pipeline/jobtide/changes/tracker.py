@@ -4,9 +4,9 @@ from typing import Any, ClassVar, Self
 
 import msgspec
 
-from jobtide.changes.events import Context
+from jobtide.changes.context import Context
 from jobtide.changes.tracked import Table
-from jobtide.reading.observations import Observation
+from jobtide.model.observations import Observation
 
 
 class Tracker(msgspec.Struct):

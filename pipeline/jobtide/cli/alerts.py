@@ -34,8 +34,8 @@ def test(
     output: OutputOption = Output.table,
 ) -> None:
     """Print the alerts that the rules would have fired on the lake's history. Sends and stores nothing."""
-    from jobtide.runtime.alerting.backtest import COLUMNS, backtest
-    from jobtide.runtime.config import load_config
+    from jobtide.config.settings import load_config
+    from jobtide.operations.backtest import COLUMNS, backtest
 
     settings = load_config(config_or_default(config, lake), lake)
     span = typed("--since", moment, since) or -inf, typed("--until", moment, until) or inf
@@ -50,8 +50,8 @@ def send(
     """Send one trial notification, to see that a route works."""
     import asyncio
 
+    from jobtide.config.settings import load_config
     from jobtide.runtime.alerting.delivery import open_channels, send_trial
-    from jobtide.runtime.config import load_config
 
     routes = {each.name: each for each in load_config(config).route}
     if route.lower() not in routes:

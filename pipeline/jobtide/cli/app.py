@@ -9,7 +9,7 @@ from typing import Annotated, NoReturn
 
 import typer
 
-from jobtide.cli import alerts, answers, events, load, operate, read, safekeeping, serve
+from jobtide.cli import alerts, analyse, backup, events, load, operate, read, serve
 from jobtide.cli.output import printable
 from jobtide.cli.tuning import tune
 from jobtide_connectors.database import is_damage
@@ -21,9 +21,9 @@ for command in (
     operate.run,
     read.sql,
     events.events,
-    answers.job,
-    answers.at,
-    answers.report,
+    analyse.job,
+    analyse.at,
+    analyse.report,
     serve.serve,
     read.views,
     operate.init,
@@ -31,8 +31,8 @@ for command in (
     operate.status,
     load.replay,
     load.reconcile,
-    safekeeping.verify,
-    safekeeping.backup,
+    backup.verify,
+    backup.backup,
 ):
     app.command()(command)
 app.add_typer(alerts.app, name="alerts")

@@ -29,11 +29,11 @@ def events(
     ] = None,
 ) -> None:
     """List events, oldest first. As JSON, each has all the columns of its family."""
-    from jobtide.analysis.asking import Scope
+    from jobtide.analysis.scope import Scope
     from jobtide.analysis.selection import Selection
-    from jobtide.analysis.story import spellings
     from jobtide.lake.reader import Reader
-    from jobtide.lake.schemas import COMMON, SCHEMAS, columns
+    from jobtide.model.events import family_of
+    from jobtide.model.schemas import ENVELOPE, FAMILIES
 
     patterns = [
         kind if "." in kind or "*" in kind else f"{kind}.*" for kind in ",".join(types or []).lower().split(",") if kind
@@ -41,7 +41,7 @@ def events(
     scope = Scope(typed_time("--since", since, None), typed_time("--until", until, None), cluster)
     chosen = Selection(patterns, job, user, scope)
     output = output or (Output.jsonl if follow else Output.table)
-    shown = {Output.table: ["occurred_at", "type", "cluster", "summary"], Output.csv: COMMON}.get(output)
+    shown = {Output.table: ["occurred_at", "type", "cluster", "summary"], Output.csv: list(ENVELOPE)}.get(output)
     if follow:
         from jobtide.cli.follow import print_as_they_come
 
@@ -49,14 +49,14 @@ def events(
         return
     if group:
         raise UsageError("--group applies only with --follow")
-    reader = Reader(folder := lake_of(lake, config), spellings(job) if job else ())
-    found = reader.query(chosen.sql(reader.ask, shown), ordered=True).rows
-    own, first = {family: columns(family) for family in SCHEMAS}, list(islice(found, 1))
-    rows = ({name: row[name] for name in shown or own[row["type"].partition(".")[0]]} for row in chain(first, found))
+    reader = Reader(lake_of(lake, config))
+    found = reader.query(chosen.sql(reader.fetch, shown), ordered=True).rows
+    first = list(islice(found, 1))
+    rows = ({name: row[name] for name in shown or FAMILIES[family_of(row)].columns} for row in chain(first, found))
     print_rows(shown or (), rows, output)
     if not first:
         from jobtide.alerts.match import TYPES
 
         unknown = [each.removesuffix(".*") for each in patterns if not fnmatch.filter(TYPES, each)]
         print_notes(f"there is no event type {each!r}" for each in unknown)
-        print_notes(chosen.unknown_names((Reader(folder) if job else reader).ask))  # that of a job skips days
+        print_notes(chosen.unknown_names(reader.fetch))

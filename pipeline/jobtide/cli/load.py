@@ -1,10 +1,9 @@
 """Commands that fill a lake from what was saved, or from accounting."""
 
-import sys
 from datetime import UTC, datetime
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Literal
+from typing import Annotated, Literal
 
 import typer
 
@@ -19,17 +18,15 @@ from jobtide.cli.options import (
     Since,
     Until,
     Zone,
+    config_to_read_by,
     moment,
     typed,
     typed_time,
 )
-from jobtide.cli.output import print_notes, print_rows
+from jobtide.cli.output import print_notes, print_rows, progress_bar
 from jobtide.cli.tuning import expect_snapshots
-from jobtide.reading.wording import counted
+from jobtide.wording import counted
 from jobtide_connectors.errors import JobtideError, UsageError
-
-if TYPE_CHECKING:
-    from rich.progress import Progress
 
 
 def ingest(
@@ -46,23 +43,23 @@ def ingest(
     job: Annotated[str | None, typer.Option(metavar="ID", help="The job that the profiles were taken of.")] = None,
 ) -> None:
     """Read saved snapshots and logs into the lake, or with --config into the pipeline that runs on it."""
+    from jobtide.config import values
+    from jobtide.config.settings import load_config
+    from jobtide.ingest.delivery import deliver
+    from jobtide.ingest.inputs import list_files
+    from jobtide.ingest.scan import Sorter
     from jobtide.lake.layout import Lake
-    from jobtide.runtime import values
-    from jobtide.runtime.config import load_config
-    from jobtide.runtime.ingest import deliver
-    from jobtide.runtime.inputs import list_files
-    from jobtide.runtime.scan import Sorter
-    from jobtide.runtime.tally import Tally
+    from jobtide.service.counters import Counters
     from jobtide_connectors.capture import Capture
 
-    settings, tally = load_config(config, lake), Tally()
+    settings, counters = load_config(config, lake), Counters(unlogged=("source.gap", "source.recovered"))
     zone, local = typed("--tz", values.zone_name, tz), values.local_zone()
     taken_at = typed("--captured-at", partial(moment, tz=zone or local), captured_at)
     clusters = sorted({source.cluster for source in settings.source}) or ["default"]
     if not cluster and len(clusters) > 1:
         raise UsageError(f"the config has several clusters ({', '.join(clusters)}): choose one with --cluster")
     template = Capture(kind="bytes", cluster=cluster or clusters[0], scope=scope, tz=zone, local_tz=local)
-    template = template.but(
+    template = template.replace(
         format=typed("--format", values.format_name, format), captured_at=taken_at or 0, timed=bool(taken_at)
     )
     template.job_id = (job or "").strip() or None
@@ -70,7 +67,7 @@ def ingest(
         raise JobtideError(f"there are no files in {paths[0]}")
     Lake(settings.lake).create()
     sorter = Sorter(template, Lake(settings.lake).state)
-    with _progress() as progress:
+    with progress_bar() as progress:
         reading = progress.add_task(
             "reading", total=sum(file.stat().st_size for file in files if file.is_file()) or None
         )
@@ -79,15 +76,17 @@ def ingest(
             expect_snapshots(sorter.largest)
         sorter.finish()
         captures = progress.track(iter(sorter), total=len(sorter), description="comparing")
-        receiver = deliver(captures, settings, tally, may_hand_over=config is not None)
-    rejects, failed = tally.found["source.rejected"], tally.found["source.failed"]
+        receiver = deliver(captures, settings, counters, may_hand_over=config is not None)
+    rejects, failed = counters.found["source.rejected"], counters.found["source.failed"]
+    if gaps := counters.found["source.gap"]:
+        print_notes([f"the polls have {counted(gaps, 'gap')}; `jobtide events --type source.gap` lists them"])
     if receiver:
         rejects = len(sorter.unreadable)
         for problem in sorter.unreadable:
-            tally.notice(f"rejected: {problem}")
+            counters.notice(f"rejected: {problem}")
         typer.echo(f"{counted(len(sorter), 'snapshot')} handed to {receiver}; `jobtide status` shows rejects", err=True)
     else:
-        counts = counted(len(sorter), "snapshot"), counted(tally.landed, "event"), counted(rejects, "reject")
+        counts = counted(len(sorter), "snapshot"), counted(counters.landed, "event"), counted(rejects, "reject")
         typer.echo(", ".join(counts), err=True)
     raise typer.Exit(1 if rejects or failed >= len(sorter) > 0 else 0)
 
@@ -100,12 +99,12 @@ def replay(
     until: Until = None,
 ) -> None:
     """Rebuild a lake, or a span of it, from its raw archive."""
+    from jobtide.config.settings import load_config
+    from jobtide.ingest.replay import replay
     from jobtide.lake import archive
     from jobtide.lake.layout import Lake
-    from jobtide.runtime.config import load_config
-    from jobtide.runtime.replay import replay
 
-    settings = load_config(config, lake)
+    settings = load_config(config_to_read_by(config, lake), lake)
     span = typed("--since", moment, since) or float("-inf"), typed("--until", moment, until) or float("inf")
     Lake(settings.lake).check_version()
     if target.exists() and any(target.iterdir()):
@@ -113,7 +112,7 @@ def replay(
     troubles: list[str] = []
     if not (files := archive.with_damaged(Lake(settings.lake), troubles.append)):
         raise JobtideError(f"the lake {settings.lake} has no raw archive that you can read")
-    with _progress() as progress:
+    with progress_bar() as progress:
         messages = archive.read_on(progress.track(files, description="replaying"), troubles.append)
         landed = replay(messages, Lake(target), span, settings.pseudonym_key)
     print_notes(f"{trouble}; the new lake lacks what could not be read" for trouble in troubles)
@@ -131,9 +130,9 @@ def reconcile(
     output: OutputOption = Output.table,
 ) -> None:
     """Ask accounting again for the jobs that ended in a period, land what differs, and print what changed."""
-    from jobtide.runtime.config import load_config
-    from jobtide.runtime.reconcile import COLUMNS, Reconciliation
-    from jobtide_connectors.dialogue import Span
+    from jobtide.config.settings import load_config
+    from jobtide.ingest.reconcile import COLUMNS, Reconciliation
+    from jobtide_connectors.poll import Span
 
     now = datetime.now(UTC)
     first, last = typed_time("--since", since, tz), min(typed_time("--until", until, tz) or now, now)
@@ -148,11 +147,4 @@ def reconcile(
         f"{counted(len(work.compared), 'attempt')} in accounting, {len({key for key, _ in work.changes})} corrected"
     )
     typer.echo(counts + (f" through {receiver}" if receiver else ""), err=True)
-    raise typer.Exit(1 if work.tally.found["source.rejected"] else 0)
-
-
-def _progress() -> "Progress":
-    from rich.console import Console
-    from rich.progress import Progress
-
-    return Progress(console=Console(stderr=True), transient=True, disable=not sys.stderr.isatty())
+    raise typer.Exit(1 if work.counters.found["source.rejected"] else 0)

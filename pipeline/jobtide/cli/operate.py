@@ -39,19 +39,19 @@ def run(
     signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGHUP])  # and a reload waits
     import asyncio
 
+    from jobtide.config.settings import load_config
     from jobtide.runtime import reloading
-    from jobtide.runtime.config import load_config
-    from jobtide.runtime.run import run
-    from jobtide.runtime.tally import Tally
+    from jobtide.runtime.roles import run
+    from jobtide.service.counters import Counters
 
-    settings, tally, roles = load_config(config, lake), Tally(), role or list(Role)
-    may_reload = partial(reloading.is_sound, partial(load_config, config, lake), settings, roles)
+    settings, counters, roles = load_config(config, lake), Counters(), role or list(Role)
+    may_reload = partial(reloading.is_valid, partial(load_config, config, lake), settings, roles)
     # Not asyncio.run, which would wait for clients that wait for a broker that is away.
     if asyncio.new_event_loop().run_until_complete(
-        run(settings, roles, tally, until_idle=until_idle, may_reload=may_reload)
+        run(settings, roles, counters, until_idle=until_idle, may_reload=may_reload)
     ):
         reloading.start_again()
-    raise typer.Exit(1 if until_idle and tally.found["source.rejected"] else 0)
+    raise typer.Exit(1 if until_idle and counters.found["source.rejected"] else 0)
 
 
 def init(
@@ -61,7 +61,7 @@ def init(
     """Write a config for the schedulers on this host."""
     import asyncio
 
-    from jobtide.runtime.init import draft_config
+    from jobtide.operations.init import draft_config
 
     if config.exists():
         raise UsageError(f"{config} exists already: remove it, or name another file with --config")
@@ -79,8 +79,8 @@ def check(config: ConfigOption = DEFAULT_CONFIG, lake: LakeOption = None, output
     """Try every source, the broker and the lake once, and say what to fix."""
     import asyncio
 
-    from jobtide.runtime.check import Finding, check
-    from jobtide.runtime.config import load_config
+    from jobtide.config.settings import load_config
+    from jobtide.operations.check import Finding, check
 
     async def collect() -> list[Finding]:
         return [finding async for finding in check(load_config(config, lake))]
@@ -92,7 +92,7 @@ def check(config: ConfigOption = DEFAULT_CONFIG, lake: LakeOption = None, output
 
 def status(config: OptionalConfig = None, lake: LakeOption = None, output: OutputOption = Output.table) -> None:
     """Show each source's freshness, lag and rejects."""
-    from jobtide.runtime.config import load_config
-    from jobtide.runtime.status import COLUMNS, status
+    from jobtide.config.settings import load_config
+    from jobtide.operations.status import COLUMNS, status
 
     print_rows(COLUMNS, status(load_config(config_or_default(config, lake), lake)), output)

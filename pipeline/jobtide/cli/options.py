@@ -44,13 +44,13 @@ def typed(option: str, read: Callable[[str], T], value: str | None) -> T | None:
 
 def moment(text: str, tz: str | None = None) -> float:
     """A date, a time, or a duration that counts back from now."""
-    from jobtide.analysis.times import read_time
+    from jobtide.parsing.user_times import read_time
 
     return read_time(text, datetime.now(UTC), tz).timestamp()
 
 
 def typed_time(option: str, text: str | None, tz: str | None) -> datetime | None:
-    from jobtide.runtime.values import zone_name
+    from jobtide.config.values import zone_name
 
     seconds = typed(option, partial(moment, tz=typed("--tz", zone_name, tz)), text)
     return None if seconds is None else datetime.fromtimestamp(seconds, UTC)
@@ -61,12 +61,17 @@ def config_or_default(config: Path | None, lake: Path | None) -> Path | None:
     return config or (DEFAULT_CONFIG if DEFAULT_CONFIG.exists() and not lake else None)
 
 
+def config_to_read_by(config: Path | None, lake: Path | None) -> Path | None:
+    """Commands that read take ./lake where it exists, and otherwise follow the config in this folder."""
+    return config if Path("lake").exists() else config_or_default(config, lake)
+
+
 def lake_of(folder: Path | None, config: Path | None) -> "Lake":
     from jobtide.lake import manifest
     from jobtide.lake.layout import Lake
 
-    if config and not folder:
-        from jobtide.runtime.config import load_config
+    if not folder and (config := config_to_read_by(config, folder)):
+        from jobtide.config.settings import load_config
 
         folder = load_config(config).lake
     lake = Lake(folder or Path("lake"))

@@ -7,7 +7,7 @@ import typer
 
 from jobtide.cli.options import LakeOption, OptionalConfig, Output, OutputOption, lake_of
 from jobtide.cli.output import print_notes, print_rows
-from jobtide_connectors.errors import UsageError
+from jobtide_connectors.errors import JobtideError, UsageError
 
 
 def sql(
@@ -34,13 +34,15 @@ def views(
     config: OptionalConfig = None,
 ) -> None:
     """Write a .duckdb file of views on the lake, for DBeaver, Grafana or the DuckDB shell."""
-    from jobtide.lake.standing import write_views
+    from jobtide.lake.glossary import write_views
 
     if file.is_dir() or not file.parent.is_dir():
         raise UsageError(f"{file} must name a file in a folder that exists")
     if file.exists() and not force:
         raise UsageError(f"{file} exists: --force replaces it")
-    write_views(lake_of(lake, config), file)
+    if not (folder := lake_of(lake, config)).root.is_dir():
+        raise JobtideError(f"there is no lake at {folder.root}")
+    write_views(folder, file)
     print_notes([f"wrote {file}; open it read-only, so that others can open it too"])
 
 

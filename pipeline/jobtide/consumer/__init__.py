@@ -1,34 +1,6 @@
-"""Subscribe to jobtide's events, on Kafka or from a lake. The manual's page on consumers has the whole of it."""
+"""Subscribe to jobtide's events, on Kafka or from a lake. docs/consumers.md is the manual."""
 
-from jobtide.consumer.events import (
-    AlertEvent,
-    ConfigEvent,
-    Event,
-    GresEvent,
-    JobEvent,
-    ManagerEvent,
-    NodeEvent,
-    ProfileEvent,
-    SourceEvent,
-    TaskEvent,
-    WorkerEvent,
-)
-from jobtide.consumer.subscription import Subscription, subscribe
-from jobtide_connectors.errors import JobtideError
-
-__all__ = [
-    "AlertEvent",
-    "ConfigEvent",
-    "Event",
-    "GresEvent",
-    "JobEvent",
-    "JobtideError",
-    "ManagerEvent",
-    "NodeEvent",
-    "ProfileEvent",
-    "SourceEvent",
-    "Subscription",
-    "TaskEvent",
-    "WorkerEvent",
-    "subscribe",
-]
+from jobtide.consumer.events import *  # noqa: F403 - generated, with one class for each family
+from jobtide.consumer.subscription import Subscription as Subscription
+from jobtide.consumer.subscription import subscribe as subscribe
+from jobtide_connectors.errors import JobtideError as JobtideError

@@ -9,8 +9,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from jobtide.lake import catalog
-from jobtide.lake.schemas import columns
+from jobtide.lake.sql import path_literal
+from jobtide.model.schemas import FAMILIES
 from jobtide_connectors.errors import JobtideError
 
 _POSTPONED = """
@@ -21,7 +21,7 @@ QUALIFY due > day
 
 
 @dataclass
-class Turn:
+class DayBatch:
     """What is read together: one day's events, and those of earlier days that were put off until it."""
 
     day: str
@@ -32,7 +32,7 @@ class Turn:
         return self.postponed.get(event_id, day) == self.day
 
 
-def turns_of(files: list[Path]) -> list[Turn]:
+def batches_of(files: list[Path]) -> list[DayBatch]:
     """Raises FileNotFoundError where a day is merged meanwhile."""
     by_day = defaultdict[str, list[Path]](list)
     for path in files:
@@ -42,7 +42,7 @@ def turns_of(files: list[Path]) -> list[Turn]:
         postponed[event_id] = due
         origins[due].add(day)
     return [
-        Turn(day, [path for origin in sorted(origins[day]) for path in by_day[origin]], postponed)
+        DayBatch(day, [path for origin in sorted(origins[day]) for path in by_day[origin]], postponed)
         for day in sorted(by_day)
     ]
 
@@ -50,18 +50,22 @@ def turns_of(files: list[Path]) -> list[Turn]:
 def _postponed(files: list[Path]) -> list[tuple[str, str, str]]:
     import duckdb  # a follower that keeps up has no need of it
 
-    from jobtide.lake.reader import empty
+    from jobtide.lake.reader import new_database
 
     by_family = defaultdict[str, list[Path]](list)
     for path in files:
         by_family[path.parts[-3].removesuffix("_events")].append(path)
     events = " UNION ALL ".join(
-        f"({catalog.table(family, paths)} SELECT event_id, entity, occurred_at,"
-        f" {'revision' if 'revision' in columns(family) else 0} AS revision, parse_path(filename)[-2] AS day)"
+        f"(FROM read_parquet([{', '.join(map(path_literal, paths))}], hive_partitioning = false)"
+        " SELECT event_id, entity, occurred_at,"
+        f" {'revision' if 'revision' in FAMILIES[family].columns else 0} AS revision, parse_path(filename)[-2] AS day)"
         for family, paths in by_family.items()
     )
     try:
-        with TemporaryDirectory() as spill, empty(memory_limit="500MB", threads="2", temp_directory=spill) as database:
+        with (
+            TemporaryDirectory() as spill,
+            new_database(memory_limit="500MB", threads="2", temp_directory=spill) as database,
+        ):
             return database.execute(_POSTPONED.format(events=events)).fetchall()
     except duckdb.Error as error:
         for path in files:

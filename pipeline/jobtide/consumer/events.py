@@ -1,4 +1,4 @@
-"""A class for each family of events, written by scripts/record_schemas.py from its schema."""
+"""A class for each family of events. Do not edit: scripts/record_schemas.py generates this file."""
 
 from datetime import datetime
 

@@ -2,7 +2,7 @@
 
 from typing import Protocol
 
-from jobtide.changes.events import Event
+from jobtide.model.events import Event
 
 
 class Feed(Protocol):

@@ -11,11 +11,10 @@ from typing import Any, TypeVar
 
 from aiokafka import ConsumerRebalanceListener, TopicPartition
 
-from jobtide.alerts.surroundings import keep
-from jobtide.changes.events import Event
-from jobtide.lake import avro
-from jobtide.runtime import topics
-from jobtide.runtime.config import Kafka
+from jobtide.config.settings import Kafka
+from jobtide.kafka import codec, topics
+from jobtide.model.events import Event
+from jobtide.schedulers.enricher import keep
 from jobtide_connectors.broker import started
 
 T = TypeVar("T")
@@ -61,7 +60,10 @@ class KafkaFeed(ConsumerRebalanceListener):  # type: ignore[misc]
                 place = TopicPartition(record.topic, record.partition)
                 is_new = record.offset >= self._handled[place] and _identity(record) not in self._seen[place]
             try:
-                if is_new and (event := avro.decode(record.value or b"", record.headers))["occurred_at"] >= self._since:
+                if (
+                    is_new
+                    and (event := codec.decode(record.value or b"", record.headers))["occurred_at"] >= self._since
+                ):
                     return event
             except ValueError as error:
                 log.warning("%s/%s:%s is no event (%s)", record.topic, record.partition, record.offset, error)
@@ -162,4 +164,4 @@ class KafkaFeed(ConsumerRebalanceListener):  # type: ignore[misc]
 
 
 def _identity(record: Any) -> bytes:
-    return avro.identity(record.value or b"")
+    return codec.identity(record.value or b"")

@@ -16,10 +16,10 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 from xxhash import xxh3_128_digest
 
-from jobtide.alerts.times import places_in_order
-from jobtide.changes.events import Event
-from jobtide.consumer.day_order import Turn, turns_of
+from jobtide.consumer.day_order import DayBatch, batches_of
 from jobtide.lake.layout import Busy, Lake, name_in_lake
+from jobtide.model.events import Event
+from jobtide.model.order import places_in_order
 from jobtide_connectors.database import open_database
 from jobtide_connectors.errors import JobtideError
 
@@ -92,22 +92,22 @@ class LakeFeed:
 
     def _events(self, files: list[Path]) -> Iterator[tuple[str, Event]]:
         """A day at a time. An event that must follow one of a later day waits for that day."""
-        turns = turns_of(files)
-        for place, turn in enumerate(turns):
-            tables = [self._unhandled(path, turn) for path in turn.files]
-            days = [path.parent.name for path, table in zip(turn.files, tables, strict=True) if len(table)]
+        batches = batches_of(files)
+        for place, batch in enumerate(batches):
+            tables = [self._unhandled(path, batch) for path in batch.files]
+            days = [path.parent.name for path, table in zip(batch.files, tables, strict=True) if len(table)]
             for number, event in _in_order([table for table in tables if len(table)]):
                 yield days[number], event
-            needed = {path for later in turns[place + 1 :] for path in later.files}
-            self._bookmark.finish({name_in_lake(path) for path in turn.files if path not in needed})
+            needed = {path for later in batches[place + 1 :] for path in later.files}
+            self._bookmark.finish({name_in_lake(path) for path in batch.files if path not in needed})
 
-    def _unhandled(self, path: Path, turn: Turn) -> pa.Table:
+    def _unhandled(self, path: Path, batch: DayBatch) -> pa.Table:
         day = path.parent.name
         try:
             with pq.ParquetFile(path) as file:
                 keys = _with_millis(file.read(["event_id", "occurred_at"])).to_pydict()
                 wanted = [
-                    at >= self._since and turn.takes(day, identifier) and not self._bookmark.has(day, identifier)
+                    at >= self._since and batch.takes(day, identifier) and not self._bookmark.has(day, identifier)
                     for identifier, at in zip(keys["event_id"], keys["occurred_at"], strict=True)
                 ]
                 return _with_millis(file.read().filter(wanted)) if any(wanted) else pa.table({})

@@ -13,10 +13,11 @@ from pathlib import Path
 from typing import Any, Generic, Self, TypeVar, cast, overload
 
 from jobtide.alerts.match import TYPES, Match, compile_match
+from jobtide.config.settings import load_config
 from jobtide.consumer.events import CLASSES, Event
 from jobtide.consumer.feed import Feed
 from jobtide.lake.layout import Lake
-from jobtide.runtime.config import load_config
+from jobtide.model.schemas import TIME_COLUMNS
 from jobtide_connectors.errors import JobtideError, UsageError
 
 E = TypeVar("E", bound=Event, covariant=True)
@@ -155,6 +156,6 @@ def _typed(record: dict[str, Any]) -> Event:
     kind = CLASSES[record["type"].partition(".")[0]]
     values = {name: record.get(name) for name in kind.__struct_fields__}
     for name, value in values.items():
-        if value is not None and (name.endswith("_at") or name == "since"):
+        if value is not None and name in TIME_COLUMNS:
             values[name] = _EPOCH + timedelta(milliseconds=value)
     return kind(**cast(dict[str, Any], values))

@@ -1,23 +1,27 @@
 """Everything that is known about one cluster, and how one capture changes it."""
 
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 
 import msgspec
 
-from jobtide.changes.events import Context, Correction, Event
+from jobtide.changes.context import Context, Correction
 from jobtide.changes.jobs import Jobs
+from jobtide.changes.nodes import Nodes
 from jobtide.changes.sources import Sources
 from jobtide.changes.tracked import Table
 from jobtide.changes.tracker import Tracker
-from jobtide.core import parsing, state, wild_times
+from jobtide.core import snapshots, state, time_outliers
 from jobtide.core.state import Saved
-from jobtide.reading.framing import Framer
-from jobtide.reading.observations import Failed, JobListing, Rejected
-from jobtide.registry import FORMATS, TRACKERS
+from jobtide.model.events import Event
+from jobtide.model.observations import Failed, JobListing, Rejected
+from jobtide.parsing.framing import Framer
+from jobtide.schedulers.registry import FORMATS, SCHEDULERS, scheduler_named
 from jobtide_connectors.capture import Capture
 
 MAX_STREAMS = 2000  # whose format, header row and `captured` line are kept for when they grow again
 MAX_REJECTS = 100  # named one by one in a snapshot
+TRACKERS: list[type[Tracker]] = [Jobs, Nodes, Sources, *(kind for each in SCHEDULERS for kind in each.trackers)]
 Notify = Callable[[str], None]
 
 
@@ -57,11 +61,11 @@ class Cluster:
         elif capture.kind == "bytes" or capture.stream in self._framers:
             yield from self._frame(capture)
         if capture.kind in ("idle", "end", "tick") and not capture.more_to_come:
-            for held in wild_times.release(self._series, capture.source, capture.read_at):
+            for held in time_outliers.release(self._series, capture.source, capture.read_at):
                 yield from self._handle(held)
 
     def _admit(self, capture: Capture) -> Iterator[Event]:
-        for admitted in wild_times.admit(self._series, capture):
+        for admitted in time_outliers.admit(self._series, capture):
             yield from self._handle(admitted)
 
     def _frame(self, capture: Capture) -> Iterator[Event]:
@@ -72,7 +76,7 @@ class Cluster:
             self._framers[capture.stream] = framer
         if len(self._framers) > MAX_STREAMS:
             oldest = next(iter(self._framers))
-            yield from self._frame(capture.but(kind="end", stream=oldest, origin="", data=b""))
+            yield from self._frame(capture.replace(kind="end", stream=oldest, origin="", data=b""))
 
     def _handle(self, capture: Capture) -> Iterator[Event]:
         context = Context(capture.cluster, capture.source, None, capture.captured_at, capture.read_at, capture.timed)
@@ -86,7 +90,11 @@ class Cluster:
         elif capture.kind == "gap":
             self._sources.gap(capture.since, capture.note, capture, context)
         elif capture.kind == "done":
-            yield from self._jobs.settle(context)
+            for source, queue in self._jobs.queues.items():
+                rules = scheduler_named(queue.scheduler).jobs
+                yield from self._jobs.settle(
+                    replace(context, source=source, scheduler=queue.scheduler, job_rules=rules)
+                )
         elif capture.kind == "tick":
             self._sources.heartbeat(capture, context)
         else:
@@ -95,18 +103,19 @@ class Cluster:
 
     def _read(self, capture: Capture, context: Context) -> Iterator[Event]:
         try:
-            fmt = parsing.format_of(capture)
-            snapshot = parsing.snapshot_of(capture, self._jobs.listed(capture.source))
+            fmt = snapshots.format_of(capture)
+            snapshot = snapshots.snapshot_of(capture, self._jobs.listed(capture.source))
             if capture.corrections:
                 context.corrections = msgspec.json.decode(capture.corrections, type=dict[str, Correction])
         except ValueError as error:
             self._sources.rejected(str(error), max(capture.line - bool(capture.stamp), 1), "", capture, context)
             return
         context.scheduler = fmt.scheduler if fmt else None
+        context.job_rules = scheduler_named(context.scheduler).jobs
         context.dated, context.partial = snapshot.at is not None, capture.scope == "partial"
         context.observed_at = capture.captured_at if snapshot.at is None else snapshot.at
         rejects, useful = 0, False
-        for observation in parsing.observe(snapshot, fmt):
+        for observation in snapshots.observe(snapshot, fmt):
             if isinstance(observation, Failed):
                 self._sources.failed(observation.reason, capture, context)
                 return

@@ -5,14 +5,14 @@ from zoneinfo import ZoneInfo
 
 from zstandard import ZstdError
 
-from jobtide.changes.events import Event
 from jobtide.core.cluster import Cluster, Notify
 from jobtide.core.state import STATE_VERSION, Checkpoint, Inbox, State
-from jobtide.reading.clock import checked_time
-from jobtide.reading.limits import bounded
+from jobtide.model.events import Event
+from jobtide.parsing.clock import checked_time
+from jobtide.parsing.limits import bounded
 from jobtide_connectors.capture import MAX_SNAPSHOT, Capture
 from jobtide_connectors.errors import JobtideError
-from jobtide_connectors.wire import CHUNK, Message, Place, unpack
+from jobtide_connectors.wire import CHUNK, Message, SequenceHeader, unpack
 
 MAX_SENDERS = 10_000
 MAX_CHECKPOINTS = 200  # that a restart has to read
@@ -59,11 +59,11 @@ class Processor:
         The work is done as the events are taken, since those of a large first poll would fill the memory.
         """
         try:
-            place = Place.of(message)
-            inbox = self._inbox(message.cluster, place)
-            if (whole := _join(inbox, place, message)) is None:
+            header = SequenceHeader.of(message)
+            inbox = self._inbox(message.cluster, header)
+            if (whole := _join(inbox, header, message)) is None:
                 return
-            lost, since, inbox.done = place.sequence - inbox.done - 1, inbox.done_at, place.sequence
+            lost, since, inbox.done = header.sequence - inbox.done - 1, inbox.done_at, header.sequence
             capture = _checked(unpack(whole))
             if capture.kind == "state":
                 self._adopt(capture)
@@ -74,7 +74,7 @@ class Processor:
         inbox.done_at = capture.read_at
         if lost > 0:
             note = f"{lost} raw message{'s' * (lost > 1)} never arrived whole"
-            yield from self.handle(capture.but(kind="gap", captured_at=capture.read_at, since=since, note=note))
+            yield from self.handle(capture.replace(kind="gap", captured_at=capture.read_at, since=since, note=note))
         yield from self._cluster(capture).feed(capture)
 
     def handle(self, capture: Capture) -> list[Event]:
@@ -91,10 +91,10 @@ class Processor:
             self._clusters[capture.cluster] = Cluster([], self._notify)
         return self._clusters[capture.cluster]
 
-    def _inbox(self, cluster: str, place: Place) -> Inbox:
-        key = f"{place.sender}/{cluster}"
+    def _inbox(self, cluster: str, header: SequenceHeader) -> Inbox:
+        key = f"{header.sender}/{cluster}"
         # Senders stand in the order in which they were last heard.
-        self._inboxes[key] = self._inboxes.pop(key, Inbox(done=bounded(place.sequence) - 1))
+        self._inboxes[key] = self._inboxes.pop(key, Inbox(done=bounded(header.sequence) - 1))
         if len(self._inboxes) > MAX_SENDERS:
             del self._inboxes[next(iter(self._inboxes))]
         return self._inboxes[key]
@@ -106,22 +106,22 @@ class Processor:
         poison = Capture(
             kind="rejected", cluster=message.cluster[:100], source="raw", note=note, data=message.value[:400]
         )
-        return self.handle(poison.but(captured_at=at_seconds, read_at=at_seconds, timed=True))
+        return self.handle(poison.replace(captured_at=at_seconds, read_at=at_seconds, timed=True))
 
 
-def _join(inbox: Inbox, place: Place, message: Message) -> Message | None:
+def _join(inbox: Inbox, header: SequenceHeader, message: Message) -> Message | None:
     """The whole message, once all its chunks are here and unless it is a repeat."""
-    if not 0 <= place.chunk < place.chunks <= MAX_SNAPSHOT // CHUNK + 8:
+    if not 0 <= header.chunk < header.chunks <= MAX_SNAPSHOT // CHUNK + 8:
         raise ValueError("impossible chunk numbers")
-    if bounded(place.sequence) <= inbox.done:
+    if bounded(header.sequence) <= inbox.done:
         return None
-    if inbox.collecting != place.sequence:
-        inbox.collecting, inbox.chunks = place.sequence, {}
-    inbox.chunks[place.chunk] = message.value
-    if len(inbox.chunks) < place.chunks:
+    if inbox.collecting != header.sequence:
+        inbox.collecting, inbox.chunks = header.sequence, {}
+    inbox.chunks[header.chunk] = message.value
+    if len(inbox.chunks) < header.chunks:
         return None
     chunks, inbox.chunks = inbox.chunks, {}
-    return Message(message.headers, b"".join(chunks[number] for number in range(place.chunks)))
+    return Message(message.headers, b"".join(chunks[number] for number in range(header.chunks)))
 
 
 def _checked(capture: Capture) -> Capture:

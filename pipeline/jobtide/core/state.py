@@ -12,8 +12,8 @@ import msgspec
 import zstandard
 
 from jobtide.changes.tracked import Table
-from jobtide.core.wild_times import Series
-from jobtide.reading.framing import Framer
+from jobtide.core.time_outliers import Series
+from jobtide.parsing.framing import Framer
 from jobtide_connectors.errors import JobtideError
 
 STATE_VERSION = 2  # version 1 had no pieces: its trackers hold their tables

@@ -29,14 +29,14 @@ class Outcome(NamedTuple):
 
 def back_up(lake: Lake, copy: Lake) -> Outcome:
     _check_target(lake, copy)
-    with lake.turn("upkeep"), copy.lock("writer"):
+    with lake.locked("upkeep"), copy.lock("writer"):
         if manifest.identity(lake) is None:
             LakeWriter(lake).close()
         copy.replace(copy.backup_marker, str(manifest.identity(lake)).encode())
         shutil.rmtree(incoming := copy.state / "incoming", ignore_errors=True)
         incoming.mkdir()
         problems = _copy_databases(lake, incoming)
-        with lake.turn("days"):
+        with lake.locked("days"):
             entries = manifest.read(lake)
             unlisted = [name_in_lake(path) for path in manifest.unknown(lake, entries)]
         problems += [f"{lake.root / name} is not in the manifest, and is not copied: see `verify`" for name in unlisted]

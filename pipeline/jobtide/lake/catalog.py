@@ -1,64 +1,71 @@
-"""The tables, views and macros of a lake, as DuckDB statements."""
+"""The definitions of a lake's tables, views and macros.
+
+Each file in `views/` defines one view, and names what it builds on in a comment `-- Uses: a, b`. With a comment
+`-- Parameters: x, y` it defines a macro. A table macro reads its first view through `query_table`, because DuckDB
+would otherwise bind that view whenever a lake is opened.
+"""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping
 from pathlib import Path
-from typing import Any
+from typing import NamedTuple
 
-from jobtide.lake.schemas import COMMON, SCHEMAS
-
-_SCRIPT = "".join(path.read_text() for path in sorted((Path(__file__).parent / "views").glob("*.sql")))
-_DEFINED = {found[1]: found[0] for found in re.finditer(r"(?ms)^CREATE (?:VIEW|MACRO) (\w+).*?;$", _SCRIPT)}
-_PATHS = re.compile(r"\['/.*?\.parquet'\]")  # a table's name in a path is no use of that table
-_TYPES = {"string": "VARCHAR", "int": "INTEGER", "long": "BIGINT", "double": "DOUBLE", "boolean": "BOOLEAN"}
+from jobtide.model.schemas import ENVELOPE, FAMILIES
+from jobtide.schedulers.registry import SCHEDULERS
 
 
-def statements(tables: dict[str, str]) -> dict[str, str]:
-    """By name, each after those that it builds on. `tables` has a query for each family's events."""
-    views = {f"{family}_events": query for family, query in tables.items()}
-    views["events"] = " UNION ALL ".join(f"SELECT {', '.join(COMMON)} FROM {table}" for table in views)
-    return {name: f"CREATE VIEW {name} AS {query}" for name, query in views.items()} | _DEFINED
+class View(NamedTuple):
+    sql: str
+    uses: tuple[str, ...] = ()
+    parameters: str | None = None
+
+    @classmethod
+    def parse(cls, text: str) -> "View":
+        header = dict(re.findall(r"^-- (Uses|Parameters): (.*)", text, re.MULTILINE))
+        return cls(text, tuple(header["Uses"].split(", ")) if "Uses" in header else (), header.get("Parameters"))
+
+    def statement(self, name: str) -> str:
+        """DuckDB binds a view only when a query needs it, so creating all of them takes little time."""
+        if self.parameters:
+            return f"CREATE MACRO {name}({self.parameters}) AS {self.sql}"
+        return f"CREATE VIEW {name} WITH (defer_binding) AS {self.sql}"
 
 
-def needed(views: dict[str, str], sql: str) -> list[str]:
-    """Those that the query builds on, as each takes time to create; all of them where it names none."""
-    words = set(re.findall(r"\w+", sql.lower()))
-    for name in reversed(views):
-        if name in words:
-            words.update(re.findall(r"\w+", _PATHS.sub("", views[name])))
-    return [name for name in views if name in words] or list(views)
+def load(folder: Path) -> dict[str, View]:
+    return {path.stem: View.parse(path.read_text()) for path in sorted(folder.glob("*.sql"))}
 
 
-def table(family: str, paths: Sequence[Path]) -> str:
-    if paths:
-        return scan(family, f"[{', '.join(map(literal, paths))}]")
-    return "SELECT " + ", ".join(f'NULL::{kind} AS "{name}"' for name, kind in _types(family).items()) + " WHERE false"
+_TABLES = tuple(f"{family}_events" for family in FAMILIES)
+VIEWS = (
+    load(Path(__file__).with_name("views"))
+    | {name: View.parse(text) for scheduler in SCHEDULERS for name, text in scheduler.views.items()}
+    | {"events": View(" UNION ALL ".join(f"SELECT {', '.join(ENVELOPE)} FROM {table}" for table in _TABLES), _TABLES)}
+)
 
 
-def scan(family: str, files: str) -> str:
-    """With today's columns, whichever schemas the files were written with, and without opening them all to see."""
-    schema = ", ".join(
-        f"'{name}': {{name: '{name}', type: '{kind}', default_value: NULL}}" for name, kind in _types(family).items()
+def in_order(views: Mapping[str, View], names: Iterable[str]) -> list[str]:
+    """These names and all of `views` that they build on, each after those that it uses."""
+    return list(
+        dict.fromkeys(each for name in names if name in views for each in (*in_order(views, views[name].uses), name))
     )
-    return f"FROM read_parquet({files}, schema = MAP {{{schema}}}, hive_partitioning = false)"
 
 
-def _types(family: str) -> dict[str, str]:
-    return {field["name"]: sql_type(field["type"]) for field in SCHEMAS[family]["fields"]}
+def table(family: str, pattern: str | None = None, *, by_day: bool = False) -> str:
+    """A query for a family's events in the files that the SQL expression `pattern` names, or for no events.
+
+    It has today's columns, whichever schemas the files were written with. `by_day` adds `day` and `filename`.
+    """
+    types = {name: each.value_type.sql + "[]" * each.is_list for name, each in FAMILIES[family].columns.items()}
+    fields = ", ".join(
+        f"'{name}': {{name: '{name}', type: '{kind}', default_value: NULL}}" for name, kind in types.items()
+    )
+    partitions = "hive_types = {'day': 'VARCHAR'}, filename = true" if by_day else "hive_partitioning = false"
+    types |= {"day": "VARCHAR", "filename": "VARCHAR"} if by_day else {}
+    return scan(types, pattern, f"schema = MAP {{{fields}}}, {partitions}")
 
 
-def sql_type(avro: Any) -> str:
-    if isinstance(avro, list):
-        return sql_type(avro[1])
-    if isinstance(avro, dict):
-        return f"{sql_type(avro['items'])}[]" if avro["type"] == "array" else "TIMESTAMPTZ"
-    return _TYPES[avro]
-
-
-def literal(path: Path) -> str:
-    """DuckDB would take brackets and stars in a name for a pattern."""
-    return quoted(re.sub(r"[\[*?]", r"[\g<0>]", str(path.absolute())))
-
-
-def quoted(text: str) -> str:
-    return "'" + text.encode(errors="replace").decode().replace("\0", "\ufffd").replace("'", "''") + "'"
+def scan(types: Mapping[str, str], pattern: str | None, options: str = "hive_partitioning = false") -> str:
+    """With no matching file, DuckDB would not know the columns, so an empty table supplies them."""
+    empty = "SELECT " + ", ".join(f'NULL::{kind} AS "{name}"' for name, kind in types.items()) + " WHERE false"
+    files = f"UNION ALL BY NAME FROM read_parquet({pattern}, allow_empty = true, {options})" if pattern else ""
+    return "SELECT " + ", ".join(f'"{name}"' for name in types) + f" FROM ({empty} {files})"

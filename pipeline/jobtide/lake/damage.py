@@ -31,6 +31,15 @@ def fault_of(path: Path, entry: Entry | None) -> str | None:
     return None
 
 
+def set_aside_suspects(lake: Lake) -> None:
+    """Checks the files that the manifest does not list, or lists with another size. One bad file fails every query."""
+    entries = manifest.read(lake)
+    resized = manifest.lacking(lake, {name.partition("/")[0] for name in entries})
+    for path in (*(lake.root / name for name in resized), *manifest.unknown(lake, entries)):
+        if path.exists():
+            set_aside_if_damaged(lake, path, entries.get(name_in_lake(path)))
+
+
 def set_aside_if_damaged(lake: Lake, path: Path, entry: Entry | None) -> None:
     """A sound file with as many events, but of another size, is someone's deliberate work, and stays."""
     if not (fault := fault_of(path, entry)):
@@ -39,7 +48,7 @@ def set_aside_if_damaged(lake: Lake, path: Path, entry: Entry | None) -> None:
         found = Entry.of(path, entry.commit)
         if found.rows == entry.rows and found.size != entry.size:
             log.warning("%s was rewritten by another program, and is taken as it now is", path)
-            with lake.turn("days"):
+            with lake.locked("days"):
                 manifest.update(lake, {name_in_lake(path): found})
             return
     set_aside(lake, path, fault)
@@ -47,7 +56,7 @@ def set_aside_if_damaged(lake: Lake, path: Path, entry: Entry | None) -> None:
 
 def set_aside(lake: Lake, path: Path, why: str) -> None:
     """The manifest goes on expecting it, so that readers are warned until it is rebuilt."""
-    with lake.turn("days"):
+    with lake.locked("days"):
         # A file that a manifest does not list is none of ours.
         if (name := name_in_lake(path)) not in manifest.read(lake) and manifest.identity(lake) is None:
             lake.manifest.mkdir(exist_ok=True)

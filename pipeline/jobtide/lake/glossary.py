@@ -1,5 +1,6 @@
 """The supported tables and views, with the type and meaning of every column."""
 
+import os
 import tomllib
 from collections import ChainMap
 from pathlib import Path
@@ -7,8 +8,11 @@ from typing import NamedTuple
 
 import duckdb
 
-from jobtide.lake import catalog
-from jobtide.lake.schemas import SCHEMAS
+from jobtide.lake.layout import Lake
+from jobtide.lake.reader import open_lake
+from jobtide.lake.sql import quoted
+from jobtide.model.schemas import FAMILIES
+from jobtide_connectors.errors import JobtideError
 
 
 class Column(NamedTuple):
@@ -26,9 +30,7 @@ class Relation(NamedTuple):
 
 def relations() -> list[Relation]:
     """The views first. Names and types are DuckDB's own word, so they cannot drift."""
-    connection = duckdb.connect()
-    for statement in catalog.statements({family: catalog.table(family, []) for family in SCHEMAS}).values():
-        connection.execute(statement)
+    connection = open_lake(Lake(Path(os.devnull)))
     meanings: dict[str, dict[str, str]] = {}
 
     def describe(name: str, kind: str, about: str, own: dict[str, str], like: list[str]) -> Relation:
@@ -39,9 +41,10 @@ def relations() -> list[Relation]:
         columns = list(map(Column, shape.columns, types, meanings[name].values()))
         return Relation(name, kind, about, columns)
 
+    schemas = {f"{name}_events": family.schema for name, family in FAMILIES.items()}
     tables = [
-        describe(f"{family}_events", "table", schema["doc"], {f["name"]: f["doc"] for f in schema["fields"]}, [])
-        for family, schema in SCHEMAS.items()
+        describe(name, "table", schema["doc"], {field["name"]: field["doc"] for field in schema["fields"]}, [])
+        for name, schema in schemas.items()
     ]
     views = [
         describe(
@@ -50,3 +53,20 @@ def relations() -> list[Relation]:
         for name, view in tomllib.loads(Path(__file__).with_name("meanings.toml").read_text()).items()
     ]
     return views + tables
+
+
+def write_views(lake: Lake, path: Path) -> None:
+    """A DuckDB file with the views and their meanings. It is replaced by rename, so readers of the old one go on."""
+    draft = path.with_name(f".{path.name}.{os.getpid()}.duckdb")
+    try:
+        with open_lake(lake, str(draft.absolute()), use_summary=True) as connection:
+            for relation in relations():
+                if relation.kind != "macro":
+                    connection.execute(f"COMMENT ON VIEW {relation.name} IS {quoted(relation.about)}")
+                    for name, _, meaning in relation.columns:
+                        connection.execute(f'COMMENT ON COLUMN {relation.name}."{name}" IS {quoted(meaning)}')
+        draft.replace(path)
+    except duckdb.Error as error:
+        raise JobtideError(f"cannot write {path}: {error}") from error
+    finally:
+        draft.unlink(missing_ok=True)

@@ -126,7 +126,7 @@ class Lake:
         return file
 
     @contextmanager
-    def turn(self, at: Literal["days", "upkeep"]) -> Iterator[None]:
+    def locked(self, at: Literal["days", "upkeep"]) -> Iterator[None]:
         """Waits for other threads. No file may land in a day's folder while upkeep swaps or removes that."""
         with (self.state / f"{at}.lock").open("ab") as file:
             fcntl.flock(file, fcntl.LOCK_EX)

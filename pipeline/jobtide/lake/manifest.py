@@ -15,8 +15,8 @@ import msgspec
 from xxhash import xxh3_64
 
 from jobtide.lake.layout import Lake, commit_of, name_in_lake, sync
-from jobtide.lake.schemas import SCHEMAS
-from jobtide.reading.wording import counted, some
+from jobtide.model.schemas import FAMILIES
+from jobtide.wording import counted, some
 
 
 class Entry(msgspec.Struct, omit_defaults=True):
@@ -121,7 +121,7 @@ def lacking(lake: Lake, tables: Iterable[str]) -> list[str]:
 
 def warning(lake: Lake) -> str | None:
     """For whoever is about to believe an answer from this lake."""
-    if not (names := lacking(lake, [f"{family}_events" for family in SCHEMAS])):
+    if not (names := lacking(lake, [f"{family}_events" for family in FAMILIES])):
         return None
     days = sorted({name.split("/")[1].removeprefix("day=") for name in names})
     return (

@@ -3,23 +3,21 @@
 from collections.abc import Iterable, Iterator
 from functools import cache
 from pathlib import Path
-from typing import Any
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from jobtide.changes.events import Event
-from jobtide.lake.schemas import SCHEMAS
+from jobtide.model.events import Event
+from jobtide.model.schemas import FAMILIES, Column
 
 ROW_GROUP = 50_000  # a merge holds one in memory
 ROW_GROUP_BYTES = 64 << 20
 VALUES = 1_000_000  # of the longest column, read at a time: the event of a wide job names every node
-_TYPES = {"string": pa.string(), "int": pa.int32(), "long": pa.int64(), "double": pa.float64(), "boolean": pa.bool_()}
 
 
 @cache
 def arrow_schema(family: str) -> pa.Schema:
-    return pa.schema([(field["name"], _arrow_type(field["type"])) for field in SCHEMAS[family]["fields"]])
+    return pa.schema([(name, _arrow_type(column)) for name, column in FAMILIES[family].columns.items()])
 
 
 def write_events(path: Path, family: str, events: list[Event]) -> None:
@@ -55,9 +53,7 @@ def event_ids(path: Path) -> list[str]:
     return ids
 
 
-def _arrow_type(avro: Any) -> pa.DataType:
-    if isinstance(avro, list):
-        return _arrow_type(avro[1])
-    if isinstance(avro, dict):
-        return pa.list_(_arrow_type(avro["items"])) if avro["type"] == "array" else pa.timestamp("ms", "UTC")
-    return _TYPES[avro]
+def _arrow_type(column: Column) -> pa.DataType:
+    value = pa.type_for_alias(column.value_type.arrow)
+    value = pa.timestamp(value.unit, "UTC") if pa.types.is_timestamp(value) else value
+    return pa.list_(value) if column.is_list else value

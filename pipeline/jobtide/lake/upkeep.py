@@ -19,8 +19,8 @@ from msgspec.structs import replace
 from jobtide.lake import archive, damage, manifest, parquet, trash
 from jobtide.lake.layout import Lake, commit_of, name_in_lake, sync
 from jobtide.lake.manifest import Entries, Entry
-from jobtide.lake.schemas import SCHEMAS
 from jobtide.lake.summarise import summarise
+from jobtide.model.schemas import FAMILIES
 from jobtide_connectors import clock
 
 Joiner = Callable[[list[Path], Path], None]  # writes what the parts hold into a folder
@@ -29,14 +29,14 @@ _AT_FDCWD, _RENAME_EXCHANGE = -100, 2
 log = logging.getLogger("jobtide")
 
 
-def tidy(lake: Lake, keep_raw: float | None, keep_events: float | None) -> None:
-    with lake.turn("upkeep"):
+def run_upkeep(lake: Lake, keep_raw: float | None, keep_events: float | None) -> None:
+    with lake.locked("upkeep"):
         steps: dict[str, Callable[[], None]] = {
             "empty the trash": partial(trash.empty, lake),
-            "look for damaged files": partial(_set_aside_resized, lake),
+            "look for damaged files": partial(damage.set_aside_suspects, lake),
             "remove old days": partial(_expire, lake, keep_raw, keep_events),
             "merge files": partial(_merge_crowded, lake),
-            "write the summary": lambda: summarise(lake, trash.new_name(lake)),
+            "write the summary": partial(summarise, lake),
         }
         for what, step in steps.items():
             with _trying_to(what):
@@ -52,18 +52,10 @@ def _trying_to(what: str) -> Iterator[None]:
         log.warning("upkeep could not %s, and will try again: %s", what, error)
 
 
-def _set_aside_resized(lake: Lake) -> None:
-    """Such a file would fail every query on its table."""
-    entries = manifest.read(lake)
-    for name in manifest.lacking(lake, [lake.raw.name, *(lake.table(family).name for family in SCHEMAS)]):
-        if (path := lake.root / name).exists():
-            damage.set_aside_if_damaged(lake, path, entries.get(name))
-
-
 def _expire(lake: Lake, keep_raw: float | None, keep_events: float | None) -> None:
-    tables = {lake.raw: keep_raw} | {lake.table(family): keep_events for family in SCHEMAS}
+    tables = {lake.raw: keep_raw} | {lake.table(family): keep_events for family in FAMILIES}
     for table, oldest in ((table, _name_of_day(keep)) for table, keep in tables.items() if keep):
-        with lake.turn("days"):
+        with lake.locked("days"):
             expired = (name for name in manifest.read(lake) if f"{table.name}/" < name < f"{table.name}/{oldest}")
             manifest.update(lake, dict.fromkeys(expired))
             for day in [*table.glob("day=*"), *(lake.damaged / table.name).glob("day=*")]:
@@ -73,12 +65,12 @@ def _expire(lake: Lake, keep_raw: float | None, keep_events: float | None) -> No
 
 
 def _merge_crowded(lake: Lake) -> None:
-    joiners: dict[Path, Joiner] = {lake.table(family): partial(_join_events, family) for family in SCHEMAS}
+    joiners: dict[Path, Joiner] = {lake.table(family): partial(_join_events, family) for family in FAMILIES}
     joiners[lake.raw] = _join_raw
     crowded = [day for table in joiners for day in table.glob("day=*/") if _is_crowded(day)]
     if not (crowded and _can_exchange(lake)):
         return
-    with lake.turn("days"):  # so that a commit's files are merged all together, or not yet
+    with lake.locked("days"):  # so that a commit's files are merged all together, or not yet
         entries = manifest.read(lake)
     for day in crowded:
         with _trying_to(f"merge {day}"):
@@ -115,7 +107,7 @@ def _merge(lake: Lake, day: Path, join: Joiner, entries: Entries) -> None:
     }
     for path in draft.iterdir():
         sync(path)
-    with lake.turn("days"):
+    with lake.locked("days"):
         for newcomer in set(_parts(day)) - set(parts):
             (draft / newcomer.name).hardlink_to(newcomer)
         sync(draft)

@@ -1,7 +1,7 @@
 """Checks a lake's files against its manifest, and its databases against themselves."""
 
 import sqlite3
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import closing
 from pathlib import Path
 from typing import Literal, NamedTuple
@@ -17,9 +17,9 @@ class Fault(NamedTuple):
     detail: str
 
 
-def faults(lake: Lake) -> Iterator[Fault]:
-    """Reads every file. The caller has the turn at upkeep, so that none is merged away meanwhile."""
-    with lake.turn("days"):
+def faults(lake: Lake, track: Callable[[list[str]], Iterable[str]] = iter) -> Iterator[Fault]:
+    """Reads every file. The caller holds the upkeep lock, so that no file is merged away meanwhile."""
+    with lake.locked("days"):
         entries, is_kept = manifest.read(lake), manifest.identity(lake) is not None
         strays = [*lake.root.glob("*_events/**/*.parquet"), *lake.raw.glob("**/*.zst")]
         present = {str(path.relative_to(lake.root)): path for path in strays}
@@ -28,7 +28,7 @@ def faults(lake: Lake) -> Iterator[Fault]:
     unlisted = {f"day={path.stem}" for path in manifest.unreadable(lake)}
     for path in manifest.unreadable(lake):
         yield Fault(str(path.relative_to(lake.root)), "damaged", "it is no list of files")
-    for name in sorted(entries.keys() | present.keys()):
+    for name in track(sorted(entries.keys() | present.keys())):
         entry, path = entries.get(name), lake.root / name
         if name not in present and (aside := lake.damaged / name).exists():
             yield Fault(name, "damaged", f"it was set aside as {aside}")

@@ -14,12 +14,12 @@ from contextlib import closing
 from datetime import date, timedelta
 from pathlib import Path
 
-from jobtide.changes.events import Event, family_of, weight_of
 from jobtide.lake import archive, damage, manifest, parquet
 from jobtide.lake.freshness import Freshness
 from jobtide.lake.layout import VERSION, Lake, commit_of, name_in_lake, sync
 from jobtide.lake.manifest import Entry
-from jobtide.lake.schemas import SCHEMAS
+from jobtide.model.events import Event, family_of, weight_of
+from jobtide.model.schemas import FAMILIES
 from jobtide_connectors import clock
 from jobtide_connectors.database import open_database
 from jobtide_connectors.errors import Damaged
@@ -51,7 +51,7 @@ class LakeWriter:
         self._committed = self._resume()
         lake.manifest.mkdir(exist_ok=True)
         self._publish()
-        with lake.turn("days"):
+        with lake.locked("days"):
             manifest.adopt(lake, self._committed)
 
     def __enter__(self) -> "LakeWriter":
@@ -178,7 +178,7 @@ class LakeWriter:
         targets = {path: self.lake.root / path.relative_to(staged) for path in files}
         days = {self.lake.root / day.relative_to(staged) for day in staged.glob("*/*")}
         commit = int(staged.name)
-        with self.lake.turn("days"):
+        with self.lake.locked("days"):
             for day in days:
                 day.mkdir(parents=True, exist_ok=True)
             for path, target in targets.items():
@@ -201,7 +201,7 @@ class LakeWriter:
             known = 0 if LACKS_IDS in numbers else recorded
             if 0 < known < last:
                 log.warning("%s is older than the lake, and is brought up to date from the files", lake.ledger)
-            for path in (path for family in SCHEMAS for path in lake.files(family)):
+            for path in (path for family in FAMILIES for path in lake.files(family)):
                 if not (known and (entry := entries.get(name_in_lake(path))) and entry.commit <= known):
                     self._learn(path)
         if last > recorded:

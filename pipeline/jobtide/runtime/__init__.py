@@ -1,1 +1,1 @@
-"""The shells around the core: ingest, the embedded pipeline, and the roles on Kafka."""
+"""`jobtide run`: the roles, their supervision, and the delivery of alerts."""

@@ -6,18 +6,18 @@ import os
 from collections.abc import Iterator
 from pathlib import Path
 
-from jobtide.registry import PRESETS
-from jobtide.runtime.config import Config, Source
-from jobtide.runtime.lifecycle import Finish, Timer
-from jobtide.runtime.values import local_zone
+from jobtide.config.settings import Config, Source
+from jobtide.config.values import local_zone
+from jobtide.schedulers.registry import PRESETS
+from jobtide.service.lifecycle import Shutdown, Timer
 from jobtide_connectors import clock
 from jobtide_connectors.capture import Capture
 from jobtide_connectors.command import Runner
 from jobtide_connectors.connector import Connector
-from jobtide_connectors.dialogue import Dialogue
-from jobtide_connectors.plain import CommandPoll, UrlPoll
-from jobtide_connectors.poll import Poller
+from jobtide_connectors.poll import Poll
+from jobtide_connectors.poller import Poller
 from jobtide_connectors.secret import Secret
+from jobtide_connectors.simple_polls import CommandPoll, UrlPoll
 from jobtide_connectors.spool import Spool
 from jobtide_connectors.tail import Tail
 
@@ -25,7 +25,7 @@ HEARTBEAT = 300  # seconds
 
 
 def connectors(config: Config, spool: Spool) -> Iterator[tuple[Source, Connector]]:
-    polls = dialogues(config)
+    polls = build_polls(config)
     for source in config.sources:
         template = template_for(source)
         if source.tail:
@@ -39,49 +39,51 @@ def connectors(config: Config, spool: Spool) -> Iterator[tuple[Source, Connector
             yield source, Poller(template, spool, polls[source.name], source.interval)
 
 
-def dialogues(config: Config, *, live: bool = True) -> dict[str, Dialogue]:
+def build_polls(config: Config, *, live: bool = True) -> dict[str, Poll]:
     """What each source that is polled asks, by its name."""
     refusals = [words for preset in PRESETS.values() for words in preset.refusals]
-    found: dict[str, Dialogue] = {}
+    found: dict[str, Poll] = {}
     for configured in config.source:
-        own: dict[str, Dialogue] = {}
+        own: dict[str, Poll] = {}
         for source in configured.expanded():
             run = Runner(source.env, config.folder, source.timeout, refusals)
             if configured.preset:
-                own = own or PRESETS[configured.preset].dialogues(run, live)
+                own = own or PRESETS[configured.preset].custom_polls(run, live)
             if source.command:
                 found[source.name] = own.get(source.name.rpartition(".")[2]) or CommandPoll(run, source.command)
             elif source.url:
                 from jobtide_connectors.http import Client
 
                 get = Client(Secret(source.token_file, source.token_env), source.ca_file, source.timeout)
-                special = (preset.url_dialogue(get, source.url) for preset in PRESETS.values())
+                special = (preset.poll_for_url(get, source.url) for preset in PRESETS.values())
                 found[source.name] = next(filter(None, special), UrlPoll(get, source.url))
     return found
 
 
-async def connect(config: Config, spool: Spool, finish: Finish, *, until_idle: bool) -> None:
+async def connect(config: Config, spool: Spool, shutdown: Shutdown, *, until_idle: bool) -> None:
     async with asyncio.TaskGroup() as tasks:
         for source, connector in connectors(config, spool):
-            tasks.create_task(_drain(connector, finish) if until_idle else _watch(connector, source, spool, finish))
+            tasks.create_task(_drain(connector, shutdown) if until_idle else _watch(connector, source, spool, shutdown))
 
 
-async def _drain(connector: Connector, finish: Finish) -> None:
-    while not await connector.step(last=True) and not finish:
+async def _drain(connector: Connector, shutdown: Shutdown) -> None:
+    while not await connector.step(last=True) and not shutdown:
         await asyncio.sleep(0.02)
 
 
-async def _watch(connector: Connector, source: Source, spool: Spool, finish: Finish) -> None:
+async def _watch(connector: Connector, source: Source, spool: Spool, shutdown: Shutdown) -> None:
     heartbeat = Timer(HEARTBEAT)
-    while not finish:
+    while not shutdown:
         delay = await connector.step(last=False)
         if heartbeat.is_due() and not spool.is_full():
             now = clock.now()
-            spool.put([template_for(source).but(kind="tick", captured_at=now, read_at=now)])
+            spool.put([template_for(source).replace(kind="tick", captured_at=now, read_at=now)])
         while clock.now.steps:  # once for the machine, by whichever source comes first
             now, note = clock.now(), clock.describe(clock.now.steps.pop(0))
-            spool.put([template_for(source).but(kind="rejected", timed=True, captured_at=now, read_at=now, note=note)])
-        await finish.sleep(max(delay, 0.02))
+            spool.put(
+                [template_for(source).replace(kind="rejected", timed=True, captured_at=now, read_at=now, note=note)]
+            )
+        await shutdown.sleep(max(delay, 0.02))
 
 
 def template_for(source: Source) -> Capture:

@@ -2,53 +2,53 @@
 
 from collections import deque
 
+from jobtide.config.settings import Config
 from jobtide.lake.writer import LakeWriter
 from jobtide.runtime.alerting.alerter import PROMPT, Alerter
 from jobtide.runtime.alerting.embedded import AlertingPipeline
-from jobtide.runtime.config import Config
-from jobtide.runtime.housekeeping import Housekeeping
-from jobtide.runtime.lifecycle import Finish, Timer, to_completion
 from jobtide.runtime.pipeline import Pipeline
-from jobtide.runtime.tally import Tally
+from jobtide.service.counters import Counters
+from jobtide.service.housekeeping import Housekeeping
+from jobtide.service.lifecycle import Shutdown, Timer, to_completion
 from jobtide_connectors import clock
 from jobtide_connectors.spool import Spool
 from jobtide_connectors.wire import Message
 
 
 async def process(
-    config: Config, spool: Spool, writer: LakeWriter, alerter: Alerter | None, tally: Tally, finish: Finish
+    config: Config, spool: Spool, writer: LakeWriter, alerter: Alerter | None, counters: Counters, shutdown: Shutdown
 ) -> None:
     """Messages leave the spool only once the lake has committed; after a crash, the state says which are repeats."""
     pipeline: Pipeline
     if alerter:
-        pipeline = await to_completion(AlertingPipeline, writer, config, tally, alerter)
+        pipeline = await to_completion(AlertingPipeline, writer, config, counters, alerter)
     else:
-        pipeline = Pipeline(writer, config, tally)
+        pipeline = Pipeline(writer, config, counters)
     flush, upkeep, prompt = Timer(config.flush), Housekeeping(config), Timer(PROMPT, due=True)
     row, backfilled, waiting = 0, False, deque[tuple[int, Message]]()
     while True:
-        finishing, looked_at = bool(finish), clock.now()
+        stopping, looked_at = bool(shutdown), clock.now()
         if not waiting:
             waiting += await to_completion(spool.peek, row)
-            tally.lag["process"] = max(spool.rows().stop - 1 - row, 0)
+            counters.lag["process"] = max(spool.rows().stop - 1 - row, 0)
         # One message at a time, so that a backlog delays neither a flush nor a signal.
         if busy := bool(waiting):
             row, message = waiting.popleft()
             await to_completion(pipeline.feed, message)
             backfilled |= "digest" in message.headers
-        done = (finishing and not busy) or finish.is_overdue
+        done = (stopping and not busy) or shutdown.is_overdue
         # An ingest waits to hear that its input has landed, and connectors wait for room.
         awaited = not busy and (backfilled or spool.size() > spool.limit // 2)
         if isinstance(pipeline, AlertingPipeline):
             if not busy:
-                await to_completion(pipeline.alerter.advance, looked_at, last=done and not finish.deadline)
-            awaited |= pipeline.alerter.has_news and prompt.is_due()
+                await to_completion(pipeline.alerter.advance, looked_at, last=done and not shutdown.deadline)
+            awaited |= pipeline.alerter.has_new_alerts and prompt.is_due()
         if done or awaited or flush.is_due():
             await to_completion(pipeline.commit)
             await to_completion(spool.release, row)
             backfilled = False
         if done:
-            return await upkeep.close(finish)
+            return await upkeep.close(shutdown)
         upkeep.keep_up()
         if not busy:
-            await finish.sleep(0.05)
+            await shutdown.sleep(0.05)

@@ -8,26 +8,26 @@ from prometheus_client import CollectorRegistry, Metric, ProcessCollector, gener
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily
 from prometheus_client.registry import Collector
 
-from jobtide.runtime.tally import Tally
+from jobtide.service.counters import Counters
 from jobtide_connectors.errors import JobtideError
 from jobtide_connectors.spool import Spool
 
 
 class _Figures(Collector):
-    def __init__(self, tally: Tally, spool: Spool | None) -> None:
-        self._tally, self._spool = tally, spool
+    def __init__(self, counters: Counters, spool: Spool | None) -> None:
+        self._counters, self._spool = counters, spool
 
     def collect(self) -> Iterator[Metric]:
         found = CounterMetricFamily("jobtide_events", "Events found by this process.", labels=["type"])
-        for kind, count in dict(self._tally.found).items():
+        for kind, count in dict(self._counters.found).items():
             found.add_metric([kind], count)
         lag = GaugeMetricFamily("jobtide_lag_messages", "Messages waiting for a role.", labels=["role"])
-        for role, count in dict(self._tally.lag).items():
+        for role, count in dict(self._counters.lag).items():
             lag.add_metric([role], count)
         yield from (
             found,
             lag,
-            CounterMetricFamily("jobtide_landed_events", "Events new to the lake.", self._tally.landed),
+            CounterMetricFamily("jobtide_landed_events", "Events new to the lake.", self._counters.landed),
         )
         if self._spool:
             yield GaugeMetricFamily("jobtide_spool_bytes", "Size of the spool.", self._spool.size())
@@ -40,9 +40,9 @@ class _Figures(Collector):
 
 
 @asynccontextmanager
-async def serve_metrics(address: str, tally: Tally, spool: Spool | None) -> AsyncIterator[None]:
+async def serve_metrics(address: str, counters: Counters, spool: Spool | None) -> AsyncIterator[None]:
     registry = CollectorRegistry()
-    registry.register(_Figures(tally, spool))
+    registry.register(_Figures(counters, spool))
     ProcessCollector(registry=registry)
 
     async def metrics(_: web.Request) -> web.Response:

@@ -3,14 +3,14 @@
 import logging
 from pathlib import Path
 
-from jobtide.changes.events import Event
+from jobtide.config.settings import Config
+from jobtide.core.batches import next_batch
 from jobtide.core.processor import Processor
 from jobtide.lake import archive
 from jobtide.lake.writer import STATE_AT, LakeWriter
-from jobtide.reading.wording import counted
-from jobtide.runtime.batches import next_batch
-from jobtide.runtime.config import Config
-from jobtide.runtime.tally import Tally
+from jobtide.model.events import Event
+from jobtide.service.counters import Counters
+from jobtide.wording import counted
 from jobtide_connectors.wire import Message, plain
 
 STATE = "processor"  # in the ledger: the whole checkpoint, and with a number each of those after it
@@ -19,11 +19,11 @@ log = logging.getLogger("jobtide")
 
 
 class Pipeline:
-    def __init__(self, writer: LakeWriter, config: Config, tally: Tally) -> None:
-        self._writer, self._config, self._tally = writer, config, tally
+    def __init__(self, writer: LakeWriter, config: Config, counters: Counters) -> None:
+        self._writer, self._config, self._counters = writer, config, counters
         self._key = config.pseudonym_key
         checkpoints = writer.saved_like(STATE)
-        self._processor, self._checkpoints = Processor(*checkpoints.values(), notify=tally.notice), list(checkpoints)
+        self._processor, self._checkpoints = Processor(*checkpoints.values(), notify=counters.notice), list(checkpoints)
         if (reached := writer.number(STATE_AT)) < writer.committed:
             self._catch_up_with_archive(reached)
 
@@ -47,15 +47,15 @@ class Pipeline:
             message = _skipped(message)
         message = plain(message)
         self._writer.add_raw(message)
-        found, rejects = self._processor.stream(message), self._tally.found["source.rejected"]
+        found, rejects = self._processor.stream(message), self._counters.found["source.rejected"]
         while events := next_batch(found, self._key):
             self._land(events)
-        self._writer.note_input(message, rejected=self._tally.found["source.rejected"] > rejects)
+        self._writer.note_input(message, rejected=self._counters.found["source.rejected"] > rejects)
 
     def _land(self, events: list[Event]) -> list[Event]:
         """Returns those that are new to the lake."""
-        self._tally.count(events)
-        self._tally.landed += len(new := self._writer.add_events(events))
+        self._counters.count(events)
+        self._counters.landed += len(new := self._writer.add_events(events))
         return new
 
     def commit(self) -> None:

@@ -8,24 +8,24 @@ import sys
 from collections.abc import Callable, Collection
 from typing import NoReturn
 
+from jobtide.config.settings import Config
 from jobtide.lake.layout import Lake
 from jobtide.runtime.alerting.delivery import open_channels
-from jobtide.runtime.config import Config
-from jobtide.runtime.connect import dialogues
-from jobtide.runtime.run import check_roles
+from jobtide.runtime.connect import build_polls
+from jobtide.runtime.roles import check_roles
 from jobtide_connectors.errors import JobtideError
 
 log = logging.getLogger("jobtide")
 
 
-def is_sound(load: Callable[[], Config], running: Config, roles: Collection[str]) -> bool:
+def is_valid(load: Callable[[], Config], running: Config, roles: Collection[str]) -> bool:
     """Tries whatever a start would fail on, while the old config can still be kept."""
     try:
         check_roles(config := load(), roles)
         config.pseudonym_key  # noqa: B018 - reading it is the check
         Lake(config.lake).create()
         if "connect" in roles:
-            dialogues(config)
+            build_polls(config)
         if "alert" in roles:
             open_channels(config.route)
         if config.kafka:

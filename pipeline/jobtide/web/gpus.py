@@ -5,8 +5,8 @@ from collections import defaultdict
 from fnmatch import fnmatch
 from typing import Any
 
-from jobtide.analysis.asking import Row, Sql, literal
 from jobtide.analysis.caveats import gaps
+from jobtide.analysis.scope import Row, Sql, literal
 from jobtide.web.lanes import blended, devices, lanes
 from jobtide.web.overview import shaded
 from jobtide.web.visit import Visit
@@ -32,7 +32,7 @@ def gpus(visit: Visit) -> dict[str, Any]:
     else:
         bars = _by_node(visit.rows("bars", scope, user=user, nodes=names))
     outages = _by_node(visit.rows("outages", scope, nodes=among, most=BARS))
-    unwatched = gaps(visit.ask, scope)
+    unwatched = gaps(visit.fetch, scope)
     return {
         "nodes": [
             node

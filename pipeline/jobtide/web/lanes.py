@@ -5,7 +5,7 @@ from collections import Counter, defaultdict
 from dataclasses import dataclass, field
 from itertools import groupby
 
-from jobtide.analysis.asking import Row
+from jobtide.analysis.scope import Row
 from jobtide.web.window import Window
 
 _WHOLE = 1000  # parts of a GPU held for one slice

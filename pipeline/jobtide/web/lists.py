@@ -5,7 +5,7 @@ from dataclasses import replace
 from datetime import timedelta
 from typing import Any
 
-from jobtide.analysis.asking import Row, Scope, Value
+from jobtide.analysis.scope import Row, Scope, Value
 from jobtide.analysis.story import find_attempts, gather
 from jobtide.analysis.timeline import timeline
 from jobtide.web.visit import NotFound, Visit
@@ -28,10 +28,10 @@ def jobs(visit: Visit) -> dict[str, Any]:
 
 def job(visit: Visit) -> dict[str, Any]:
     name = visit.filters.get("id", "")
-    attempts = find_attempts(visit.ask, name, visit.scope.cluster)
+    attempts = find_attempts(visit.fetch, name, visit.scope.cluster)
     if not (shown := attempts[(visit.page - 1) * ROWS : visit.page * ROWS]):
         raise NotFound(f"The lake has no job {name}.")
-    story = gather(visit.ask, shown)
+    story = gather(visit.fetch, shown)
     first, last = min(each["queued_at"] for each in shown), max(each["counted_until"] for each in shown)
     return {
         "name": name,
@@ -40,7 +40,7 @@ def job(visit: Visit) -> dict[str, Any]:
         "pages": math.ceil(len(attempts) / ROWS),
         "span": Window(first, max(last, first + timedelta(seconds=1))),
         "steps": timeline(story),
-        "profiles": [profile for account in story.attempts for profile in account.profiles],
+        "profiles": [profile for history in story.attempts for profile in history.profiles],
     }
 
 

@@ -4,8 +4,8 @@ import math
 from dataclasses import replace
 from typing import Any
 
-from jobtide.analysis.asking import Row, Sql
 from jobtide.analysis.caveats import gaps
+from jobtide.analysis.scope import Row, Sql
 from jobtide.web.visit import Visit
 from jobtide.web.window import Window
 
@@ -16,7 +16,7 @@ LOST = ("failed", "timeout", "requeued")
 
 def overview(visit: Visit) -> dict[str, Any]:
     window, scope = visit.window, visit.drawn
-    hours, unwatched = visit.rows("hours", scope), gaps(visit.ask, scope)
+    hours, unwatched = visit.rows("hours", scope), gaps(visit.fetch, scope)
     frame = {"range": [window.since, window.until], "gaps": shaded(unwatched, window), **_levels(visit)}
     return {
         "now": visit.rows("headline", moment=window.until)[0],

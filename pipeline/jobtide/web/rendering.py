@@ -7,12 +7,12 @@ from typing import Any
 
 import jinja2
 
-from jobtide.reading import wording
-from jobtide.reading.wording import stamp
+from jobtide import wording
 from jobtide.web import lists
 from jobtide.web.gpus import gpus
 from jobtide.web.overview import overview
 from jobtide.web.visit import NotFound, Visit
+from jobtide.wording import stamp
 from jobtide_connectors.errors import UsageError
 
 # All at one depth, so that relative links also work behind a proxy that adds a prefix.

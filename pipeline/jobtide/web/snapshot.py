@@ -9,26 +9,18 @@ from pathlib import Path
 import duckdb
 import xxhash
 
-from jobtide.analysis.asking import Row
+from jobtide.analysis.scope import Row
+from jobtide.lake import catalog
 from jobtide.lake.layout import Lake
-from jobtide.lake.reader import Reader
-from jobtide.lake.schemas import SCHEMAS
+from jobtide.lake.reader import open_lake
+from jobtide.model.schemas import FAMILIES
 from jobtide_connectors.errors import JobtideError
 
 PATIENCE = 1.5  # seconds for which a request waits for a newer snapshot, before it makes do with the last
 QUERIES = {path.stem: path.read_text() for path in (Path(__file__).parent / "queries").glob("*.sql")}
-# Each after those that it builds on.
-_KEPT = (
-    "job_sources",
-    "coverage",
-    "gaps",
-    "node_states",
-    "run_aliases",
-    "job_spans",
-    "gpu_spans",
-    "profiles",
-    "managers",
-    "worker_changes",
+_KEPT = (  # the views that a snapshot stores as tables
+    *("job_sources", "coverage", "gaps", "node_states", "run_aliases", "job_spans", "gpu_spans"),
+    *("profiles", "managers", "worker_changes"),
 )
 
 
@@ -37,7 +29,7 @@ class Snapshot:
     version: str
     connection: duckdb.DuckDBPyConnection
 
-    def ask(self, sql: str) -> list[Row]:
+    def fetch(self, sql: str) -> list[Row]:
         with self.connection.cursor() as cursor:
             result = cursor.execute(sql)
             names = [column[0] for column in result.description]
@@ -77,14 +69,13 @@ class Snapshots:
 
 def _version(lake: Lake) -> str:
     """Files never change, so their names say it all."""
-    names = "\0".join(str(path) for family in SCHEMAS for path in lake.files(family))
+    names = "\0".join(str(path) for family in FAMILIES for path in lake.files(family))
     return xxhash.xxh3_64_hexdigest(names.encode(errors="replace"))
 
 
 def _prepare(lake: Lake) -> duckdb.DuckDBPyConnection:
-    connection = Reader(lake).connection()
-    connection.execute("SET GLOBAL TimeZone = 'UTC'")
-    for name in _KEPT:
+    connection = open_lake(lake, parquet_metadata_cache="true")
+    for name in (name for name in catalog.in_order(catalog.VIEWS, _KEPT) if name in _KEPT):
         connection.execute(f"CREATE TABLE kept AS FROM {name}; DROP VIEW {name}; ALTER TABLE kept RENAME TO {name}")
     connection.execute(QUERIES["prepare"])
     return connection

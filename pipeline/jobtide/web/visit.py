@@ -6,8 +6,8 @@ from datetime import UTC, datetime, timedelta
 from functools import cached_property
 from urllib.parse import urlencode
 
-from jobtide.analysis.asking import Row, Scope, Value
-from jobtide.analysis.times import read_duration, read_time
+from jobtide.analysis.scope import Row, Scope, Value
+from jobtide.parsing.user_times import read_duration, read_time
 from jobtide.web.snapshot import QUERIES, Snapshot
 from jobtide.web.window import Window
 from jobtide_connectors.errors import UsageError
@@ -23,13 +23,13 @@ class NotFound(Exception):
 
 class Visit:
     def __init__(self, snapshot: Snapshot, path: str, query: Mapping[str, str]) -> None:
-        self.snapshot, self.ask, self.path = snapshot, snapshot.ask, path
+        self.snapshot, self.fetch, self.path = snapshot, snapshot.fetch, path
         self.filters = {name: value.strip() for name, value in query.items() if value.strip()}
-        self.clusters = self.ask(QUERIES["clusters"])
+        self.clusters = self.fetch(QUERIES["clusters"])
         self._chosen = [row for row in self.clusters if self.filters.get("cluster") in (None, row["cluster"])]
 
     def rows(self, query: str, scope: Scope | None = None, /, **values: Value) -> list[Row]:
-        return self.ask((scope or self.scope).fill(QUERIES[query], **values))
+        return self.fetch((scope or self.scope).fill(QUERIES[query], **values))
 
     def link(self, path: str | None = None, **changes: object) -> str:
         """To this page with other filters, or to another with those that all pages share."""

@@ -1,11 +1,6 @@
 /* GPU-hours: time held within the period, suspension included.
    An attempt that still runs counts as far as the lake knows; one that vanished, to its last sighting.
    The other hours are parts of gpu_hours, and lost_hours is the sum of the three after it. */
-WITH held AS (
-    SELECT *, seconds_within(allocated_at, counted_until, $since, $until) AS seconds
-    FROM gpu_spans
-    WHERE $cluster AND meets(allocated_at, counted_until, $since, $until)
-)
 SELECT
     $by,
     count(DISTINCT run_key) AS attempts,
@@ -17,6 +12,7 @@ SELECT
     sum(if(outcome = 'running', seconds, 0)) / 3600 AS running_hours,
     sum(if(outcome = 'unknown', seconds, 0)) / 3600 AS unknown_hours,
     sum(if(regexp_matches(gres_type, '\dg\.\d+gb'), seconds, 0)) / 3600 AS mig_hours
-FROM held
+FROM gpu_spans_within($since, $until)
+WHERE $cluster
 GROUP BY ALL
 ORDER BY gpu_hours DESC, $by

@@ -3,12 +3,12 @@
 import logging
 
 from jobtide.alerts.engine import Engine
-from jobtide.alerts.times import places_in_order
-from jobtide.changes.events import Event
+from jobtide.config.settings import Config
 from jobtide.lake.layout import Lake
+from jobtide.model.events import Event
+from jobtide.model.order import places_in_order
 from jobtide.runtime.alerting.outbox import PUBLISH, Outbox
-from jobtide.runtime.config import Config
-from jobtide.runtime.tally import Tally
+from jobtide.service.counters import Counters
 from jobtide_connectors import clock
 
 PROMPT = 1  # seconds between commits for the sake of new alerts
@@ -16,9 +16,9 @@ log = logging.getLogger("jobtide")
 
 
 class Alerter:
-    def __init__(self, config: Config, tally: Tally, *, drains: bool) -> None:
+    def __init__(self, config: Config, counters: Counters, *, drains: bool) -> None:
         lake, rules = Lake(config.lake), config.rules
-        self._lock, self._tally, self._drains = lake.lock("alerter"), tally, drains
+        self._lock, self._counters, self._drains = lake.lock("alerter"), counters, drains
         self.outbox = Outbox(lake.alerts)
         for route, count in self.outbox.keep_only([route.name for route in config.route]).items():
             log.warning("route %s is no longer in the config, so %d alerts for it are dropped", route, count)
@@ -37,7 +37,7 @@ class Alerter:
         self._lock.close()
 
     @property
-    def has_news(self) -> bool:
+    def has_new_alerts(self) -> bool:
         self._alerts += self.engine.take_alerts()
         return bool(self._alerts) or self._unpublished
 
@@ -56,14 +56,14 @@ class Alerter:
 
     def commit(self, **position: bytes) -> None:
         """Must come before whatever keeps the events that were fed from coming again."""
-        if not (self.has_news or self._dirty or position):
+        if not (self.has_new_alerts or self._dirty or position):
             return
         routed = [(alert, [] if alert["backfill"] else self._routes.get(alert["rule"], [])) for alert in self._alerts]
         self.outbox.commit({"engine": self.engine.save(), **position}, routed)
-        self._tally.count(self._alerts)
+        self._counters.count(self._alerts)
         for alert in self._alerts:
             log.info("%s %s: %s", alert["severity"], alert["rule"], alert["summary"])
-        self._unpublished, self._alerts, self._dirty = self.has_news, [], False
+        self._unpublished, self._alerts, self._dirty = self.has_new_alerts, [], False
 
     def published(self, through: int) -> None:
         self.outbox.release(PUBLISH, through)

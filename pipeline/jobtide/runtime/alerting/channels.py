@@ -12,9 +12,9 @@ from typing import TYPE_CHECKING, Any
 
 import aiohttp
 
-from jobtide.changes.events import Event
-from jobtide.reading.wording import stamp_millis
-from jobtide.runtime.alerting.settings import Route
+from jobtide.config.alerts import Route
+from jobtide.model.events import Event
+from jobtide.wording import stamp_millis
 from jobtide_connectors.errors import JobtideError
 from jobtide_connectors.secret import Secret
 

@@ -5,11 +5,12 @@ import logging
 from collections.abc import Iterable
 from typing import TYPE_CHECKING
 
-from jobtide.changes.events import Context, Event, millis
+from jobtide.changes.context import Context
+from jobtide.config.alerts import Route
+from jobtide.model.events import Event, millis
 from jobtide.runtime.alerting.outbox import Outbox
-from jobtide.runtime.alerting.settings import Route
-from jobtide.runtime.lifecycle import Finish, Timer, to_completion
-from jobtide.runtime.tally import Tally
+from jobtide.service.counters import Counters
+from jobtide.service.lifecycle import Shutdown, Timer, to_completion
 from jobtide_connectors import clock
 from jobtide_connectors.errors import JobtideError, UsageError
 
@@ -46,33 +47,33 @@ async def send_trial(channel: "Channel") -> None:
     await channel.send(context.events)
 
 
-async def deliver(channels: list["Channel"], outbox: Outbox, tally: Tally, finish: Finish) -> None:
+async def deliver(channels: list["Channel"], outbox: Outbox, counters: Counters, shutdown: Shutdown) -> None:
     async with asyncio.TaskGroup() as tasks:
         for channel in channels:
-            tasks.create_task(_serve(channel, outbox, tally, finish))
+            tasks.create_task(_serve(channel, outbox, counters, shutdown))
 
 
-async def _serve(channel: "Channel", outbox: Outbox, tally: Tally, finish: Finish) -> None:
+async def _serve(channel: "Channel", outbox: Outbox, counters: Counters, shutdown: Shutdown) -> None:
     from jobtide.runtime.alerting.channels import Refused
 
     route, reminder, failures, last_tries = channel.route, Timer(REMIND_EVERY, due=True), 0, TRIES
-    while last_tries and not finish.is_overdue:
-        finishing = bool(finish)
-        tally.lag[f"route {route.name}"] = await to_completion(outbox.length, route.name)
+    while last_tries and not shutdown.is_overdue:
+        stopping = bool(shutdown)
+        counters.lag[f"route {route.name}"] = await to_completion(outbox.length, route.name)
         try:
             if not await _send_some(route, channel, outbox):
                 if reminder.is_due():
                     await channel.remind(await to_completion(outbox.still_open, route.name))
-                if finishing:
+                if stopping:
                     return
-                await finish.sleep(0.2)
+                await shutdown.sleep(0.2)
                 continue
         except JobtideError as error:
-            failures, last_tries = failures + 1, last_tries - finishing
+            failures, last_tries = failures + 1, last_tries - stopping
             if failures == 1:
                 log.warning("route %s: %s; trying again", route.name, error)
             await to_completion(_give_up, route, outbox, isinstance(error, Refused) and failures >= TRIES)
-            await (asyncio.sleep(1) if finishing else finish.sleep(min(2 ** min(failures - 1, 9), LONGEST_PAUSE)))
+            await (asyncio.sleep(1) if stopping else shutdown.sleep(min(2 ** min(failures - 1, 9), LONGEST_PAUSE)))
         else:
             if failures:
                 log.warning("route %s works again", route.name)

@@ -1,24 +1,29 @@
 """The alert role with no Kafka: it sees events as they are found, and does not wait for the lake."""
 
+import logging
 from math import inf
 
-from jobtide.changes.events import OLD_NEWS, Event
-from jobtide.lake.schemas import SCHEMAS
+from jobtide.config.settings import Config
+from jobtide.lake import damage
 from jobtide.lake.writer import LakeWriter
+from jobtide.model.events import BACKFILL_AGE, Event
+from jobtide.model.schemas import FAMILIES
 from jobtide.runtime.alerting.alerter import Alerter
 from jobtide.runtime.alerting.outbox import PUBLISH
-from jobtide.runtime.config import Config
 from jobtide.runtime.pipeline import Pipeline
-from jobtide.runtime.tally import Tally
+from jobtide.service.counters import Counters
+from jobtide_connectors.errors import JobtideError
 from jobtide_connectors.wire import Message
+
+log = logging.getLogger("jobtide")
 
 
 class AlertingPipeline(Pipeline):
-    def __init__(self, writer: LakeWriter, config: Config, tally: Tally, alerter: Alerter) -> None:
-        super().__init__(writer, config, tally)
+    def __init__(self, writer: LakeWriter, config: Config, counters: Counters, alerter: Alerter) -> None:
+        super().__init__(writer, config, counters)
         self.alerter = alerter
         self._seen = alerter.outbox.saved("lake")
-        if self._seen != self._lake_version() and any(writer.lake.table(family).exists() for family in SCHEMAS):
+        if self._seen != self._lake_version() and any(writer.lake.table(family).exists() for family in FAMILIES):
             self._catch_up()
 
     def feed(self, message: Message) -> None:
@@ -33,7 +38,7 @@ class AlertingPipeline(Pipeline):
         """The engine commits first. After a crash it is then given some events again, and never misses one."""
         self.alerter.commit()
         waiting = self.alerter.outbox.waiting(PUBLISH)
-        self._tally.landed += len(self._writer.add_events(each.alert for each in waiting))
+        self._counters.landed += len(self._writer.add_events(each.alert for each in waiting))
         super().commit()
         if waiting:
             self.alerter.published(waiting[-1].id)
@@ -48,6 +53,11 @@ class AlertingPipeline(Pipeline):
         """Events that reached the lake without us, by ingest say, will never come again, and may end an alert."""
         from jobtide.runtime.alerting.history import history
 
-        since = self.alerter.stopped_at - OLD_NEWS if self.alerter.stopped_at else inf
-        for _, event in history(self._writer.lake, [rule.compiled() for rule in self._config.rules], since, inf):
-            self.alerter.engine.feed(event, old=True)
+        since = self.alerter.stopped_at - BACKFILL_AGE if self.alerter.stopped_at else inf
+        rules, lake = [rule.compiled() for rule in self._config.rules], self._writer.lake
+        damage.set_aside_suspects(lake)
+        try:
+            for _, event in history(lake, rules, since, inf):
+                self.alerter.engine.feed(event, old=True)
+        except JobtideError as error:  # capture must start all the same
+            log.warning("the alert rules could not read the lake's recent events; run `jobtide verify`: %s", error)

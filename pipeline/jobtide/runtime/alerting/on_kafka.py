@@ -9,21 +9,22 @@ from typing import Any
 from aiokafka import AIOKafkaConsumer, TopicPartition
 
 from jobtide.alerts.engine import families_for
-from jobtide.changes.events import Event
-from jobtide.lake import avro
-from jobtide.runtime import topics
+from jobtide.config.settings import Config, Kafka
+from jobtide.kafka import codec, topics
+from jobtide.kafka.publishing import send_event
+from jobtide.model.events import Event
 from jobtide.runtime.alerting.alerter import PROMPT, Alerter
 from jobtide.runtime.alerting.outbox import PUBLISH
-from jobtide.runtime.config import Config, Kafka
-from jobtide.runtime.lifecycle import Finish, Timer, Watchdog, to_completion
-from jobtide.runtime.publishing import send_event
-from jobtide.runtime.tally import Tally
+from jobtide.service.counters import Counters
+from jobtide.service.lifecycle import Shutdown, Timer, Watchdog, to_completion
 from jobtide_connectors import bookmarks, clock
 from jobtide_connectors.bookmarks import Bookmark, Bookmarks
 from jobtide_connectors.broker import Broker, started
 
 
-async def watch(config: Config, kafka: Kafka, broker: Broker, alerter: Alerter, tally: Tally, finish: Finish) -> None:
+async def watch(
+    config: Config, kafka: Kafka, broker: Broker, alerter: Alerter, counters: Counters, shutdown: Shutdown
+) -> None:
     """Offsets commit with the engine's state. The group's copy is for monitoring."""
     families = families_for(rule.compiled() for rule in config.rules)
     name = await topics.offsets_name(broker)
@@ -34,34 +35,34 @@ async def watch(config: Config, kafka: Kafka, broker: Broker, alerter: Alerter, 
         flush, prompt, watchdog = Timer(config.flush), Timer(PROMPT, due=True), Watchdog("alert", kafka.stall_after)
         done = False
         while not done:
-            finishing, looked_at = bool(finish), clock.now()
+            stopping, looked_at = bool(shutdown), clock.now()
             # A round takes all that the topics held when it began. Only then is it known that nothing else happened.
             await merge.aim()
-            while merge.lag and not finish.is_overdue and not (alerter.has_news and prompt.is_due()):
+            while merge.lag and not shutdown.is_overdue and not (alerter.has_new_alerts and prompt.is_due()):
                 records, through = await merge.take()
                 await to_completion(_feed, alerter, records, through)
-                tally.lag["alert"] = merge.lag
+                counters.lag["alert"] = merge.lag
                 watchdog.check(merge.lag, tuple(merge.offsets.values()))
-            done = (finishing and not merge.lag) or finish.is_overdue
+            done = (stopping and not merge.lag) or shutdown.is_overdue
             if not merge.lag:
-                await to_completion(alerter.advance, looked_at, last=done and not finish.deadline)
-            if done or alerter.has_news or flush.is_due():
+                await to_completion(alerter.advance, looked_at, last=done and not shutdown.deadline)
+            if done or alerter.has_new_alerts or flush.is_due():
                 await to_completion(alerter.commit, **{name: bookmarks.pack(merge.marks, saved)})
                 if waiting := await to_completion(alerter.outbox.waiting, PUBLISH):
                     alerts = [each.alert for each in waiting]
-                    await asyncio.gather(*[await send_event(out, broker, each, avro.encode(each)) for each in alerts])
+                    await asyncio.gather(*[await send_event(out, broker, each, codec.encode(each)) for each in alerts])
                     await to_completion(alerter.published, waiting[-1].id)
                 with suppress(*topics.BROKER_ERRORS):
                     await asyncio.wait_for(consumer.commit(merge.offsets), 2)
             if not (done or merge.lag):
-                await finish.sleep(0.5)
+                await shutdown.sleep(0.5)
 
 
 def _feed(alerter: Alerter, records: list[Any], through: float) -> None:
     events: list[Event] = []
     for record in records:
         with suppress(ValueError):  # the sink reports what is no event
-            events.append(avro.decode(record.value or b"", record.headers))
+            events.append(codec.decode(record.value or b"", record.headers))
     alerter.feed(events, through)
 
 

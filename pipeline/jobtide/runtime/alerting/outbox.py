@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import msgspec
 
-from jobtide.changes.events import Event
+from jobtide.model.events import Event
 from jobtide_connectors import clock
 from jobtide_connectors.database import open_database
 

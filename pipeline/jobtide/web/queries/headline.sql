@@ -1,7 +1,8 @@
 -- How things stood at one moment.
 WITH present AS (
-    SELECT coalesce(task_count, 1) AS tasks, coalesce(started_at <= $moment, ran) AS running FROM job_spans
-    WHERE $cluster AND queued_at <= $moment AND ($moment < counted_until OR ongoing)
+    SELECT run_key, counted_until, ended_at, coalesce(task_count, 1) AS tasks, coalesce(started_at <= $moment, ran) AS running
+    FROM job_spans_at($moment)
+    WHERE $cluster
 ), nodes AS (
     FROM node_states WHERE $cluster AND NOT inferred AND began_at <= $moment AND coalesce($moment < ended_at, true)
 )
@@ -9,8 +10,8 @@ SELECT
     (SELECT count(*) FROM present WHERE running) AS running,
     (SELECT coalesce(sum(tasks), 0)::BIGINT FROM present WHERE NOT running) AS waiting,
     (
-        SELECT count(*) FROM gpu_spans
-        WHERE $cluster AND allocated_at <= $moment AND ($moment < counted_until OR (outcome = 'running' AND released_at IS NULL))
+        SELECT count(*) FROM gpu_spans JOIN present USING (run_key)
+        WHERE allocated_at <= $moment AND is_held($moment, released_at, ended_at, present.counted_until)
     ) AS gpus_held,
     (SELECT sum(gpus) FROM nodes) AS gpus,
     (SELECT count(*) FROM nodes) AS nodes,

@@ -1,11 +1,9 @@
 -- GPU-hours by outcome, for each account or, where a job has none, its user.
 SELECT holder, sum(hours) AS total, map(list(outcome), list(hours)) AS by_outcome
 FROM (
-    SELECT
-        coalesce(account, user_name) AS holder, outcome,
-        sum(seconds_within(allocated_at, counted_until, $since, $until)) / 3600 AS hours
-    FROM gpu_spans
-    WHERE $cluster AND allocated_at < $until AND counted_until > $since
+    SELECT coalesce(account, user_name) AS holder, outcome, sum(seconds) / 3600 AS hours
+    FROM gpu_spans_within($since, $until)
+    WHERE $cluster
     GROUP BY ALL
 )
 GROUP BY holder

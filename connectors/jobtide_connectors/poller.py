@@ -1,0 +1,110 @@
+"""Polling on a schedule: one call at a time, and less often while the scheduler is slow or down."""
+
+import asyncio
+import time
+from collections.abc import AsyncIterator
+
+import msgspec
+
+from jobtide_connectors import clock
+from jobtide_connectors.capture import Capture
+from jobtide_connectors.errors import JobtideError, NoAnswer, TooMuch
+from jobtide_connectors.poll import Answer, Poll, Span
+from jobtide_connectors.spool import Spool
+from jobtide_connectors.window import Parts, Window
+
+MAX_BACKOFF = 4  # times the interval
+REST = 2  # times the last poll's duration, so that the scheduler serves us a third of the time at most
+PROBED = 60  # seconds that `probe` asks for
+
+
+class Poller:
+    """A dialogue that asks for a span of time runs back to back until it has caught up."""
+
+    def __init__(self, template: Capture, spool: Spool, poll: Poll, every: float) -> None:
+        self._template, self._spool, self._poll, self._every = template, spool, poll, every
+        self._failures = 0
+        self._dropping_since: float | None = None
+        self._asked_at: float | None = None  # while the dialogue has more of the span that it was then asked for
+        saved = spool.positions(template.source)
+        self._window, self._parts = Window.opening(clock.now()), Parts()
+        if "window" in saved:
+            self._window = msgspec.msgpack.decode(saved["window"], type=Window)
+        if "parts" in saved:
+            self._parts = msgspec.msgpack.decode(saved["parts"], type=Parts)
+        if "dialogue" in saved:
+            poll.restore(saved["dialogue"])
+
+    async def step(self, *, last: bool) -> float:
+        capture = self._template.replace(kind="snapshot", timed=True, captured_at=clock.now(), more_to_come=not last)
+        if self._spool.is_full():
+            self._dropping_since = self._dropping_since or capture.captured_at
+            return 0 if last else self._every
+        began, now, self._asked_at = time.monotonic(), self._asked_at or capture.captured_at, None
+        part, behind = self._parts.next_of(self._window.span(now), self._poll.widest), False
+        try:
+            answer = await self._poll.poll(now, part)
+        except JobtideError as error:
+            narrowed = self._poll.windowed and isinstance(error, TooMuch | NoAnswer) and self._parts.narrow(part)
+            if narrowed and isinstance(error, TooMuch):
+                await asyncio.sleep(REST * (time.monotonic() - began))
+                return 0
+            capture.kind, capture.note = "failed", str(error)
+            self._failures += 1
+        else:
+            capture.data, self._failures = answer.data, 0
+            behind = self._poll.windowed and self._move_on(answer, part, now)
+        took = time.monotonic() - began
+        delay = max(self._every * min(2 ** max(self._failures - 1, 0), MAX_BACKOFF) - took, REST * took)
+        capture.read_at = clock.now()
+        capture.next_at = capture.read_at + delay
+        await asyncio.to_thread(self._spool.put, [*self._gap(capture), capture], capture.source, self._positions())
+        if behind:
+            await asyncio.sleep(REST * took)
+            return 0
+        return delay
+
+    async def probe(self) -> bytes:
+        now = clock.now()
+        return (await self._poll.poll(now, Span(int(now) - PROBED, int(now)))).data
+
+    def _move_on(self, answer: Answer, part: Span, now: float) -> bool:
+        """Returns whether there is more to catch up with."""
+        window = self._window
+        if answer.missed_since is not None:
+            window.rewind(answer.missed_since)
+            self._parts.reached = None
+        elif answer.has_more:
+            self._asked_at = now
+        elif self._parts.finish(part, window.span(now)):
+            was_behind = window.is_behind(now)
+            window.advance(now)
+            return was_behind or window.is_behind(now)
+        return True
+
+    def _positions(self) -> dict[str, bytes | None]:
+        own = {"window": self._window, "parts": self._parts}
+        return {name: msgspec.msgpack.encode(each) for name, each in own.items()} | {"dialogue": self._poll.save()}
+
+    def _gap(self, capture: Capture) -> list[Capture]:
+        since, self._dropping_since = self._dropping_since, None
+        note = "polls were skipped because the spool was full"
+        return [capture.replace(kind="gap", since=since, note=note, data=b"")] if since else []
+
+
+async def answers_for(poll: Poll, span: Span) -> AsyncIterator[bytes]:
+    """All that the source has of a span, asked for as gently as by a poll."""
+    parts, now, done = Parts(), clock.now(), False
+    while not done:
+        part, began = parts.next_of(span, poll.widest), time.monotonic()
+        try:
+            answer = await poll.poll(now, part)
+        except (TooMuch, NoAnswer) as error:
+            # A source that cannot answer for a minute is down.
+            if not parts.narrow(part) or (isinstance(error, NoAnswer) and parts.width < PROBED):
+                raise
+            continue
+        rested_at = time.monotonic() + REST * (time.monotonic() - began)
+        yield answer.data
+        done = not answer.has_more and parts.finish(part, span)
+        await asyncio.sleep(0 if done else rested_at - time.monotonic())

@@ -1,0 +1,111 @@
+"""Adds facts to events for alert rules, such as a job's GPUs and a node's jobs. Schedulers may add more."""
+
+from collections.abc import Iterable
+from itertools import islice
+from math import inf
+from typing import Any, ClassVar
+
+import msgspec
+
+from jobtide.alerts.match import TYPES
+from jobtide.model.events import Event, family_of
+from jobtide.model.order import happened_at
+from jobtide.model.schemas import ENVELOPE
+from jobtide.model.states import FINAL
+from jobtide.schedulers.enricher import Enricher, keep
+from jobtide.schedulers.registry import SCHEDULERS
+
+MAX_RUNNING, MAX_LOST, MAX_ON_GPUS = 200_000, 10_000, 50_000  # jobs that are remembered
+# Endings that a node's fault causes, and how many seconds later the fault may be seen. A requeue has other causes too.
+_KILLED_BY_NODE = {"NODE_FAIL": 120, "BOOT_FAIL": 120, "REQUEUED": 2}
+OF_A_NODE = ("lost_jobs", "running_jobs")  # fields that only messages can use
+DEVICES = 256  # of one job. The failure of a wider one says nothing about any of them.
+
+
+class Job(msgspec.Struct, array_like=True):
+    cluster: str
+    display_id: str
+    nodes: list[str] = []
+    ended_at: float = 0
+    noticed_within: float = 0
+
+
+class JobPlacement(Enricher):
+    families: ClassVar = ("job", "gres", "node")
+    added_fields: ClassVar = {"job": {"devices": str, "submission": str}, "node": {"unplanned": bool}}
+
+    running: dict[str, Job] = {}
+    lost: dict[str, Job] = {}
+    devices: dict[str, list[str]] = {}  # of each attempt, until it completes
+
+    def enrich(self, event: Event, *, current: bool) -> dict[str, Any]:
+        family = family_of(event)
+        if family == "job":
+            devices = self.devices.get(event["run_key"])
+            self._job(event, current)
+            return {"devices": devices, "submission": event.get("array_job_id") or event["job_id"]}
+        if family == "gres" and event["gres_name"] == "gpu" and event.get("indices"):
+            self._gpus(event)
+        return {"unplanned": _is_unplanned(event)} if family == "node" else {}
+
+    def jobs_of(self, cluster: str, node: str, since: float, until: float) -> dict[str, list[str]]:
+        """Those that a fault of the node ended and, unless it is over, those that are on it."""
+
+        def on_it(jobs: Iterable[Job]) -> list[str]:
+            return list(islice((job.display_id for job in jobs if node in job.nodes and job.cluster == cluster), 100))
+
+        lost = (job for job in self.lost.values() if since - job.noticed_within <= job.ended_at <= until)
+        return dict(zip(OF_A_NODE, (on_it(lost), on_it(self.running.values() if until == inf else ())), strict=True))
+
+    def _job(self, event: Event, current: bool) -> None:
+        key, state = event["run_key"], event["to_state"]
+        known = self.running.pop(key, None) or self.lost.pop(key, None)
+        if state == "COMPLETED":
+            self.devices.pop(key, None)
+        elif (known or current) and event.get("nodes"):
+            job = Job(event["cluster"], event["display_id"], list(event["nodes"]))
+            if state in _KILLED_BY_NODE:
+                job.ended_at, job.noticed_within = happened_at(event), _KILLED_BY_NODE[state]
+                keep(self.lost, key, job, MAX_LOST)
+            elif state not in FINAL:
+                keep(self.running, key, job, MAX_RUNNING)
+
+    def _gpus(self, event: Event) -> None:
+        key, named = event["run_key"], {f"{event['node']}:{index}" for index in event["indices"]}
+        is_held = event["type"] == "gres.allocated" or not event.get("released_at")
+        if is_held and len(self.devices.get(key, ())) < DEVICES:
+            keep(self.devices, key, sorted(named.union(self.devices.get(key, ()))), MAX_ON_GPUS)
+
+
+def _is_unplanned(event: Event) -> bool:
+    """Whether a fault of the node begins here. A node that is drained after it was down has had its alert."""
+    goes_on = event["type"] == "node.updated" or event.get("from_state") == "DOWN"
+    begins = not goes_on or "planned" in (event.get("changed") or ())
+    return begins and event["to_state"] in ("DOWN", "DRAIN") and not event.get("planned")
+
+
+ENRICHERS: list[type[Enricher]] = [JobPlacement, *(enricher for each in SCHEDULERS for enricher in each.enrichers)]
+_ENVELOPE = {name: TYPES["job.seen"][name] for name in ENVELOPE}
+RULE_TYPES = {  # the event types that rules can match, with their fields
+    kind: fields | {name: each for by in ENRICHERS for name, each in by.added_fields.get(family, {}).items()}
+    for kind, fields in TYPES.items()
+    if (family := kind.partition(".")[0]) != "alert"
+} | {kind: _ENVELOPE | fields for enricher in ENRICHERS for kind, fields in enricher.added_types.items()}
+
+
+class Enrichment:
+    """All enrichers together."""
+
+    def __init__(self, saved: msgspec.Raw) -> None:
+        self.placement = msgspec.msgpack.decode(saved, type=JobPlacement)
+        self._all = [self.placement, *(msgspec.msgpack.decode(saved, type=kind) for kind in ENRICHERS[1:])]
+
+    def apply(self, event: Event, *, current: bool) -> list[Event]:
+        """The event with its added fields, followed by the events that are derived from it."""
+        added = {name: value for each in self._all for name, value in each.enrich(event, current=current).items()}
+        derived = [other for each in self._all for other in each.derive(event, current=current)]
+        return [event | added if added else event, *derived]
+
+    def save(self) -> msgspec.Raw:
+        merged = {name: value for each in self._all for name, value in msgspec.structs.asdict(each).items()}
+        return msgspec.Raw(msgspec.msgpack.encode(merged))

@@ -1,0 +1,122 @@
+"""Finds a report's attempt, for schedulers that give a requeued job a new submit time.
+
+An attempt is identified by its raw job id and its submit time. A report that lacks either is provisional, and is
+matched by id and time. The view `run_aliases` does the same for attempts that are no longer in the state.
+"""
+
+from msgspec.structs import replace
+
+from jobtide.changes.attempt import Attempt
+from jobtide.model.observations import JobReport
+from jobtide.model.states import ENDED, stage
+
+LOG_DELAY = 5  # seconds by which a log line may trail what it reports
+AFTERMATH = 120  # seconds after its end in which an attempt may still be mentioned
+
+
+def locate(attempts: list[Attempt], report: JobReport, cluster: str) -> tuple[Attempt | None, JobReport]:
+    """A provisional attempt takes its final run key from the first report that is not provisional."""
+    if not attempts:
+        return None, report
+    if not report.provisional:
+        firm = [attempt for attempt in attempts if not attempt.provisional]
+        if same := next((attempt for attempt in firm if attempt.submitted_at == report.submitted_at), None):
+            return same, report
+        if same := next((attempt for attempt in firm if _is_shifted(attempt, report)), None):
+            return same, _keeping_start(same, report)
+    candidates = attempts if report.provisional else [attempt for attempt in attempts if attempt.provisional]
+    found = (_by_submission if report.submitted_at else by_moment)(candidates, report)
+    found = found or next((attempt for attempt in candidates if _is_later_part(attempt, report)), None)
+    if found and not report.provisional:
+        found.run_key, found.job_id, found.provisional = run_key(cluster, report), report.job_id, False
+        found.submitted_at = found.began_at = report.submitted_at
+    elif found and found.submitted_at is None:
+        found.submitted_at = report.submitted_at
+        found.began_at = min(filter(None, (found.began_at, _began(report))), default=None)
+    return found, report
+
+
+def begin(attempts: list[Attempt], report: JobReport, cluster: str) -> Attempt:
+    key = run_key(cluster, report)
+    return Attempt(key, report.job_id, report.submitted_at, _began(report), report.provisional, has_later_columns=True)
+
+
+def run_key(cluster: str, report: JobReport) -> str:
+    when = report.submitted_at or f"~{_began(report) or ''}"
+    return f"{cluster}/{report.job_id}/{when}"
+
+
+def continues(earlier: Attempt, later: Attempt) -> bool:
+    """Whether `later` is the same job requeued, and not a new job that reuses the id.
+
+    The view `jobs` has the same rule, and a property test checks that the two agree.
+    """
+    before, after = earlier.facts, later.facts
+    if before.user_name and after.user_name and before.user_name != after.user_name:
+        return False
+    if after.restarts is not None:
+        return after.restarts > 0
+    if later.requeued or earlier.state == "REQUEUED":
+        return True
+    if before.ended_at is None:
+        return after.name is not None and after.name == before.name
+    names = {before.name, after.name} - {None}
+    return len(names) < 2 and (later.began_at or 0) - before.ended_at <= 3600
+
+
+def _began(report: JobReport) -> int | None:
+    return report.submitted_at or report.facts.started_at or report.facts.ended_at or report.state_at
+
+
+def _is_shifted(attempt: Attempt, report: JobReport) -> bool:
+    """The same submit time, read on the other side of a daylight-saving change."""
+    apart = abs((attempt.submitted_at or 0) - (report.submitted_at or 0))
+    counts = {attempt.facts.restarts, report.facts.restarts} - {None}
+    return (attempt.dst_ambiguous or report.dst_ambiguous) and apart == 3600 and len(counts) < 2
+
+
+def _keeping_start(attempt: Attempt, report: JobReport) -> JobReport:
+    known, reported = attempt.facts.started_at, report.facts.started_at
+    if known and reported and abs(known - reported) == 3600:
+        return replace(report, facts=replace(report.facts, started_at=known))
+    return report
+
+
+def _by_submission(attempts: list[Attempt], report: JobReport) -> Attempt | None:
+    submitted_at = report.submitted_at or 0
+
+    def distance(attempt: Attempt) -> int:
+        return abs((attempt.submitted_at or 0) - submitted_at)
+
+    def fits(attempt: Attempt) -> bool:
+        # A requeued job waits for a while: an attempt that had started by then is the one before.
+        started_at = attempt.facts.started_at if report.requeued else None
+        ended_at = report.facts.ended_at if attempt.requeued and report.state == "REQUEUED" else None
+        is_before = started_at is not None and started_at <= submitted_at
+        is_after = ended_at is not None and submitted_at < (attempt.submitted_at or 0) >= ended_at
+        return distance(attempt) <= LOG_DELAY and not is_before and not is_after
+
+    return min(filter(fits, attempts), key=distance, default=None)
+
+
+def by_moment(attempts: list[Attempt], report: JobReport) -> Attempt | None:
+    moment = _began(report)
+    earlier = [attempt for attempt in attempts if moment is None or (attempt.began_at or 0) <= moment]
+    if not earlier or moment is None:
+        return earlier[-1] if earlier else None
+    facts, started_at = earlier[-1].facts, report.facts.started_at
+    if started_at and facts.started_at and started_at > facts.started_at + LOG_DELAY:
+        return None
+    over = facts.ended_at and stage(earlier[-1].current.state) == ENDED
+    return None if over and moment > (facts.ended_at or 0) + (0 if started_at else AFTERMATH) else earlier[-1]
+
+
+def _is_later_part(attempt: Attempt, report: JobReport) -> bool:
+    """Whether an attempt whose beginning was missed is the one that the report knows from earlier on."""
+    if attempt.submitted_at is not None or attempt.began_at is None:
+        return attempt.submitted_at is None
+    if report.submitted_at is None and attempt.facts.started_at and report.facts.started_at:
+        return abs(attempt.facts.started_at - report.facts.started_at) <= LOG_DELAY
+    slack = 0 if attempt.facts.started_at else AFTERMATH
+    ended_at = report.facts.ended_at
+    return (_began(report) or 0) <= attempt.began_at and (ended_at is None or attempt.began_at <= ended_at + slack)

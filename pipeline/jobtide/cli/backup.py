@@ -1,0 +1,75 @@
+"""Commands that check a lake, and copy it."""
+
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from jobtide.cli.options import LakeOption, OptionalConfig, Output, OutputOption, config_or_default
+from jobtide.cli.output import print_notes, print_rows, progress_bar
+from jobtide.wording import counted, size
+from jobtide_connectors.errors import JobtideError
+
+if TYPE_CHECKING:
+    from jobtide.lake.layout import Lake
+
+
+def verify(
+    lake: LakeOption = None,
+    config: OptionalConfig = None,
+    repair: Annotated[bool, typer.Option("--repair", help="Rebuild what the raw archive allows.")] = False,
+    forget: Annotated[bool, typer.Option("--forget", help="Give up what is still lost, and warn no more.")] = False,
+    output: OutputOption = Output.table,
+) -> None:
+    """Read the whole lake, and name each file that is missing, damaged or unknown."""
+    from jobtide.config.settings import load_config
+    from jobtide.lake import manifest
+    from jobtide.lake.verification import Fault, faults
+    from jobtide.operations import repair as repairing
+
+    settings = load_config(config_or_default(config, lake), lake)
+    with (folder := _existing(settings.lake)).locked("upkeep"), progress_bar() as progress:
+        track = partial(progress.track, description="verifying")
+        found = list(faults(folder, track))
+        if found and repair:
+            progress.add_task("repairing", total=None)
+            repairing.repair(folder, found, settings.pseudonym_key)
+            found = list(faults(folder, track))
+        if found and forget:
+            repairing.forget(folder, found)
+            found = list(faults(folder, track))
+        files = counted(len(folder.all_files()), "file")
+    if found or output is not Output.table:
+        print_rows(Fault._fields, (fault._asdict() for fault in found), output)
+    if manifest.identity(folder) is None:
+        print_notes(["this lake has no manifest until jobtide next writes to it, so a missing file goes unnoticed"])
+    advice = "put them back from a backup, or " + ("give them up with --forget" if repair else "use --repair")
+    typer.echo(f"{files} read, " + (f"{counted(len(found), 'problem')}: {advice}" if found else "all sound"), err=True)
+    raise typer.Exit(1 if found else 0)
+
+
+def backup(
+    target: Annotated[Path, typer.Argument(metavar="DIR", help="A new or empty folder, or an earlier backup.")],
+    lake: LakeOption = None,
+    config: OptionalConfig = None,
+) -> None:
+    """Copy the lake, also while it is written to. The copy is itself a lake, and a later run adds only what is new."""
+    from jobtide.config.settings import load_config
+    from jobtide.lake.backup import back_up
+    from jobtide.lake.layout import Lake
+
+    outcome = back_up(_existing(load_config(config_or_default(config, lake), lake).lake), Lake(target))
+    print_notes(outcome.problems)
+    typer.echo(f"{counted(outcome.files, 'new file')} ({size(outcome.size)}) copied to {target}", err=True)
+    raise typer.Exit(1 if outcome.problems else 0)
+
+
+def _existing(folder: Path) -> "Lake":
+    from jobtide.lake.layout import Lake
+
+    lake = Lake(folder)
+    if not ((folder / "lake.json").exists() or any(folder.glob("*_events"))):
+        raise JobtideError(f"there is no lake at {folder}")
+    lake.create()
+    return lake

@@ -1,0 +1,23 @@
+"""What the sections of the config file are made of."""
+
+import os
+from pathlib import Path
+from typing import Annotated
+
+import pydantic
+from pydantic import AfterValidator, BeforeValidator, Field, ValidationInfo
+
+from jobtide.parsing.user_times import seconds
+
+
+def _from_config_folder(path: Path, info: ValidationInfo) -> Path:
+    return Path((info.context or {}).get("folder", ".")) / os.path.expanduser(path)  # noqa: PTH111 - leaves an unknown ~user as it is
+
+
+Duration = Annotated[float, BeforeValidator(seconds), Field(gt=0, le=1e10)]
+Located = Annotated[Path, AfterValidator(_from_config_folder)]
+Name = Annotated[str, Field(min_length=1, max_length=100)]
+
+
+class Section(pydantic.BaseModel, extra="forbid", hide_input_in_errors=True):
+    pass

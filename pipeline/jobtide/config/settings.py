@@ -1,0 +1,198 @@
+"""The config file."""
+
+import os
+import re
+import ssl
+import tomllib
+from pathlib import Path
+from string import Template
+from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
+
+import pydantic
+from pydantic import AfterValidator, BeforeValidator, ByteSize, Field, ValidationInfo, model_validator
+
+from jobtide.config.alerts import Route, RuleSettings, check_names, with_builtins
+from jobtide.config.section import Duration, Located, Name, Section
+from jobtide.config.values import format_name, listen_address, zone_name
+from jobtide.schedulers.preset import PresetSource
+from jobtide.schedulers.registry import PRESETS
+from jobtide_connectors.capture import Scope
+from jobtide_connectors.errors import UsageError
+from jobtide_connectors.secret import Secret
+
+if TYPE_CHECKING:
+    from jobtide_connectors.broker import Broker
+
+_KINDS = ("tail", "command", "url", "topic", "preset")
+_ONLY_FOR = {"env": ("command", "preset"), "skip": ("preset",), "timeout": ("command", "url", "preset")}
+_ONLY_FOR |= dict.fromkeys(("token_file", "token_env", "ca_file"), ("url",))
+
+
+class Source(Section):
+    name: Name
+    cluster: Name = "default"
+    tail: Annotated[str, Field(min_length=1)] | None = None
+    command: Annotated[list[str], Field(min_length=1)] | None = None
+    url: Annotated[str, Field(pattern=r"^https?://")] | None = None
+    topic: Annotated[str, Field(pattern=r"^[\w.-]+$")] | None = None
+    preset: str | None = None
+    tz: Annotated[str, AfterValidator(zone_name)] | None = None
+    format: Annotated[str, AfterValidator(format_name)] | None = None
+    every: Duration | None = None
+    scope: Scope | None = None
+    timeout: Duration = 60
+    env: dict[str, str] = {}
+    skip: list[str] = []
+    token_file: Located | None = None
+    token_env: str | None = None
+    ca_file: Located | None = None
+
+    @model_validator(mode="after")
+    def _is_one_kind(self) -> Self:
+        kinds = [kind for kind in _KINDS if getattr(self, kind) is not None]
+        if len(kinds) != 1:
+            raise ValueError(f"needs exactly one of {', '.join(_KINDS)}")
+        for key in self.model_fields_set & _ONLY_FOR.keys():
+            if kinds[0] not in _ONLY_FOR[key]:
+                raise ValueError(f"{key} applies only to {' or '.join(_ONLY_FOR[key])}")
+        if self.preset is not None and self.preset not in PRESETS:
+            raise ValueError(f"unknown preset {self.preset!r}: known are {', '.join(PRESETS)}")
+        if self.preset and not set(self.skip) < set(polls := [poll.name for poll in PRESETS[self.preset].sources]):
+            raise ValueError(f"skip may name some of {', '.join(polls)}")
+        return self
+
+    @property
+    def interval(self) -> float:
+        return self.every or (0.25 if self.tail else 30)
+
+    def expanded(self) -> list["Source"]:
+        """A preset stands for several sources."""
+        parts = PRESETS[self.preset].sources if self.preset else ()
+        return [self._part(part) for part in parts if part.name not in self.skip] or [self]
+
+    def _part(self, part: PresetSource) -> "Source":
+        env = self.env | part.env
+        url, tail = (text and Template(text).safe_substitute(os.environ | env) for text in (part.url, part.tail))
+        own = {"name": f"{self.name}.{part.name}", "command": list(part.command) or None, "url": url, "tail": tail}
+        every = None if tail else self.interval * part.slower
+        return self.model_copy(update=own | {"format": part.format, "every": every, "env": env})
+
+
+class Kafka(Section):
+    bootstrap: Annotated[str, Field(pattern=r"^[^\s,/@]+:\d+(,[^\s,/@]+:\d+)*$")] = "127.0.0.1:9092"
+    prefix: Annotated[str, Field(pattern=r"^[A-Za-z0-9._-]{1,200}$")] = "jobtide"
+    partitions: Annotated[int, Field(ge=1)] = 12
+    replication: Annotated[int, Field(ge=1)] | None = None
+    stall_after: Duration = 300
+    tls: bool = False
+    ca_file: Located | None = None
+    cert_file: Located | None = None
+    key_file: Located | None = None
+    sasl_mechanism: Literal["PLAIN", "SCRAM-SHA-256", "SCRAM-SHA-512"] | None = None
+    username: str | None = None
+    password_file: Located | None = None
+    password_env: str | None = None
+    schema_registry: str | None = None
+    schema_registry_auth_file: Located | None = None
+    schema_registry_auth_env: str | None = None
+
+    @model_validator(mode="after")
+    def _has_whole_credentials(self) -> Self:
+        if len({bool(self.sasl_mechanism), bool(self.username), bool(self.password_file or self.password_env)}) > 1:
+            raise ValueError("SASL needs sasl_mechanism, username, and password_file or password_env")
+        if self.schema_registry is not None and not re.fullmatch(
+            r"https?://[^\s/@?#]+(/[^\s?#]*)?", self.schema_registry
+        ):
+            raise ValueError(
+                "schema_registry must be an http or https URL; credentials go in schema_registry_auth_file"
+            )
+        return self
+
+    def broker(self) -> "Broker":
+        from jobtide_connectors.broker import Broker, Registry
+
+        context = None
+        if self.tls or self.ca_file or self.cert_file:
+            try:
+                context = ssl.create_default_context(cafile=self.ca_file)
+                if self.cert_file:
+                    context.load_cert_chain(self.cert_file, self.key_file)
+            except OSError as error:
+                raise UsageError(f"kafka: cannot load ca_file, cert_file or key_file: {error}") from error
+        password = Secret(self.password_file, self.password_env)
+        auth = Secret(self.schema_registry_auth_file, self.schema_registry_auth_env)
+        registry = Registry(self.schema_registry.rstrip("/"), auth) if self.schema_registry else None
+        return Broker(self.bootstrap, self.prefix, context, self.sasl_mechanism, self.username, password, registry)
+
+
+class Config(Section, validate_default=True):
+    lake: Located = Path("lake")
+    flush: Duration = 60
+    spool_size: ByteSize = ByteSize(1 << 30)
+    keep_raw: Duration | None = None
+    keep_events: Duration | None = None
+    metrics: Annotated[str, BeforeValidator(str), AfterValidator(listen_address)] | None = None
+    pseudonym_key_file: Located | None = None
+    pseudonym_key_env: str | None = None
+    kafka: Kafka | None = None
+    source: list[Source] = []
+    rule: list[RuleSettings] = []
+    route: list[Route] = []
+    _folder: Path = pydantic.PrivateAttr(Path())
+
+    @model_validator(mode="after")
+    def _has_distinct_sources(self, info: ValidationInfo) -> Self:
+        self._folder = (info.context or {}).get("folder", Path())
+        names = [source.name for source in self.sources]
+        if twice := next((name for name in names if names.count(name) > 1), None):
+            raise ValueError(f"two sources are named {twice!r}")
+        if not self.kafka and any(source.topic for source in self.source):
+            raise ValueError("a source with a topic needs a [kafka] section")
+        check_names(self.rule, self.route)
+        return self
+
+    @property
+    def folder(self) -> Path:
+        return self._folder
+
+    @property
+    def sources(self) -> list[Source]:
+        return [each for source in self.source for each in source.expanded()]
+
+    @property
+    def rules(self) -> list[RuleSettings]:
+        """Those that are on, built in or not."""
+        return [rule for rule in with_builtins(self.rule) if rule.enabled]
+
+    @property
+    def pseudonym_key(self) -> bytes | None:
+        secret = Secret(self.pseudonym_key_file, self.pseudonym_key_env)
+        return secret.read().encode() if secret else None
+
+
+def load_config(path: Path | None, lake: Path | None = None) -> Config:
+    """With no file, the defaults. `lake` overrides the file's."""
+    try:
+        table = tomllib.loads(path.read_text(encoding="utf-8-sig")) if path else {}
+        config = Config.model_validate(table, context={"folder": path.parent if path else Path()})
+    except OSError as error:
+        raise UsageError(f"cannot read {path}: {error.strerror}; `jobtide init` writes a config") from error
+    except pydantic.ValidationError as error:
+        raise UsageError("\n".join(f"{path}: {_explain(problem, table)}" for problem in error.errors())) from None
+    except ValueError as error:
+        raise UsageError(f"{path} is not valid TOML: {error}") from None
+    return config.model_copy(update={"lake": lake}) if lake else config
+
+
+def _explain(problem: Any, table: dict[str, Any]) -> str:
+    where = ".".join(f"[{part + 1}]" if isinstance(part, int) else part for part in problem["loc"]).replace(".[", "[")
+    if (named := re.match(r"(rule|route)\[(\d+)\]\.?", where)) and isinstance(
+        section := table[named[1]][int(named[2]) - 1], dict
+    ):
+        where = f"{named[1]} {section.get('name', named[2])!r}: {where[named.end() :]}".removesuffix(": ")
+    message = "unknown key" if problem["type"] == "extra_forbidden" else re.sub("^Value error, ", "", problem["msg"])
+    if problem["type"] == "list_type" and where.endswith("command"):
+        message = 'must be a list of arguments, such as ["scontrol", "show", "job"]'
+    elif problem["type"] == "list_type" and where in ("source", "rule", "route"):
+        message = f"write it as [[{where}]], with two brackets"
+    return f"{where}: {message}" if where else message

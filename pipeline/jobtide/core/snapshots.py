@@ -1,0 +1,99 @@
+"""From a framed snapshot to observations, whatever its format and whatever is wrong with it."""
+
+import dataclasses
+import re
+from collections.abc import Iterator, Mapping
+
+from msgspec.structs import replace
+
+from jobtide.model.observations import Failed, JobListing, Observation, Rejected
+from jobtide.parsing import documents
+from jobtide.parsing.clock import Clock
+from jobtide.parsing.format import PARSE_ERRORS, Format, Framing, Snapshot, detect
+from jobtide.parsing.framing import BOM
+from jobtide.schedulers.registry import FORMATS
+from jobtide_connectors.capture import MIB, Capture
+
+PART = 2 * MIB
+_PROMPT = re.compile(rb"(?m)^[^\n=|]*[$#>%] *\Z")  # copied from a terminal along with the output
+_COMPLAINT = re.compile(rb"(?i)\berrors?\b|unable to|timed out|not found|refused")
+
+
+def format_of(capture: Capture) -> Format | None:
+    if capture.format is None:
+        return detect(capture.data, FORMATS.values())
+    if capture.format not in FORMATS:
+        raise ValueError(f"unknown format {capture.format[:40]!r}: known are {', '.join(FORMATS)}")
+    return FORMATS[capture.format]
+
+
+def stated_time(capture: Capture) -> float | None:
+    """That of its `captured` line, or of a live poll. Raises ValueError where it cannot be read."""
+    if capture.stamp:
+        return Clock(capture.tz, capture.local_tz, capture.stamp).stamped_at
+    return capture.captured_at if capture.timed else None
+
+
+def snapshot_of(capture: Capture, listed: Mapping[str, int]) -> Snapshot:
+    """Raises ValueError where the capture time cannot be read."""
+    clock = Clock(capture.tz, capture.local_tz, capture.stamp)
+    at = clock.stamped_at = capture.redated_at or clock.stamped_at
+    if at is None and (capture.timed or capture.scope == "queue"):
+        at = capture.captured_at
+    data = capture.data.removeprefix(BOM)
+    if prompt := _PROMPT.search(data, max(len(data) - 200, 0)):
+        data = data[: prompt.start()]
+    data = data.replace(b"\r\n", b"\n") if b"\r" in data else data
+    # A copy from a web page has no-break spaces.
+    data = data.replace(b"\xc2\xa0", b" ") if b"\xc2" in data else data
+    return Snapshot(data, clock, at, capture.captured_at, capture.heading, capture.resumed, listed)
+
+
+def observe(snapshot: Snapshot, fmt: Format | None) -> Iterator[Observation]:
+    data = snapshot.data
+    if not data or data.isspace():
+        # Under a `captured` line, nothing may just as well be a failure whose message went elsewhere.
+        if fmt and fmt.may_be_empty and snapshot.at is not None and snapshot.clock.stamped_at is None:
+            yield JobListing({}, whole=True)
+        elif not snapshot.resumed:
+            yield Failed("it is empty, and not even an empty queue prints nothing")
+        return
+    if data.count(b"\r", 0, 4096) > 1 and b"\n" not in data[:4096]:
+        yield Rejected("its lines end in a carriage return alone: save it with Unix or Windows line ends")
+        return
+    recognised = fmt and (snapshot.resumed or fmt.signature.search(data))
+    if not recognised and len(data) < 4096 and (complaint := _COMPLAINT.search(data)) and (fmt or snapshot.at):
+        said = data[data.rfind(b"\n", 0, complaint.start()) + 1 :].partition(b"\n")[0]
+        yield Failed(said.decode(errors="replace").strip())
+    elif fmt is None:
+        blank = data[: len(data) - len(data.lstrip())].count(b"\n")
+        yield Rejected("not in any format that jobtide reads", blank, data[:400].decode(errors="replace"))
+    elif (hole := data.find(b"\0")) >= 0 and fmt.framing is not Framing.LOG:
+        # What stands on either side of the hole may belong to different jobs.
+        yield Rejected("the snapshot holds NUL bytes, so part of it is lost", data.count(b"\n", 0, hole))
+    else:
+        if hole >= 0:
+            yield Rejected("NUL bytes stand where part of the log is lost", data.count(b"\n", 0, hole))
+            snapshot.data = b"\n".join(line.rpartition(b"\0")[2] for line in data.split(b"\n"))
+        if fmt.framing is Framing.JSON and (start := documents.START.search(data, 0, 4096)):
+            snapshot.data = data[start.start(1) :]
+        try:
+            yield from _parse_in_parts(snapshot, fmt) if fmt.framing is Framing.LOG else fmt.parse(snapshot)
+        except PARSE_ERRORS as error:
+            yield Rejected(str(error), text=data[:400].decode(errors="replace"))
+
+
+def _parse_in_parts(snapshot: Snapshot, fmt: Format) -> Iterator[Observation]:
+    """As if it had been tailed, so that a large poll takes no more memory than a small one."""
+    data, heading, start, line = snapshot.data, snapshot.heading, 0, 0
+    while start < len(data):
+        part = data[start : start + PART]
+        if start + PART < len(data):
+            part = part[:size] if (size := fmt.complete_size(part, heading, False)) else data[start:]
+        resumed = snapshot.resumed or start > 0
+        for observation in fmt.parse(dataclasses.replace(snapshot, data=part, heading=heading, resumed=resumed)):
+            yield (
+                replace(observation, line=observation.line + line) if isinstance(observation, Rejected) else observation
+            )
+        if (start := start + len(part)) < len(data):
+            heading, line = fmt.heading(part, heading) or heading, line + part.count(b"\n")

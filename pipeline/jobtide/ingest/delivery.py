@@ -1,0 +1,77 @@
+"""`jobtide ingest`: into the lake, or into the pipeline that is running on it."""
+
+import asyncio
+import time
+from collections.abc import Callable, Iterable
+
+from jobtide.config.settings import Config, Kafka
+from jobtide.lake.layout import Busy, Lake
+from jobtide.lake.upkeep import run_upkeep
+from jobtide.lake.writer import LakeWriter
+from jobtide.runtime.pipeline import Pipeline
+from jobtide.service.counters import Counters
+from jobtide_connectors.capture import Capture
+from jobtide_connectors.errors import JobtideError
+from jobtide_connectors.spool import Spool
+from jobtide_connectors.wire import Message, Sender, pack
+
+
+def deliver(captures: Iterable[Capture], config: Config, counters: Counters, *, may_hand_over: bool) -> str | None:
+    """Returns who was handed the captures, or None where they were processed here."""
+    if config.kafka:
+        asyncio.run(_publish(map(pack, captures), config.kafka))
+        return f"the topic {config.kafka.prefix}.raw"
+    lake = Lake(config.lake)
+    try:
+        writer = LakeWriter(lake)
+    except Busy as error:
+        if not (may_hand_over and lake.is_locked("processor")):
+            raise JobtideError(f"{error}; to feed a running pipeline, give ingest its --config") from None
+        _hand_over(map(pack, captures), lake, config)
+        return "the running pipeline"
+    with writer:
+        _process(captures, writer, config, counters)
+        run_upkeep(lake, config.keep_raw, config.keep_events)  # in the memory that the state has just given up
+    return None
+
+
+def _process(captures: Iterable[Capture], writer: LakeWriter, config: Config, counters: Counters) -> None:
+    pipeline, sender, committed = Pipeline(writer, config, counters), Sender(), time.monotonic()
+    for capture in captures:
+        if not (capture.digest and writer.knows(capture.digest)):
+            pipeline.feed(sender.number(pack(capture, compress=False)))
+        if time.monotonic() - committed > max(config.flush, 60):
+            pipeline.commit()
+            committed = time.monotonic()
+    pipeline.commit()
+
+
+def _hand_over(messages: Iterable[Message], lake: Lake, config: Config) -> None:
+    spool = Spool(lake.spool, config.spool_size)
+
+    def wait_while(busy: Callable[[], bool]) -> None:
+        while busy():
+            if not lake.is_locked("processor"):
+                raise JobtideError("the pipeline stopped; what it was handed waits in its spool. Run ingest again")
+            time.sleep(0.05)
+
+    for message in messages:
+        # Half the spool is left to the live polls.
+        wait_while(lambda: spool.size() > spool.limit // 2 and bool(spool.rows()))
+        spool.put_messages([message])
+    last = spool.rows().stop - 1
+    wait_while(lambda: last in spool.rows())  # until it is in the lake
+
+
+async def _publish(messages: Iterable[Message], kafka: Kafka) -> None:
+    from jobtide.kafka.topics import create_topics, reaching
+    from jobtide_connectors.broker import started
+    from jobtide_connectors.publish import publish
+
+    broker, sender = kafka.broker(), Sender()
+    async with reaching(broker):
+        await create_topics(broker, kafka)
+        async with started(broker.producer()) as producer:
+            for message in messages:
+                async with asyncio.timeout(120):
+                    await publish(producer, broker.raw_topic, [sender.number(message)])

@@ -1,0 +1,163 @@
+"""Reads the files given to `ingest`, and puts their snapshots in order of capture."""
+
+import sys
+import tempfile
+import time
+from collections.abc import Callable, Iterator
+from contextlib import nullcontext, suppress
+from pathlib import Path
+from typing import NamedTuple
+
+import msgspec
+from xxhash import xxh3_128
+
+from jobtide.core import snapshots, time_outliers
+from jobtide.parsing.format import Framing
+from jobtide.parsing.framing import Framer
+from jobtide.schedulers.registry import FORMATS
+from jobtide_connectors.capture import MIB, Capture, Kind
+from jobtide_connectors.files import READ_ERRORS, decompressed, is_compressed
+from jobtide_connectors.wire import Message, pack, unpack
+
+STDIN = Path("-")
+SAMPLE = 1 << 15  # bytes of an undated snapshot that are parsed to date it
+LARGE = 2 * MIB  # a snapshot that is quicker to read twice than to compress
+Progress = Callable[[int], None]
+
+
+class Extent(NamedTuple):
+    """Where a snapshot's bytes lie in their file."""
+
+    path: Path
+    offset: int
+    size: int
+
+
+class Entry(NamedTuple):
+    at: float
+    offset: int  # in the temporary file
+    size: int
+    extent: Extent | None
+
+
+class Sorter:
+    """Snapshots wait in a temporary file, or large ones in their own, so memory does not grow with the input."""
+
+    def __init__(self, template: Capture, folder: Path) -> None:
+        self._template = template
+        self._spill = tempfile.TemporaryFile(dir=folder)  # noqa: SIM115 - closed once read out
+        self._entries: list[Entry] = []
+        self._digest = xxh3_128(b"done")
+        self._series: dict[str, time_outliers.Series] = {}
+        self._extents: dict[
+            tuple[str, int, int], Extent | None
+        ] = {}  # of the snapshots on their way, by place and size
+        self._latest = 0.0
+        self.largest = 0  # bytes of a snapshot
+        self.unreadable: list[str] = []  # what is plainly no input, known before any of it is processed
+
+    def __len__(self) -> int:
+        return len(self._entries)
+
+    def add(self, path: Path, progress: Progress) -> None:
+        self._latest = 0.0
+        for capture, extent in _snapshots(path, self._template, progress):
+            if capture.stamp and capture.scope != "partial":
+                self._extents[capture.origin, capture.line, len(capture.data)] = extent
+                self._keep_admitted(time_outliers.admit(self._series, capture.replace(more_to_come=True)))
+            else:
+                self._keep(capture, extent)
+
+    def finish(self) -> None:
+        """All files have been added."""
+        for series in self._series.values():
+            self._keep_admitted(series.finish())
+
+    def _keep_admitted(self, captures: Iterator[Capture]) -> None:
+        for capture in captures:
+            extent = self._extents.pop((capture.origin, capture.line, len(capture.data)), None)
+            self._keep(capture.replace(more_to_come=False), extent)
+
+    def _keep(self, capture: Capture, extent: Extent | None) -> None:
+        stamped, own = _times(capture)
+        # What carries no capture time stays in the order of its file.
+        self._latest = stamped or max(self._latest, own or self._latest or capture.captured_at)
+        if capture.kind == "rejected" or (capture.format is None and not capture.stamp):
+            self.unreadable.append(
+                f"{capture.origin}:{capture.line}: {capture.note or 'not in any format that jobtide reads'}"
+            )
+        self.largest = max(self.largest, len(capture.data))
+        capture.source = capture.format or "ingest"
+        capture.digest = _digest(capture)
+        self._digest.update(capture.digest.encode())
+        packed = msgspec.msgpack.encode(pack(capture.replace(data=b"") if extent else capture))
+        self._entries.append(Entry(self._latest, self._spill.tell(), self._spill.write(packed), extent))
+
+    def __iter__(self) -> Iterator[Capture]:
+        with self._spill:
+            for entry in sorted(self._entries):
+                self._spill.seek(entry.offset)
+                capture = unpack(msgspec.msgpack.decode(self._spill.read(entry.size), type=Message))
+                yield _read_again(capture, entry.extent) if entry.extent else capture
+        now = time.time()
+        yield self._template.replace(kind="done", captured_at=now, read_at=now, digest=self._digest.hexdigest())
+
+
+def _snapshots(path: Path, template: Capture, progress: Progress) -> Iterator[tuple[Capture, Extent | None]]:
+    framer, now, fed = Framer(), time.time(), 0
+    can_read_again = path != STDIN and path.is_file() and not is_compressed(path)
+    capture = template.replace(origin=str(path), read_at=now, captured_at=template.captured_at or now)
+
+    def feed(kind: Kind, data: bytes = b"") -> Iterator[tuple[Capture, Extent | None]]:
+        for found in framer.feed(capture.replace(kind=kind, line=framer.line, data=data), FORMATS):
+            extent = Extent(path, fed - len(framer.buffer) - len(found.data), len(found.data))
+            yield found, extent if can_read_again and extent.size > LARGE else None
+
+    try:
+        with nullcontext(sys.stdin.buffer) if path == STDIN else path.open("rb") as file:
+            if path != STDIN and path.is_file():
+                capture.captured_at = template.captured_at or max(path.stat().st_mtime, 0)
+            content, told = decompressed(file, path), 0
+            while not framer.is_hopeless and (data := content.read(MIB)):
+                fed += len(data)
+                yield from feed("bytes", data)
+                if file.seekable():
+                    progress(file.tell() - told)
+                    told = file.tell()
+    except READ_ERRORS as error:
+        note = f"cannot be read: {getattr(error, 'strerror', None) or error}"
+        yield from feed("idle")
+        yield capture.replace(kind="rejected", line=framer.line, note=note), None
+    else:
+        yield from feed("end")
+
+
+def _read_again(capture: Capture, extent: Extent) -> Capture:
+    with suppress(OSError), extent.path.open("rb") as file:
+        file.seek(extent.offset)
+        whole = capture.replace(data=file.read(extent.size))
+        if _digest(whole) == capture.digest:
+            return whole
+    return capture.replace(kind="rejected", note="the file changed while it was being read: ingest it again")
+
+
+def _times(capture: Capture) -> tuple[float | None, float | None]:
+    """The capture time, and else the newest time that the snapshot itself mentions."""
+    with suppress(ValueError):
+        snapshot = snapshots.snapshot_of(capture.replace(data=capture.data[:SAMPLE]), {})
+        if snapshot.at is not None:
+            return snapshot.at, None
+        fmt = snapshots.format_of(capture)
+        if fmt and fmt.framing is Framing.JSON:
+            snapshot = snapshots.snapshot_of(capture, {})
+        return None, max(filter(None, (seen.time for seen in snapshots.observe(snapshot, fmt))), default=None)
+    return None, None
+
+
+def _digest(capture: Capture) -> str:
+    fmt = FORMATS.get(capture.format or "")
+    dated = capture.timed or bool(fmt and fmt.dated_by_file)
+    when = capture.stamp or (capture.line, dated and capture.captured_at)
+    digest = xxh3_128(repr((capture.cluster, capture.format, when, capture.job_id)).encode())
+    digest.update(capture.data)
+    return digest.hexdigest()

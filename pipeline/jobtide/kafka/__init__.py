@@ -1,0 +1,1 @@
+"""Everything that uses the event topics: the codec, the Faust worker and the sink."""

@@ -1,0 +1,76 @@
+"""Events on the wire, in Avro's single-object encoding or in Confluent's."""
+
+import io
+from collections.abc import Iterable
+from typing import Any
+
+import fastavro
+from fastavro.schema import fingerprint, to_parsing_canonical_form
+
+from jobtide.model.events import Event, family_of
+from jobtide.model.schemas import FAMILIES, Schema, history
+from jobtide_connectors.errors import JobtideError
+from jobtide_connectors.wire import CHUNK
+
+MARKER = b"\xc3\x01"
+HEADER = "jobtide.schema"  # names the schema of a value in Confluent's format, so that jobtide reads with no registry
+Headers = Iterable[tuple[str, bytes | None]]
+
+
+def prefix(schema: Schema) -> bytes:
+    return MARKER + bytes.fromhex(fingerprint(to_parsing_canonical_form(schema), "CRC-64-AVRO"))
+
+
+def _plain(schema: Any) -> Any:
+    """Without logical types, so that times stay milliseconds, as the core makes them."""
+    if isinstance(schema, list):
+        return [_plain(item) for item in schema]
+    if isinstance(schema, dict):
+        return schema["type"] if "logicalType" in schema else {key: _plain(value) for key, value in schema.items()}
+    return schema
+
+
+_WRITERS = {name: (prefix(each.schema), fastavro.parse_schema(_plain(each.schema))) for name, each in FAMILIES.items()}
+_READERS = {prefix(schema): fastavro.parse_schema(_plain(schema)) for schema in history()}
+
+
+def encode(event: Event) -> bytes:
+    start, schema = _WRITERS[family_of(event)]
+    out = io.BytesIO()
+    out.write(start)
+    fastavro.schemaless_writer(out, schema, event, disable_tuple_notation=True)
+    return out.getvalue() if out.tell() <= CHUNK else encode({name: _clip(value) for name, value in event.items()})
+
+
+def for_registry(data: bytes, schema_id: int) -> tuple[bytes, list[tuple[str, bytes]]]:
+    """An encoded event in Confluent's format, and its message's headers."""
+    return b"\0" + schema_id.to_bytes(4, "big") + data[10:], [(HEADER, data[2:10].hex().encode())]
+
+
+def identity(data: bytes) -> bytes:
+    """The bytes of an encoded event that hold its id, which is the first field and 32 digits long."""
+    return (data[10:] if data.startswith(MARKER) else data[5:])[:33]
+
+
+def decode(data: bytes, headers: Headers = ()) -> Event:
+    """Raises ValueError for what is no event, and JobtideError for one that a newer jobtide could read."""
+    if data.startswith(b"\0") and len(named := bytes.fromhex((dict(headers).get(HEADER) or b"").decode())) == 8:
+        data = MARKER + named + data[5:]
+    if not data.startswith(MARKER) or len(data) < 10:
+        raise ValueError("not in Avro's single-object encoding")
+    if (schema := _READERS.get(data[:10])) is None:
+        raise JobtideError(f"an event has the unknown schema {data[2:10].hex()}: upgrade this jobtide")
+    try:
+        event = fastavro.schemaless_reader(io.BytesIO(data[10:]), schema)
+    except (EOFError, IndexError, OverflowError, MemoryError) as error:
+        raise ValueError("damaged Avro") from error
+    if not isinstance(event, dict) or family_of(event) not in FAMILIES:
+        raise ValueError("an event of no known family")
+    return event
+
+
+def _clip(value: object) -> object:
+    """An event that no broker would take must not stop the stream."""
+    if isinstance(value, str):
+        return value[:4096]
+    return None if isinstance(value, list | tuple) and len(value) > 1000 else value

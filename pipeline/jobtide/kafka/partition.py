@@ -1,0 +1,131 @@
+"""One raw partition in a worker: its processor, and the order in which its results become durable."""
+
+import asyncio
+from collections.abc import Iterable, Iterator, Mapping
+
+import msgspec
+from aiokafka import AIOKafkaProducer, TopicPartition
+
+from jobtide.core.batches import BATCH, next_batch
+from jobtide.core.processor import Processor
+from jobtide.kafka import checkpoint, codec
+from jobtide.kafka.publishing import send_event
+from jobtide.kafka.topics import state_topic
+from jobtide.model.events import Event, weight_of
+from jobtide.service.counters import Counters
+from jobtide_connectors import bookmarks
+from jobtide_connectors.bookmarks import Bookmark
+from jobtide_connectors.broker import Broker, message_of, started
+from jobtide_connectors.capture import Capture
+from jobtide_connectors.wire import Message
+
+IN_FLIGHT = 20_000  # events sent and not yet known to be acknowledged
+
+
+class Partition:
+    """The state's own position is the truth. The group's offset only says where to start reading."""
+
+    def __init__(
+        self, number: int, broker: Broker, producer: AIOKafkaProducer, key: bytes | None, counters: Counters
+    ) -> None:
+        self._number, self._broker, self._producer, self._key, self._counters = number, broker, producer, key, counters
+        self._processor = Processor(notify=counters.notice)
+        self.position = self._saved_position = 0
+        self.place = TopicPartition(broker.raw_topic, number)
+        self._stamp: int | None = None  # of the last record, as in a bookmark
+        self._stored: set[bytes] = set()
+        # Our last checkpoint. We never build on another worker's, which that worker may yet remove.
+        self._parent: str | None = None
+        self._deliveries: list[asyncio.Future[object]] = []
+        self._weight = 0  # of their events
+
+    async def restore(self, table: Mapping[bytes, bytes]) -> None:
+        """Take the changelog's state, if it is ahead."""
+        position, chain = checkpoint.newest(self._number, table)
+        self._stored |= checkpoint.keys_of(self._number, table)
+        if chain and position > self.position:
+            stamps, saved = zip(
+                *(msgspec.msgpack.decode(each, type=tuple[int | None, bytes]) for each in chain), strict=True
+            )
+            async with started(self._broker.consumer()) as consumer:
+                [mark] = (await bookmarks.resume(consumer, {self.place: Bookmark(position, stamps[-1])})).values()
+            self._processor = await asyncio.to_thread(Processor, *saved, notify=self._counters.notice)
+            self._stamp, self._parent = mark.stamp, None
+            self.position = self._saved_position = mark.offset
+
+    def start_checkpoints_anew(self) -> None:
+        """Another worker may have had the partition meanwhile, and removed ours."""
+        self._parent = None
+
+    async def save(self) -> None:
+        """Events are acknowledged, then the state; only then may the offset follow."""
+        await self._await_events()
+        if self.position != self._saved_position:
+            await self._write_state()
+
+    async def process(self, offset: int, stamp: int, headers: Iterable[tuple[str, bytes]], value: bytes | None) -> None:
+        if offset < self.position:
+            return
+        message = message_of(headers, value, stamp / 1000)
+        found, is_full = self._events(offset - self.position, message), True
+        while is_full:
+            batch = await asyncio.to_thread(self._encoded_batch, found)
+            await self._send(batch)
+            is_full = sum(weight_of(event) for event, _ in batch) >= BATCH
+        self.position, self._stamp = offset + 1, stamp
+
+    def _encoded_batch(self, events: Iterator[Event]) -> list[tuple[Event, bytes]]:
+        return [(event, codec.encode(event)) for event in next_batch(events, self._key)]
+
+    async def _send(self, batch: list[tuple[Event, bytes]]) -> None:
+        self._counters.count(event for event, _ in batch)
+        for event, value in batch:
+            self._deliveries.append(await send_event(self._producer, self._broker, event, value))
+        self._weight += sum(weight_of(event) for event, _ in batch)
+        if self._weight > IN_FLIGHT:
+            await self._await_events()
+
+    def _events(self, lost: int, message: Message) -> Iterator[Event]:
+        has_gap = False
+        for event in self._processor.stream(message):
+            has_gap |= event["type"] == "source.gap"
+            yield event
+        if lost and not has_gap:
+            at = int(message.headers["received_at"])
+            note = f"Kafka removed {lost} raw messages of partition {self._number} before they were processed"
+            gap = Capture(kind="gap", cluster=message.cluster, source="raw", captured_at=at, read_at=at, note=note)
+            yield from self._processor.handle(gap)
+
+    async def catch_up(self, until: int) -> None:
+        """Read for ourselves what lies between the state and the first message that Faust delivered."""
+        if until <= self.position:
+            return
+        partition = self.place
+        async with started(self._broker.consumer()) as consumer:
+            consumer.assign([partition])
+            consumer.seek(partition, max(self.position, (await consumer.beginning_offsets([partition]))[partition]))
+            while await consumer.position(partition) < until:
+                if (record := await asyncio.wait_for(consumer.getone(), 30)).offset < until:
+                    await self.process(record.offset, record.timestamp, record.headers, record.value)
+
+    async def _await_events(self) -> None:
+        await asyncio.gather(*self._deliveries)
+        self._deliveries.clear()
+        self._weight = 0
+
+    async def _write_state(self) -> None:
+        parent, self._parent = self._parent, None  # if this fails, the next one must be whole
+        data, is_whole = await asyncio.to_thread(self._processor.checkpoint, whole=parent is None)
+        state = msgspec.msgpack.encode((self._stamp, data))
+        digest, records = checkpoint.records(self._number, self.position, state, None if is_whole else parent)
+        await self._write(records)
+        if is_whole:
+            await self._write(dict.fromkeys(self._stored - records.keys()))
+            self._stored.clear()
+        self._stored |= records.keys()
+        self._parent, self._saved_position = digest, self.position
+
+    async def _write(self, records: Mapping[bytes, bytes | None]) -> None:
+        topic = state_topic(self._broker)
+        sent = [await self._producer.send(topic, value, key, self._number) for key, value in records.items()]
+        await asyncio.gather(*sent)

@@ -1,0 +1,59 @@
+"""Puts events on their topics: self-describing, or in Confluent's format where there is a schema registry."""
+
+import asyncio
+import base64
+import json
+from typing import Any
+
+import aiohttp
+from aiokafka import AIOKafkaProducer
+
+from jobtide.kafka import codec
+from jobtide.kafka.topics import RegistryAway, event_topic
+from jobtide.model.events import Event, family_of
+from jobtide.model.schemas import FAMILIES
+from jobtide_connectors.broker import Broker
+from jobtide_connectors.errors import JobtideError
+
+
+async def send_event(producer: AIOKafkaProducer, broker: Broker, event: Event, value: bytes) -> asyncio.Future[object]:
+    """Returns the delivery to await. The key keeps one entity's events in order."""
+    family, headers = family_of(event), None
+    if broker.registry:
+        value, headers = codec.for_registry(value, broker.registry.ids[family])
+    topic, key = event_topic(broker, family), event["entity"].encode()
+    delivery: asyncio.Future[object] = await producer.send(topic, value, key, headers=headers)
+    return delivery
+
+
+async def register_schemas(broker: Broker) -> None:
+    """Under the subjects that Confluent's readers expect. A schema that is known already keeps its id."""
+    for family in FAMILIES:
+        if broker.registry and family not in broker.registry.ids:
+            path = f"subjects/{event_topic(broker, family)}-value/versions"
+            reply = await ask_registry(broker, path, {"schema": json.dumps(FAMILIES[family].schema)})
+            if not (isinstance(reply, dict) and isinstance(reply.get("id"), int) and 0 <= reply["id"] < 1 << 31):
+                raise JobtideError(f"{broker.registry.url} does not answer as a schema registry does")
+            broker.registry.ids[family] = reply["id"]
+
+
+async def ask_registry(broker: Broker, path: str, body: object = None) -> Any:
+    assert broker.registry
+    url, auth = f"{broker.registry.url}/{path}", broker.registry.auth
+    headers = {"Content-Type": "application/vnd.schemaregistry.v1+json"}
+    if auth:
+        headers["Authorization"] = f"Basic {base64.b64encode(auth.read().encode()).decode()}"
+    try:
+        async with (
+            aiohttp.ClientSession(timeout=aiohttp.ClientTimeout(15), headers=headers) as session,
+            session.request("POST" if body else "GET", url, json=body, allow_redirects=False) as reply,
+        ):
+            if reply.status >= 300:
+                said = " ".join((await reply.content.read(300)).decode(errors="replace").split())
+                kind = RegistryAway if reply.status >= 500 or reply.status in (408, 429) else JobtideError
+                raise kind(f"the schema registry answers {reply.status} at {url}: {said}")
+            return await reply.json(content_type=None)
+    except (aiohttp.ClientError, TimeoutError) as error:
+        raise RegistryAway(f"cannot use the schema registry at {url}: {str(error) or 'no answer'}") from error
+    except ValueError:
+        raise JobtideError(f"{broker.registry.url} does not answer as a schema registry does") from None

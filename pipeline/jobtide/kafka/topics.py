@@ -1,0 +1,97 @@
+"""jobtide's topics and consumer groups."""
+
+import asyncio
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+
+from aiokafka import AIOKafkaConsumer, TopicPartition
+from aiokafka.admin import AIOKafkaAdminClient, NewTopic
+from aiokafka.errors import KafkaError, TopicAlreadyExistsError, TopicAuthorizationFailedError, for_code
+
+from jobtide.config.settings import Kafka
+from jobtide.model.schemas import FAMILIES
+from jobtide_connectors.broker import Broker, started
+from jobtide_connectors.errors import JobtideError
+
+Offsets = dict[TopicPartition, int]
+STATE_TABLE = "state"
+BROKER_ERRORS = (KafkaError, ConnectionError, TimeoutError)
+# Superseded checkpoints are large, and a starting worker reads all that are not yet compacted away.
+_COMPACTED = {"cleanup.policy": "compact", "segment.bytes": str(64 << 20), "min.cleanable.dirty.ratio": "0.1"}
+
+
+class RegistryAway(ConnectionError):
+    """Waited out as an outage of the broker is."""
+
+
+def event_topic(broker: Broker, family: str) -> str:
+    return f"{broker.prefix}.events.{family}"
+
+
+def group(broker: Broker, role: str) -> str:
+    return f"{broker.prefix}-{role}"
+
+
+def state_topic(broker: Broker) -> str:
+    """Faust's name for the table's changelog."""
+    return f"{group(broker, 'process')}-{STATE_TABLE}-changelog"
+
+
+def sink_topics(broker: Broker) -> list[str]:
+    return [broker.raw_topic, *(event_topic(broker, family) for family in FAMILIES)]
+
+
+async def create_topics(broker: Broker, kafka: Kafka) -> None:
+    """Those that this user may: under ACLs, the topics of other roles look missing."""
+    names = [*sink_topics(broker), state_topic(broker)]
+    async with started(broker.admin()) as admin:
+        existing = set(await admin.list_topics())
+        count = len(await broker.partitions(broker.raw_topic)) if broker.raw_topic in existing else kafka.partitions
+        replication = kafka.replication or min(len((await admin.describe_cluster())["brokers"]), 3)
+        wanted = [
+            NewTopic(name, count, replication, topic_configs=_COMPACTED if name == state_topic(broker) else {})
+            for name in names
+            if name not in existing
+        ]
+        for name, code, *said in (await admin.create_topics(wanted)).topic_errors if wanted else ():
+            if for_code(code) is TopicAuthorizationFailedError:
+                names.remove(name)
+            elif code and for_code(code) is not TopicAlreadyExistsError:
+                raise JobtideError(f"cannot create the topic {name}: {for_code(code).__name__} {said[0] or ''}")
+        async with asyncio.timeout(30):
+            while not set(names) <= set(await admin.list_topics()):
+                await asyncio.sleep(0.1)
+    paired = [name for name in (state_topic(broker), broker.raw_topic) if name in names]
+    if len({len(await broker.partitions(name)) for name in paired}) > 1:
+        raise JobtideError(f"{' and '.join(paired)} must have the same number of partitions: make the newer one again")
+
+
+async def offsets_name(broker: Broker) -> str:
+    """Under which a role keeps its offsets beside its results. They mean nothing on another Kafka cluster."""
+    async with started(broker.admin()) as admin:
+        return f"offsets/{(await admin.describe_cluster())['cluster_id']}"
+
+
+async def backlog(consumer: AIOKafkaConsumer, done: Offsets, ends: Offsets | None = None) -> Offsets:
+    """How many messages each partition holds past `done`."""
+    starts, ends = await consumer.beginning_offsets(list(done)), ends or await consumer.end_offsets(list(done))
+    return {partition: max(ends[partition] - max(offset, starts[partition]), 0) for partition, offset in done.items()}
+
+
+async def committed(admin: AIOKafkaAdminClient, name: str, partitions: list[TopicPartition]) -> Offsets:
+    offsets = await admin.list_consumer_group_offsets(name)
+    return {partition: max(offsets[partition].offset, 0) if partition in offsets else 0 for partition in partitions}
+
+
+def describe(broker: Broker, error: BaseException) -> str:
+    if isinstance(error, RegistryAway):
+        return str(error)
+    return f"cannot use Kafka at {broker.bootstrap}: {str(error) or type(error).__name__}"
+
+
+@asynccontextmanager
+async def reaching(broker: Broker) -> AsyncIterator[None]:
+    try:
+        yield
+    except BROKER_ERRORS as error:
+        raise JobtideError(describe(broker, error)) from error

@@ -1,0 +1,197 @@
+"""The process role on Kafka: a Faust agent over the raw topic, with state in a table's changelog."""
+
+import asyncio
+import tempfile
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager, suppress
+from functools import partial
+from typing import Any
+
+import faust
+from aiokafka import AIOKafkaConsumer, AIOKafkaProducer, TopicPartition
+from aiokafka.admin import AIOKafkaAdminClient
+
+from jobtide.config.settings import Config, Kafka
+from jobtide.kafka import topics
+from jobtide.kafka.partition import Partition
+from jobtide.service.counters import Counters
+from jobtide.service.lifecycle import Shutdown, Timer, Watchdog
+from jobtide_connectors.bookmarks import check_ends
+from jobtide_connectors.broker import Broker, started
+
+UNDELIVERED = 3  # seconds without progress after which the worker reads for itself
+
+
+async def process(config: Config, kafka: Kafka, broker: Broker, counters: Counters, shutdown: Shutdown) -> None:
+    async with (
+        started(broker.producer()) as producer,
+        started(broker.consumer()) as probe,
+        started(broker.admin()) as admin,
+    ):
+        with tempfile.TemporaryDirectory() as folder:
+            worker = Worker(_app(broker, folder), broker, producer, probe, config.pseudonym_key, counters)
+            try:
+                await worker.run(admin, config.flush, kafka.stall_after, shutdown)
+            finally:
+                with suppress(TimeoutError):
+                    await asyncio.wait_for(worker.app.stop(), 8)
+
+
+class Worker:
+    def __init__(
+        self,
+        app: faust.App,
+        broker: Broker,
+        producer: AIOKafkaProducer,
+        probe: AIOKafkaConsumer,
+        key: bytes | None,
+        counters: Counters,
+    ) -> None:
+        self.app, self._broker, self._probe, self._counters = app, broker, probe, counters
+        self._new_partition = partial(Partition, broker=broker, producer=producer, key=key, counters=counters)
+        self._table = app.Table(topics.STATE_TABLE, key_type=bytes, value_type=bytes)
+        self._partitions: dict[int, Partition] = {}
+        self._committed: dict[TopicPartition, int] = {}
+        self._rebalances = 0  # until the last checkpoint
+        self._is_handling = False
+        self._turn = asyncio.Lock()
+        self._failure: Exception | None = None
+        app.agent(app.topic(broker.raw_topic, key_type=bytes, value_type=bytes, allow_empty=True), name="compare")(
+            self._agent
+        )
+
+    async def run(self, admin: AIOKafkaAdminClient, flush: float, stall_after: float, shutdown: Shutdown) -> None:
+        raw = await self._broker.partitions(self._broker.raw_topic)
+        starting = asyncio.create_task(self.app.start())
+        saving, watchdog = Timer(flush), Watchdog("process", stall_after)
+        ends = await self._probe.end_offsets(raw)
+        checking, earlier = Timer(UNDELIVERED), None
+        while not shutdown.is_overdue:
+            stopping = bool(shutdown)
+            self._raise_failure(starting)
+            if saving.is_due():
+                await self._save()
+            committed = await topics.committed(admin, topics.group(self._broker, "process"), raw)
+            mine = await self._positions(committed)
+            check_ends(ends, ends := await self._probe.end_offsets(raw))
+            backlog = await topics.backlog(self._probe, committed | mine, ends)
+            self._counters.lag["process"] = lag = sum(backlog[place] for place in mine or backlog)
+            watchdog.check(lag, tuple((mine or committed).values()))
+            if checking.is_due():
+                # As it starts, Faust may fetch a message and drop it. With none after it, no hole would show.
+                if lag and mine == earlier and not self._is_handling:
+                    await self._positions({place: at + min(backlog[place], 200) for place, at in mine.items()})
+                earlier = mine if lag else None
+            # A signal leaves other workers' partitions to them; --until-idle waits for those too.
+            if stopping and not (lag if shutdown.deadline else sum(backlog.values())):
+                break
+            await shutdown.sleep(min(flush, 1))
+        await self._save()
+        self._raise_failure(starting)
+
+    async def _agent(self, stream: Any) -> None:
+        # Left to itself, Faust acknowledges a message whatever became of it, and goes on after an exception.
+        async for event in stream.noack().events():
+            while self.app.rebalancing:  # until then the table may be incomplete
+                await asyncio.sleep(0.02)
+            self._is_handling = True
+            try:
+                await self._handle(event)
+            except Exception as error:
+                self._failure = self._failure or error
+            self._is_handling = False
+
+    async def _handle(self, event: Any) -> None:
+        record = event.message
+        async with self._turn:
+            if self._failure or record.partition not in self._assigned():
+                return
+            async with self._working_on(record.partition, record.offset) as partition:
+                stamp = round(record.timestamp * 1000)
+                await partition.process(record.offset, stamp, record.headers or (), record.value)
+
+    async def _positions(self, committed: dict[TopicPartition, int]) -> dict[TopicPartition, int]:
+        """How far our partitions really are. Another worker may have gone on with one meanwhile."""
+        positions = {}
+        async with self._turn:
+            for place, offset in committed.items():
+                if place.partition in self._assigned() and not self.app.rebalancing:
+                    async with self._working_on(place.partition, offset) as partition:
+                        positions[place] = partition.position
+        return positions
+
+    @asynccontextmanager
+    async def _working_on(self, number: int, offset: int) -> AsyncIterator[Partition]:
+        """The partition, brought up to `offset`. An interruption drops it: its state may be ahead of its events."""
+        known = self._partitions.pop(number, None)
+        partition = known or self._new_partition(number)
+        if not known or offset > partition.position:
+            table, place = dict(self._table.data), TopicPartition(self._broker.raw_topic, number)
+            end = (await self._probe.end_offsets([place]))[place]
+            await partition.restore(table)
+            await partition.catch_up(min(offset, end))
+        yield partition
+        self._partitions[number] = partition
+
+    async def _save(self) -> None:
+        async with self._turn:
+            if self._failure:
+                return
+            for number in self._partitions.keys() - self._assigned() if not self.app.rebalancing else ():
+                del self._partitions[number]
+            rebalances, self._rebalances = self._rebalances, self.app.rebalancing_count
+            for partition in self._partitions.values():
+                if rebalances != self._rebalances:
+                    partition.start_checkpoints_anew()
+                await partition.save()
+            saved = {each.place: each.position for each in self._partitions.values()}
+            if saved != self._committed and not self.app.rebalancing:
+                # Faust would commit only what it has delivered, which is not all that was processed.
+                commit: Any = self.app.consumer._commit_offsets  # type: ignore[attr-defined]
+                with suppress(TimeoutError):
+                    self._committed = saved if await asyncio.wait_for(commit(saved), 5) else {}
+
+    def _assigned(self) -> set[int]:
+        return {
+            place.partition for place in self.app.assignor.assigned_actives() if place.topic == self._broker.raw_topic
+        }
+
+    def _raise_failure(self, starting: asyncio.Task[None]) -> None:
+        if starting.done():
+            starting.result()
+        if failure := self._failure or self.app.crash_reason:
+            raise failure
+
+
+def _app(broker: Broker, folder: str) -> faust.App:
+    credentials: Any = faust.SSLCredentials(broker.tls) if broker.tls else None
+    if broker.mechanism:
+        credentials = faust.SASLCredentials(
+            username=broker.username,
+            password=broker.password.read(),
+            mechanism=broker.mechanism,
+            ssl_context=broker.tls,
+        )
+    return faust.App(
+        topics.group(broker, "process"),
+        broker=[f"kafka://{address}" for address in broker.bootstrap.split(",")],
+        broker_credentials=credentials,
+        datadir=folder,
+        store="memory://",
+        key_serializer="raw",
+        value_serializer="raw",
+        loop=asyncio.get_running_loop(),
+        web_enabled=False,
+        topic_allow_declare=False,
+        topic_disable_leader=True,
+        table_standby_replicas=0,
+        # A killed worker's partitions move once its session has timed out.
+        broker_session_timeout=10,
+        broker_heartbeat_interval=1,
+        broker_rebalance_timeout=30,
+        broker_request_timeout=40,
+        broker_max_poll_records=200,
+        stream_buffer_maxsize=256,
+        stream_recovery_delay=0,
+        stream_wait_empty=False,  # messages are never acknowledged: checkpoints commit the offsets
+    )

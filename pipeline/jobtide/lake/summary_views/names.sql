@@ -1,0 +1,2 @@
+-- Uses: new_names, stored_names
+FROM new_names UNION ALL SELECT cluster, name, other, day FROM stored_names

@@ -1,0 +1,30 @@
+-- One row per GPU held by an attempt. Only the most detailed account of an attempt's GPUs counts.
+-- Uses: gres_events, jobs, run_aliases
+WITH latest AS (
+    SELECT e.* REPLACE (coalesce(a.run_key, e.run_key) AS run_key)
+    FROM gres_events e
+    LEFT JOIN run_aliases a ON a.provisional_key = e.run_key
+    WHERE gres_name = 'gpu'
+    QUALIFY row_number() OVER (
+        PARTITION BY coalesce(a.run_key, e.run_key), node, gres_type
+        ORDER BY detail DESC, authority DESC, reported_at DESC, revision DESC
+    ) = 1
+), shares AS (
+    FROM latest
+    WHERE quantity > 0
+    QUALIFY rank() OVER (PARTITION BY run_key ORDER BY detail DESC, node IS NULL) = 1
+), held AS (
+    SELECT
+        j.cluster, run_key, j.job_id, j.attempt, j.user_name, j.account, node, gres_type, indices,
+        unnest(range(quantity)) AS place,
+        coalesce(j.started_at, allocated_at) AS allocated_at,
+        -- A stated release may precede the end, where a job shrank.
+        if(s.inferred, coalesce(j.ended_at, released_at), least(j.ended_at, released_at)) AS released_at,
+        j.inferred AND s.inferred AS inferred
+    FROM shares s
+    JOIN jobs j USING (run_key)
+)
+SELECT
+    cluster, run_key, job_id, attempt, user_name, account, node, gres_type, indices[place + 1] AS gpu_index,
+    allocated_at, released_at, date_diff('second', allocated_at, released_at) / 3600 AS gpu_hours, inferred
+FROM held

@@ -1,0 +1,7 @@
+-- The rows of `gpu_spans` that overlap a period, each with its seconds inside that period.
+-- Parameters: since, until, spans := 'gpu_spans'
+-- Uses: gpu_spans, meets, seconds_within
+TABLE
+SELECT *, seconds_within(allocated_at, counted_until, since, until) AS seconds
+FROM query_table(spans)
+WHERE meets(allocated_at, counted_until, since, until)

@@ -1,0 +1,10 @@
+-- `jobs`, with a beginning and an end for every attempt, also where the scheduler stated none.
+-- Uses: job_facts, with_outcome
+SELECT
+    *,
+    CASE
+        WHEN started_at IS NOT NULL OR len(nodes) > 0 THEN true
+        WHEN state IN ('PENDING', 'CANCELLED', 'DEADLINE') OR len(nodes) = 0 THEN false
+        WHEN state NOT IN ('UNKNOWN', 'REQUEUED') THEN true
+    END AS ran
+FROM with_outcome('job_facts')

@@ -1,0 +1,48 @@
+-- The attempts that waited or ran at a moment, with the state, nodes and GPUs that they had then.
+-- Parameters: at_time, spans := 'job_spans'
+-- Uses: attempt_events, gpu_allocations, is_held, job_spans_at
+TABLE
+WITH present AS (
+    FROM job_spans_at(at_time, spans)
+), last_event AS (
+    SELECT run_key, to_state, native_state, reason, nodes
+    FROM attempt_events
+    SEMI JOIN present USING (run_key)
+    WHERE occurred_at <= at_time::TIMESTAMPTZ AND to_state IN ('PENDING', 'CONFIGURING', 'RUNNING', 'SUSPENDED')
+    QUALIFY row_number() OVER (PARTITION BY run_key ORDER BY occurred_at DESC, revision DESC) = 1
+), states AS (
+    SELECT
+        run_key,
+        CASE
+            WHEN at_time::TIMESTAMPTZ < started_at THEN 'PENDING'
+            WHEN to_state = 'SUSPENDED' THEN 'SUSPENDED'
+            WHEN started_at IS NOT NULL THEN 'RUNNING'
+            ELSE coalesce(to_state, if(NOT ran, 'PENDING', 'UNKNOWN'))
+        END AS state_then
+    FROM present
+    LEFT JOIN last_event USING (run_key)
+), held AS (
+    SELECT
+        run_key,
+        list(coalesce(node, '?') || ':' || coalesce(gpu_index::TEXT, '?') ORDER BY node, gpu_index) AS gpus_held
+    FROM gpu_allocations g
+    JOIN present USING (run_key)
+    WHERE is_held(at_time::TIMESTAMPTZ, released_at, ended_at, counted_until)
+    GROUP BY run_key
+)
+SELECT
+    present.* EXCLUDE (queued_at, ongoing, counted_until, outcome, ran) REPLACE (
+        state_then AS state,
+        if(to_state = state_then, last_event.native_state, NULL) AS native_state,
+        if(to_state = state_then, last_event.reason, NULL) AS reason,
+        CASE WHEN state_then = 'PENDING' THEN [] WHEN len(last_event.nodes) > 0 THEN last_event.nodes ELSE present.nodes END AS nodes
+    ),
+    present.state AS last_state,
+    CASE
+        WHEN state_then = 'PENDING' THEN []
+        ELSE coalesce(gpus_held, if(gpus = 0, [], NULL))
+    END AS gpus_held
+FROM present
+JOIN states USING (run_key)
+LEFT JOIN last_event USING (run_key)
+LEFT JOIN held USING (run_key)

@@ -1,0 +1,30 @@
+-- Rows of job_facts or gpu_facts, judged by how far the cluster's news reaches.
+-- Parameters: facts
+-- Uses: job_sources, overdue_at
+TABLE
+WITH reach AS (
+    SELECT *, max(last_at) OVER (PARTITION BY cluster) AS jobs_known_until FROM job_sources
+), current_sources AS (
+    SELECT list(cluster || '/' || source) AS sources FROM reach WHERE jobs_known_until < last_at + INTERVAL 24 HOURS
+)
+SELECT
+    f.* EXCLUDE (last_seen, sources),
+    -- With no limit ahead of it, it is lost from sight once the sources that told of it are a day behind the others.
+    ended_at IS NULL AND state IN ('PENDING', 'CONFIGURING', 'RUNNING', 'SUSPENDED') AND if(
+        overdue_at(state, started_at, time_limit_seconds, suspended_seconds) >= last_seen,
+        jobs_known_until < overdue_at(state, started_at, time_limit_seconds, suspended_seconds),
+        list_has_any(f.sources, current_sources.sources)
+    ) AS ongoing,
+    coalesce(ended_at, greatest(if(ongoing, jobs_known_until, last_seen), started_at, queued_at)) AS counted_until,
+    CASE
+        WHEN ongoing THEN if(state = 'PENDING', 'waiting', 'running')
+        WHEN state IN ('COMPLETED', 'RESIZING') THEN 'completed'
+        WHEN state IN ('FAILED', 'NODE_FAIL', 'BOOT_FAIL', 'OUT_OF_MEMORY') THEN 'failed'
+        WHEN state IN ('TIMEOUT', 'DEADLINE') THEN 'timeout'
+        WHEN state IN ('REQUEUED', 'PREEMPTED') THEN 'requeued'
+        WHEN state = 'CANCELLED' THEN 'cancelled'
+        ELSE 'unknown'
+    END AS outcome
+FROM query_table(facts) f
+LEFT JOIN (SELECT DISTINCT cluster, jobs_known_until FROM reach) USING (cluster)
+CROSS JOIN current_sources

@@ -1,0 +1,176 @@
+"""What parsers return. Times are Unix seconds, and None always means unknown."""
+
+from enum import IntEnum
+
+from msgspec import Struct
+from msgspec.structs import astuple
+
+UNLIMITED = -1
+
+
+class Rank(IntEnum):
+    """How far a kind of source is trusted about how a job ended."""
+
+    LOG = 1
+    POLL = 2
+    COMPLETION_LOG = 3
+    ACCOUNTING = 4
+
+
+class Detail(IntEnum):
+    """How much a source knows about an allocation."""
+
+    TOTAL = 0
+    TYPED_TOTAL = 1
+    PER_NODE = 2
+
+
+class Observation(Struct, array_like=True):
+    @property
+    def time(self) -> float | None:
+        """When, by its own account, this was true. Puts undated files in order."""
+        return None
+
+
+class Share(Struct, frozen=True, array_like=True):
+    """A job's share of one generic resource, such as two A100s on one node."""
+
+    name: str
+    type: str | None
+    quantity: int
+    node: str | None = None
+    indices: tuple[int, ...] | None = None
+
+
+class Allocation(Struct, frozen=True, array_like=True):
+    detail: Detail
+    shares: tuple[Share, ...]
+
+    @property
+    def gpus(self) -> int:
+        return sum(share.quantity for share in self.shares if share.name == "gpu")
+
+
+class JobFacts(Struct, array_like=True):
+    display_id: str | None = None
+    array_job_id: str | None = None
+    het_job_id: str | None = None
+    restarts: int | None = None
+    name: str | None = None
+    user_name: str | None = None
+    account: str | None = None
+    partition: str | None = None
+    qos: str | None = None
+    time_limit_seconds: int | None = None  # or UNLIMITED
+    exit_code: int | None = None
+    signal: int | None = None
+    started_at: int | None = None
+    ended_at: int | None = None
+    suspended_seconds: int | None = None
+    nodes: tuple[str, ...] | None = None
+    cpus: int | None = None
+    memory_bytes: int | None = None
+    gpus: int | None = None
+    eligible_at: int | None = None
+    ended_by: str | None = None  # a login, or a uid
+    billing: int | None = None
+    wckey: str | None = None
+    reservation: str | None = None
+    energy_joules: int | None = None
+
+
+class Usage(Struct, array_like=True):
+    """Peaks and running totals: of two reports, the larger value is the later one."""
+
+    max_rss_bytes: int | None = None
+    max_vm_bytes: int | None = None
+    cpu_seconds: float | None = None
+    disk_read_bytes: int | None = None
+    disk_write_bytes: int | None = None
+
+    def larger(self, other: "Usage") -> "Usage":
+        pairs = zip(astuple(self), astuple(other), strict=True)
+        return Usage(*[b if a is None else a if b is None else max(a, b) for a, b in pairs])
+
+
+class JobReport(Observation):
+    job_id: str
+    rank: Rank
+    as_of: float
+    facts: JobFacts
+    state: str | None = None  # None where the report only adds facts
+    native_state: str | None = None
+    reason: str | None = None
+    state_at: int | None = None  # of a suspension, a resumption or a log line
+    submitted_at: int | None = None
+    provisional: bool = False  # the submit time or the raw id is missing or approximate
+    dst_ambiguous: bool = False  # its local times may be off by a daylight-saving hour
+    inferred: bool = False  # the state is deduced, not stated
+    requeued: bool = False  # the attempt is known to follow another
+    allocation: Allocation | None = None
+    usage: Usage | None = None
+    unused: bool = False  # the state stores fields by position, so this one keeps its place
+    indirect: bool = False  # from a scheduler that sits on top of the one that runs the job
+    user_id: str | None = None  # the uid of `facts.user_name`
+
+    @property
+    def time(self) -> float:
+        return self.as_of
+
+    @property
+    def source_priority(self) -> tuple[bool, int]:
+        """The kind of source. Of two, the greater knows better how a job ended."""
+        return not self.indirect, self.rank
+
+
+class JobListing(Observation):
+    """Follows the reports of one poll, and accounts for all its jobs, also those skipped as unchanged."""
+
+    fingerprints: dict[str, int]  # job id to a hash of what matters in its record
+    whole: bool
+    # If given, all of `Snapshot.listed` but these are listed as they were, and need not be in `marks`.
+    stale: set[str] | None = None
+
+
+class NodeReport(Observation):
+    """A flag that is None stays as it was: a log line speaks of one thing only."""
+
+    node: str
+    as_of: float
+    polled: bool
+    down: bool | None = None
+    drain: bool | None = None
+    off: bool | None = None
+    native_state: str | None = None
+    reason: str | None = None
+    reason_at: int | None = None
+    cpus: int | None = None
+    gpus: int | None = None
+    memory_bytes: int | None = None
+    gpu_types: tuple[str, ...] | None = None
+    partitions: tuple[str, ...] | None = None
+    maintenance: bool | None = None
+    planned: bool = False  # if it is out, that is for maintenance, a reboot or to save power
+
+    @property
+    def time(self) -> float:
+        return self.as_of
+
+
+class NodeListing(Observation):
+    """Follows the reports of one poll, and names all its nodes, also those that gave no report."""
+
+    names: set[str]
+    whole: bool
+
+
+class Rejected(Observation):
+    reason: str
+    line: int = 0  # lines below the snapshot's first
+    text: str = ""
+
+
+class Failed(Observation):
+    """The snapshot is the scheduler's way of saying that it could not answer."""
+
+    reason: str

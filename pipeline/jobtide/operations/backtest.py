@@ -1,0 +1,70 @@
+"""`jobtide alerts test`: the rules over a lake's history. Nothing is sent or stored."""
+
+import sqlite3
+from contextlib import closing
+from datetime import UTC, datetime
+from math import inf
+from typing import Any
+
+import msgspec
+
+from jobtide.alerts.engine import DAY, Engine
+from jobtide.alerts.rule import Rule
+from jobtide.changes.sources import Sources
+from jobtide.core.state import State
+from jobtide.lake.layout import Lake
+from jobtide.lake.writer import SAVED_LIKE
+from jobtide.model.events import Event
+from jobtide.runtime.alerting.history import history
+from jobtide.runtime.pipeline import STATE
+
+COLUMNS = ["occurred_at", "rule", "severity", "cluster", "count", "resolved_at", "summary"]
+
+
+def backtest(lake: Lake, rules: list[Rule], since: float = -inf, until: float = inf) -> list[dict[str, Any]]:
+    """A row for each incident that began in the span, with its final count."""
+    lake.check_version()
+    engine, ends = Engine(rules), _ends_of_recordings(lake)
+    for source, at in ends.items():
+        engine.note_last_poll(source, at)
+    # Windows that reach into the span, and alerts that were open at its start, are built up first.
+    lead = max([DAY, *(max(rule.within, rule.lasting, rule.absent) for rule in rules)])
+    for at, event in history(lake, rules, since - lead, until + lead):
+        if at > engine.now:
+            engine.advance(at)
+        engine.feed(event)
+    engine.advance(max([engine.now, *(min(at, until + lead) for at in ends.values())]), last=True)
+    alerts = engine.take_alerts()
+    resolved = {alert["entity"]: alert for alert in alerts if alert["type"] == "alert.resolved"}
+    counts = engine.open_counts() | {entity: alert["count"] for entity, alert in resolved.items()}
+    fired = [each for each in alerts if each["type"] == "alert.fired" and since <= each["occurred_at"] / 1000 < until]
+    return [
+        {name: alert.get(name) for name in COLUMNS}
+        | {"occurred_at": _time(alert), "resolved_at": _time(resolved.get(alert["entity"]))}
+        | {"count": counts[alert["entity"]]}
+        for alert in sorted(fired, key=lambda alert: alert["occurred_at"])
+    ]
+
+
+def _time(alert: Event | None) -> datetime | None:
+    return datetime.fromtimestamp(alert["occurred_at"] / 1000, UTC) if alert else None
+
+
+def _ends_of_recordings(lake: Lake) -> dict[str, float]:
+    """Polls in which nothing changed leave no event, so only the state knows how long saved ones went on.
+
+    It may be private, busy or on Kafka; such lakes are live, and their heartbeats tell the same.
+    """
+    address = f"{(lake.state / 'ledger.sqlite').absolute().as_uri()}?mode=ro"
+    try:
+        with closing(sqlite3.connect(address, uri=True, timeout=1)) as ledger:
+            rows = ledger.execute(f"{SAVED_LIKE} DESC LIMIT 1", [STATE]).fetchall()
+    except sqlite3.Error:
+        return {}
+    clusters = State.unpack(rows[0][1]).clusters if rows else {}
+    return {
+        f"{cluster}/{source}": health.polled_at
+        for cluster, saved in clusters.items()
+        for source, health in msgspec.msgpack.decode(saved.trackers[Sources.key], type=Sources).sources.items()
+        if health.polled_at
+    }

@@ -1,0 +1,193 @@
+"""`jobtide check`: tries every source, the broker and the lake once."""
+
+import asyncio
+import getpass
+import sqlite3
+import tempfile
+import time
+from collections import Counter
+from collections.abc import AsyncIterator, Iterator
+from contextlib import suppress
+from functools import partial
+from pathlib import Path
+from typing import Literal, NamedTuple
+
+from jobtide.config.alerts import Route
+from jobtide.config.settings import Config, Kafka, Source
+from jobtide.core.cluster import Cluster
+from jobtide.lake.layout import Lake
+from jobtide.model.events import family_of
+from jobtide.operations.status import losses, problems_by_source
+from jobtide.parsing.format import HEAD, detect
+from jobtide.runtime.alerting.delivery import open_channels
+from jobtide.runtime.alerting.outbox import Outbox
+from jobtide.runtime.connect import connectors, template_for
+from jobtide.schedulers.preset import Preset
+from jobtide.schedulers.registry import FORMATS, PRESETS, scheduler_named
+from jobtide.wording import counted
+from jobtide_connectors.command import Runner
+from jobtide_connectors.connector import Connector
+from jobtide_connectors.errors import Damaged, JobtideError
+from jobtide_connectors.spool import Spool
+
+
+class Finding(NamedTuple):
+    subject: str
+    status: Literal["ok", "problem"]
+    detail: str
+
+
+async def check(config: Config) -> AsyncIterator[Finding]:
+    yield _check_lake(config)
+    if config.kafka:
+        yield await _check_broker(config.kafka)
+        if config.kafka.schema_registry:
+            yield await _check_registry(config.kafka)
+    for route in config.route:
+        yield _check_route(route)
+    own_names: dict[str, str] = {}  # what the scheduler behind each source calls its cluster
+    working, samples = list[Source](), dict[str, bytes]()
+    with tempfile.TemporaryDirectory() as folder:
+        for source, connector in connectors(config, Spool(Path(folder) / "spool.sqlite", config.spool_size)):
+            finding, sample = await _check_source(source, connector)
+            samples[source.name] = sample[:HEAD]
+            yield finding
+            if finding.status == "ok":
+                working.append(source)
+            if not source.preset and (name := _own_name(sample)):
+                own_names[source.name] = name
+    for source in config.source:
+        if preset := _preset_for(source, samples.get(source.name, b"")):
+            output = await settings_of(preset.settings_command, source.env, config.folder)
+            is_remote = any(word.startswith(preset.other_cluster_options) for word in source.command or ())
+            if (name := preset.cluster_in(output)) and not is_remote:
+                own_names[source.name] = name
+            if output:
+                output += await settings_of(preset.further_settings_command, source.env, config.folder)
+            for problem in preset.review(output, source.interval, getpass.getuser()) if output else ():
+                yield Finding(f"source {source.name}", "problem", problem)
+    for finding in (*_doubled_clusters(config, own_names), *_failing_sources(config, working)):
+        yield finding
+
+
+def _preset_for(source: Source, sample: bytes) -> Preset | None:
+    """The preset whose checks apply. A program's name is not enough to choose it: several schedulers have a `qstat`."""
+    if source.preset:
+        return PRESETS[source.preset]
+    fmt = FORMATS[source.format] if source.format else detect(sample, FORMATS.values())
+    preset = scheduler_named(fmt.scheduler).preset if fmt else None
+    return preset if preset and source.command and Path(source.command[0]).name in preset.programs else None
+
+
+async def settings_of(command: tuple[str, ...], env: dict[str, str], folder: Path) -> str:
+    """Empty where the scheduler does not answer."""
+    try:
+        return (await Runner(env, folder, 15)(command)).decode(errors="replace") if command else ""
+    except JobtideError:
+        return ""
+
+
+def _own_name(sample: bytes) -> str | None:
+    ends = (sample[:4096] + sample[-4096:]).decode(errors="replace")
+    return next(filter(None, (preset.cluster_in(ends) for preset in PRESETS.values())), None)
+
+
+def _doubled_clusters(config: Config, own_names: dict[str, str]) -> Iterator[Finding]:
+    """One scheduler that is watched under two cluster names has each of its jobs in the lake twice."""
+    for source in config.source:
+        if (name := own_names.get(source.name, source.cluster).lower()) == source.cluster.lower():
+            continue
+        others = (other for other in config.source if other.cluster != source.cluster)
+        if twin := next((o for o in others if name in (o.cluster.lower(), own_names.get(o.name, "").lower())), None):
+            yield Finding(
+                f"source {source.name}",
+                "problem",
+                f"its scheduler calls itself {name}, which source {twin.name} watches as cluster {twin.cluster}, so"
+                f" every job would be billed twice: point this source at {source.cluster}'s own scheduler, or give"
+                " both the same cluster",
+            )
+
+
+def _failing_sources(config: Config, working: list[Source]) -> Iterator[Finding]:
+    """The pipeline may run as another user or with another environment, and so fail where this check does not."""
+    lake = Lake(config.lake)
+    with suppress(JobtideError, OSError):  # `_check_lake` has said what is wrong
+        if any(map(lake.is_locked, ("connector", "writer"))):
+            troubles = problems_by_source(lake)
+            for source in working:
+                if (trouble := troubles.get((source.cluster, source.name))) and trouble["failing"]:
+                    detail = f"it is failing in the running pipeline: {trouble['last_failure']}"
+                    yield Finding(f"source {source.name}", "problem", detail)
+
+
+def _check_lake(config: Config) -> Finding:
+    lake = Lake(config.lake)
+    try:
+        config.pseudonym_key  # noqa: B018 - reading it is the check
+        busy = lake.is_locked("writer")
+        tempfile.TemporaryFile(dir=lake.state).close()
+        for path, opener in ((lake.spool, partial(Spool, limit=config.spool_size)), (lake.alerts, Outbox)):
+            if path.exists():
+                opener(path)
+        if problems := list(losses(lake)):
+            return Finding("lake", "problem", "; ".join(problems))
+    except Damaged as error:
+        return Finding("lake", "problem", str(error))
+    except (JobtideError, OSError, sqlite3.Error) as error:
+        return Finding("lake", "problem", f"cannot write to {lake.root}: {error}")
+    return Finding("lake", "ok", f"{lake.root} is writable" + (", and a jobtide is writing to it" if busy else ""))
+
+
+async def _check_broker(kafka: Kafka) -> Finding:
+    from jobtide.kafka.topics import reaching
+    from jobtide_connectors.broker import started
+
+    try:
+        broker = kafka.broker()
+        async with reaching(broker), asyncio.timeout(20), started(broker.admin()) as admin:
+            there = broker.raw_topic in await admin.list_topics()
+    except JobtideError as error:
+        return Finding("kafka", "problem", f"{error}. Check bootstrap, and the TLS and SASL settings")
+    return Finding("kafka", "ok", f"{broker.bootstrap} answers; the topics {'exist' if there else 'will be created'}")
+
+
+async def _check_registry(kafka: Kafka) -> Finding:
+    from jobtide.kafka.publishing import ask_registry
+
+    try:
+        await ask_registry(kafka.broker(), "subjects")
+    except (JobtideError, ConnectionError) as error:
+        return Finding("schema registry", "problem", str(error))
+    return Finding("schema registry", "ok", f"{kafka.schema_registry} answers")
+
+
+def _check_route(route: Route) -> Finding:
+    try:
+        open_channels([route])
+    except JobtideError as error:
+        return Finding(f"route {route.name}", "problem", str(error))
+    return Finding(f"route {route.name}", "ok", f"its {route.kind} URL is well formed; `alerts send` tries it")
+
+
+async def _check_source(source: Source, connector: Connector) -> tuple[Finding, bytes]:
+    """With the sample that the source gave."""
+    subject, began = f"source {source.name}", time.monotonic()
+    polls = PRESETS[source.preset].sources if source.preset else ()
+    hint = "".join(f"; {poll.hint}" for poll in polls if source.name.endswith(f".{poll.name}"))
+    try:
+        data = await connector.probe()
+    except JobtideError as error:
+        return Finding(subject, "problem", f"{error}{hint}"), b""
+    took, now, polled = time.monotonic() - began, time.time(), bool(source.command or source.url)
+    capture = template_for(source).replace(captured_at=now, read_at=now, timed=polled, data=data)
+    cluster, seen = Cluster([], lambda notice: None), Counter[str]()
+    for each in (capture.replace(kind="snapshot" if polled else "bytes"), capture.replace(kind="idle", data=b"")):
+        for event in cluster.feed(each):
+            if event["type"] in ("source.rejected", "source.failed"):
+                return Finding(subject, "problem", f"{event['reason']}{hint}"), data
+            if event["type"].endswith(".seen"):
+                seen[family_of(event)] += 1
+    if polled and took > source.interval:
+        return Finding(subject, "problem", f"a poll takes {took:.1f} s, longer than its interval: raise every"), data
+    found = "".join(f", {counted(count, family)}" for family, count in seen.items())
+    return Finding(subject, "ok", f"{len(data):,} bytes in {took:.2f} s{found}"), data

@@ -1,0 +1,70 @@
+"""`jobtide init`: a commented config for the schedulers on this host."""
+
+import json
+import logging
+import shutil
+from pathlib import Path
+
+from jobtide.operations.check import settings_of
+from jobtide.schedulers.preset import Preset
+from jobtide.schedulers.registry import PRESETS
+
+_TOP = """\
+# Try this config with `jobtide check`, and start it with `jobtide run`. Paths start at this file's folder.
+lake = {lake}
+flush = "60s"  # the longest wait before an event is in Parquet
+
+# metrics = "127.0.0.1:9464"            # Prometheus metrics at /metrics, and /healthz
+# pseudonym_key_file = "pseudonym.key"  # replace user names in events by keyed pseudonyms
+# keep_raw = "90d"                      # by default the raw archive is kept for ever
+
+# Without this section everything runs in one process.
+# [kafka]
+# bootstrap = "127.0.0.1:9092"
+"""
+_OTHERS = """
+# Saved polls or logs:
+# [[source]]
+# name = "saved"
+# tail = "spool/*.txt"
+
+# PBS knows best how jobs ended; give this source the cluster name of the polls:
+# [[source]]
+# name = "accounting"
+# tail = "/var/spool/torque/server_priv/accounting/*"
+
+# A catalog of Work Queue and TaskVine managers:
+# [[source]]
+# name = "catalog"
+# url = "http://127.0.0.1:9097/query.json"
+
+# Alerts are recorded in the lake, and sent only where there is a route. `jobtide alerts test` tries the rules.
+# [[route]]
+# name = "ops"
+# kind = "apprise"  # mail, Slack, Teams...; or "webhook", or "alertmanager"
+# url_file = "ops.url"
+"""
+log = logging.getLogger("jobtide")
+
+
+async def draft_config(lake: str) -> tuple[str, list[str]]:
+    """The config's text, and the schedulers found."""
+    found = [preset for preset in PRESETS.values() if shutil.which(preset.programs[0])]
+    sources = "".join([await _source(preset) for preset in found])
+    return _TOP.format(lake=json.dumps(lake, ensure_ascii=False)) + sources + _OTHERS, [preset.name for preset in found]
+
+
+async def _source(preset: Preset) -> str:
+    advice = preset.suggest(settings := await settings_of(preset.settings_command, {}, Path()))
+    if preset.settings_command and not settings:
+        command = " ".join(preset.settings_command)
+        log.warning("`%s` gave no answer: check the cluster name and interval of source %s", command, preset.name)
+    skip = f"skip = {json.dumps(advice.skip)}  # this site does not have it\n" if advice.skip else ""
+    pairs = ", ".join(f"{name} = {json.dumps(value)}" for name, value in advice.env.items())
+    env = f"env = {{ {pairs} }}\n" if pairs else ""
+    return (
+        f'\n[[source]]\nname = "{preset.name}"\n'
+        f"cluster = {json.dumps(advice.cluster or 'default')}  # sources that describe the same jobs share this name\n"
+        f'preset = "{preset.name}"  # polls: {", ".join(poll.name for poll in preset.sources)}\n'
+        f'every = "{advice.every}s"  # well inside the time for which finished jobs stay listed\n{skip}{env}'
+    )

@@ -1,0 +1,203 @@
+"""`jobtide verify --repair`: the events of lost files, found again in the raw archive.
+
+Nothing is deleted. What is in the way goes to `state/damaged`.
+"""
+
+import logging
+import sqlite3
+import uuid
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from contextlib import ExitStack, closing, suppress
+from pathlib import Path
+
+import duckdb
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.parquet as pq
+from msgspec.structs import replace
+
+from jobtide.core.batches import BATCH, next_batch
+from jobtide.core.processor import Processor
+from jobtide.lake import archive, damage, manifest, parquet, reader, trash
+from jobtide.lake.layout import Busy, Lake, name_in_lake, sync
+from jobtide.lake.manifest import Entries, Entry
+from jobtide.lake.sql import path_literal
+from jobtide.lake.verification import Fault
+from jobtide.lake.writer import LakeWriter, day_of, known_keys, ledger_key, new_ledger
+from jobtide.model.events import Event, family_of
+from jobtide.wording import counted
+from jobtide_connectors import spool
+from jobtide_connectors.errors import UsageError
+
+log = logging.getLogger("jobtide")
+
+
+def repair(lake: Lake, faults: list[Fault], pseudonym_key: bytes | None) -> None:
+    """The caller has the turn at upkeep. A pipeline may be running."""
+    for fault in faults:
+        _clear_away(lake, fault)
+    with ExitStack() as stack:
+        writer = None
+        with suppress(Busy):
+            writer = stack.enter_context(LakeWriter(lake))
+        for fault in faults:
+            if fault.problem == "unknown":
+                _adopt_or_move(lake, fault.file)
+        lost = defaultdict[str, Entries](dict)  # by table and day
+        for name, entry in manifest.read(lake).items():
+            if name.endswith(".parquet") and not (lake.root / name).exists():
+                lost[name.rpartition("/")[0]][name] = entry
+        if not lost:
+            return
+        _check_pseudonyms(lake, pseudonym_key)
+        (scratch := trash.new_name(lake)).mkdir()
+        troubles: list[str] = []
+        _collect(_replayed(lake, pseudonym_key, troubles), set(lost), scratch)
+        for day, entries in lost.items():
+            _rebuild(lake, day, entries, scratch, writer, is_archive_sound=not troubles)
+
+
+def forget(lake: Lake, faults: list[Fault]) -> None:
+    """Stop expecting the files that are gone for good."""
+    for fault in faults:
+        _clear_away(lake, fault)
+    with lake.locked("days"):
+        gone = [name for name in manifest.read(lake) if not (lake.root / name).exists()]
+        manifest.update(lake, dict.fromkeys(gone))
+    for name in gone:
+        log.warning("%s is given up, and nothing will warn of it again", name)
+
+
+def _clear_away(lake: Lake, fault: Fault) -> None:
+    path = lake.root / fault.file
+    if path == lake.ledger:
+        with lake.lock("writer"):
+            new_ledger(lake).close()
+        log.warning("%s is rebuilt from the lake's files", path)
+    elif path in (lake.spool, lake.alerts):
+        from jobtide.runtime.alerting import outbox
+
+        log.warning("%s cannot be rebuilt: %s", path, (spool if path == lake.spool else outbox).IF_DAMAGED)
+    elif path.parent == lake.manifest:
+        with lake.locked("days"):
+            manifest.adopt(lake, manifest.last_commit(manifest.read(lake)))
+    elif fault.problem == "damaged" and (path.exists() or path.is_symlink()):
+        damage.set_aside(lake, path, fault.detail)
+
+
+def _adopt_or_move(lake: Lake, name: str) -> None:
+    """A file of our own that the manifest has lost is kept. A copy of one would count everything twice."""
+    path = lake.root / name
+    if path in lake.all_files() and not damage.fault_of(path, None) and _is_ours(lake, path):
+        with lake.locked("days"):
+            manifest.update(lake, {name: Entry.of(path, 0)})
+        log.warning("%s is sound, and is now in the manifest", path)
+    else:
+        log.warning("%s is moved to %s", path, damage.move_away(lake, path, name))
+
+
+def _is_ours(lake: Lake, path: Path) -> bool:
+    if path.suffix == ".zst":
+        return True  # repeats in the archive are passed over
+    with suppress(duckdb.Error):
+        listed = [lake.root / name for name in manifest.read(lake) if name.startswith(f"{path.parts[-3]}/")]
+        ids = _ids_not_in([path], [other for other in listed if other.exists()])
+        return len(_known(lake, ids)) == int(pq.read_metadata(path).num_rows)
+    return False
+
+
+def _check_pseudonyms(lake: Lake, key: bytes | None) -> None:
+    query = "SELECT regexp_full_match(user_name, 'u-[0-9a-f]{16}') AS hidden FROM job_events WHERE user_name NOTNULL"
+    if key is None and reader.Reader(lake).fetch(f"{query} LIMIT 1") == [{"hidden": True}]:
+        raise UsageError("this lake has pseudonyms in place of user names: give --repair the --config with their key")
+
+
+def _replayed(lake: Lake, key: bytes | None, troubles: list[str]) -> Iterator[Event]:
+    processor = Processor()
+    for message in archive.read_on(archive.with_damaged(lake, troubles.append), troubles.append):
+        found = processor.stream(message)
+        while events := next_batch(found, key):
+            yield from events
+
+
+def _collect(events: Iterable[Event], days: set[str], scratch: Path) -> None:
+    """Write those of the given tables and days, each once."""
+    seen, waiting = set[bytes](), defaultdict[str, list[Event]](list)
+
+    def write(day: str) -> None:
+        (scratch / day).mkdir(parents=True, exist_ok=True)
+        some = waiting.pop(day)
+        parquet.write_events(scratch / day / f"{len(seen):012d}.parquet", family_of(some[0]), some)
+
+    for event in events:
+        day = f"{family_of(event)}_events/day={day_of(event['observed_at'] // 86_400_000)}"
+        if day in days and (key := ledger_key(event["event_id"])) not in seen:
+            seen.add(key)
+            waiting[day].append(event)
+            if len(waiting[day]) >= BATCH:
+                write(day)
+    for day in list(waiting):
+        write(day)
+
+
+def _rebuild(
+    lake: Lake, day: str, lost: Entries, scratch: Path, writer: LakeWriter | None, *, is_archive_sound: bool
+) -> None:
+    """An archive that begins in mid-history gives events that the lake never held, so the ledger must vouch for each.
+
+    Where the ledger is itself rebuilt, their number does.
+    """
+    family, parts = day.partition("_events/")[0], sorted((scratch / day).glob("*"))
+    expected = sum(entry.rows or 0 for entry in lost.values())
+    is_counted = all(entry.rows is not None for entry in lost.values())
+    candidates = _ids_not_in(parts, lake.files(family)) if parts else []
+    ids = candidates if writer and (len(candidates) == expected or not is_counted) else _known(lake, candidates)
+    if writer:
+        writer.remember(*ids)
+        writer.keep_ids()
+    changes: dict[str, Entry | None] = dict.fromkeys(lost)
+    first, entry = next(iter(lost.items()))
+    if len(ids) < expected or not (is_counted or (is_archive_sound and archive.files(lake))):
+        log.warning("%s: the raw archive has %s of what is lost", day, counted(len(ids), "event"))
+        if not ids:
+            return
+        rest = replace(entry, rows=expected - len(ids) if is_counted else None, digest=None)
+        changes[f"{first.removesuffix('.parquet')}-rest.parquet"] = rest
+    draft, target = scratch / "rebuilt.parquet", lake.root / day / f"rebuilt-{uuid.uuid4().hex}.parquet"
+    wanted = pa.array(ids, pa.string())
+    for part in parts:
+        table = pq.ParquetFile(part).read()
+        pq.write_table(table.filter(pc.is_in(table["event_id"], wanted)), part)
+    parquet.concatenate(draft, family, parts)
+    sync(draft)
+    with lake.locked("days"):
+        if ids:
+            rebuilt = Entry.of(draft, max(entry.commit for entry in lost.values()))
+            manifest.update(lake, {name_in_lake(target): replace(rebuilt, replaces=list(lost))} | _rests(changes))
+            target.parent.mkdir(parents=True, exist_ok=True)
+            draft.rename(target)
+            sync(target.parent)
+            changes[name_in_lake(target)] = rebuilt
+        manifest.update(lake, changes)
+    log.info("%s: %s rebuilt", day, counted(len(ids), "event"))
+
+
+def _rests(changes: dict[str, Entry | None]) -> Entries:
+    return {name: entry for name, entry in changes.items() if entry}
+
+
+def _ids_not_in(files: list[Path], others: list[Path]) -> list[str]:
+    def ids(paths: list[Path]) -> str:
+        listed = ", ".join(map(path_literal, paths))
+        return f"SELECT event_id FROM read_parquet([{listed}], hive_partitioning = false)"
+
+    with reader.new_database() as database:
+        query = f"FROM ({ids(files)}) ANTI JOIN ({ids(others)}) USING (event_id)" if others else ids(files)
+        return [event_id for (event_id,) in database.execute(query).fetchall()]
+
+
+def _known(lake: Lake, ids: list[str]) -> list[str]:
+    by_key = {ledger_key(each): each for each in ids}
+    with closing(sqlite3.connect(lake.ledger, timeout=60)) as ledger:
+        return [by_key[key] for key in known_keys(ledger, list(by_key))]

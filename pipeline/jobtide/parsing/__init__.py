@@ -1,0 +1,1 @@
+"""What all parsers share: framing, time zones and input limits."""

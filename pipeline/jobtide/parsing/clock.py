@@ -1,0 +1,174 @@
+"""Turning the local times that schedulers print into Unix seconds."""
+
+import re
+from contextlib import suppress
+from datetime import UTC, datetime, timedelta, timezone, tzinfo
+from functools import lru_cache
+from zoneinfo import ZoneInfo, available_timezones
+
+from dateutil import parser
+
+from jobtide.parsing.limits import MAX_TIME
+
+# Where many zones share a name, the daylight-saving rules of these are taken.
+_USUAL_ZONES = (
+    "UTC Europe/London Europe/Berlin Europe/Helsinki Europe/Lisbon America/New_York America/Chicago America/Denver"
+    " America/Los_Angeles America/Halifax Australia/Sydney Australia/Adelaide Pacific/Auckland"
+)
+_AMBIGUOUS_NAMES = {"IST", "CST"}  # India, Ireland or Israel; Chicago or China
+_NAME = re.compile(r"\b(?!AM\b|PM\b)[A-Z]{2,4}T\b|\b(?:UTC|MSK|WIB|WITA)\b")
+_EPOCH = re.compile(r"@?(\d{9,11}(\.\d+)?)|(\d{13})")
+_HOUR = re.compile(r"\d{4}-\d\d-\d\d[T ]\d\d")
+_PAST_THE_HOUR = {f":{past // 60:02}:{past % 60:02}": past for past in range(3600)}
+_NAIVE_EPOCH = datetime(1970, 1, 1)
+_NO_OFFSET = timedelta()
+_NO_TIME = {"", "none", "unknown", "n/a", "(null)", "0"}
+
+
+class Clock:
+    """Reads the times in one snapshot.
+
+    An offset or epoch in the data wins, then the configured zone, then the one in the `captured` line,
+    then the machine's.
+    """
+
+    def __init__(self, tz: str | None, local_tz: str, stamp: str | None = None) -> None:
+        self._zone: tzinfo | None = ZoneInfo(tz) if tz else None
+        self._local = ZoneInfo(local_tz)
+        self.assumed_local = False
+        self.offset_only = False  # no daylight-saving rules are known
+        self.stamped_at = self._read_stamp(stamp) if stamp else None
+
+    @property
+    def zone(self) -> tzinfo:
+        if self._zone is None:
+            self._zone, self.assumed_local = self._local, True
+        return self._zone
+
+    def readings(self, text: str) -> tuple[int, ...]:
+        """The moments that `text` may mean, earliest first: none, one, or two in the repeated autumn hour."""
+        # A short cut for the usual spelling: times differ from job to job, but their hours repeat.
+        if (past := _PAST_THE_HOUR.get(text[13:])) is not None and (hour := _plain_hour(text[:13], self.zone)):
+            return (hour + past,)
+        if len(text) < 19:
+            if text.strip('"').lower() in _NO_TIME:
+                return ()
+            if text.isdigit() and len(text) > 8:
+                return (checked_time(int(text)),)
+            if text.count(":") != 2:
+                raise ValueError(f"cannot read the time {text!r}: expected 2025-03-01T09:00:00 or Unix seconds")
+        return _readings(text, self.zone if len(text) <= 19 or not _has_offset(text) else UTC)
+
+    def latest(self, text: str, not_after: float | None) -> int | None:
+        readings = self.readings(text)
+        possible = [at for at in readings if not_after is not None and at <= not_after + 60]
+        return max(possible) if possible else min(readings, default=None)
+
+    def _read_stamp(self, stamp: str) -> float:
+        if epoch := _EPOCH.fullmatch(stamp):
+            return float(epoch[1]) if epoch[1] else int(epoch[3]) / 1000
+        name = found[0] if (found := _NAME.search(stamp)) else None
+        moment = _parse_date(stamp.replace(name, " ") if name else stamp)
+        if offset := moment.utcoffset() if moment.tzinfo else None:
+            if self._zone is None:
+                fits = moment.astimezone(self._local).utcoffset() == offset
+                self._zone, self.offset_only = (self._local, False) if fits else (timezone(offset), True)
+        elif moment.tzinfo:
+            self._zone = self._zone or UTC
+        elif name:
+            moment = self._place(moment, name)
+            self._zone = self._zone or moment.tzinfo
+        else:
+            moment = moment.replace(tzinfo=self.zone)
+        checked_time(moment.timestamp())
+        return moment.timestamp()
+
+    def _place(self, moment: datetime, name: str) -> datetime:
+        if self._zone and (placed := _named(moment, name, self._zone)):
+            return placed
+        if name not in _AMBIGUOUS_NAMES:
+            for key in _USUAL_ZONES.split():
+                if placed := _named(moment, name, ZoneInfo(key)):
+                    return placed
+            fitting = [placed for zone in _zones_using(name, moment.year) if (placed := _named(moment, name, zone))]
+            if len({placed.utcoffset() for placed in fitting}) == 1:
+                return fitting[0]
+        if self._zone:
+            return moment.replace(tzinfo=self._zone)
+        raise ValueError(f"the time zone {name} is ambiguous or unknown: name it with --tz, or with tz in the source")
+
+
+def checked_time(seconds: float) -> int:
+    if not 0 <= seconds < MAX_TIME:
+        raise ValueError("a time is out of range")
+    return int(seconds)
+
+
+def _has_offset(text: str) -> bool:
+    return text.endswith("Z") or "+" in text[19:] or "-" in text[19:]
+
+
+@lru_cache(maxsize=1 << 12)
+def _plain_hour(text: str, zone: tzinfo) -> int | None:
+    """When the hour `2025-03-01T09` begins, if it is one and the clocks do not change near it."""
+    with suppress(ValueError, OverflowError):
+        if _HOUR.fullmatch(text) and _is_steady((datetime.fromisoformat(text) - _NAIVE_EPOCH).days, zone):
+            return checked_time(_readings(f"{text}:59:59", zone)[0] - 3599)
+    return None
+
+
+@lru_cache(maxsize=1 << 10)
+def _readings(text: str, zone: tzinfo) -> tuple[int, ...]:
+    try:
+        moment = datetime.fromisoformat(text)
+    except ValueError:
+        moment = _parse_date(text[:80])
+    if moment.tzinfo:
+        return (checked_time(moment.timestamp()),)
+    wall, offset = moment - _NAIVE_EPOCH, zone.utcoffset(moment) or _NO_OFFSET
+    first = checked_time((wall - offset).total_seconds())
+    if _is_steady(wall.days, zone):
+        return (first,)
+    again = checked_time((wall - (zone.utcoffset(moment.replace(fold=1)) or _NO_OFFSET)).total_seconds())
+    return (first, again) if again > first else (first,)
+
+
+@lru_cache(maxsize=1 << 12)
+def _is_steady(day: int, zone: tzinfo) -> bool:
+    """Whether the clocks do not change on or near that day."""
+    return len({zone.utcoffset(_NAIVE_EPOCH + timedelta(day + shift)) for shift in (-1, 0, 1, 2)}) == 1
+
+
+def _parse_date(text: str) -> datetime:
+    # Any part that the text lacks comes from the default, and so differs between the two readings.
+    day_first = not re.match(r"\W*\d{4}", text)
+    try:
+        one = parser.parse(
+            text, default=datetime(2001, 1, 1, 1), tzinfos=_offset, dayfirst=day_first and "." in text[:6]
+        )
+        other = parser.parse(text, default=datetime(2002, 3, 2, 2), tzinfos=_offset, dayfirst=day_first)
+        one.utcoffset()
+    except (ValueError, OverflowError, ArithmeticError):
+        raise ValueError(f"cannot read the time {text[:60]!r}: write it as 2025-03-01T09:00:00") from None
+    if one != other:
+        raise ValueError(f"the time {text!r} is incomplete or ambiguous: write it as 2025-03-01T09:00:00")
+    return one
+
+
+def _offset(name: str | None, seconds: int | None) -> int | None:
+    """Keeps dateutil from passing over a zone name that it does not know."""
+    if name and seconds is None:
+        raise ValueError(name)
+    return seconds
+
+
+def _named(moment: datetime, name: str, zone: tzinfo) -> datetime | None:
+    """`moment` in `zone`, if the zone then went by `name`. The name also picks the repeated autumn hour."""
+    placed = (moment.replace(tzinfo=zone, fold=fold) for fold in (0, 1))
+    return next((candidate for candidate in placed if candidate.tzname() == name), None)
+
+
+@lru_cache(maxsize=64)
+def _zones_using(name: str, year: int) -> list[ZoneInfo]:
+    zones = [ZoneInfo(key) for key in sorted(available_timezones()) if "/" in key]
+    return [zone for zone in zones if any(datetime(year, month, 1, tzinfo=zone).tzname() == name for month in (1, 7))]

@@ -1,0 +1,96 @@
+"""Times in logs whose stamps are local, and may lack the year, but where some lines also give Unix seconds."""
+
+import re
+from collections.abc import Iterable
+from contextlib import suppress
+from datetime import UTC, datetime
+from itertools import chain
+from typing import NamedTuple
+
+from jobtide.parsing.clock import checked_time
+from jobtide.parsing.format import Snapshot
+from jobtide.parsing.limits import MAX_TIME
+
+SLACK = 90  # seconds by which a stamp may trail its line's own time, or the line before it
+_DAY, _ZONE_STEP, _WIDEST_ZONE = 86400, 900, 14 * 3600
+_CARRIED = re.compile(r"([\d/]+ [\d:]+)(?:@(\d{1,11}))?")
+
+
+class Stamp(NamedTuple):
+    text: str  # MM/DD HH:MM:SS or MM/DD/YYYY HH:MM:SS
+    epoch: int | None = None  # the same moment, where the line gives it
+
+    def local(self, near: float) -> datetime:
+        """The wall clock's reading, as if in UTC. A missing year is the one that comes nearest to `near`."""
+        month, day, *year, hour, minute, second = map(int, re.split(r"[/ :]", self.text))
+        middle, options = datetime.fromtimestamp(near, UTC).year, []
+        for candidate in year or range(middle - 4, middle + 2):
+            with suppress(ValueError):
+                options.append(datetime(candidate, month, day, hour, minute, second, tzinfo=UTC))
+        if not options:
+            raise ValueError(f"cannot read the time {self.text!r}: expected the month first")
+        return min(options, key=lambda option: abs(option.timestamp() - near))
+
+    @property
+    def offset(self) -> int | None:
+        """From UTC, where the stamp and the epoch are plainly one moment."""
+        if self.epoch and self.epoch < MAX_TIME:
+            with suppress(ValueError):
+                apart = self.local(self.epoch).timestamp() - self.epoch
+                offset = round(apart / _ZONE_STEP) * _ZONE_STEP
+                return offset if abs(apart - offset) <= SLACK and abs(offset) <= _WIDEST_ZONE else None
+        return None
+
+
+def carry(heading: str, stamps: Iterable[Stamp]) -> str:
+    """The few stamps that set a clock as all of them would: the last epoch, the last turn back, and the last."""
+    anchor: list[Stamp] = []
+    turn: list[Stamp] = []
+    last: list[Stamp] = []
+    for stamp in chain(_carried(heading), stamps):
+        if stamp.epoch and stamp.offset is not None:
+            anchor, turn = [stamp], []
+        elif last and stamp.text[:-3] < last[0].text[:-3]:
+            turn = [last[0], Stamp(stamp.text)]
+        last = [Stamp(stamp.text)]
+    return ",".join(f"{text}@{epoch}" if epoch else text for text, epoch in (*anchor, *turn, *last))
+
+
+def _carried(heading: str) -> list[Stamp]:
+    return [Stamp(text, int(epoch) if epoch else None) for text, epoch in _CARRIED.findall(heading)]
+
+
+class LogClock:
+    """Must be shown every stamp, in order. `near` hints at the year until a stamp has settled it."""
+
+    def __init__(self, snapshot: Snapshot, near: float | None = None) -> None:
+        self._clock = snapshot.clock
+        # With no hint, a line was written in the year before its file was.
+        self._near = near or max(snapshot.captured_at - 181 * _DAY, 0)
+        self._anchor: Stamp | None = None
+        self._last: tuple[str, int] | None = None
+        for stamp in _carried(snapshot.heading):
+            with suppress(ValueError):
+                self.read(stamp)
+
+    def read(self, stamp: Stamp) -> int:
+        if stamp.epoch and (offset := stamp.offset) is not None:
+            self._anchor, at = stamp, checked_time(stamp.local(stamp.epoch).timestamp() - offset)
+        elif self._last and self._last[0] == stamp.text:
+            return self._last[1]
+        else:
+            at = self._place(stamp.local(self._last[1] if self._last else self._near))
+        self._last = stamp.text, at
+        return at
+
+    def _place(self, local: datetime) -> int:
+        if (anchor := self._anchor) and anchor.epoch and (offset := anchor.offset) is not None:
+            then = anchor.local(anchor.epoch)
+            if then.timestamp() - offset not in self._readings(then):
+                return checked_time(local.timestamp() - offset)  # the log is not in the zone that we were told
+        readings = self._readings(local)
+        # In the repeated autumn hour, a log runs forwards.
+        return next((at for at in readings if not self._last or at >= self._last[1] - SLACK), readings[-1])
+
+    def _readings(self, local: datetime) -> tuple[int, ...]:
+        return self._clock.readings(local.replace(tzinfo=None).isoformat())

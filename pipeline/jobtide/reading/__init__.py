@@ -1,1 +1,0 @@
-"""What all formats share: framing, time zones, limits and the observations that parsers return."""

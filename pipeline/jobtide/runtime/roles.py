@@ -1,0 +1,139 @@
+"""`jobtide run`: starts the chosen roles, and ends them in the order in which data flows."""
+
+import asyncio
+import logging
+from collections.abc import Awaitable, Callable, Collection
+from contextlib import AsyncExitStack
+from functools import partial
+
+from jobtide.config.settings import Config, Kafka
+from jobtide.lake.layout import Lake
+from jobtide.lake.writer import LakeWriter
+from jobtide.runtime import embedded
+from jobtide.runtime.alerting.alerter import Alerter
+from jobtide.runtime.alerting.delivery import deliver, open_channels
+from jobtide.runtime.connect import connect
+from jobtide.runtime.handover import hand_over
+from jobtide.service.counters import Counters
+from jobtide.service.lifecycle import Shutdown, Signals
+from jobtide_connectors.errors import UsageError
+from jobtide_connectors.spool import Spool
+
+Stage = Callable[[Shutdown], Awaitable[None]]
+DRAIN = 5  # seconds that each stage goes on working after a signal
+LAST_WORDS = 5  # and then has to make its work durable
+log = logging.getLogger("jobtide")
+
+
+def check_roles(config: Config, roles: Collection[str]) -> None:
+    if set(roles) == {"connect"} and not config.source:
+        raise UsageError("the config has no [[source]], so the connect role has nothing to do")
+    if not config.kafka and ("process" in roles) != ("sink" in roles):
+        raise UsageError("without [kafka], the roles process and sink run together")
+    if not config.kafka and "alert" in roles and "sink" not in roles:
+        raise UsageError("without [kafka], the role alert runs together with process and sink")
+
+
+async def run(
+    config: Config, roles: Collection[str], counters: Counters, *, until_idle: bool, may_reload: Callable[[], bool]
+) -> bool:
+    """Returns whether it has ended in order to reload, which it does on SIGHUP if it `may_reload`."""
+    check_roles(config, roles)
+    lake, stages, signals = Lake(config.lake), list[Stage](), Signals(may_reload)
+    channels = open_channels(config.route) if "alert" in roles else []
+    async with AsyncExitStack() as stack:
+        spool = None
+        if "connect" in roles and config.source:
+            stack.enter_context(lake.lock("connector"))
+            spool = Spool(lake.spool, config.spool_size)
+            stages.append(partial(connect, config, spool, until_idle=until_idle))
+        writer = stack.enter_context(LakeWriter(lake)) if "sink" in roles else None
+        alerter = stack.enter_context(Alerter(config, counters, drains=until_idle)) if "alert" in roles else None
+        if config.kafka and spool:
+            hand_over(lake, spool)
+        if config.kafka:
+            stages += _kafka_stages(config, config.kafka, roles, spool, writer, alerter, counters, until_idle)
+        elif writer:
+            stack.enter_context(lake.lock("processor"))
+            spool = spool or Spool(lake.spool, config.spool_size)
+            stages.append(partial(embedded.process, config, spool, writer, alerter, counters))
+        if config.metrics:
+            from jobtide.runtime.metrics import serve_metrics
+
+            await stack.enter_async_context(serve_metrics(config.metrics, counters, spool))
+        log.info("running %s, %s", ", ".join(roles), "on Kafka" if config.kafka else "embedded")
+        landing = len(stages) - 1
+        if alerter and channels:
+            stages.append(partial(deliver, channels, alerter.outbox, counters))
+        has_connectors = "connect" in roles and bool(config.source)
+        await _supervise(stages, landing, signals, until_idle=until_idle, first_ends_itself=has_connectors)
+    return signals.reloads and not signals.ends
+
+
+def _kafka_stages(
+    config: Config,
+    kafka: Kafka,
+    roles: Collection[str],
+    spool: Spool | None,
+    writer: LakeWriter | None,
+    alerter: Alerter | None,
+    counters: Counters,
+    until_idle: bool,
+) -> list[Stage]:
+    from jobtide.kafka.forwarding import forward, retry_on_broker_error
+    from jobtide.kafka.publishing import register_schemas
+
+    broker, stages = kafka.broker(), list[Stage]()
+
+    async def publishing(stage: Stage, shutdown: Shutdown) -> None:
+        await register_schemas(broker)
+        await stage(shutdown)
+
+    if spool:
+        stages.append(partial(forward, spool, broker))
+    if "process" in roles:
+        from jobtide.kafka.worker import process
+
+        stages.append(partial(publishing, partial(process, config, kafka, broker, counters)))
+    if alerter:
+        from jobtide.runtime.alerting.on_kafka import watch
+
+        stages.append(partial(publishing, partial(watch, config, kafka, broker, alerter, counters)))
+    if writer:
+        from jobtide.kafka.sink import sink
+
+        stages.append(partial(sink, config, kafka, broker, writer, counters))
+
+    async def lasting(stage: Stage, shutdown: Shutdown) -> None:
+        await retry_on_broker_error(partial(stage, shutdown), broker, kafka, shutdown, until_idle)
+
+    return [partial(lasting, stage) for stage in stages]
+
+
+async def _supervise(
+    stages: list[Stage], landing: int, signals: Signals, *, until_idle: bool, first_ends_itself: bool
+) -> None:
+    """`landing` is the place of the stage that may be writing to the lake."""
+    loop = asyncio.get_running_loop()
+    signals.listen()
+    shutdowns = [Shutdown() for _ in stages]
+    tasks = [asyncio.ensure_future(stage(shutdown)) for stage, shutdown in zip(stages, shutdowns, strict=True)]
+    patience = 1.0
+    for task, shutdown in zip(tasks, shutdowns, strict=True):
+        is_connect = first_ends_itself and task is tasks[0]
+        if until_idle and not is_connect:
+            shutdown.set()
+        while not task.done():
+            if (signals.ends or signals.reloads) and not shutdown.deadline:
+                shutdown.set(loop.time() + patience * DRAIN * (not is_connect))
+            if shutdown.deadline and loop.time() > shutdown.deadline + patience * LAST_WORDS:
+                # It waits for a scheduler, or for a broker that the next stages will wait for too.
+                task.cancel()
+                await asyncio.wait([task], timeout=LAST_WORDS * (task is tasks[landing]))
+                patience = 1.0 if is_connect else 0.2
+                break
+            running = [each for each in tasks if not each.done()]
+            ended, _ = await asyncio.wait(running, timeout=0.05, return_when="FIRST_COMPLETED")
+            for each in ended:
+                if not each.cancelled():
+                    each.result()

@@ -1,0 +1,1 @@
+"""One folder for each scheduler. Each exports a descriptor, and `registry` lists them."""

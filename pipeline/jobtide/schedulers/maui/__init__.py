@@ -1,0 +1,18 @@
+"""Maui and Moab. They only decide what runs. PBS owns the jobs, and is trusted more about how they ended."""
+
+from pathlib import Path
+
+from jobtide.changes import by_start_time
+from jobtide.changes.job_rules import JobRules
+from jobtide.schedulers.descriptor import Scheduler
+from jobtide.schedulers.maui import cfg, header, headroom, log, preset, settings, showq, stats
+
+SCHEDULER = Scheduler(
+    formats=(stats.FORMAT, showq.FORMAT, log.FORMAT, cfg.FORMAT, header.FORMAT),
+    preset=preset.PRESET,
+    jobs=JobRules(locate=by_start_time.locate, begin=by_start_time.begin),
+    trackers=(settings.Settings,),
+    enrichers=(headroom.Headroom,),
+    alert_rules=Path(__file__).with_name("rules.toml"),
+    views={"limit_headroom": headroom.VIEW},
+)

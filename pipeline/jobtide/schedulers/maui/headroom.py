@@ -1,0 +1,104 @@
+"""How full Maui's fixed-size tables are: live for alert rules, and afterwards in the view `limit_headroom`."""
+
+import re
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any, ClassVar
+
+import msgspec
+
+from jobtide.model.events import Event, event_id
+from jobtide.model.schemas import ENVELOPE
+from jobtide.model.states import FINAL
+from jobtide.schedulers.enricher import Enricher
+
+# Each resource's limit under both its names, and the slots that built-in entries take.
+TABLES = {
+    "nodes": ("MAX_MNODE", "MMAX_NODE", 0),
+    "nodes_per_job": ("MAX_MNODE_PER_JOB", "", 0),
+    "tasks_per_job": ("MAX_MTASK", "MAX_MTASK_PER_JOB", 0),
+    "classes": ("MAX_MCLASS", "MMAX_CLASS", 3),
+    "queued_jobs": ("MMAX_JOB", "MAX_MJOB", 1),
+}
+_ROWS = ", ".join(repr((resource, *table)) for resource, table in TABLES.items())
+VIEW = Path(__file__).with_name("limit_headroom.sql").read_text().replace("$tables", _ROWS)
+_NUMBER = re.compile(r"[0-9]{1,15}")
+MOST = 200_000  # members of a table that are remembered
+
+
+class Limits(msgspec.Struct):
+    """Of one cluster."""
+
+    values: dict[str, int] = {}
+    members: dict[str, set[str]] = {}
+    largest: dict[str, int] = {}
+
+    def follow(self, event: Event, *, current: bool) -> Iterator[dict[str, Any]]:
+        """The use of each table that the event changes. A heartbeat repeats them all."""
+        before = self._observed()
+        kind = event["type"]
+        if kind.startswith("job."):
+            self._job(event, current)
+        elif kind.startswith("node."):
+            self._add("nodes", _host(event["node"]))
+        elif kind in ("config.seen", "config.changed") and _NUMBER.fullmatch(event["value"] or ""):
+            self.values[event["name"]] = int(event["value"])
+        for resource, observed in self._observed().items():
+            name, alias, reserved = TABLES[resource]
+            is_news = observed != before.get(resource) or event.get("name") in (name, alias)
+            limit = self.values.get(name) or self.values.get(alias)
+            if limit and (is_news or kind == "source.heartbeat"):
+                use = {"observed": observed, "value": limit, "percent": round(100 * (observed + reserved) / limit, 1)}
+                yield {"resource": resource, "name": name} | use
+
+    def _observed(self) -> dict[str, int]:
+        return {resource: len(members) for resource, members in self.members.items()} | self.largest
+
+    def _job(self, job: Event, current: bool) -> None:
+        if job["to_state"] in FINAL:
+            self.members.get("queued_jobs", set()).discard(job["job_id"])
+        elif current:
+            self._add("queued_jobs", job["job_id"])
+        if not current:
+            return
+        hosts = {_host(node) for node in job.get("nodes") or ()}
+        for host in hosts:
+            self._add("nodes", host)
+        if job.get("partition"):
+            self._add("classes", job["partition"])
+        for resource, size in (("nodes_per_job", len(hosts)), ("tasks_per_job", job.get("cpus") or 0)):
+            self.largest[resource] = max(self.largest.get(resource, 0), size)
+
+    def _add(self, resource: str, member: str) -> None:
+        if len(members := self.members.setdefault(resource, set())) < MOST:
+            members.add(member)
+
+
+class Headroom(Enricher):
+    families: ClassVar = ("job", "node", "config")
+    added_types: ClassVar = {
+        "limit.usage": {"resource": str, "name": str, "observed": float, "value": float, "percent": float}
+    }
+
+    limits: dict[str, Limits] = {}  # by cluster
+
+    def derive(self, event: Event, *, current: bool) -> Iterator[Event]:
+        if event["scheduler"] == "maui" or event.get("kind") == "limit":
+            self.limits.setdefault(event["cluster"], Limits())
+        for usage in limits.follow(event, current=current) if (limits := self.limits.get(event["cluster"])) else ():
+            yield (
+                {name: event[name] for name in ENVELOPE}
+                | usage
+                | {
+                    "event_id": event_id(event["event_id"], usage["name"]),
+                    "type": "limit.usage",
+                    "entity": f"{event['cluster']}/{usage['name']}",
+                    # A table counts as full from when that is seen, however long ago its last job was submitted.
+                    "occurred_at": max(event["occurred_at"], event.get("reported_at") or 0),
+                    "cause_id": event["event_id"],
+                }
+            )
+
+
+def _host(node: str) -> str:
+    return node.partition(".")[0].partition("[")[0]

@@ -1,0 +1,35 @@
+"""How to watch a live Maui or Moab."""
+
+import re
+from collections.abc import Iterator
+
+from jobtide.schedulers.preset import Advice, Preset, PresetSource
+
+
+def _pass_seconds(output: str) -> int | None:
+    found = re.search(r"^RMPOLLINTERVAL\S*\s+(\d+):(\d\d):(\d\d)", output, re.MULTILINE)
+    return int(found[1]) * 3600 + int(found[2]) * 60 + int(found[3]) if found else None
+
+
+def _suggest(output: str) -> Advice:
+    """showq changes only at the scheduler's passes."""
+    return Advice(None, min(max(_pass_seconds(output) or 60, 30), 300), [])
+
+
+def _review(output: str, every: float, login: str) -> Iterator[str]:
+    if re.search(r"^SERVERMODE\s+SIMULATION", output, re.MULTILINE):
+        yield "SERVERMODE is SIMULATION, so showq lists made-up jobs, on a clock of its own"
+
+
+PRESET = Preset(
+    "maui",
+    (
+        PresetSource(
+            "queue", "showq", "it needs a running Maui or Moab server", command=("showq",), env={"LC_ALL": "C"}
+        ),
+    ),
+    ("showconfig", "showq"),
+    ("showconfig",),
+    _suggest,
+    _review,
+)

@@ -1,0 +1,84 @@
+"""The accounting log, `server_priv/accounting/YYYYMMDD`."""
+
+import re
+from collections.abc import Iterator
+from functools import partial
+
+from jobtide.model.observations import JobFacts, JobReport, Observation, Rank
+from jobtide.parsing.format import Format, Framing, Snapshot
+from jobtide.parsing.lines import each_line
+from jobtide.parsing.log_clock import LogClock, Stamp, carry
+from jobtide.schedulers.pbs import job, values
+from jobtide.schedulers.pbs.values import Attributes
+
+_HEAD = r"(\d\d/\d\d/\d{4} \d\d:\d\d:\d\d);(\w);([^;\n]*);"
+_RECORD = re.compile(_HEAD + "(.*)", re.A)
+_ITEM = re.compile(r"""(?<!\S)([A-Za-z_][\w.-]{0,200})=(?:"([^"]{0,4096})"(?!\S)|'([^']{0,4096})'(?!\S)|(\S*))""")
+_TIMES = ("ctime", "start", "end")
+_OWN_TIME = {"S": re.compile(r" start=(\d{9,11})\b"), "E": re.compile(r" end=(\d{9,11})\b")}
+# Deleting and aborting may or may not be followed by a record of the end.
+_STATES = {"Q": "PENDING", "S": "RUNNING", "E": None, "R": "REQUEUED", "D": "CANCELLED", "A": "CANCELLED"}
+_STATES |= {"z": "SUSPENDED", "r": "RUNNING"}
+
+
+def parse(snapshot: Snapshot) -> Iterator[Observation]:
+    return each_line(snapshot, partial(_read, clock=LogClock(snapshot)), is_record=_RECORD.match)
+
+
+def _read(line: str, clock: LogClock) -> Iterator[JobReport]:
+    if not (match := _RECORD.match(line)):
+        raise ValueError("not an accounting record, which starts MM/DD/YYYY HH:MM:SS;TYPE;ID;")
+    at, kind = clock.read(_stamp(match)), match[2]
+    if match[4].count(";") > 2 and re.search(_HEAD, match[4]):
+        raise ValueError("two records ran together, so the first is cut short")
+    if kind not in _STATES or match[3][:1].isalpha() or (job_id := job.short_id(match[3])) is None:
+        return  # licences, reservations and the like
+    report = JobReport(job_id, Rank.ACCOUNTING, at, JobFacts(), _STATES[kind], kind, provisional=True)
+    if kind in "DAzr":
+        report.state_at, report.inferred = at, kind in "DA"
+        yield report
+        return
+    attributes = _attributes(match[4])
+    submitted_at, started_at, ended_at = (values.moment(values.count(attributes.get(name))) for name in _TIMES)
+    if (kind == "S" and not started_at) or (kind == "E" and not (ended_at and _is_closed(attributes, started_at))):
+        raise ValueError(f"the {kind} record is cut short")
+    report.submitted_at, report.provisional = submitted_at or (at if kind == "Q" else None), not submitted_at
+    report.as_of = {"Q": submitted_at, "S": started_at}.get(kind, ended_at) or at
+    job.describe(report, attributes, started_at)
+    if kind == "E" or (kind == "R" and started_at and "exit_status" in attributes):
+        job.end(report, attributes, ended_at or at)
+    if kind == "R":
+        report.state, report.facts.ended_at = "REQUEUED", ended_at or at
+    yield report
+    if kind == "R":
+        yield _next_attempt(report, attributes)
+
+
+def _next_attempt(ended: JobReport, attributes: Attributes) -> JobReport:
+    report = JobReport(ended.job_id, ended.rank, ended.as_of, JobFacts(), "PENDING", "R", requeued=True)
+    report.submitted_at, report.provisional, report.state_at = ended.submitted_at, ended.provisional, int(ended.as_of)
+    job.describe(report, attributes, None)
+    return report
+
+
+def _attributes(message: str) -> Attributes:
+    """What a user can write, such as the account, stands before the times and the status: so the last one wins."""
+    items = [(name.lower(), double or single or bare) for name, double, single, bare in _ITEM.findall(message)]
+    return dict(items + items[:1])
+
+
+def _is_closed(attributes: Attributes, started_at: int | None) -> bool:
+    return bool(attributes.get("exit_status")) or not started_at
+
+
+def _stamp(record: re.Match[str]) -> Stamp:
+    own = _OWN_TIME[record[2]].search(record[4]) if record[2] in _OWN_TIME else None
+    return Stamp(record[1], int(own[1]) if own else None)
+
+
+def _heading(data: bytes, heading: str) -> str:
+    return carry(heading, map(_stamp, _RECORD.finditer(data.decode(errors="replace"))))
+
+
+_SIGNATURE = re.compile(rb"^(?:\xef\xbb\xbf)?[ \t]*\d\d/\d\d/\d{4} \d\d:\d\d:\d\d;[A-Za-z];[^;\n]*;", re.MULTILINE)
+FORMAT = Format("pbs-accounting", "pbs", _SIGNATURE, parse, Framing.LOG, heading=_heading)

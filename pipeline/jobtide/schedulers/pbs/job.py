@@ -1,0 +1,95 @@
+"""What the attributes that qstat and the accounting log share say about a job."""
+
+import re
+
+from msgspec.structs import replace
+
+from jobtide.changes import by_start_time
+from jobtide.changes.attempt import Attempt
+from jobtide.changes.job_rules import IdSyntax
+from jobtide.model.observations import JobFacts, JobReport, Usage
+from jobtide.schedulers.pbs import resources, values
+from jobtide.schedulers.pbs.values import Attributes
+
+_ID = re.compile(r"(\d{1,20})(\[\d{0,10}\]|-\d{1,10})?(?:[.@]\S*)?", re.A)
+_OPENPBS = ("exec_vnode", "run_count", "project", "resource_list.select")
+# Negative exit statuses are PBS's own, and differ by family.
+_TORQUE_ENDINGS = {-10: "OUT_OF_MEMORY", -11: "TIMEOUT", -12: "TIMEOUT"}
+_OPENPBS_ENDINGS = {-11: "REQUEUED", -26: "OUT_OF_MEMORY", -27: "OUT_OF_MEMORY", -28: "TIMEOUT", -29: "TIMEOUT"}
+_SIGNALLED, _TERM = 256, 15
+
+
+def short_id(text: str) -> str | None:
+    """Without the server's name, as Maui prints it. None for an array's parent, which runs nothing itself."""
+    if not (match := _ID.fullmatch(text)):
+        raise ValueError(f"cannot read the job id {text[:60]!r}")
+    return None if match[2] == "[]" else match[1] + (match[2] or "")
+
+
+class PbsIds(IdSyntax):
+    def fallback_id(self, typed: str) -> str | None:
+        """Ids are stored without the server's name."""
+        return found[1] if (found := re.fullmatch(r"([\d\[\]]+)\.[a-zA-Z].*", typed)) else None
+
+
+def locate(attempts: list[Attempt], report: JobReport, cluster: str) -> tuple[Attempt | None, JobReport]:
+    found, report = by_start_time.locate(attempts, report, cluster)
+    if found and report.state == "FAILED" and report.facts.signal and "CANCELLED" in found.inferred_endings:
+        report = replace(report, state="CANCELLED")  # the job was deleted, and then had to be killed
+    return found, report
+
+
+def describe(report: JobReport, job: Attributes, started_at: int | None) -> None:
+    """Fill in what the job is and, where it has started, what it was given."""
+    cores = resources.cores_by_host(job["exec_host"]) if started_at and job.get("exec_host") else None
+    cpus, project = resources.cpus(job, cores), job.get("project")
+    account = job.get("account") or job.get("account_name") or (project != "_pbs_project_default" and project)
+    report.facts = JobFacts(
+        array_job_id=member[1] if (member := re.match(r"(\d+)[\[-]", report.job_id)) else None,
+        name=job.get("jobname") or job.get("job_name") or None,
+        user_name=job.get("user") or job.get("euser") or job.get("job_owner", "").partition("@")[0] or None,
+        account=account or None,
+        partition=job.get("queue") or None,
+        qos=job.get("resource_list.qos") or None,
+        time_limit_seconds=values.duration(job.get("resource_list.walltime")),
+        started_at=started_at,
+        nodes=tuple(cores) if cores else None,
+        cpus=cpus,
+        memory_bytes=resources.memory(job, cpus),
+        gpus=resources.gpus(job),
+    )
+    if (runs := values.count(job.get("run_count") or job.get("start_count"))) is not None:
+        report.facts.restarts = max(runs - bool(started_at), 0)
+    if started_at:
+        report.allocation = resources.allocation(job, report.facts.nodes or ())
+
+
+def end(report: JobReport, job: Attributes, ended_at: int | None) -> None:
+    facts = report.facts
+    facts.ended_at = ended_at
+    if not facts.started_at or "exit_status" not in job:
+        # Torque gives exit status 0 to a job that was deleted while it waited.
+        report.state, facts.nodes = "CANCELLED", facts.nodes if facts.started_at else ()
+        return
+    if not re.fullmatch(r"-?\d{1,9}", job["exit_status"]):
+        raise ValueError(f"cannot read the exit status {job['exit_status'][:40]!r}")
+    facts.exit_code = status = int(job["exit_status"])
+    facts.signal = None if status < 0 else status - _SIGNALLED if _SIGNALLED < status < 2 * _SIGNALLED else 0
+    report.state = _ending(status, facts, job)
+    cpu_seconds = values.duration(job.get("resources_used.cput"))
+    usage = Usage(
+        max_rss_bytes=values.size(job.get("resources_used.mem")),
+        max_vm_bytes=values.size(job.get("resources_used.vmem")),
+        cpu_seconds=None if cpu_seconds is None else float(cpu_seconds),
+    )
+    report.usage = usage if usage != Usage() else None
+
+
+def _ending(status: int, facts: JobFacts, job: Attributes) -> str:
+    if status < 0:
+        return (_OPENPBS_ENDINGS if any(name in job for name in _OPENPBS) else _TORQUE_ENDINGS).get(status, "FAILED")
+    if not facts.signal:
+        return "FAILED" if status else "COMPLETED"
+    # Maui enforces a time limit by deleting the job.
+    used, limit = values.duration(job.get("resources_used.walltime")), facts.time_limit_seconds
+    return "TIMEOUT" if used and limit and used >= limit else "CANCELLED" if facts.signal == _TERM else "FAILED"

@@ -1,0 +1,153 @@
+"""`qstat -f`, as text and, from OpenPBS, as JSON."""
+
+import re
+from collections import Counter
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import msgspec
+from xxhash import xxh3_64_intdigest
+
+from jobtide.model.observations import JobFacts, JobListing, JobReport, Observation, Rank, Rejected
+from jobtide.parsing import documents
+from jobtide.parsing.dates import read_date
+from jobtide.parsing.format import PARSE_ERRORS, Format, Framing, Snapshot
+from jobtide.schedulers.pbs import job, values
+from jobtide.schedulers.pbs.values import Attributes
+
+_START = re.compile(r"^[ \t]{0,8}Job Id: *", re.MULTILINE)
+_WRAP = re.compile(r"\n(?:\t| {8})(?![\w.]+ = )")
+_ATTRIBUTE = re.compile(r"^[ \t]+([\w.]+) = (.*)", re.MULTILINE)
+_TICKING = ("resources_used.", "walltime.remaining", "eligible_time", "estimated.", "comment", "variable_list")
+_LAST_ATTRIBUTES = ("submit_host", "project")
+_STATES = dict.fromkeys("QHWT", "PENDING") | {"R": "RUNNING", "S": "SUSPENDED", "U": "SUSPENDED", "E": "COMPLETING"}
+_FINISHED, _MOVED = ("C", "F", "X"), "M"
+
+
+class Record(NamedTuple):
+    line: int
+    job_id: str
+    attributes: Attributes
+
+
+class Reply(msgspec.Struct):
+    pbs_server: str
+    timestamp: int | None = None
+    jobs: dict[str, dict[str, object]] = msgspec.field(default={}, name="Jobs")
+
+
+def parse_text(snapshot: Snapshot) -> Iterator[Observation]:
+    top, *texts = _START.split(snapshot.text)
+    if not texts and not snapshot.resumed:
+        raise ValueError("no job record: expected the output of `qstat -f`")
+    whole, line, records = not (snapshot.resumed or _ATTRIBUTE.search(top)), top.count("\n"), []
+    if not (whole or snapshot.resumed):
+        yield Rejected("the snapshot starts in the middle of a job record")
+    for text in texts:
+        records.append(Record(line, text.partition("\n")[0].strip(), _attributes(text)))
+        line += text.count("\n")
+    if records and not _is_closed(texts[-1]):
+        whole = False
+        if not _tells_enough(texts[-1]):
+            yield Rejected("the job record is cut short", records[-1].line, f"Job Id: {records.pop().job_id}")
+    yield from _listing(records, snapshot, snapshot.at, whole)
+
+
+def parse_json(snapshot: Snapshot) -> Iterator[Observation]:
+    try:
+        reply: Reply = documents.decode(snapshot.text, Reply)
+    except ValueError as error:
+        raise ValueError(f"{error}; some releases of PBS write invalid JSON, so poll plain `qstat -f`") from None
+    records = [Record(0, job_id, values.flatten(record)) for job_id, record in reply.jobs.items()]
+    yield from _listing(records, snapshot, snapshot.at or values.moment(reply.timestamp), whole=True)
+
+
+def _attributes(text: str) -> Attributes:
+    """A user's environment may hold lines that look like attributes, and comes after most: so the first one wins."""
+    return {name.lower(): value.strip() for name, value in reversed(_ATTRIBUTE.findall(_WRAP.sub("", text)))}
+
+
+def _listing(records: list[Record], snapshot: Snapshot, at: float | None, whole: bool) -> Iterator[Observation]:
+    fingerprints: dict[str, int] = {}
+    listed = Counter(record.job_id.partition(".")[0] for record in records)
+    for line, name, attributes in records:
+        try:
+            if (job_id := job.short_id(name)) is None or attributes.get("job_state") == _MOVED:
+                continue
+            if listed[name.partition(".")[0]] > 1 and snapshot.at is not None:
+                raise ValueError(f"job {job_id} is listed twice: forged, or two polls ran together")
+            steady = [item for item in attributes.items() if not item[0].startswith(_TICKING)]
+            fingerprint = xxh3_64_intdigest(repr((job_id, steady)).encode())
+            if fingerprint not in snapshot.known:
+                yield _report(job_id, attributes, snapshot, at)
+            fingerprints[job_id] = fingerprint
+        except PARSE_ERRORS as error:
+            whole = False
+            yield Rejected(str(error), line, f"Job Id: {name}")
+    yield JobListing(fingerprints, whole)
+
+
+def _report(job_id: str, attributes: Attributes, snapshot: Snapshot, at: float | None) -> JobReport:
+    state = attributes.get("job_state")
+    report = JobReport(job_id, Rank.POLL, 0, JobFacts(), _STATES.get(state or ""), state)
+
+    def time(*names: str) -> int | None:
+        if not (text := next(filter(None, map(attributes.get, names)), None)):
+            return None
+        moment, ambiguous = read_date(text, snapshot)
+        report.dst_ambiguous |= ambiguous
+        return moment or None
+
+    if state is None or not attributes.get("ctime"):
+        raise ValueError("the job record lacks its job_state or its ctime: is it cut short?")
+    if state not in _STATES and state not in _FINISHED:
+        raise ValueError(f"unknown job state {state[:20]!r}")
+    report.submitted_at = time("ctime")
+    # A job that waits for a rerun may still show the start of its last run.
+    job.describe(report, attributes, None if report.state == "PENDING" else time("start_time", "stime"))
+    if state in _FINISHED:
+        job.end(report, attributes, time("comp_time", "obittime", "mtime"))
+    elif state == "H":
+        report.reason = "JobHeldUser" if attributes.get("hold_types") == "u" else "JobHeldAdmin"
+    reported = (report.submitted_at, report.facts.started_at, report.facts.ended_at)
+    report.as_of = snapshot.at or max(filter(None, (at, time("mtime"), *reported)), default=snapshot.captured_at)
+    return report
+
+
+def _is_closed(record: str) -> bool:
+    """qstat puts a blank line after each record; a copy may have lost it."""
+    attributes = _attributes(record)
+    closed = record[len(record.rstrip()) :].count("\n") > 1 or not attributes.keys().isdisjoint(_LAST_ATTRIBUTES)
+    return closed and "job_state" in attributes
+
+
+def _tells_enough(record: str) -> bool:
+    """Whether a record that may lack its last lines has all that its state needs."""
+    attributes = _attributes(record)
+    state = attributes.get("job_state", "")
+    needs = [{"ctime"}] if _STATES.get(state) == "PENDING" else [{"start_time", "stime"}]
+    needs += [{"exit_status"}, {"comp_time", "obittime"}] if state in _FINISHED else []
+    return record.endswith("\n") and not any(attributes.keys().isdisjoint(names) for names in needs)
+
+
+def _is_complete(data: bytes) -> bool:
+    last = data[max(data.rfind(b"Job Id:"), 0) :].decode(errors="replace")
+    return _is_closed(last) or _tells_enough(last)
+
+
+TEXT_FORMAT = Format(
+    "qstat",
+    "pbs",
+    re.compile(rb"^(?:\xef\xbb\xbf)?[ \t]{0,8}Job Id: *\d\S*\s+\w[\w.]* = ", re.MULTILINE),
+    parse_text,
+    Framing.LISTING,
+    is_complete=_is_complete,
+    may_be_empty=True,
+)
+JSON_FORMAT = Format(
+    "qstat-json",
+    "pbs",
+    re.compile(rb'"pbs_server"\s*:\s*"[^"\n]*"\s*(?:,\s*"Jobs"|\}\s*\Z|\}\s*\n[{c])|"Jobs"\s*:\s*\{\s*"\d'),
+    parse_json,
+    Framing.JSON,
+)

@@ -1,0 +1,94 @@
+"""What a job was given, or asks for: nodes, cores, memory and GPUs."""
+
+import re
+from collections import Counter, defaultdict
+
+from jobtide.model.observations import Allocation, Detail, Share
+from jobtide.parsing.limits import MAX_DEVICES, MAX_HOSTS, MAX_JOB_DEVICES, bounded
+from jobtide.schedulers.pbs import values
+from jobtide.schedulers.pbs.values import Attributes
+
+_SLOTS = re.compile(r"([^/\s]+)/(?:\d+\*(\d+)|(\d+(?:-\d+)?(?:,\d+(?:-\d+)?)*))")
+_GPU = re.compile(r"([^/\s]+)-gpu/(\d+(?:-\d+)?(?:,\d+(?:-\d+)?)*)")
+
+
+def cores_by_host(exec_host: str) -> Counter[str]:
+    """From `n1/0+n1/1`, `n1/0-3,8` or `n1/0*208`."""
+    cores = Counter[str]()
+    for item in exec_host.split("+"):
+        if not (match := _SLOTS.fullmatch(item)):
+            raise ValueError(f"cannot read {item[:40]!r} in exec_host")
+        cores[match[1]] += int(match[2]) if match[2] else sum(map(len, _ranges(match[3])))
+    if len(cores) > MAX_HOSTS:
+        raise ValueError(f"exec_host names more than the limit of {MAX_HOSTS:,} nodes")
+    return cores
+
+
+def cpus(job: Attributes, cores: Counter[str] | None) -> int | None:
+    stated = values.count(job.get("resource_list.ncpus"))
+    # OpenPBS writes a chunk with no cores just as it writes one with one; Torque's ncpus is a mere wish.
+    if cores and ("exec_vnode" not in job or stated is None):
+        return bounded(cores.total())
+    if "resource_list.select" in job and stated is not None:
+        return stated
+    parts = _requested(job, "ppn", 1), values.count(job.get("resource_list.procs"))
+    return bounded(sum(filter(None, parts))) or stated
+
+
+def memory(job: Attributes, cpus: int | None) -> int | None:
+    each = values.size(job.get("resource_list.pmem"))
+    return values.size(job.get("resource_list.mem")) or (bounded(each * cpus) if each and cpus else None)
+
+
+def gpus(job: Attributes) -> int | None:
+    stated = values.count(job.get("resource_list.ngpus") or job.get("resource_list.gpus"))
+    return _requested(job, "gpus", 0) if stated is None else stated
+
+
+def allocation(job: Attributes, nodes: tuple[str, ...]) -> Allocation | None:
+    shares = _devices(job["exec_gpus"]) if job.get("exec_gpus") else _chunks(job.get("exec_vnode", ""))
+    found = Allocation(Detail.PER_NODE, shares)
+    if not shares:
+        total = Share("gpu", None, gpus(job) or 0, nodes[0] if len(nodes) == 1 else None)
+        found = Allocation(Detail.TOTAL, (total,))
+    if found.gpus > MAX_JOB_DEVICES:
+        raise ValueError(f"the job holds more than the limit of {MAX_JOB_DEVICES:,} GPUs")
+    return found if found.gpus else None
+
+
+def _requested(job: Attributes, name: str, default: int) -> int | None:
+    """A total over a request such as `2:ppn=16:gpus=4+bignode:ppn=8`."""
+    if not (request := job.get("resource_list.nodes")):
+        return None
+    total = 0
+    for part in request.split("+"):
+        first, each = part.partition(":")[0], re.search(rf":{name}=(\d+)", part)
+        total += (int(first) if first.isdecimal() else 1) * (int(each[1]) if each else default)
+    return bounded(total)
+
+
+def _devices(exec_gpus: str) -> tuple[Share, ...]:
+    indices = defaultdict[str, set[int]](set)
+    held = 0
+    for item in exec_gpus.split("+"):
+        if not (match := _GPU.fullmatch(item)):
+            raise ValueError(f"cannot read {item[:40]!r} in exec_gpus")
+        for span in _ranges(match[2]):
+            if span.stop > MAX_DEVICES or (held := held + len(span)) > MAX_JOB_DEVICES:
+                raise ValueError("exec_gpus names more GPUs than any job holds")
+            indices[match[1]].update(span)
+    return tuple(Share("gpu", None, len(own), node, tuple(sorted(own))) for node, own in indices.items() if own)
+
+
+def _chunks(exec_vnode: str) -> tuple[Share, ...]:
+    """The vnodes of a host, such as `n2[0]` and `n2[1]`, count as the host."""
+    held = Counter[str]()
+    for chunk in exec_vnode.split("+"):
+        if found := re.search(r":ngpus=(\d+)", chunk):
+            held[chunk.lstrip("(").partition(":")[0].partition("[")[0]] += int(found[1])
+    return tuple(Share("gpu", None, quantity, node) for node, quantity in held.items() if quantity)
+
+
+def _ranges(text: str) -> list[range]:
+    bounds = [part.split("-") for part in text.split(",")]
+    return [range(int(ends[0]), bounded(int(ends[-1])) + 1) for ends in bounds]

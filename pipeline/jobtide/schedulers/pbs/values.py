@@ -1,0 +1,50 @@
+"""PBS's spellings of numbers, sizes and durations. Each raises ValueError on anything else."""
+
+import re
+from collections.abc import Mapping
+
+from jobtide.parsing.clock import checked_time
+from jobtide.parsing.limits import bounded
+
+Attributes = dict[str, str]  # by name in lower case, as the families differ in that
+_SIZE = re.compile(r"(\d+(?:\.\d+)?)([kmgtp]?)([bw]?)", re.I)
+_DURATION = re.compile(r"(?:(?:(?:(\d+):)?(\d+):)?(\d+):)?(\d+)(?:\.\d+)?")
+
+
+def count(value: str | None) -> int | None:
+    if value is not None and not value.isdecimal():
+        raise ValueError(f"cannot read the number {value[:40]!r}")
+    return None if value is None else bounded(int(value))
+
+
+def moment(epoch: int | None) -> int | None:
+    """PBS writes 0 for never."""
+    return checked_time(epoch) if epoch else None
+
+
+def size(value: str | None) -> int | None:
+    if value is None:
+        return None
+    if not (match := _SIZE.fullmatch(value)):
+        raise ValueError(f"cannot read the size {value[:40]!r}")
+    unit = 1024 ** " kmgtp".index(match[2].lower() or " ") * (8 if match[3].lower() == "w" else 1)
+    return bounded(float(match[1]) * unit)
+
+
+def duration(value: str | None) -> int | None:
+    if value is None:
+        return None
+    if not (match := _DURATION.fullmatch(value)):
+        raise ValueError(f"cannot read the duration {value[:40]!r}")
+    return bounded(sum(int(part or 0) * unit for part, unit in zip(match.groups(), (86400, 3600, 60, 1), strict=True)))
+
+
+def flatten(record: Mapping[str, object]) -> Attributes:
+    """A JSON record as the text form has it. PBS guesses JSON types from the values, so they mean nothing."""
+    attributes: Attributes = {}
+    for name, value in record.items():
+        if isinstance(value, dict):
+            attributes |= {f"{name}.{inner}".lower(): str(item) for inner, item in value.items() if item is not None}
+        elif value is not None:
+            attributes[name.lower()] = str(value)
+    return attributes

@@ -1,0 +1,18 @@
+"""The list of schedulers."""
+
+from importlib import import_module
+
+from jobtide.schedulers.descriptor import Scheduler
+
+# To add a scheduler, name its folder here. The folder's `__init__.py` must define `SCHEDULER`.
+FOLDERS = ("slurm", "workqueue", "maui", "pbs", "maqao")
+
+SCHEDULERS: list[Scheduler] = [import_module(f"{__package__}.{folder}").SCHEDULER for folder in FOLDERS]
+FORMATS = {fmt.name: fmt for each in SCHEDULERS for fmt in each.formats}
+PRESETS = {each.preset.name: each.preset for each in SCHEDULERS if each.preset}
+BY_NAME = {fmt.scheduler: each for each in SCHEDULERS for fmt in each.formats}  # as in the column `scheduler`
+_UNKNOWN = Scheduler(())
+
+
+def scheduler_named(name: str | None) -> Scheduler:
+    return BY_NAME.get(name or "", _UNKNOWN)

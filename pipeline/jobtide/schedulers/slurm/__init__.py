@@ -1,0 +1,34 @@
+"""Slurm: its commands, slurmrestd and its logs."""
+
+from jobtide.changes.job_rules import JobRules
+from jobtide.schedulers.descriptor import Scheduler
+from jobtide.schedulers.slurm import (
+    accounting_table,
+    attempts,
+    controller_log,
+    ids,
+    job_json,
+    job_text,
+    jobcomp,
+    node_json,
+    node_text,
+    preset,
+    queue_table,
+    sacct,
+)
+
+SCHEDULER = Scheduler(
+    formats=(
+        job_text.FORMAT,
+        job_json.FORMAT,
+        queue_table.FORMAT,
+        node_text.FORMAT,
+        node_json.FORMAT,
+        accounting_table.FORMAT,  # before sacct, whose signature also matches its header
+        sacct.FORMAT,
+        jobcomp.FORMAT,
+        controller_log.FORMAT,
+    ),
+    preset=preset.PRESET,
+    jobs=JobRules(ids.SlurmIds(), attempts.locate),
+)

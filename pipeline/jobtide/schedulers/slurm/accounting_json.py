@@ -1,0 +1,251 @@
+"""One job of `sacct --json` or of slurmrestd's accounting routes."""
+
+import re
+
+import msgspec
+from msgspec import Struct, field
+
+from jobtide.model.observations import JobFacts, JobReport, Rank, Usage
+from jobtide.model.states import FINAL
+from jobtide.parsing.limits import MAX_RECORD
+from jobtide.schedulers.slurm import job, reply, resources, tolerant, values
+from jobtide.schedulers.slurm.reply import ABSENT, Number, Stated
+from jobtide.schedulers.slurm.resources import Tres
+from jobtide.schedulers.slurm.tolerant import Losses, Record
+from jobtide_connectors.capture import MIB
+
+_BILLED = frozenset(
+    ["time.start", "time.end", "time.suspended", "nodes", "tres.allocated", "user", "account", "partition", "qos"]
+)
+
+
+class Amount(Struct):
+    type: str
+    name: str | None = None
+    count: Number = None
+
+
+class Cpu(Struct):
+    seconds: Stated = 0
+    microseconds: Stated = 0
+
+
+class Time(Record):
+    submission: Stated = ABSENT
+    eligible: Number = None
+    start: Stated = ABSENT
+    end: Stated = ABSENT
+    suspended: Stated = ABSENT
+    limit: Number = None
+    total: Cpu | None = None
+
+
+class State(Record):
+    current: str | list[str] = ""
+
+
+class Running(Record):
+    tasks: Number = None
+
+
+class Most(Record):
+    running: Running = field(default_factory=Running)
+
+
+class Limits(Record):
+    max: Most = field(default_factory=Most)
+
+
+class Array(Record):
+    job_id: Number = None
+    task_id: Number = None
+    task: str | None = None
+    limits: Limits = field(default_factory=Limits)
+
+
+class Het(Record):
+    job_id: Number = None
+    job_offset: Number = None
+
+
+class JobTres(Record):
+    allocated: list[Amount] = []
+    requested: list[Amount] = []
+
+
+class Figures(Record):
+    max: list[Amount] = []
+    average: list[Amount] = []
+
+
+class StepTres(Record):
+    requested: Figures = field(default_factory=Figures)  # despite the name, what the step took in
+    consumed: Figures = field(default_factory=Figures)  # and what it put out
+
+
+class StepTime(Record):
+    total: Cpu | None = None
+
+
+class Step(Record):
+    tres: StepTres = field(default_factory=StepTres)
+    time: StepTime = field(default_factory=StepTime)
+
+
+class Key(Struct):
+    wckey: str | None = None
+    flags: list[str] = []
+
+
+class Reservation(Record):
+    name: str | int | None = None  # 22.05 prints a meaningless number
+
+
+class Job(Record):
+    job_id: int = ABSENT
+    state: State = field(default_factory=State)
+    time: Time = field(default_factory=Time)
+    array: Array = field(default_factory=Array)
+    het: Het = field(default_factory=Het)
+    tres: JobTres = field(default_factory=JobTres)
+    steps: list[msgspec.Raw] = []
+    name: str | None = None
+    user: str | None = None
+    account: str | None = None
+    partition: str | None = None
+    qos: str | None = None
+    nodes: str | None = None
+    kill_request_user: str | None = None
+    wckey: str | Key | None = None
+    reservation: Reservation = field(default_factory=Reservation)
+    restart_cnt: Number = None
+    exit_code: float | reply.Exit | None = None
+
+
+def read_job(raw: msgspec.Raw) -> tuple[JobReport, Losses]:
+    """With the fields that a bill rests on and that could not be read."""
+    entry, lost = tolerant.decode(raw, Job)
+    lost.insist_on("job_id", "state.current", "time.submission")
+    if entry.job_id < 0:
+        raise ValueError("it has no job_id")
+    job_id, time, state = str(entry.job_id), entry.time, _state(entry.state.current)
+    array, het = reply.group_id(entry.array.job_id), reply.group_id(entry.het.job_id)
+    exit_code, signal = reply.exit_status(entry.exit_code)
+    is_success = isinstance(entry.exit_code, reply.Exit) and entry.exit_code.status == "SUCCESS"
+    if is_success and state == "FAILED":
+        exit_code = None  # up to v0.0.39, every exit code is printed as a success
+    facts = JobFacts(
+        display_id=values.display_id(job_id, array, _tasks(entry.array), het, reply.label(entry.het.job_offset)),
+        array_job_id=array,
+        het_job_id=het,
+        restarts=reply.amount(entry.restart_cnt),
+        name=values.job_name(entry.name),
+        user_name=values.text(entry.user),
+        account=values.text(entry.account),
+        partition=values.text(entry.partition),
+        qos=values.text(entry.qos),
+        time_limit_seconds=reply.minutes(time.limit),
+        exit_code=exit_code,
+        signal=signal,
+        suspended_seconds=reply.amount(time.suspended),
+        eligible_at=values.optional(reply.moment, time.eligible),
+        ended_by=values.text(entry.kill_request_user),
+        wckey=wckey(entry.wckey),
+        reservation=values.text(name) if isinstance(name := entry.reservation.name, str) else None,
+    )
+    is_allocated = bool(entry.tres.allocated) or "tres.allocated" in lost
+    fields = job.Fields(
+        job_id=job_id,
+        native_state=state,
+        times=job.Times(
+            reply.moment(time.submission),
+            lost.read("time.start", reply.moment, time.start),
+            lost.read("time.end", reply.moment, time.end),
+        ),
+        facts=facts,
+        nodes=lost.read("nodes", values.hosts, entry.nodes),
+        tres=lost.read("tres.allocated", _tres, entry.tres.allocated)
+        if is_allocated
+        else values.optional(_tres, entry.tres.requested),
+        tres_is_allocated=is_allocated,
+        usage=_usage(entry),
+    )
+    if fields.times.submit is None and time.submission != ABSENT:
+        raise ValueError("it has no time of submission, by which its attempts are told apart")
+    report = job.report(fields, Rank.ACCOUNTING, None)
+    if fields.nodes == ():
+        lost.pop("time.start", None)  # 22.05 prints null where it never started
+    if report.state in FINAL and facts.started_at and not facts.ended_at:
+        lost.setdefault("time.end", "the job has ended, but no time is given")
+    return report, lost.among(_BILLED)
+
+
+def wckey(value: str | Key | None) -> str | None:
+    """With the star that every other format puts before the user's default."""
+    if isinstance(value, Key):
+        value = "*" * ("ASSIGNED_DEFAULT" in value.flags) + (value.wckey or "")
+    return values.wckey(value)
+
+
+def _state(current: str | list[str]) -> str:
+    """From v0.0.40 on, a record that a requeue or a resizing has closed is PENDING with that as a flag."""
+    words = reply.words(current)
+    return next((flag for flag in ("RESIZING", "REQUEUED") if flag in words.split("+")), words)
+
+
+def _tasks(array: Array) -> str | None:
+    """The waiting ones are a bit mask, which is spelled here as sacct spells it."""
+    if not array.task or len(array.task) > MAX_RECORD or not re.fullmatch(r"0x[\dA-Fa-f]+", array.task):
+        return array.task or reply.label(array.task_id)
+    bits = f"{int(array.task, 16):b}"[::-1]
+    spans = [(run.start(), run.end() - 1) for run in re.finditer("1+", bits)]
+    first, last = bits.find("1"), len(bits) - 1
+    step = bits.find("1", first + 1) - first
+    if len(spans) > 5 and last - first > 10 and spans == [(task, task) for task in range(first, last + 1, step)]:
+        tasks = f"{first}-{last}:{step}"
+    else:
+        tasks = ",".join(f"{low}-{high}" if high > low else str(low) for low, high in spans)
+    return f"{tasks}%{most}" if tasks and (most := reply.amount(array.limits.max.running.tasks)) else tasks
+
+
+def _tres(amounts: list[Amount]) -> Tres | None:
+    if any(each.type == "gres" and not each.name for each in amounts):
+        raise ValueError("a generic resource has no name")
+    return resources.tres(",".join(map(_as_text, amounts)))
+
+
+def _as_text(amount: Amount) -> str:
+    return f"{amount.type}{f'/{amount.name}' if amount.name else ''}={reply.label(amount.count) or ''}"
+
+
+def _usage(entry: Job) -> Usage | None:
+    """Rounded as `sacct -P` rounds, so that the second of the two to report a job brings no news."""
+    steps = [tolerant.decode(raw, Step)[0] for raw in entry.steps]
+    # slurmrestd leaves the job's own total at zero.
+    of_steps = [_microseconds(step.time.total) for step in steps]
+    total = _microseconds(entry.time.total) or (0 if None in of_steps else sum(filter(None, of_steps)))
+    seconds, millis = divmod(total // 1000, 1000)
+    usage = Usage(
+        max_rss_bytes=_largest([step.tres.requested.max for step in steps], "mem"),
+        max_vm_bytes=_largest([step.tres.requested.max for step in steps], "vmem"),
+        cpu_seconds=values.duration(f"{seconds // 60}:{seconds % 60}.{millis * (seconds < 3600):03}") or None,
+        disk_read_bytes=_traffic([step.tres.requested.average for step in steps]),
+        disk_write_bytes=_traffic([step.tres.consumed.average for step in steps]),
+    )
+    return usage if usage != Usage() else None
+
+
+def _microseconds(cpu: Cpu | None) -> int | None:
+    seconds, micros = (reply.amount(cpu.seconds), reply.amount(cpu.microseconds)) if cpu else (None, None)
+    return None if seconds is None or micros is None else seconds * 1_000_000 + micros
+
+
+def _traffic(steps: list[list[Amount]]) -> int | None:
+    return None if (size := _largest(steps, "fs", "disk")) is None else int(round(size / MIB, 2) * MIB)
+
+
+def _largest(steps: list[list[Amount]], kind: str, name: str = "") -> int | None:
+    counts = (
+        reply.amount(each.count) for step in steps for each in step if (each.type, each.name or "") == (kind, name)
+    )
+    return max((count for count in counts if count is not None), default=None)

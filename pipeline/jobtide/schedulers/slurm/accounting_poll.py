@@ -1,0 +1,201 @@
+"""The preset's poll of accounting: a short listing of what ended in a span, then the full records that are new.
+
+The records are asked for by id, because sacct leaves out the steps that ended before `--starttime`.
+"""
+
+import re
+from collections.abc import Iterable
+from contextlib import suppress
+from math import inf
+from typing import NamedTuple
+
+import msgspec
+
+from jobtide.schedulers.slurm.accounting_table import COLUMNS, WITHOUT_STEPS
+from jobtide.schedulers.slurm.awaited import Awaited, selector
+from jobtide.schedulers.slurm.queue_table import CELL, ROW_END
+from jobtide_connectors.errors import JobtideError, NoAnswer, TooMuch
+from jobtide_connectors.poll import RECORD_SEPARATOR, SECRET_MARK, Answer, Poll, Run, Span
+from jobtide_connectors.simple_polls import utc_text
+
+BATCH = 500  # attempts whose records are asked for at a time
+# A job's last steps are recorded after its end, so a record that was fetched within this many seconds is fetched again.
+SETTLING, SETTLING_IF_KILLED = 10, 60
+TRIES = 3  # timeouts after which one job's record is taken without its steps
+REMEMBERED = 3600  # seconds for which an ending stays in the windows that are asked for
+# A controller that starts sends again, with changes, the ended jobs that it still lists. Steps that ended while it was
+# away report within the next minutes.
+STILL_LISTED, STEPS_REPORTED = 900, 180
+# Without --local, a federation may show each cluster its siblings' jobs, which would be billed twice.
+SACCT = ("sacct", "--local", "--allusers", "--duplicates", "--parsable2", "--noconvert")
+# Selecting by end time, unlike the default, includes jobs that were cancelled before they became eligible.
+_ENDED = "--state=BF,CA,CD,DL,F,NF,OOM,PR,RQ,RS,TO"
+_LISTING = ("--allocations", "--noheader", "--format=JobIDRaw,JobID,Submit,Start,End,State")
+_LISTED = re.compile(r"^(\d+)\|([^|\n]*)\|(\d+)\|(?:(\d+)|\w*)\|(\d+)\|(?:(COMPLETED|FAILED)|.*)$", re.MULTILINE)
+_CANCELLED_BY_ANOTHER = re.compile(rb"(\x1fCANCELLED by )(\d+)(?=\x1f(?!\2\x1f))")
+_HEADER = CELL.join(COLUMNS).encode() + ROW_END
+# Slurm 22.05 cuts a time to its column's width, even in parsable output.
+_FORMAT = ",".join(f"{name}%40" if name in ("Submit", "Eligible", "Start", "End") else name for name in COLUMNS)
+_AGENT_QUEUE = re.compile(rb"DBD Agent queue size: *(\d+)")
+_COUNTING_SINCE = re.compile(rb"Data since.*")  # the controller's start, or the midnight after it
+
+
+class Ending(NamedTuple):
+    began: int  # its start or, if it never ran, its end
+    ended: int
+    job_id: int
+    submitted: int
+    selector: str
+    was_killed: bool
+
+    @property
+    def settled_at(self) -> int:
+        return self.ended + (SETTLING_IF_KILLED if self.was_killed else SETTLING)
+
+
+class Saved(msgspec.Struct):
+    complete_until: float | None
+    awaited: Awaited
+    second_look: tuple[float, float] | None = None
+
+
+class AccountingPoll(Poll):
+    """Without `awaited`, it asks only for the spans that it is given."""
+
+    windowed = True
+    widest = 2 * 3600  # slurmdbd and sacct hold a whole listing in memory
+
+    def __init__(self, run: Run, awaited: Awaited | None) -> None:
+        self._run, self._awaited = run, awaited
+        self._complete_until: float | None = None  # when the controller last had no record left to hand over
+        self._controller_asked_at, self._is_handing_over = 0.0, False
+        self._counting_since, self._answered_at = list[bytes](), 0.0  # by sdiag's last answer
+        self._second_look: tuple[float, float] | None = None  # from where to fetch all records again, and when
+        self._backlog: list[Ending] = []
+        self._batch, self._timeouts = BATCH, 0
+        self._again_at: dict[Ending, float] = {}  # of those that were fetched: when to do so once more
+        self._logins: dict[bytes, bytes] = {}
+
+    def save(self) -> bytes | None:
+        if self._awaited is None:
+            return None
+        return msgspec.msgpack.encode(Saved(self._complete_until, self._awaited, self._second_look))
+
+    def restore(self, saved: bytes) -> None:
+        state = msgspec.msgpack.decode(saved, type=Saved)
+        self._complete_until, self._second_look = state.complete_until, state.second_look
+        if self._awaited:
+            self._awaited.attempts |= state.awaited.attempts
+
+    async def poll(self, now: float, span: Span) -> Answer:
+        backlog, self._backlog, data = self._backlog, [], _HEADER
+        if not backlog:
+            complete_until = self._complete_until = self._complete_until or span.since
+            is_complete = await self._has_handed_over_all(now)
+            if is_complete and complete_until < span.since:
+                self._complete_until = now
+                return Answer(data, missed_since=complete_until)
+            if is_complete and self._second_look and now >= self._second_look[1]:
+                since, self._second_look = self._second_look[0], None
+                self._again_at = {ending: at for ending, at in self._again_at.items() if ending.ended < since}
+                return Answer(data, missed_since=since)
+            backlog = await self._new_endings(now, span)
+            self._complete_until = now if is_complete else complete_until
+        if backlog:
+            data, batch = await self._records(backlog)
+            self._backlog = backlog[len(batch) :]
+            for ending in batch:
+                is_final = ending in self._again_at or (now > ending.settled_at and not self._is_handing_over)
+                self._again_at[ending] = inf if is_final else max(ending.settled_at, now + SETTLING)
+                if self._awaited:
+                    self._awaited.remove((ending.job_id, ending.submitted))
+        return Answer(await self._with_logins(data), has_more=bool(self._backlog))
+
+    async def _has_handed_over_all(self, now: float) -> bool:
+        """The controller keeps records while slurmdbd is away, and may itself be away when slurmdbd returns."""
+        if self._awaited is None or abs(now - self._controller_asked_at) < 30:
+            return False
+        self._controller_asked_at, waiting = now, None
+        with suppress(JobtideError):
+            waiting = _AGENT_QUEUE.search(statistics := await self._run(["sdiag"]))
+            self._notice_restart(_COUNTING_SINCE.findall(statistics), now)
+        self._is_handing_over = waiting is not None and int(waiting[1]) > 0
+        return waiting is not None and not self._is_handing_over
+
+    def _notice_restart(self, counting_since: list[bytes], now: float) -> None:
+        if self._answered_at and counting_since != self._counting_since:
+            since = self._second_look[0] if self._second_look else self._answered_at - STILL_LISTED
+            self._second_look = since, now + STEPS_REPORTED
+        self._counting_since, self._answered_at = counting_since, now
+
+    async def _new_endings(self, now: float, span: Span) -> list[Ending]:
+        """In the order of their starts, so that a batch does not reach further back than it must."""
+        self._again_at = {ending: at for ending, at in self._again_at.items() if ending.ended > span.since - REMEMBERED}
+        new = []
+        for ending in await self._listing(span):
+            if self._again_at.get(ending, now) <= now:
+                new.append(ending)
+            elif self._awaited:
+                self._awaited.remove((ending.job_id, ending.submitted))
+        listed = {(ending.job_id, ending.submitted) for ending in new}
+        overdue = self._awaited.overdue(now, 4 * BATCH) if self._awaited and span.until >= now else {}
+        if overdue := {key: name for key, name in overdue.items() if key not in listed}:
+            late = await self._listing(Span(min(at for _, at in overdue), int(now) + 1), _jobs(overdue.values()))
+            new += (ending for ending in late if (ending.job_id, ending.submitted) in overdue)
+        return sorted(new)
+
+    async def _listing(self, span: Span, *options: str) -> list[Ending]:
+        output = (await self._run(_command(span, *_LISTING, *options))).decode(errors="replace")
+        rows = _LISTED.findall(output)
+        if len(rows) != output.count("\n"):
+            raise JobtideError(f"sacct's list of endings cannot be read; it begins {output[:80]!r}")
+        return [
+            Ending(int(start or end), int(end), int(raw), int(submit), selector(raw, shown), not exited)
+            for raw, shown, submit, start, end, exited in rows
+        ]
+
+    async def _records(self, backlog: list[Ending]) -> tuple[bytes, list[Ending]]:
+        """Of as many as fit in one reply, and which those are."""
+        while True:
+            batch = backlog[: self._batch]
+            try:
+                data = await self._table(batch)
+            except (TooMuch, NoAnswer) as error:
+                self._batch, is_slow = max(len(batch) // 4, 1), isinstance(error, NoAnswer)
+                self._timeouts += is_slow and len(batch) == 1
+                if len(batch) == 1 and (not is_slow or self._timeouts >= TRIES):
+                    data, self._timeouts = await self._table(batch, "--allocations"), 0
+                    return data + f"{WITHOUT_STEPS}{CELL}{batch[0].job_id}".encode() + ROW_END, batch
+                if is_slow:
+                    raise
+            else:
+                self._batch, self._timeouts = min(self._batch * 2, BATCH), 0
+                return data, batch
+
+    async def _table(self, batch: list[Ending], *options: str) -> bytes:
+        """A row begins where a secret that marks each time follows a newline, which no name can imitate."""
+        ends = [ending.ended for ending in batch]
+        span, jobs = Span(min(batch[0].began, *ends), max(ends) + REMEMBERED), _jobs(each.selector for each in batch)
+        layout = f"--delimiter={CELL}", f"--format={_FORMAT}", "--noheader"
+        output = await self._run(_command(span, jobs, *layout, *options), {"SLURM_TIME_FORMAT": f"{SECRET_MARK}%s"})
+        above, *rows = (b"\n" + output).removesuffix(b"\n").split(b"\n" + RECORD_SEPARATOR)
+        if above:
+            raise JobtideError("sacct does not print its times as SLURM_TIME_FORMAT says")
+        return _HEADER + b"".join(row.replace(RECORD_SEPARATOR, b"") + ROW_END for row in rows)
+
+    async def _with_logins(self, data: bytes) -> bytes:
+        """sacct gives whoever cancelled a job as a uid, and an administrator may have no job to be known by."""
+        for uid in {uid for _, uid in _CANCELLED_BY_ANOTHER.findall(data)} - self._logins.keys():
+            self._logins[uid] = uid
+            with suppress(JobtideError):
+                login = (await self._run(["getent", "passwd", uid.decode()])).partition(b":")[0]
+                self._logins[uid] = login if re.fullmatch(rb"[\w.@-]+", login) else uid
+        return _CANCELLED_BY_ANOTHER.sub(lambda found: found[1] + self._logins[found[2]], data)
+
+
+def _jobs(selectors: Iterable[str]) -> str:
+    return f"--jobs={','.join(dict.fromkeys(selectors))}"
+
+
+def _command(span: Span, *options: str) -> list[str]:
+    return [*SACCT, _ENDED, f"--starttime={utc_text(span.since)}", f"--endtime={utc_text(span.until)}", *options]

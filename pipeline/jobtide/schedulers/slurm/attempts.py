@@ -1,0 +1,33 @@
+"""Slurm's exceptions to finding an attempt by its submit time: requeues in the log, and resized jobs."""
+
+from msgspec.structs import replace
+
+from jobtide.changes import by_submit_time
+from jobtide.changes.attempt import Attempt
+from jobtide.changes.by_submit_time import AFTERMATH, by_moment
+from jobtide.model.observations import JobReport, Rank
+
+
+def locate(attempts: list[Attempt], report: JobReport, cluster: str) -> tuple[Attempt | None, JobReport]:
+    if report.rank == Rank.LOG and report.facts.ended_at and report.state != "CANCELLED":
+        # Only an attempt that ran can end this way. After a requeue, the log still reports on the previous one.
+        ran = [attempt for attempt in attempts if not _awaits_restart(attempt, report.facts.ended_at)]
+        if len(ran) < len(attempts) and report.facts.signal and by_moment(attempts, report) not in ran:
+            return None, replace(report, state=None)  # the script, killed for the requeue
+        attempts = ran
+    if report.rank > Rank.POLL and any(_is_resized_into(attempt, report) for attempt in attempts):
+        report = replace(report, submitted_at=report.facts.started_at)
+    return by_submit_time.locate(attempts, report, cluster)
+
+
+def _awaits_restart(attempt: Attempt, at: int) -> bool:
+    facts = attempt.facts
+    # With no start logged, as under backfill in Slurm 26.05, an ending long after the requeue is this attempt's own.
+    waits = facts.started_at > at if facts.started_at else at <= (attempt.began_at or at) + AFTERMATH
+    return bool(attempt.requeued or facts.restarts or attempt.number) and waits
+
+
+def _is_resized_into(attempt: Attempt, report: JobReport) -> bool:
+    """Accounting closes a record when a job is resized, and dates the next from then; jobcomp keeps the old date."""
+    resized = attempt.state == "RESIZING" and attempt.submitted_at == report.submitted_at
+    return resized and report.state != "RESIZING" and report.facts.started_at == attempt.facts.ended_at

@@ -1,0 +1,129 @@
+"""slurmctld.log. It is prose: lines that tell of no change to a job or node are passed over."""
+
+import re
+from collections.abc import Iterator
+
+from jobtide.model.observations import JobFacts, JobReport, NodeReport, Observation, Rank, Rejected
+from jobtide.parsing.format import PARSE_ERRORS, Format, Framing, Snapshot
+from jobtide.parsing.limits import MAX_RECORD
+from jobtide.schedulers.slurm import values
+
+_TIME = r"(\d{4}-\d\d-\d\d[T ]\d\d:\d\d:\d\d)(\.\d+)?(Z|[+-]\d\d:?\d\d)?"
+# Slurm's own stamp, which a shipper may have put a header before; or syslog's, where Slurm logs through it.
+_LINE = re.compile(rf"(?:[^\[]{{0,200}}(?:\[\d+\]: )?\[{_TIME}\] |(?:<\d+>)?{_TIME} \S+ slurmctld(?:\[\d+\])?: )(.*)")
+_JOB = r"JobI[dD]=(?P<id>\d+)(?:(?P<part>[_+]\d+)\((?P<raw>\d+)\))?(?![\d_+(])" + values.ADDED_KEYS
+_JOB_LINES = [
+    (re.compile(re.sub(r"\bJOB\b", lambda _: _JOB, pattern)), state)
+    for pattern, state in (
+        (r"_slurm_rpc_submit_batch_(?:het_|pack_)?job:? JOB (?:InitPrio|usec)", "PENDING"),
+        (r"sched: _slurm_rpc_allocate_resources JOB NodeList=(?P<nodes>\S+) (?:\w+=\S*+ ){0,8}?usec", "ALLOCATE"),
+        (
+            r"sched: Allocate JOB NodeList=(?P<nodes>\S+)"
+            r"(?: #CPUs=(?P<cpus>\d+)| Partition=(?P<partition>\S+)| \S++){0,16}",
+            "RUNNING",
+        ),
+        (
+            r"(?:sched/)?backfill: (?:_start_job: )?(?:HETJOB: )?Started JOB in (?P<partition>\S+) on (?P<nodes>\S+)",
+            "RUNNING",
+        ),
+        (r"_slurm_rpc_suspend\(suspend\) for (?P<id>\d+) usec", "SUSPENDED"),
+        (r"_slurm_rpc_suspend\(resume\) for (?P<id>\d+) usec", "RESUME"),
+        (r"_?job_complete: JOB .*?WEXITSTATUS (?P<code>\d+)", "EXIT"),
+        (r"_?job_complete: JOB .*?WTERMSIG 126", "CANCELLED"),  # no signal, but srun giving up its allocation
+        (r"_?job_complete: JOB .*?WTERMSIG (?P<signal>\d+)", "FAILED"),
+        (r"_?job_complete: JOB OOM failure", "OUT_OF_MEMORY"),
+        (r"_kill_dependent: Job dependency can't be satisfied, cancelling JOB", "CANCELLED"),
+        (r"(?:Time limit exhausted|job_time_limit: inactivity time limit reached) for JOB", "TIMEOUT"),
+        (r"\w+: JOB with time_(?:limit|min) \d+ exceeded deadline", "DEADLINE"),
+        (r"(?:Killing|requeue job) JOB (?:on (?:failed|DOWN) node|due to failure of node)", "NODE_FAIL"),
+        (r"(?:\w+: )?preempted JOB (?:has been (?:killed|requeued)|had to be killed)", "PREEMPTED"),
+        (r"Requeuing JOB", "REQUEUE"),
+        (r"_slurm_rpc_kill_job: REQUEST_KILL_JOB JOB uid (?P<uid>\d+)?", "KILL"),
+    )
+]
+_NODE_STATE = re.compile(r"(?:update_node|drain_nodes): node (\S+) state set to (\w+)")
+_NODE_REASON = re.compile(r"update_node: node (\S+) reason set to: (.*)")
+_NODES_LOST = re.compile(r"error: Nodes (\S+) not responding, setting DOWN")
+_NODE_ASLEEP = re.compile(r"node (\S+) not resumed by ResumeTimeout")
+_NODE_BACK = re.compile(r"[Nn]ode (\S+) returned to service")
+
+
+def parse(snapshot: Snapshot) -> Iterator[Observation]:
+    previous, stamped = None, snapshot.resumed
+    for number, line in enumerate(snapshot.text.split("\n")):
+        if len(line) > MAX_RECORD:
+            yield Rejected("the line is longer than the limit of 1 MiB", number, line[:200])
+        if not (match := _LINE.match(line[:MAX_RECORD])):
+            continue
+        stamped = True
+        time, fraction, offset = match.group(1, 2, 3) if match[1] else match.group(4, 5, 6)
+        try:
+            readings = snapshot.clock.readings(time + (offset or ""))
+            # In the repeated autumn hour: a log runs forwards, and a line is read soon after it is written.
+            recent = [at for at in readings if -60 <= snapshot.captured_at - at < 600]
+            previous = min(recent or [at for at in readings if at >= (previous or 0) - 60] or readings)
+            yield from _read(match[7].rstrip(), previous + float(fraction or 0))
+        except PARSE_ERRORS as error:
+            yield Rejected(str(error), number, line[:200])
+    if not stamped:
+        raise ValueError("no line has a time stamp such as [2025-03-01T09:00:00.123]: set LogTimeFormat=iso8601_ms")
+
+
+def _read(message: str, at: float) -> Iterator[Observation]:
+    for pattern, state in _JOB_LINES:
+        if match := pattern.match(message):
+            yield from _job(state, match.groupdict(), at)
+            return
+    if match := _NODE_REASON.match(message):
+        yield NodeReport(match[1], at, polled=False, reason=match[2])
+    elif match := _NODE_STATE.match(message):
+        down = True if match[2].startswith("DOWN") else None
+        drain = True if match[2].startswith(("DRAIN", "FAIL")) else None
+        if down or drain or match[2] in ("IDLE", "ALLOCATED", "MIXED"):
+            down, drain = (down, drain) if down or drain else (False, False)
+            yield NodeReport(match[1], at, polled=False, down=down, drain=drain, native_state=match[2])
+    elif match := _NODES_LOST.match(message):
+        for node in values.hosts(match[1]):
+            yield NodeReport(node, at, polled=False, down=True, native_state="DOWN", reason="Not responding")
+    elif match := _NODE_ASLEEP.match(message):
+        yield NodeReport(match[1], at, polled=False, down=True, native_state="DOWN", reason="ResumeTimeout reached")
+    elif match := _NODE_BACK.match(message):
+        yield NodeReport(match[1], at, polled=False, down=False)
+
+
+def _job(what: str, found: dict[str, str | None], at: float) -> Iterator[JobReport]:
+    shown, part, second = found["id"] or "", found.get("part") or "", int(at)
+    facts = JobFacts(
+        display_id=shown + part if part else None,
+        array_job_id=shown if part.startswith("_") else None,
+        het_job_id=shown if part.startswith("+") else None,
+    )
+    report = JobReport(found.get("raw") or shown, Rank.LOG, at, facts, what, state_at=second, provisional=True)
+    nodes = values.hosts(found.get("nodes"))
+    if what in ("PENDING", "REQUEUE", "ALLOCATE"):
+        report.state, report.submitted_at, report.requeued = "PENDING", second, what == "REQUEUE"
+    if nodes:
+        report.state, facts.started_at, facts.nodes = "RUNNING", second, nodes
+        facts.partition, facts.cpus = found.get("partition"), values.count(found.get("cpus"))
+    elif what == "RESUME":
+        report.state = "RUNNING"
+    elif what == "KILL":
+        # It may also be a mere signal, or be refused.
+        report.state, report.inferred, facts.ended_by = "CANCELLED", True, found.get("uid")
+    elif report.state not in ("PENDING", "RUNNING", "SUSPENDED"):
+        facts.ended_at = second
+        if found.get("code") or found.get("signal"):
+            facts.exit_code, facts.signal = values.count(found.get("code")) or 0, values.count(found.get("signal")) or 0
+        if what == "EXIT":
+            report.state = "FAILED" if facts.exit_code else "COMPLETED"
+    report.native_state = report.state
+    yield report
+
+
+_SIGNATURE = re.compile(
+    rb"^[^\n]{0,200}?\d\d:\d\d:\d\d[^\n]{0,80}?(?:\] |slurmctld\S*: )"
+    rb"(?:slurmctld version|_slurm_rpc_|_?job_complete: |sched(?:/backfill)?: |backfill: |update_node: |drain_nodes: "
+    rb"|Recovered |Requeuing Job|Time limit exhausted|error: Nodes )",
+    re.MULTILINE,
+)
+FORMAT = Format("slurmctld", "slurm", _SIGNATURE, parse, Framing.LOG)

@@ -1,0 +1,33 @@
+"""Slurm's job ids. The waiting tasks of an array are one row, with an id such as `7_[3,5-9:2%2]`."""
+
+import re
+
+from jobtide.changes.job_rules import IdSyntax
+
+_WHOLE = re.compile(r"\d+_\[[\d,:-]+(?:%\d+)?\]")
+_TASK = re.compile(r"(\d+)_(\d{1,9})")
+_SPAN = re.compile(r"(\d{1,9})(?:-(\d{1,9})(?::([1-9]\d{0,8}))?)?")
+
+
+def waiting_tasks(display_id: str) -> list[range]:
+    """Empty for any other id. Of a list that was printed cut short, as many as it shows."""
+    spans = _SPAN.findall(display_id.partition("_[")[2].partition("%")[0])
+    return [range(int(first), int(last or first) + 1, int(step or 1)) for first, last, step in spans]
+
+
+class SlurmIds(IdSyntax):
+    def task_count(self, display_id: str) -> int | None:
+        if not self.is_task_range(display_id):
+            return 1
+        return sum(map(len, waiting_tasks(display_id))) if _WHOLE.fullmatch(display_id) else None
+
+    def is_task_range(self, display_id: str) -> bool:
+        return "_[" in display_id
+
+    def fallback_id(self, typed: str) -> str | None:
+        """A task that still waits is part of its array's row."""
+        return task[1] if (task := _TASK.fullmatch(typed)) else None
+
+    def may_include(self, display_id: str, typed: str) -> bool:
+        task = _TASK.fullmatch(typed)
+        return not task or any(int(task[2]) in span for span in waiting_tasks(display_id))

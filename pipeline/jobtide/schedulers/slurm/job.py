@@ -1,0 +1,172 @@
+"""What Slurm's fields mean. Every job format is reduced to `Fields`, so that all of them agree."""
+
+from dataclasses import dataclass, field
+from itertools import pairwise, product
+from math import inf
+from typing import NamedTuple
+
+from jobtide.model.observations import Allocation, JobFacts, JobReport, Rank, Share, Usage
+from jobtide.model.states import ENDED, ENDING, FINAL, STARTED, stage
+from jobtide.parsing.clock import Clock
+from jobtide.schedulers.slurm import resources
+from jobtide.schedulers.slurm.resources import Request, Tres
+
+# Flags, which hide the base state in text. In accounting, REQUEUED and RESIZING close a record instead.
+_WAITING = ("REQUEUED", "REQUEUE_FED", "REQUEUE_HOLD", "SPECIAL_EXIT", "EXPEDITING", "REVOKED", "RESV_DEL_HOLD")
+_FLAGS = dict.fromkeys(_WAITING, "PENDING") | dict.fromkeys(("RESIZING", "STOPPED", "SIGNALING"), "RUNNING")
+_FLAGS["STAGE_OUT"] = "COMPLETING"
+STATES = {"PENDING", "COMPLETING", *STARTED, *FINAL, *_FLAGS} - {"UNKNOWN"}
+_NO_REQUEST = Request()
+_YEAR = 366 * 86400
+
+
+class Times(NamedTuple):
+    submit: int | None = None
+    start: int | None = None
+    end: int | None = None
+    dst_ambiguous: bool = False
+
+
+@dataclass(slots=True)
+class Fields:
+    job_id: str
+    native_state: str
+    times: Times  # as printed, forecasts included
+    facts: JobFacts  # as printed; `report` fills in those that depend on the state
+    nodes: tuple[str, ...] | None = None
+    reason: str | None = None
+    run_time: float | None = None
+    suspend_time: int | None = None
+    ran_before_suspension: int | None = None
+    tres: Tres | None = None
+    gres: tuple[Share, ...] = field(default=())  # the job's totals, where they are given apart from TRES
+    tres_is_allocated: bool = True  # for a job that ran, and not what it asked for
+    request: Request = _NO_REQUEST
+    devices: Allocation | None = None
+    usage: Usage | None = None
+    user_id: str | None = None
+    can_be_forged: bool = True  # as text can, by a name or comment
+
+
+def report(fields: Fields, rank: Rank, at: float | None) -> JobReport:
+    """`at` is when the fields were true, if that is known from outside them."""
+    facts, (submit, start, end, dst_ambiguous) = fields.facts, fields.times
+    state = _state(fields.native_state, rank)
+    if requeuing := rank == Rank.POLL and _is_requeuing(state, fields):
+        state, start, end, facts.restarts = "REQUEUED", None, None, facts.restarts - 1 if facts.restarts else None
+    reached = stage(state)
+    if rank == Rank.POLL and reached >= ENDING and not requeuing and end is None and fields.can_be_forged:
+        raise ValueError(f"job {fields.job_id} is {state} with no end time, which Slurm never prints: forged?")
+    # A job that is cancelled while it waits is given a start time, but no nodes.
+    ran = state != "PENDING" and not (reached == ENDED and fields.nodes == () and start in (None, end))
+    if rank == Rank.ACCOUNTING and start and submit and start < submit:
+        # The record that follows a resizing repeats the job's first start, and would count that time twice.
+        start, fields.run_time = submit, None
+    facts.started_at = start if ran else None
+    facts.ended_at = end if reached >= ENDING else None
+    if reached != ENDED or requeuing:
+        facts.exit_code = facts.signal = None
+    # Accounting can miss the start of an attempt that was requeued at once.
+    facts.nodes = _nodes(fields, state) if ran or state in ("REQUEUED", "PREEMPTED", "NODE_FAIL") else ()
+    facts.suspended_seconds = _suspended(fields) if facts.started_at else None
+    shares = (fields.tres.shares if fields.tres else ()) or fields.gres
+    if fields.gres and any(share.type for share in fields.gres) and not any(share.type for share in shares):
+        shares = fields.gres
+    if (asks_for_gpus := fields.request.has_gpus) and not resources.gpus(shares):
+        nodes = fields.tres.nodes if fields.tres else None
+        shares += resources.requested_gpus(fields.request._replace(nodes=nodes or len(facts.nodes or ())))
+    if fields.tres:
+        facts.cpus, facts.memory_bytes = fields.tres.cpus or facts.cpus, fields.tres.memory_bytes or facts.memory_bytes
+        facts.billing = fields.tres.billing if facts.started_at and fields.tres_is_allocated else None
+        facts.energy_joules = (facts.energy_joules or fields.tres.energy_joules) if reached == ENDED else None
+    if shares or fields.tres:
+        facts.gpus = resources.gpus(shares) or (None if asks_for_gpus else 0)
+    # A begin time that has not come yet is a forecast.
+    if (facts.eligible_at or 0) > (facts.started_at or facts.ended_at or max(at or 0, submit or 0) or inf):
+        facts.eligible_at = None
+    devices = fields.devices
+    if devices and fields.tres and fields.tres_is_allocated and devices.gpus < resources.gpus(fields.tres.shares):
+        devices = None  # some are missing, and the bill would miss them too
+    state_at = fields.suspend_time if state in STARTED else None
+    own_time = max(submit or 0, facts.started_at or 0, facts.ended_at or 0, state_at or 0)
+    if at is None and state == "RUNNING" and start and fields.run_time and rank == Rank.POLL:
+        own_time = max(own_time, start + int(fields.run_time) + (facts.suspended_seconds or 0))
+    return JobReport(
+        job_id=fields.job_id,
+        rank=rank,
+        as_of=max(at or 0, own_time),
+        facts=facts,
+        state=state,
+        native_state=fields.native_state,
+        reason=fields.reason,
+        state_at=state_at,
+        submitted_at=submit,
+        provisional=submit is None or not fields.job_id.isdigit(),
+        dst_ambiguous=dst_ambiguous,
+        inferred=requeuing,
+        allocation=(devices or resources.totals(shares, facts.nodes)) if ran and not requeuing else None,
+        usage=fields.usage,
+        user_id=fields.user_id,
+    )
+
+
+def read_times(clock: Clock, texts: tuple[str, str, str], run_time: float | None, now: float | None) -> Times:
+    """Submit, start and end. In the repeated autumn hour, the readings that fit each other and the run time win."""
+    submits, starts, ends = [clock.readings(text) or (None,) for text in texts]
+    if len(submits) == len(starts) == len(ends) == 1:
+        return Times(submits[0], starts[0], ends[0], clock.offset_only)
+
+    def misfit(times: tuple[int | None, ...]) -> tuple[int, float, float]:
+        submit, start, end = times
+        over = end is not None and (now is None or end <= now + 60)
+        past = [at for at in (submit, start if over or run_time else None, end if over else None, now) if at]
+        until = end if over else now
+        off = abs(until - start - run_time) if start and until and run_time is not None else 0
+        disorder = sum(one > other + 60 for one, other in pairwise(past))
+        return disorder, off // 600, past[-1] - past[0] if past else 0
+
+    submit, start, end = min(product(submits, starts, ends), key=misfit)
+    return Times(submit, start, end, clock.offset_only or len(submits) > 1)
+
+
+def _state(native: str, rank: Rank) -> str:
+    words = native.upper().replace("+", " ").split()
+    if not words or words[0] not in STATES:
+        raise ValueError(f"unknown job state {native[:40]!r}")
+    if "REVOKED" in words:
+        return "PENDING"  # a sibling cluster has the job, whatever the state beside the flag
+    if rank != Rank.POLL and words[0] in FINAL:
+        return words[0]
+    shown = next((word for word in ("COMPLETING", "STAGE_OUT", "CONFIGURING") if word in words), words[0])
+    return _FLAGS.get(shown, shown)
+
+
+def _is_requeuing(state: str, fields: Fields) -> bool:
+    """While a requeued attempt is torn down it shows the next one's restart count, and forecasts for times."""
+    if state == "COMPLETING" and fields.native_state.startswith("PENDING"):
+        return True
+    if state != "COMPLETING" or not fields.facts.restarts or fields.run_time:
+        return False
+    if not (fields.times.start and fields.times.end):
+        return True
+    span = fields.times.end - fields.times.start
+    return span >= _YEAR - 86400 or (span == fields.facts.time_limit_seconds and fields.reason != "TimeLimit")
+
+
+def _nodes(fields: Fields, state: str) -> tuple[str, ...] | None:
+    """While a job completes, its node list shrinks to those still cleaning up."""
+    tearing_down = state == "COMPLETING" or (state == "REQUEUED" and fields.facts.ended_at is None)
+    if tearing_down and not (fields.tres and fields.nodes and fields.tres.nodes == len(fields.nodes)):
+        return None
+    return fields.nodes or None
+
+
+def _suspended(fields: Fields) -> int | None:
+    facts = fields.facts
+    if fields.ran_before_suspension is not None and facts.started_at:
+        # The suspend time is that of the last suspension or resumption.
+        since_start = (fields.suspend_time or facts.started_at) - facts.started_at
+        return max(since_start - fields.ran_before_suspension, 0)
+    if facts.suspended_seconds is None and facts.ended_at and facts.started_at and fields.run_time is not None:
+        return max(facts.ended_at - facts.started_at - int(fields.run_time), 0)
+    return facts.suspended_seconds

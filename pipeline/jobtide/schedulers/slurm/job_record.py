@@ -1,0 +1,154 @@
+"""One record of `scontrol show job`, on many lines or on one.
+
+Nothing in it is quoted, and the name, paths and comments are the user's. So values are read by position, from the
+stretch that Slurm alone writes, and a record in which that stretch appears twice is refused.
+"""
+
+import re
+from itertools import repeat
+from operator import itemgetter
+
+from jobtide.model.observations import JobFacts, JobReport, Rank
+from jobtide.parsing.format import Snapshot
+from jobtide.schedulers.slurm import job, resources, values
+
+_FIRST_LINE = re.compile(r"JobId=(\d+)((?: \w+=\S*)*?) (?:Job)?Name=")
+_MORE = values.ADDED_KEYS
+_OWNER = re.compile(
+    rf"UserId=([^\s(]*)(?:\([^\n=]{{0,200}}\))?{_MORE} GroupId=[^\n=]{{0,200}}?(?: MCS_label=\S*+)?{_MORE}\s++"
+    rf"Priority=\S++{_MORE} Account=((?:(?!UserId=).){{0,1024}}?) QOS=(\S*)"
+)
+_STATE = re.compile(
+    rf"JobState=(\w+){_MORE} Reason=((?:(?!JobState=).){{0,4096}}?) Dependency=\S*+{_MORE}\s++"
+    rf"Requeue=\S++{_MORE} Restarts=\S++{_MORE} BatchFlag="
+)
+_DEVICES = re.compile(rf" Nodes=(\S+){_MORE} CPU_IDs=\S*+{_MORE} GRES(?:_IDX)?=(\S*)")
+_NAME_AND_LINES = re.compile(r"(.*+)(?:\n   [A-Z]\w*+=\S*+)++\s*+")
+_AFTER_NAME = re.compile(r"(?:(?:SLUID=s\w{13}|(?:Het|Pack)JobIdSet=[\d,-]++)\s++){1,2}\Z")
+_LANDMARKS = ("UserId=", "JobState=", "Requeue=", "SubmitTime=", "MinCPUsNode=", "WorkDir=")
+_SPACED_TIME = re.compile(r"(=\d{4}-\d\d-\d\d) (?=\d\d:)")
+_REQUEST = re.compile(r"(\n +| )(TresPer(?:Job|Node|Socket|Task))=(\S+)")
+_OLD_REQUEST = re.compile(r"\sGres=(\S+)")
+_RESERVATION = re.compile(r"\sReservation=(.*)")
+_UID = re.compile(r"UserId=[^\s(]*\((\d+)")
+_WCKEY = re.compile(r" WCKey=(.*)")
+_KEY_AND_VALUE = itemgetter(0, 2)
+
+
+class CutRecord(ValueError):
+    """A record that lacks its beginning or its end. Its listing may lack more."""
+
+
+def read_job(record: str, snapshot: Snapshot) -> JobReport:
+    first = _FIRST_LINE.match(record)
+    owner = first and _only(_OWNER, record, first.end())
+    state = owner and _only(_STATE, record, owner.end())
+    end = record.find("MinCPUsNode=", state.end()) if state else -1
+    if not (first and owner and state and end > 0 and "WorkDir=" in record[end:]):
+        if first and all(record.count(key) == 1 for key in _LANDMARKS):
+            raise ValueError("the job record is not laid out as Slurm prints it")
+        raise CutRecord("the job record is cut short")
+    core = record[state.end(2) : end]
+    if " " in core[(submit := core.find("SubmitTime=")) + 21 : submit + 22]:
+        core = _SPACED_TIME.sub(r"\1T", core)
+    keys, ids = _pairs(core), _pairs(first[2])
+    array, het = ids.get("ArrayJobId"), ids.get("HetJobId") or ids.get("PackJobId")
+    offset = ids.get("HetJobOffset") or ids.get("PackJobOffset")
+    # The rest of what Slurm alone writes, above the command.
+    options = record[end : max(record.find(" Contiguous=", end), end)]
+    exit_code, signal = values.optional(values.exit_status, keys.get("ExitCode")) or (None, None)
+    facts = JobFacts(
+        display_id=values.display_id(first[1], array, ids.get("ArrayTaskId"), het, offset),
+        array_job_id=array,
+        het_job_id=het,
+        restarts=values.optional(values.count, keys.get("Restarts")),
+        name=values.job_name(_name(record[first.end() : owner.start()])),
+        user_name=values.text(owner[1]),
+        account=values.text(values.before_keys(owner[2])),
+        partition=values.text(keys.get("Partition")),
+        qos=values.text(owner[3]),
+        time_limit_seconds=values.optional(values.time_limit, keys.get("TimeLimit")),
+        exit_code=exit_code,
+        signal=signal,
+        cpus=values.optional(values.count, keys.get("NumCPUs")),
+    )
+    run_time, clock = values.optional(values.duration, keys.get("RunTime")), snapshot.clock
+    facts.eligible_at = values.optional(clock.latest, keys.get("EligibleTime", ""), snapshot.at)
+    if wckey := _WCKEY.search(record, owner.end(), state.start()):
+        facts.wckey = values.wckey(values.before_keys(wckey[1]))
+    if reservation := _RESERVATION.search(options):
+        facts.reservation = values.text(values.before_keys(reservation[1]))
+    texts = keys.get("SubmitTime", ""), keys.get("StartTime", ""), keys.get("EndTime", "")
+    fields = job.Fields(
+        job_id=first[1],
+        native_state=state[1],
+        times=job.read_times(clock, texts, run_time, snapshot.at),
+        facts=facts,
+        nodes=values.hosts(keys.get("NodeList")),
+        reason=values.text(values.before_keys(state[2])),
+        run_time=run_time,
+        suspend_time=clock.latest(keys.get("SuspendTime", ""), snapshot.at),
+        ran_before_suspension=values.count(keys.get("SecsPreSuspend")),
+        tres=resources.tres(values.text(keys.get("AllocTRES")) or keys.get("TRES") or keys.get("ReqTRES")),
+        gres=resources.gres(keys.get("JOB_GRES")),
+        tres_is_allocated=bool(values.text(keys.get("AllocTRES")) or "TRES" in keys),
+        request=_request(options, record[end:], keys),
+        user_id=uid[1] if (uid := _UID.match(record, owner.start())) else None,
+        devices=resources.per_node((values.hosts(hosts), given) for hosts, given in _DEVICES.findall(core) if given),
+    )
+    if fields.times.submit is None:
+        raise ValueError("the job record has no SubmitTime")
+    if state[1] == "COMPLETING" and (facts.restarts is None or run_time is None):
+        raise ValueError("without Restarts and RunTime, a requeue cannot be told from an ending")
+    at = snapshot.at if snapshot.at is not None else values.optional(clock.latest, keys.get("LastSchedEval", ""), None)
+    report = job.report(fields, Rank.POLL, snapshot.at)
+    report.as_of = max(report.as_of, at or 0)
+    return report
+
+
+def _name(text: str) -> str:
+    """Without Slurm's own keys between it and the owner. Unknown ones are told only by their lines."""
+    if "=" not in text:
+        return text
+    return plain[1] if (plain := _NAME_AND_LINES.fullmatch(text)) else _AFTER_NAME.sub("", text)
+
+
+def _request(options: str, rest: str, keys: dict[str, str]) -> resources.Request:
+    """It stands below the user's texts. On many lines, Slurm's own keys start theirs."""
+    if "gpu" not in rest:
+        return resources.Request()
+    below = rest[max(map(rest.rfind, (" WorkDir=", " StdOut=", " Power="))) + 1 :]
+    asked = {key: value for gap, key, value in _REQUEST.findall(below) if gap != " " or "\n" not in options}
+    old = _OLD_REQUEST.search(options)
+    return resources.Request(
+        per_job=asked.get("TresPerJob"),
+        per_node=asked.get("TresPerNode") or (old and old[1]),
+        per_socket=asked.get("TresPerSocket"),
+        per_task=asked.get("TresPerTask"),
+        tasks=values.optional(values.count, keys.get("NumTasks")),
+    )
+
+
+def lacks_body(record: bytes) -> bool:
+    """Whether the text stops inside the job's name, so that what follows is more of that name."""
+    return len(record) < 1400 and record.find(b"Requeue=") < 0 and not _OWNER.search(record.decode(errors="replace"))
+
+
+def lacks_tail(record: bytes) -> bool:
+    """Whether the text stops inside the command line that submitted the job, which can hold a whole script."""
+    return record.rfind(b" WorkDir=") < record.find(b" SubmitLine=")
+
+
+def _pairs(text: str) -> dict[str, str]:
+    """Of a key that stands twice, the first value."""
+    return dict(map(_KEY_AND_VALUE, map(str.partition, reversed(text.split()), repeat("="))))
+
+
+def _only(pattern: re.Pattern[str], record: str, start: int) -> re.Match[str] | None:
+    matches = list(pattern.finditer(record, start))
+    if len(matches) > 1:
+        # On many lines, Slurm's own keys start theirs.
+        matches = [match for match in matches if record[: match.start()].rstrip(" \t").endswith("\n")]
+        if len(matches) != 1:
+            raise ValueError("the job record holds Slurm's own fields twice: a name or comment imitates them")
+    return matches[0] if matches else None

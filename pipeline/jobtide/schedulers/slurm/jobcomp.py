@@ -1,0 +1,118 @@
+"""The log of jobcomp/filetxt: an unescaped line for each attempt that ends."""
+
+import re
+from collections.abc import Iterator
+
+from msgspec.structs import replace
+
+from jobtide.model.observations import JobFacts, JobReport, Observation, Rank, Rejected
+from jobtide.parsing.format import PARSE_ERRORS, Format, Framing, Snapshot, complete_lines
+from jobtide.parsing.limits import MAX_RECORD
+from jobtide.schedulers.slurm import job, resources, values
+
+_MORE = values.ADDED_KEYS
+_START = re.compile(rf"JobId=(\d+){values.BEFORE_OWNER}(\S+){_MORE} GroupId=[^\n=]{{0,200}}?{_MORE} Name=")
+_MIDDLE = re.compile(
+    rf" JobState=(\w+){_MORE} Partition=(\S*+){_MORE} TimeLimit=(\S*+){_MORE} StartTime=(\S*+){_MORE}"
+    rf" EndTime=(\S*+){_MORE} NodeList=(\S*+){_MORE} NodeCnt=\S++{_MORE} ProcCnt=(\S++) "
+)
+_PAIRS = re.compile(r"\s(?=[A-Z]\w*+=)")
+_RECORDS = re.compile(rf"^(?=JobId=\d+{values.BEFORE_OWNER})", re.MULTILINE)
+
+
+def parse(snapshot: Snapshot) -> Iterator[Observation]:
+    top, *records = _RECORDS.split(snapshot.text)
+    if top.strip() and (snapshot.resumed or not records):
+        yield Rejected("not a line of jobcomp/filetxt", text=top[:200])
+    line = top.count("\n")
+    for record in records:
+        try:
+            yield _read(record, snapshot)
+        except PARSE_ERRORS as error:
+            yield Rejected(str(error), line, record[:200])
+        line += record.count("\n")
+
+
+def _read(record: str, snapshot: Snapshot) -> JobReport:
+    if len(record) > MAX_RECORD:
+        raise ValueError("the line is longer than the limit of 1 MiB")
+    start, middles = _START.match(record), list(_MIDDLE.finditer(record))
+    if len(middles) > 1:
+        raise ValueError("the line holds Slurm's own fields twice: a name or path imitates them")
+    rest = record.rpartition(" ReservationName=")[2] if " ReservationName=" in record else ""
+    if not (start and middles and "WorkDir=" in record) or (
+        rest and not re.search(r" ExitCode=(\S+ |\d+:\d+(\s|\Z))", rest)
+    ):
+        raise ValueError("the line is cut short")
+    state, partition, limit, started, ended, nodes, cpus = middles[0].groups()
+    keys = _keys(f"ReservationName={rest}")
+    array, het = keys.get("ArrayJobId"), keys.get("HetJobId") or keys.get("PackJobId")
+    offset = keys.get("HetJobOffset") or keys.get("PackJobOffset")
+    exit_code, signal = values.optional(values.exit_status, keys.get("ExitCode")) or (None, None)
+    shown = values.display_id(start[1], array, keys.get("ArrayTaskId"), het, offset)  # a range of tasks has none
+    facts = JobFacts(
+        display_id=shown if shown != start[1] else None,
+        array_job_id=array,
+        het_job_id=het,
+        name=values.job_name(record[start.end() : middles[0].start()]),
+        user_name=values.user(start[2]),
+        account=values.text(keys.get("Account")),
+        partition=values.text(partition),
+        qos=values.text(keys.get("QOS")),
+        time_limit_seconds=values.optional(values.time_limit, limit),
+        exit_code=exit_code,
+        signal=signal,
+        cpus=values.optional(values.count, cpus) or None,
+        wckey=values.wckey(keys.get("WcKey")),
+        reservation=values.text(keys.get("ReservationName")),
+    )
+    started = "" if state == "RESIZING" else started  # it is given the time of the resizing
+    hosts = values.hosts(nodes)
+    times = job.read_times(snapshot.clock, (keys.get("SubmitTime", ""), started, ended), None, None)
+    facts.eligible_at = values.optional(snapshot.clock.latest, keys.get("EligibleTime", ""), times.start or times.end)
+    # Up to 20.02 this is the request for each node.
+    each_node = resources.gres(keys.get("Gres"))
+    asked = resources.tres(keys.get("Tres"))
+    # Only the CPUs are stated as allocated. A job that got more of them, as on a whole node, may have more of the rest.
+    got_more = bool(hosts and asked and asked.cpus and (facts.cpus or 0) > asked.cpus)
+    if asked and got_more:
+        asked = asked._replace(cpus=None, memory_bytes=None)
+    fields = job.Fields(
+        job_id=start[1],
+        # The line of a requeued attempt is written after the job is put back.
+        native_state="REQUEUED" if state == "PENDING" else state,
+        times=times,
+        facts=facts,
+        nodes=hosts,
+        tres=asked,
+        tres_is_allocated=False,
+        gres=tuple(replace(share, quantity=share.quantity * max(len(hosts), 1)) for share in each_node),
+        user_id=uid[0] if (uid := re.search(r"(?<=\()\d+", start[2])) else None,
+    )
+    report = job.report(fields, Rank.COMPLETION_LOG, None)
+    facts.gpus = (facts.gpus or None) if got_more else facts.gpus
+    return report
+
+
+def _keys(text: str) -> dict[str, str]:
+    """The WCKey is the user's own text, so what it holds overrides neither the keys before it nor those after."""
+    head, cluster, tail = text.rpartition(" Cluster=")
+    items = [*reversed(_PAIRS.split(head)), *_PAIRS.split(cluster + tail)]
+    return {key: value.rstrip() for key, _, value in (item.partition("=") for item in items)}
+
+
+def _complete_size(data: bytes, heading: str, idle: bool) -> int:
+    """A name with newlines spreads a record over several lines."""
+    end = complete_lines(data, heading, idle)
+    last = data.rfind(b" UserId=", 0, end)
+    return end if last < 0 or b" NodeCnt=" in data[last:end] else data.rfind(b"\n", 0, last) + 1
+
+
+FORMAT = Format(
+    "jobcomp",
+    "slurm",
+    re.compile(rf"^(?:\xef\xbb\xbf)?JobId=\d+{values.BEFORE_OWNER}\S+{_MORE} GroupId=".encode(), re.MULTILINE),
+    parse,
+    Framing.LOG,
+    complete_size=_complete_size,
+)

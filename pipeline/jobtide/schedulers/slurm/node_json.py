@@ -1,0 +1,67 @@
+"""Nodes as JSON, from `scontrol`, `sinfo` up to 22.05, and slurmrestd."""
+
+from collections.abc import Iterator
+
+from msgspec.structs import replace
+
+from jobtide.model.observations import NodeListing, Observation, Rejected
+from jobtide.parsing.format import PARSE_ERRORS, Format, Framing, Snapshot
+from jobtide.schedulers.slurm import reply, tolerant, values
+from jobtide.schedulers.slurm.node import NodeFields, node_report
+from jobtide.schedulers.slurm.reply import Number, Reply
+
+# Where these fields are lost, the facts are unknown, and not empty.
+_FACTS = {"gres": ("gpus", "gpu_types"), "partitions": ("partitions",)}
+
+
+class Node(tolerant.Record):
+    name: str = ""
+    state: str | list[str] = ""
+    state_flags: list[str] = []
+    reason: str | None = None
+    reason_changed_at: Number = None
+    cpus: Number = None
+    gres: str | None = None
+    real_memory: Number = None
+    partitions: str | list[str] | None = None
+
+
+def parse(snapshot: Snapshot) -> Iterator[Observation]:
+    document = Reply.of(snapshot)
+    if failure := document.failure():
+        yield failure
+        return
+    if document.nodes is None:
+        raise ValueError("the JSON has no list of nodes")
+    at = snapshot.at or document.updated_at or snapshot.captured_at
+    names, whole = set[str](), True
+    for place, raw in enumerate(document.nodes, 1):
+        node, lost = tolerant.decode(raw, Node)
+        try:
+            if not node.name:
+                whole = False
+                raise ValueError("it has no name")
+            names.add(node.name)
+            lost.insist_on("state", "state_flags")
+            if report := node_report(_fields(node), at):
+                yield replace(report, **{fact: None for path in lost for fact in _FACTS.get(path, ())})
+        except PARSE_ERRORS as error:
+            yield Rejected(f"node {place} of the list: {error}", text=node.name[:200])
+    yield NodeListing(names, whole and bool(names))
+
+
+def _fields(node: Node) -> NodeFields:
+    return NodeFields(
+        name=node.name,
+        state=reply.words([reply.words(node.state), *node.state_flags]),
+        reason=node.reason,
+        reason_at=values.optional(reply.moment, node.reason_changed_at),
+        cpus=reply.amount(node.cpus),
+        memory_mebibytes=reply.amount(node.real_memory),
+        gres=node.gres,
+        partitions=node.partitions.split(",") if isinstance(node.partitions, str) else node.partitions or [],
+    )
+
+
+_KEYS = "boot_time|gres|real_memory|reason_changed_at|state_flags|slurmd_version"
+FORMAT = Format("slurm-nodes-json", "slurm", reply.signature("nodes", _KEYS), parse, Framing.JSON)

@@ -1,0 +1,149 @@
+"""Asking for what squeue's table cannot show of a job that has started: its devices, and when it was suspended."""
+
+import re
+from collections.abc import Iterator
+from contextlib import suppress
+from itertools import accumulate, takewhile
+from typing import NamedTuple
+
+from jobtide.parsing.format import PARSE_ERRORS
+from jobtide.schedulers.slurm import reply, resources, tolerant, values
+from jobtide.schedulers.slurm.awaited import selector
+from jobtide.schedulers.slurm.queue_table import Detail, Row
+from jobtide.schedulers.slurm.reply import Number
+from jobtide_connectors.errors import JobtideError
+from jobtide_connectors.poll import SECRET_MARK, Run
+
+ONE_BY_ONE = 3  # jobs that one poll asks for by id, which costs the controller least
+MOST_NODES = 1000  # of all jobs in one JSON reply, which lists each core of each node
+WIDE = 100  # nodes from which a job is asked for by id instead
+SMALL_QUEUE = 1000  # jobs, up to which `scontrol` may list them all in any poll
+LISTING_EVERY = 3  # polls, for a larger queue
+_JSON_SINCE = (24, 5)  # before that, `squeue --json` prints every job whichever it is asked for
+_SCONTROL = ("scontrol", "--local", "--all", "--details", "--oneliner", "show", "job")
+# A name or comment may imitate any part of a record but the secret after its times. Slurm alone writes what follows.
+_SLURMS_OWN = re.compile(r" SubmitTime=(\d+)\x1e(.*?) MinCPUsNode=", re.DOTALL)
+_JOB_ID = re.compile(r"^JobId=(\d+) ", re.MULTILINE)
+_TIMES = re.compile(r" StartTime=(\d+)\x1e.*? SuspendTime=(\w+)\x1e? SecsPreSuspend=(\d+)", re.DOTALL)
+_DEVICES = re.compile(r" Nodes=(\S+) CPU_IDs=\S* Mem=\S* GRES=(\S+)")
+
+
+class Identity(NamedTuple):
+    """What tells a job's present run from any other, so that details are never put to the wrong one."""
+
+    job_id: str
+    submit: str
+    start: str
+    is_suspended: bool
+
+
+class Entry(tolerant.Record):
+    job_id: int = 0
+    job_state: str | list[str] = ""
+    submit_time: Number = None
+    start_time: Number = None
+    suspend_time: Number = None
+    pre_sus_time: Number = None
+    nodes: str | None = None
+    gres_detail: list[str | None] | None = None
+
+
+Found = dict[Identity, Detail]
+
+
+class Details:
+    def __init__(self, run: Run) -> None:
+        self._run = run
+        self._has_json: bool | None = None
+        self._polls_since_listing = LISTING_EVERY
+
+    async def of(self, rows: list[Row], listed: int) -> dict[str, Detail | None]:
+        """For as many as one poll can afford, the first ones first. None where it was asked for in vain."""
+        self._polls_since_listing += 1
+        by_id, together, found = rows[:ONE_BY_ONE], list[Row](), Found()
+        if len(rows) > ONE_BY_ONE and await self._can_select_json():
+            by_id = [row for row in rows if _width(row) >= WIDE][:ONE_BY_ONE]
+            narrow = [row for row in rows if _width(row) < WIDE]
+            together = narrow[: len(list(takewhile(MOST_NODES.__ge__, accumulate(map(_width, narrow)))))]
+            found = await self._as_json(together) if together else {}
+        elif len(rows) > ONE_BY_ONE and (listed <= SMALL_QUEUE or self._polls_since_listing >= LISTING_EVERY):
+            listable = [row for row in rows if has_devices(row) and "\n" not in row.name + row.account + row.wckey]
+            if len(listable) > ONE_BY_ONE:
+                # That listing is cut down to the lines with devices as it is read, so the other jobs still go by id.
+                together, taken = listable, set(listable)
+                by_id = [row for row in rows if row not in taken][:ONE_BY_ONE]
+                found, self._polls_since_listing = await self._as_text(only_lines_with=b"(IDX:"), 0
+        for row in by_id:
+            own = await self._as_text(selector(row.job_id, row.display_id))
+            found |= {run: detail for run, detail in own.items() if run.job_id == row.job_id}
+        return {row.job_id: found.get(_identity(row)) for row in (*by_id, *together)}
+
+    async def _can_select_json(self) -> bool:
+        if self._has_json is None:
+            self._has_json = False
+            with suppress(JobtideError):
+                version = re.search(rb"(\d+)\.(\d+)", await self._run(["squeue", "--version"]))
+                self._has_json = version is not None and tuple(map(int, version.groups())) >= _JSON_SINCE
+        return self._has_json
+
+    async def _as_json(self, rows: list[Row]) -> Found:
+        jobs = ",".join(selector(row.job_id, row.display_id) for row in rows)
+        try:
+            output = await self._run(["squeue", "--local", "--json", f"--jobs={jobs}"], {"SLURM_JSON": "compact"})
+            return dict(_read_json(output))
+        except (JobtideError, *PARSE_ERRORS) as error:
+            # Slurm may be built without JSON. Any other failure passes.
+            self._has_json = not re.search("serializer|data_parser", str(error))
+            return {}
+
+    async def _as_text(self, *job: str, only_lines_with: bytes = b"") -> Found:
+        env = {"SLURM_TIME_FORMAT": f"%s{SECRET_MARK}"}
+        with suppress(JobtideError):
+            output = await self._run([*_SCONTROL, *job], env, only_lines_with=only_lines_with)
+            return _read_text(output.decode(errors="replace"))
+        return {}
+
+
+def has_devices(row: Row) -> bool:
+    """Also where the site's TRES do not count them."""
+    return "gres" in row.tres or any(
+        "gres" in asked for asked in (row.per_job, row.per_node, row.per_socket, row.per_task)
+    )
+
+
+def _identity(row: Row) -> Identity:
+    return Identity(row.job_id, row.submit, row.start, row.state == "SUSPENDED")
+
+
+def _width(row: Row) -> int:
+    with suppress(ValueError):
+        return (tres.nodes if (tres := resources.tres(row.tres)) else None) or 1
+    return 1
+
+
+def _read_json(output: bytes) -> Iterator[tuple[Identity, Detail]]:
+    for raw in reply.Reply.of_text(output.decode(errors="replace")).jobs or ():
+        with suppress(*PARSE_ERRORS):
+            entry, _ = tolerant.decode(raw, Entry)
+            submit, start, suspend, ran = (
+                reply.label(each) or ""
+                for each in (entry.submit_time, entry.start_time, entry.suspend_time, entry.pre_sus_time)
+            )
+            # One entry per allocated node, in the order of the node list, with no names.
+            devices = zip(values.hosts(entry.nodes), entry.gres_detail, strict=True) if entry.gres_detail else ()
+            run = Identity(str(entry.job_id), submit, start, "SUSPENDED" in entry.job_state)
+            yield run, Detail(suspend, ran, tuple((node, given) for node, given in devices if given))
+
+
+def _read_text(output: str) -> Found:
+    """A name may hold another job's id. So each id before a record's times is tried, and none may be claimed twice."""
+    claims: dict[Identity, set[Detail]] = {}
+    start = 0
+    for own in _SLURMS_OWN.finditer(output):
+        before, start = output[start : own.start()], own.end()
+        if times := _TIMES.search(own[2]):
+            detail = Detail(times[2], times[3], tuple(_DEVICES.findall(own[2])))
+            is_suspended = before.rpartition(" JobState=")[2].startswith("SUSPENDED")
+            for job_id in _JOB_ID.findall(before):
+                claims.setdefault(Identity(job_id, own[1], times[1], is_suspended), set()).add(detail)
+    return {run: details.pop() for run, details in claims.items() if len(details) == 1}

@@ -1,0 +1,210 @@
+"""The table of all jobs that the preset asks `squeue` for.
+
+Cells are separated by ASCII's unit separator. A row ends in its record separator and a newline, which the connector
+guarantees that no user wrote. Below the table, `DETAIL` rows have what no column of squeue can show.
+"""
+
+import re
+from collections.abc import Iterator
+from contextlib import suppress
+from itertools import compress
+from operator import not_
+from typing import NamedTuple
+
+from xxhash import xxh3_64_intdigest
+
+from jobtide.model.observations import JobFacts, JobListing, JobReport, Observation, Rank, Rejected
+from jobtide.parsing.format import PARSE_ERRORS, Format, Framing, Snapshot
+from jobtide.parsing.limits import MAX_RECORD
+from jobtide.schedulers.slurm import job, reply, resources, values
+from jobtide.schedulers.slurm.values import optional
+
+CELL, ROW_END = "\x1f", b"\x1e\n"
+# What moves by itself comes first, and what users write comes last.
+COLUMNS = (
+    *("TimeUsed", "StartTime", "EndTime", "State", "JobID", "JobArrayID", "SubmitTime", "EligibleTime", "RestartCnt"),
+    *("exit_code", "TimeLimit", "NodeList", "NumTasks", "tres-alloc", "UserID", "UserName", "QOS", "Partition"),
+    *("Reservation", "Account", "tres-per-job", "tres-per-node", "tres-per-socket", "tres-per-task"),
+    *("Reason", "WCKey", "Name"),
+)
+_SLURMS_OWN = COLUMNS.index("tres-per-job")
+_DETAIL = b"DETAIL\x1f"
+_BLOCK = 1 << 20  # bytes of rows that are compared at a time
+# A row without its run time and, if it waits, without the forecasts of its start and end.
+_STEADY = re.compile(rb"[^\x1f\x1e]*+(?:\x1f[^\x1f\x1e]*+\x1f[^\x1f\x1e]*+(?=\x1fPENDING\x1f))?([^\x1e]*+)\x1e\n")
+
+
+class Row(NamedTuple):
+    run_time: str
+    start: str
+    end: str
+    state: str
+    job_id: str
+    display_id: str
+    submit: str
+    eligible: str
+    restarts: str
+    exit_code: str
+    time_limit: str
+    nodes: str
+    tasks: str
+    tres: str
+    user_id: str
+    user_name: str
+    qos: str
+    partition: str
+    reservation: str
+    account: str
+    per_job: str = ""
+    per_node: str = ""
+    per_socket: str = ""
+    per_task: str = ""
+    reason: str = ""
+    wckey: str = ""
+    name: str = ""
+
+    @classmethod
+    def of(cls, text: bytes) -> "Row":
+        """Where a user's text holds the separator, the cells that it may have shifted are left out."""
+        cells = text.decode(errors="replace").split(CELL)
+        if len(cells) < len(COLUMNS) or not cells[4].isdecimal():
+            raise ValueError(f"the row does not fit the {len(COLUMNS)} columns of the table")
+        return cls(*(cells if len(cells) == len(COLUMNS) else cells[:_SLURMS_OWN]))
+
+
+class Detail(NamedTuple):
+    suspend_time: str
+    ran_before_suspension: str
+    devices: tuple[tuple[str, str], ...]  # a host list, and what each of its hosts gives
+
+    def as_row(self, job_id: str) -> bytes:
+        cells = (job_id, self.suspend_time, self.ran_before_suspension, *(cell for row in self.devices for cell in row))
+        return _DETAIL + CELL.join(cells).encode() + ROW_END
+
+
+def parse(snapshot: Snapshot) -> Iterator[Observation]:
+    data, listed = snapshot.data, snapshot.listed
+    start, end = data.find(ROW_END) + len(ROW_END), data.rfind(ROW_END) + len(ROW_END)
+    if data.count(CELL.encode(), 0, start) != len(COLUMNS) - 1:
+        raise ValueError("the table's header is not that of the Slurm preset")
+    if not (whole := not data[end:].strip()):
+        yield Rejected("the table is cut short")
+    details: dict[str, Detail] = {}
+    if (below := data.find(ROW_END + _DETAIL)) >= 0:
+        details, end = _details(data[below + len(ROW_END) : end]), below + len(ROW_END)
+    # The marks of the last listing that no row has had yet. A job with details is read in any case.
+    unseen = set(listed.values())
+    unseen -= set(filter(None, map(listed.get, details)))  # many jobs may have the mark 0
+    fingerprints: dict[str, int] = {}
+    for fingerprint, text in _changed_rows(data, start, end, unseen):
+        row = None
+        try:
+            fingerprints[(row := Row.of(text)).job_id] = fingerprint
+            if len(text) > MAX_RECORD:
+                raise ValueError("the row is longer than the limit of 1 MiB")
+            yield _report(row, details.get(row.job_id), snapshot)
+        except PARSE_ERRORS as error:
+            whole &= row is not None
+            yield Rejected(str(error), text=f"job {row.job_id}" if row else "")
+    stale = set(compress(listed, map(unseen.__contains__, listed.values()))) | (details.keys() & listed.keys())
+    yield JobListing(fingerprints, whole, stale)
+
+
+def _changed_rows(data: bytes, start: int, end: int, unseen: set[int]) -> Iterator[tuple[int, bytes]]:
+    """No Python runs for an unchanged row, which is most of what a steady poll costs."""
+    while start < end:
+        stop = data.find(ROW_END, min(start + _BLOCK, end - len(ROW_END))) + len(ROW_END)
+        rows = data[start:stop].split(ROW_END)[:-1]
+        if data.count(ROW_END[:1], start, stop) != len(rows):
+            raise ValueError("the table holds a record separator that ends no row")
+        fingerprints = list(map(xxh3_64_intdigest, _STEADY.findall(data, start, stop)))
+        changed = list(
+            compress(zip(fingerprints, rows, strict=True), map(not_, map(unseen.__contains__, fingerprints)))
+        )
+        unseen.difference_update(fingerprints)
+        yield from changed
+        start = stop
+
+
+def _details(data: bytes) -> dict[str, Detail]:
+    details = {}
+    for row in data.split(ROW_END)[:-1]:
+        _, job_id, suspend_time, ran, *devices = row.decode(errors="replace").split(CELL)
+        details[job_id] = Detail(suspend_time, ran, tuple(zip(devices[::2], devices[1::2], strict=True)))
+    return details
+
+
+def _report(row: Row, detail: Detail | None, snapshot: Snapshot) -> JobReport:
+    whole_id, part, _ = row.display_id.replace("+", "_").partition("_")
+    exit_code, signal = optional(_exit_status, row.exit_code) or (None, None)
+    facts = JobFacts(
+        display_id=row.display_id,
+        array_job_id=whole_id if "_" in row.display_id else None,
+        het_job_id=whole_id if part and "+" in row.display_id else None,
+        restarts=optional(values.count, row.restarts),
+        name=values.job_name(row.name),
+        user_name=values.text(row.user_name),
+        account=values.text(row.account),
+        partition=values.text(row.partition),
+        qos=values.text(row.qos),
+        time_limit_seconds=optional(values.time_limit, row.time_limit),
+        exit_code=exit_code,
+        signal=signal,
+        eligible_at=optional(snapshot.clock.latest, row.eligible, snapshot.at),
+        wckey=values.wckey(row.wckey),
+        reservation=values.text(row.reservation),
+    )
+    run_time, request = (
+        optional(values.duration, row.run_time),
+        (row.per_job, row.per_node, row.per_socket, row.per_task),
+    )
+    fields = job.Fields(
+        job_id=row.job_id,
+        native_state=row.state,
+        times=job.read_times(snapshot.clock, (row.submit, row.start, row.end), run_time, snapshot.at),
+        facts=facts,
+        nodes=values.hosts(row.nodes),
+        reason=_reason(row.reason),
+        run_time=run_time,
+        tres=resources.tres(row.tres),
+        request=resources.Request(*request, tasks=reply.amount(optional(values.count, row.tasks))),
+        user_id=row.user_id,
+        can_be_forged=False,
+    )
+    if fields.times.submit is None:
+        raise ValueError("the row has no submit time")
+    if detail:
+        fields.suspend_time = snapshot.clock.latest(detail.suspend_time, None)
+        fields.ran_before_suspension = values.count(detail.ran_before_suspension)
+        fields.devices = resources.per_node((values.hosts(hosts), given) for hosts, given in detail.devices)
+    elif row.state == "RUNNING" and not was_suspended(row):
+        facts.suspended_seconds = 0
+    return job.report(fields, Rank.POLL, snapshot.at)
+
+
+def _exit_status(text: str) -> tuple[int | None, int | None]:
+    """Before 23.02 it is the wait status."""
+    return reply.exit_status(int(text)) if text.isdecimal() else values.exit_status(text)
+
+
+def was_suspended(row: Row) -> bool:
+    """Whether a running job's end has been put off, as a suspension does. Without a time limit that does not show."""
+    with suppress(ValueError):
+        return 0 < (values.time_limit(row.time_limit) or 0) < int(row.end) - int(row.start)
+    return False
+
+
+def _reason(text: str) -> str | None:
+    """Slurm's code for it. squeue adds details after a comma, and has a sentence for one case of Resources."""
+    code = text.partition(",")[0]
+    return "Resources" if code.startswith("Nodes required for job") else values.text(code.replace(" ", "_"))
+
+
+FORMAT = Format(
+    "slurm-queue",
+    "slurm",
+    re.compile(rb"^TIME\x1fSTART_TIME\x1fEND_TIME\x1fSTATE\x1f", re.MULTILINE),
+    parse,
+    Framing.LISTING,
+    is_complete=lambda data: False,  # nothing shows whether more rows, or details, are to come
+)

@@ -1,0 +1,152 @@
+"""The rows of `sacct -P`, which escapes neither its delimiter nor newlines."""
+
+import csv
+import re
+from collections.abc import Iterator
+from itertools import combinations_with_replacement, islice
+
+from jobtide.model.observations import Rejected
+from jobtide.parsing.limits import MAX_RECORD
+from jobtide.schedulers.slurm.job import STATES
+
+Row = dict[str, str]  # by column name in lower case
+_DELIMITER = r' ?([^a-z0-9\s="]{1,64}+|\t) ?'
+HEADER = rf'^(?:\ufeff)? ?(?:"?[a-z][a-z0-9]*+"?{_DELIMITER})*"?jobid(?:raw)?"?(?:{_DELIMITER}"?[a-z]|[ \t\r]*$)'
+_HEADER = re.compile(HEADER, re.IGNORECASE)
+_FREE_TEXT = {"jobname", "submitline", "workdir", "comment", "admincomment", "systemcomment", "constraints", "extra"}
+_FREE_TEXT |= {"stdout", "stderr", "stdin", "wckey", "container"}
+_UNREAD_TEXT = _FREE_TEXT - {"jobname"}
+_TIME = r"(?:\d[\dT:+./ APMZ-]+|[\w ,-]{6,20} [\d:]{5,8}|None|Unknown|)"
+_SHAPES = {
+    "jobid": r"\d+(?:_\d+|_\[[^\]\n]*\]?|\+\d+)?(?:\.\S+)?",
+    "jobidraw": r"\d+(?:\.\S+)?",
+    "state": rf"(?i:{'|'.join(STATES)})(?: by \S+)?\+?",
+    "exitcode": r"(?:\d+:\d+|)",
+    "user": r"\S*",
+    "partition": r"\S*",
+    **dict.fromkeys(("submit", "start", "end", "eligible"), _TIME),
+}
+MAX_ROW_LINES = 1000
+MAX_READINGS = 300
+MAX_FAILURES = 50  # in a row, after which lines are no longer tried in combination
+
+
+class Table:
+    def __init__(self, header: str, delimiter: str) -> None:
+        self.header, self._delimiter = header, delimiter
+        self.columns = [name.strip('"\ufeff \t').lower() for name in header.split(delimiter)]
+        self._unfit = f"the row does not fit the {len(self.columns)} columns of the header"
+        self._free = [place for place, name in enumerate(self.columns) if name in _FREE_TEXT]
+        self._shapes = [
+            (p, re.compile(_SHAPES[name]).fullmatch) for p, name in enumerate(self.columns) if name in _SHAPES
+        ]
+        self._all_fit = re.compile("\n".join(_SHAPES[self.columns[place]] for place, _ in self._shapes)).fullmatch
+        # These delimiters come from a spreadsheet, which quotes.
+        self._quoted = delimiter in (",", ";", "\t") or '"' in header
+
+    @classmethod
+    def headed(cls, line: str) -> "Table | None":
+        match = _HEADER.match(line) if len(line) < 16384 else None
+        table = cls(line.strip(" "), match[1] or match[2] or "|") if match else None
+        return table if table and {"jobid", "jobidraw"} & set(table.columns) else None
+
+    def whole_row(self, line: str) -> Row | None:
+        """The row, if this line is exactly one."""
+        cells = self._cells(line)
+        return self._row(cells) if len(cells) == len(self.columns) else None
+
+    def rows(self, lines: list[str], start: int) -> Iterator[tuple[int, Row | Rejected]]:
+        """Each row with its line, up to the next header. The last pair has the line at which it stopped."""
+        place, failures = start, 0
+        held: tuple[int, Row] | None = None  # its last cell may go on
+        open_ended = self.columns[-1] in _FREE_TEXT
+        # A line with more delimiters than that is a damaged row, unless the delimiter was chosen to outgrow any name.
+        chance = len(self.columns) - 1 if len(self._delimiter) > 8 else 2
+        while place < len(lines):
+            line, used = lines[place], 1
+            found: Row | str | None = self.whole_row(line)
+            # Under a delimiter that was chosen to outgrow any name, another header can only be part of a name.
+            if found is None and Table.headed(line) and (len(self._delimiter) <= 8 or self._delimiter in line):
+                break
+            if found is None and line.strip(f' \t"{self._delimiter}'):
+                found, used = self._join(lines, place) if failures < MAX_FAILURES else (self._unfit, 1)
+                failures = failures + 1 if isinstance(found, str) else 0
+            elif found:
+                failures = 0
+            if held and open_ended and not isinstance(found, dict) and line.count(self._delimiter) < chance:
+                held[1][self.columns[-1]] += f"\n{line}"
+            elif found is not None:
+                if held:
+                    yield held
+                held = (place, found) if isinstance(found, dict) else None
+                if isinstance(found, str):
+                    yield place, Rejected(found, place, line[:200])
+            place += used
+        if held:
+            yield held
+        yield place, {}
+
+    def _join(self, lines: list[str], first: int) -> tuple[Row | str, int]:
+        """The row that starts here and holds delimiters or newlines in its free text, or why there is none."""
+        needed, count, size, tries = len(self.columns) - 1, 0, 0, 0
+        why = self._unfit
+        cells = [cell.strip(" \t") for cell in self._cells(lines[first])]
+        why += f": {self._misfit(cells)}" if len(cells) == len(self.columns) else ""
+        fixed = cells[: self._free[0] + 1 if self._free else 0]
+        can_span = self._free and (len(fixed) > self._free[0] or self._quoted)
+        if self._misfit(fixed[:-1]):
+            return why, 1
+        for last in range(first, min(first + MAX_ROW_LINES if can_span else first + 1, len(lines))):
+            count, size = count + lines[last].count(self._delimiter), size + len(lines[last])
+            if size > MAX_RECORD:
+                return "the row is longer than the limit of 1 MiB", 1
+            if tries > 3 or (last > first and count > needed and self.whole_row(lines[last])):
+                break
+            if count >= needed:
+                tries += 1
+                readings = self._readings(self._cells("\n".join(lines[first : last + 1])))
+                if len(readings) == 1:
+                    return readings[0], last - first + 1
+                if readings:
+                    return "the row holds the delimiter in its text, and can be read in several ways", last - first + 1
+        return why, 1
+
+    def _readings(self, cells: list[str]) -> list[Row]:
+        """The different ways to give the surplus cells to free-text columns."""
+        surplus = len(cells) - len(self.columns)
+        if not 0 <= surplus <= 500:
+            return []
+        ways = list(islice(combinations_with_replacement(self._free, surplus), MAX_READINGS + 1))
+        if len(ways) > MAX_READINGS or surplus > 20:
+            ways = [(place,) * surplus for place in self._free]
+        readings: dict[tuple[str, ...], Row] = {}
+        for way in ways:
+            merged = list(cells)
+            for place in sorted(set(way)):
+                span = slice(place, place + way.count(place) + 1)
+                merged[span] = [self._delimiter.join(merged[span])]
+            if row := self._row(merged):
+                readings.setdefault(tuple(cell for name, cell in row.items() if name not in _UNREAD_TEXT), row)
+        return list(readings.values())
+
+    def _cells(self, text: str) -> list[str]:
+        if self._quoted and '"' in text and len(self._delimiter) == 1:
+            try:
+                return next(csv.reader([text], delimiter=self._delimiter))
+            except csv.Error:
+                return []
+        return text.split(self._delimiter)
+
+    def _row(self, cells: list[str]) -> Row | None:
+        cells[-1] = cells[-1].rstrip(" \t")
+        fits = self._all_fit("\n".join([cells[place] for place, _ in self._shapes]))
+        if not fits and self._misfit(cells := [cell.strip(" \t") for cell in cells]):
+            return None
+        return dict(zip(self.columns, cells, strict=True))
+
+    def _misfit(self, cells: list[str]) -> str | None:
+        """The first of the cells that is not what its column holds."""
+        for place, fits in self._shapes:
+            if place < len(cells) and not fits(cells[place]):
+                return f"{cells[place][:40]!r} is no {self.columns[place]}"
+        return None

@@ -1,0 +1,153 @@
+"""Slurm's spellings of numbers, sizes, durations and host lists. Each raises ValueError on anything else."""
+
+import re
+from collections.abc import Callable
+from functools import lru_cache
+from itertools import product
+from math import prod
+from typing import ParamSpec, TypeVar
+
+from jobtide.model.observations import UNLIMITED
+from jobtide.parsing.format import PARSE_ERRORS
+from jobtide.parsing.limits import MAX_HOSTS, MAX_NUMBER, bounded
+
+P = ParamSpec("P")
+T = TypeVar("T")
+# In a pattern, room for keys that a later Slurm may add. It cannot join a name's imitation to the real fields.
+ADDED_KEYS = r"(?:\s++(?!UserId=|JobState=)[A-Z][\w/:]{0,40}+=\S{0,256}+){0,8}?"
+# The same, after the id on a line of jobcomp. scontrol's lines open alike, but have the name there.
+BEFORE_OWNER = r"(?: (?!UserId=|JobName=|Name=)[A-Z]\w{0,40}+=\S{0,256}+){0,4}+ UserId="
+_NOTHING = {"", "(null)", "N/A", "None", "Unknown", "None assigned", "n/a"}
+_SIZE = re.compile(r"(\d+(?:\.\d*)?)([KMGTP]?)", re.I)
+_DURATION = re.compile(r"(?:(\d+)-)?(?:(\d+):)?(\d+):(\d+(?:\.\d+)?)")
+_HOST = re.compile(r"(?:[^,\[\]\s]|\[[\d,-]+\])+")
+_NEXT_KEY = re.compile(r"\s[A-Z][\w/:]*+=")
+_BRACKET = re.compile(r"\[([^\]]*)\]")
+
+
+def optional(reader: Callable[P, T], *args: P.args, **kwargs: P.kwargs) -> T | None:
+    """For a field that no bill rests on: an unreadable value is unknown, and the record is kept."""
+    try:
+        return reader(*args, **kwargs)
+    except PARSE_ERRORS:
+        return None
+
+
+def before_keys(value: str) -> str:
+    """Of a value that may hold spaces, the part before any keys that follow it."""
+    return (_NEXT_KEY.split(value, 1)[0] if "=" in value else value).rstrip()
+
+
+def text(value: str | None) -> str | None:
+    return None if value is None or value in _NOTHING else value
+
+
+def job_name(value: str | None) -> str | None:
+    """Without the blanks around it, which do not survive every source."""
+    return (value or "").strip() or None
+
+
+def user(value: str | None) -> str | None:
+    """The login in `ana(7001)`; some sites add the full name inside the brackets."""
+    return text((value or "").partition("(")[0])
+
+
+@lru_cache(maxsize=1024)
+def count(value: str | None) -> int | None:
+    """Of a range such as `2-4`, the least; Slurm shortens large counts to `2K`."""
+    return size((value or "").partition("-")[0])
+
+
+@lru_cache(maxsize=4096)
+def size(value: str | None, unit: int = 1) -> int | None:
+    """`unit` applies where there is no suffix."""
+    if value is None or value in _NOTHING:
+        return None
+    if not (match := _SIZE.fullmatch(value)):
+        raise ValueError(f"cannot read the number {value[:40]!r}")
+    return bounded(float(match[1]) * (1024 ** " KMGTP".index(match[2].upper()) if match[2] else unit))
+
+
+def energy(value: str | None) -> int | None:
+    """In joules, with K for 1,000. Where nothing measures it, Slurm prints 0 or a number near 2^64."""
+    match = _SIZE.fullmatch(value or "")
+    joules = float(match[1]) * 1000 ** " KMGTP".index(match[2].upper() or " ") if match else 0
+    return round(joules) if 0 < joules < MAX_NUMBER else None
+
+
+def wckey(value: str | None) -> str | None:
+    """A star marks the user's default key, and stands alone where there is none."""
+    return None if value == "*" else text(value)
+
+
+def duration(value: str | None) -> float | None:
+    if value is None or value in _NOTHING or value == "INVALID":
+        return None
+    if not (match := _DURATION.fullmatch(value)):
+        raise ValueError(f"cannot read the duration {value[:40]!r}")
+    days, hours, minutes, seconds = match.groups("0")
+    return bounded(((int(days) * 24 + int(hours)) * 60 + int(minutes)) * 60) + min(float(seconds), 1e9)
+
+
+@lru_cache(maxsize=1024)
+def time_limit(value: str | None) -> int | None:
+    """A bare number is minutes."""
+    if value is None or value.lower() == "partition_limit":
+        return None
+    if value.upper() in ("UNLIMITED", "INFINITE"):
+        return UNLIMITED
+    seconds = bounded(int(value) * 60) if value.isdecimal() else duration(value)
+    return None if seconds is None else int(seconds)
+
+
+@lru_cache(maxsize=1024)
+def exit_status(value: str | None) -> tuple[int | None, int | None]:
+    """The exit code and the signal in `3:0`."""
+    if value is None or value in _NOTHING:
+        return None, None
+    code, _, signal = value.partition(":")
+    if not (code.isdecimal() and signal.isdecimal()):
+        raise ValueError(f"cannot read the exit code {value[:40]!r}")
+    return bounded(int(code)), bounded(int(signal))
+
+
+def display_id(job_id: str, array: str | None, tasks: str | None, het: str | None, offset: str | None) -> str:
+    """As sacct writes it: `12`, `12_3`, `12_[4-9%2]` or `12+0`."""
+    if array and tasks:
+        return f"{array}_{tasks}" if tasks.isdigit() else f"{array}_[{tasks}]"
+    return f"{het}+{offset or 0}" if het else job_id
+
+
+def hosts(value: str | None) -> tuple[str, ...]:
+    """The names in `n[01-04,07],gpu1`, in the order given."""
+    if value is None or value in _NOTHING:
+        return ()
+    patterns = _HOST.findall(value)
+    if ",".join(patterns) != value:
+        raise ValueError(f"cannot read the host list {value[:40]!r}")
+    if "[" not in value and len(patterns) <= MAX_HOSTS:
+        return tuple(patterns)
+    names: list[str] = []
+    for pattern in patterns:
+        parts = _BRACKET.split(pattern)
+        choices = [numbers(part, MAX_HOSTS) if odd % 2 else [part] for odd, part in enumerate(parts[:17])]
+        if len(parts) > 17 or len(pattern) - sum(map(len, parts[1::2])) > 255:
+            raise ValueError("a host name is too long")
+        if len(names) + prod(map(len, choices)) > MAX_HOSTS:
+            raise ValueError(f"the host list is past the limit of {MAX_HOSTS:,} hosts")
+        names += map("".join, product(*choices))
+    return tuple(names)
+
+
+def numbers(ranges: str, limit: int) -> list[str]:
+    """The members of `01-04,07`, with their zero padding."""
+    members: list[str] = []
+    for part in ranges.split(","):
+        first, dash, last = part.partition("-")
+        last = last if dash else first
+        if not (first.isdecimal() and last.isdecimal() and len(first) <= 18 >= len(last) and int(first) <= int(last)):
+            raise ValueError(f"cannot read the range {ranges[:40]!r}")
+        if len(members) + int(last) - int(first) >= limit:
+            raise ValueError(f"the range {ranges[:40]!r} is past the limit of {limit:,} members")
+        members += (str(number).zfill(len(first)) for number in range(int(first), int(last) + 1))
+    return members

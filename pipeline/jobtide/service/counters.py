@@ -1,0 +1,31 @@
+"""Counts what a process has done, and logs the problems of its sources."""
+
+import logging
+from collections import Counter
+from collections.abc import Iterable
+
+from jobtide.model.events import Event
+
+log = logging.getLogger("jobtide")
+_LABELS = {"source.rejected": "rejected", "source.failed": "failed poll", "source.gap": "gap", "source.recovered": "ok"}
+
+
+class Counters:
+    def __init__(self, unlogged: tuple[str, ...] = ()) -> None:
+        """The caller sums up the `unlogged` event types itself."""
+        self.found = Counter[str]()  # by event type
+        self.landed = 0
+        self.lag: dict[str, int] = {}  # messages, by role
+        self._unlogged, self._noticed = unlogged, set[str]()
+
+    def count(self, events: Iterable[Event]) -> None:
+        for event in events:
+            self.found[event["type"]] += 1
+            if (label := _LABELS.get(event["type"])) and event["type"] not in self._unlogged:
+                log.warning("%s: %s", label, event["summary"])
+
+    def notice(self, message: str) -> None:
+        """Logs each message only once."""
+        if message not in self._noticed:
+            self._noticed.add(message)
+            log.warning("%s", message)

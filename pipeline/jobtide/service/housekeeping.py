@@ -1,0 +1,33 @@
+"""A running pipeline's upkeep of its lake. Merging a large day takes minutes, and no event should wait for that."""
+
+import asyncio
+from functools import partial
+
+from jobtide.config.settings import Config
+from jobtide.lake.layout import Lake
+from jobtide.lake.upkeep import run_upkeep
+from jobtide.service.lifecycle import Shutdown, Timer
+
+EVERY = 3600  # seconds
+
+
+class Housekeeping:
+    def __init__(self, config: Config) -> None:
+        self._run_upkeep = partial(run_upkeep, Lake(config.lake), config.keep_raw, config.keep_events)
+        self._timer = Timer(EVERY, due=True)
+        self._round: asyncio.Task[None] | None = None
+
+    def keep_up(self) -> None:
+        """Starts a round when one is due, and raises what the last one raised."""
+        if self._round and self._round.done():
+            self._round.result()
+            self._round = None
+        if not self._round and self._timer.is_due():
+            self._round = asyncio.create_task(asyncio.to_thread(self._run_upkeep))
+
+    async def close(self, shutdown: Shutdown) -> None:
+        """A signal does not wait for upkeep, which may be cut off at any moment."""
+        if not shutdown.deadline:
+            if self._round:
+                await self._round
+            await asyncio.to_thread(self._run_upkeep)

@@ -1,0 +1,111 @@
+"""stored_lakes/ has what each release stored and the ids that it gave. All must open whole, and go on."""
+
+import gzip
+import json
+import subprocess
+import time
+
+import pyarrow.parquet as pq
+import pytest
+
+from jobtide.alerts.match import TYPES
+from jobtide.consumer import subscribe
+from jobtide.core.state import STATE_VERSION
+from jobtide.kafka import codec
+from jobtide.lake.layout import VERSION
+from jobtide_connectors.broker import Broker
+from tests.support import freezing
+from tests.support.faults import node_listing
+from tests.support.freezing import JOBS, OPTIONS, STORED
+from tests.support.kafka import records
+from tests.support.kit import jobtide
+from tests.support.simulation import polls, queue_table, sacct
+
+PINNED = {path.name.partition("-")[0]: json.loads(gzip.decompress(path.read_bytes())) for path in STORED.glob("*-ids*")}
+# A later release may find more, but only of these types.
+ADDITIONS = {"job.updated", "job.reason_changed", "node.updated"}
+# An update's id is made of its content, so it changes where a release read the input wrongly. No other id may.
+UPDATES = {"job.updated", "job.usage", "gres.updated"}
+CORRECTED = {"1": {"tests/recordings/slurm-requeues/sacct.json.gz"}}  # it had no CPU time, and 0 for every exit code
+
+
+def unpack(site, name):
+    subprocess.run(["tar", "-xf", STORED / f"{name}.tar.gz"], cwd=site.folder, check=True)
+    return site
+
+
+@pytest.fixture(params=sorted(PINNED))
+def release(request):
+    return request.param
+
+
+@pytest.fixture
+def stored(site, release):
+    return unpack(site, release)
+
+
+def test_todays_version_is_stored_with_an_id_of_every_type():
+    pinned = PINNED[str(max(VERSION, STATE_VERSION))]
+    assert {kind for case in pinned for kind, _ in case["ids"]} == TYPES.keys()
+
+
+def test_the_same_input_gives_the_same_ids(new_site, release):
+    for case in PINNED[release]:
+        found = freezing.ids_of(new_site(), case["inputs"]) if case["inputs"] else freezing.ids_of_a_live_source()
+        today, pinned = set(map(tuple, found)), set(map(tuple, case["ids"]))
+        corrected = UPDATES if CORRECTED.get(release, set()).intersection(case["inputs"]) else set()
+        assert {kind for kind, _ in pinned - today} <= corrected, case["inputs"]
+        assert {kind for kind, _ in today - pinned} <= ADDITIONS | corrected, case["inputs"]
+
+
+def test_all_events_are_read_and_the_archive_replays(stored):
+    files = stored.lake.glob("*_events/*/*.parquet")
+    assert stored.ids() == sorted(each for path in files for each in pq.read_table(path)["event_id"].to_pylist())
+    assert jobtide("replay", stored.folder / "again", "--lake", stored.lake).status == 0
+    query = "SELECT event_id, occurred_at, summary FROM events WHERE cluster = 'stored' ORDER BY ALL"
+    before, again = (jobtide("sql", query, "--lake", lake).out for lake in (stored.lake, stored.folder / "again"))
+    assert again == before and "job 1 seen RUNNING" in before
+
+
+def test_state_ledger_and_group_go_on_where_they_were(stored):
+    stored.ingest(polls(JOBS, 20), polls(JOBS[:2], 40, 50), sacct(JOBS[:1]), options=OPTIONS)
+    news = subscribe(
+        "job.seen", "job.state_changed", "job.vanished", "gres", lake=stored.lake, group="bills", follow=False
+    )
+    assert sorted(event.summary for event in news) == [
+        "job 1 RUNNING -> COMPLETED",
+        "job 1 released 2 gpu:a100 on gpu01 [0,1]",
+        "job 2 PENDING -> RUNNING",
+        "job 3 PENDING -> UNKNOWN",
+    ]
+
+
+@pytest.mark.parametrize("mode", ["embedded", "kafka"])
+def test_an_upgrade_in_mid_stream_repeats_no_change_and_pages_nobody(site, release, mode, webhook, request):
+    """The queue is now polled as a table, so every job is parsed again. One node does fail: that alone may page."""
+    began, kafka = int((unpack(site, f"{release}-{mode}").folder / "began").read_text()), ""
+    if mode == "kafka":
+        broker = Broker(request.getfixturevalue("own_broker")(cluster_id=freezing.CLUSTER_ID).bootstrap, "stored")
+        freezing.restore_topics(site, broker)
+        kafka = f'[kafka]\nbootstrap = "{broker.bootstrap}"\nprefix = "stored"\npartitions = 1'
+    before, jobs = set(site.ids()), freezing.running_jobs(began)
+    site.write("queue", queue_table(jobs, began + 2))
+    site.write(
+        "nodes", node_listing(gpu01=None, gpu02=("DOWN", "cable", time.time()), cpu01=("DOWN", "fan", began - 30))
+    )
+    site.configure(freezing.SOURCES + webhook.route, kafka).run_until_idle()
+    changes = site.events("--type", "job.seen,job.state_changed,job.vanished,gres,node.seen,node.state_changed")
+    assert sorted(event["summary"] for event in changes if event["event_id"] not in before) == [
+        "job 1 RUNNING -> COMPLETED",
+        "job 1 released 2 gpu:a100 on gpu01 [0,1]",
+        "node gpu02 UP -> DOWN: cable",
+    ]
+    assert [subject for kind, subject in webhook.story() if kind == "alert.fired"] == ["gpu02"]
+    assert not site.values("FROM alert_events WHERE type = 'alert.resolved' AND rule = 'node_down'")
+    assert site.values("SELECT job_id, state, reason, task_count FROM jobs WHERE ended_at IS NULL ORDER BY 1") == [
+        ("2", "RUNNING", None, 1),
+        ("3", "PENDING", "Dependency", 1),
+    ]
+    if mode == "kafka":
+        published = [codec.decode(each.value)["event_id"] for each in records(broker, "stored.events.job")]
+        assert len(published) == len(set(published))  # the checkpoint was used

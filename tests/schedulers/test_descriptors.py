@@ -1,0 +1,52 @@
+"""What a scheduler's descriptor decides, and what other packages must not assume."""
+
+import json
+
+import pytest
+
+from jobtide.changes.job_rules import IdSyntax
+from jobtide.changes.job_store import JobStore
+from jobtide.config.settings import Source
+from jobtide.model.observations import JobFacts, JobReport, Rank
+from jobtide.parsing.format import detect
+from jobtide.schedulers.preset import Preset, PresetSource
+from jobtide.schedulers.registry import FORMATS, PRESETS
+from tests.support.kit import EXAMPLES, jobtide
+
+
+@pytest.mark.parametrize(
+    "document", [{"jobs": [{"id": 1, "status": "success"}]}, {"jobs": []}, {"nodes": [{"name": "a", "state": "up"}]}]
+)
+def test_another_programs_json_is_not_taken_for_slurms(document):
+    assert detect(json.dumps(document).encode(), FORMATS.values()) is None
+
+
+def test_brackets_in_an_id_need_not_mean_a_range_of_tasks():
+    store = JobStore()
+    store.open(JobReport("900", Rank.POLL, 0, JobFacts(display_id="123[4]")), IdSyntax())
+    assert store.raw_ids == {"123[4]": "900"}
+
+
+def test_a_preset_can_tail_files_and_fetch_urls(site, monkeypatch):
+    sources = (
+        PresetSource("log", "slurmctld", "", tail="$LOGS/*.log"),
+        PresetSource("api", "catalog-json", "", url="http://$SERVER/query.json", slower=2),
+    )
+    monkeypatch.setitem(PRESETS, "mixed", Preset("mixed", sources, ("none",)))
+    log, api = Source(name="s", preset="mixed", every=10, env={"LOGS": "/var/log", "SERVER": "h:1"}).expanded()
+    assert (log.tail, log.interval, api.url, api.interval) == ("/var/log/*.log", 0.25, "http://h:1/query.json", 20)
+    site.configure(f'[[source]]\nname = "s"\npreset = "mixed"\nskip = ["api"]\nenv.LOGS = "{EXAMPLES}/slurm"')
+    result = jobtide("check", "--config", site.config)
+    assert result.status == 0 and "source s.log" in result.out
+
+
+@pytest.mark.parametrize(("output", "is_pbs"), [("Job Id: 1.srv\n    job_state = Q\n", True), ("<job_info/>", False)])
+def test_only_a_qstat_that_answers_like_pbs_gets_the_checks_of_pbs(site, monkeypatch, output, is_pbs):
+    for name, printed in {
+        "qstat": output,
+        "qmgr": "set server query_other_jobs = True\nset server keep_completed = 5",
+    }.items():
+        site.write(f"bin/{name}", f"#!/bin/sh\necho '{printed}'").chmod(0o755)
+    monkeypatch.setenv("PATH", str(site.folder / "bin"), prepend=":")
+    site.configure('[[source]]\nname = "queue"\ncommand = ["qstat", "-f"]')
+    assert ("keep_completed" in jobtide("check", "--config", site.config).out) == is_pbs
