@@ -11,6 +11,8 @@ from collections import Counter
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
+from jobtide.lake.layout import Lake
+from jobtide.lake.reader import open_lake
 from jobtide.model.schemas import FAMILIES
 from tests.chaos.disk import Disk
 from tests.chaos.feeder import CLUSTERS, Feeder
@@ -171,10 +173,11 @@ class Harness:
         assert self.site.start("--until-idle").wait(240) in (0, 1), self.site.log.read_text()[-3000:]
         self.calm.run_until_idle()
         assert "Traceback" not in self.site.log.read_text(), self.site.log.read_text()[-3000:]
-        disturbed, calm = self._rows(self.site), self._rows(self.calm)
-        wild = self.site.sql("FROM source_events WHERE reason LIKE 'its time, % is far from %'")
-        assert len(wild) == self.faults["a poll stamped with a wild time"], wild
-        return (disturbed - calm) + (calm - disturbed), calm.total()
+        disturbed, calm = (open_lake(Lake(site.lake)) for site in (self.site, self.calm))
+        redated = disturbed.execute("FROM source_events WHERE reason LIKE 'its time, % is far from %'").fetchall()
+        assert len(redated) == self.faults["a poll stamped with a wild time"], redated
+        found, expected = self._rows(disturbed), self._rows(calm)
+        return (found - expected) + (expected - found), expected.total()
 
     def _statuses(self):
         return {name: process.poll() for name, process in self.running.items()}
@@ -183,8 +186,8 @@ class Harness:
         return {path.name for path in self.site.lake.glob("job_events/*/0*.parquet")}
 
     @staticmethod
-    def _rows(site):
-        # Heartbeats tell how long a process has lived, and wild times are reported.
+    def _rows(database):
+        # Heartbeats show how long a process has lived, and clock faults are reported.
         wanted = "type <> 'source.heartbeat' AND NOT regexp_matches(summary, 'clock jumped|is far from')"
-        tables = (site.sql(f"FROM {family}_events WHERE {wanted}") for family in FAMILIES)
-        return Counter(json.dumps(row) for table in tables for row in table)
+        tables = (f"SELECT to_json(e)::TEXT FROM {family}_events e WHERE {wanted}" for family in FAMILIES)
+        return Counter(row for query in tables for (row,) in database.execute(query).fetchall())

@@ -1,6 +1,9 @@
 """What a scheduler's descriptor decides, and what other packages must not assume."""
 
 import json
+import os
+import re
+import shutil
 
 import pytest
 
@@ -11,7 +14,7 @@ from jobtide.model.observations import JobFacts, JobReport, Rank
 from jobtide.parsing.format import detect
 from jobtide.schedulers.preset import Preset, PresetSource
 from jobtide.schedulers.registry import FORMATS, PRESETS
-from tests.support.kit import EXAMPLES, jobtide
+from tests.support.kit import EXAMPLES, ROOT, jobtide
 
 
 @pytest.mark.parametrize(
@@ -50,3 +53,23 @@ def test_only_a_qstat_that_answers_like_pbs_gets_the_checks_of_pbs(site, monkeyp
     monkeypatch.setenv("PATH", str(site.folder / "bin"), prepend=":")
     site.configure('[[source]]\nname = "queue"\ncommand = ["qstat", "-f"]')
     assert ("keep_completed" in jobtide("check", "--config", site.config).out) == is_pbs
+
+
+def test_the_manuals_toy_scheduler_is_one_folder_and_one_line(site):
+    page = (ROOT / "docs" / "architecture.md").read_text()
+    output, code = re.search(r"```text\n(TOYQ.*?)```\s*```python\n(.*?)```", page, re.DOTALL).groups()
+    shutil.copytree(ROOT / "pipeline", site.folder / "pipeline")
+    (site.folder / "schemas").symlink_to(ROOT / "schemas")
+    site.write("pipeline/jobtide/schedulers/toy/__init__.py", code)
+    registry = site.folder / "pipeline/jobtide/schedulers/registry.py"
+    registry.write_text(registry.read_text().replace("FOLDERS = (", 'FOLDERS = ("toy", '))
+    site.write("bin/toyq", f"#!/bin/sh\ncat <<END\n{output}2 done bo 1740819600 1740819600 1740823200 4\nEND").chmod(
+        0o755
+    )
+    env = {"PYTHONPATH": str(site.folder / "pipeline"), "PATH": f"{site.folder / 'bin'}:{os.environ['PATH']}"}
+    site.configure('[[source]]\nname = "toy"\npreset = "toy"').run_until_idle(env=env)
+    assert site.values("SELECT scheduler, job_id, state FROM jobs ORDER BY 2") == [
+        ("toy", "1", "RUNNING"),
+        ("toy", "2", "COMPLETED"),
+    ]
+    assert site.values("SELECT sum(gpu_hours) FROM gpu_allocations") == [(4,)]

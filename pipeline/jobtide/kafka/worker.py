@@ -2,6 +2,7 @@
 
 import asyncio
 import tempfile
+import threading
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
 from functools import partial
@@ -23,6 +24,7 @@ UNDELIVERED = 3  # seconds without progress after which the worker reads for its
 
 
 async def process(config: Config, kafka: Kafka, broker: Broker, counters: Counters, shutdown: Shutdown) -> None:
+    threading.excepthook = _unless_cancelled
     async with (
         started(broker.producer()) as producer,
         started(broker.consumer()) as probe,
@@ -35,6 +37,12 @@ async def process(config: Config, kafka: Kafka, broker: Broker, counters: Counte
             finally:
                 with suppress(TimeoutError):
                     await asyncio.wait_for(worker.app.stop(), 8)
+
+
+def _unless_cancelled(failure: threading.ExceptHookArgs) -> None:
+    """If Faust is stopped while the broker is down, its thread ends with this harmless exception."""
+    if failure.exc_type is not asyncio.CancelledError:
+        threading.__excepthook__(failure)
 
 
 class Worker:

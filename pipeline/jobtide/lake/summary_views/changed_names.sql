@@ -2,4 +2,5 @@
 -- Uses: file_status, new_names, stored_names
 SELECT cluster, name FROM new_names
 UNION
-SELECT cluster, name FROM stored_names SEMI JOIN (FROM file_status WHERE status = 'removed') USING (day)
+SELECT cluster, name FROM stored_names
+SEMI JOIN (SELECT unnest(list(day)) AS day FROM file_status WHERE status = 'removed') USING (day)

@@ -1,5 +1,5 @@
--- For each day, the pairs of ids that a new event gives to one job, in both orders. An id also pairs with itself.
+-- For each day, the ids that new events mention. Two ids of one job are also linked by `other`, in both directions.
 -- Uses: new_events
-SELECT DISTINCT cluster, unnest([job_id, id]) AS name, unnest([id, job_id]) AS other, day
+SELECT DISTINCT cluster, unnest([job_id, id]) AS name, unnest([nullif(id, job_id), nullif(job_id, id)]) AS other, day
 FROM (SELECT DISTINCT cluster, job_id, unnest(ids) AS id, day FROM new_events)
 WHERE id IS NOT NULL
