@@ -277,4 +277,4 @@ def test_an_alert_does_not_go_on_naming_only_what_is_well_again(recovers_at, ren
             live.restart(at)
     told = [(alert["type"][6:], alert["subject"]) for alert in live.alerts]
     assert told == [("fired", "first"), ("resolved", "first"), *[("fired", "second")] * renewed]
-    assert not renewed or live.alerts[-1]["summary"] == "source second gives no data: no answer"
+    assert not renewed or live.alerts[-1]["summary"] == "source second returns no data: no answer"

@@ -41,7 +41,7 @@ def test_the_node_faults_of_the_recording(site, inputs):
         assert fault["node"] in alert["summary"] and fault["reason"] in alert["summary"]
         assert alert["occurred_at"] == fault["at_utc"] < alert["resolved_at"]
     (victim,) = [job["display_id"] for job in truth["jobs"] if job["final_state"] == "NODE_FAIL"]
-    assert alerts[1]["summary"].endswith(f"took along: {victim}")
+    assert alerts[1]["summary"].endswith(f"jobs killed: {victim}")
     assert files(site.lake) == before
     assert names(site, None, "--since", faults[1]["at_utc"]) == ["node_down"]
     assert names(site, None, "--until", faults[1]["at_utc"]) == ["node_drained"]
@@ -50,7 +50,7 @@ def test_the_node_faults_of_the_recording(site, inputs):
 def test_jobs_that_were_requeued_by_hand_are_not_blamed_on_a_node(site):
     site.ingest(*(RECORDINGS / "slurm-requeues").glob("*.gz"), options=("--tz", "America/St_Johns"))
     assert [alert["summary"] for alert in fired(site)] == [
-        "node gpu01 is DOWN: psu died; jobs it took along: 19",
+        "node gpu01 is DOWN: psu died; jobs killed: 19",
         "node cpu02 is drained: fan State=DOWN",
     ]
 
@@ -213,7 +213,7 @@ def test_a_rule_of_ones_own(site, rule, expected):
 @pytest.mark.parametrize(
     ("rule", "words"),
     [
-        ("", "needs a match"),
+        ("", "needs `match`"),
         ('match.user_name = "ana"', "needs a type"),
         ('match.type = "job.state_change"', "did you mean 'job.state_changed'"),
         ('match.type = "alert"', "no event has the type"),
@@ -222,10 +222,10 @@ def test_a_rule_of_ones_own(site, rule, expected):
         ('match = { type = "job", cpus = "many" }', "cpus: expected a number"),
         ('match = { type = "job", cpus = { gt = 1 } }', "unknown comparison 'gt'"),
         ('match = { type = "job", name = { min = 1 } }', "only to numbers"),
-        ('match.type = "job"\ncount = 3', "needs a window"),
+        ('match.type = "job"\ncount = 3', "requires a window"),
         ('match.type = "job"\ncount = 3\nwithin = "soon"', "within: expected a duration"),
         ('match.type = "job"\nwithin = "1m"\nabsent = "1m"', "only one of"),
-        ('match.type = "job"\nfor = "1m"', "needs an until"),
+        ('match.type = "job"\nfor = "1m"', "`for` requires `until`"),
         ('match.type = "job"\nby = "nodes"\nuntil.type = "node"', "until: these events have no field 'nodes'"),
         ('match.type = "job"\nsum = "name"', "not a number"),
         ('match.type = "job"\nmessage = "{name.__class__}"', "message: these events have no field"),

@@ -68,13 +68,13 @@ def test_who_held_a_gpu(site):
     assert holders(99, "--node", "g1", "--gpu", 2) == [("ana", ["g1:2", "g2:0"])]
     assert holders(100, "--node", "g1", "--gpu", 2) == [("bo", ["g1:1", "g1:2"])]
     assert holders(99, "--node", "g1", "--gpu", 0) == holders(200, "--node", "g1") == []
-    assert "never heard of a node 'g3'" in ask(site, "at", utc(T0), "--node", "g3")[1]
+    assert "has no node 'g3'" in ask(site, "at", utc(T0), "--node", "g3")[1]
 
 
 def test_accounting_cannot_name_a_device_and_says_so(site):
     site.ingest(sacct([Attempt(1, T0, T0, T0 + 100, gpus={"g1": [2]})]))
     jobs, said = ask(site, "at", utc(T0 + 5), "--node", "g1", "--gpu", 2)
-    assert not jobs and "so one may have had it: 1" in said
+    assert not jobs and "no source reported their GPUs: 1" in said
 
 
 def test_attempts_with_no_stated_end(site):
@@ -83,7 +83,7 @@ def test_attempts_with_no_stated_end(site):
     assert [job["gpus_held"] for job in ask(site, "at", utc(T0 + 60))[0]] == [[], ["g1:0"]]
     assert states(site, 61) == states(site, 240) == [("1", 0, "RUNNING")]
     jobs, said = ask(site, "at", "now")
-    assert not jobs and "last news" in said
+    assert not jobs and "last update" in said
     ending = [(step["step"], step["occurred_at"], step["inferred"]) for step in steps(site, 2)[-2:]]
     assert ending == [("last seen", utc(T0 + 60), True), ("released", utc(T0 + 60), True)]
 

@@ -210,7 +210,7 @@ def test_unfinished_attempts_earn_hours_only_while_they_were_known(site):
     rows, said = run(site, "gpu-hours", "--until", "2026-01-01")
     found = {row["user_name"]: (row["gpu_hours"], row["running_hours"], row["unknown_hours"]) for row in rows}
     assert found == {"ana": (2, 2, 0), "bo": (1, 0, 1)}
-    assert f"last news of default is from {utc(T0 + 3600)}" in said
+    assert f"last update for default is from {utc(T0 + 3600)}" in said
     # Accounting from months later says nothing of job 1, which cannot have outlived its limit of two hours.
     site.ingest(sacct([Attempt(9, T0 + 10**7, T0 + 10**7, T0 + 10**7 + 60)]))
     row = report(site, "gpu-hours", key="user_name")["ana"]
@@ -236,7 +236,7 @@ def test_clusters_unknown_users_and_mig_slices_stay_apart(site):
     assert [row["gpu_hours"] for row in report(site, "gpu-hours", "--by", "node")] == [2, 1]
     assert [row["gpu_hours"] for row in report(site, "gpu-hours", "--cluster", "o'mig")] == [2]
     rows, said = run(site, "gpu-hours", "--cluster", "x' OR '1")
-    assert not rows and "only of default, o'mig" in said
+    assert not rows and "only for default, o'mig" in said
 
 
 def test_a_report_says_what_it_could_not_count(site):

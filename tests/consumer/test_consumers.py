@@ -184,7 +184,7 @@ def test_a_lakes_group_has_one_consumer(site):
     site.ingest(polls([Attempt(1)], 5))
     with subscribe(lake=site.lake, group="g") as first:
         next(held := iter(first))
-        with pytest.raises(JobtideError, match="its one consumer"):
+        with pytest.raises(JobtideError, match="already has a consumer"):
             list(subscribe(lake=site.lake, group="g"))
         held.close()
 

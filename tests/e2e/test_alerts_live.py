@@ -118,7 +118,7 @@ def test_the_recording_live_gives_the_alerts_of_its_back_test(site):
     site.configure(BASE).run_until_idle()
     live = site.values("SELECT rule, fired_at, occurred_at FROM alert_events WHERE type = 'alert.resolved' ORDER BY 2")
     assert [rule for rule, *_ in live] == ["node_drained", "node_down"] and len(stored(site)) == 4
-    assert site.values("SELECT count(*) FROM alert_events WHERE summary LIKE '%took along: 26'") == [(2,)]
+    assert site.values("SELECT count(*) FROM alert_events WHERE summary LIKE '%jobs killed: 26'") == [(2,)]
     assert live == [(row["rule"], row["occurred_at"], row["resolved_at"]) for row in site._rows("alerts", "test")]
 
 

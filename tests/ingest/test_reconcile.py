@@ -82,7 +82,7 @@ def test_beside_a_running_pipeline(site, request, on_kafka):
 
 def test_mistakes_and_failures_are_named(site):
     result = jobtide("reconcile", "--config", site.configure("").config, "--since", "1d")
-    assert result.status == 2 and "no source that asks accounting" in result.err
+    assert result.status == 2 and "has no accounting source" in result.err
     assert jobtide("reconcile", "--config", site.configure(SOURCE).config, "--since", "1d", "--until", "2d").status == 2
     result = jobtide("reconcile", "--config", site.config, "--since", "1d")
     assert result.status == 1 and "No such file" in result.err

@@ -134,9 +134,9 @@ def test_repair_invents_nothing_from_an_archive_that_begins_late(used):
     left = verify(used, "--repair", status=1)
     assert {file.partition("/")[0] for file, _ in left} == {"raw", "job_events"}
     assert set(used.ids()) < kept and used.sql("FROM job_events")
-    assert "too low" in jobtide("report", "gpu-hours", "--lake", used.lake).err
+    assert "may be incomplete" in jobtide("report", "gpu-hours", "--lake", used.lake).err
     verify(used, "--forget", status=0)
-    assert "too low" not in jobtide("report", "gpu-hours", "--lake", used.lake).err
+    assert "may be incomplete" not in jobtide("report", "gpu-hours", "--lake", used.lake).err
 
 
 def test_repair_keeps_pseudonyms(site):
@@ -364,7 +364,7 @@ def test_a_backup_overwrites_nothing_else(used, halfway, tmp_path):
     assert "another lake" in back_up(used, copy, status=2)
     back_up(feed(used, POLLS[8:]), newer := Site(tmp_path / "newer"))
     assert "newer than the lake" in back_up(halfway, newer, status=2)
-    assert "within each other" in back_up(used, Site(used.lake / "inside"), status=2)
+    assert "inside each other" in back_up(used, Site(used.lake / "inside"), status=2)
 
 
 def test_damage_deep_in_the_ledger(used, whole):

@@ -210,8 +210,8 @@ def test_what_was_rejected_can_be_given_again_after_a_replay(new_site):
 
 def test_a_folder_that_is_no_lake_and_a_lake_that_nothing_writes_are_named(site):
     site.ingest(polls(JOBS, 20))
-    assert "is no lake" in jobtide("report", "gpu-hours", "--lake", site.lake / "job_events").err
-    assert "is no lake" not in jobtide("report", "gpu-hours", "--lake", site.lake).err
+    assert "is not a lake" in jobtide("report", "gpu-hours", "--lake", site.lake / "job_events").err
+    assert "is not a lake" not in jobtide("report", "gpu-hours", "--lake", site.lake).err
     site.configure('[[source]]\nname = "a"\ntail = "*.log"')
     assert "no jobtide is running" in jobtide("status", "--config", site.config).err
     with LakeWriter(Lake(site.lake)):

@@ -1,1 +1,1 @@
-"""The pure side of alerting: events and the time in, alerts out. The live role and the back-test share it."""
+"""Turns events and the current time into alerts, with no I/O. The alert role and the back-test both use it."""

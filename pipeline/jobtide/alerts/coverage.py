@@ -1,4 +1,4 @@
-"""Which sources were watching, and when. That nothing was heard proves something only where one was."""
+"""Tracks when each source was working. A lack of events means something only while its source was working."""
 
 from math import inf
 
@@ -6,16 +6,16 @@ import msgspec
 
 from jobtide.model.events import BACKFILL_AGE, Event
 
-PATIENCE = 360  # seconds in which a live source gives a heartbeat, and any poll has had its turn
-# Facts that are old by their nature when a live source finds them, and by how much at most. A catalog lists a dead
+PATIENCE = 360  # seconds within which a live source sends a heartbeat and runs each of its polls
+# Event types that a live source normally finds late, and their maximum age in seconds. A catalog lists a dead
 # manager for half an hour, a report is dated by the start of its run, and a node may fail while nobody polls.
 FOUND_LATE = {"manager.ended": 3600, "node.state_changed": 86400, "profile.recorded": 86400}
 
 
 class Coverage(msgspec.Struct):
-    heard_at: dict[str, float] = {}  # of live sources, which are those that give heartbeats
-    blind: dict[str, tuple[float, float]] = {}  # the last span in which each source saw nothing
-    ends_at: dict[str, float] = {}  # of recordings, in a back-test
+    heard_at: dict[str, float] = {}  # when each live source (one that sends heartbeats) last sent an event
+    blind: dict[str, tuple[float, float]] = {}  # the last period in which each source saw nothing
+    ends_at: dict[str, float] = {}  # when each recording ends, in a back-test
 
     def note(self, event: Event) -> None:
         source, kind, at = source_of(event), event["type"], event["observed_at"] / 1000
@@ -26,22 +26,22 @@ class Coverage(msgspec.Struct):
             self.blind[source] = (since, at + PATIENCE)
         elif kind == "source.gap" and event.get("since") and until < inf:
             self.blind[source] = (event["since"] / 1000, at + PATIENCE)
-        elif (heard := self.heard_at.get(source, inf)) < at - PATIENCE and until < at:
-            self.blind[source] = (heard, at + PATIENCE)
+        elif (last := self.heard_at.get(source, inf)) < at - PATIENCE and until < at:
+            self.blind[source] = (last, at + PATIENCE)
         if kind == "source.heartbeat" or source in self.heard_at:
             self.heard_at[source] = max(self.heard_at.get(source, 0), at)
 
     def blind_for(self, source: str, at: float) -> float:
-        """For how long the source had seen nothing by then; 0 if it was watching."""
+        """Returns how many seconds the source had been without data at that time, or 0 if it was working."""
         since, until = self.blind.get(source, (inf, 0))
         silence = at - self.heard_at.get(source, at)
         past_the_end = at - self.ends_at.get(source, at)
         return max(at - since if since <= at < until else 0, silence if silence > PATIENCE else 0, past_the_end)
 
     def found_late(self, event: Event) -> bool:
-        """Whether an event that is marked as backfill is news all the same."""
-        heard, age = self.heard_at.get(source_of(event), inf), (event["observed_at"] - event["occurred_at"]) / 1000
-        return bool(event["observed_at"] / 1000 >= heard - BACKFILL_AGE and age <= FOUND_LATE.get(event["type"], -inf))
+        """Whether an event that is marked as backfill should still raise an alert."""
+        last, age = self.heard_at.get(source_of(event), inf), (event["observed_at"] - event["occurred_at"]) / 1000
+        return bool(event["observed_at"] / 1000 >= last - BACKFILL_AGE and age <= FOUND_LATE.get(event["type"], -inf))
 
 
 def source_of(event: Event) -> str:

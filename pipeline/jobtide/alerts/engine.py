@@ -1,7 +1,7 @@
 """Applies rules to events.
 
-Each subject's timers run on the times of its own events, so a backlog gives the alerts that it would have given live,
-and one subject's events may lag behind another's. The caller says what time it is only when it has given all there is.
+Each subject's timers run on the times of its own events. So a backlog gives the same alerts as a live run, and one
+subject's events may lag behind another's. The caller advances the time only after it has fed all available events.
 """
 
 import heapq
@@ -26,17 +26,17 @@ from jobtide.model.order import happened_at, known_at
 from jobtide.model.schemas import FAMILIES
 from jobtide.schedulers.enricher import keep
 
-DAY = 86400  # seconds for which a lagging role still pages, and an incident that is over is remembered
-SLACK = 60  # seconds that a timer waits at most for events that are on their way
-WATCHES, SEEN, HITS = 100_000, 50_000, 200  # how many are remembered
-SUBJECTS = 1000  # that one event may have: a job's nodes, say
+DAY = 86400  # seconds for which a lagging role still notifies, and a resolved incident is remembered
+SLACK = 60  # the maximum seconds that a timer waits for delayed events
+WATCHES, SEEN, HITS = 100_000, 50_000, 200  # the maximum number of each that is kept
+SUBJECTS = 1000  # the maximum number of subjects of one event, such as a job's nodes
 
 
 class Age(Enum):
     FRESH = auto()
-    LATE = auto()  # found long after it happened, and news if it still holds
-    PREEXISTING = auto()  # already so at first sight: recorded, and told to nobody
-    OLD = auto()  # may end an alert, and starts none
+    LATE = auto()  # found long after it happened; alerts only if the condition still holds
+    PREEXISTING = auto()  # already true when first seen: recorded, but not sent to any route
+    OLD = auto()  # may end an alert, but never starts one
 
 
 class Engine:
@@ -51,15 +51,15 @@ class Engine:
         self._started_at, self._drains = -inf, False
 
     def go_live(self, now: float, *, drains: bool = False) -> None:
-        """From now on old events page nobody; without this, as in a back-test, all count as fresh.
+        """Stops old events from raising alerts. Without this call, as in a back-test, all events count as fresh.
 
-        Timers wait for the sources to have their say, unless the run `drains` them before it first tells the time.
+        Timers first give the sources time to report, unless the run `drains` them before it first calls `advance`.
         """
         state = self._state
         state.born_at, state.now, self._started_at, self._drains = state.born_at or now, now, now, drains
         shapes = {name: rule.shape for name, rule in self._rules.items()}
         changed = {name for name, shape in state.shapes.items() if shapes.get(name) != shape}
-        # Their last words are those that they fired with.
+        # Alerts of changed rules are closed with the message that they fired with.
         unchanged = {name: rule for name, rule in self._rules.items() if name not in changed}
         closing = Incidents(state, self._enrichment.placement, unchanged)
         for key in [key for key, watch in self._watches.items() if watch.rule in changed]:
@@ -75,7 +75,7 @@ class Engine:
         return self._state.now
 
     def note_last_poll(self, source: str, at: float) -> None:
-        """Of `cluster/source`, in a history that is over."""
+        """Records when the recording of a `cluster/source` ends."""
         self._state.coverage.ends_at[source] = at
 
     def open_counts(self) -> dict[str, int]:
@@ -98,12 +98,12 @@ class Engine:
         self._state.coverage.note(event)
 
     def advance(self, now: float, *, last: bool = False) -> None:
-        """All events up to `now` have been fed. At the `last`, alerts that wait to gather more are told as they are."""
+        """Call this when all events up to `now` are fed. With `last`, alerts still in their `wait` fire at once."""
         self._state.now = now
         self._state.born_at = min(self._state.born_at, now)  # the clock may have been stepped back
         while self._timers and self._timers[0][0] < now:
-            ripe_at, key = heapq.heappop(self._timers)
-            if (watch := self._watches.get(key)) and watch.due is not None and self._ripe_at(watch) == ripe_at:
+            fire_at, key = heapq.heappop(self._timers)
+            if (watch := self._watches.get(key)) and watch.due is not None and self._fire_at(watch) == fire_at:
                 self._expire(key, watch)
         if dropped := set(self._incidents.announce_due(inf if last else now)):
             for key in [key for key, watch in self._watches.items() if watch.incident in dropped]:
@@ -130,7 +130,7 @@ class Engine:
 
     def _apply(self, event: Event, age: Age) -> None:
         for rule in self._of_clusters if age is Age.FRESH else ():
-            if (key := _key(rule, event, ())) not in self._watches:  # what never comes at all is absent too
+            if (key := _key(rule, event, ())) not in self._watches:  # an event that never arrived is absent too
                 self._expect(key, self._watch(key, rule, event, ()), happened_at(event), [Hit(0, "", 0, 0, {})])
         taken, identity = set[str](), None
         for rule in self._concerned[event["type"]]:
@@ -201,9 +201,9 @@ class Engine:
         elif watch:
             watch.hits = [hit for hit in watch.hits if hit.at > at]
 
-    def _clear(self, key: str, watch: Watch, at: float, words: str = "resolved") -> None:
+    def _clear(self, key: str, watch: Watch, at: float, outcome: str = "resolved") -> None:
         if watch.incident:
-            self._incidents.leave(watch, at, words)
+            self._incidents.leave(watch, at, outcome)
             watch.cleared_at = at
         watch.hits = []
         if watch.cleared_at + DAY > at:
@@ -212,9 +212,9 @@ class Engine:
             del self._watches[key]
 
     def _settled(self, key: str, at: float) -> Watch | None:
-        """The watch, after what was due before `at`."""
+        """Returns the watch, after running its timers that were due before `at`."""
         while (watch := self._watches.get(key)) and watch.due is not None and watch.due < at:
-            # An absence that is already over, from a time when the role itself was away, is no news.
+            # Do not alert on an absence that is already over, if it happened while this role was not running.
             if self._rules[watch.rule].absent and not watch.incident and watch.due < self._awake_at(watch):
                 break
             self._expire(key, watch)
@@ -223,9 +223,9 @@ class Engine:
     def _expire(self, key: str, watch: Watch) -> None:
         rule, due = self._rules[watch.rule], watch.due or 0
         is_raised = bool(watch.hits and (rule.absent or rule.lasting))
-        # What a source says of its own health needs no witness.
-        needs_witness = (is_raised or watch.incident) and not (rule.absent or _is_about_sources(rule))
-        blind_for = self._state.coverage.blind_for(watch.source, due) if needs_witness else 0
+        # Rules about a source's own health apply even while that source is not working.
+        needs_source = (is_raised or watch.incident) and not (rule.absent or _is_about_sources(rule))
+        blind_for = self._state.coverage.blind_for(watch.source, due) if needs_source else 0
         if 0 < blind_for < DAY:
             self._set(key, watch, due + SLACK - watch.span, watch.span)
         elif is_raised and not blind_for:
@@ -233,12 +233,12 @@ class Engine:
             self._set(key, watch, due, rule.resolve_after)
         else:
             is_over = not blind_for and (not (rule.absent or rule.until) or rule.count > 1)
-            self._clear(key, watch, due, "resolved" if is_over else "closed for lack of news")
+            self._clear(key, watch, due, "resolved" if is_over else "closed for lack of updates")
 
     def _watch(self, key: str, rule: Rule, event: Event, values: tuple[Any, ...]) -> Watch:
         if len(self._watches) >= WATCHES:
-            by_worth = sorted(self._watches.items(), key=lambda item: (bool(item[1].incident), item[1].last))
-            for oldest, watch in by_worth[: WATCHES // 10]:
+            by_priority = sorted(self._watches.items(), key=lambda item: (bool(item[1].incident), item[1].last))
+            for oldest, watch in by_priority[: WATCHES // 10]:
                 del self._watches[oldest]
                 if watch.incident:
                     self._incidents.leave(watch, self._state.now, "closed, as too many are open,")
@@ -249,26 +249,26 @@ class Engine:
 
     def _set(self, key: str, watch: Watch, start: float, span: float | None) -> None:
         watch.due, watch.span = None if span is None else start + span, span or 0
-        if len(self._timers) > 2 * len(self._watches) + 1000:  # most are of times that were since put off
+        if len(self._timers) > 2 * len(self._watches) + 1000:  # most timers are outdated
             self._schedule_all()
         elif span is not None:
-            heapq.heappush(self._timers, (self._ripe_at(watch), key))
+            heapq.heappush(self._timers, (self._fire_at(watch), key))
 
     def _schedule_all(self) -> None:
-        self._timers = sorted((self._ripe_at(each), key) for key, each in self._watches.items() if each.due is not None)
+        self._timers = sorted((self._fire_at(each), key) for key, each in self._watches.items() if each.due is not None)
 
-    def _ripe_at(self, watch: Watch) -> float:
+    def _fire_at(self, watch: Watch) -> float:
         return max((watch.due or 0) + min(watch.span / 4, SLACK), self._awake_at(watch))
 
     def _awake_at(self, watch: Watch) -> float:
-        """A run that drains its sources has heard all but their heartbeats."""
+        """Returns the earliest time for a timer. A run that drains its sources has to wait only for heartbeats."""
         rule = self._rules[watch.rule]
         waits = not self._drains or (rule.absent and _is_about_sources(rule))
         return self._started_at + min(watch.span, PATIENCE) if waits else -inf
 
 
 def families_for(rules: Iterable[Rule]) -> list[str]:
-    """Those that an engine with these rules must be fed."""
+    """Returns the event families that an engine with these rules needs."""
     named = {
         kind.partition(".")[0] for rule in rules for match in (rule.match, rule.until) if match for kind in match.types
     }
@@ -284,7 +284,7 @@ def _key(rule: Rule, event: Event, values: tuple[Any, ...]) -> str:
 
 
 def _subjects(rule: Rule, event: Event) -> Iterator[tuple[Any, ...]]:
-    """One for each item of a list, and none where a field is unknown."""
+    """Yields the event's subjects: one for each item of a list field, and none if a field is unknown."""
     return islice(product(*(listed(_clipped(event.get(name), SUBJECTS)) for name in rule.by)), SUBJECTS)
 
 

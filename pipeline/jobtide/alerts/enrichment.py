@@ -15,11 +15,11 @@ from jobtide.model.states import FINAL
 from jobtide.schedulers.enricher import Enricher, keep
 from jobtide.schedulers.registry import SCHEDULERS
 
-MAX_RUNNING, MAX_LOST, MAX_ON_GPUS = 200_000, 10_000, 50_000  # jobs that are remembered
-# Endings that a node's fault causes, and how many seconds later the fault may be seen. A requeue has other causes too.
+MAX_RUNNING, MAX_LOST, MAX_ON_GPUS = 200_000, 10_000, 50_000  # the maximum numbers of jobs that are kept
+# End states that a node fault causes, and how many seconds later the fault may show. A requeue has other causes too.
 _KILLED_BY_NODE = {"NODE_FAIL": 120, "BOOT_FAIL": 120, "REQUEUED": 2}
 OF_A_NODE = ("lost_jobs", "running_jobs")  # fields that only messages can use
-DEVICES = 256  # of one job. The failure of a wider one says nothing about any of them.
+DEVICES = 256  # the maximum GPUs tracked per job. The failure of a larger job says nothing about any one GPU.
 
 
 class Job(msgspec.Struct, array_like=True):
@@ -36,7 +36,7 @@ class JobPlacement(Enricher):
 
     running: dict[str, Job] = {}
     lost: dict[str, Job] = {}
-    devices: dict[str, list[str]] = {}  # of each attempt, until it completes
+    devices: dict[str, list[str]] = {}  # the GPUs of each attempt, until it completes
 
     def enrich(self, event: Event, *, current: bool) -> dict[str, Any]:
         family = family_of(event)
@@ -49,7 +49,7 @@ class JobPlacement(Enricher):
         return {"unplanned": _is_unplanned(event)} if family == "node" else {}
 
     def jobs_of(self, cluster: str, node: str, since: float, until: float) -> dict[str, list[str]]:
-        """Those that a fault of the node ended and, unless it is over, those that are on it."""
+        """Returns the jobs that a fault of the node killed and, if the fault continues, the jobs on the node."""
 
         def on_it(jobs: Iterable[Job]) -> list[str]:
             return list(islice((job.display_id for job in jobs if node in job.nodes and job.cluster == cluster), 100))
@@ -78,9 +78,9 @@ class JobPlacement(Enricher):
 
 
 def _is_unplanned(event: Event) -> bool:
-    """Whether a fault of the node begins here. A node that is drained after it was down has had its alert."""
-    goes_on = event["type"] == "node.updated" or event.get("from_state") == "DOWN"
-    begins = not goes_on or "planned" in (event.get("changed") or ())
+    """Whether this event starts a node fault. A node that goes from DOWN to DRAIN has already had its alert."""
+    continues = event["type"] == "node.updated" or event.get("from_state") == "DOWN"
+    begins = not continues or "planned" in (event.get("changed") or ())
     return begins and event["to_state"] in ("DOWN", "DRAIN") and not event.get("planned")
 
 
@@ -94,14 +94,12 @@ RULE_TYPES = {  # the event types that rules can match, with their fields
 
 
 class Enrichment:
-    """All enrichers together."""
-
     def __init__(self, saved: msgspec.Raw) -> None:
         self.placement = msgspec.msgpack.decode(saved, type=JobPlacement)
         self._all = [self.placement, *(msgspec.msgpack.decode(saved, type=kind) for kind in ENRICHERS[1:])]
 
     def apply(self, event: Event, *, current: bool) -> list[Event]:
-        """The event with its added fields, followed by the events that are derived from it."""
+        """Returns the event with its added fields, followed by the events that are derived from it."""
         added = {name: value for each in self._all for name, value in each.enrich(event, current=current).items()}
         derived = [other for each in self._all for other in each.derive(event, current=current)]
         return [event | added if added else event, *derived]

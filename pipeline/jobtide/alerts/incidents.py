@@ -1,4 +1,4 @@
-"""From watches that are raised and cleared to alerts: one when an incident begins, and one when it is over."""
+"""Groups raised watches into incidents, and emits one alert when an incident begins and one when it ends."""
 
 from collections.abc import Iterable, Mapping
 from math import inf
@@ -13,9 +13,9 @@ from jobtide.model.events import Event, event_id, millis
 from jobtide.schedulers.enricher import keep
 from jobtide.wording import duration
 
-JOINS = 300  # seconds after the last subject joined an incident in which another may
-LINGERS = 120  # seconds for which an alert stays open when all that it names are well again, and others are not
-EVENT_IDS, EXPLAINS, COUNTED = 100, 10_000, 100_000  # kept for each incident
+JOINS = 300  # a subject may join an incident up to this many seconds after the previous one did
+LINGERS = 120  # seconds that an alert stays open after the subjects it names have recovered, while others have not
+EVENT_IDS, EXPLAINS, COUNTED = 100, 10_000, 100_000  # the maximum numbers kept for each incident
 
 
 class Incidents:
@@ -68,7 +68,7 @@ class Incidents:
         for name in (name for name, wants_all in shown.items() if wants_all):
             _extend(incident.every.setdefault(name, []), listed(fields.get(name)))
 
-    def leave(self, watch: Watch, at: float, words: str = "resolved") -> None:
+    def leave(self, watch: Watch, at: float, outcome: str = "resolved") -> None:
         entity, watch.incident = watch.incident or "", None
         incident = self._all[entity]
         incident.members -= 1
@@ -77,14 +77,14 @@ class Incidents:
             if incident.members == incident.unnamed and incident.outdated_at is None:
                 incident.outdated_at, self._outdated[entity] = at, None
             return
-        incident.ending = max(at, incident.began_at), words
+        incident.ending = max(at, incident.began_at), outcome
         if incident.due is None:
             self._resolve(entity, *incident.ending)
         elif incident.late or incident.old:
             self._forget(entity)
 
     def announce_due(self, now: float) -> list[str]:
-        """Returns the incidents that were dropped instead, as another rule's alert explains them."""
+        """Fires the alerts that are due. Returns the incidents dropped because another rule's alert explains them."""
         for entity in list(self._outdated):
             if (at := (self._all[entity].outdated_at or 0) + LINGERS) < min(now, self._state.now):
                 self._renew(entity, at)
@@ -100,7 +100,7 @@ class Incidents:
         return dropped
 
     def _renew(self, entity: str, at: float) -> None:
-        """End an alert that names only what is well again, and give one for what is not."""
+        """Resolves an alert whose named subjects have all recovered, and opens a new one for the other subjects."""
         members = [(key, watch) for key, watch in self._state.watches.items() if watch.incident == entity]
         old = self._all[entity].old
         self._resolve(entity, at, "resolved")
@@ -125,8 +125,8 @@ class Incidents:
         if incident.ending:
             self._resolve(entity, *incident.ending)
 
-    def _resolve(self, entity: str, at: float, words: str) -> None:
-        self._emit("resolved", entity, at, f"{words} after {duration(at - self._all[entity].began_at)}: ")
+    def _resolve(self, entity: str, at: float, outcome: str) -> None:
+        self._emit("resolved", entity, at, f"{outcome} after {duration(at - self._all[entity].began_at)}: ")
         self._forget(entity)
 
     def _forget(self, entity: str) -> None:

@@ -1,4 +1,4 @@
-"""Conditions on the fields of events, checked against the schemas so that a slip is an error and not a silence."""
+"""Conditions on event fields. They are checked against the schemas, so a typo raises an error and hides no alert."""
 
 import re
 from collections.abc import Callable, Iterable, Mapping
@@ -41,7 +41,7 @@ class Match:
 
 
 def compile_match(conditions: Mapping[str, object], known: Mapping[str, Fields] = TYPES) -> Match:
-    """Raises ValueError."""
+    """Raises ValueError if a condition is invalid."""
     if not (patterns := listed(conditions.get("type"))):
         raise ValueError('needs a type, such as type = "job.state_changed"')
     types = frozenset(kind for pattern in patterns for kind in _types_like(str(pattern).strip().lower(), known))
@@ -85,7 +85,7 @@ def _types_like(pattern: str, known: Iterable[str]) -> list[str]:
 def _test(operator: str | None, operand: object, kind: type, choices: set[str] | None) -> Test:
     """A list, such as a job's nodes, passes if any of its items does. Letter case is ignored."""
     if operator not in (None, *OPERATORS):
-        raise ValueError(f"unknown comparison {operator!r}: known are {', '.join(OPERATORS)}")
+        raise ValueError(f"unknown comparison {operator!r}: choose from {', '.join(OPERATORS)}")
     if operator == "known":
         wanted = _operand(operand, bool)
         return lambda value: bool(listed(value)) == wanted
@@ -93,16 +93,16 @@ def _test(operator: str | None, operand: object, kind: type, choices: set[str] |
         raise ValueError("an empty list matches nothing")
     if operator == "like":
         if kind is not str:
-            raise ValueError("like applies only to text")
+            raise ValueError("`like` applies only to text")
         pattern = re.compile("|".join(map(translate, operands)))
         return lambda value: any(pattern.match(item.casefold()) for item in listed(value))
     if operator in ("min", "max"):
         if kind is not float or len(operands) > 1:
-            raise ValueError(f"{operator} takes one number, and applies only to numbers")
+            raise ValueError(f"`{operator}` takes one number, and applies only to numbers")
         sign, (bound,) = 1 if operator == "min" else -1, operands
         return lambda value: any(sign * item >= sign * bound for item in listed(value))
-    if choices and (strange := operands - choices):
-        raise ValueError(f"unknown state {min(strange).upper()!r}: known are {', '.join(sorted(choices)).upper()}")
+    if choices and (unknown := operands - choices):
+        raise ValueError(f"unknown state {min(unknown).upper()!r}: choose from {', '.join(sorted(choices)).upper()}")
     fold, negated = str.casefold if kind is str else kind, operator == "not"
     return lambda value: operands.isdisjoint(map(fold, listed(value))) == negated
 

@@ -1,4 +1,4 @@
-"""The wording of an alert. Values are put into the template and never read as one."""
+"""Renders an alert's message. Values are inserted into the template, and are never parsed as a template."""
 
 import re
 from collections.abc import Mapping, Sequence
@@ -8,7 +8,7 @@ from jobtide.alerts.match import listed
 from jobtide.model.schemas import TIME_COLUMNS
 from jobtide.wording import stamp_millis
 
-SHOWN = 10  # items of a list
+SHOWN = 10  # the maximum number of list items in a message
 VALUE_LENGTH, LENGTH = 200, 1000
 _FIELD = re.compile(r"\{([^{}:]*)(?::([^{}]*))?\}")
 _PIECE = re.compile(rf"\[([^\[\]]*\{{[^\[\]]*)\]|{_FIELD.pattern}")
@@ -16,7 +16,7 @@ _CONTROL = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069]+")
 
 
 def fields_of(template: str) -> dict[str, bool]:
-    """The fields that it names, and whether it asks for all their values. Raises ValueError."""
+    """Returns the template's fields, each with whether it uses `:all`. Raises ValueError for invalid braces."""
     found = _FIELD.findall(template)
     if any(option not in ("", "all") for _, option in found) or re.search("[{}]", _FIELD.sub("", template)):
         raise ValueError("braces must be written {field} or {field:all}")
@@ -24,7 +24,7 @@ def fields_of(template: str) -> dict[str, bool]:
 
 
 def render(template: str, latest: Mapping[str, Any], every: Mapping[str, Sequence[Any]]) -> str:
-    """One line. A part in [brackets] is left out where one of its fields is unknown."""
+    """Returns the message as one line. A part in [brackets] is left out if one of its fields is unknown."""
 
     def value(name: str, option: str | None) -> str:
         items = [_text(name, item) for item in listed(every.get(name) if option else latest.get(name))]
@@ -33,8 +33,8 @@ def render(template: str, latest: Mapping[str, Any], every: Mapping[str, Sequenc
     def piece(found: re.Match[str]) -> str:
         if (optional := found[1]) is None:
             return value(found[2], found[3]) or "unknown"
-        is_whole = all(value(*field) for field in _FIELD.findall(optional))
-        return _FIELD.sub(lambda field: value(field[1], field[2]), optional) if is_whole else ""
+        is_complete = all(value(*field) for field in _FIELD.findall(optional))
+        return _FIELD.sub(lambda field: value(field[1], field[2]), optional) if is_complete else ""
 
     return one_line(_PIECE.sub(piece, template), LENGTH)
 

@@ -34,7 +34,7 @@ class Rule:
 
     @property
     def shape(self) -> str:
-        """What its stored state depends on. Any other part of a rule may change under an open alert."""
+        """The settings that the rule's stored state depends on. All others may change while an alert is open."""
         return repr((self.by, self.merge, self.distinct, self.sum, bool(self.absent), bool(self.lasting)))
 
     @property

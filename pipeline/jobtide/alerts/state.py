@@ -1,4 +1,4 @@
-"""What the engine remembers. It is stored as it stands, so a new field needs a default."""
+"""The alert engine's state. These structs are stored directly, so a new field needs a default."""
 
 from collections import Counter
 from typing import Any
@@ -19,28 +19,28 @@ class Hit(msgspec.Struct, array_like=True):
     event_id: str
     value: int  # a hash of what is counted
     weight: float
-    fields: dict[str, Any]  # those that the message shows
+    fields: dict[str, Any]  # the fields that the message shows
 
 
 class Watch(msgspec.Struct):
-    """One rule's view of one subject: a node, say, or a user."""
+    """The state of one rule for one subject, such as a node or a user."""
 
     rule: str
     cluster: str
     subject: dict[str, Any]
     source: str
     scheduler: str | None
-    last: float = 0  # the newest match
-    hits: list[Hit] = []  # those that no incident has taken
+    last: float = 0  # the time of the newest match
+    hits: list[Hit] = []  # matches that are not yet part of an incident
     merge_key: str = ""
     incident: str | None = None
     cleared_at: float = 0  # earlier events belong to an incident that is over
     due: float | None = None
     span: float = 0  # the length of the wait that ends at `due`
-    unnamed: Hit | None = None  # what it would be announced with, having joined an incident after its alert
+    unnamed: Hit | None = None  # if it joined an incident after the alert fired: the hit for its own alert
 
     def reaches(self, count: int, within: float) -> list[Hit]:
-        """The hits of the first window in which they add up to `count`. They may have come in any order."""
+        """Returns the hits of the first window in which they add up to `count`. They may have arrived in any order."""
         inside, total, first = Counter[int](), 0.0, 0
         for last, hit in enumerate(self.hits):
             inside[hit.value] += 1
@@ -63,22 +63,22 @@ class Incident(msgspec.Struct):
     merge_key: str
     began_at: float
     joined_at: float
-    due: float | None  # when to announce it; None once that is done
+    due: float | None  # when to fire the alert; None once it has fired
     severity: str
-    old: bool  # it was there before anybody watched
-    late: bool  # it is worth telling only if it still goes on
+    old: bool  # the condition was already true when monitoring began
+    late: bool  # it was found late, so it fires only if the condition still holds
     members: int = 0
-    subjects: list[str] = []  # those that it was announced with
+    subjects: list[str] = []  # the subjects that the alert named when it fired
     count: float = 0
     counted: set[int] = set()
-    event_ids: list[str] = []  # the first
-    explains: dict[str, None] = {}  # ids of the newest events, where another rule gives way to this one
+    event_ids: list[str] = []  # ids of the first events
+    explains: dict[str, None] = {}  # ids of the newest events, if another rule names this one in `unless`
     latest: dict[str, Any] = {}
     every: dict[str, list[Any]] = {}
     summary: str = ""
-    ending: tuple[float, str] | None = None  # when and how it ended, while it waits to be announced
-    unnamed: int = 0  # members that have joined since its alert
-    outdated_at: float | None = None  # since when those are all that it has
+    ending: tuple[float, str] | None = None  # when and how it ended, if that was before the alert fired
+    unnamed: int = 0  # the number of members that joined after the alert fired
+    outdated_at: float | None = None  # since when only such members are left
 
 
 class Versioned(msgspec.Struct):

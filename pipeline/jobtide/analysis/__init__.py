@@ -1,1 +1,1 @@
-"""Questions about a lake, shared by the commands and the page."""
+"""Queries and reports on a lake, shared by the commands and the web page."""

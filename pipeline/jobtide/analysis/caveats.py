@@ -1,4 +1,4 @@
-"""What the reader of an answer should know about the lake behind it."""
+"""Notes that warn the user when a result is based on incomplete data."""
 
 from collections.abc import Iterator
 
@@ -31,12 +31,12 @@ WHERE $cluster AND task_count IS NULL AND contains(display_id, '_[') AND meets(q
 
 
 def gaps(fetch: Fetch, scope: Scope, subject: str = "jobs") -> list[Row]:
-    """Only the gaps of schedulers that report on the subject: a gap in a catalog hides no job."""
+    """Returns the gaps of schedulers that report on the subject. For example, a gap in a catalog hides no job."""
     return fetch(scope.fill(_GAPS, unrelated=[name for name, each in BY_NAME.items() if each.subject != subject]))
 
 
 def gap_notes(fetch: Fetch, scope: Scope, opening: str, subject: str = "jobs") -> Iterator[str]:
-    """At most one line, however many gaps there are."""
+    """Yields at most one note, however many gaps there are."""
     if not (found := gaps(fetch, scope, subject)):
         return
     first, ends = found[0], [gap["ended_at"] for gap in found]
@@ -49,19 +49,19 @@ def gap_notes(fetch: Fetch, scope: Scope, opening: str, subject: str = "jobs") -
 
 
 def reach_notes(fetch: Fetch, scope: Scope, *, of_jobs: bool) -> Iterator[str]:
-    """Where the period goes beyond what the lake knows."""
+    """Yields a note for each part of the period that the lake has no data for."""
     clusters = fetch("FROM coverage WHERE known_since IS NOT NULL ORDER BY cluster")
     chosen = [row for row in clusters if scope.cluster in (None, row["cluster"])]
     if clusters and not chosen:
         known = ", ".join(row["cluster"] for row in clusters)
-        yield f"the lake has no history of a cluster {scope.cluster!r}, only of {known}"
+        yield f"the lake has no data for cluster {scope.cluster!r}, only for {known}"
     for row in chosen:
         first, last = row["known_since"], row["jobs_known_until" if of_jobs else "known_until"]
         if last and scope.since and scope.since < first:
-            yield f"the lake knows nothing of {row['cluster']} before {stamp(first)}"
+            yield f"the lake has no data for {row['cluster']} before {stamp(first)}"
         latest = scope.until or scope.since
         if last and latest and latest > last:
-            yield f"the lake's last news of {row['cluster']} is from {stamp(last)}"
+            yield f"the lake's last update for {row['cluster']} is from {stamp(last)}"
 
 
 def array_notes(fetch: Fetch, scope: Scope) -> Iterator[str]:

@@ -1,4 +1,4 @@
-"""The cluster at one moment."""
+"""Finds the jobs that were waiting or running at one moment."""
 
 from datetime import datetime
 
@@ -8,7 +8,7 @@ _PRESENT = """
 FROM jobs_at($moment) WHERE $cluster
 ORDER BY cluster, state = 'PENDING', try_cast(job_id AS BIGINT), job_id, attempt
 """
-_PLACES = """
+_NODE_CLUSTERS = """
 SELECT cluster FROM node_states WHERE $cluster AND node = $node
 UNION SELECT cluster FROM jobs WHERE $cluster AND list_contains(nodes, $node)
 """
@@ -17,19 +17,19 @@ UNION SELECT cluster FROM jobs WHERE $cluster AND list_contains(nodes, $node)
 def present(
     fetch: Fetch, moment: datetime, cluster: str | None, node: str | None, gpu: int | None
 ) -> tuple[list[Row], list[str]]:
-    """The attempts that were there, and notes on what cannot be told."""
+    """Returns the attempts that were waiting or running, and notes on what is unknown."""
     scope = Scope(cluster=cluster)
     jobs, notes = fetch(scope.fill(_PRESENT, moment=moment)), []
     if node is not None:
         jobs = [job for job in jobs if node in (job["nodes"] or ()) or any(at == node for at, _ in _devices(job))]
-        if not jobs and not fetch(scope.fill(_PLACES, node=node)):
-            notes.append(f"the lake has never heard of a node {node!r}")
+        if not jobs and not fetch(scope.fill(_NODE_CLUSTERS, node=node)):
+            notes.append(f"the lake has no node {node!r}")
     if gpu is None:
         return jobs, notes
     holders = [job for job in jobs if any(index == str(gpu) and node in (None, at) for at, index in _devices(job))]
     unsure = [job["display_id"] for job in jobs if job not in holders and _may_hold(job, node)]
     if unsure and not (holders and node):
-        notes.append(f"no source told which GPUs these jobs held, so one may have had it: {', '.join(unsure[:20])}")
+        notes.append(f"these jobs may have held that GPU, as no source reported their GPUs: {', '.join(unsure[:20])}")
     return holders, notes
 
 

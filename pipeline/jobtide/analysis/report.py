@@ -1,4 +1,4 @@
-"""The reports: each is one SQL file, and the ways in which it can be grouped."""
+"""The reports. Each has one SQL file and a list of the ways in which it can be grouped."""
 
 from dataclasses import dataclass
 from pathlib import Path
@@ -12,7 +12,7 @@ _COLUMNS = {"user": "user_name", "type": "gres_type"}
 @dataclass(frozen=True)
 class Report:
     name: str
-    groupings: dict[str, str]  # columns, by the word for --by; the first is the default
+    groupings: dict[str, str]  # the columns for each value of --by; the first is the default
     about: str = "jobs"
     needs: str | None = None  # the column of `jobs` without which an attempt cannot be counted
     counts_tasks: bool = False
@@ -21,7 +21,7 @@ class Report:
         words = [word.strip().lower() for word in by.split(",")] if by is not None else [next(iter(self.groupings))]
         known = {column: column for column in self.groupings.values() if "," not in column} | self.groupings
         if unknown := [word for word in words if word not in known]:
-            raise UsageError(f"--by: {self.name} cannot be by {unknown[0]!r}, only by {', '.join(self.groupings)}")
+            raise UsageError(f"--by: {self.name} cannot group by {unknown[0]!r}, only by {', '.join(self.groupings)}")
         columns = dict.fromkeys(column for word in words for column in known[word].split(", "))
         template = (Path(__file__).parent / "reports" / f"{self.name}.sql").read_text()
         return scope.fill(template, by=Sql(", ".join(columns)))

@@ -1,4 +1,4 @@
-"""What every question is made of: a way to run SQL, and the period and cluster that it is about."""
+"""What every query needs: a function that runs SQL, and the period and cluster to look at."""
 
 import re
 from collections.abc import Callable
@@ -16,7 +16,7 @@ Value = str | int | float | datetime | list[str] | None
 
 
 class Sql(str):
-    """Text of our own, which goes into a query as it is."""
+    """Trusted SQL text, which is inserted into a query without quoting."""
 
 
 @dataclass(frozen=True)
@@ -30,7 +30,7 @@ class Scope:
             raise UsageError(f"the period is empty: {stamp(self.since)} is not before {stamp(self.until)}")
 
     def fill(self, template: str, **values: Value) -> str:
-        """With a literal for each $name, so that what runs is what can be printed. $cluster is a condition."""
+        """Replaces each $name with a literal, so that the exact query can be printed. $cluster becomes a condition."""
         known: dict[str, Value] = {
             "since": self.since or Sql("TIMESTAMPTZ '-infinity'"),
             "until": self.until or Sql("TIMESTAMPTZ 'infinity'"),

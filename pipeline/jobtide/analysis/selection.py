@@ -1,4 +1,4 @@
-"""Which events `jobtide events` lists: of those in the lake, and of those that are yet to come."""
+"""Selects the events that `jobtide events` lists, both from the lake and from a subscription."""
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
@@ -30,7 +30,7 @@ class Selection:
         if self.job is not None:
             jobs = mentions(fetch, self.job)
             ids, keys = [job["job_id"] for job in jobs], [f"{job['cluster']}/{job['job_id']}" for job in jobs]
-            conditions.append(f"job_id IN {literal([self.job, *ids])}")  # by which files and row groups are skipped
+            conditions.append(f"job_id IN {literal([self.job, *ids])}")  # lets DuckDB skip files and row groups
             conditions.append(f"(job_id = {literal(self.job)} OR cluster || '/' || job_id IN {literal(keys)})")
         if self.scope.cluster is not None:
             conditions.append(f"lower(cluster) = lower({literal(self.scope.cluster)})")  # as a subscription does
@@ -40,21 +40,21 @@ class Selection:
         return self.scope.fill(_LISTED, everything=_EVERYTHING, **parts)
 
     def among(self, rows: Iterable[Row]) -> Iterator[Row]:
-        """A subscription has chosen by type, cluster and start already."""
+        """Filters by job, user and end time. The subscription has already filtered by type, cluster and start."""
         until = self.scope.until
-        jobs = set()  # only a job's own events say which array it is of
+        jobs = set()  # only job events say which array a job belongs to
         for row in rows:
             job = row["cluster"], row.get("job_id")
             if self.job and goes_by(self.job, row):
                 jobs.add(job)
             elif row.get("array_job_id"):
-                jobs.discard(job)  # the row in which a task waited may have become another's
+                jobs.discard(job)  # the id under which a task waited may now belong to another task
             is_theirs = self.user is None or self.user in (row.get("user_name"), row.get("owner"))
             if is_theirs and (self.job is None or job in jobs) and not (until and row["occurred_at"] >= until):
                 yield row
 
     def unknown_names(self, fetch: Fetch) -> Iterator[str]:
-        """Why a list may be empty."""
+        """Yields a note for a cluster or user that the lake does not have, to explain an empty result."""
         names = [("cluster", "cluster", self.scope.cluster), ("user", "coalesce(user_name, owner)", self.user)]
         for word, column, name in names:
             if name is not None:

@@ -1,4 +1,4 @@
-"""Gathers all that the lake knows of one job."""
+"""Collects everything that the lake has about one job."""
 
 from collections import defaultdict
 from collections.abc import Callable
@@ -9,7 +9,7 @@ from jobtide.analysis.caveats import gaps
 from jobtide.analysis.scope import Fetch, Row, Scope
 from jobtide.schedulers.registry import SCHEDULERS
 
-NOTICED_WITHIN = timedelta(minutes=5)  # after it has ended a job, an outage may take this long to show in a poll
+NOTICED_WITHIN = timedelta(minutes=5)  # an outage that killed a job may take this long to show in a poll
 _IDS = ("job_id", "display_id", "array_job_id", "het_job_id")
 _NAMED = f"$cluster AND $id IN ({', '.join(_IDS)})"
 _MENTIONS = f"SELECT DISTINCT cluster, job_id, display_id FROM job_events WHERE {_NAMED}"
@@ -31,8 +31,6 @@ _OUTAGES = "FROM node_states WHERE state <> 'UP' AND began_at >= $since AND bega
 
 @dataclass
 class AttemptHistory:
-    """Of one attempt."""
-
     job: Row
     events: list[Row]
     gpus: list[Row]
@@ -47,7 +45,7 @@ class Story:
 
 
 def spellings(name: str) -> list[str]:
-    """The id as it was typed, followed by any other id under which a scheduler's job may be stored."""
+    """Returns the id as it was typed, followed by any other id under which a scheduler's job may be stored."""
     name = name.strip()
     return [name, *filter(None, (each.jobs.ids.fallback_id(name) for each in SCHEDULERS))]
 
@@ -59,18 +57,17 @@ def goes_by(name: str, event: Row) -> bool:
 
 
 def mentions(fetch: Fetch, name: str) -> list[Row]:
-    """The cluster and the raw id of every job that has gone by this name."""
+    """Returns the cluster and raw id of every job that has had this id."""
     return _look_up(name, lambda name: fetch(Scope().fill(_MENTIONS, id=name)))
 
 
 def find_attempts(fetch: Fetch, name: str, cluster: str | None) -> list[Row]:
-    """By raw id, by the id that users know, or by that of the whole array or heterogeneous job."""
+    """Finds attempts by raw id, by display id, or by the id of their array or heterogeneous job."""
     scope = Scope(cluster=cluster)
 
     def named(name: str) -> list[Row]:
-        ids = [
-            row["job_id"] for row in fetch(scope.fill(_MENTIONS, id=name))
-        ]  # all that the summary can look up quickly
+        # Find the raw ids first, because only those can be looked up quickly in the summary.
+        ids = [row["job_id"] for row in fetch(scope.fill(_MENTIONS, id=name))]
         return fetch(scope.fill(_ATTEMPTS, id=name, ids=ids)) if ids else []
 
     return _look_up(name, named)

@@ -1,4 +1,4 @@
-"""A job's story as steps in time. The best known facts give its frame, so accounting alone tells a whole story."""
+"""Builds a job's timeline. The main steps come from the best known facts, so accounting data alone is enough."""
 
 from collections.abc import Iterator
 from datetime import datetime
@@ -47,7 +47,7 @@ def timeline(story: Story) -> list[Row]:
 
 
 def _steps(history: AttemptHistory, story: Story) -> Iterator[Step]:
-    """In the order in which steps of the same second are to be told."""
+    """Yields the steps in the order used for steps that happen in the same second."""
     job = history.job
     yield _submission(history)
     changes = list(_changes(history))
@@ -63,7 +63,7 @@ def _steps(history: AttemptHistory, story: Story) -> Iterator[Step]:
     yield from (step for step in changes if step.state != "PENDING")
     yield from _transfers(history)
     yield from map(_profile, history.profiles)
-    yield from _surroundings(history, story)
+    yield from _outages_and_gaps(history, story)
     yield _ending(job)
     for share in history.gpus:
         if share["released_at"]:
@@ -99,7 +99,7 @@ def _submission(history: AttemptHistory) -> Step:
 
 
 def _changes(history: AttemptHistory) -> Iterator[Step]:
-    """What only a poll or a log saw, between submission and end."""
+    """Yields the changes between submission and end, which only a poll or a log can show."""
     before: Row = {}
     for event in history.events:
         at, state = event["occurred_at"], event["to_state"]
@@ -119,14 +119,14 @@ def _changes(history: AttemptHistory) -> Iterator[Step]:
 
 
 def _has_changed(name: str, before: Row, event: Row) -> bool:
-    """A fact that was only learnt is no change, but a reason for waiting may come from none at all."""
+    """A value that merely became known is not a change. The exception is the reason, which may have been empty."""
     if name == "reason" and event["to_state"] == "PENDING":
         return kind_of_wait(before[name]) != kind_of_wait(event[name])
     return name in (event["changed"] or ()) and bool(before[name] or name == "reason")
 
 
 def _transfers(history: AttemptHistory) -> Iterator[Step]:
-    """To another account, which can happen in any state, and after the end."""
+    """Yields the moves to another account. They can happen in any state, even after the job has ended."""
     for before, event in pairwise(event for event in history.events if event["account"]):
         if before["account"] != event["account"]:
             detail = f"account {before['account']} -> {event['account']}"
@@ -138,14 +138,8 @@ def _ending(job: Row) -> Step:
     if job["ongoing"]:
         return Step(at, "last news", state, _join("not ended", job["reason"]))
     if job["ended_at"] is None:
-        why = {
-            "UNKNOWN": "then no longer listed",
-            "REQUEUED": "then requeued",
-        }
-        detail = _join(
-            why.get(state, "then lost from sight"),
-            "no source told when" if state == "REQUEUED" else "no source told of its end",
-        )
+        why = {"UNKNOWN": "then no longer listed", "REQUEUED": "then requeued"}.get(state, "then no more updates")
+        detail = _join(why, "no source reported when" if state == "REQUEUED" else "no source reported its end")
         return Step(at, "last seen", state, detail, True)
     detail = _join(
         f"ran {duration(job['run_seconds'])}"
@@ -186,22 +180,20 @@ def _profile(profile: Row) -> Step:
     return Step(profile["occurred_at"], "profiled", None, detail, guessed)
 
 
-def _surroundings(history: AttemptHistory, story: Story) -> Iterator[Step]:
-    job = history.job
+def _outages_and_gaps(history: AttemptHistory, story: Story) -> Iterator[Step]:
+    job, job_end = history.job, history.job["counted_until"]
     for outage in story.outages:
         own = outage["cluster"] == job["cluster"] and outage["node"] in (job["nodes"] or ())
-        until = job["counted_until"] + NOTICED_WITHIN * (outage["state"] in _KILLED_BY_OUTAGE.get(job["state"], ()))
+        until = job_end + NOTICED_WITHIN * (outage["state"] in _KILLED_BY_OUTAGE.get(job["state"], ()))
         if own and job["started_at"] and job["started_at"] <= outage["began_at"] <= until:
             reasons = ", then ".join(outage["reasons"] or ())
             yield Step(outage["began_at"], "node", None, _join(f"{outage['node']} {outage['state']}", reasons))
     sources = {event["source"] for event in history.events}
     for gap in story.gaps:
-        overlaps = (
-            gap["began_at"] <= job["counted_until"] and (gap["ended_at"] or job["counted_until"]) > job["queued_at"]
-        )
+        overlaps = gap["began_at"] <= job_end and (gap["ended_at"] or job_end) > job["queued_at"]
         if overlaps and gap["cluster"] == job["cluster"] and gap["source"] in sources:
             end = f"until {stamp(gap['ended_at'])}" if gap["ended_at"] else "since then"
-            detail = f"no news from source {gap['source']} {end}"
+            detail = f"no data from source {gap['source']} {end}"
             yield Step(max(gap["began_at"], job["queued_at"]), "gap", None, detail)
 
 
@@ -224,7 +216,7 @@ def _join(*parts: object) -> str:
 
 
 def _exit(job: Row) -> str | None:
-    """Beside a signal, Slurm's exit code of 0 does not mean success."""
+    """Describes how the job exited. If there is a signal, Slurm's exit code 0 does not mean success."""
     code = f"exit code {job['exit_code']}" if job["ran"] and job["exit_code"] is not None else None
     if not (number := job["signal"]):
         return code

@@ -22,7 +22,7 @@ from jobtide.cli.options import (
 from jobtide.cli.output import print_rows
 from jobtide_connectors.errors import UsageError
 
-app = typer.Typer(no_args_is_help=True, rich_markup_mode=None, help="Try the alert rules and routes.")
+app = typer.Typer(no_args_is_help=True, rich_markup_mode=None, help="Test the alert rules and routes.")
 
 
 @app.command()
@@ -47,7 +47,7 @@ def test(
 def send(
     route: Annotated[str, typer.Argument(help="The name of a [[route]].")], config: ConfigOption = DEFAULT_CONFIG
 ) -> None:
-    """Send one trial notification, to see that a route works."""
+    """Send one test notification, to check that a route works."""
     import asyncio
 
     from jobtide.config.settings import load_config
@@ -57,4 +57,4 @@ def send(
     if route.lower() not in routes:
         raise UsageError(f"{config} has no route {route!r}, only: {', '.join(routes) or 'none'}")
     asyncio.run(send_trial(*open_channels([routes[route.lower()]])))
-    typer.echo(f"Route {route} took the trial notification.", err=True)
+    typer.echo(f"Route {route} accepted the test notification.", err=True)

@@ -1,4 +1,4 @@
-"""Commands that answer one question each."""
+"""The `job`, `at` and `report` commands."""
 
 from datetime import timedelta
 from typing import Annotated
@@ -23,17 +23,7 @@ from jobtide.cli.output import aligned, print_notes, print_rows
 from jobtide.wording import stamp
 from jobtide_connectors.errors import JobtideError, UsageError
 
-_AT_A_GLANCE = [
-    "display_id",
-    "state",
-    "user_name",
-    "name",
-    "nodes",
-    "gpus_held",
-    "started_at",
-    "ended_at",
-    "last_state",
-]
+_AT_COLUMNS = ["display_id", "state", "user_name", "name", "nodes", "gpus_held", "started_at", "ended_at", "last_state"]
 _GROUPINGS = "; ".join(f"{name}: {', '.join(report.groupings)}" for name, report in REPORTS.items())
 
 
@@ -44,7 +34,7 @@ def job(
     config: OptionalConfig = None,
     output: OutputOption = Output.table,
 ) -> None:
-    """Tell one job's story, across its attempts and array tasks."""
+    """Show one job's timeline, across its attempts and array tasks."""
     from jobtide.analysis.story import find_attempts, gather
     from jobtide.analysis.timeline import COLUMNS, timeline
     from jobtide.lake.reader import Reader
@@ -63,9 +53,7 @@ def job(
 def at(
     words: Annotated[list[str], typer.Argument(metavar="TIME", help="Such as 2025-03-01T03:12, 03:12 or 2h ago.")],
     node: Annotated[str | None, typer.Option(metavar="NAME", help="Only the jobs on this node.")] = None,
-    gpu: Annotated[
-        str | None, typer.Option(metavar="INDEX", help="Only the holder of this GPU: 2, or gpu01:2.")
-    ] = None,
+    gpu: Annotated[str | None, typer.Option(metavar="INDEX", help="Only jobs on this GPU: 2, or gpu01:2.")] = None,
     cluster: Cluster = None,
     tz: Zone = None,
     lake: LakeOption = None,
@@ -85,7 +73,7 @@ def at(
         raise UsageError("--gpu: give an index such as 2 with --node, or both as in gpu01:2")
     jobs, notes = present(fetch, moment, cluster, host or node, int(index) if index else None)
     if output is Output.table:
-        columns = ["cluster"] * (len({each["cluster"] for each in jobs}) > 1) + _AT_A_GLANCE
+        columns = ["cluster"] * (len({each["cluster"] for each in jobs}) > 1) + _AT_COLUMNS
     else:
         columns = list(jobs[0]) if jobs else reader.query("FROM jobs_at(now()) LIMIT 0").columns
     instant = Scope(moment, moment + timedelta(microseconds=1), cluster)
@@ -103,7 +91,8 @@ def report(
     since: Since = None,
     until: Until = None,
     by: Annotated[
-        list[str] | None, typer.Option(metavar="A,B", help=f"The first is the default. {_GROUPINGS}.")
+        list[str] | None,
+        typer.Option(metavar="A,B", help=f"Columns to group by. The first is the default. {_GROUPINGS}."),
     ] = None,
     cluster: Cluster = None,
     tz: Zone = None,
@@ -112,7 +101,7 @@ def report(
     config: OptionalConfig = None,
     output: OutputOption = Output.table,
 ) -> None:
-    """Sum up a period: GPU-hours, CPU-hours, waits, failures, downtime, idle GPUs, worker churn or profiles."""
+    """Summarise a period: GPU-hours, CPU-hours, waits, failures, downtime, idle GPUs, worker churn or profiles."""
     chosen = find_report(name)
     scope = Scope(typed_time("--since", since, tz), typed_time("--until", until, tz), cluster)
     query = chosen.sql(scope, ",".join(by) if by else None)

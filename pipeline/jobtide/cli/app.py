@@ -40,11 +40,11 @@ app.add_typer(alerts.app, name="alerts")
 
 class _Stderr(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
-        # Looked up each time, as the progress bar swaps it.
+        # sys.stderr is looked up each time, because the progress bar replaces it.
         print(f"jobtide: {printable(record.getMessage())}", file=sys.stderr)
 
 
-def _show_version(wanted: bool) -> None:
+def _version(wanted: bool) -> None:
     if wanted:
         from importlib.metadata import version
 
@@ -54,7 +54,7 @@ def _show_version(wanted: bool) -> None:
 
 @app.callback()
 def _setup(
-    version: Annotated[bool, typer.Option("--version", callback=_show_version, is_eager=True, help="Show it.")] = False,
+    version: Annotated[bool, typer.Option("--version", callback=_version, is_eager=True, help="Show version.")] = False,
     verbose: Annotated[bool, typer.Option("--verbose", help="Also show what the Kafka clients log.")] = False,
 ) -> None:
     """Change-data-capture for HPC schedulers."""
@@ -93,7 +93,7 @@ def main() -> NoReturn:
     except Exception as error:
         sys.excepthook(type(error), error, error.__traceback__)
         status = 1
-    # All that matters is durable by now, and Faust's threads can outlive their app.
+    # Exit at once: all data is on disk by now, and Faust's threads can keep running after their app has stopped.
     os._exit(status)
 
 

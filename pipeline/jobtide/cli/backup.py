@@ -1,4 +1,4 @@
-"""Commands that check a lake, and copy it."""
+"""The `verify` and `backup` commands."""
 
 from functools import partial
 from pathlib import Path
@@ -18,8 +18,8 @@ if TYPE_CHECKING:
 def verify(
     lake: LakeOption = None,
     config: OptionalConfig = None,
-    repair: Annotated[bool, typer.Option("--repair", help="Rebuild what the raw archive allows.")] = False,
-    forget: Annotated[bool, typer.Option("--forget", help="Give up what is still lost, and warn no more.")] = False,
+    repair: Annotated[bool, typer.Option("--repair", help="Rebuild lost files from the raw archive.")] = False,
+    forget: Annotated[bool, typer.Option("--forget", help="Stop warning about files that stay lost.")] = False,
     output: OutputOption = Output.table,
 ) -> None:
     """Read the whole lake, and name each file that is missing, damaged or unknown."""
@@ -44,8 +44,8 @@ def verify(
         print_rows(Fault._fields, (fault._asdict() for fault in found), output)
     if manifest.identity(folder) is None:
         print_notes(["this lake has no manifest until jobtide next writes to it, so a missing file goes unnoticed"])
-    advice = "put them back from a backup, or " + ("give them up with --forget" if repair else "use --repair")
-    typer.echo(f"{files} read, " + (f"{counted(len(found), 'problem')}: {advice}" if found else "all sound"), err=True)
+    advice = "restore them from a backup, or " + ("accept the loss with --forget" if repair else "use --repair")
+    typer.echo(f"{files} read, " + (f"{counted(len(found), 'problem')}: {advice}" if found else "all intact"), err=True)
     raise typer.Exit(1 if found else 0)
 
 

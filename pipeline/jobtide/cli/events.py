@@ -20,12 +20,12 @@ def events(
     cluster: Annotated[str | None, typer.Option(metavar="NAME", help="Only this cluster.")] = None,
     since: Since = None,
     until: Until = None,
-    follow: Annotated[bool, typer.Option("--follow", "-f", help="Go on with new events, as JSON lines.")] = False,
+    follow: Annotated[bool, typer.Option("--follow", "-f", help="Keep printing new events, as JSON lines.")] = False,
     group: Annotated[str | None, typer.Option(metavar="NAME", help="Follow from where this group left off.")] = None,
     lake: LakeOption = None,
     config: OptionalConfig = None,
     output: Annotated[
-        Output | None, typer.Option("--output", "-o", case_sensitive=False, help="How to print rows.")
+        Output | None, typer.Option("--output", "-o", case_sensitive=False, help="The output format.")
     ] = None,
 ) -> None:
     """List events, oldest first. As JSON, each has all the columns of its family."""

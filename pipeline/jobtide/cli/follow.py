@@ -24,7 +24,7 @@ def print_as_they_come(
     columns: list[str] | None,
     output: Output,
 ) -> None:
-    """Until a signal. Each event is flushed before it counts as handled."""
+    """Prints events until a signal arrives. Each event is flushed before it counts as handled."""
     if output is Output.json:
         raise UsageError("with --follow a JSON array would never end: use --output jsonl")
     config = config_to_read_by(config, lake)

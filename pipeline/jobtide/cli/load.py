@@ -1,4 +1,4 @@
-"""Commands that fill a lake from what was saved, or from accounting."""
+"""The `ingest`, `replay` and `reconcile` commands, which load saved files or accounting data into a lake."""
 
 from datetime import UTC, datetime
 from functools import partial
@@ -34,13 +34,13 @@ def ingest(
     lake: LakeOption = None,
     config: OptionalConfig = None,
     cluster: Annotated[
-        str | None, typer.Option(metavar="NAME", help="Whose jobs these are: the config's only cluster, or default.")
+        str | None, typer.Option(metavar="NAME", help="The cluster name; else the config's only one, or default.")
     ] = None,
-    tz: Annotated[str | None, typer.Option(metavar="ZONE", help="The zone of times that name none.")] = None,
-    format: Annotated[str | None, typer.Option(metavar="NAME", help="Skip detection.")] = None,
-    captured_at: Annotated[str | None, typer.Option(metavar="TIME", help="When a bare snapshot was taken.")] = None,
+    tz: Annotated[str | None, typer.Option(metavar="ZONE", help="The time zone of times that have none.")] = None,
+    format: Annotated[str | None, typer.Option(metavar="NAME", help="The input format; else it is detected.")] = None,
+    captured_at: Annotated[str | None, typer.Option(metavar="TIME", help="When an undated snapshot was taken.")] = None,
     scope: Annotated[Literal["queue", "partial"] | None, typer.Option(help="Whether snapshots list all jobs.")] = None,
-    job: Annotated[str | None, typer.Option(metavar="ID", help="The job that the profiles were taken of.")] = None,
+    job: Annotated[str | None, typer.Option(metavar="ID", help="The job that the profiles belong to.")] = None,
 ) -> None:
     """Read saved snapshots and logs into the lake, or with --config into the pipeline that runs on it."""
     from jobtide.config import values
@@ -68,11 +68,9 @@ def ingest(
     Lake(settings.lake).create()
     sorter = Sorter(template, Lake(settings.lake).state)
     with progress_bar() as progress:
-        reading = progress.add_task(
-            "reading", total=sum(file.stat().st_size for file in files if file.is_file()) or None
-        )
+        task = progress.add_task("reading", total=sum(file.stat().st_size for file in files if file.is_file()) or None)
         for file in files:
-            sorter.add(file, partial(progress.advance, reading))
+            sorter.add(file, partial(progress.advance, task))
             expect_snapshots(sorter.largest)
         sorter.finish()
         captures = progress.track(iter(sorter), total=len(sorter), description="comparing")
@@ -98,7 +96,7 @@ def replay(
     since: Since = None,
     until: Until = None,
 ) -> None:
-    """Rebuild a lake, or a span of it, from its raw archive."""
+    """Rebuild a lake, or a period of it, from its raw archive."""
     from jobtide.config.settings import load_config
     from jobtide.ingest.replay import replay
     from jobtide.lake import archive
@@ -109,19 +107,19 @@ def replay(
     Lake(settings.lake).check_version()
     if target.exists() and any(target.iterdir()):
         raise UsageError(f"{target} is not empty: replay writes a new lake")
-    troubles: list[str] = []
-    if not (files := archive.with_damaged(Lake(settings.lake), troubles.append)):
+    problems: list[str] = []
+    if not (files := archive.with_damaged(Lake(settings.lake), problems.append)):
         raise JobtideError(f"the lake {settings.lake} has no raw archive that you can read")
     with progress_bar() as progress:
-        messages = archive.read_on(progress.track(files, description="replaying"), troubles.append)
+        messages = archive.read_on(progress.track(files, description="replaying"), problems.append)
         landed = replay(messages, Lake(target), span, settings.pseudonym_key)
-    print_notes(f"{trouble}; the new lake lacks what could not be read" for trouble in troubles)
+    print_notes(f"{problem}; the new lake lacks what could not be read" for problem in problems)
     typer.echo(f"{counted(landed, 'event')} in {target}", err=True)
-    raise typer.Exit(1 if troubles else 0)
+    raise typer.Exit(1 if problems else 0)
 
 
 def reconcile(
-    since: Annotated[str, typer.Option(metavar="TIME", help="From this time (UTC unless it says), or e.g. 2d ago.")],
+    since: Annotated[str, typer.Option(metavar="TIME", help="From this time (UTC by default), or e.g. 2d ago.")],
     until: Until = None,
     cluster: Cluster = None,
     tz: Zone = None,
@@ -129,7 +127,7 @@ def reconcile(
     lake: LakeOption = None,
     output: OutputOption = Output.table,
 ) -> None:
-    """Ask accounting again for the jobs that ended in a period, land what differs, and print what changed."""
+    """Query accounting again for the jobs that ended in a period, then store and print the differences."""
     from jobtide.config.settings import load_config
     from jobtide.ingest.reconcile import COLUMNS, Reconciliation
     from jobtide_connectors.poll import Span
@@ -143,8 +141,7 @@ def reconcile(
     receiver = work.run(Span(int(first.timestamp()), int(last.timestamp())))
     if work.changes or output is not Output.table:
         print_rows(COLUMNS, work.changes.values(), output)
-    counts = (
-        f"{counted(len(work.compared), 'attempt')} in accounting, {len({key for key, _ in work.changes})} corrected"
-    )
+    corrected = len({key for key, _ in work.changes})
+    counts = f"{counted(len(work.compared), 'attempt')} in accounting, {corrected} corrected"
     typer.echo(counts + (f" through {receiver}" if receiver else ""), err=True)
     raise typer.Exit(1 if work.counters.found["source.rejected"] else 0)

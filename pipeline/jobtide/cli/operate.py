@@ -32,11 +32,11 @@ def run(
     config: ConfigOption = DEFAULT_CONFIG,
     lake: LakeOption = None,
     role: Annotated[list[Role] | None, typer.Option(help="Run only this role; may be repeated.")] = None,
-    until_idle: Annotated[bool, typer.Option("--until-idle", help="Exit once all that is there has landed.")] = False,
+    until_idle: Annotated[bool, typer.Option("--until-idle", help="Exit when all available input is stored.")] = False,
 ) -> None:
-    """Run the live pipeline: in one process, or on Kafka where the config says so."""
+    """Run the live pipeline: in one process, or on Kafka if the config has a [kafka] section."""
     signal.signal(signal.SIGTERM, lambda *_: os._exit(0))  # until the pipeline is up, there is nothing to drain
-    signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGHUP])  # and a reload waits
+    signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGHUP])  # delay any reload until then
     import asyncio
 
     from jobtide.config.settings import load_config
@@ -46,7 +46,7 @@ def run(
 
     settings, counters, roles = load_config(config, lake), Counters(), role or list(Role)
     may_reload = partial(reloading.is_valid, partial(load_config, config, lake), settings, roles)
-    # Not asyncio.run, which would wait for clients that wait for a broker that is away.
+    # asyncio.run is not used: at exit it would wait for Kafka clients, which hang while the broker is down.
     if asyncio.new_event_loop().run_until_complete(
         run(settings, roles, counters, until_idle=until_idle, may_reload=may_reload)
     ):
@@ -56,7 +56,7 @@ def run(
 
 def init(
     config: ConfigOption = DEFAULT_CONFIG,
-    lake: Annotated[str, typer.Option(metavar="DIR", help="The lake, from the config's folder.")] = "lake",
+    lake: Annotated[str, typer.Option(metavar="DIR", help="The lake, relative to the config's folder.")] = "lake",
 ) -> None:
     """Write a config for the schedulers on this host."""
     import asyncio
@@ -76,7 +76,7 @@ def init(
 
 
 def check(config: ConfigOption = DEFAULT_CONFIG, lake: LakeOption = None, output: OutputOption = Output.table) -> None:
-    """Try every source, the broker and the lake once, and say what to fix."""
+    """Test every source, the broker and the lake once, and say what to fix."""
     import asyncio
 
     from jobtide.config.settings import load_config

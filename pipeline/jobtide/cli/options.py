@@ -28,10 +28,10 @@ class Output(StrEnum):
 LakeOption = Annotated[Path | None, typer.Option("--lake", metavar="DIR", help="The lake: ./lake, or the config's.")]
 ConfigOption = Annotated[Path, typer.Option("--config", metavar="FILE", help="The config file.")]
 OptionalConfig = Annotated[Path | None, typer.Option("--config", metavar="FILE", help="A config file.")]
-OutputOption = Annotated[Output, typer.Option("--output", "-o", case_sensitive=False, help="How to print rows.")]
-Since = Annotated[str | None, typer.Option(metavar="TIME", help="From this time (UTC unless it says), or e.g. 2h ago.")]
+OutputOption = Annotated[Output, typer.Option("--output", "-o", case_sensitive=False, help="The output format.")]
+Since = Annotated[str | None, typer.Option(metavar="TIME", help="From this time (UTC by default), or e.g. 2h ago.")]
 Until = Annotated[str | None, typer.Option(metavar="TIME", help="Before this time.")]
-Zone = Annotated[str | None, typer.Option("--tz", metavar="ZONE", help="The zone of the times typed here; else UTC.")]
+Zone = Annotated[str | None, typer.Option("--tz", metavar="ZONE", help="The zone of the given times; else UTC.")]
 Cluster = Annotated[str | None, typer.Option(metavar="NAME", help="Only this cluster.")]
 
 
@@ -43,7 +43,7 @@ def typed(option: str, read: Callable[[str], T], value: str | None) -> T | None:
 
 
 def moment(text: str, tz: str | None = None) -> float:
-    """A date, a time, or a duration that counts back from now."""
+    """Parses a date, a time, or a duration that counts back from now."""
     from jobtide.parsing.user_times import read_time
 
     return read_time(text, datetime.now(UTC), tz).timestamp()
@@ -57,12 +57,12 @@ def typed_time(option: str, text: str | None, tz: str | None) -> datetime | None
 
 
 def config_or_default(config: Path | None, lake: Path | None) -> Path | None:
-    """The config in this folder counts only where neither is named."""
+    """Falls back to ./jobtide.toml only if neither --config nor --lake is given."""
     return config or (DEFAULT_CONFIG if DEFAULT_CONFIG.exists() and not lake else None)
 
 
 def config_to_read_by(config: Path | None, lake: Path | None) -> Path | None:
-    """Commands that read take ./lake where it exists, and otherwise follow the config in this folder."""
+    """Commands that only read use ./lake if it exists, and otherwise the lake of ./jobtide.toml."""
     return config if Path("lake").exists() else config_or_default(config, lake)
 
 
@@ -78,7 +78,7 @@ def lake_of(folder: Path | None, config: Path | None) -> "Lake":
     if not lake.root.is_dir():
         typer.echo(f"jobtide: there is no lake at {lake.root} yet, so every table is empty", err=True)
     elif not ((lake.root / "lake.json").exists() or any(lake.root.glob("*_events"))):
-        typer.echo(f"jobtide: {lake.root} is no lake, as it has no folder such as job_events: all is empty", err=True)
+        typer.echo(f"jobtide: {lake.root} is not a lake (no job_events folder), so every table is empty", err=True)
     elif warning := manifest.warning(lake):
         typer.echo(f"jobtide: {warning}", err=True)
     return lake

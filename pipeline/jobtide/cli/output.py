@@ -1,4 +1,4 @@
-"""Printing rows. What users typed stays text, in a terminal and in a spreadsheet."""
+"""Prints rows. Text from users is escaped, so that neither a terminal nor a spreadsheet interprets it."""
 
 import csv
 import json
@@ -27,8 +27,8 @@ def print_rows(columns: Sequence[str], rows: Iterable[Row], output: Output) -> N
             print(json.dumps(_plain(row)))
     elif output is Output.json:
         print("[", end="")
-        for place, row in enumerate(rows):
-            print("," * bool(place) + "\n" + json.dumps(_plain(row)), end="")
+        for index, row in enumerate(rows):
+            print("," * bool(index) + "\n" + json.dumps(_plain(row)), end="")
         print("\n]")
     elif output is Output.csv:
         writer = csv.writer(sys.stdout)
@@ -38,21 +38,18 @@ def print_rows(columns: Sequence[str], rows: Iterable[Row], output: Output) -> N
         table = [[*map(printable, columns)], *([printable(_text(row[name])) for name in columns] for row in rows)]
         widths = [max(map(cell_len, column)) for column in zip(*table, strict=True)]
         for cells in table:
-            print(
-                "  ".join(
-                    cell + " " * (width - cell_len(cell)) for cell, width in zip(cells, widths, strict=True)
-                ).rstrip()
-            )
+            padded = (cell + " " * (width - cell_len(cell)) for cell, width in zip(cells, widths, strict=True))
+            print("  ".join(padded).rstrip())
 
 
 def aligned(rows: list[Row]) -> list[Row]:
-    """For a table that people read: numbers to the right, and as many decimals as the column's sizes call for."""
+    """Right-aligns numbers for a table, with a number of decimals that suits each column's values."""
     rows = [dict(row) for row in rows]
     for name in rows[0] if rows else ():
         numbers = [row[name] for row in rows if type(row[name]) in (int, float)]
         largest = max(map(abs, numbers), default=0)
-        whole = all(number == int(number) for number in numbers)
-        decimals = 0 if whole else 4 if largest < 1 else 2 if largest < 1000 else 1
+        integers = all(number == int(number) for number in numbers)
+        decimals = 0 if integers else 4 if largest < 1 else 2 if largest < 1000 else 1
         width = max(len(name), len(f"{largest:.{decimals}f}"))
         for row in rows:
             if type(row[name]) in (int, float):
@@ -99,7 +96,7 @@ def _cell(value: Any) -> str:
 
 
 def progress_bar() -> "Progress":
-    """Shown only on a terminal."""
+    """Returns a progress bar that is shown only on a terminal."""
     from rich.console import Console
     from rich.progress import Progress
 

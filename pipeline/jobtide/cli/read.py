@@ -1,4 +1,4 @@
-"""Commands that give the lake's tables to SQL."""
+"""The `sql` and `views` commands."""
 
 from pathlib import Path
 from typing import Annotated
@@ -16,7 +16,7 @@ def sql(
     config: OptionalConfig = None,
     output: OutputOption = Output.table,
 ) -> None:
-    """Run a query on the lake. With none, list its tables, views and columns."""
+    """Run a query on the lake. Without a query, list its tables, views and columns."""
     from jobtide.lake.reader import Reader
 
     if query is None:
@@ -29,7 +29,7 @@ def sql(
 
 def views(
     file: Annotated[Path, typer.Argument(help="The file to write, such as lake.duckdb.")],
-    force: Annotated[bool, typer.Option("--force", help="Replace the file, and all that is in it.")] = False,
+    force: Annotated[bool, typer.Option("--force", help="Replace the file and all its contents.")] = False,
     lake: LakeOption = None,
     config: OptionalConfig = None,
 ) -> None:

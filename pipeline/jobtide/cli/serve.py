@@ -13,18 +13,18 @@ TOKEN_VARIABLE = "JOBTIDE_TOKEN"
 
 
 def serve(
-    host: Annotated[str, typer.Option(metavar="ADDRESS", help="Any but loopback needs a token.")] = "127.0.0.1",
-    port: Annotated[int, typer.Option(min=0, max=65535, help="0 picks a free one.")] = 8750,
+    host: Annotated[str, typer.Option(metavar="ADDRESS", help="Needs a token unless it is loopback.")] = "127.0.0.1",
+    port: Annotated[int, typer.Option(min=0, max=65535, help="0 picks a free port.")] = 8750,
     token_file: Annotated[
-        Path | None, typer.Option(metavar="FILE", help=f"Ask for the token in this file; else ${TOKEN_VARIABLE}.")
+        Path | None, typer.Option(metavar="FILE", help=f"Require the token in this file; else ${TOKEN_VARIABLE}.")
     ] = None,
     allow_host: Annotated[
-        list[str] | None, typer.Option(metavar="NAME", help="A further name by which browsers reach the page.")
+        list[str] | None, typer.Option(metavar="NAME", help="Another host name that browsers may use for the page.")
     ] = None,
     lake: LakeOption = None,
     config: OptionalConfig = None,
 ) -> None:
-    """Show the lake as a web page, which follows events as they land."""
+    """Show the lake as a web page, which updates as new events arrive."""
     from jobtide.web.access import Access, is_loopback
     from jobtide.web.server import run
     from jobtide_connectors.secret import Secret

@@ -1,4 +1,4 @@
-"""Settings of the whole process, which the program may make and a library may not."""
+"""Process-wide performance settings. Only the command line applies them, because a library must not."""
 
 import ctypes
 import gc
@@ -10,7 +10,7 @@ _mallopt = getattr(ctypes.CDLL(None), "mallopt", lambda *_: None)
 
 
 class _NoDataFrames:
-    """pyarrow and DuckDB load these wherever they are installed, which takes longer than most commands do."""
+    """Blocks numpy and pandas. pyarrow and DuckDB import them if installed, which takes longer than most commands."""
 
     def find_spec(self, name: str, *_: object) -> None:
         if name in ("numpy", "pandas"):
@@ -26,7 +26,7 @@ def tune() -> None:
 
 
 def expect_snapshots(size: int) -> None:
-    """Keep the memory of larger ones too. Not as a rule, since it raises the peak by a fifth."""
+    """Keeps the memory of very large snapshots on the heap too. This is not the default: it adds 20% to the peak."""
     if size > _ON_THE_HEAP:
         _mallopt(_M_MMAP_MAX, 0)
         _mallopt(_M_TRIM_THRESHOLD, min(4 * size, 1 << 30))

@@ -46,13 +46,13 @@ class Route(Section):
     resolved: bool = True
 
     @model_validator(mode="after")
-    def _is_whole(self) -> Self:
+    def _is_complete(self) -> Self:
         if sum(map(bool, (self.url, self.url_file, self.url_env))) != 1:
             raise ValueError("needs exactly one of url, url_file, url_env")
         if self.kind == "apprise" and (self.token_file or self.token_env or self.ca_file):
             raise ValueError("Apprise takes all its settings in the URL")
         if self.kind == "alertmanager" and not self.resolved:
-            raise ValueError("Alertmanager must hear of resolutions: set send_resolved in its own config")
+            raise ValueError("Alertmanager must receive resolved alerts: set send_resolved in its own config")
         return self
 
     def address(self) -> str:
@@ -91,22 +91,22 @@ class RuleSettings(Section):
         name = str(given.get("name", "")).strip().lower()
         if not (builtin := builtins().get(name)):
             if "match" not in given:
-                raise ValueError(f"needs a match, as no built-in rule has this name{suggestion(name, builtins())}")
+                raise ValueError(f"needs `match`, as no built-in rule has this name{suggestion(name, builtins())}")
             return given
         both = [key for key in ("match", "until") if key in builtin and isinstance(given.get(key), dict)]
         return builtin | given | {key: builtin[key] | given[key] for key in both}
 
     @model_validator(mode="after")
-    def _makes_sense(self) -> Self:
+    def _is_consistent(self) -> Self:
         counts = self.count > 1 or self.within
         if sum(map(bool, (counts, self.lasting, self.absent))) > 1:
-            raise ValueError("may have only one of count and within, for, absent")
+            raise ValueError("may have only one of `count` with `within`, `for` and `absent`")
         if self.count > 1 and not self.within:
-            raise ValueError('count needs a window, such as within = "10m"')
+            raise ValueError('`count` requires a window, such as within = "10m"')
         if self.lasting and not self.until:
-            raise ValueError("for needs an until, which says what ends the condition")
+            raise ValueError("`for` requires `until`, the condition that ends the alert")
         if self.distinct and self.sum:
-            raise ValueError("may have only one of distinct, sum")
+            raise ValueError("may have only one of `distinct` and `sum`")
         self.compiled()
         return self
 
@@ -154,9 +154,9 @@ class RuleSettings(Section):
         subject = "".join(f", {name} {{{name}}}" for name in by)
         if self.absent:
             return f"nothing for {duration(self.absent)}{subject}[; the last was: {{summary}}]"
-        return (
-            f"{{count}} in {duration(self.within)}{subject}; the last was: {{summary}}" if self.within else "{summary}"
-        )
+        if self.within:
+            return f"{{count}} in {duration(self.within)}{subject}; the last was: {{summary}}"
+        return "{summary}"
 
 
 def with_builtins(given: Sequence[RuleSettings]) -> list[RuleSettings]:
@@ -167,16 +167,16 @@ def with_builtins(given: Sequence[RuleSettings]) -> list[RuleSettings]:
 def check_names(rules: Sequence[RuleSettings], routes: Sequence[Route]) -> None:
     rule_names, route_names = [rule.name for rule in rules], [route.name for route in routes]
     for kind, names in (("rule", rule_names), ("route", route_names)):
-        if twice := next((name for name in names if names.count(name) > 1), None):
-            raise ValueError(f"two {kind}s are named {twice!r}")
+        if duplicate := next((name for name in names if names.count(name) > 1), None):
+            raise ValueError(f"two {kind}s are named {duplicate!r}")
     for route in routes:
-        if strange := next((name for name in route.rules or () if name not in (*rule_names, *builtins())), None):
-            raise ValueError(f"route {route.name!r}: no rule is named {strange!r}{suggestion(strange, builtins())}")
+        if unknown := next((name for name in route.rules or () if name not in (*rule_names, *builtins())), None):
+            raise ValueError(f"route {route.name!r}: no rule is named {unknown!r}{suggestion(unknown, builtins())}")
     for rule in rules:
         others = {*rule_names, *builtins()} - {rule.name}
         for kind, named, known in (("route", rule.route or (), route_names), ("other rule", rule.unless, others)):
-            if strange := next((name for name in named if name not in known), None):
-                raise ValueError(f"rule {rule.name!r}: no {kind} is named {strange!r}{suggestion(strange, known)}")
+            if unknown := next((name for name in named if name not in known), None):
+                raise ValueError(f"rule {rule.name!r}: no {kind} is named {unknown!r}{suggestion(unknown, known)}")
 
 
 def _match(key: str, conditions: dict[str, Any]) -> Match:

@@ -1,4 +1,4 @@
-"""What the sections of the config file are made of."""
+"""The base class and value types of the config file's sections."""
 
 import os
 from pathlib import Path

@@ -1,4 +1,4 @@
-"""The config file."""
+"""Loads and validates the config file."""
 
 import os
 import re
@@ -56,9 +56,9 @@ class Source(Section):
             if kinds[0] not in _ONLY_FOR[key]:
                 raise ValueError(f"{key} applies only to {' or '.join(_ONLY_FOR[key])}")
         if self.preset is not None and self.preset not in PRESETS:
-            raise ValueError(f"unknown preset {self.preset!r}: known are {', '.join(PRESETS)}")
+            raise ValueError(f"unknown preset {self.preset!r}: choose from {', '.join(PRESETS)}")
         if self.preset and not set(self.skip) < set(polls := [poll.name for poll in PRESETS[self.preset].sources]):
-            raise ValueError(f"skip may name some of {', '.join(polls)}")
+            raise ValueError(f"`skip` may list some, but not all, of {', '.join(polls)}")
         return self
 
     @property
@@ -66,7 +66,7 @@ class Source(Section):
         return self.every or (0.25 if self.tail else 30)
 
     def expanded(self) -> list["Source"]:
-        """A preset stands for several sources."""
+        """Returns the sources that a preset expands to, or else this source."""
         parts = PRESETS[self.preset].sources if self.preset else ()
         return [self._part(part) for part in parts if part.name not in self.skip] or [self]
 
@@ -97,15 +97,13 @@ class Kafka(Section):
     schema_registry_auth_env: str | None = None
 
     @model_validator(mode="after")
-    def _has_whole_credentials(self) -> Self:
+    def _has_complete_credentials(self) -> Self:
         if len({bool(self.sasl_mechanism), bool(self.username), bool(self.password_file or self.password_env)}) > 1:
             raise ValueError("SASL needs sasl_mechanism, username, and password_file or password_env")
         if self.schema_registry is not None and not re.fullmatch(
             r"https?://[^\s/@?#]+(/[^\s?#]*)?", self.schema_registry
         ):
-            raise ValueError(
-                "schema_registry must be an http or https URL; credentials go in schema_registry_auth_file"
-            )
+            raise ValueError("schema_registry must be an http(s) URL; credentials go in schema_registry_auth_file")
         return self
 
     def broker(self) -> "Broker":
@@ -144,8 +142,8 @@ class Config(Section, validate_default=True):
     def _has_distinct_sources(self, info: ValidationInfo) -> Self:
         self._folder = (info.context or {}).get("folder", Path())
         names = [source.name for source in self.sources]
-        if twice := next((name for name in names if names.count(name) > 1), None):
-            raise ValueError(f"two sources are named {twice!r}")
+        if duplicate := next((name for name in names if names.count(name) > 1), None):
+            raise ValueError(f"two sources are named {duplicate!r}")
         if not self.kafka and any(source.topic for source in self.source):
             raise ValueError("a source with a topic needs a [kafka] section")
         check_names(self.rule, self.route)
@@ -161,7 +159,7 @@ class Config(Section, validate_default=True):
 
     @property
     def rules(self) -> list[RuleSettings]:
-        """Those that are on, built in or not."""
+        """The enabled rules, including the built-in ones."""
         return [rule for rule in with_builtins(self.rule) if rule.enabled]
 
     @property
@@ -171,7 +169,7 @@ class Config(Section, validate_default=True):
 
 
 def load_config(path: Path | None, lake: Path | None = None) -> Config:
-    """With no file, the defaults. `lake` overrides the file's."""
+    """Without a path, returns the defaults. `lake` overrides the lake in the file."""
     try:
         table = tomllib.loads(path.read_text(encoding="utf-8-sig")) if path else {}
         config = Config.model_validate(table, context={"folder": path.parent if path else Path()})

@@ -1,4 +1,4 @@
-"""Values that people type, in the config and on the command line. Each raises ValueError with the accepted form."""
+"""Parsers for config and command-line values. Each raises a ValueError that names the accepted form."""
 
 from zoneinfo import available_timezones
 
@@ -13,7 +13,7 @@ def zone_name(value: str) -> str:
 
 def format_name(value: str) -> str:
     if value.lower() not in FORMATS:
-        raise ValueError(f"unknown format {value!r}: known are {', '.join(FORMATS)}")
+        raise ValueError(f"unknown format {value!r}: choose from {', '.join(FORMATS)}")
     return value.lower()
 
 

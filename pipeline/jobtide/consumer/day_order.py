@@ -1,7 +1,7 @@
-"""The order in which a follower reads a lake's days.
+"""The order in which a consumer reads a lake's days.
 
-An event lies in the folder of the day on which its input was captured. So when older input is read after newer, an
-entity's later revision lies in an earlier day, and must be put off until the day of those before it.
+An event is stored under the day on which its input was captured. If older input is read after newer input, an entity's
+later revision is stored under an earlier day. It must then be postponed until the day of the revisions before it.
 """
 
 from collections import defaultdict
@@ -22,7 +22,7 @@ QUALIFY due > day
 
 @dataclass
 class DayBatch:
-    """What is read together: one day's events, and those of earlier days that were put off until it."""
+    """The events that are read together: those of one day, and those postponed to it from earlier days."""
 
     day: str
     files: list[Path]
@@ -33,7 +33,7 @@ class DayBatch:
 
 
 def batches_of(files: list[Path]) -> list[DayBatch]:
-    """Raises FileNotFoundError where a day is merged meanwhile."""
+    """Raises FileNotFoundError if a day's files are merged in the meantime."""
     by_day = defaultdict[str, list[Path]](list)
     for path in files:
         by_day[path.parent.name].append(path)
@@ -48,7 +48,7 @@ def batches_of(files: list[Path]) -> list[DayBatch]:
 
 
 def _postponed(files: list[Path]) -> list[tuple[str, str, str]]:
-    import duckdb  # a follower that keeps up has no need of it
+    import duckdb  # imported late, because a consumer that keeps up never needs it
 
     from jobtide.lake.reader import new_database
 

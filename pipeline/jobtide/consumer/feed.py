@@ -7,10 +7,10 @@ from jobtide.model.events import Event
 
 class Feed(Protocol):
     def take(self) -> Event | None:
-        """The next event that the group has not handled; None, after a short while at most, if there is none."""
+        """Returns the next event that the group has not handled, or None after a short wait if there is none."""
 
     def handled(self) -> None:
-        """The event that was last taken, if any, is done with."""
+        """Marks the event that was last taken, if any, as handled."""
 
     def is_drained(self) -> bool:
         """Whether the last `take` found that nothing is left."""

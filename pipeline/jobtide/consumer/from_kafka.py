@@ -1,4 +1,4 @@
-"""Follows the event topics. The client has a thread of its own, so that a slow caller stays in its group."""
+"""Reads the event topics. The client runs in its own thread, so that a slow caller stays in its consumer group."""
 
 import asyncio
 import logging
@@ -18,9 +18,9 @@ from jobtide.schedulers.enricher import keep
 from jobtide_connectors.broker import started
 
 T = TypeVar("T")
-REMEMBERED = 10_000  # messages of each partition, within which a repeat is known for one
+DEDUP_WINDOW = 10_000  # duplicates are detected within this many messages of each partition
 COMMIT_EVERY = 0.1  # seconds
-ASK_EVERY = 30  # seconds: a member that fetches nothing for five minutes is put out of its group
+FETCH_EVERY = 30  # seconds; Kafka removes a member from its group if it fetches nothing for five minutes
 log = logging.getLogger("jobtide")
 # aiokafka logs each retry as an error, which Python would print in a program that has not set up logging.
 logging.getLogger("aiokafka").addHandler(logging.NullHandler())
@@ -32,13 +32,13 @@ class KafkaFeed(ConsumerRebalanceListener):  # type: ignore[misc]
         self._group = group and topics.group(self._broker, f"consumer-{group}")
         self._topics = [topics.event_topic(self._broker, family) for family in families]
         self._fetched, self._seen = deque[Any](), defaultdict[TopicPartition, dict[bytes, None]](dict)
-        self._in_hand: Any = None
+        self._current: Any = None
         self._fetched_at = 0.0
-        self._handled: dict[TopicPartition, int] = {}  # the next offset to hand out, of the partitions that are ours
+        self._handled: dict[TopicPartition, int] = {}  # the next offset to deliver, for each assigned partition
         self._committed: dict[TopicPartition, int] = {}
         self._is_assigned = self._is_drained = False
         self._failure: Exception | None = None
-        self._turn = threading.Lock()  # between the caller and a rebalance
+        self._lock = threading.Lock()  # shared by the caller and the rebalance callbacks
         self._loop, self._opened = asyncio.new_event_loop(), AsyncExitStack()
         self._thread = threading.Thread(target=self._loop.run_forever, daemon=True)
         self._thread.start()
@@ -49,33 +49,31 @@ class KafkaFeed(ConsumerRebalanceListener):  # type: ignore[misc]
             raise
 
     def take(self) -> Event | None:
-        if not self._fetched or time.monotonic() > self._fetched_at + ASK_EVERY:
+        if not self._fetched or time.monotonic() > self._fetched_at + FETCH_EVERY:
             self._run(self._fetch(1 if self._fetched else 500))
             self._fetched_at = time.monotonic()
         while True:
-            with self._turn:
-                record = self._in_hand = self._fetched.popleft() if self._fetched else None
+            with self._lock:
+                record = self._current = self._fetched.popleft() if self._fetched else None
                 if record is None:
                     return None
-                place = TopicPartition(record.topic, record.partition)
-                is_new = record.offset >= self._handled[place] and _identity(record) not in self._seen[place]
+                tp = TopicPartition(record.topic, record.partition)
+                is_new = record.offset >= self._handled[tp] and _identity(record) not in self._seen[tp]
             try:
-                if (
-                    is_new
-                    and (event := codec.decode(record.value or b"", record.headers))["occurred_at"] >= self._since
-                ):
+                event = codec.decode(record.value or b"", record.headers) if is_new else None
+                if event and event["occurred_at"] >= self._since:
                     return event
             except ValueError as error:
-                log.warning("%s/%s:%s is no event (%s)", record.topic, record.partition, record.offset, error)
+                log.warning("%s/%s:%s is not an event (%s)", record.topic, record.partition, record.offset, error)
             self.handled()
 
     def handled(self) -> None:
-        with self._turn:
-            if record := self._in_hand:
-                place = TopicPartition(record.topic, record.partition)
-                if place in self._handled:
-                    self._handled[place] = max(self._handled[place], record.offset + 1)
-                keep(self._seen[place], _identity(record), None, REMEMBERED * 10 // 9)
+        with self._lock:
+            if record := self._current:
+                tp = TopicPartition(record.topic, record.partition)
+                if tp in self._handled:
+                    self._handled[tp] = max(self._handled[tp], record.offset + 1)
+                keep(self._seen[tp], _identity(record), None, DEDUP_WINDOW * 10 // 9)
 
     def is_drained(self) -> bool:
         return self._is_drained
@@ -89,7 +87,7 @@ class KafkaFeed(ConsumerRebalanceListener):  # type: ignore[misc]
             self._loop.close()
 
     async def on_partitions_revoked(self, _: Iterable[TopicPartition]) -> None:
-        with self._turn:
+        with self._lock:
             self._is_assigned = False
             self._fetched.clear()
         await self._commit()
@@ -97,24 +95,22 @@ class KafkaFeed(ConsumerRebalanceListener):  # type: ignore[misc]
     async def on_partitions_assigned(self, assigned: Iterable[TopicPartition]) -> None:
         try:
             await self._resume(list(assigned))
-        except Exception as error:  # the client would only log it, and go on
+        except Exception as error:  # the client would only log the error and continue
             self._failure = error
 
-    async def _resume(self, places: list[TopicPartition]) -> None:
-        """What lies just before the group's offset is read again, to know the ids that any member has handled."""
-        starts = await self._consumer.beginning_offsets(places) if places else {}
-        offsets = {place: (await self._consumer.committed(place) if self._group else 0) or 0 for place in places}
-        ends = await self._consumer.end_offsets(places) if places else {}
-        for place, offset in offsets.items():
-            if 0 < offset < starts[place]:
-                log.warning(
-                    "Kafka removed %d messages of %s/%d before they were handled", starts[place] - offset, *place
-                )
-            offsets[place] = offset if offset <= ends[place] else 0  # the topic was deleted since
-            self._consumer.seek(place, max(offsets[place] - REMEMBERED, starts[place]))
-        with self._turn:
+    async def _resume(self, tps: list[TopicPartition]) -> None:
+        """Re-reads the messages just before the group's offset, to learn which ids any member has handled."""
+        starts = await self._consumer.beginning_offsets(tps) if tps else {}
+        offsets = {tp: (await self._consumer.committed(tp) if self._group else 0) or 0 for tp in tps}
+        ends = await self._consumer.end_offsets(tps) if tps else {}
+        for tp, offset in offsets.items():
+            if 0 < offset < starts[tp]:
+                log.warning("Kafka removed %d messages of %s/%d before they were handled", starts[tp] - offset, *tp)
+            offsets[tp] = offset if offset <= ends[tp] else 0  # the topic was deleted since
+            self._consumer.seek(tp, max(offsets[tp] - DEDUP_WINDOW, starts[tp]))
+        with self._lock:
             self._handled, self._committed, self._is_assigned = offsets, dict(offsets), True
-            self._seen = defaultdict(dict, {place: self._seen[place] for place in places})
+            self._seen = defaultdict(dict, {tp: self._seen[tp] for tp in tps})
 
     def _run(self, work: Coroutine[Any, Any, T]) -> T:
         return asyncio.run_coroutine_threadsafe(work, self._loop).result()
@@ -128,8 +124,8 @@ class KafkaFeed(ConsumerRebalanceListener):  # type: ignore[misc]
                 self._opened.push_async_callback(self._commit)
                 self._opened.callback(asyncio.create_task(self._keep_committing()).cancel)
             else:
-                self._consumer.assign(places := await self._broker.partitions(*self._topics))
-                await self._resume(places)
+                self._consumer.assign(tps := await self._broker.partitions(*self._topics))
+                await self._resume(tps)
 
     async def _close(self) -> None:
         with suppress(TimeoutError):
@@ -140,7 +136,7 @@ class KafkaFeed(ConsumerRebalanceListener):  # type: ignore[misc]
             batches = await self._consumer.getmany(timeout_ms=200, max_records=most)
             if self._failure:
                 raise self._failure
-            with self._turn:
+            with self._lock:
                 self._fetched += (each for batch in batches.values() for each in batch if self._is_assigned)
             self._is_drained = False
             if not (batches or self._follow) and self._is_assigned:
@@ -154,9 +150,9 @@ class KafkaFeed(ConsumerRebalanceListener):  # type: ignore[misc]
                 await self._commit()
 
     async def _commit(self) -> None:
-        """One that fails is tried again, or else costs a repeat."""
-        with self._turn:
-            offsets = {place: offset for place, offset in self._handled.items() if offset != self._committed.get(place)}
+        """A failed commit is retried later. At worst, some events are delivered again."""
+        with self._lock:
+            offsets = {tp: offset for tp, offset in self._handled.items() if offset != self._committed.get(tp)}
         with suppress(*topics.BROKER_ERRORS):
             if offsets:
                 await self._consumer.commit(offsets)

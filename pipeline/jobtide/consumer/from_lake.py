@@ -1,7 +1,7 @@
-"""Follows a lake, and takes none of its locks.
+"""Reads new events from a lake, without taking any of its locks.
 
-Files never change, but a day's may at any time be swapped for one that holds the same rows, and old days gain files.
-So the group's bookmark holds the ids that it has handled; the names of finished files only save reading them again.
+Files never change, but a day's files may be merged into one at any time, and old days can gain files. So the group's
+bookmark stores the ids that it has handled. It stores the names of finished files only to avoid reading them again.
 """
 
 import fcntl
@@ -24,9 +24,9 @@ from jobtide_connectors.database import open_database
 from jobtide_connectors.errors import JobtideError
 
 VERSION = 1
-PAUSE = 0.25  # seconds between looks at the lake, at least
+PAUSE = 0.25  # the minimum seconds between two scans of the lake
 SETTLE = 0.02  # seconds between two listings that must agree
-ROWS = 2000  # turned into Python objects at a time
+ROWS = 2000  # rows converted to Python objects at a time
 _ORDER_BY = ["type", "event_id", "entity", "revision", "occurred_at", "reported_at"]
 IF_DAMAGED = "move it away, and the group starts again at the oldest event"
 _TABLES = """
@@ -43,24 +43,24 @@ class LakeFeed:
             self._bookmark = _Bookmark(lake, group, stack)
             self._opened = stack.pop_all()
         self._round: Iterator[tuple[str, Event]] = iter(())
-        self._in_hand: tuple[str, Event] | None = None
-        self._is_quiet = False  # the last look found no new file
-        self._next_look = 0.0
+        self._current: tuple[str, Event] | None = None
+        self._is_quiet = False  # the last scan found no new file
+        self._next_scan = 0.0
 
     def take(self) -> Event | None:
-        self._in_hand = next(self._round, None)
-        if self._in_hand is None:
+        self._current = next(self._round, None)
+        if self._current is None:
             if self._is_quiet:
-                time.sleep(min(max(self._next_look - time.monotonic(), 0), PAUSE))
-                if time.monotonic() < self._next_look:
+                time.sleep(min(max(self._next_scan - time.monotonic(), 0), PAUSE))
+                if time.monotonic() < self._next_scan:
                     return None
-            self._round = self._look()
-            self._in_hand = next(self._round, None)
-        return self._in_hand[1] if self._in_hand else None
+            self._round = self._scan()
+            self._current = next(self._round, None)
+        return self._current[1] if self._current else None
 
     def handled(self) -> None:
-        if self._in_hand:
-            self._bookmark.add(self._in_hand[0], self._in_hand[1]["event_id"])
+        if self._current:
+            self._bookmark.add(self._current[0], self._current[1]["event_id"])
 
     def is_drained(self) -> bool:
         return self._is_quiet
@@ -68,11 +68,11 @@ class LakeFeed:
     def close(self) -> None:
         self._opened.close()
 
-    def _look(self) -> Iterator[tuple[str, Event]]:
+    def _scan(self) -> Iterator[tuple[str, Event]]:
         began, files = time.monotonic(), self._new_files()
         self._is_quiet = not files
         # A large lake is listed less often.
-        self._next_look = began + min(max(10 * (time.monotonic() - began), PAUSE), 5)
+        self._next_scan = began + min(max(10 * (time.monotonic() - began), PAUSE), 5)
         if files:
             with suppress(FileNotFoundError):  # a day was merged meanwhile
                 yield from self._events(self._settled(files))
@@ -83,7 +83,7 @@ class LakeFeed:
         return [path for path in listed if name_in_lake(path) not in self._bookmark.finished]
 
     def _settled(self, files: list[Path]) -> list[Path]:
-        """A listing made while files land may hold an entity's later event and lack an earlier one."""
+        """Lists the files until two listings agree. One made during a commit may miss an entity's earlier event."""
         for _ in range(5):
             time.sleep(SETTLE)
             if files == (files := self._new_files()):
@@ -91,14 +91,14 @@ class LakeFeed:
         return files
 
     def _events(self, files: list[Path]) -> Iterator[tuple[str, Event]]:
-        """A day at a time. An event that must follow one of a later day waits for that day."""
+        """Yields events one day at a time. An event that must follow one from a later day is postponed to that day."""
         batches = batches_of(files)
-        for place, batch in enumerate(batches):
+        for index, batch in enumerate(batches):
             tables = [self._unhandled(path, batch) for path in batch.files]
             days = [path.parent.name for path, table in zip(batch.files, tables, strict=True) if len(table)]
             for number, event in _in_order([table for table in tables if len(table)]):
                 yield days[number], event
-            needed = {path for later in batches[place + 1 :] for path in later.files}
+            needed = {path for later in batches[index + 1 :] for path in later.files}
             self._bookmark.finish({name_in_lake(path) for path in batch.files if path not in needed})
 
     def _unhandled(self, path: Path, batch: DayBatch) -> pa.Table:
@@ -126,7 +126,7 @@ class _Bookmark:
             try:
                 fcntl.flock(stack.enter_context(path.with_suffix(".lock").open("ab")), fcntl.LOCK_EX | fcntl.LOCK_NB)
             except BlockingIOError:
-                raise Busy(f"the group {group} already has its one consumer on the lake {lake.root}") from None
+                raise Busy(f"the group {group} already has a consumer on the lake {lake.root}") from None
             self._database = open_database(path, _TABLES, VERSION, IF_DAMAGED)
         stack.enter_context(closing(self._database))
         # A commit for each event must be cheap. With no other reader, a write-ahead log also works on NFS.
@@ -149,7 +149,7 @@ class _Bookmark:
         self.finished |= names
 
     def forget_all_but(self, lake: Lake) -> None:
-        """Files that were merged away, and the ids of days that retention has removed."""
+        """Forgets the files that were merged, and the ids of the days that retention has removed."""
         gone = {name for name in self.finished if not (lake.root / name).exists()}
         days = {day for day in {name.split("/")[1] for name in gone} if not any(lake.root.glob(f"*_events/{day}"))}
         with self._database as database:
@@ -159,17 +159,17 @@ class _Bookmark:
 
 
 def _in_order(tables: list[pa.Table]) -> Iterator[tuple[int, Event]]:
-    """Each with the number of its table."""
+    """Yields the events in order, each with the index of its table."""
     if not tables:
         return
-    # Families share names of columns, but not always their types, so the tables stay apart.
+    # Families share column names but not always column types, so the tables are not concatenated.
     rows = [
         key | {"table": number, "row": row}
         for number, table in enumerate(tables)
         for row, key in enumerate(table.select([name for name in _ORDER_BY if name in table.column_names]).to_pylist())
     ]
     rows.sort(key=lambda key: (key.get("revision") or 0, key["occurred_at"]))
-    order = [(rows[place]["table"], rows[place]["row"]) for place in places_in_order(rows)]
+    order = [(rows[index]["table"], rows[index]["row"]) for index in places_in_order(rows)]
     del rows
     for start in range(0, len(order), ROWS):
         wanted = defaultdict[int, list[int]](list)

@@ -1,4 +1,4 @@
-"""Iterates over a feed, and tells it of each event once the caller has come back for more."""
+"""Iterates over a feed, and marks each event as handled when the caller asks for the next one."""
 
 import asyncio
 import os
@@ -21,7 +21,7 @@ from jobtide.model.schemas import TIME_COLUMNS
 from jobtide_connectors.errors import JobtideError, UsageError
 
 E = TypeVar("E", bound=Event, covariant=True)
-Place = str | os.PathLike[str]
+StrPath = str | os.PathLike[str]
 _EPOCH = datetime.fromtimestamp(0, UTC)
 
 
@@ -36,7 +36,7 @@ class Subscription(Generic[E]):
     def __iter__(self) -> Iterator[E]:
         self._check_idle()
         try:
-            while (event := self._step()) or self._goes_on():
+            while (event := self._step()) or self._continues():
                 if event:
                     self._is_held = True
                     yield event
@@ -49,7 +49,7 @@ class Subscription(Generic[E]):
         # One thread, so that closing waits for a step that was cancelled.
         run = partial(asyncio.get_running_loop().run_in_executor, thread := ThreadPoolExecutor(1))
         try:
-            while (event := await run(self._step)) or self._goes_on():
+            while (event := await run(self._step)) or self._continues():
                 if event:
                     self._is_held = True
                     yield event
@@ -60,13 +60,13 @@ class Subscription(Generic[E]):
             await asyncio.shield(asyncio.wrap_future(closing))
 
     def ack(self) -> None:
-        """Count the event in hand as handled now: before a `break`, say."""
+        """Mark the current event as handled now, for example before a `break`."""
         if self._is_held and self._feed:
             self._is_held = False
             self._feed.handled()
 
     def close(self) -> None:
-        """Leave the group. The end of a loop does so too."""
+        """Leave the group. This also happens when a loop ends."""
         feed, self._feed, self._is_held = self._feed, None, False
         if feed:
             feed.close()
@@ -81,11 +81,11 @@ class Subscription(Generic[E]):
         if self._feed:
             raise JobtideError("this subscription is already in a loop")
 
-    def _goes_on(self) -> bool:
+    def _continues(self) -> bool:
         return self._feed is not None and (self._follow or not self._feed.is_drained())
 
     def _step(self) -> E | None:
-        """Returns within about a second, however many events the filter turns away."""
+        """Returns within about a second, however many events the filter rejects."""
         feed = self._feed = self._feed or self._open_feed()
         deadline = time.monotonic() + 1
         while time.monotonic() < deadline and (record := feed.take()):
@@ -98,8 +98,8 @@ class Subscription(Generic[E]):
 @overload
 def subscribe(
     *what: type[E],
-    config: Place | None = None,
-    lake: Place | None = None,
+    config: StrPath | None = None,
+    lake: StrPath | None = None,
     group: str | None = None,
     where: Mapping[str, object] | None = None,
     since: datetime | None = None,
@@ -108,8 +108,8 @@ def subscribe(
 @overload
 def subscribe(
     *what: str | type[Event],
-    config: Place | None = None,
-    lake: Place | None = None,
+    config: StrPath | None = None,
+    lake: StrPath | None = None,
     group: str | None = None,
     where: Mapping[str, object] | None = None,
     since: datetime | None = None,
@@ -117,18 +117,18 @@ def subscribe(
 ) -> Subscription[Event]: ...
 def subscribe(
     *what: str | type[Event],
-    config: Place | None = None,
-    lake: Place | None = None,
+    config: StrPath | None = None,
+    lake: StrPath | None = None,
     group: str | None = None,
     where: Mapping[str, object] | None = None,
     since: datetime | None = None,
     follow: bool = True,
 ) -> Subscription[Event]:
-    """Events of the given classes, families or types; with none, all.
+    """Subscribe to events of the given classes, families or types, or to all events if none is given.
 
-    They come from Kafka where `config` names a broker and no `lake` is given, and else from the lake. A `group` goes
-    on where it left off. `where` has conditions on fields, as a rule's match does. `since` leaves out what occurred
-    earlier. Without `follow`, the loop ends once it has caught up.
+    Events come from Kafka if `config` names a broker and no `lake` is given, and otherwise from the lake. A `group`
+    resumes where it stopped. `where` holds conditions on fields, like a rule's `match`. `since` skips events that
+    occurred earlier. Without `follow`, the loop ends when it has caught up.
     """
     families: dict[object, str] = {kind: family for family, kind in CLASSES.items()} | {Event: "*"}
     try:

@@ -1,4 +1,4 @@
-"""`jobtide ingest`: into the lake, or into the pipeline that is running on it."""
+"""Delivers the input of `jobtide ingest` to the lake, or to the pipeline that is running on it."""
 
 import asyncio
 import time
@@ -17,7 +17,7 @@ from jobtide_connectors.wire import Message, Sender, pack
 
 
 def deliver(captures: Iterable[Capture], config: Config, counters: Counters, *, may_hand_over: bool) -> str | None:
-    """Returns who was handed the captures, or None where they were processed here."""
+    """Returns a name for the receiver of the captures, or None if they were processed here."""
     if config.kafka:
         asyncio.run(_publish(map(pack, captures), config.kafka))
         return f"the topic {config.kafka.prefix}.raw"
@@ -31,7 +31,7 @@ def deliver(captures: Iterable[Capture], config: Config, counters: Counters, *, 
         return "the running pipeline"
     with writer:
         _process(captures, writer, config, counters)
-        run_upkeep(lake, config.keep_raw, config.keep_events)  # in the memory that the state has just given up
+        run_upkeep(lake, config.keep_raw, config.keep_events)  # reuses the memory that the state has just freed
     return None
 
 
@@ -52,7 +52,7 @@ def _hand_over(messages: Iterable[Message], lake: Lake, config: Config) -> None:
     def wait_while(busy: Callable[[], bool]) -> None:
         while busy():
             if not lake.is_locked("processor"):
-                raise JobtideError("the pipeline stopped; what it was handed waits in its spool. Run ingest again")
+                raise JobtideError("the pipeline stopped; the input sent so far is in its spool. Run ingest again")
             time.sleep(0.05)
 
     for message in messages:

@@ -1,4 +1,4 @@
-"""Which files the paths given to `ingest` stand for."""
+"""Expands the paths given to `ingest` into a list of files."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -7,7 +7,7 @@ from jobtide.schedulers.registry import SCHEDULERS
 
 
 def list_files(paths: Sequence[Path], lake: Path) -> list[Path]:
-    """Folders are searched in depth, but for hidden files, the lake itself, and the trimmings of a report."""
+    """Searches folders recursively. Skips hidden files, the lake itself, and a profiler report's auxiliary files."""
     files = []
     for path in paths:
         inside = sorted(path.rglob("*")) if path.is_dir() else None

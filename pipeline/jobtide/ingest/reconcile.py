@@ -1,4 +1,4 @@
-"""`jobtide reconcile`: asks accounting again for a period, and lands only what the lake does not already say."""
+"""`jobtide reconcile`: queries accounting again for a period, and stores only what differs from the lake."""
 
 import asyncio
 import tempfile
@@ -59,10 +59,8 @@ class Reconciliation:
             if source.name in polls and polls[source.name].windowed and cluster in (None, source.cluster)
         ]
         if not self._sources:
-            whose = f" for the cluster {cluster}" if cluster else ""
-            raise UsageError(
-                f"the config has no source that asks accounting{whose}: the Slurm preset, or one with {{since}}"
-            )
+            where = f"cluster {cluster}" if cluster else "the config"
+            raise UsageError(f"{where} has no accounting source: use the Slurm preset, or a source with {{since}}")
         if config.kafka and not config.lake.joinpath("job_events").is_dir():
             raise JobtideError(f"{config.lake} has no jobs to compare with: run this where the sink's lake is")
         self.counters = Counters()
@@ -70,9 +68,9 @@ class Reconciliation:
         self.changes: dict[tuple[str, str], Row] = {}  # by run key and column
 
     def run(self, span: Span) -> str | None:
-        """Returns who was handed the corrections, or None where they were processed here."""
+        """Returns a name for the receiver of the corrections, or None if they were processed here."""
         (lake := Lake(self._config.lake)).create()
-        # All is asked for first, so that a scheduler's failure lands nothing and no lock is held meanwhile.
+        # Run all queries first, so that nothing is stored if the scheduler fails, and no lock is held during them.
         with tempfile.TemporaryFile(dir=lake.state) as spill:
             sizes = [spill.write(msgspec.msgpack.encode(pack(capture))) for capture in self._corrections(span)]
             spill.seek(0)
@@ -91,7 +89,7 @@ class Reconciliation:
             yield from self._compare(waiting)
 
     def _attempts(self, capture: Capture, span: Span) -> dict[str, Event]:
-        """What accounting alone says of each attempt that ended in the span."""
+        """Returns the last event of each attempt that ended in the period, based on accounting alone."""
         found, attempts = Cluster([], self.counters.notice).feed(capture), dict[str, Event]()
         while events := next_batch(found, self._config.pseudonym_key):
             self.counters.count(events)
@@ -119,7 +117,7 @@ class Reconciliation:
                 yield unpack(message).replace(corrections=corrections, digest=digest)
 
     def _correction(self, event: Event, row: Row | None) -> Correction:
-        """Notes what changes. An attempt that the lake lacks is one change, of its state."""
+        """Records the columns that differ. An attempt that the lake lacks counts as one change, of its state."""
         after = {name: _as_in_the_lake(name, event["to_state" if name == "state" else name]) for name in _FACTS}
         after["inferred"] = False
         names = [name for name, value in after.items() if _is_correction(name, row[name], value)] if row else ["state"]
@@ -131,7 +129,7 @@ class Reconciliation:
 
 
 def _answers(source: Source, poll: Poll, span: Span) -> Iterator[Capture]:
-    """Undated, as they say nothing of when the source was last polled."""
+    """Yields accounting's replies. They are undated, because they do not show when the source was last polled."""
     answers = answers_for(poll, span)
 
     async def take() -> bytes | None:
@@ -145,7 +143,7 @@ def _answers(source: Source, poll: Poll, span: Span) -> Iterator[Capture]:
 
 
 def _is_correction(name: str, before: Any, after: Any) -> bool:
-    """What accounting does not know corrects nothing. Usage only grows, and a poll may know of GPUs that TRES omit."""
+    """An unknown value corrects nothing. Usage can only grow, and a poll may report GPUs that the TRES omit."""
     if after is None or after == before:
         return False
     if name == "ended_by" and after.isdecimal():

@@ -1,4 +1,4 @@
-"""`jobtide replay`: a new lake from an old one's raw archive."""
+"""`jobtide replay`: builds a new lake from another lake's raw archive."""
 
 from collections.abc import Iterable
 
@@ -15,10 +15,10 @@ from jobtide_connectors.wire import Message
 def replay(messages: Iterable[Message], target: Lake, span: tuple[float, float], key: bytes | None) -> int:
     """Returns the number of events.
 
-    All of the archive is processed, whatever the span: an event depends on what was known before it.
-    Only a whole replay keeps the archive and the state, so that a pipeline can go on from it.
+    The complete archive is processed for any period, because an event depends on what was known before it.
+    Only a full replay copies the archive and saves the state, so that a pipeline can continue from the new lake.
     """
-    whole, landed = span == (float("-inf"), float("inf")), 0
+    is_full, landed = span == (float("-inf"), float("inf")), 0
     processor = Processor()
 
     def wanted(event: Event) -> bool:
@@ -30,10 +30,10 @@ def replay(messages: Iterable[Message], target: Lake, span: tuple[float, float],
             while events := next_batch(found, key):
                 landed += len(writer.add_events(filter(wanted, events)))
                 rejected |= any(event["type"] == "source.rejected" for event in events)
-            if whole:
+            if is_full:
                 writer.add_raw(message)
                 writer.note_input(message, rejected=rejected)
-        state: dict[str, bytes | int] = {STATE: processor.save(), STATE_AT: 1} if whole else {}
+        state: dict[str, bytes | int] = {STATE: processor.save(), STATE_AT: 1} if is_full else {}
         writer.commit(**state)
         run_upkeep(target, None, None)
     return landed

@@ -21,12 +21,12 @@ from jobtide_connectors.wire import Message, pack, unpack
 
 STDIN = Path("-")
 SAMPLE = 1 << 15  # bytes of an undated snapshot that are parsed to date it
-LARGE = 2 * MIB  # a snapshot that is quicker to read twice than to compress
+LARGE = 2 * MIB  # above this size, reading a snapshot twice is faster than compressing it
 Progress = Callable[[int], None]
 
 
 class Extent(NamedTuple):
-    """Where a snapshot's bytes lie in their file."""
+    """The position of a snapshot's bytes in its file."""
 
     path: Path
     offset: int
@@ -41,7 +41,7 @@ class Entry(NamedTuple):
 
 
 class Sorter:
-    """Snapshots wait in a temporary file, or large ones in their own, so memory does not grow with the input."""
+    """Sorts snapshots on disk, so memory does not grow. Small ones go to a temporary file; large ones are re-read."""
 
     def __init__(self, template: Capture, folder: Path) -> None:
         self._template = template
@@ -49,12 +49,10 @@ class Sorter:
         self._entries: list[Entry] = []
         self._digest = xxh3_128(b"done")
         self._series: dict[str, time_outliers.Series] = {}
-        self._extents: dict[
-            tuple[str, int, int], Extent | None
-        ] = {}  # of the snapshots on their way, by place and size
+        self._extents: dict[tuple[str, int, int], Extent | None] = {}  # of held-back snapshots, by file, line and size
         self._latest = 0.0
-        self.largest = 0  # bytes of a snapshot
-        self.unreadable: list[str] = []  # what is plainly no input, known before any of it is processed
+        self.largest = 0  # the size of the largest snapshot, in bytes
+        self.unreadable: list[str] = []  # input that is known to be invalid before processing starts
 
     def __len__(self) -> int:
         return len(self._entries)
@@ -69,7 +67,7 @@ class Sorter:
                 self._keep(capture, extent)
 
     def finish(self) -> None:
-        """All files have been added."""
+        """Call this after all files have been added."""
         for series in self._series.values():
             self._keep_admitted(series.finish())
 
@@ -80,7 +78,7 @@ class Sorter:
 
     def _keep(self, capture: Capture, extent: Extent | None) -> None:
         stamped, own = _times(capture)
-        # What carries no capture time stays in the order of its file.
+        # Snapshots without a capture time keep their order within the file.
         self._latest = stamped or max(self._latest, own or self._latest or capture.captured_at)
         if capture.kind == "rejected" or (capture.format is None and not capture.stamp):
             self.unreadable.append(
@@ -117,13 +115,13 @@ def _snapshots(path: Path, template: Capture, progress: Progress) -> Iterator[tu
         with nullcontext(sys.stdin.buffer) if path == STDIN else path.open("rb") as file:
             if path != STDIN and path.is_file():
                 capture.captured_at = template.captured_at or max(path.stat().st_mtime, 0)
-            content, told = decompressed(file, path), 0
+            content, reported = decompressed(file, path), 0
             while not framer.is_hopeless and (data := content.read(MIB)):
                 fed += len(data)
                 yield from feed("bytes", data)
                 if file.seekable():
-                    progress(file.tell() - told)
-                    told = file.tell()
+                    progress(file.tell() - reported)
+                    reported = file.tell()
     except READ_ERRORS as error:
         note = f"cannot be read: {getattr(error, 'strerror', None) or error}"
         yield from feed("idle")
@@ -135,14 +133,14 @@ def _snapshots(path: Path, template: Capture, progress: Progress) -> Iterator[tu
 def _read_again(capture: Capture, extent: Extent) -> Capture:
     with suppress(OSError), extent.path.open("rb") as file:
         file.seek(extent.offset)
-        whole = capture.replace(data=file.read(extent.size))
-        if _digest(whole) == capture.digest:
-            return whole
+        reread = capture.replace(data=file.read(extent.size))
+        if _digest(reread) == capture.digest:
+            return reread
     return capture.replace(kind="rejected", note="the file changed while it was being read: ingest it again")
 
 
 def _times(capture: Capture) -> tuple[float | None, float | None]:
-    """The capture time, and else the newest time that the snapshot itself mentions."""
+    """Returns (capture time, None), or else (None, the newest time that the snapshot mentions)."""
     with suppress(ValueError):
         snapshot = snapshots.snapshot_of(capture.replace(data=capture.data[:SAMPLE]), {})
         if snapshot.at is not None:

@@ -1,8 +1,8 @@
-"""A partition's state as changelog records.
+"""Stores a partition's state as changelog records.
 
-Every record's key names the raw offset, the content and the number of chunks, and for a checkpoint of changes the one
-that it builds on. So state is restored whole or not at all, and a frozen worker that wakes up and writes an older
-checkpoint overwrites nothing.
+Each record's key holds the raw offset, a digest of the content, the number of chunks and, for an incremental
+checkpoint, its parent. So state is restored completely or not at all, and a frozen worker that wakes up and writes an
+older checkpoint overwrites nothing.
 """
 
 from collections import defaultdict
@@ -14,7 +14,7 @@ from jobtide_connectors.wire import CHUNK
 
 
 def records(partition: int, position: int, state: bytes, parent: str | None) -> tuple[str, dict[bytes, bytes]]:
-    """With the digest by which the next checkpoint names this one as its `parent`."""
+    """Returns the digest, which the next checkpoint passes as its `parent`, and the records to write."""
     starts, digest = range(0, len(state), CHUNK), xxh3_64_hexdigest(f"{position}/{parent}".encode() + state)
     name = f"{partition}/{position}/{digest}{f'+{parent}' if parent else ''}/{len(starts)}"
     return digest, {f"{name}/{number}".encode(): state[start : start + CHUNK] for number, start in enumerate(starts)}
@@ -25,7 +25,7 @@ def keys_of(partition: int, table: Mapping[bytes, bytes]) -> set[bytes]:
 
 
 def newest(partition: int, table: Mapping[bytes, bytes]) -> tuple[int, list[bytes]]:
-    """The next raw offset to process, and the checkpoints that give the state as of it, the whole one first."""
+    """Returns the next raw offset to process, and the checkpoints that restore the state at it, the full one first."""
     groups: defaultdict[tuple[int, bytes, int], dict[int, bytes]] = defaultdict(dict)
     for key in keys_of(partition, table):
         _, position, digests, count, number = key.split(b"/")

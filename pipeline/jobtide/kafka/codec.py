@@ -1,4 +1,4 @@
-"""Events on the wire, in Avro's single-object encoding or in Confluent's."""
+"""Encodes and decodes events, in Avro's single-object encoding or in Confluent's format."""
 
 import io
 from collections.abc import Iterable
@@ -13,7 +13,7 @@ from jobtide_connectors.errors import JobtideError
 from jobtide_connectors.wire import CHUNK
 
 MARKER = b"\xc3\x01"
-HEADER = "jobtide.schema"  # names the schema of a value in Confluent's format, so that jobtide reads with no registry
+HEADER = "jobtide.schema"  # names the schema of a Confluent-format value, so that jobtide needs no registry to read it
 Headers = Iterable[tuple[str, bytes | None]]
 
 
@@ -22,7 +22,7 @@ def prefix(schema: Schema) -> bytes:
 
 
 def _plain(schema: Any) -> Any:
-    """Without logical types, so that times stay milliseconds, as the core makes them."""
+    """Removes logical types, so that times stay in milliseconds, as the core produces them."""
     if isinstance(schema, list):
         return [_plain(item) for item in schema]
     if isinstance(schema, dict):
@@ -43,17 +43,17 @@ def encode(event: Event) -> bytes:
 
 
 def for_registry(data: bytes, schema_id: int) -> tuple[bytes, list[tuple[str, bytes]]]:
-    """An encoded event in Confluent's format, and its message's headers."""
+    """Converts an encoded event to Confluent's format. Returns the value and the headers of its message."""
     return b"\0" + schema_id.to_bytes(4, "big") + data[10:], [(HEADER, data[2:10].hex().encode())]
 
 
 def identity(data: bytes) -> bytes:
-    """The bytes of an encoded event that hold its id, which is the first field and 32 digits long."""
+    """Returns the bytes of an encoded event that hold its id, which is the first field and 32 digits long."""
     return (data[10:] if data.startswith(MARKER) else data[5:])[:33]
 
 
 def decode(data: bytes, headers: Headers = ()) -> Event:
-    """Raises ValueError for what is no event, and JobtideError for one that a newer jobtide could read."""
+    """Raises ValueError if the data is not an event, and JobtideError if reading it needs a newer jobtide."""
     if data.startswith(b"\0") and len(named := bytes.fromhex((dict(headers).get(HEADER) or b"").decode())) == 8:
         data = MARKER + named + data[5:]
     if not data.startswith(MARKER) or len(data) < 10:
@@ -70,7 +70,7 @@ def decode(data: bytes, headers: Headers = ()) -> Event:
 
 
 def _clip(value: object) -> object:
-    """An event that no broker would take must not stop the stream."""
+    """Shortens a value, so that an event too large for the broker does not stop the stream."""
     if isinstance(value, str):
         return value[:4096]
     return None if isinstance(value, list | tuple) and len(value) > 1000 else value

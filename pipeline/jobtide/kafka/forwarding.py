@@ -1,4 +1,4 @@
-"""The roles on Kafka, each of which outlasts an outage of the broker."""
+"""Forwards the spool to Kafka, and keeps the Kafka roles running through a broker outage."""
 
 import asyncio
 import logging
@@ -12,15 +12,15 @@ from jobtide_connectors.errors import JobtideError
 from jobtide_connectors.publish import publish
 from jobtide_connectors.spool import Spool
 
-PATIENCE = 15  # tries, a second apart, after which --until-idle gives up on the broker
+MAX_TRIES = 15  # tries, a second apart, after which --until-idle gives up on the broker
 log = logging.getLogger("jobtide")
 
 
 async def retry_on_broker_error(
     role: Callable[[], Awaitable[None]], broker: Broker, kafka: Kafka, shutdown: Shutdown, until_idle: bool
 ) -> None:
-    """Run the role, from its last durable state again whenever the broker fails it."""
-    now, said, failures = asyncio.get_running_loop().time, False, 0
+    """Runs the role, and restarts it from its last durable state after each broker error."""
+    now, warned, failures = asyncio.get_running_loop().time, False, 0
     while True:
         began = now()
         try:
@@ -28,19 +28,19 @@ async def retry_on_broker_error(
             return await role()
         except topics.BROKER_ERRORS as error:
             if shutdown.deadline:
-                return None  # nothing is lost: it waits in the spool or on the topics
-            said, failures = (said, failures + 1) if now() - began < 120 else (False, 1)
-            if until_idle and failures > PATIENCE:
+                return None  # nothing is lost: the data stays in the spool or on the topics
+            warned, failures = (warned, failures + 1) if now() - began < 120 else (False, 1)
+            if until_idle and failures > MAX_TRIES:
                 raise JobtideError(topics.describe(broker, error)) from error
             # New topics and new brokers are not ready at the first try.
-            if failures > 2 and not said:
-                said = True
+            if failures > 2 and not warned:
+                warned = True
                 log.warning("%s; trying again", topics.describe(broker, error))
             await asyncio.sleep(1)
 
 
 async def forward(spool: Spool, broker: Broker, shutdown: Shutdown) -> None:
-    """From the spool to the raw topic. A message leaves the spool once the broker has it."""
+    """Copies messages from the spool to the raw topic. A message leaves the spool once the broker has it."""
     async with started(broker.producer()) as producer:
         while not shutdown.is_overdue:
             stopping = bool(shutdown)

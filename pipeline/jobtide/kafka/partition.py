@@ -23,7 +23,7 @@ IN_FLIGHT = 20_000  # events sent and not yet known to be acknowledged
 
 
 class Partition:
-    """The state's own position is the truth. The group's offset only says where to start reading."""
+    """The position stored with the state is authoritative. The group's offset only says where to start reading."""
 
     def __init__(
         self, number: int, broker: Broker, producer: AIOKafkaProducer, key: bytes | None, counters: Counters
@@ -32,15 +32,15 @@ class Partition:
         self._processor = Processor(notify=counters.notice)
         self.position = self._saved_position = 0
         self.place = TopicPartition(broker.raw_topic, number)
-        self._stamp: int | None = None  # of the last record, as in a bookmark
+        self._stamp: int | None = None  # the timestamp of the last record, as in a bookmark
         self._stored: set[bytes] = set()
-        # Our last checkpoint. We never build on another worker's, which that worker may yet remove.
+        # This worker's last checkpoint. Another worker's is never used as a parent, as that worker may remove it.
         self._parent: str | None = None
         self._deliveries: list[asyncio.Future[object]] = []
-        self._weight = 0  # of their events
+        self._weight = 0  # the total weight of the events in `_deliveries`
 
     async def restore(self, table: Mapping[bytes, bytes]) -> None:
-        """Take the changelog's state, if it is ahead."""
+        """Loads the state from the changelog, if that is newer."""
         position, chain = checkpoint.newest(self._number, table)
         self._stored |= checkpoint.keys_of(self._number, table)
         if chain and position > self.position:
@@ -48,17 +48,17 @@ class Partition:
                 *(msgspec.msgpack.decode(each, type=tuple[int | None, bytes]) for each in chain), strict=True
             )
             async with started(self._broker.consumer()) as consumer:
-                [mark] = (await bookmarks.resume(consumer, {self.place: Bookmark(position, stamps[-1])})).values()
+                [bookmark] = (await bookmarks.resume(consumer, {self.place: Bookmark(position, stamps[-1])})).values()
             self._processor = await asyncio.to_thread(Processor, *saved, notify=self._counters.notice)
-            self._stamp, self._parent = mark.stamp, None
-            self.position = self._saved_position = mark.offset
+            self._stamp, self._parent = bookmark.stamp, None
+            self.position = self._saved_position = bookmark.offset
 
     def start_checkpoints_anew(self) -> None:
-        """Another worker may have had the partition meanwhile, and removed ours."""
+        """Makes the next checkpoint a full one. Another worker may have owned the partition and removed the last."""
         self._parent = None
 
     async def save(self) -> None:
-        """Events are acknowledged, then the state; only then may the offset follow."""
+        """Waits until the events are acknowledged, then writes the state. Commit the offset only after this."""
         await self._await_events()
         if self.position != self._saved_position:
             await self._write_state()
@@ -97,7 +97,7 @@ class Partition:
             yield from self._processor.handle(gap)
 
     async def catch_up(self, until: int) -> None:
-        """Read for ourselves what lies between the state and the first message that Faust delivered."""
+        """Reads the messages between the state's position and the first one that Faust delivered, without Faust."""
         if until <= self.position:
             return
         partition = self.place
@@ -114,12 +114,12 @@ class Partition:
         self._weight = 0
 
     async def _write_state(self) -> None:
-        parent, self._parent = self._parent, None  # if this fails, the next one must be whole
-        data, is_whole = await asyncio.to_thread(self._processor.checkpoint, whole=parent is None)
+        parent, self._parent = self._parent, None  # if this fails, the next checkpoint must be a full one
+        data, is_complete = await asyncio.to_thread(self._processor.checkpoint, whole=parent is None)
         state = msgspec.msgpack.encode((self._stamp, data))
-        digest, records = checkpoint.records(self._number, self.position, state, None if is_whole else parent)
+        digest, records = checkpoint.records(self._number, self.position, state, None if is_complete else parent)
         await self._write(records)
-        if is_whole:
+        if is_complete:
             await self._write(dict.fromkeys(self._stored - records.keys()))
             self._stored.clear()
         self._stored |= records.keys()

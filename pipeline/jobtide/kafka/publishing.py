@@ -1,4 +1,4 @@
-"""Puts events on their topics: self-describing, or in Confluent's format where there is a schema registry."""
+"""Publishes events in Avro's single-object encoding, or in Confluent's format if there is a schema registry."""
 
 import asyncio
 import base64
@@ -27,7 +27,7 @@ async def send_event(producer: AIOKafkaProducer, broker: Broker, event: Event, v
 
 
 async def register_schemas(broker: Broker) -> None:
-    """Under the subjects that Confluent's readers expect. A schema that is known already keeps its id."""
+    """Registers the schemas under the subjects that Confluent's readers expect. A known schema keeps its id."""
     for family in FAMILIES:
         if broker.registry and family not in broker.registry.ids:
             path = f"subjects/{event_topic(broker, family)}-value/versions"
@@ -49,9 +49,9 @@ async def ask_registry(broker: Broker, path: str, body: object = None) -> Any:
             session.request("POST" if body else "GET", url, json=body, allow_redirects=False) as reply,
         ):
             if reply.status >= 300:
-                said = " ".join((await reply.content.read(300)).decode(errors="replace").split())
+                detail = " ".join((await reply.content.read(300)).decode(errors="replace").split())
                 kind = RegistryAway if reply.status >= 500 or reply.status in (408, 429) else JobtideError
-                raise kind(f"the schema registry answers {reply.status} at {url}: {said}")
+                raise kind(f"the schema registry answers {reply.status} at {url}: {detail}")
             return await reply.json(content_type=None)
     except (aiohttp.ClientError, TimeoutError) as error:
         raise RegistryAway(f"cannot use the schema registry at {url}: {str(error) or 'no answer'}") from error

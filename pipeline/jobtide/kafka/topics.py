@@ -21,7 +21,7 @@ _COMPACTED = {"cleanup.policy": "compact", "segment.bytes": str(64 << 20), "min.
 
 
 class RegistryAway(ConnectionError):
-    """Waited out as an outage of the broker is."""
+    """The schema registry is unavailable. This is retried in the same way as a broker outage."""
 
 
 def event_topic(broker: Broker, family: str) -> str:
@@ -42,7 +42,7 @@ def sink_topics(broker: Broker) -> list[str]:
 
 
 async def create_topics(broker: Broker, kafka: Kafka) -> None:
-    """Those that this user may: under ACLs, the topics of other roles look missing."""
+    """Creates the missing topics that this user is allowed to create. Under ACLs, other roles' topics look missing."""
     names = [*sink_topics(broker), state_topic(broker)]
     async with started(broker.admin()) as admin:
         existing = set(await admin.list_topics())
@@ -53,21 +53,21 @@ async def create_topics(broker: Broker, kafka: Kafka) -> None:
             for name in names
             if name not in existing
         ]
-        for name, code, *said in (await admin.create_topics(wanted)).topic_errors if wanted else ():
+        for name, code, *detail in (await admin.create_topics(wanted)).topic_errors if wanted else ():
             if for_code(code) is TopicAuthorizationFailedError:
                 names.remove(name)
             elif code and for_code(code) is not TopicAlreadyExistsError:
-                raise JobtideError(f"cannot create the topic {name}: {for_code(code).__name__} {said[0] or ''}")
+                raise JobtideError(f"cannot create the topic {name}: {for_code(code).__name__} {detail[0] or ''}")
         async with asyncio.timeout(30):
             while not set(names) <= set(await admin.list_topics()):
                 await asyncio.sleep(0.1)
     paired = [name for name in (state_topic(broker), broker.raw_topic) if name in names]
     if len({len(await broker.partitions(name)) for name in paired}) > 1:
-        raise JobtideError(f"{' and '.join(paired)} must have the same number of partitions: make the newer one again")
+        raise JobtideError(f"{' and '.join(paired)} must have the same number of partitions: recreate the newer one")
 
 
 async def offsets_name(broker: Broker) -> str:
-    """Under which a role keeps its offsets beside its results. They mean nothing on another Kafka cluster."""
+    """Returns the name under which a role stores its offsets. It includes the Kafka cluster id that they apply to."""
     async with started(broker.admin()) as admin:
         return f"offsets/{(await admin.describe_cluster())['cluster_id']}"
 

@@ -19,7 +19,7 @@ from jobtide.service.lifecycle import Shutdown, Timer, Watchdog
 from jobtide_connectors.bookmarks import check_ends
 from jobtide_connectors.broker import Broker, started
 
-UNDELIVERED = 3  # seconds without progress after which the worker reads for itself
+UNDELIVERED = 3  # seconds without progress after which the worker reads the topic directly, without Faust
 
 
 async def process(config: Config, kafka: Kafka, broker: Broker, counters: Counters, shutdown: Shutdown) -> None:
@@ -52,9 +52,9 @@ class Worker:
         self._table = app.Table(topics.STATE_TABLE, key_type=bytes, value_type=bytes)
         self._partitions: dict[int, Partition] = {}
         self._committed: dict[TopicPartition, int] = {}
-        self._rebalances = 0  # until the last checkpoint
+        self._rebalances = 0  # the number of rebalances at the last checkpoint
         self._is_handling = False
-        self._turn = asyncio.Lock()
+        self._lock = asyncio.Lock()
         self._failure: Exception | None = None
         app.agent(app.topic(broker.raw_topic, key_type=bytes, value_type=bytes, allow_empty=True), name="compare")(
             self._agent
@@ -75,14 +75,14 @@ class Worker:
             mine = await self._positions(committed)
             check_ends(ends, ends := await self._probe.end_offsets(raw))
             backlog = await topics.backlog(self._probe, committed | mine, ends)
-            self._counters.lag["process"] = lag = sum(backlog[place] for place in mine or backlog)
+            self._counters.lag["process"] = lag = sum(backlog[tp] for tp in mine or backlog)
             watchdog.check(lag, tuple((mine or committed).values()))
             if checking.is_due():
-                # As it starts, Faust may fetch a message and drop it. With none after it, no hole would show.
+                # Faust may drop a message while it starts. If no later message arrives, nothing else detects that.
                 if lag and mine == earlier and not self._is_handling:
-                    await self._positions({place: at + min(backlog[place], 200) for place, at in mine.items()})
+                    await self._positions({tp: at + min(backlog[tp], 200) for tp, at in mine.items()})
                 earlier = mine if lag else None
-            # A signal leaves other workers' partitions to them; --until-idle waits for those too.
+            # After a signal, wait only for this worker's partitions. --until-idle waits for all partitions.
             if stopping and not (lag if shutdown.deadline else sum(backlog.values())):
                 break
             await shutdown.sleep(min(flush, 1))
@@ -90,7 +90,7 @@ class Worker:
         self._raise_failure(starting)
 
     async def _agent(self, stream: Any) -> None:
-        # Left to itself, Faust acknowledges a message whatever became of it, and goes on after an exception.
+        # By default, Faust acknowledges a message even if handling it failed, and continues after an exception.
         async for event in stream.noack().events():
             while self.app.rebalancing:  # until then the table may be incomplete
                 await asyncio.sleep(0.02)
@@ -103,7 +103,7 @@ class Worker:
 
     async def _handle(self, event: Any) -> None:
         record = event.message
-        async with self._turn:
+        async with self._lock:
             if self._failure or record.partition not in self._assigned():
                 return
             async with self._working_on(record.partition, record.offset) as partition:
@@ -111,30 +111,30 @@ class Worker:
                 await partition.process(record.offset, stamp, record.headers or (), record.value)
 
     async def _positions(self, committed: dict[TopicPartition, int]) -> dict[TopicPartition, int]:
-        """How far our partitions really are. Another worker may have gone on with one meanwhile."""
+        """Returns the position of each assigned partition. Another worker may have advanced one in the meantime."""
         positions = {}
-        async with self._turn:
-            for place, offset in committed.items():
-                if place.partition in self._assigned() and not self.app.rebalancing:
-                    async with self._working_on(place.partition, offset) as partition:
-                        positions[place] = partition.position
+        async with self._lock:
+            for tp, offset in committed.items():
+                if tp.partition in self._assigned() and not self.app.rebalancing:
+                    async with self._working_on(tp.partition, offset) as partition:
+                        positions[tp] = partition.position
         return positions
 
     @asynccontextmanager
     async def _working_on(self, number: int, offset: int) -> AsyncIterator[Partition]:
-        """The partition, brought up to `offset`. An interruption drops it: its state may be ahead of its events."""
+        """Yields the partition, advanced to `offset`. An error discards it, as its state may be ahead of its events."""
         known = self._partitions.pop(number, None)
         partition = known or self._new_partition(number)
         if not known or offset > partition.position:
-            table, place = dict(self._table.data), TopicPartition(self._broker.raw_topic, number)
-            end = (await self._probe.end_offsets([place]))[place]
+            table, tp = dict(self._table.data), TopicPartition(self._broker.raw_topic, number)
+            end = (await self._probe.end_offsets([tp]))[tp]
             await partition.restore(table)
             await partition.catch_up(min(offset, end))
         yield partition
         self._partitions[number] = partition
 
     async def _save(self) -> None:
-        async with self._turn:
+        async with self._lock:
             if self._failure:
                 return
             for number in self._partitions.keys() - self._assigned() if not self.app.rebalancing else ():
@@ -152,9 +152,7 @@ class Worker:
                     self._committed = saved if await asyncio.wait_for(commit(saved), 5) else {}
 
     def _assigned(self) -> set[int]:
-        return {
-            place.partition for place in self.app.assignor.assigned_actives() if place.topic == self._broker.raw_topic
-        }
+        return {tp.partition for tp in self.app.assignor.assigned_actives() if tp.topic == self._broker.raw_topic}
 
     def _raise_failure(self, starting: asyncio.Task[None]) -> None:
         if starting.done():

@@ -1,7 +1,7 @@
 """The raw archive: raw messages in the order received.
 
 A file is one zstd stream of messages, each a 4-byte length, its headers as MessagePack, a length and its value.
-Values are stored whole and uncompressed inside the stream, whose window reaches back to the poll before.
+Values are complete and uncompressed inside the stream. The compression window is large enough to hold the last poll.
 """
 
 import io
@@ -19,7 +19,7 @@ from jobtide_connectors.errors import Damaged
 from jobtide_connectors.files import READ_ERRORS, decompressed
 from jobtide_connectors.wire import CHUNK, Message, plain
 
-_WINDOW_LOGS = range(25, 28)  # from 32 MiB, as a tailed poll comes in pieces, to the most that zstd reads by default
+_WINDOW_LOGS = range(25, 28)  # from 32 MiB, since a tailed poll arrives in pieces, up to zstd's default read limit
 _ANY_CHUNK = {"chunk": "", "received_at": ""}
 
 
@@ -35,7 +35,7 @@ class ArchiveFile:
         self._pending: Future[None] | None = None
 
     def append(self, message: Message) -> None:
-        """Chunks that come one after another are stored as the message that they make up."""
+        """Consecutive chunks of a message are joined, and stored as one message."""
         if self._chunks and message.headers | _ANY_CHUNK != self._chunks[0].headers | _ANY_CHUNK:
             self._write_chunks()
         if message.headers.get("chunk", "0") != str(len(self._chunks)):
@@ -44,9 +44,7 @@ class ArchiveFile:
             return
         self._chunks.append(message)
         if message.headers.get("chunks", "1") == str(len(self._chunks)):
-            headers = {
-                name: value for name, value in self._chunks[0].headers.items() if name not in ("chunk", "chunks")
-            }
+            headers = {key: value for key, value in self._chunks[0].headers.items() if key not in ("chunk", "chunks")}
             self._write(plain(Message(headers, b"".join(chunk.value for chunk in self._chunks))))
             self._chunks = []
 
@@ -88,7 +86,7 @@ class ArchiveFile:
 
 
 def files(lake: Lake) -> list[Path]:
-    """By commit number, which a clock stepped back cannot disturb."""
+    """Returns the archive's files by commit number, which keeps its order even if the clock is set back."""
     return sorted(lake.raw.glob("day=*/*.zst"), key=lambda path: path.name)
 
 
@@ -106,7 +104,7 @@ def read(path: Path) -> Iterator[Message]:
 
 
 def with_damaged(lake: Lake, on_damage: Callable[[str], object], after: int = 0) -> list[Path]:
-    """The files of later commits than `after`, also those that were set aside: their beginnings may be sound."""
+    """Returns the files of commits after `after`. Damaged files are included, because their start may be intact."""
     found = {path.name: path for path in (*lake.damaged.glob("raw/day=*/*.zst"), *files(lake)) if path.exists()}
     for name in manifest.lacking(lake, ["raw"]):
         if Path(name).name not in found:
@@ -115,7 +113,7 @@ def with_damaged(lake: Lake, on_damage: Callable[[str], object], after: int = 0)
 
 
 def read_on(paths: Iterable[Path], on_damage: Callable[[str], object]) -> Iterator[Message]:
-    """All that can be read of these files."""
+    """Yields every readable message of these files, and reports each damaged file to `on_damage`."""
     for path in paths:
         try:
             yield from read(path)

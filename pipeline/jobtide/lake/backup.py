@@ -1,7 +1,7 @@
-"""`jobtide backup`: a copy of a lake that a pipeline may be writing to.
+"""`jobtide backup`: copies a lake, even while a pipeline is writing to it.
 
-What comes earlier in the flow of data is copied first: the spool, then the state, then the files. A pipeline that
-starts on the copy is then given some input again, which it can tell, and misses none.
+Data is copied in the order in which it flows: the spool, then the state, then the files. A pipeline that starts on the
+copy therefore misses no input. It may get some input twice, which it detects.
 """
 
 import shutil
@@ -18,11 +18,11 @@ from jobtide.lake.writer import LACKS_IDS, TABLES, LakeWriter
 from jobtide_connectors.database import is_emptied, open_database
 from jobtide_connectors.errors import JobtideError, UsageError
 
-PATIENCE = 60  # seconds for a running pipeline to move the files of its last commit into place
+TIMEOUT = 60  # seconds for a running pipeline to move the files of its last commit into place
 
 
 class Outcome(NamedTuple):
-    files: int  # that were new
+    files: int  # the number of new files
     size: int
     problems: list[str]
 
@@ -45,9 +45,8 @@ def back_up(lake: Lake, copy: Lake) -> Outcome:
             name for name, entry in entries.items() if manifest.size_of(copy, name) != entry.size or name not in held
         ]
         lost = (name for name, entry in entries.items() if manifest.size_of(lake, name) != entry.size)
-        problems += [
-            f"{lake.root / name} is missing or damaged; the backup has it" for name in sorted(set(lost) - set(new))
-        ]
+        backed_up = sorted(set(lost) - set(new))
+        problems += [f"{lake.root / name} is missing or damaged; the backup has it" for name in backed_up]
         for name in new:
             (incoming / name).parent.mkdir(parents=True, exist_ok=True)
             with suppress(FileNotFoundError):
@@ -57,14 +56,14 @@ def back_up(lake: Lake, copy: Lake) -> Outcome:
                 (incoming / name).unlink(missing_ok=True)
         arrived = [name for name in new if (incoming / name).exists()]
         failed = {*new, *unlisted} - set(arrived)
-        _settle(copy, incoming, _sparing(entries, held, failed), manifest.identity(lake) or "")
+        _move_into_place(copy, incoming, _entries_to_keep(entries, held, failed), manifest.identity(lake) or "")
     return Outcome(len(arrived), sum(entries[name].size for name in arrived), problems)
 
 
 def _check_target(lake: Lake, copy: Lake) -> None:
     one, other = lake.root.resolve(), copy.root.resolve()
     if one.is_relative_to(other) or other.is_relative_to(one):
-        raise UsageError(f"{copy.root} and the lake {lake.root} must not lie within each other")
+        raise UsageError(f"{copy.root} and the lake {lake.root} must not be inside each other")
     if not copy.backup_marker.exists():
         if any(path.name != "lost+found" for path in copy.root.glob("*")):
             raise UsageError(f"{copy.root} is neither empty nor a backup that only `jobtide backup` has written to")
@@ -90,44 +89,43 @@ def _copy_databases(lake: Lake, incoming: Path) -> list[str]:
                 (_copy_ledger if path == lake.ledger else _copy_database)(lake, path, target)
         except sqlite3.Error as error:
             target.unlink(missing_ok=True)
-            if path.parent.name != "groups":  # a consumer that is running holds its file
+            if path.parent.name != "groups":  # a running consumer locks its file
                 problems.append(f"{path} is not copied: {error}")
     return problems
 
 
 def _copy_database(lake: Lake, path: Path, target: Path) -> None:
-    patience = PATIENCE if path.parent == lake.state else 0
-    with closing(sqlite3.connect(path, timeout=patience)) as database, closing(sqlite3.connect(target)) as other:
+    timeout = TIMEOUT if path.parent == lake.state else 0
+    with closing(sqlite3.connect(path, timeout=timeout)) as database, closing(sqlite3.connect(target)) as other:
         database.execute("BEGIN").execute("SELECT count(*) FROM sqlite_master").fetchall()
         database.backup(other)
 
 
 def _copy_ledger(lake: Lake, path: Path, target: Path) -> None:
-    """Without its ids, which are most of it, and which the first writer of the copy reads from the files."""
-    with closing(sqlite3.connect(path, timeout=PATIENCE)) as ledger:
+    """Copies the ledger without its event ids, which are most of it. The copy's first writer reads them from files."""
+    with closing(sqlite3.connect(path, timeout=TIMEOUT)) as ledger:
         saved = dict(ledger.execute("SELECT name, value FROM saved"))
     with closing(open_database(target, TABLES, VERSION, "remove it")) as other, other:
         other.executemany("INSERT INTO saved VALUES (?, ?)", (saved | {LACKS_IDS: 1}).items())
-    deadline = time.monotonic() + PATIENCE
+    deadline = time.monotonic() + TIMEOUT
     while (lake.staging / str(saved.get("commit"))).exists():
         with suppress(Busy):
-            LakeWriter(lake).close()  # it finishes the commit of one that has died
+            LakeWriter(lake).close()  # opening a writer completes the commit of a writer that has died
         if time.monotonic() > deadline:
-            raise JobtideError(f"the pipeline on {lake.root} does not finish its commit: try again")
+            raise JobtideError(f"the pipeline on {lake.root} has not finished its commit: try again")
         time.sleep(0.05)
 
 
-def _sparing(entries: Entries, held: Entries, failed: set[str]) -> Entries:
-    """A day stays as the copy has it, rather than lose files for the sake of one that was not copied."""
-    days = {name.rpartition("/")[0] for name in failed} & {
-        name.rpartition("/")[0] for name in held.keys() - entries.keys()
-    }
+def _entries_to_keep(entries: Entries, held: Entries, failed: set[str]) -> Entries:
+    """Returns the copy's new manifest. If a file was not copied, its day keeps the old files that it would replace."""
+    replaced = held.keys() - entries.keys()
+    days = {name.rpartition("/")[0] for name in failed} & {name.rpartition("/")[0] for name in replaced}
     kept = {name: entry for name, entry in held.items() if name.rpartition("/")[0] in days}
     return {name: entry for name, entry in entries.items() if name.rpartition("/")[0] not in days} | kept
 
 
-def _settle(copy: Lake, incoming: Path, entries: Entries, identity: str) -> None:
-    """If this is cut short, the copy lacks files and says so. It never holds an event twice."""
+def _move_into_place(copy: Lake, incoming: Path, entries: Entries, identity: str) -> None:
+    """Moves the copied files into place. If interrupted, the copy reports missing files, but has no duplicates."""
     copy.manifest.mkdir(exist_ok=True)
     copy.replace(copy.manifest / "id", identity.encode())
     manifest.update(copy, dict.fromkeys(manifest.read(copy)) | entries)

@@ -1,4 +1,4 @@
-"""Telling a damaged file of the lake from a sound one, and putting it out of the way."""
+"""Detects damaged files in a lake, and moves them to `state/damaged`."""
 
 import logging
 import os
@@ -15,9 +15,9 @@ log = logging.getLogger("jobtide")
 
 
 def fault_of(path: Path, entry: Entry | None) -> str | None:
-    """Reads the whole file."""
+    """Reads the complete file. Returns what is wrong with it, or None if it is intact."""
     if not path.exists():
-        return "it is a link to nothing"
+        return "it is a broken link"
     if entry and (size := path.stat().st_size) != entry.size:
         return f"it has {size:,} bytes, and was written with {entry.size:,}"
     try:
@@ -41,13 +41,13 @@ def set_aside_suspects(lake: Lake) -> None:
 
 
 def set_aside_if_damaged(lake: Lake, path: Path, entry: Entry | None) -> None:
-    """A sound file with as many events, but of another size, is someone's deliberate work, and stays."""
+    """A readable file with the same number of events but another size was rewritten on purpose, so it is kept."""
     if not (fault := fault_of(path, entry)):
         return
     if entry and entry.rows and not fault_of(path, None):
         found = Entry.of(path, entry.commit)
         if found.rows == entry.rows and found.size != entry.size:
-            log.warning("%s was rewritten by another program, and is taken as it now is", path)
+            log.warning("%s was rewritten by another program, and the new version is accepted", path)
             with lake.locked("days"):
                 manifest.update(lake, {name_in_lake(path): found})
             return
@@ -55,9 +55,9 @@ def set_aside_if_damaged(lake: Lake, path: Path, entry: Entry | None) -> None:
 
 
 def set_aside(lake: Lake, path: Path, why: str) -> None:
-    """The manifest goes on expecting it, so that readers are warned until it is rebuilt."""
+    """Moves a damaged file away. It stays in the manifest, so that readers are warned until it is rebuilt."""
     with lake.locked("days"):
-        # A file that a manifest does not list is none of ours.
+        # If the lake has a manifest, a file that it does not list was not written by jobtide.
         if (name := name_in_lake(path)) not in manifest.read(lake) and manifest.identity(lake) is None:
             lake.manifest.mkdir(exist_ok=True)
             manifest.update(lake, {name: Entry(os.lstat(path).st_size, 0)})

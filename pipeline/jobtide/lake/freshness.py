@@ -13,7 +13,7 @@ class Freshness(msgspec.Struct):
 
     @classmethod
     def load(cls, lake: Lake) -> "Freshness":
-        with suppress(FileNotFoundError, ValueError):  # the next deliveries make good a damaged file
+        with suppress(FileNotFoundError, ValueError):  # the next deliveries rewrite a damaged file
             return msgspec.json.decode((lake.state / "freshness.json").read_bytes(), type=cls)
         return cls()
 
@@ -22,8 +22,6 @@ class Freshness(msgspec.Struct):
 
     def note(self, message: Message) -> None:
         headers = message.headers
-        if (
-            headers.get("kind") in ("snapshot", "bytes")
-            and (at := headers.get("read_at", "").partition(".")[0]).isdecimal()
-        ):
+        at = headers.get("read_at", "").partition(".")[0]
+        if headers.get("kind") in ("snapshot", "bytes") and at.isdecimal():
             self.delivered_at.setdefault(message.cluster, {})[headers.get("source", "")] = int(at[:11])

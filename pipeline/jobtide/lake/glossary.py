@@ -29,7 +29,7 @@ class Relation(NamedTuple):
 
 
 def relations() -> list[Relation]:
-    """The views first. Names and types are DuckDB's own word, so they cannot drift."""
+    """Returns the views, then the tables. Column names and types come from DuckDB, so they are always correct."""
     connection = open_lake(Lake(Path(os.devnull)))
     meanings: dict[str, dict[str, str]] = {}
 
@@ -56,7 +56,7 @@ def relations() -> list[Relation]:
 
 
 def write_views(lake: Lake, path: Path) -> None:
-    """A DuckDB file with the views and their meanings. It is replaced by rename, so readers of the old one go on."""
+    """Writes a DuckDB file of commented views. It replaces the old file by a rename, so open readers keep working."""
     draft = path.with_name(f".{path.name}.{os.getpid()}.duckdb")
     try:
         with open_lake(lake, str(draft.absolute()), use_summary=True) as connection:

@@ -1,4 +1,4 @@
-"""Where things are in a lake, and which format it has."""
+"""The folder layout of a lake, its locks and its format version."""
 
 import fcntl
 import os
@@ -14,11 +14,11 @@ import msgspec
 from jobtide_connectors.errors import JobtideError, UsageError
 
 VERSION = 1
-_URL = re.compile(r"(^|/)[A-Za-z][A-Za-z0-9+]+:(/|$)")  # as a path, which has one slash for two
+_URL = re.compile(r"(^|/)[A-Za-z][A-Za-z0-9+]+:(/|$)")  # Path turns the // of a URL into one slash
 
 
 class Busy(JobtideError):
-    """Another process has the role."""
+    """Another process holds the lock for this role."""
 
 
 class Marker(msgspec.Struct):
@@ -32,7 +32,7 @@ class Lake:
     def __post_init__(self) -> None:
         if _URL.search(str(self.root)) and not self.root.exists():
             raise UsageError(
-                f"the lake {self.root} looks like a URL, and a lake is a folder: use a local or NFS path. To have it in"
+                f"the lake {self.root} looks like a URL, but a lake is a folder: use a local or NFS path. To have it in"
                 " object storage too, copy the folder that `jobtide backup` writes"
             )
 
@@ -74,7 +74,7 @@ class Lake:
 
     @property
     def backup_marker(self) -> Path:
-        """There in a backup that nothing else has written to."""
+        """This file exists in a backup as long as only `jobtide backup` has written to it."""
         return self.state / "backup"
 
     def table(self, family: str) -> Path:
@@ -84,7 +84,7 @@ class Lake:
         return sorted(self.table(family).glob("day=*/*.parquet"))
 
     def all_files(self) -> list[Path]:
-        """Those of every table, and of the raw archive."""
+        """Returns the files of every table and of the raw archive."""
         return sorted([*self.root.glob("*_events/day=*/*.parquet"), *self.raw.glob("day=*/*.zst")])
 
     def check_version(self) -> None:
@@ -101,7 +101,7 @@ class Lake:
     def create(self) -> None:
         self.check_version()
         self.root.mkdir(parents=True, exist_ok=True)
-        # Both hold what users typed, under their real names.
+        # Both folders hold text that users typed, and their real user names.
         for private in (self.raw, self.state):
             private.mkdir(mode=0o700, exist_ok=True)
         if not (self.root / "lake.json").exists():
@@ -115,7 +115,7 @@ class Lake:
         draft.replace(path)
 
     def lock(self, role: str) -> IO[bytes]:
-        """Held until the file is closed, or its process ends in any way."""
+        """Takes the role's lock. It is held until the returned file is closed, or the process ends for any reason."""
         self.create()
         file = (self.state / f"{role}.lock").open("ab")
         try:
@@ -127,7 +127,7 @@ class Lake:
 
     @contextmanager
     def locked(self, at: Literal["days", "upkeep"]) -> Iterator[None]:
-        """Waits for other threads. No file may land in a day's folder while upkeep swaps or removes that."""
+        """Waits for a lock and holds it. "days" keeps new files out of a day while upkeep swaps or removes it."""
         with (self.state / f"{at}.lock").open("ab") as file:
             fcntl.flock(file, fcntl.LOCK_EX)
             yield
@@ -141,12 +141,12 @@ class Lake:
 
 
 def name_in_lake(file: Path) -> str:
-    """Its table, day and name, which stay the same when the lake is moved."""
+    """Returns `table/day/name` for a file, which stays the same when the lake is moved."""
     return "/".join(file.parts[-3:])
 
 
 def commit_of(file: Path) -> int:
-    """The number that a file's name begins with. A merged file of events has none."""
+    """Returns the commit number at the start of a file's name, or 0 for a merged event file, which has none."""
     return int(file.name[:12]) if file.name[:12].isdecimal() else 0
 
 

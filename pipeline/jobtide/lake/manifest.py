@@ -1,7 +1,7 @@
-"""The files that a lake should hold, so that one which is lost or damaged does not go unnoticed.
+"""Lists the files that a lake should hold, so that a lost or damaged file is detected.
 
-There is one JSON file for each month, outside `state/`: readers can see it, and an old state put back cannot undo it.
-A change needs the lake's turn at "days".
+There is one JSON file for each month. They are outside `state/`, so readers can see them, and restoring an old state
+does not revert them. The caller of any change must hold the lake's "days" lock.
 """
 
 import os
@@ -21,10 +21,10 @@ from jobtide.wording import counted, some
 
 class Entry(msgspec.Struct, omit_defaults=True):
     size: int
-    commit: int  # the newest whose content the file may hold
+    commit: int  # the newest commit whose data the file may hold
     rows: int | None = None
     digest: str | None = None  # unknown for a file that an earlier release wrote
-    replaces: list[str] = []  # while a merge is under way; either these files are there, or this one is
+    replaces: list[str] = []  # set during a merge: either these files exist, or this one does
 
     @classmethod
     def of(cls, path: Path, commit: int, *, with_digest: bool = True) -> "Entry":
@@ -59,13 +59,13 @@ def unreadable(lake: Lake) -> list[Path]:
 
 
 def identity(lake: Lake) -> str | None:
-    """The same in a lake and its backups."""
+    """Returns the lake's id, which its backups share."""
     path = lake.manifest / "id"
     return path.read_text(errors="replace") if path.exists() else None
 
 
 def update(lake: Lake, changes: Mapping[str, Entry | None]) -> None:
-    """None removes a name."""
+    """Adds or replaces entries. A value of None removes the entry."""
     by_month = defaultdict[str, dict[str, Entry | None]](dict)
     for name, entry in changes.items():
         by_month[_month_of(name)][name] = entry
@@ -80,9 +80,9 @@ def update(lake: Lake, changes: Mapping[str, Entry | None]) -> None:
 
 
 def adopt(lake: Lake, commit: int) -> None:
-    """Begin the manifest of a new lake, of one that an earlier release wrote, or of a month that has lost its own.
+    """Adds existing files to the manifest: in a new lake, a lake of an earlier release, or a month with no manifest.
 
-    Also enter the files of a last commit that was cut short, where the staging folder that would tell of it is gone.
+    Also adds the files of an interrupted last commit, if its staging folder is gone.
     """
     lake.manifest.mkdir(exist_ok=True)
     entries, is_new = read(lake), identity(lake) is None
@@ -107,7 +107,7 @@ def unknown(lake: Lake, entries: Entries) -> list[Path]:
 
 
 def lacking(lake: Lake, tables: Iterable[str]) -> list[str]:
-    """The files of these tables that are missing or have another size. It takes no lock."""
+    """Returns the files of these tables that are missing or have the wrong size. It takes no lock."""
     prefixes = tuple(f"{table}/" for table in tables)
 
     def look() -> Iterator[str]:
@@ -115,17 +115,17 @@ def lacking(lake: Lake, tables: Iterable[str]) -> list[str]:
             if name.startswith(prefixes) and size_of(lake, name) != entry.size:
                 yield name
 
-    # A merge may have come between the manifest and the files.
+    # Check twice, because a merge may run between reading the manifest and checking the files.
     return sorted(set(first) & set(look())) if (first := list(look())) else []
 
 
 def warning(lake: Lake) -> str | None:
-    """For whoever is about to believe an answer from this lake."""
+    """Returns a warning to show with query results if event files are missing, or else None."""
     if not (names := lacking(lake, [f"{family}_events" for family in FAMILIES])):
         return None
     days = sorted({name.split("/")[1].removeprefix("day=") for name in names})
     return (
-        f"answers may be too low: the lake has lost {counted(len(names), 'file')} of events, of {some(days)}."
+        f"results may be incomplete: the lake has lost {counted(len(names), 'file')} of events, from {some(days)}."
         " `jobtide verify` names them, and its --repair rebuilds them"
     )
 
@@ -160,7 +160,7 @@ def _decoded(path: Path) -> Entries | None:
 
 def _rows(path: Path) -> int | None:
     if path.suffix == ".parquet":
-        import pyarrow.parquet as pq  # readers have no need of it
+        import pyarrow.parquet as pq  # imported late, because readers do not need it
 
         with suppress(ValueError, OSError):
             return int(pq.read_metadata(path).num_rows)

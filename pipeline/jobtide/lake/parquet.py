@@ -12,7 +12,7 @@ from jobtide.model.schemas import FAMILIES, Column
 
 ROW_GROUP = 50_000  # a merge holds one in memory
 ROW_GROUP_BYTES = 64 << 20
-VALUES = 1_000_000  # of the longest column, read at a time: the event of a wide job names every node
+VALUES = 1_000_000  # values of the longest column that are read at a time: a large job's event lists every node
 
 
 @cache

@@ -1,4 +1,4 @@
-"""Folders that a merge has replaced, or retention has removed, and the drafts of upkeep."""
+"""Holds the folders that a merge has replaced or retention has removed, and the temporary files of upkeep."""
 
 import re
 import shutil
@@ -18,9 +18,9 @@ def new_name(lake: Lake) -> Path:
 
 
 def empty(lake: Lake) -> None:
-    """A reader who is listing a folder must still find all its names, but nothing needs the content.
+    """Deletes old trash, and empties the files of recent trash, whose names a reader may still be listing.
 
-    What is not ours, such as a file that NFS keeps for a reader, is left alone.
+    Files that jobtide did not create, such as those that NFS keeps for a reader, are left alone.
     """
     for folder in (lake.state / "trash").glob("*"):
         if not (named := _NAME.fullmatch(folder.name)):
@@ -31,4 +31,4 @@ def empty(lake: Lake) -> None:
         for path in folder.rglob("[!.]*"):
             if path.is_file() and path.stat().st_size:
                 (blank := folder.with_name("blank")).touch()
-                blank.replace(path)  # a reader who has it open keeps what it held
+                blank.replace(path)  # a reader that has the file open still sees the old content

@@ -1,6 +1,6 @@
-"""Merging the small files of a day, and removing days past their retention.
+"""Merges the small files of a day, and removes days past their retention.
 
-Only the process of the lake's writer may. It can go on writing meanwhile.
+Only the process that holds the lake's writer lock may run upkeep. It can keep writing in the meantime.
 """
 
 import ctypes
@@ -23,8 +23,8 @@ from jobtide.lake.summarise import summarise
 from jobtide.model.schemas import FAMILIES
 from jobtide_connectors import clock
 
-Joiner = Callable[[list[Path], Path], None]  # writes what the parts hold into a folder
-CROWD = 30  # files that a table may have of today
+Joiner = Callable[[list[Path], Path], None]  # writes the merged content of the files into a folder
+CROWD = 30  # today's files of a table are merged when there are more than this many
 _AT_FDCWD, _RENAME_EXCHANGE = -100, 2
 log = logging.getLogger("jobtide")
 
@@ -45,7 +45,7 @@ def run_upkeep(lake: Lake, keep_raw: float | None, keep_events: float | None) ->
 
 @contextmanager
 def _trying_to(what: str) -> Iterator[None]:
-    """Upkeep can always wait for its next round, and capture cannot."""
+    """Logs an error instead of raising it. Upkeep can wait for its next round, but capture must not stop."""
     try:
         yield
     except Exception as error:
@@ -70,11 +70,11 @@ def _merge_crowded(lake: Lake) -> None:
     crowded = [day for table in joiners for day in table.glob("day=*/") if _is_crowded(day)]
     if not (crowded and _can_exchange(lake)):
         return
-    with lake.locked("days"):  # so that a commit's files are merged all together, or not yet
+    with lake.locked("days"):  # so that either all or none of a commit's files are merged
         entries = manifest.read(lake)
     for day in crowded:
         with _trying_to(f"merge {day}"):
-            # A merged file gets a digest of its own, which would hide damage for good.
+            # Check first: a merged file gets a new digest, which would hide the damage permanently.
             for path in _parts(day):
                 damage.set_aside_if_damaged(lake, path, entries.get(name_in_lake(path)))
             if _is_crowded(day):
@@ -83,13 +83,13 @@ def _merge_crowded(lake: Lake) -> None:
 
 
 def _is_crowded(day: Path) -> bool:
-    """A query pays for each file that it opens, so today's events cannot wait until tomorrow."""
+    """Whether the day needs a merge. Each file slows a query down, so today's events are merged early too."""
     parts = _parts(day)
     return len(parts) > 1 if day.name < _name_of_day(0) else len(parts) > CROWD and parts[0].suffix == ".parquet"
 
 
 def _merge(lake: Lake, day: Path, join: Joiner, entries: Entries) -> None:
-    """Until the exchange the merged folder is mere trash, and after it the old one is: no crash can double a row."""
+    """Builds the merged folder in the trash and swaps it with the day atomically, so no crash duplicates a row."""
     # A file that the manifest does not list may be a copy, which a merge would hide from `verify`.
     if len(parts := [path for path in _parts(day) if name_in_lake(path) in entries]) < 2:
         return
@@ -108,8 +108,8 @@ def _merge(lake: Lake, day: Path, join: Joiner, entries: Entries) -> None:
     for path in draft.iterdir():
         sync(path)
     with lake.locked("days"):
-        for newcomer in set(_parts(day)) - set(parts):
-            (draft / newcomer.name).hardlink_to(newcomer)
+        for added in set(_parts(day)) - set(parts):
+            (draft / added.name).hardlink_to(added)
         sync(draft)
         manifest.update(lake, {name: replace(entry, replaces=replaced) for name, entry in merged.items()})
         if exchange(draft, day):
@@ -122,16 +122,16 @@ def _join_events(family: str, parts: list[Path], folder: Path) -> None:
 
 
 def _join_raw(parts: list[Path], folder: Path) -> None:
-    """Each poll then follows the one before it in one stream, and shrinks to what is new in it.
+    """Merges raw files into one stream, in which each poll compresses to its difference from the previous poll.
 
-    Order must hold, so only parts with no other file between them are joined: one of another day, as after a clock
-    was stepped back, or one that was set aside.
+    Order must be kept, so files are joined only if no other file comes between them. That can be a damaged file, or a
+    file of another day if the clock was set back.
     """
     everything = archive.with_damaged(Lake(parts[0].parents[2]), on_damage=lambda _: None)
-    for is_ours, run in groupby(everything, key=set(parts).__contains__):
-        if is_ours and len(files := list(run)) == 1:
+    for is_part, run in groupby(everything, key=set(parts).__contains__):
+        if is_part and len(files := list(run)) == 1:
             (folder / files[0].name).hardlink_to(files[0])
-        elif is_ours:
+        elif is_part:
             merged = archive.ArchiveFile(folder / f"{files[-1].name[:12]}-{uuid.uuid4().hex[:8]}.zst")
             for message in chain.from_iterable(map(archive.read, files)):
                 merged.append(message)
@@ -139,7 +139,7 @@ def _join_raw(parts: list[Path], folder: Path) -> None:
 
 
 def exchange(one: Path, other: Path) -> bool:
-    """Swap two folders in one step. False where the system cannot, as on NFS or outside Linux."""
+    """Swaps two folders atomically. Returns False if the system cannot, as on NFS or outside Linux."""
     swap = getattr(ctypes.CDLL(None), "renameat2", None)
     return swap is not None and swap(_AT_FDCWD, bytes(one), _AT_FDCWD, bytes(other), _RENAME_EXCHANGE) == 0
 

@@ -1,4 +1,4 @@
-"""Checks a lake's files against its manifest, and its databases against themselves."""
+"""Checks a lake's files against its manifest, and the integrity of its databases."""
 
 import sqlite3
 from collections.abc import Callable, Iterable, Iterator
@@ -12,7 +12,7 @@ from jobtide_connectors.database import is_damage, is_emptied
 
 
 class Fault(NamedTuple):
-    file: str  # from the lake's folder
+    file: str  # relative to the lake's folder
     problem: Literal["missing", "damaged", "unknown"]
     detail: str
 
@@ -23,11 +23,11 @@ def faults(lake: Lake, track: Callable[[list[str]], Iterable[str]] = iter) -> It
         entries, is_kept = manifest.read(lake), manifest.identity(lake) is not None
         strays = [*lake.root.glob("*_events/**/*.parquet"), *lake.raw.glob("**/*.zst")]
         present = {str(path.relative_to(lake.root)): path for path in strays}
-        # The files of a commit that was cut short are entered when the next writer starts.
+        # The next writer adds the files of an interrupted commit to the manifest.
         unfinished = tuple(f"{int(folder.name):012d}-" for folder in lake.staging.glob("[0-9]*"))
     unlisted = {f"day={path.stem}" for path in manifest.unreadable(lake)}
     for path in manifest.unreadable(lake):
-        yield Fault(str(path.relative_to(lake.root)), "damaged", "it is no list of files")
+        yield Fault(str(path.relative_to(lake.root)), "damaged", "it is not a valid manifest")
     for name in track(sorted(entries.keys() | present.keys())):
         entry, path = entries.get(name), lake.root / name
         if name not in present and (aside := lake.damaged / name).exists():
@@ -38,7 +38,7 @@ def faults(lake: Lake, track: Callable[[list[str]], Iterable[str]] = iter) -> It
             yield Fault(name, "unknown", "the manifest does not list it, and queries may read it")
         elif detail := damage.fault_of(path, entry):
             yield Fault(name, "damaged", detail)
-    # A check would hold up the process that is writing to a database, which will notice by itself.
+    # Skip databases in use: a check would block the writing process, which detects damage itself.
     for path, role in ((lake.ledger, "writer"), (lake.spool, "connector"), (lake.alerts, "alerter")):
         if path.exists() and not lake.is_locked(role) and (detail := _fault_of_database(path)):
             yield Fault(str(path.relative_to(lake.root)), "damaged", detail)

@@ -1,4 +1,4 @@
-"""Writes to a lake, so that each event lands exactly once whenever the process dies.
+"""Writes to a lake, so that each event is stored exactly once, even if the process dies.
 
 Files are written to a staging folder. One ledger transaction then records their ids, the writer's state and the
 commit number. Only after it do the files move into place; a restart finishes the moves, or discards the files.
@@ -27,8 +27,8 @@ from jobtide_connectors.wire import Message
 
 BUFFERED = 20_000  # events held in memory
 SAVED_LIKE = "SELECT name, value FROM saved WHERE name GLOB ? || '*' ORDER BY name"
-STATE_AT = "state_commit"  # in the ledger: the commit up to which the processor's state has seen the archive
-LACKS_IDS = "lacks_ids"  # in the ledger of a backup
+STATE_AT = "state_commit"  # ledger key: the last commit whose raw messages the processor's state includes
+LACKS_IDS = "lacks_ids"  # ledger key: set in a backup, whose ledger has no event ids
 TABLES = """
 CREATE TABLE IF NOT EXISTS ids (id BLOB PRIMARY KEY) WITHOUT ROWID;
 CREATE TABLE IF NOT EXISTS saved (name TEXT PRIMARY KEY, value)
@@ -47,7 +47,7 @@ class LakeWriter:
         self._freshness = Freshness.load(lake)
         self._events: list[Event] = []
         self._raw: archive.ArchiveFile | None = None
-        self._weight = 0  # of those events
+        self._weight = 0  # the total weight of `_events`
         self._committed = self._resume()
         lake.manifest.mkdir(exist_ok=True)
         self._publish()
@@ -61,7 +61,7 @@ class LakeWriter:
         self.close()
 
     def close(self) -> None:
-        """What was not committed is dropped."""
+        """Closes the ledger and releases the lock. Uncommitted data is discarded."""
         self._ledger.close()
         self._lock.close()
 
@@ -78,7 +78,7 @@ class LakeWriter:
         return int(self.saved(name) or 0)
 
     def saved_like(self, prefix: str) -> dict[str, bytes]:
-        """In the order of their names."""
+        """Returns the saved values whose names start with `prefix`, sorted by name."""
         return dict(self._ledger.execute(SAVED_LIKE, [prefix]))
 
     def knows(self, identifier: str) -> bool:
@@ -88,16 +88,16 @@ class LakeWriter:
         self._remember(map(ledger_key, identifiers))
 
     def keep_ids(self) -> None:
-        """Make durable the ids of events that are in the lake already. Nothing else may have been added."""
+        """Commits the ids of events that are already in the lake. Nothing else may have been added before this."""
         self._ledger.commit()
 
     def note_input(self, message: Message, *, rejected: bool) -> None:
-        """So that `ingest` skips it the next time. What was rejected may be given again, with better options."""
+        """Records the input so that `ingest` skips it next time. Rejected input may be retried with other options."""
         if not rejected and (digest := message.headers.get("digest")):
             self.remember(digest)
 
     def add_events(self, events: Iterable[Event]) -> list[Event]:
-        """Returns those that the lake did not hold."""
+        """Adds the events that the lake does not have yet, and returns them."""
         by_key: dict[bytes, Event] = {}
         for event in events:
             by_key.setdefault(ledger_key(event["event_id"]), event)
@@ -120,7 +120,7 @@ class LakeWriter:
         self.dirty = True
 
     def commit(self, **state: bytes | int | None) -> None:
-        """Make everything added so far, and the state that goes with it, durable as one. None removes a name."""
+        """Atomically commits everything added so far, together with the state. A value of None removes that name."""
         self._stage_events()
         if raw := self._raw:
             self._raw = None
@@ -170,7 +170,7 @@ class LakeWriter:
         self._published = self._committed
 
     def _move_into_place(self, staged: Path) -> None:
-        """There is no pause between the moves, so that a follower sees a commit's files together.
+        """Moves a commit's files with no pause between them, so that a consumer sees them together.
 
         The raw file moves last: a state that catches up from it assumes that its events are in the lake.
         """
@@ -182,7 +182,7 @@ class LakeWriter:
             for day in days:
                 day.mkdir(parents=True, exist_ok=True)
             for path, target in targets.items():
-                if commit > self._published:  # or else it came back with an old state, and may have been merged since
+                if commit > self._published:  # otherwise it was restored with an old state, and may be merged by now
                     path.rename(target)
             for folder in days | {day.parent for day in days} | {self.lake.root}:
                 sync(folder)
@@ -191,7 +191,7 @@ class LakeWriter:
             manifest.update(self.lake, {name_in_lake(path): Entry.of(path, commit) for path in landed})
 
     def _resume(self) -> int:
-        """The last commit. A ledger that is new, rebuilt or older than the lake first learns what the files hold."""
+        """Returns the last commit. A new, rebuilt or outdated ledger first loads the event ids from the files."""
         lake, saved = self.lake, self._ledger.execute("SELECT name, value FROM saved WHERE typeof(value) = 'integer'")
         numbers: dict[str, int] = dict(saved)
         entries, recorded = manifest.read(lake), numbers.get("commit", 0)
@@ -205,7 +205,7 @@ class LakeWriter:
                 if not (known and (entry := entries.get(name_in_lake(path))) and entry.commit <= known):
                     self._learn(path)
         if last > recorded:
-            self._published = last  # what an older state has staged is in the lake, or was never meant to be
+            self._published = last  # files staged by an older state are in the lake already, or were never committed
         with self._ledger:
             self._ledger.execute("DELETE FROM saved WHERE name = ?", [LACKS_IDS])
             self._ledger.execute("INSERT OR IGNORE INTO saved VALUES (?, ?)", [STATE_AT, recorded])
@@ -230,7 +230,7 @@ def _open_ledger(lake: Lake) -> sqlite3.Connection:
 
 
 def new_ledger(lake: Lake) -> sqlite3.Connection:
-    """In place of a damaged one. Its writer learns the ids from the tables, and the state from the archive."""
+    """Replaces a damaged ledger. The writer then loads the ids from the tables, and the state from the archive."""
     draft = lake.state / "ledger.draft"
     draft.unlink(missing_ok=True)
     with closing(open_database(draft, TABLES, VERSION, "remove it")) as ledger, ledger:
@@ -250,7 +250,7 @@ def known_keys(ledger: sqlite3.Connection, keys: list[bytes]) -> list[bytes]:
 
 
 def _batches(keys: Iterable[bytes]) -> list[list[bytes]]:
-    """In the index's own order, and no larger than an old SQLite takes in one statement."""
+    """Splits the keys, in index order, into batches small enough for one statement in an old SQLite."""
     ordered = sorted(keys)
     return [ordered[start : start + 500] for start in range(0, len(ordered), 500)]
 

@@ -1,4 +1,4 @@
-"""`jobtide alerts test`: the rules over a lake's history. Nothing is sent or stored."""
+"""`jobtide alerts test`: runs the rules over a lake's history. Nothing is sent or stored."""
 
 import sqlite3
 from contextlib import closing
@@ -22,12 +22,12 @@ COLUMNS = ["occurred_at", "rule", "severity", "cluster", "count", "resolved_at",
 
 
 def backtest(lake: Lake, rules: list[Rule], since: float = -inf, until: float = inf) -> list[dict[str, Any]]:
-    """A row for each incident that began in the span, with its final count."""
+    """Returns a row for each incident that began in the period, with its final count."""
     lake.check_version()
     engine, ends = Engine(rules), _ends_of_recordings(lake)
     for source, at in ends.items():
         engine.note_last_poll(source, at)
-    # Windows that reach into the span, and alerts that were open at its start, are built up first.
+    # Start earlier, to build up the windows that overlap the period and the alerts that were open at its start.
     lead = max([DAY, *(max(rule.within, rule.lasting, rule.absent) for rule in rules)])
     for at, event in history(lake, rules, since - lead, until + lead):
         if at > engine.now:
@@ -51,9 +51,9 @@ def _time(alert: Event | None) -> datetime | None:
 
 
 def _ends_of_recordings(lake: Lake) -> dict[str, float]:
-    """Polls in which nothing changed leave no event, so only the state knows how long saved ones went on.
+    """Returns each source's last poll time. Only the state has it, as a poll without changes leaves no event.
 
-    It may be private, busy or on Kafka; such lakes are live, and their heartbeats tell the same.
+    The state may be unreadable, locked or on Kafka. Such a lake is live, so its heartbeats give the same information.
     """
     address = f"{(lake.state / 'ledger.sqlite').absolute().as_uri()}?mode=ro"
     try:

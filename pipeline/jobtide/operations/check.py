@@ -1,4 +1,4 @@
-"""`jobtide check`: tries every source, the broker and the lake once."""
+"""`jobtide check`: tests every source, the broker and the lake once."""
 
 import asyncio
 import getpass
@@ -71,7 +71,7 @@ async def check(config: Config) -> AsyncIterator[Finding]:
 
 
 def _preset_for(source: Source, sample: bytes) -> Preset | None:
-    """The preset whose checks apply. A program's name is not enough to choose it: several schedulers have a `qstat`."""
+    """Returns the preset whose checks apply. The program's name is not enough: several schedulers have a `qstat`."""
     if source.preset:
         return PRESETS[source.preset]
     fmt = FORMATS[source.format] if source.format else detect(sample, FORMATS.values())
@@ -80,7 +80,7 @@ def _preset_for(source: Source, sample: bytes) -> Preset | None:
 
 
 async def settings_of(command: tuple[str, ...], env: dict[str, str], folder: Path) -> str:
-    """Empty where the scheduler does not answer."""
+    """Returns the output of a scheduler's settings command, or an empty string if it fails."""
     try:
         return (await Runner(env, folder, 15)(command)).decode(errors="replace") if command else ""
     except JobtideError:
@@ -93,7 +93,7 @@ def _own_name(sample: bytes) -> str | None:
 
 
 def _doubled_clusters(config: Config, own_names: dict[str, str]) -> Iterator[Finding]:
-    """One scheduler that is watched under two cluster names has each of its jobs in the lake twice."""
+    """Finds a scheduler that is polled under two cluster names, which would store each of its jobs twice."""
     for source in config.source:
         if (name := own_names.get(source.name, source.cluster).lower()) == source.cluster.lower():
             continue
@@ -111,12 +111,12 @@ def _doubled_clusters(config: Config, own_names: dict[str, str]) -> Iterator[Fin
 def _failing_sources(config: Config, working: list[Source]) -> Iterator[Finding]:
     """The pipeline may run as another user or with another environment, and so fail where this check does not."""
     lake = Lake(config.lake)
-    with suppress(JobtideError, OSError):  # `_check_lake` has said what is wrong
+    with suppress(JobtideError, OSError):  # `_check_lake` has already reported the problem
         if any(map(lake.is_locked, ("connector", "writer"))):
-            troubles = problems_by_source(lake)
+            problems = problems_by_source(lake)
             for source in working:
-                if (trouble := troubles.get((source.cluster, source.name))) and trouble["failing"]:
-                    detail = f"it is failing in the running pipeline: {trouble['last_failure']}"
+                if (latest := problems.get((source.cluster, source.name))) and latest["failing"]:
+                    detail = f"it is failing in the running pipeline: {latest['last_failure']}"
                     yield Finding(f"source {source.name}", "problem", detail)
 
 
@@ -166,11 +166,11 @@ def _check_route(route: Route) -> Finding:
         open_channels([route])
     except JobtideError as error:
         return Finding(f"route {route.name}", "problem", str(error))
-    return Finding(f"route {route.name}", "ok", f"its {route.kind} URL is well formed; `alerts send` tries it")
+    return Finding(f"route {route.name}", "ok", f"its {route.kind} URL is well formed; `alerts send` tests it")
 
 
 async def _check_source(source: Source, connector: Connector) -> tuple[Finding, bytes]:
-    """With the sample that the source gave."""
+    """Returns the finding, and the sample of data that the source returned."""
     subject, began = f"source {source.name}", time.monotonic()
     polls = PRESETS[source.preset].sources if source.preset else ()
     hint = "".join(f"; {poll.hint}" for poll in polls if source.name.endswith(f".{poll.name}"))
@@ -188,6 +188,6 @@ async def _check_source(source: Source, connector: Connector) -> tuple[Finding, 
             if event["type"].endswith(".seen"):
                 seen[family_of(event)] += 1
     if polled and took > source.interval:
-        return Finding(subject, "problem", f"a poll takes {took:.1f} s, longer than its interval: raise every"), data
+        return Finding(subject, "problem", f"a poll takes {took:.1f} s, more than its interval: raise `every`"), data
     found = "".join(f", {counted(count, family)}" for family, count in seen.items())
     return Finding(subject, "ok", f"{len(data):,} bytes in {took:.2f} s{found}"), data

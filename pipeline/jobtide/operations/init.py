@@ -1,4 +1,4 @@
-"""`jobtide init`: a commented config for the schedulers on this host."""
+"""`jobtide init`: writes a commented config for the schedulers on this host."""
 
 import json
 import logging
@@ -10,7 +10,7 @@ from jobtide.schedulers.preset import Preset
 from jobtide.schedulers.registry import PRESETS
 
 _TOP = """\
-# Try this config with `jobtide check`, and start it with `jobtide run`. Paths start at this file's folder.
+# Test this config with `jobtide check`, and start it with `jobtide run`. Paths are relative to this file.
 lake = {lake}
 flush = "60s"  # the longest wait before an event is in Parquet
 
@@ -28,7 +28,7 @@ _OTHERS = """
 # name = "saved"
 # tail = "spool/*.txt"
 
-# PBS knows best how jobs ended; give this source the cluster name of the polls:
+# PBS accounting logs report best how jobs ended. Give this source the same cluster name as the polls:
 # [[source]]
 # name = "accounting"
 # tail = "/var/spool/torque/server_priv/accounting/*"
@@ -38,7 +38,7 @@ _OTHERS = """
 # name = "catalog"
 # url = "http://127.0.0.1:9097/query.json"
 
-# Alerts are recorded in the lake, and sent only where there is a route. `jobtide alerts test` tries the rules.
+# Alerts are recorded in the lake, and sent only where there is a route. `jobtide alerts test` tests the rules.
 # [[route]]
 # name = "ops"
 # kind = "apprise"  # mail, Slack, Teams...; or "webhook", or "alertmanager"
@@ -48,7 +48,7 @@ log = logging.getLogger("jobtide")
 
 
 async def draft_config(lake: str) -> tuple[str, list[str]]:
-    """The config's text, and the schedulers found."""
+    """Returns the config's text and the names of the schedulers found."""
     found = [preset for preset in PRESETS.values() if shutil.which(preset.programs[0])]
     sources = "".join([await _source(preset) for preset in found])
     return _TOP.format(lake=json.dumps(lake, ensure_ascii=False)) + sources + _OTHERS, [preset.name for preset in found]
@@ -66,5 +66,5 @@ async def _source(preset: Preset) -> str:
         f'\n[[source]]\nname = "{preset.name}"\n'
         f"cluster = {json.dumps(advice.cluster or 'default')}  # sources that describe the same jobs share this name\n"
         f'preset = "{preset.name}"  # polls: {", ".join(poll.name for poll in preset.sources)}\n'
-        f'every = "{advice.every}s"  # well inside the time for which finished jobs stay listed\n{skip}{env}'
+        f'every = "{advice.every}s"  # much shorter than the time for which finished jobs stay listed\n{skip}{env}'
     )

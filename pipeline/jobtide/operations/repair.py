@@ -1,6 +1,6 @@
-"""`jobtide verify --repair`: the events of lost files, found again in the raw archive.
+"""`jobtide verify --repair`: rebuilds the events of lost files from the raw archive.
 
-Nothing is deleted. What is in the way goes to `state/damaged`.
+Nothing is deleted. Damaged and unknown files are moved to `state/damaged`.
 """
 
 import logging
@@ -34,7 +34,7 @@ log = logging.getLogger("jobtide")
 
 
 def repair(lake: Lake, faults: list[Fault], pseudonym_key: bytes | None) -> None:
-    """The caller has the turn at upkeep. A pipeline may be running."""
+    """The caller must hold the upkeep lock. A pipeline may be running."""
     for fault in faults:
         _clear_away(lake, fault)
     with ExitStack() as stack:
@@ -52,21 +52,21 @@ def repair(lake: Lake, faults: list[Fault], pseudonym_key: bytes | None) -> None
             return
         _check_pseudonyms(lake, pseudonym_key)
         (scratch := trash.new_name(lake)).mkdir()
-        troubles: list[str] = []
-        _collect(_replayed(lake, pseudonym_key, troubles), set(lost), scratch)
+        problems: list[str] = []
+        _collect(_replayed(lake, pseudonym_key, problems), set(lost), scratch)
         for day, entries in lost.items():
-            _rebuild(lake, day, entries, scratch, writer, is_archive_sound=not troubles)
+            _rebuild(lake, day, entries, scratch, writer, is_archive_intact=not problems)
 
 
 def forget(lake: Lake, faults: list[Fault]) -> None:
-    """Stop expecting the files that are gone for good."""
+    """Removes permanently lost files from the manifest."""
     for fault in faults:
         _clear_away(lake, fault)
     with lake.locked("days"):
         gone = [name for name in manifest.read(lake) if not (lake.root / name).exists()]
         manifest.update(lake, dict.fromkeys(gone))
     for name in gone:
-        log.warning("%s is given up, and nothing will warn of it again", name)
+        log.warning("%s is removed from the manifest, and will cause no more warnings", name)
 
 
 def _clear_away(lake: Lake, fault: Fault) -> None:
@@ -87,19 +87,19 @@ def _clear_away(lake: Lake, fault: Fault) -> None:
 
 
 def _adopt_or_move(lake: Lake, name: str) -> None:
-    """A file of our own that the manifest has lost is kept. A copy of one would count everything twice."""
+    """Adds an unlisted file of this lake to the manifest. Moves a copy away, as its events would count twice."""
     path = lake.root / name
-    if path in lake.all_files() and not damage.fault_of(path, None) and _is_ours(lake, path):
+    if path in lake.all_files() and not damage.fault_of(path, None) and _belongs_to_lake(lake, path):
         with lake.locked("days"):
             manifest.update(lake, {name: Entry.of(path, 0)})
-        log.warning("%s is sound, and is now in the manifest", path)
+        log.warning("%s is intact, and is now in the manifest", path)
     else:
         log.warning("%s is moved to %s", path, damage.move_away(lake, path, name))
 
 
-def _is_ours(lake: Lake, path: Path) -> bool:
+def _belongs_to_lake(lake: Lake, path: Path) -> bool:
     if path.suffix == ".zst":
-        return True  # repeats in the archive are passed over
+        return True  # duplicates in the archive are skipped
     with suppress(duckdb.Error):
         listed = [lake.root / name for name in manifest.read(lake) if name.startswith(f"{path.parts[-3]}/")]
         ids = _ids_not_in([path], [other for other in listed if other.exists()])
@@ -113,16 +113,16 @@ def _check_pseudonyms(lake: Lake, key: bytes | None) -> None:
         raise UsageError("this lake has pseudonyms in place of user names: give --repair the --config with their key")
 
 
-def _replayed(lake: Lake, key: bytes | None, troubles: list[str]) -> Iterator[Event]:
+def _replayed(lake: Lake, key: bytes | None, problems: list[str]) -> Iterator[Event]:
     processor = Processor()
-    for message in archive.read_on(archive.with_damaged(lake, troubles.append), troubles.append):
+    for message in archive.read_on(archive.with_damaged(lake, problems.append), problems.append):
         found = processor.stream(message)
         while events := next_batch(found, key):
             yield from events
 
 
 def _collect(events: Iterable[Event], days: set[str], scratch: Path) -> None:
-    """Write those of the given tables and days, each once."""
+    """Writes the events of the given tables and days to `scratch`, without duplicates."""
     seen, waiting = set[bytes](), defaultdict[str, list[Event]](list)
 
     def write(day: str) -> None:
@@ -142,11 +142,12 @@ def _collect(events: Iterable[Event], days: set[str], scratch: Path) -> None:
 
 
 def _rebuild(
-    lake: Lake, day: str, lost: Entries, scratch: Path, writer: LakeWriter | None, *, is_archive_sound: bool
+    lake: Lake, day: str, lost: Entries, scratch: Path, writer: LakeWriter | None, *, is_archive_intact: bool
 ) -> None:
-    """An archive that begins in mid-history gives events that the lake never held, so the ledger must vouch for each.
+    """Rebuilds one day of one table, using only the events whose ids are in the ledger.
 
-    Where the ledger is itself rebuilt, their number does.
+    An archive with no beginning yields events that the lake never had. A rebuilt ledger lacks the lost ids, so all
+    events are accepted if their number is the expected one.
     """
     family, parts = day.partition("_events/")[0], sorted((scratch / day).glob("*"))
     expected = sum(entry.rows or 0 for entry in lost.values())
@@ -158,8 +159,8 @@ def _rebuild(
         writer.keep_ids()
     changes: dict[str, Entry | None] = dict.fromkeys(lost)
     first, entry = next(iter(lost.items()))
-    if len(ids) < expected or not (is_counted or (is_archive_sound and archive.files(lake))):
-        log.warning("%s: the raw archive has %s of what is lost", day, counted(len(ids), "event"))
+    if len(ids) < expected or not (is_counted or (is_archive_intact and archive.files(lake))):
+        log.warning("%s: the raw archive has only %s of those that were lost", day, counted(len(ids), "event"))
         if not ids:
             return
         rest = replace(entry, rows=expected - len(ids) if is_counted else None, digest=None)
@@ -174,7 +175,7 @@ def _rebuild(
     with lake.locked("days"):
         if ids:
             rebuilt = Entry.of(draft, max(entry.commit for entry in lost.values()))
-            manifest.update(lake, {name_in_lake(target): replace(rebuilt, replaces=list(lost))} | _rests(changes))
+            manifest.update(lake, {name_in_lake(target): replace(rebuilt, replaces=list(lost))} | _missing(changes))
             target.parent.mkdir(parents=True, exist_ok=True)
             draft.rename(target)
             sync(target.parent)
@@ -183,7 +184,7 @@ def _rebuild(
     log.info("%s: %s rebuilt", day, counted(len(ids), "event"))
 
 
-def _rests(changes: dict[str, Entry | None]) -> Entries:
+def _missing(changes: dict[str, Entry | None]) -> Entries:
     return {name: entry for name, entry in changes.items() if entry}
 
 

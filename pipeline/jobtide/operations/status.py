@@ -19,7 +19,7 @@ from jobtide_connectors.errors import JobtideError
 from jobtide_connectors.spool import Spool
 
 COLUMNS = ["cluster", "source", "state", "last_data_at", "age_seconds", "lag", "rejects", "gaps", "last_problem"]
-_TROUBLES = """
+_PROBLEMS = """
 SELECT
     cluster, source,
     count(*) FILTER (type = 'source.rejected') AS rejects,
@@ -37,11 +37,11 @@ def status(config: Config) -> list[dict[str, Any]]:
     lake, now = Lake(config.lake), time.time()
     for problem in losses(lake):
         log.warning("%s", problem)
-    troubles = problems_by_source(lake)
+    problems = problems_by_source(lake)
     fresh = Freshness.load(lake).delivered_at
     delivered = {(cluster, source): at for cluster, sources in fresh.items() for source, at in sources.items()}
     configured = {(source.cluster, source.name): source for source in config.sources}
-    keys = sorted({*troubles, *delivered, *configured})
+    keys = sorted({*problems, *delivered, *configured})
     lag = _spooled(lake, config)
     if configured:
         _note_liveness(lake, config, has_landed=bool(delivered))
@@ -53,18 +53,18 @@ def status(config: Config) -> list[dict[str, Any]]:
             log.warning("%s; lag counts the spool only", error)
     rows = []
     for key in keys:
-        at, trouble, source = delivered.get(key), troubles.get(key, {}), configured.get(key)
+        at, health, source = delivered.get(key), problems.get(key, {}), configured.get(key)
         polled = source and (source.command or source.url)
         stale = at and source and polled and now - at > 4 * source.interval + source.timeout + config.flush
-        state = "failing" if trouble.get("failing") else "no data" if at is None else "stale" if stale else "ok"
+        state = "failing" if health.get("failing") else "no data" if at is None else "stale" if stale else "ok"
         freshness = (datetime.fromtimestamp(at, UTC), round(now - at)) if at else (None, None)
-        counts = (lag[key], trouble.get("rejects", 0), trouble.get("gaps", 0), trouble.get("last_problem"))
+        counts = (lag[key], health.get("rejects", 0), health.get("gaps", 0), health.get("last_problem"))
         rows.append(dict(zip(COLUMNS, (*key, state, *freshness, *counts), strict=True)))
     return rows
 
 
 def losses(lake: Lake) -> Iterator[str]:
-    """What shows without reading a file."""
+    """Yields the losses that can be detected without reading any data file."""
     if warning := manifest.warning(lake):
         yield warning
     if os.access(lake.raw, os.X_OK) and (names := manifest.lacking(lake, [lake.raw.name])):
@@ -72,8 +72,7 @@ def losses(lake: Lake) -> Iterator[str]:
 
 
 def problems_by_source(lake: Lake) -> dict[tuple[str, str], dict[str, Any]]:
-    """By cluster and source."""
-    return {(row["cluster"], row["source"]): row for row in Reader(lake).query(_TROUBLES).rows}
+    return {(row["cluster"], row["source"]): row for row in Reader(lake).query(_PROBLEMS).rows}
 
 
 def _note_liveness(lake: Lake, config: Config, *, has_landed: bool) -> None:
@@ -93,7 +92,7 @@ def _spooled(lake: Lake, config: Config) -> Counter[tuple[str, str]]:
 
 
 async def _kafka_lag(kafka: Kafka, clusters: set[str]) -> dict[str, int]:
-    """Raw messages on each cluster's partition that the slower of processor and sink has not committed."""
+    """Counts the raw messages on each cluster's partition that the slower of processor and sink has not committed."""
     from aiokafka.partitioner import DefaultPartitioner
 
     from jobtide.kafka import topics
@@ -105,5 +104,5 @@ async def _kafka_lag(kafka: Kafka, clusters: set[str]) -> dict[str, int]:
             return dict.fromkeys(clusters, 0)
         raw = sorted(await broker.partitions(broker.raw_topic))
         done = [await topics.committed(admin, topics.group(broker, role), raw) for role in ("process", "sink")]
-        backlog = await topics.backlog(consumer, {place: min(offsets[place] for offsets in done) for place in raw})
+        backlog = await topics.backlog(consumer, {tp: min(offsets[tp] for offsets in done) for tp in raw})
     return {cluster: backlog[DefaultPartitioner()(cluster.encode(), raw, raw)] for cluster in clusters}

@@ -1,4 +1,4 @@
-"""The connect role: every source into the spool."""
+"""The connect role: reads every source into the spool."""
 
 import asyncio
 import glob
@@ -40,7 +40,7 @@ def connectors(config: Config, spool: Spool) -> Iterator[tuple[Source, Connector
 
 
 def build_polls(config: Config, *, live: bool = True) -> dict[str, Poll]:
-    """What each source that is polled asks, by its name."""
+    """Returns the poll of each polled source, by source name."""
     refusals = [words for preset in PRESETS.values() for words in preset.refusals]
     found: dict[str, Poll] = {}
     for configured in config.source:
@@ -78,11 +78,10 @@ async def _watch(connector: Connector, source: Source, spool: Spool, shutdown: S
         if heartbeat.is_due() and not spool.is_full():
             now = clock.now()
             spool.put([template_for(source).replace(kind="tick", captured_at=now, read_at=now)])
-        while clock.now.steps:  # once for the machine, by whichever source comes first
+        while clock.now.steps:  # each clock jump is reported once, by the first source that gets here
             now, note = clock.now(), clock.describe(clock.now.steps.pop(0))
-            spool.put(
-                [template_for(source).replace(kind="rejected", timed=True, captured_at=now, read_at=now, note=note)]
-            )
+            jump = template_for(source).replace(kind="rejected", timed=True, captured_at=now, read_at=now, note=note)
+            spool.put([jump])
         await shutdown.sleep(max(delay, 0.02))
 
 

@@ -18,7 +18,7 @@ from jobtide_connectors.wire import Message
 async def process(
     config: Config, spool: Spool, writer: LakeWriter, alerter: Alerter | None, counters: Counters, shutdown: Shutdown
 ) -> None:
-    """Messages leave the spool only once the lake has committed; after a crash, the state says which are repeats."""
+    """Messages leave the spool only after the lake has committed. After a crash, the state detects duplicates."""
     pipeline: Pipeline
     if alerter:
         pipeline = await to_completion(AlertingPipeline, writer, config, counters, alerter)
@@ -37,7 +37,7 @@ async def process(
             await to_completion(pipeline.feed, message)
             backfilled |= "digest" in message.headers
         done = (stopping and not busy) or shutdown.is_overdue
-        # An ingest waits to hear that its input has landed, and connectors wait for room.
+        # Commit early if an ingest is waiting for its input to be stored, or connectors need room in the spool.
         awaited = not busy and (backfilled or spool.size() > spool.limit // 2)
         if isinstance(pipeline, AlertingPipeline):
             if not busy:

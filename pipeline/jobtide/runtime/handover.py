@@ -1,4 +1,4 @@
-"""Moving from embedded to Kafka: the workers go on from the lake's state, so that nothing is found a second time."""
+"""Moves from embedded mode to Kafka. The workers continue from the lake's state, so no event is emitted twice."""
 
 import logging
 import sqlite3
@@ -13,12 +13,12 @@ from jobtide_connectors.capture import Capture
 from jobtide_connectors.database import is_damage, is_emptied
 from jobtide_connectors.spool import Spool
 
-_DONE = "handed over"  # among the spool's positions, under no source
+_DONE = "handed over"  # stored among the spool's positions, with an empty source name
 log = logging.getLogger("jobtide")
 
 
 def hand_over(lake: Lake, spool: Spool) -> None:
-    """Once, and only from a lake that no sink has written to: the state of any other is out of date."""
+    """Sends the state once, and only if no Kafka sink has written to the lake. Otherwise the state is out of date."""
     if _DONE in spool.positions("") or not lake.ledger.exists() or is_emptied(lake.ledger):
         return
     try:

@@ -13,8 +13,8 @@ from jobtide.service.counters import Counters
 from jobtide.wording import counted
 from jobtide_connectors.wire import Message, plain
 
-STATE = "processor"  # in the ledger: the whole checkpoint, and with a number each of those after it
-CATCH_UP = 512 << 20  # bytes of the newest raw files, which a start may spend on its state
+STATE = "processor"  # ledger key of the full checkpoint; incremental checkpoints add a number to it
+CATCH_UP = 512 << 20  # the maximum bytes of the newest raw files that are replayed at start to update the state
 log = logging.getLogger("jobtide")
 
 
@@ -28,7 +28,7 @@ class Pipeline:
             self._catch_up_with_archive(reached)
 
     def _catch_up_with_archive(self, reached: int) -> None:
-        """An old or empty state would take what has happened since for news. The lake has those events."""
+        """Replays the archive into an old or empty state, which would otherwise emit events that the lake has."""
         lake, room, files = self._writer.lake, CATCH_UP, list[Path]()
         for path in reversed(archive.with_damaged(lake, log.warning, after=reached)):
             if room > 0:
@@ -53,21 +53,21 @@ class Pipeline:
         self._writer.note_input(message, rejected=self._counters.found["source.rejected"] > rejects)
 
     def _land(self, events: list[Event]) -> list[Event]:
-        """Returns those that are new to the lake."""
+        """Stores the events, and returns those that are new to the lake."""
         self._counters.count(events)
         self._counters.landed += len(new := self._writer.add_events(events))
         return new
 
     def commit(self) -> None:
         if self._writer.dirty:
-            data, is_whole = self._processor.checkpoint()
-            state: dict[str, bytes | int | None] = dict.fromkeys(self._checkpoints if is_whole else ())  # outdated
-            self._checkpoints = [STATE] if is_whole else [*self._checkpoints, f"{STATE}+{len(self._checkpoints):06}"]
+            data, is_full = self._processor.checkpoint()
+            state: dict[str, bytes | int | None] = dict.fromkeys(self._checkpoints if is_full else ())  # outdated
+            self._checkpoints = [STATE] if is_full else [*self._checkpoints, f"{STATE}+{len(self._checkpoints):06}"]
             state[self._checkpoints[-1]], state[STATE_AT] = data, self._writer.committed + 1
             self._writer.commit(**state)
 
 
 def _skipped(message: Message) -> Message:
-    """Keeps the message's place in its sender's order, and does nothing."""
+    """Returns an empty message with the same sequence number, so that the sender's sequence has no gap."""
     kept = {name: message.headers[name] for name in ("sender", "sequence", "read_at")}
     return Message(kept | {"cluster": message.cluster, "kind": "idle"}, b"")

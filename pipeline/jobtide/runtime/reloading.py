@@ -1,4 +1,4 @@
-"""SIGHUP: the process drains, and starts again in its own place with the config as it is now."""
+"""Reloads on SIGHUP: the process finishes its work, then re-executes itself with the current config."""
 
 import logging
 import os
@@ -19,7 +19,7 @@ log = logging.getLogger("jobtide")
 
 
 def is_valid(load: Callable[[], Config], running: Config, roles: Collection[str]) -> bool:
-    """Tries whatever a start would fail on, while the old config can still be kept."""
+    """Checks everything that could make a restart fail, while the old config can still be kept."""
     try:
         check_roles(config := load(), roles)
         config.pseudonym_key  # noqa: B018 - reading it is the check
@@ -32,20 +32,19 @@ def is_valid(load: Callable[[], Config], running: Config, roles: Collection[str]
             config.kafka.broker()
         if config.metrics and not (running.metrics and running.metrics.endswith(_port(config.metrics))):
             host, _, port = config.metrics.rpartition(":")
-            socket.create_server(
-                (host.strip("[]"), int(port)), family=socket.AF_INET6 if "[" in host else socket.AF_INET
-            ).close()
+            family = socket.AF_INET6 if "[" in host else socket.AF_INET
+            socket.create_server((host.strip("[]"), int(port)), family=family).close()
     except (JobtideError, OSError) as error:
         for line in str(error).split("\n"):
             log.warning("%s", line)
-        log.warning("the config is not reloaded, and the one that was loaded before stays in force")
+        log.warning("the config is not reloaded, and the previous one stays in use")
         return False
     log.info("reloading the config")
     return True
 
 
 def start_again() -> NoReturn:
-    signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGHUP])  # a further one waits until the new program can take it
+    signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGHUP])  # delay another SIGHUP until the new process is ready
     sys.stderr.flush()
     os.execv(sys.executable, sys.orig_argv)
 

@@ -20,8 +20,8 @@ from jobtide_connectors.errors import UsageError
 from jobtide_connectors.spool import Spool
 
 Stage = Callable[[Shutdown], Awaitable[None]]
-DRAIN = 5  # seconds that each stage goes on working after a signal
-LAST_WORDS = 5  # and then has to make its work durable
+DRAIN = 5  # seconds that each stage keeps working after a signal
+COMMIT_GRACE = 5  # further seconds that it gets to commit its work
 log = logging.getLogger("jobtide")
 
 
@@ -37,7 +37,7 @@ def check_roles(config: Config, roles: Collection[str]) -> None:
 async def run(
     config: Config, roles: Collection[str], counters: Counters, *, until_idle: bool, may_reload: Callable[[], bool]
 ) -> bool:
-    """Returns whether it has ended in order to reload, which it does on SIGHUP if it `may_reload`."""
+    """Returns True if it stopped in order to reload. That happens on SIGHUP, if `may_reload` returns True."""
     check_roles(config, roles)
     lake, stages, signals = Lake(config.lake), list[Stage](), Signals(may_reload)
     channels = open_channels(config.route) if "alert" in roles else []
@@ -62,11 +62,11 @@ async def run(
 
             await stack.enter_async_context(serve_metrics(config.metrics, counters, spool))
         log.info("running %s, %s", ", ".join(roles), "on Kafka" if config.kafka else "embedded")
-        landing = len(stages) - 1
+        writing = len(stages) - 1
         if alerter and channels:
             stages.append(partial(deliver, channels, alerter.outbox, counters))
         has_connectors = "connect" in roles and bool(config.source)
-        await _supervise(stages, landing, signals, until_idle=until_idle, first_ends_itself=has_connectors)
+        await _supervise(stages, writing, signals, until_idle=until_idle, first_ends_itself=has_connectors)
     return signals.reloads and not signals.ends
 
 
@@ -104,33 +104,33 @@ def _kafka_stages(
 
         stages.append(partial(sink, config, kafka, broker, writer, counters))
 
-    async def lasting(stage: Stage, shutdown: Shutdown) -> None:
+    async def retrying(stage: Stage, shutdown: Shutdown) -> None:
         await retry_on_broker_error(partial(stage, shutdown), broker, kafka, shutdown, until_idle)
 
-    return [partial(lasting, stage) for stage in stages]
+    return [partial(retrying, stage) for stage in stages]
 
 
 async def _supervise(
-    stages: list[Stage], landing: int, signals: Signals, *, until_idle: bool, first_ends_itself: bool
+    stages: list[Stage], writing: int, signals: Signals, *, until_idle: bool, first_ends_itself: bool
 ) -> None:
-    """`landing` is the place of the stage that may be writing to the lake."""
+    """Stops the stages in order. `writing` is the index of the stage that may be writing to the lake."""
     loop = asyncio.get_running_loop()
     signals.listen()
     shutdowns = [Shutdown() for _ in stages]
     tasks = [asyncio.ensure_future(stage(shutdown)) for stage, shutdown in zip(stages, shutdowns, strict=True)]
-    patience = 1.0
+    time_factor = 1.0
     for task, shutdown in zip(tasks, shutdowns, strict=True):
         is_connect = first_ends_itself and task is tasks[0]
         if until_idle and not is_connect:
             shutdown.set()
         while not task.done():
             if (signals.ends or signals.reloads) and not shutdown.deadline:
-                shutdown.set(loop.time() + patience * DRAIN * (not is_connect))
-            if shutdown.deadline and loop.time() > shutdown.deadline + patience * LAST_WORDS:
-                # It waits for a scheduler, or for a broker that the next stages will wait for too.
+                shutdown.set(loop.time() + time_factor * DRAIN * (not is_connect))
+            if shutdown.deadline and loop.time() > shutdown.deadline + time_factor * COMMIT_GRACE:
+                # The stage is stuck on a scheduler, or on a broker that would block the next stages too.
                 task.cancel()
-                await asyncio.wait([task], timeout=LAST_WORDS * (task is tasks[landing]))
-                patience = 1.0 if is_connect else 0.2
+                await asyncio.wait([task], timeout=COMMIT_GRACE * (task is tasks[writing]))
+                time_factor = 1.0 if is_connect else 0.2
                 break
             running = [each for each in tasks if not each.done()]
             ended, _ = await asyncio.wait(running, timeout=0.05, return_when="FIRST_COMPLETED")

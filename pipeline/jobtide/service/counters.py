@@ -12,7 +12,7 @@ _LABELS = {"source.rejected": "rejected", "source.failed": "failed poll", "sourc
 
 class Counters:
     def __init__(self, unlogged: tuple[str, ...] = ()) -> None:
-        """The caller sums up the `unlogged` event types itself."""
+        """Events of the `unlogged` types are only counted, because the caller prints a summary of them."""
         self.found = Counter[str]()  # by event type
         self.landed = 0
         self.lag: dict[str, int] = {}  # messages, by role

@@ -1,4 +1,4 @@
-"""A running pipeline's upkeep of its lake. Merging a large day takes minutes, and no event should wait for that."""
+"""Runs lake upkeep in the background. Merging a large day takes minutes, and must not delay events."""
 
 import asyncio
 from functools import partial
@@ -18,7 +18,7 @@ class Housekeeping:
         self._round: asyncio.Task[None] | None = None
 
     def keep_up(self) -> None:
-        """Starts a round when one is due, and raises what the last one raised."""
+        """Starts a round when one is due, and re-raises any error of the last round."""
         if self._round and self._round.done():
             self._round.result()
             self._round = None
@@ -26,7 +26,7 @@ class Housekeeping:
             self._round = asyncio.create_task(asyncio.to_thread(self._run_upkeep))
 
     async def close(self, shutdown: Shutdown) -> None:
-        """A signal does not wait for upkeep, which may be cut off at any moment."""
+        """Runs a last round, except after a signal. Upkeep is safe to interrupt at any moment."""
         if not shutdown.deadline:
             if self._round:
                 await self._round

@@ -1,4 +1,4 @@
-"""How roles learn that it is time to finish."""
+"""Signal handling, shutdown, timers and a watchdog for the roles."""
 
 import asyncio
 import signal
@@ -28,11 +28,11 @@ class Signals:
 
 
 class Shutdown:
-    """Roles finish in the order of the data's flow, each once the one before it has."""
+    """A request for one role to stop. Roles stop in the order of the data flow, each after the one before it."""
 
     def __init__(self) -> None:
         self._event = asyncio.Event()
-        self.deadline: float | None = None  # on the loop's clock; with none, all that is there is worked off
+        self.deadline: float | None = None  # on the loop's clock; if None, the role processes all remaining input
 
     def set(self, deadline: float | None = None) -> None:
         self.deadline = deadline or self.deadline
@@ -46,7 +46,7 @@ class Shutdown:
         return self.deadline is not None and asyncio.get_running_loop().time() > self.deadline
 
     async def sleep(self, seconds: float) -> None:
-        """Ends early when the time to finish comes."""
+        """Sleeps, but returns early when shutdown is requested."""
         if self:
             await asyncio.sleep(min(seconds, 0.1))
         with suppress(TimeoutError):
@@ -54,7 +54,7 @@ class Shutdown:
 
 
 async def to_completion(work: Callable[..., T], *args: Any, **kwargs: Any) -> T:
-    """In a thread. A cancelled caller waits for it, so that a lake is never closed under a write."""
+    """Runs `work` in a thread. A cancelled caller still waits for it, so a lake is never closed during a write."""
     task = asyncio.ensure_future(asyncio.to_thread(work, *args, **kwargs))
     try:
         return await asyncio.shield(task)
@@ -64,7 +64,7 @@ async def to_completion(work: Callable[..., T], *args: Any, **kwargs: Any) -> T:
 
 
 class Timer:
-    """On the monotonic clock."""
+    """A repeating timer that uses the monotonic clock."""
 
     def __init__(self, every: float, *, due: bool = False) -> None:
         self._every, self._now = every, asyncio.get_running_loop().time
@@ -77,7 +77,7 @@ class Timer:
 
 
 class Watchdog:
-    """A client can stay alive and idle for ever. A supervisor can only help if the process exits."""
+    """Fails a role that makes no progress. A Kafka client can hang forever, and only an exit triggers a restart."""
 
     def __init__(self, role: str, patience: float) -> None:
         self._role, self._patience, self._now = role, patience, asyncio.get_running_loop().time
@@ -85,7 +85,7 @@ class Watchdog:
         self._stuck_for, self._checked_at = 0.0, self._now()
 
     def check(self, lag: int, progress: object) -> None:
-        # Time in which it could not check, with the broker away or the process frozen, does not count.
+        # Time without checks, when the broker was down or the process was frozen, does not count.
         waited, self._checked_at = min(self._now() - self._checked_at, 5), self._now()
         self._stuck_for = self._stuck_for + waited if lag and progress == self._progress else 0
         self._progress = progress

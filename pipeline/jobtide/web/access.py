@@ -16,13 +16,13 @@ class Access:
         self._names = {_name(name) for name in (*own, *names)} - {None}
 
     def knows_host(self, header: str) -> bool:
-        """A name that is not ours means that another site's DNS points here. The port may be a tunnel's."""
+        """Rejects unknown host names, to prevent DNS rebinding. The port is ignored, as a tunnel may change it."""
         name = _name(header)
         address = _address(name or "")
         return name in self._names or (address is not None and (address.is_loopback or not self._local))
 
     def admits(self, authorization: str) -> bool:
-        """A program sends the token as a bearer; a browser as the password of any user."""
+        """Accepts the token as a bearer token, or as the Basic password of any user, which is how browsers send it."""
         if self._token is None:
             return True
         scheme, _, credentials = authorization.partition(" ")
@@ -32,9 +32,8 @@ class Access:
                 given = base64.b64decode(given).partition(b":")[2]
             except ValueError:
                 return False
-        return scheme.lower() in ("basic", "bearer") and hmac.compare_digest(
-            given, self._token.encode(errors="replace")
-        )
+        expected = self._token.encode(errors="replace")
+        return scheme.lower() in ("basic", "bearer") and hmac.compare_digest(given, expected)
 
 
 def is_loopback(host: str) -> bool:

@@ -11,8 +11,8 @@ from jobtide.web.lanes import blended, devices, lanes
 from jobtide.web.overview import shaded
 from jobtide.web.visit import Visit
 
-LANES = 96  # on one page
-BARS = 4000  # more are blended
+LANES = 96  # the maximum number of lanes on one page
+BARS = 4000  # above this many bars, jobs are blended into time slices
 SLICES = 120
 MAP_SLICES = 72
 
@@ -52,7 +52,7 @@ def gpus(visit: Visit) -> dict[str, Any]:
 
 
 def _chosen(visit: Visit, nodes: list[Row]) -> list[Row]:
-    """By name or pattern, or else by a part of a name; in the order gpu9, gpu10."""
+    """Filters nodes by name or pattern, or else by substring. Sorts them naturally: gpu9 before gpu10."""
     if "user" in visit.filters:
         nodes = [node for node in nodes if node["bars"]]
     if wanted := visit.filters.get("node"):
@@ -75,18 +75,17 @@ def _paged(nodes: list[Row]) -> list[list[Row]]:
 
 
 def _map(visit: Visit, pages: list[list[Row]], user: Sql) -> dict[str, Any]:
-    """All the nodes at a glance, as the share of each one's GPUs that was held."""
+    """Returns a heat map of all nodes, showing the share of each node's GPUs that was in use."""
     cells = _by_node(_slices(visit, MAP_SLICES, user, Sql("true"), ""))
     rows = []
     for number, nodes in enumerate(pages, 1):
         for node in nodes:
             held = {cell["slice"]: cell["held"] for cell in cells[_key(node)]}
-            whole = len(devices(node)) or max([1, *held.values()])
-            shares = [round(100 * min(held.get(place, 0) / whole, 1)) for place in range(MAP_SLICES)]
-            rows.append(
-                {"node": node["node"], "shares": shares, "link": visit.link(page=number), "shown": number == visit.page}
-            )
-    return {"times": [visit.window.moment((place + 0.5) / MAP_SLICES) for place in range(MAP_SLICES)], "rows": rows}
+            total = len(devices(node)) or max([1, *held.values()])
+            shares = [round(100 * min(held.get(index, 0) / total, 1)) for index in range(MAP_SLICES)]
+            link = visit.link(page=number)
+            rows.append({"node": node["node"], "shares": shares, "link": link, "shown": number == visit.page})
+    return {"times": [visit.window.moment((index + 0.5) / MAP_SLICES) for index in range(MAP_SLICES)], "rows": rows}
 
 
 def _slices(visit: Visit, slices: int, user: Sql, nodes: Sql, keys: str) -> list[Row]:

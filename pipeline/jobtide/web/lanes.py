@@ -1,4 +1,4 @@
-"""Sorting what a node's GPUs did into lanes, one for each device."""
+"""Arranges a node's GPU allocations in lanes, one for each device."""
 
 import math
 from collections import Counter, defaultdict
@@ -8,18 +8,18 @@ from itertools import groupby
 from jobtide.analysis.scope import Row
 from jobtide.web.window import Window
 
-_WHOLE = 1000  # parts of a GPU held for one slice
+_FULL = 1000  # the units that make up one GPU held for one full slice
 _SHADES = 4
 
 
 @dataclass
 class Lane:
-    index: int | None  # None where no source told which device it was
+    index: int | None  # None if no source reported which device it was
     bars: list[Row] = field(default_factory=list)
 
 
 def lanes(node: Row, bars: list[Row]) -> list[Lane]:
-    """Bars come in the order of their starts. One with no index takes the first spare lane that is free."""
+    """`bars` must be sorted by start. A bar with no GPU index goes into the first spare lane that is free."""
     numbered: dict[int, list[Row]] = defaultdict(list)
     spare: list[Lane] = []
     for bar in bars:
@@ -39,22 +39,22 @@ def devices(node: Row) -> list[int]:
 
 
 def blended(cells: list[Row], window: Window, slices: int) -> list[Row]:
-    """Bars for jobs too many to draw: in each slice, a device's main outcome, and paler the less it was held."""
+    """Used when there are too many jobs to draw. Each slice shows a device's main outcome, paler if less busy."""
     held: dict[tuple[int | None, int], Counter[str]] = defaultdict(Counter)
     for cell in cells:
-        held[cell["gpu_index"], cell["slice"]][cell["outcome"]] = round(cell["held"] * _WHOLE)
+        held[cell["gpu_index"], cell["slice"]][cell["outcome"]] = round(cell["held"] * _FULL)
     strips: dict[tuple[int | None, int], dict[int, tuple[str, float]]] = defaultdict(dict)
-    for (index, place), shares in held.items():
-        total = shares.total() if index is None else min(shares.total(), _WHOLE)
-        for layer, left in enumerate(range(total, 0, -_WHOLE)):
+    for (index, position), shares in held.items():
+        total = shares.total() if index is None else min(shares.total(), _FULL)
+        for layer, left in enumerate(range(total, 0, -_FULL)):
             [(outcome, _)] = shares.most_common(1)
-            shares[outcome] -= _WHOLE
-            strips[index, layer][place] = outcome, math.ceil(min(left / _WHOLE, 1) * _SHADES) / _SHADES
+            shares[outcome] -= _FULL
+            strips[index, layer][position] = outcome, math.ceil(min(left / _FULL, 1) * _SHADES) / _SHADES
     bars = []
     for (index, _), strip in strips.items():
         for look, run in groupby(range(slices), strip.get):
-            if look and (places := list(run)):
-                began, ended = window.moment(places[0] / slices), window.moment((places[-1] + 1) / slices)
+            if look and (positions := list(run)):
+                began, ended = window.moment(positions[0] / slices), window.moment((positions[-1] + 1) / slices)
                 bar = {"gpu_index": index, "allocated_at": began, "counted_until": ended}
                 bars.append(bar | {"outcome": look[0], "strength": look[1]})
     return sorted(bars, key=lambda bar: bar["allocated_at"])

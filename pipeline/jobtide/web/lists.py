@@ -12,7 +12,7 @@ from jobtide.web.visit import NotFound, Visit
 from jobtide.web.window import Window
 from jobtide_connectors.errors import UsageError
 
-OUTCOMES = ("completed", "running", "failed", "timeout", "requeued", "cancelled", "unknown")  # of a job that ran
+OUTCOMES = ("completed", "running", "failed", "timeout", "requeued", "cancelled", "unknown")  # for jobs that ran
 ROWS = 50
 MANAGERS = 8
 CHURN_SLICES = 60

@@ -33,7 +33,7 @@ def overview(visit: Visit) -> dict[str, Any]:
 
 
 def shaded(unwatched: list[Row], window: Window) -> list[list[Any]]:
-    """Gaps that overlap, or are too close to be told apart, as one."""
+    """Merges the gaps that overlap, or are too close together to be drawn separately."""
     spans: list[list[Any]] = []
     for gap in unwatched:
         began, ended = max(gap["began_at"], window.since), min(gap["ended_at"] or window.until, window.until)
@@ -45,7 +45,7 @@ def shaded(unwatched: list[Row], window: Window) -> list[list[Any]]:
 
 
 def _levels(visit: Visit) -> dict[str, Any]:
-    """Only as far as the lake knows: beyond that, a level is unknown and not 0."""
+    """Returns the chart series, only for the period that the lake has data for. Outside it they are unknown, not 0."""
     first, last = visit.known("known_since"), visit.known("jobs_known_until")
     known = Window(max(visit.window.since, first), min(visit.window.until, last)) if first and last else None
     if not known or known.seconds <= 0:
@@ -54,6 +54,6 @@ def _levels(visit: Visit) -> dict[str, Any]:
     slices = SLICES if known.seconds > 2 * SLICES else math.ceil(known.seconds)
     rows = visit.rows("levels", scope, slices=slices, width=known.seconds / slices)
     return {
-        "times": [known.moment(place / slices) for place in range(slices + 1)],
+        "times": [known.moment(index / slices) for index in range(slices + 1)],
         "levels": {row["series"]: [*row["means"], row["means"][-1]] for row in rows},
     }

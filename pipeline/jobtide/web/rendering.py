@@ -1,4 +1,4 @@
-"""Pages as HTML. Every value is escaped."""
+"""Renders pages as HTML. Every value is escaped."""
 
 import json
 from collections.abc import Callable
@@ -15,7 +15,7 @@ from jobtide.web.visit import NotFound, Visit
 from jobtide.wording import stamp
 from jobtide_connectors.errors import UsageError
 
-# All at one depth, so that relative links also work behind a proxy that adds a prefix.
+# All paths have the same depth, so that relative links also work behind a proxy that adds a prefix.
 PAGES: dict[str, Callable[[Visit], dict[str, Any]]] = {
     "": overview,
     "gpus": gpus,
@@ -28,7 +28,7 @@ PAGES: dict[str, Callable[[Visit], dict[str, Any]]] = {
 
 
 def render(visit: Visit) -> tuple[int, str]:
-    """The status, and the page."""
+    """Returns the HTTP status and the HTML."""
     page = PAGES[visit.path]
     try:
         return 200, _TEMPLATES.get_template(f"{page.__name__}.html").render(page(visit), visit=visit)
@@ -48,7 +48,7 @@ def _number(value: float | None) -> str:
 
 
 def _data(value: object) -> str:
-    """For a chart, which takes times with no zone."""
+    """Encodes data as JSON for a chart. Times are in UTC with no zone suffix, as Plotly expects."""
     return json.dumps(value, default=lambda moment: moment.astimezone(UTC).isoformat(" ", "milliseconds")[:-6])
 
 

@@ -1,4 +1,4 @@
-"""The HTTP shell around the pages."""
+"""The HTTP server for the pages."""
 
 import asyncio
 import logging
@@ -29,7 +29,7 @@ _TRIES = 3
 
 
 def run(lake: Lake, host: str, port: int, access: Access) -> None:
-    """Until SIGINT or SIGTERM."""
+    """Serves the pages until SIGINT or SIGTERM."""
     lake.check_version()
     asyncio.run(_serve(Snapshots(lake), host, port, access))
 
@@ -77,9 +77,8 @@ def _application(snapshots: Snapshots, access: Access) -> web.Application:
             except duckdb.IOException as error:  # a day was merged since the snapshot
                 problem = error
                 continue
-            return web.Response(
-                status=status, body=html.encode(errors="replace"), content_type="text/html", charset="utf-8"
-            )
+            body = html.encode(errors="replace")
+            return web.Response(status=status, body=body, content_type="text/html", charset="utf-8")
         raise JobtideError(f"cannot read the lake: {problem}")
 
     async def version(_: web.Request) -> web.Response:

@@ -1,4 +1,4 @@
-"""The lake as the page sees it: its views, worked out once for each change and not for each request."""
+"""Caches the lake's views for the page. They are computed once per change of the lake, not once per request."""
 
 import asyncio
 import logging
@@ -16,7 +16,7 @@ from jobtide.lake.reader import open_lake
 from jobtide.model.schemas import FAMILIES
 from jobtide_connectors.errors import JobtideError
 
-PATIENCE = 1.5  # seconds for which a request waits for a newer snapshot, before it makes do with the last
+MAX_WAIT = 1.5  # seconds that a request waits for a newer snapshot before it uses the previous one
 QUERIES = {path.stem: path.read_text() for path in (Path(__file__).parent / "queries").glob("*.sql")}
 _KEPT = (  # the views that a snapshot stores as tables
     *("job_sources", "coverage", "gaps", "node_states", "run_aliases", "job_spans", "gpu_spans"),
@@ -41,11 +41,11 @@ class Snapshots:
         self._lake = lake
         self._last: Snapshot | None = None
         self._taking: asyncio.Future[Snapshot] | None = None
-        self._worker = ThreadPoolExecutor(1)  # not the loop's own, for which Ctrl-C would wait
+        self._worker = ThreadPoolExecutor(1)  # not the loop's default executor, because Ctrl-C would wait for that
 
     async def current(self, *, wait: bool = False) -> Snapshot:
         taking = self.refresh()
-        await asyncio.wait([taking], timeout=None if wait or not self._last else PATIENCE)
+        await asyncio.wait([taking], timeout=None if wait or not self._last else MAX_WAIT)
         return self._last if self._last and not taking.done() else taking.result()
 
     def refresh(self) -> "asyncio.Future[Snapshot]":
@@ -55,20 +55,20 @@ class Snapshots:
         return self._taking
 
     def renew(self) -> Snapshot:
-        """Blocks, and is for one thread at a time."""
+        """Takes a new snapshot if the lake has changed. It blocks, and only one thread may call it at a time."""
         while (version := _version(self._lake)) != (self._last and self._last.version):
             try:
                 self._last = Snapshot(version, _prepare(self._lake))
                 break
             except duckdb.Error as error:
-                if _version(self._lake) == version:  # or else a day was merged meanwhile
+                if _version(self._lake) == version:  # otherwise a day was merged in the meantime, so retry
                     raise JobtideError(f"cannot read the lake: {error}") from error
         assert self._last
         return self._last
 
 
 def _version(lake: Lake) -> str:
-    """Files never change, so their names say it all."""
+    """Returns a hash of the file names. That is enough to detect a change, because files are never modified."""
     names = "\0".join(str(path) for family in FAMILIES for path in lake.files(family))
     return xxhash.xxh3_64_hexdigest(names.encode(errors="replace"))
 

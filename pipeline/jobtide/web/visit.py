@@ -1,4 +1,4 @@
-"""One request: the filters in its URL, and the period that they come to."""
+"""One page request: the filters in its URL, and the period that they select."""
 
 from collections.abc import Mapping
 from dataclasses import replace
@@ -32,7 +32,7 @@ class Visit:
         return self.fetch((scope or self.scope).fill(QUERIES[query], **values))
 
     def link(self, path: str | None = None, **changes: object) -> str:
-        """To this page with other filters, or to another with those that all pages share."""
+        """Returns a link to this page with changed filters, or to another page with the filters that all share."""
         kept = {name: value for name, value in self.filters.items() if path is None or name in SHARED}
         query = {name: value for name, value in (kept | {"page": None} | changes).items() if value is not None}
         return f"./{self.path if path is None else path}" + (f"?{urlencode(query, safe=':')}" if query else "")
@@ -50,7 +50,7 @@ class Visit:
 
     @cached_property
     def scope(self) -> Scope:
-        """As the URL gives it. `last` counts back from the lake's last news, so that it suits an old recording too."""
+        """The period and cluster in the URL. `last` counts back from the lake's last update, to suit old recordings."""
         if long := [name for name, value in self.filters.items() if len(value) > LONGEST]:
             raise UsageError(f"{long[0][:20]}: at most {LONGEST} characters")
         since, until = self._time("since"), self._time("until")
@@ -63,7 +63,7 @@ class Visit:
 
     @cached_property
     def window(self) -> Window:
-        """What a chart spans: the last day, unless the URL says otherwise."""
+        """The period that charts show: the last day, unless the URL says otherwise."""
         since, until = self.scope.since, self.scope.until or self._latest
         if since is None:
             first = self.known("known_since") or until
@@ -77,7 +77,7 @@ class Visit:
 
     @property
     def _latest(self) -> datetime:
-        """An undated list of nodes is as new as its file, which must not push all the jobs out of sight."""
+        """The default end of the period. An undated node list has its file's date, which must not hide older jobs."""
         anything, jobs = self.known("known_until") or datetime.now(UTC), self.known("jobs_known_until")
         return jobs if jobs and anything - jobs > _DAY else anything
 

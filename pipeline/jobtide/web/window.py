@@ -1,4 +1,4 @@
-"""A stretch of time laid across the page."""
+"""Maps a period of time to horizontal positions on the page."""
 
 import math
 from dataclasses import dataclass
@@ -25,12 +25,12 @@ class Window:
         return min(max((moment - self.since).total_seconds() / self.seconds, 0), 1) * 100
 
     def place(self, began: datetime, ended: datetime | None) -> str:
-        """As CSS."""
+        """Returns the CSS that positions a bar from `began` to `ended`."""
         left = self.percent(began)
         return f"left:{left:.3f}%;width:{self.percent(ended or self.until) - left:.3f}%"
 
     def ticks(self) -> list[tuple[float, str]]:
-        """Round times, each with its percentage."""
+        """Returns the axis ticks at round times, each as a position in percent and a label."""
         step = next((step for step in _STEPS if step * _TICKS >= self.seconds), self.seconds / _TICKS)
         numbers = range(math.ceil(self.since.timestamp() / step), math.ceil(self.until.timestamp() / step))
         moments = [datetime.fromtimestamp(number * step, UTC) for number in numbers]

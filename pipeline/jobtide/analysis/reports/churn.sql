@@ -1,5 +1,5 @@
-/* Workers that joined and left Work Queue and TaskVine managers in the period: from a run's log where there is one,
-   and else from its catalog, where those already there at first sight are not counted as joining. */
+/* Workers that joined and left Work Queue and TaskVine managers in the period. Counts come from a run's log if there
+   is one, else from its catalog. Workers already connected at the first catalog poll do not count as joining. */
 WITH changes AS (
     SELECT run_key, cluster, project, joined, departed, cause
     FROM worker_changes

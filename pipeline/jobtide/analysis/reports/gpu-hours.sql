@@ -1,6 +1,6 @@
 /* GPU-hours: time held within the period, suspension included.
-   An attempt that still runs counts as far as the lake knows; one that vanished, to its last sighting.
-   The other hours are parts of gpu_hours, and lost_hours is the sum of the three after it. */
+   A running attempt counts up to the lake's last update. One that vanished counts until it was last seen.
+   The other hours are parts of gpu_hours, and lost_hours is the sum of the three columns after it. */
 SELECT
     $by,
     count(DISTINCT run_key) AS attempts,

@@ -1,13 +1,13 @@
 /* GPU-hours that were free, on nodes that were up, while a job that asked for GPUs waited and was not on hold.
-   It does not tell whether that job would have fitted. It needs node polls, and counts only from the first of them.
-   GPUs known only as a total over several nodes are spread evenly over those. */
+   It does not check whether that job would have fitted. It needs node polls, and counts only from the first one.
+   GPUs known only as a total over several nodes are spread evenly over those nodes. */
 WITH attempts AS (
     FROM job_spans WHERE $cluster AND gpus > 0 AND meets(queued_at, counted_until, $since, $until)
 ), waits AS (
     SELECT cluster, run_key, queued_at, coalesce(started_at, counted_until) AS left_at
     FROM attempts
     WHERE started_at IS NOT NULL OR NOT ran
-), told AS (
+), pending AS (
     SELECT
         waits.cluster, left_at,
         coalesce(regexp_matches(reason, '^(JobH[eo]ld|DependencyNever|job_requeued_in_held|launch_failed)'), false) AS held,
@@ -19,7 +19,7 @@ WITH attempts AS (
 ), steps AS (
     SELECT cluster, unnest([queued_at, left_at]) AS moment, unnest([1, -1]) AS step FROM waits
     UNION ALL
-    SELECT cluster, unnest([began_at, ended_at]), unnest([-1, 1]) FROM told WHERE held AND began_at < ended_at
+    SELECT cluster, unnest([began_at, ended_at]), unnest([-1, 1]) FROM pending WHERE held AND began_at < ended_at
     UNION ALL
     SELECT cluster, TIMESTAMPTZ '-infinity', 0 FROM coverage
 ), queue AS (
@@ -47,7 +47,7 @@ WITH attempts AS (
     JOIN attempts USING (run_key)
     WHERE allocated_at IS NOT NULL
     GROUP BY g.cluster, run_key, g.node, nodes, allocated_at, g.counted_until
-), spells AS (
+), periods AS (
     SELECT cluster, node, began_at, counted_until, gpus AS offered, 0 AS taken FROM up
     UNION ALL
     SELECT cluster, node, greatest(allocated_at, began_at), least(s.counted_until, up.counted_until), 0, s.gpus
@@ -55,7 +55,7 @@ WITH attempts AS (
     JOIN up USING (cluster, node)
     WHERE allocated_at < up.counted_until AND s.counted_until > began_at
 ), edges AS (
-    SELECT *, unnest([began_at, counted_until]) AS edge, unnest([-1, 1]) AS sign FROM spells
+    SELECT *, unnest([began_at, counted_until]) AS edge, unnest([-1, 1]) AS sign FROM periods
 ), per_node AS (
     SELECT
         edges.cluster, node, sum(offered * waited) AS offered_seconds, sum(taken * waited) AS taken_seconds

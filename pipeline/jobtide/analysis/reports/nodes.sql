@@ -1,6 +1,6 @@
 /* Downtime: the hours within the period for which nodes were down, drained or powered off, and why.
-   Each span in one state is an outage, so a node that is drained and then down has two.
-   An outage that has not ended counts as far as the lake knows. A node that was deleted counts until then. */
+   Each period in one state is an outage, so a node that is drained and then down has two.
+   An outage that has not ended counts up to the lake's last update. A deleted node counts until its deletion. */
 WITH outages AS (
     SELECT *, seconds_within(began_at, counted_until, $since, $until) AS seconds
     FROM node_states

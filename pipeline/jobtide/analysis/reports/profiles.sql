@@ -1,5 +1,5 @@
 /* Profiled runs, the worst balanced first. load_balance is the threads' mean time over the slowest one's: 1 is perfect.
-   Of several runs, the worst figures are given. A run with no date of its own has that of its file. */
+   A group of runs shows its worst figures. A run with no date of its own gets the date of its file. */
 WITH runs AS (
     SELECT p.*, user_name, account
     FROM profiles p

@@ -1,7 +1,7 @@
 /* Waits from submission or requeue to start, of the attempts that started in the period. Holds count as waiting; the
    eligible waits count from the end of the last hold, dependency, begin time or array limit, where that is known.
-   Those that left the queue unstarted, or were still in it at the period's end, are counted beside them,
-   each task of an array as one. */
+   Attempts that left the queue without starting, or were still waiting at the period's end, are counted separately.
+   Each task of an array counts as one. */
 WITH waits AS (
     SELECT
         *,

@@ -1,4 +1,4 @@
--- Job events under the run_key that `jobs` has.
+-- The job events, with each provisional run_key replaced by the one that `jobs` uses.
 -- Uses: job_events, run_aliases
 SELECT e.* REPLACE (coalesce(a.run_key, e.run_key) AS run_key)
 FROM job_events e

@@ -1,4 +1,4 @@
--- How far the lake's knowledge of each cluster reaches.
+-- One row per cluster, with the period for which the lake has data.
 -- Uses: job_sources, manager_events, node_events, source_events, worker_events
 WITH extents AS (
     SELECT cluster, first_at, last_at, true AS of_jobs FROM job_sources

@@ -1,4 +1,4 @@
--- One row per spell in which a source was not polled, or failed.
+-- One row per period in which a source was not polled, or failed.
 -- Uses: source_events
 WITH switches AS (
     SELECT

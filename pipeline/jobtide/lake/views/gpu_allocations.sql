@@ -1,4 +1,4 @@
--- One row per GPU held by an attempt. Only the most detailed account of an attempt's GPUs counts.
+-- One row per GPU held by an attempt. Only the most detailed report of an attempt's GPUs is used.
 -- Uses: gres_events, jobs, run_aliases
 WITH latest AS (
     SELECT e.* REPLACE (coalesce(a.run_key, e.run_key) AS run_key)
@@ -16,15 +16,15 @@ WITH latest AS (
 ), held AS (
     SELECT
         j.cluster, run_key, j.job_id, j.attempt, j.user_name, j.account, node, gres_type, indices,
-        unnest(range(quantity)) AS place,
+        unnest(range(quantity)) AS slot,
         coalesce(j.started_at, allocated_at) AS allocated_at,
-        -- A stated release may precede the end, where a job shrank.
+        -- A reported release may come before the job's end, if the job shrank.
         if(s.inferred, coalesce(j.ended_at, released_at), least(j.ended_at, released_at)) AS released_at,
         j.inferred AND s.inferred AS inferred
     FROM shares s
     JOIN jobs j USING (run_key)
 )
 SELECT
-    cluster, run_key, job_id, attempt, user_name, account, node, gres_type, indices[place + 1] AS gpu_index,
+    cluster, run_key, job_id, attempt, user_name, account, node, gres_type, indices[slot + 1] AS gpu_index,
     allocated_at, released_at, date_diff('second', allocated_at, released_at) / 3600 AS gpu_hours, inferred
 FROM held

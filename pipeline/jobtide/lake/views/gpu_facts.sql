@@ -1,4 +1,4 @@
--- `gpu_allocations`, with what is needed of each attempt to bill it.
+-- `gpu_allocations`, with the columns of each attempt that are needed to bill it.
 -- Uses: gpu_allocations, job_facts
 SELECT
     g.*, j.display_id, j.partition, j.qos,

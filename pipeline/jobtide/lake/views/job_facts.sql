@@ -1,4 +1,4 @@
--- `jobs`, and all else that its own events say of an attempt. The lake's summary stores this view and the next.
+-- `jobs`, plus each attempt's queue time, last-seen time and sources. The lake's summary stores this and `gpu_facts`.
 -- Uses: attempt_events, jobs
 WITH attempts AS (
     FROM jobs

@@ -1,4 +1,4 @@
--- `jobs`, with a beginning and an end for every attempt, also where the scheduler stated none.
+-- `jobs`, with a beginning and an end for every attempt, even if the scheduler reported none.
 -- Uses: job_facts, with_outcome
 SELECT
     *,

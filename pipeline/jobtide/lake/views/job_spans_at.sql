@@ -1,5 +1,5 @@
 -- The rows of `job_spans` that waited or ran at a moment. An attempt is present at its start, and not at its end.
--- One with no stated end is present up to and including the time at which it was last seen.
+-- One with no reported end is present up to and including the time at which it was last seen.
 -- Parameters: at_time, spans := 'job_spans'
 -- Uses: job_spans, overdue_at
 TABLE

@@ -1,5 +1,5 @@
--- One row per attempt. The best event, by rank of source and time of report and never by arrival, gives the state;
--- every other column comes from the best event that knows it.
+-- One row per attempt. The state comes from the best event, ranked by source and report time, never by arrival.
+-- Every other column comes from the best event that has a value for it.
 -- Uses: job_events, run_aliases
 WITH ranked AS (
     SELECT
@@ -35,7 +35,7 @@ WITH ranked AS (
     -- Does the attempt continue the one before it under this id, or is the id reused?
     SELECT
         *,
-        row_number() OVER by_time AS place,
+        row_number() OVER by_time AS ordinal,
         coalesce(
             restarts > 0,
             lag(state) OVER by_time = 'REQUEUED' OR (
@@ -49,12 +49,12 @@ WITH ranked AS (
         PARTITION BY cluster, job_id ORDER BY coalesce(submitted_at, started_at, ended_at), started_at, run_key
     )
 ), chained AS (
-    SELECT *, coalesce(max(place) FILTER (NOT continues) OVER (PARTITION BY cluster, job_id ORDER BY place), 1) AS first
+    SELECT *, coalesce(max(ordinal) FILTER (NOT continues) OVER (PARTITION BY cluster, job_id ORDER BY ordinal), 1) AS first
     FROM linked
 )
 SELECT
     cluster, scheduler, run_key, job_id,
-    coalesce(restarts, place + max(restarts - place) OVER (PARTITION BY cluster, job_id, first), place - first) AS attempt,
+    coalesce(restarts, ordinal + max(restarts - ordinal) OVER (PARTITION BY cluster, job_id, first), ordinal - first) AS attempt,
     display_id, array_job_id, het_job_id, name, user_name, account, partition, qos, time_limit_seconds, time_unlimited,
     state, native_state, reason, inferred, provisional, exit_code, signal, submitted_at, started_at, ended_at,
     date_diff('second', submitted_at, started_at) AS wait_seconds,

@@ -1,4 +1,4 @@
--- The catalog's run that a transactions log tells of: the only one of its kind that began as the log did.
+-- Links each transactions log to the only catalog run of the same cluster and scheduler that started at the same time.
 -- Uses: manager_events, task_events, worker_events
 WITH logs AS (
     SELECT cluster, scheduler, run_key, started_at FROM manager_events WHERE pid IS NOT NULL

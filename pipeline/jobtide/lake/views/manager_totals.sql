@@ -1,4 +1,4 @@
--- One row per manager run, counted from its log where there is one and else by the catalog: never from both.
+-- One row per manager run, with counts from its log if there is one, else from the catalog, never from both.
 -- Uses: manager_logs, managers, task_events, worker_events
 WITH logged AS (
     SELECT

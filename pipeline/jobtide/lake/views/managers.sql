@@ -1,4 +1,4 @@
--- One row per manager run, with its latest counters. Its log knows best how it ended.
+-- One row per manager run, with its latest counters. If its log reports how it ended, that takes precedence.
 -- Uses: manager_events, manager_logs
 WITH latest AS (
     SELECT

@@ -1,3 +1,3 @@
--- Whether [began, ended) meets [since, until). What took no time belongs to the period that holds its moment.
+-- Whether [began, ended) overlaps [since, until). An interval of length zero belongs to the period that contains it.
 -- Parameters: began, ended, since, until
 began < until AND (ended > since OR began >= since)

@@ -1,9 +1,9 @@
--- One row per spell of a node in one state. A log does not count GPUs, so the nearest poll's count stands in.
+-- One row per period of a node in one state. Logs have no GPU count, so that of the nearest poll is used.
 -- Uses: coverage, node_events
 WITH ordered AS (
     SELECT
         *,
-        row_number() OVER by_time AS place,
+        row_number() OVER by_time AS ordinal,
         coalesce(
             last_value(gpus IGNORE NULLS) OVER by_time,
             first_value(gpus IGNORE NULLS) OVER (by_time ROWS BETWEEN CURRENT ROW AND UNBOUNDED FOLLOWING)
@@ -13,26 +13,26 @@ WITH ordered AS (
         PARTITION BY cluster, node
         ORDER BY occurred_at, type = 'node.updated', from_state NULLS FIRST, observed_at, event_id
     )
-    -- Slurm may date a change from before an update that still showed the old state.
+    -- Slurm may date a state change earlier than an update that still showed the old state. Such updates are dropped.
     QUALIFY coalesce(to_state = last_value(if(type <> 'node.updated', to_state, NULL) IGNORE NULLS) OVER by_time, true)
 ), reports AS (
     SELECT *, (to_state, inferred, if(to_state = 'UP', known_gpus, NULL)) AS condition,
-        condition IS DISTINCT FROM lag(condition) OVER (PARTITION BY cluster, node ORDER BY place) AS is_change
+        condition IS DISTINCT FROM lag(condition) OVER (PARTITION BY cluster, node ORDER BY ordinal) AS is_change
     FROM ordered
-), spells AS (
+), periods AS (
     SELECT
-        cluster, node, to_state AS state, inferred, spell, min(occurred_at) AS began_at,
-        arg_min(known_gpus, place) AS gpus,
-        arg_max(COLUMNS(['reason', 'planned', 'cpus', 'memory_bytes', 'gpu_types', 'partitions']), place),
-        list(reason ORDER BY place) FILTER (reason IS NOT NULL) AS said
-    FROM (SELECT *, countif(is_change) OVER (PARTITION BY cluster, node ORDER BY place) AS spell FROM reports)
-    GROUP BY cluster, node, to_state, inferred, spell
+        cluster, node, to_state AS state, inferred, period_number, min(occurred_at) AS began_at,
+        arg_min(known_gpus, ordinal) AS gpus,
+        arg_max(COLUMNS(['reason', 'planned', 'cpus', 'memory_bytes', 'gpu_types', 'partitions']), ordinal),
+        list(reason ORDER BY ordinal) FILTER (reason IS NOT NULL) AS all_reasons
+    FROM (SELECT *, countif(is_change) OVER (PARTITION BY cluster, node ORDER BY ordinal) AS period_number FROM reports)
+    GROUP BY cluster, node, to_state, inferred, period_number
 )
 SELECT
     cluster, node, state, reason, gpus, began_at,
-    lead(began_at) OVER (PARTITION BY cluster, node ORDER BY spell) AS ended_at,
+    lead(began_at) OVER (PARTITION BY cluster, node ORDER BY period_number) AS ended_at,
     if(inferred, began_at, coalesce(ended_at, known_until)) AS counted_until,
-    list_filter(said, lambda words, place: list_position(said, words) = place) AS reasons,
+    list_filter(all_reasons, lambda item, ordinal: list_position(all_reasons, item) = ordinal) AS reasons,
     planned, inferred, cpus, memory_bytes, gpu_types, partitions
-FROM spells
+FROM periods
 JOIN coverage USING (cluster)

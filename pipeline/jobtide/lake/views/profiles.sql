@@ -1,4 +1,4 @@
--- One row per profiled run. Where no job was given, it is the only one that held all the run's nodes at its start.
+-- One row per profiled run. If no job was given, it links to the only job that held all the run's nodes at its start.
 -- Uses: jobs, profile_events
 WITH latest AS (
     FROM profile_events
@@ -14,7 +14,7 @@ WITH latest AS (
         )
     QUALIFY count(*) OVER (PARTITION BY profile_key) = 1
 ), given AS (
-    -- Of the attempts with that id, the last that had started by then.
+    -- Of the attempts with the given id, pick the last one that started before the profiled run.
     SELECT profile_key, j.job_id, j.run_key
     FROM latest p
     JOIN jobs j ON j.cluster = p.cluster AND p.job_id IN (j.job_id, j.display_id)

@@ -1,6 +1,6 @@
--- An attempt first told by a log, or by a sacct that lacks the raw id or submit time, has a provisional run_key.
--- It belongs to the attempt with the same id that was submitted last before it.
--- Where a rerun keeps the submit time, its key ends in @ and the time at which it began.
+-- Maps each provisional run_key to the final one. An attempt has a provisional key if it was first reported by a log,
+-- or by a sacct without the raw id or submit time. It maps to the last attempt with the same id submitted before it.
+-- If a rerun keeps the submit time, its key ends in @ and the time at which it began.
 -- Uses: job_events
 WITH provisional AS (
     SELECT cluster, job_id, run_key, coalesce(max(started_at), min(submitted_at), max(ended_at)) AS moment

@@ -1,4 +1,4 @@
--- Rows of job_facts or gpu_facts, judged by how far the cluster's news reaches.
+-- Adds ongoing, counted_until and outcome to job_facts or gpu_facts, based on the time of the cluster's last update.
 -- Parameters: facts
 -- Uses: job_sources, overdue_at
 TABLE
@@ -9,7 +9,7 @@ WITH reach AS (
 )
 SELECT
     f.* EXCLUDE (last_seen, sources),
-    -- With no limit ahead of it, it is lost from sight once the sources that told of it are a day behind the others.
+    -- With no time limit ahead, an attempt stops being ongoing when its sources are a day behind the other sources.
     ended_at IS NULL AND state IN ('PENDING', 'CONFIGURING', 'RUNNING', 'SUSPENDED') AND if(
         overdue_at(state, started_at, time_limit_seconds, suspended_seconds) >= last_seen,
         jobs_known_until < overdue_at(state, started_at, time_limit_seconds, suspended_seconds),

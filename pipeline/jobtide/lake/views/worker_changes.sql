@@ -1,4 +1,4 @@
--- Workers joining and leaving, under the run_key that `managers` has: from a run's log or its catalog, never both.
+-- Workers joining and leaving, with the run_key that `managers` uses. Each run uses its log or its catalog, not both.
 -- Uses: manager_logs, worker_events
 SELECT
     e.cluster, coalesce(link.run_key, e.run_key) AS run_key, e.project, occurred_at,

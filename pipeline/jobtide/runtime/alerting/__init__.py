@@ -1,1 +1,1 @@
-"""The shells around the alert engine: its config, the live role, delivery, and the back-test."""
+"""Runs the alert engine: the live role, its outbox, the delivery of alerts, and reading past events."""

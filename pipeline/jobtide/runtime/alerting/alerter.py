@@ -1,4 +1,4 @@
-"""The live engine with its outbox, wherever its events come from."""
+"""The live alert engine and its outbox, used both with and without Kafka."""
 
 import logging
 
@@ -11,7 +11,7 @@ from jobtide.runtime.alerting.outbox import PUBLISH, Outbox
 from jobtide.service.counters import Counters
 from jobtide_connectors import clock
 
-PROMPT = 1  # seconds between commits for the sake of new alerts
+PROMPT = 1  # the minimum seconds between commits that new alerts trigger
 log = logging.getLogger("jobtide")
 
 
@@ -24,7 +24,7 @@ class Alerter:
             log.warning("route %s is no longer in the config, so %d alerts for it are dropped", route, count)
         self._routes = {rule.name: [route.name for route in config.route if route.takes(rule)] for rule in rules}
         self.engine = Engine([rule.compiled() for rule in rules], self.outbox.saved("engine"))
-        self.stopped_at = self.engine.now  # of the run before; 0 where there was none
+        self.stopped_at = self.engine.now  # when the previous run stopped; 0 if there was none
         self.engine.go_live(clock.now(), drains=drains)
         self._alerts: list[Event] = []
         self._unpublished, self._dirty = bool(self.outbox.length(PUBLISH)), True
@@ -42,20 +42,20 @@ class Alerter:
         return bool(self._alerts) or self._unpublished
 
     def feed(self, events: list[Event], through: float = 0) -> None:
-        """All that was published up to the time `through` has now been given, though more may be waiting."""
-        for place in places_in_order(events):
-            self.engine.feed(events[place])
+        """Feeds events. `through` is the time up to which all published events are now fed; later ones may remain."""
+        for index in places_in_order(events):
+            self.engine.feed(events[index])
         self._dirty |= bool(events)
         if self.engine.now < through <= clock.now():
             self.advance(through)
 
     def advance(self, now: float, *, last: bool = False) -> None:
-        """A run that drains its sources has heard them all only at the `last`."""
+        """Advances the engine's time. A run that drains its sources has all their events only at the `last` call."""
         if last or not self._drains:
             self.engine.advance(now, last=last)
 
     def commit(self, **position: bytes) -> None:
-        """Must come before whatever keeps the events that were fed from coming again."""
+        """Call this before any commit that stops the fed events from being delivered again."""
         if not (self.has_new_alerts or self._dirty or position):
             return
         routed = [(alert, [] if alert["backfill"] else self._routes.get(alert["rule"], [])) for alert in self._alerts]

@@ -1,4 +1,4 @@
-"""The ways out. A URL may hold a secret, so no error repeats it, or what a library says about it."""
+"""Sends alerts to each kind of route. A URL may hold a secret, so errors include neither it nor library messages."""
 
 import asyncio
 import logging
@@ -22,16 +22,16 @@ if TYPE_CHECKING:
     from apprise import Apprise
 
 TIMEOUT = 10  # seconds
-STANDS_FOR = 7 * 86400  # seconds that Alertmanager keeps an alert open without hearing from us
-TRIAL = "jobtide_trial"  # the rule of a trial notification, which nothing will resolve
-# Chat services find mentions, links and markup even in what is sent as plain text, each by rules of its own, and
-# Apprise passes mentions on. Characters that look alike mean nothing to any of them.
+OPEN_FOR = 7 * 86400  # seconds that Alertmanager keeps an alert open if jobtide does not resend it
+TRIAL = "jobtide_trial"  # the rule name of a test notification, which is never resolved
+# Chat services detect mentions, links and markup even in plain text, each in its own way, and Apprise does not escape
+# mentions. So special characters are replaced by similar-looking ones that no service interprets.
 _LOOK_ALIKES = str.maketrans("<>@[]*`~|\\", "\u2039\u203a\uff20\uff3b\uff3d\u2217\u02cb\u223c\u2223\u29f5")
 _WIDENED = re.compile(r"(?<![^\W_])_|_(?![^\W_])|&(?=#?\w+;)|:(?=//|[a-z_+-]+:)|(?<!\S)#|(?<=www)\.", re.IGNORECASE)
 
 
 class Refused(JobtideError):
-    """The receiver works, and will not take this message."""
+    """The receiver is working, but rejects this message."""
 
 
 class Channel:
@@ -39,11 +39,11 @@ class Channel:
         self.route = route
 
     async def send(self, alerts: list[Event]) -> int:
-        """Returns how many of the first went out. Raises JobtideError where none did."""
+        """Sends one or more alerts from the start of the list, and returns how many. Raises JobtideError if none."""
         raise NotImplementedError
 
     async def remind(self, alerts: list[Event]) -> None:
-        """Of those that are still open, for a receiver that keeps them."""
+        """Resends the open alerts, if the receiver keeps track of them."""
 
 
 class Webhook(Channel):
@@ -88,7 +88,7 @@ class Alertmanager(Webhook):
         return 1
 
     async def remind(self, alerts: list[Event]) -> None:
-        """It forgets its alerts when it restarts."""
+        """Alertmanager forgets its alerts when it restarts."""
         if alerts:
             url = self.route.address().rstrip("/").removesuffix("/api/v2/alerts") + "/api/v2/alerts"
             await self._post(url, [_for_alertmanager(alert) for alert in alerts], {})
@@ -106,7 +106,7 @@ class AppriseService(Channel):
         return await asyncio.get_running_loop().run_in_executor(self._thread, self._send, alerts)
 
     def _send(self, alerts: list[Event]) -> int:
-        """Alerts that wait together, as those of a whole rack do, share a message as far as it has room."""
+        """Sends as many queued alerts as fit in one message, such as those of a whole rack."""
         from apprise import NotifyFormat, NotifyType
         from apprise.plugins.email import NotifyEmail
 
@@ -147,16 +147,16 @@ def defused(text: str) -> str:
 
 
 def _heading(alert: Event) -> str:
-    """It holds nothing that a user of the cluster wrote."""
+    """The heading contains no text that a cluster user wrote."""
     state = alert["severity"] if alert["type"] == "alert.fired" else "resolved"
     return f"{state}: {alert['rule']} on {' '.join(alert['cluster'].split())}"
 
 
 def _for_alertmanager(alert: Event) -> dict[str, Any]:
-    """Labels name the alert, so they are the same in both its events. Its templates pass text on as it is."""
+    """Labels identify the alert, so both its events have the same ones. Alertmanager's templates escape nothing."""
     now = time.time() * 1000
-    stands_for = 300 if alert["rule"] == TRIAL else STANDS_FOR
-    ends_at = now + stands_for * 1000 if alert["type"] == "alert.fired" else min(alert["occurred_at"], now)
+    open_for = 300 if alert["rule"] == TRIAL else OPEN_FOR
+    ends_at = now + open_for * 1000 if alert["type"] == "alert.fired" else min(alert["occurred_at"], now)
     labels = {"alertname": alert["rule"], "severity": alert["severity"], "cluster": alert["cluster"]}
     return {
         "labels": labels | {"incident": alert["entity"], "subject": defused(alert["subject"] or "")},

@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 
 BATCH = 20  # alerts that may share a message
 LONGEST_PAUSE, REMIND_EVERY, GIVE_UP = 60, 60, 3 * 86400  # seconds
-TRIES = 3  # of an alert that is refused as such, and of a route when it is time to finish
+TRIES = 3  # attempts for an alert that the receiver rejects, and for a route during shutdown
 log = logging.getLogger("jobtide")
 
 
@@ -37,11 +37,11 @@ def open_channels(routes: Iterable[Route]) -> list["Channel"]:
 
 
 async def send_trial(channel: "Channel") -> None:
-    """A notification about nothing, past the outbox and the lake."""
+    """Sends a test notification directly, without storing it in the outbox or the lake."""
     from jobtide.runtime.alerting.channels import TRIAL
 
     context = Context("jobtide", "alerts", None, now := clock.now(), now)
-    summary = f"route {channel.route.name} works; this is only a trial"
+    summary = f"route {channel.route.name} works; this is only a test"
     columns: Event = {"rule": TRIAL, "severity": "info", "event_ids": [], "subject": None, "count": 1}
     context.emit("alert.fired", (TRIAL, now), f"{TRIAL}/{now:.0f}", now, summary, columns, {"fired_at": millis(now)})
     await channel.send(context.events)
@@ -83,7 +83,7 @@ async def _serve(channel: "Channel", outbox: Outbox, counters: Counters, shutdow
 
 
 async def _send_some(route: Route, channel: "Channel", outbox: Outbox) -> bool:
-    """Whether there was anything to do."""
+    """Sends the next queued alerts. Returns False if there were none."""
     if not (waiting := await to_completion(outbox.waiting, route.name, BATCH)):
         return False
     wanted = [each for each in waiting if route.resolved or each.alert["type"] == "alert.fired"]
@@ -93,7 +93,7 @@ async def _send_some(route: Route, channel: "Channel", outbox: Outbox) -> bool:
 
 
 def _give_up(route: Route, outbox: Outbox, is_refused: bool) -> None:
-    """On the first alert if the receiver will never take it, and on all that are too old to help anyone."""
+    """Drops the first alert if the receiver keeps rejecting it, and all alerts that are too old to be useful."""
     while (first := outbox.waiting(route.name, 1)) and (is_refused or first[0].queued_at < clock.now() - GIVE_UP):
         log.warning("route %s: gave up on %s", route.name, first[0].alert["summary"])
         outbox.release(route.name, first[0].id)

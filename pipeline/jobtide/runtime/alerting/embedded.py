@@ -35,7 +35,7 @@ class AlertingPipeline(Pipeline):
         return new
 
     def commit(self) -> None:
-        """The engine commits first. After a crash it is then given some events again, and never misses one."""
+        """The engine commits first, so after a crash it gets some events again but never misses one."""
         self.alerter.commit()
         waiting = self.alerter.outbox.waiting(PUBLISH)
         self._counters.landed += len(self._writer.add_events(each.alert for each in waiting))
@@ -50,7 +50,7 @@ class AlertingPipeline(Pipeline):
         return str(self._writer.saved("commit")).encode()
 
     def _catch_up(self) -> None:
-        """Events that reached the lake without us, by ingest say, will never come again, and may end an alert."""
+        """Feeds the events stored while this role was not running, such as by `ingest`. They may end an alert."""
         from jobtide.runtime.alerting.history import history
 
         since = self.alerter.stopped_at - BACKFILL_AGE if self.alerter.stopped_at else inf
@@ -59,5 +59,5 @@ class AlertingPipeline(Pipeline):
         try:
             for _, event in history(lake, rules, since, inf):
                 self.alerter.engine.feed(event, old=True)
-        except JobtideError as error:  # capture must start all the same
+        except JobtideError as error:  # capture must start anyway
             log.warning("the alert rules could not read the lake's recent events; run `jobtide verify`: %s", error)

@@ -1,4 +1,4 @@
-"""A lake's events, in the order in which a live engine could have known them."""
+"""Reads a lake's events in the order in which a live engine could have received them."""
 
 import heapq
 from collections.abc import Iterable, Iterator
@@ -14,7 +14,7 @@ from jobtide.model.schemas import FAMILIES, Family
 
 
 def history(lake: Lake, rules: Iterable[Rule], since: float, until: float) -> Iterator[tuple[float, Event]]:
-    """Each event, with the time at which it could be known."""
+    """Yields each event with the earliest time at which it could have been known."""
     families = [FAMILIES[name] for name in families_for(rules) if lake.files(name)]
     streams = [_read(lake, family, -inf if family.is_lasting else since, until) for family in families]
     for event in heapq.merge(*streams, key=lambda event: (event["known"], event["occurred"])):

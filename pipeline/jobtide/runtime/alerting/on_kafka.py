@@ -1,4 +1,4 @@
-"""The alert role on Kafka: the event topics in, the alert topic out."""
+"""The alert role on Kafka: reads the event topics, and writes the alert topic."""
 
 import asyncio
 from collections import deque
@@ -25,7 +25,7 @@ from jobtide_connectors.broker import Broker, started
 async def watch(
     config: Config, kafka: Kafka, broker: Broker, alerter: Alerter, counters: Counters, shutdown: Shutdown
 ) -> None:
-    """Offsets commit with the engine's state. The group's copy is for monitoring."""
+    """Offsets are committed with the engine's state. The group's offsets are only for monitoring."""
     families = families_for(rule.compiled() for rule in config.rules)
     name = await topics.offsets_name(broker)
     partitions = await broker.partitions(*(topics.event_topic(broker, family) for family in families))
@@ -36,7 +36,7 @@ async def watch(
         done = False
         while not done:
             stopping, looked_at = bool(shutdown), clock.now()
-            # A round takes all that the topics held when it began. Only then is it known that nothing else happened.
+            # A round reads all that the topics held at its start. Only then can the engine's time advance safely.
             await merge.aim()
             while merge.lag and not shutdown.is_overdue and not (alerter.has_new_alerts and prompt.is_due()):
                 records, through = await merge.take()
@@ -47,7 +47,7 @@ async def watch(
             if not merge.lag:
                 await to_completion(alerter.advance, looked_at, last=done and not shutdown.deadline)
             if done or alerter.has_new_alerts or flush.is_due():
-                await to_completion(alerter.commit, **{name: bookmarks.pack(merge.marks, saved)})
+                await to_completion(alerter.commit, **{name: bookmarks.pack(merge.positions, saved)})
                 if waiting := await to_completion(alerter.outbox.waiting, PUBLISH):
                     alerts = [each.alert for each in waiting]
                     await asyncio.gather(*[await send_event(out, broker, each, codec.encode(each)) for each in alerts])
@@ -61,52 +61,52 @@ async def watch(
 def _feed(alerter: Alerter, records: list[Any], through: float) -> None:
     events: list[Event] = []
     for record in records:
-        with suppress(ValueError):  # the sink reports what is no event
+        with suppress(ValueError):  # the sink reports messages that are not events
             events.append(codec.decode(record.value or b"", record.headers))
     alerter.feed(events, through)
 
 
 class Merge:
-    """Reads partitions in step, by the time of publication, however unevenly the broker serves them."""
+    """Merges partitions in order of publication time, even if the broker serves them unevenly."""
 
-    def __init__(self, consumer: AIOKafkaConsumer, marks: Bookmarks) -> None:
-        self._consumer, self.marks, self._ends = consumer, marks, bookmarks.offsets(marks)
-        self._fetched = {place: deque[Any]() for place in marks}
+    def __init__(self, consumer: AIOKafkaConsumer, positions: Bookmarks) -> None:
+        self._consumer, self.positions, self._ends = consumer, positions, bookmarks.offsets(positions)
+        self._fetched = {tp: deque[Any]() for tp in positions}
 
     @property
     def offsets(self) -> dict[TopicPartition, int]:
-        return bookmarks.offsets(self.marks)
+        return bookmarks.offsets(self.positions)
 
     @property
     def lag(self) -> int:
-        return sum(max(self._ends[place] - offset, 0) for place, offset in self.offsets.items())
+        return sum(max(self._ends[tp] - offset, 0) for tp, offset in self.offsets.items())
 
     async def aim(self) -> None:
-        self._ends = await self._consumer.end_offsets(list(self.marks))
+        self._ends = await self._consumer.end_offsets(list(self.positions))
         bookmarks.check_ends(self.offsets, self._ends)
 
     async def take(self) -> tuple[list[Any], float]:
-        """The records that no partition can still precede, and the time up to which that holds (0: it is not known)."""
-        behind = [place for place, offset in self.offsets.items() if offset < self._ends[place]]
-        if empty := [place for place in behind if not self._fetched[place]]:
+        """Returns the records that no unread record can precede, and the time up to which that is true (or 0)."""
+        behind = [tp for tp, offset in self.offsets.items() if offset < self._ends[tp]]
+        if empty := [tp for tp in behind if not self._fetched[tp]]:
             batches = await self._consumer.getmany(*empty, timeout_ms=200)
-            for place in empty:
-                self._fetched[place] += batches.get(place, ())
-                if not self._fetched[place] and (at := await self._consumer.position(place)) > self.marks[place].offset:
-                    self.marks[place] = Bookmark(at)  # Kafka has removed what we were waiting for
-        horizon = min((self._reach(place) for place in behind), default=inf)
+            for tp in empty:
+                self._fetched[tp] += batches.get(tp, ())
+                if not self._fetched[tp] and (at := await self._consumer.position(tp)) > self.positions[tp].offset:
+                    self.positions[tp] = Bookmark(at)  # Kafka has removed what we were waiting for
+        horizon = min((self._reach(tp) for tp in behind), default=inf)
         records = []
-        for place in behind:
-            fetched = self._fetched[place]
-            # Times within a partition may fall, so all up to the last one inside the horizon goes.
+        for tp in behind:
+            fetched = self._fetched[tp]
+            # Timestamps in a partition may decrease, so take everything up to the last record within the horizon.
             count = max((number for number, each in enumerate(fetched, 1) if each.timestamp <= horizon), default=0)
             if taken := [fetched.popleft() for _ in range(count)]:
                 records += taken
-                self.marks[place] = Bookmark.after(taken[-1])
+                self.positions[tp] = Bookmark.after(taken[-1])
         return records, horizon / 1000 if abs(horizon) < inf else 0
 
-    def _reach(self, place: TopicPartition) -> float:
-        fetched = self._fetched[place]
-        if (fetched[-1].offset + 1 if fetched else self.marks[place].offset) >= self._ends[place]:
+    def _reach(self, tp: TopicPartition) -> float:
+        fetched = self._fetched[tp]
+        if (fetched[-1].offset + 1 if fetched else self.positions[tp].offset) >= self._ends[tp]:
             return inf
         return float(fetched[-1].timestamp) if fetched else -inf

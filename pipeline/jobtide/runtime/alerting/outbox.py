@@ -1,6 +1,6 @@
-"""The alert role's file: the engine's state, and the alerts that it gave, until each destination has them.
+"""The alert role's database. It holds the engine's state, and each alert until all its destinations have it.
 
-Both change in one transaction, and nothing is sent before that. So no crash makes the engine give an alert twice.
+Both change in one transaction, and nothing is sent before that. So a crash never makes the engine emit an alert twice.
 """
 
 import threading
@@ -15,7 +15,7 @@ from jobtide_connectors import clock
 from jobtide_connectors.database import open_database
 
 VERSION = 1
-PUBLISH = ""  # in a route's place: the topic, or the lake
+PUBLISH = ""  # the route name that means the alert topic, or the lake
 IF_DAMAGED = "move it away and start again. Alerts that are open then never resolve, and those not yet sent are lost"
 _TABLES = """
 CREATE TABLE IF NOT EXISTS saved (name TEXT PRIMARY KEY, value);
@@ -45,7 +45,7 @@ class Outbox:
         return rows[0][0] if rows else None
 
     def commit(self, state: Mapping[str, bytes], alerts: Iterable[tuple[Event, Sequence[str]]] = ()) -> None:
-        """Each alert comes with its routes. A resolution goes to those that were told of the incident."""
+        """Saves the state and queues each alert for its routes. A resolution goes to the routes that got the alert."""
         with self._lock, self._database as database:
             database.executemany("REPLACE INTO saved VALUES (?, ?)", state.items())
             for alert, routes in alerts:
@@ -78,7 +78,7 @@ class Outbox:
         return [msgspec.json.decode(alert) for (alert,) in rows]
 
     def keep_only(self, routes: Collection[str]) -> dict[str, int]:
-        """Returns how many alerts waited for each route that is no more."""
+        """Removes all other routes. Returns how many queued alerts each removed route had."""
         with self._lock, self._database as database:
             counts = dict(database.execute("SELECT route, count(*) FROM queue GROUP BY 1"))
             for gone in {*counts, *(to for (to,) in database.execute("SELECT route FROM open"))} - {PUBLISH, *routes}:

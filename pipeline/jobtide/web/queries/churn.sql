@@ -1,4 +1,4 @@
--- Joins, departures and the workers connected, by slice of the period. A log has no gauge, but misses no change.
+-- Joins, departures and connected workers per time slice. A log has no worker count, so its changes are summed.
 WITH changes AS (
     SELECT occurred_at, joined, departed, if(basis = 'log', sum(joined - departed) OVER (ORDER BY occurred_at), NULL) AS workers
     FROM worker_changes

@@ -1,4 +1,4 @@
--- How things stood at one moment.
+-- The numbers of jobs, GPUs and nodes at one moment.
 WITH present AS (
     SELECT run_key, counted_until, ended_at, coalesce(task_count, 1) AS tasks, coalesce(started_at <= $moment, ran) AS running
     FROM job_spans_at($moment)

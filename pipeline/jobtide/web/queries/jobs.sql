@@ -1,5 +1,5 @@
 WITH found AS (
-    SELECT rowid AS place, queued_at, $text IN (job_id, display_id, array_job_id, het_job_id) AS named
+    SELECT rowid AS row_id, queued_at, $text IN (job_id, display_id, array_job_id, het_job_id) AS named
     FROM job_spans
     WHERE $cluster AND meets(queued_at, if(ongoing, 'infinity', counted_until), $since, $until)
         AND ($outcome IS NULL OR outcome = $outcome)
@@ -8,9 +8,9 @@ WITH found AS (
             OR lower($text) IN (lower(user_name), lower(account), lower(partition), lower(state))
         )
 ), shown AS (
-    FROM found ORDER BY named DESC NULLS LAST, queued_at DESC, place LIMIT $most OFFSET $skip
+    FROM found ORDER BY named DESC NULLS LAST, queued_at DESC, row_id LIMIT $most OFFSET $skip
 )
 SELECT job_spans.*, (SELECT count(*) FROM found) AS total
 FROM shown
-JOIN job_spans ON job_spans.rowid = place
-ORDER BY named DESC NULLS LAST, shown.queued_at DESC, place
+JOIN job_spans ON job_spans.rowid = row_id
+ORDER BY named DESC NULLS LAST, shown.queued_at DESC, row_id

@@ -2,7 +2,7 @@
 WITH attempts AS (
     SELECT queued_at, started_at, counted_until, ran, coalesce(task_count, 1) AS tasks FROM job_spans
     WHERE $cluster AND queued_at < $until AND counted_until > $since
-), spells (series, began_at, ended_at, weight) AS (
+), periods (series, began_at, ended_at, weight) AS (
     SELECT 'waiting', queued_at, coalesce(started_at, counted_until), tasks FROM attempts WHERE started_at IS NOT NULL OR NOT ran
     UNION ALL SELECT 'running', started_at, counted_until, 1 FROM attempts
     UNION ALL SELECT 'held', allocated_at, counted_until, 1 FROM gpu_spans WHERE $cluster
@@ -10,18 +10,18 @@ WITH attempts AS (
 ), steps AS (
     SELECT
         series, unnest([weight, -weight]) AS step,
-        (epoch(unnest([greatest(began_at, $since), least(ended_at, $until)])) - epoch($since)) / $width AS place
-    FROM spells
+        (epoch(unnest([greatest(began_at, $since), least(ended_at, $until)])) - epoch($since)) / $width AS at_slice
+    FROM periods
     WHERE began_at < $until AND ended_at > $since
 ), sliced AS (
-    SELECT series, floor(place)::INT AS slice, sum(step) AS whole, sum(step * (place - floor(place))) AS missed
+    SELECT series, floor(at_slice)::INT AS slice, sum(step) AS net_step, sum(step * (at_slice - floor(at_slice))) AS missed
     FROM steps
     GROUP BY ALL
 ), means AS (
     SELECT
         series, slice,
-        sum(coalesce(whole, 0)) OVER by_time - coalesce(missed, 0) AS mean,
-        count(whole) FILTER (missed = 0) OVER by_time + count(whole) OVER earlier > 0 AS begun
+        sum(coalesce(net_step, 0)) OVER by_time - coalesce(missed, 0) AS mean,
+        count(net_step) FILTER (missed = 0) OVER by_time + count(net_step) OVER earlier > 0 AS begun
     FROM (SELECT DISTINCT series FROM sliced)
     CROSS JOIN range($slices) AS slices (slice)
     LEFT JOIN sliced USING (series, slice)

@@ -1,4 +1,4 @@
--- A log whose beginning is missing tells of workers but of no manager.
+-- A log whose beginning is missing reports workers but no manager, so the join must be a full one.
 WITH changes AS (
     SELECT
         cluster, run_key, any_value(basis) AS basis, min(occurred_at) AS first_at, max(occurred_at) AS last_at,

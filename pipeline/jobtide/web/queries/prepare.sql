@@ -1,19 +1,19 @@
--- What the page draws from beside the lake's own views.
+-- The tables and views that the page needs in addition to the lake's own.
 CREATE OR REPLACE VIEW gpu_allocations AS FROM gpu_spans;
 
--- GPUs known only as a total over several nodes are dealt out to those in turn.
+-- GPUs known only as a total over several nodes are assigned to those nodes round-robin.
 CREATE TABLE unplaced AS
-SELECT g.*, coalesce(nodes[row_number() OVER (PARTITION BY run_key) % greatest(len(nodes), 1) + 1], '?') AS dealt_to
+SELECT g.*, coalesce(nodes[row_number() OVER (PARTITION BY run_key) % greatest(len(nodes), 1) + 1], '?') AS assigned_node
 FROM (FROM gpu_spans WHERE node IS NULL) g
 JOIN job_spans USING (run_key);
 
 CREATE VIEW bars AS
 SELECT *, true AS placed FROM gpu_spans WHERE node IS NOT NULL AND allocated_at IS NOT NULL
 UNION ALL
-SELECT * EXCLUDE (dealt_to) REPLACE (dealt_to AS node), false FROM unplaced WHERE allocated_at IS NOT NULL;
+SELECT * EXCLUDE (assigned_node) REPLACE (assigned_node AS node), false FROM unplaced WHERE allocated_at IS NOT NULL;
 
 CREATE TABLE sources AS
-WITH heard AS (
+WITH latest AS (
     SELECT cluster, source, max(observed_at) AS heard_at FROM events WHERE NOT starts_with(type, 'alert.') GROUP BY ALL
 ), health AS (
     SELECT
@@ -23,7 +23,7 @@ WITH heard AS (
     FROM source_events
     GROUP BY ALL
 )
-FROM heard LEFT JOIN health USING (cluster, source);
+FROM latest LEFT JOIN health USING (cluster, source);
 
 CREATE TABLE open_alerts AS
 SELECT cluster, rule, severity, summary, occurred_at

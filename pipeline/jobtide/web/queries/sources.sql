@@ -1,4 +1,4 @@
--- A live source sends a heartbeat every five minutes, so one that has missed four has fallen silent.
+-- A live source sends a heartbeat every five minutes, so one that has missed four counts as silent.
 SELECT
     cluster, source, heard_at, coalesce(rejects, 0) AS rejects, count(began_at) AS gaps,
     max(reason) FILTER (ended_at IS NULL) AS problem,

@@ -2,7 +2,7 @@
 import { zoomTo } from "./zoom.js";
 
 const colour = (name) => getComputedStyle(document.documentElement).getPropertyValue(`--${name}`).trim();
-// Plotly reads tags in its labels.
+// Plotly interprets HTML tags in labels, so they are escaped.
 const plain = (text) => String(text ?? "?").replace(/[&<>]/g, (sign) => `&#${sign.charCodeAt(0)};`);
 const column = (rows, name) => rows.map((row) => row[name]);
 const labelWidth = () => document.querySelector(".name")?.offsetWidth ?? 8; // so that a map lines up with the lanes
@@ -47,8 +47,8 @@ const figures = {
 
   map({ times, rows }) {
     const names = rows.map((row) => plain(row.node));
-    const shown = rows.flatMap((row, place) => (row.shown ? [place] : []));
-    const labelled = [...rows.keys()].filter((place) => place % Math.ceil(rows.length / 10) === 0);
+    const shown = rows.flatMap((row, index) => (row.shown ? [index] : []));
+    const labelled = [...rows.keys()].filter((index) => index % Math.ceil(rows.length / 10) === 0);
     const trace = {
       type: "heatmap", x: times, z: column(rows, "shares"), zmin: 0, zmax: 100, showscale: false,
       colorscale: [[0, colour("well")], [1, colour("completed")]],
@@ -57,7 +57,7 @@ const figures = {
     const outline = { ...band, xref: "paper", x0: 0, x1: 1, y0: shown[0] - 0.5, y1: shown.at(-1) + 0.5 };
     const layout = {
       xaxis: { type: "date", fixedrange: false },
-      yaxis: { autorange: "reversed", rangemode: "normal", tickvals: labelled, ticktext: labelled.map((place) => names[place]), showgrid: false, zeroline: false },
+      yaxis: { autorange: "reversed", rangemode: "normal", tickvals: labelled, ticktext: labelled.map((index) => names[index]), showgrid: false, zeroline: false },
       shapes: shown.length ? [{ ...outline, line: { color: colour("ink"), width: 1.5 } }] : [],
       hovermode: "closest",
       margin: { l: labelWidth(), r: 1, t: 10, b: 8 },
@@ -69,7 +69,7 @@ const figures = {
     const x = rows.map((row) => `${plain(row.node)}<br>${row.process_id} / ${row.thread_id}`);
     const bars = (name, tone, y) => ({ type: "bar", name, x, y, marker: { color: colour(tone) } });
     const useful = rows.map((row) => row.useful_seconds ?? row.seconds);
-    const rest = rows.map((row, place) => row.seconds - useful[place]);
+    const rest = rows.map((row, index) => row.seconds - useful[index]);
     const traces = rest.some(Boolean) ? [bars("Useful", "running", useful), bars("Other", "waiting", rest)] : [bars("Seconds", "running", useful)];
     return [traces, { barmode: "stack", xaxis: { type: "category", showticklabels: rows.length <= 16, nticks: 16 } }];
   },
@@ -106,7 +106,7 @@ function seconds(text) {
 
 let library;
 
-// Resolves to whether it has come. If not, the next call asks again.
+// Resolves to whether Plotly was loaded. If not, the next call tries again.
 function loadLibrary() {
   return (library ??= new Promise((resolve) => {
     const onload = () => resolve(true);

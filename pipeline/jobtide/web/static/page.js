@@ -1,9 +1,9 @@
-// Keeps the page up to date as events land.
+// Keeps the page up to date as new events arrive.
 import { drawCharts, dropCharts } from "./charts.js";
 import { isDragging } from "./zoom.js";
 
 const EVERY = 2000;
-const STALE = 60_000; // a source falls silent without any event
+const STALE = 60_000; // reload at least this often, because a source can go silent without any event
 
 let fetchedAt = Date.now();
 
