@@ -62,7 +62,7 @@ services:
     <<: *role
     command: run --config /etc/jobtide.toml --role alert
 
-  # Prints the changes as they land. Without it, nothing else is missing.
+  # Prints changes as they reach the lake. No other service depends on it.
   events:
     <<: *role
     command: events --follow --lake /lake --type job.state_changed,node.state_changed,worker
