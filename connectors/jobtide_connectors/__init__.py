@@ -1,1 +1,1 @@
-"""Connectors move bytes. They know files, commands, HTTP and Kafka, and no scheduler."""
+"""Connectors move bytes. They handle files, commands, HTTP and Kafka, and know nothing about schedulers."""

@@ -12,8 +12,8 @@ log = logging.getLogger("jobtide")
 
 
 class Bookmark(msgspec.Struct, frozen=True, array_like=True):
-    offset: int = 0  # the next to read
-    stamp: int | None = None  # the time of the record before it, which a topic made anew will not share
+    offset: int = 0  # the next offset to read
+    stamp: int | None = None  # the timestamp of the previous record, which differs if the topic was recreated
 
     @classmethod
     def after(cls, record: Any) -> "Bookmark":
@@ -24,60 +24,64 @@ Bookmarks = dict[TopicPartition, Bookmark]
 
 
 class TopicRemade(ConnectionError):
-    """A partition has become shorter. Its reader must resume, as after an outage."""
+    """A partition has become shorter. Its reader must call `resume` again, as it does after an outage."""
 
 
 async def resume(consumer: AIOKafkaConsumer, saved: Bookmarks) -> Bookmarks:
-    """Take the partitions, each from its bookmark, or from its start if the topic is no longer the same."""
-    consumer.assign(places := list(saved))
-    starts, ends = await consumer.beginning_offsets(places), await consumer.end_offsets(places)
-    held = {place: mark for place, mark in saved.items() if starts[place] < mark.offset <= ends[place] and mark.stamp}
-    found = await _read_again(consumer, held)
-    marks = dict(saved)
-    for place, mark in saved.items():
-        if mark.offset > ends[place] or found.get(place, mark) != mark:
-            log.warning("%s was deleted and made again: reading it from its start", name_of(place))
-            marks[place] = Bookmark()
-        consumer.seek(place, max(marks[place].offset, starts[place]))
-    return marks
+    """Assigns the partitions and seeks each to its bookmark, or to its start if the topic was recreated."""
+    consumer.assign(partitions := list(saved))
+    starts, ends = await consumer.beginning_offsets(partitions), await consumer.end_offsets(partitions)
+    to_check = {
+        partition: bookmark
+        for partition, bookmark in saved.items()
+        if starts[partition] < bookmark.offset <= ends[partition] and bookmark.stamp
+    }
+    found = await _read_again(consumer, to_check)
+    current = dict(saved)
+    for partition, bookmark in saved.items():
+        if bookmark.offset > ends[partition] or found.get(partition, bookmark) != bookmark:
+            log.warning("%s was deleted and made again: reading it from its start", name_of(partition))
+            current[partition] = Bookmark()
+        consumer.seek(partition, max(current[partition].offset, starts[partition]))
+    return current
 
 
-async def _read_again(consumer: AIOKafkaConsumer, marks: Bookmarks) -> Bookmarks:
-    """Bookmarks after the records that now lie before these. Compaction may have left none."""
-    found, waiting = {}, set(marks)
-    for place in waiting:
-        consumer.seek(place, marks[place].offset - 1)
+async def _read_again(consumer: AIOKafkaConsumer, current: Bookmarks) -> Bookmarks:
+    """Rebuilds each bookmark from the record that now precedes it, unless compaction has removed that record."""
+    found, waiting = {}, set(current)
+    for partition in waiting:
+        consumer.seek(partition, current[partition].offset - 1)
     async with asyncio.timeout(60):
         while waiting:
-            for place, records in (await consumer.getmany(*waiting, timeout_ms=200)).items():
-                if records[0].offset == marks[place].offset - 1:
-                    found[place] = Bookmark.after(records[0])
-            waiting = {place for place in waiting if await consumer.position(place) < marks[place].offset}
+            for partition, records in (await consumer.getmany(*waiting, timeout_ms=200)).items():
+                if records[0].offset == current[partition].offset - 1:
+                    found[partition] = Bookmark.after(records[0])
+            waiting = {each for each in waiting if await consumer.position(each) < current[each].offset}
     return found
 
 
-def offsets(marks: Bookmarks) -> dict[TopicPartition, int]:
-    return {place: mark.offset for place, mark in marks.items()}
+def offsets(current: Bookmarks) -> dict[TopicPartition, int]:
+    return {partition: bookmark.offset for partition, bookmark in current.items()}
 
 
 def check_ends(positions: Mapping[TopicPartition, int], ends: Mapping[TopicPartition, int]) -> None:
-    for place, position in positions.items():
-        if ends[place] < position:
-            raise TopicRemade(f"{name_of(place)} has become shorter")
+    for partition, position in positions.items():
+        if ends[partition] < position:
+            raise TopicRemade(f"{name_of(partition)} has become shorter")
 
 
-def pack(marks: Bookmarks, saved: bytes | None = None) -> bytes:
-    """With those of `saved` that are for other partitions."""
-    return msgspec.json.encode(_by_name(saved) | {name_of(place): mark for place, mark in marks.items()})
+def pack(current: Bookmarks, saved: bytes | None = None) -> bytes:
+    """Encodes the bookmarks, and keeps the entries of `saved` that belong to other partitions."""
+    return msgspec.json.encode(_by_name(saved) | {name_of(partition): each for partition, each in current.items()})
 
 
-def unpack(saved: bytes | None, places: list[TopicPartition]) -> Bookmarks:
+def unpack(saved: bytes | None, partitions: list[TopicPartition]) -> Bookmarks:
     known = _by_name(saved)
-    return {place: known.get(name_of(place), Bookmark()) for place in places}
+    return {partition: known.get(name_of(partition), Bookmark()) for partition in partitions}
 
 
-def name_of(place: TopicPartition) -> str:
-    return f"{place.topic}/{place.partition}"
+def name_of(partition: TopicPartition) -> str:
+    return f"{partition.topic}/{partition.partition}"
 
 
 def _by_name(saved: bytes | None) -> dict[str, Bookmark]:

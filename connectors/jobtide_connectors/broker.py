@@ -1,4 +1,4 @@
-"""How to reach Kafka, and the clients that do."""
+"""Kafka connection settings, and the clients that are built from them."""
 
 import ssl
 from collections.abc import AsyncIterator, Iterable
@@ -21,7 +21,7 @@ class Registry:
 
     url: str
     auth: Secret  # user:password
-    ids: dict[str, int] = field(default_factory=dict)  # of each family's schema, once it is registered
+    ids: dict[str, int] = field(default_factory=dict)  # the schema id of each event family, once registered
 
 
 @dataclass(frozen=True)
@@ -39,7 +39,7 @@ class Broker:
         return f"{self.prefix}.raw"
 
     def producer(self) -> AIOKafkaProducer:
-        # Idempotence keeps a partition in order through retries.
+        # Idempotence keeps the messages of a partition in order when sends are retried.
         return AIOKafkaProducer(**self._options(), enable_idempotence=True, max_batch_size=256 << 10)
 
     def consumer(self, group: str | None = None, fetch: int = MIB) -> AIOKafkaConsumer:
@@ -57,7 +57,7 @@ class Broker:
 
     async def partitions(self, *topics: str) -> list[TopicPartition]:
         async with started(self.admin()) as admin:
-            # Asked for by name, a broker may create a missing topic with its own defaults.
+            # If a missing topic is requested by name, the broker may create it with its own defaults.
             if missing := set(topics) - set(await admin.list_topics()):
                 raise JobtideError(f"the topic {min(missing)} does not exist, or this user may not see it")
             found = await admin.describe_topics(list(topics))
@@ -75,7 +75,7 @@ class Broker:
 
 @asynccontextmanager
 async def started(client: Any) -> AsyncIterator[Any]:
-    """Unlike the clients' own context managers, also closes one that failed to start."""
+    """Starts and closes a client. Unlike the client's own context manager, it also closes one that failed to start."""
     try:
         await client.start()
         yield client
@@ -84,6 +84,6 @@ async def started(client: Any) -> AsyncIterator[Any]:
 
 
 def message_of(headers: Iterable[tuple[str, bytes | None]], value: bytes | None, seconds: float) -> Message:
-    """A Kafka record as a raw message. Its time is kept for those that carry none of their own."""
+    """Converts a Kafka record to a raw message. `received_at` dates messages that have no time of their own."""
     texts = {name: (text or b"").decode(errors="replace") for name, text in headers}
     return Message(texts | {"received_at": str(round(seconds * 1000) // 1000)}, value or b"")

@@ -1,4 +1,4 @@
-"""Runs a command, with no shell, and returns what it printed."""
+"""Runs the commands of one source, with no shell, and returns what they printed."""
 
 import asyncio
 import os
@@ -18,22 +18,20 @@ from jobtide_connectors.replies import read_limited, within
 
 @dataclass(frozen=True)
 class Runner:
-    """Runs the commands of one source."""
-
-    env: Mapping[str, str]  # added to ours; an empty value removes a variable
+    env: Mapping[str, str]  # added to this process's environment; an empty value removes a variable
     folder: Path
     timeout: float
-    refusals: Sequence[str] = ()  # the words in which schedulers say that a query asks for too much
+    refusals: Sequence[str] = ()  # the messages with which schedulers refuse a query that is too large
 
     async def __call__(
         self, arguments: Sequence[str], env: Mapping[str, str] | None = None, *, only_lines_with: bytes = b""
     ) -> bytes:
-        # In the environment, since any user can read a command line.
+        # The secret is passed in the environment, because any user can read a command line.
         secret, added = f"x{secrets.token_hex(8)}", {**self.env, **(env or {})}
-        whole = {name: value for name, value in os.environ.items() if name not in added}
-        whole |= {name: value.replace(SECRET_MARK, secret) for name, value in added.items() if value}
+        full_env = {name: value for name, value in os.environ.items() if name not in added}
+        full_env |= {name: value.replace(SECRET_MARK, secret) for name, value in added.items() if value}
         async with within(self.timeout):
-            output = await self._output(arguments, whole, only_lines_with)
+            output = await self._output(arguments, full_env, only_lines_with)
         if any(SECRET_MARK in value for value in added.values()):
             output = output.replace(RECORD_SEPARATOR, "\ufffd".encode()).replace(secret.encode(), RECORD_SEPARATOR)
         return output
@@ -46,21 +44,21 @@ class Runner:
         except OSError as error:
             raise JobtideError(f"cannot run {arguments[0]}: {error.strerror}") from error
         assert process.stdout and process.stderr
-        complaint = asyncio.create_task(_last_lines(process.stderr))
+        stderr_task = asyncio.create_task(_last_lines(process.stderr))
         try:
             output = await read_limited(process.stdout.read, only_lines_with)
-            said = await complaint
+            stderr = await stderr_task
             status = await process.wait()
         except BaseException:
-            # The whole group, so that no child of a wrapper script overlaps the next poll.
+            # Kill the process group, so that no child of a wrapper script overlaps the next poll.
             with suppress(ProcessLookupError):
                 os.killpg(process.pid, signal.SIGKILL)
-            complaint.cancel()
+            stderr_task.cancel()
             process._transport.close()  # type: ignore[attr-defined]  # or the pipes that it was filling stay open
             raise
         if status:
-            kind = TooMuch if any(words in said for words in self.refusals) else JobtideError
-            raise kind(f"{arguments[0]} exited with status {status}" + (f": {said}" if said else ""))
+            kind = TooMuch if any(words in stderr for words in self.refusals) else JobtideError
+            raise kind(f"{arguments[0]} exited with status {status}" + (f": {stderr}" if stderr else ""))
         return output
 
 

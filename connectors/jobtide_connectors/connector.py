@@ -1,4 +1,4 @@
-"""What every connector is."""
+"""The interface that every connector implements."""
 
 from typing import Protocol
 
@@ -7,8 +7,8 @@ class Connector(Protocol):
     async def step(self, *, last: bool) -> float:
         """Spool what the source holds now, and return the seconds until the next step.
 
-        On the `last` step nothing waits for a quiet spell, and a result of 0 means that there is more to fetch.
+        The `last` step does not wait for the source to go idle, and a result of 0 means that there is more to fetch.
         """
 
     async def probe(self) -> bytes:
-        """Return a sample of the source, moving no position, or raise JobtideError saying what is wrong."""
+        """Return a sample of the source without moving its position, or raise JobtideError saying what is wrong."""

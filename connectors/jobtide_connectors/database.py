@@ -7,17 +7,17 @@ from jobtide_connectors.errors import Damaged, JobtideError
 
 
 def open_database(path: Path, tables: str, version: int, advice: str) -> sqlite3.Connection:
-    """`advice` says what to do if the file is damaged."""
+    """Opens or creates the database. `advice` tells the user what to do if the file is damaged."""
     path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
     if not path.exists():
-        _being_made(path).touch()
+        _creation_marker(path).touch()
     elif is_emptied(path):
         raise Damaged(f"{path} is damaged (it is empty): {advice}")
     # The default rollback journal, unlike WAL, also works on NFS.
     database = sqlite3.connect(path, timeout=60, check_same_thread=False, isolation_level="IMMEDIATE")
     try:
         database.execute("PRAGMA secure_delete = OFF")  # some builds would write each freed page once more
-        # A commit is the removal of the journal, which a power cut may otherwise undo.
+        # A commit removes the journal. Without EXTRA, a power cut could undo that removal.
         database.execute("PRAGMA synchronous = EXTRA")
         (found,) = database.execute("PRAGMA user_version").fetchone()
         if found == 0:
@@ -28,7 +28,7 @@ def open_database(path: Path, tables: str, version: int, advice: str) -> sqlite3
         if is_damage(error):
             raise Damaged(f"{path} is damaged ({error}): {advice}") from error
         raise
-    _being_made(path).unlink(missing_ok=True)
+    _creation_marker(path).unlink(missing_ok=True)
     if found > version:
         database.close()
         raise JobtideError(f"{path} has format version {found}, and this jobtide reads up to {version}: upgrade it")
@@ -36,12 +36,12 @@ def open_database(path: Path, tables: str, version: int, advice: str) -> sqlite3
 
 
 def is_emptied(path: Path) -> bool:
-    """The size is asked twice, as another process may finish making the file meanwhile."""
-    return not (path.stat().st_size or _being_made(path).exists() or path.stat().st_size)
+    """Checks the size twice, because another process may finish creating the file in between."""
+    return not (path.stat().st_size or _creation_marker(path).exists() or path.stat().st_size)
 
 
-def _being_made(path: Path) -> Path:
-    """A marker. A file is empty while it is being made, and must not then pass for one that has lost its content."""
+def _creation_marker(path: Path) -> Path:
+    """A database is empty while it is being created. This file distinguishes that from one that lost its content."""
     return path.with_name(f"{path.name}-new")
 
 

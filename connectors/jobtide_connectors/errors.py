@@ -2,7 +2,7 @@
 
 
 class JobtideError(Exception):
-    """Something outside jobtide is wrong; the message says what."""
+    """Something outside jobtide is wrong. The message says what it is."""
 
 
 class UsageError(JobtideError):
@@ -24,4 +24,4 @@ class NoAnswer(JobtideError):
 class HttpError(JobtideError):
     def __init__(self, status: int, body: bytes) -> None:
         super().__init__(f"the server answered with HTTP status {status}")
-        self.status, self.body = status, body  # the body may hold a secret, so it is no part of the message
+        self.status, self.body = status, body  # the body may hold a secret, so it is not in the message

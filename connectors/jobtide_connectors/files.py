@@ -27,7 +27,7 @@ class _ZstdReader(io.RawIOBase):
 
     def readinto(self, buffer: Any) -> int:
         while not self._pending:
-            # Small steps, as one kilobyte can expand to 32 MiB.
+            # Read in small steps, because one kilobyte can expand to 32 MiB.
             packed = self._frame.unused_data or self._file.read(1024)
             if not packed:
                 if self._frame.eof:

@@ -1,4 +1,4 @@
-"""Fetches a URL."""
+"""Fetches the URLs of one source over HTTP."""
 
 import re
 import ssl
@@ -18,8 +18,6 @@ _ASSIGNMENT = re.compile(r"^[A-Z_]+=(?=[^=])")  # some commands print a token as
 
 @dataclass(frozen=True)
 class Client:
-    """Fetches the URLs of one source."""
-
     token: Secret
     ca_file: Path | None
     timeout: float
@@ -31,19 +29,19 @@ class Client:
                 within(self.timeout),
                 aiohttp.ClientSession(timeout=aiohttp.ClientTimeout()) as session,
                 # A redirect would carry the token to an address that nobody configured.
-                session.get(_address(url), headers=headers, ssl=self._trust(), allow_redirects=False) as reply,
+                session.get(_address(url), headers=headers, ssl=self._tls(), allow_redirects=False) as reply,
             ):
                 body = await read_limited(reply.content.read)
         except OSError as error:
             raise JobtideError(f"cannot fetch the URL: {error}") from None
         except (aiohttp.ClientError, ValueError) as error:
-            # These quote the URL or a header, and either may hold a secret.
+            # The messages of these errors quote the URL or a header, and either may hold a secret.
             raise JobtideError(f"cannot fetch the URL: {type(error).__name__}") from None
         if reply.status != 200:
             raise HttpError(reply.status, body)
         return body
 
-    def _trust(self) -> ssl.SSLContext | bool:
+    def _tls(self) -> ssl.SSLContext | bool:
         return ssl.create_default_context(cafile=self.ca_file) if self.ca_file else True
 
 
@@ -52,5 +50,5 @@ def _bearer(token: str) -> dict[str, str]:
 
 
 def _address(url: str) -> URL:
-    """One that holds escapes is sent as it is. aiohttp would undo `%2C`, and not every server takes a comma."""
+    """A URL with escapes is sent unchanged, because aiohttp would decode `%2C` and some servers refuse a comma."""
     return URL(url, encoded="%" in url and url.isascii() and " " not in url)

@@ -1,4 +1,4 @@
-"""The files that a pattern stands for: those that match it, and the copies that rotation makes of them."""
+"""Lists the files that match a pattern, and their rotated copies."""
 
 import glob
 import stat
@@ -14,25 +14,25 @@ import msgspec
 from jobtide_connectors.rotation import Signature, originals, unrotated
 
 Files = dict[str, Signature]  # by path, oldest first
-LOOKS = 4  # at a folder that keeps changing
+MAX_RESCANS = 4  # of a folder that keeps changing
 
 
 class Listing(msgspec.Struct):
     pattern: str
-    # By unrotated name, when the newest copy that was there before us was last written. Such copies are not read.
+    # By unrotated name, the mtime of the newest copy that existed before tailing began. Such copies are not read.
     history: dict[str, int] | None = None
 
     def take(self, followed: Mapping[str, Signature]) -> Files:
-        """A rotation in the middle of one look can hide a file, so a change is believed when two looks agree."""
-        files = self._look(followed)
-        for _ in range(LOOKS if files != followed else 0):
-            before, files = files, self._look(followed)
+        """Lists the files. A rotation during a scan can hide one, so a change counts only when two scans agree."""
+        files = self._scan(followed)
+        for _ in range(MAX_RESCANS if files != followed else 0):
+            before, files = files, self._scan(followed)
             if _inodes(before) == _inodes(files):
                 break
-        # Of equal age, the copy goes before the file that was emptied for it.
+        # If their mtimes are equal, the rotated copy comes before the file that was truncated.
         return dict(sorted(files.items(), key=lambda item: (item[1].modified_ns, unrotated(item[0]), -len(item[0]))))
 
-    def _look(self, followed: Mapping[str, Signature]) -> Files:
+    def _scan(self, followed: Mapping[str, Signature]) -> Files:
         folder, name = str(Path(self.pattern).parent), Path(self.pattern).name
         folders = glob.glob(f"{folder}/", recursive=True)  # noqa: PTH207 - Path.glob takes no absolute pattern
         matched = set(glob.glob(self.pattern, recursive=True))  # noqa: PTH207
@@ -55,11 +55,9 @@ class Listing(msgspec.Struct):
 
 
 @lru_cache(maxsize=1 << 17)
-def _is_copy(path: str, name_pattern: str) -> bool:
+def _is_copy(path: str, pattern: str) -> bool:
     names = (Path(original).name for original in originals(path))
-    return any(
-        fnmatchcase(name, name_pattern) and name.startswith(".") <= name_pattern.startswith(".") for name in names
-    )
+    return any(fnmatchcase(name, pattern) and name.startswith(".") <= pattern.startswith(".") for name in names)
 
 
 def _entries(folders: list[str]) -> set[str]:

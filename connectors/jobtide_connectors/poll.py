@@ -1,33 +1,33 @@
-"""What one poll asks. A plain poll is one command or URL; a scheduler's preset may ask more, going by the answers.
+"""The requests of one poll. A plain poll is one command or URL; a preset may send follow-up requests.
 
-A dialogue does no input or output of its own: it is given the means to run a command or to fetch a URL.
+A `Poll` does no input or output itself: it is given a function that runs a command or fetches a URL.
 """
 
 from collections.abc import Callable, Mapping, Sequence
 from math import inf
 from typing import NamedTuple, Protocol
 
-# In a command's environment, this becomes a secret of that one run. Where the command prints the secret, its output has
-# RECORD_SEPARATOR, and nowhere else: so nothing that a user wrote can pass for the end of a record.
+# In a command's environment, this is replaced by a new secret for each run. In the output, only that secret becomes
+# RECORD_SEPARATOR, so text that a user wrote can never be mistaken for the end of a record.
 SECRET_MARK = "{record_separator}"
 RECORD_SEPARATOR = b"\x1e"
-Authorise = Callable[[str], dict[str, str]]  # a token to the headers that carry it
+Authorise = Callable[[str], dict[str, str]]  # turns a token into the headers that carry it
 
 
 class Run(Protocol):
     async def __call__(
         self, arguments: Sequence[str], env: Mapping[str, str] | None = None, *, only_lines_with: bytes = b""
     ) -> bytes:
-        """What the command printed. Raises JobtideError."""
+        """Returns what the command printed. Raises JobtideError."""
 
 
 class Get(Protocol):
     async def __call__(self, url: str, authorise: Authorise | None = None) -> bytes:
-        """The reply's body. The token is sent as a bearer token unless `authorise` says how. Raises JobtideError."""
+        """Returns the reply's body, or raises JobtideError. Without `authorise`, it sends a bearer token."""
 
 
 class Span(NamedTuple):
-    """Unix seconds. Both ends belong to it."""
+    """A time range in Unix seconds. Both ends are included."""
 
     since: int
     until: int
@@ -35,20 +35,20 @@ class Span(NamedTuple):
 
 class Answer(NamedTuple):
     data: bytes
-    has_more: bool = False  # of the same span
+    has_more: bool = False  # the same span has more records
     missed_since: float | None = None  # records from this time on may have arrived after their span was asked for
 
 
 class Poll:
     windowed = False  # whether it asks for a span of time
-    widest = inf  # seconds that such a span may have
+    widest = inf  # the longest span that it may be asked for, in seconds
 
     async def poll(self, now: float, span: Span) -> Answer:
-        """Raises JobtideError, and TooMuch where a narrower span may help."""
+        """Runs one poll. Raises JobtideError, or TooMuch if a shorter span may help."""
         raise NotImplementedError
 
     def save(self) -> bytes | None:
-        """What must outlast a restart. It is stored together with each answer."""
+        """Returns the state that must survive a restart. It is stored together with each answer."""
         return None
 
     def restore(self, saved: bytes) -> None:

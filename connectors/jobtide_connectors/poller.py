@@ -14,18 +14,18 @@ from jobtide_connectors.spool import Spool
 from jobtide_connectors.window import Parts, Window
 
 MAX_BACKOFF = 4  # times the interval
-REST = 2  # times the last poll's duration, so that the scheduler serves us a third of the time at most
+REST = 2  # times the last poll's duration, so that polls keep the scheduler busy a third of the time at most
 PROBED = 60  # seconds that `probe` asks for
 
 
 class Poller:
-    """A dialogue that asks for a span of time runs back to back until it has caught up."""
+    """Runs a `Poll` repeatedly. One that asks for a span of time runs back to back until it has caught up."""
 
     def __init__(self, template: Capture, spool: Spool, poll: Poll, every: float) -> None:
         self._template, self._spool, self._poll, self._every = template, spool, poll, every
         self._failures = 0
         self._dropping_since: float | None = None
-        self._asked_at: float | None = None  # while the dialogue has more of the span that it was then asked for
+        self._asked_at: float | None = None  # when the current span was first requested, while more of it remains
         saved = spool.positions(template.source)
         self._window, self._parts = Window.opening(clock.now()), Parts()
         if "window" in saved:
@@ -53,7 +53,7 @@ class Poller:
             self._failures += 1
         else:
             capture.data, self._failures = answer.data, 0
-            behind = self._poll.windowed and self._move_on(answer, part, now)
+            behind = self._poll.windowed and self._advance(answer, part, now)
         took = time.monotonic() - began
         delay = max(self._every * min(2 ** max(self._failures - 1, 0), MAX_BACKOFF) - took, REST * took)
         capture.read_at = clock.now()
@@ -68,8 +68,8 @@ class Poller:
         now = clock.now()
         return (await self._poll.poll(now, Span(int(now) - PROBED, int(now)))).data
 
-    def _move_on(self, answer: Answer, part: Span, now: float) -> bool:
-        """Returns whether there is more to catch up with."""
+    def _advance(self, answer: Answer, part: Span, now: float) -> bool:
+        """Advances the window, and returns whether there is more to catch up with."""
         window = self._window
         if answer.missed_since is not None:
             window.rewind(answer.missed_since)
@@ -93,14 +93,14 @@ class Poller:
 
 
 async def answers_for(poll: Poll, span: Span) -> AsyncIterator[bytes]:
-    """All that the source has of a span, asked for as gently as by a poll."""
+    """Yields everything that the source has for a span, with the same pauses and limits as regular polling."""
     parts, now, done = Parts(), clock.now(), False
     while not done:
         part, began = parts.next_of(span, poll.widest), time.monotonic()
         try:
             answer = await poll.poll(now, part)
         except (TooMuch, NoAnswer) as error:
-            # A source that cannot answer for a minute is down.
+            # A source that times out even for a span of one minute is down.
             if not parts.narrow(part) or (isinstance(error, NoAnswer) and parts.width < PROBED):
                 raise
             continue

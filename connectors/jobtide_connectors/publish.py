@@ -9,7 +9,7 @@ from jobtide_connectors.wire import Message
 
 
 async def publish(producer: AIOKafkaProducer, topic: str, messages: Iterable[Message]) -> None:
-    """Returns once the broker has acknowledged every chunk. The key gives each cluster one ordered log."""
+    """Returns once the broker has acknowledged every chunk. The cluster is the key, so its messages stay in order."""
     deliveries = [
         await producer.send(
             topic,

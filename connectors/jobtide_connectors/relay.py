@@ -1,4 +1,4 @@
-"""Takes over what another shipper publishes as plain bytes to a topic of its own."""
+"""Reads the plain bytes that another log shipper publishes to its own Kafka topic."""
 
 import asyncio
 import time
@@ -15,16 +15,16 @@ from jobtide_connectors.errors import JobtideError
 from jobtide_connectors.spool import Spool
 
 QUIET = 2.0
-RELIST = 30  # seconds between looks for new partitions
+RELIST = 30  # seconds between checks for new partitions
 
 
 class Relay:
-    """Its offsets live in the spool, beside the messages they stand for, and not in a consumer group."""
+    """Its offsets are stored in the spool together with the messages that were read, not in a consumer group."""
 
     def __init__(self, template: Capture, spool: Spool, broker: Broker, topic: str) -> None:
         self._template, self._spool, self._broker, self._topic = template, spool, broker, topic
         self._consumer: AIOKafkaConsumer | None = None
-        self._marks: Bookmarks = {}
+        self._bookmarks: Bookmarks = {}
         self._saved: bytes | None = None
         self._listed_at = 0.0
         self._busy: dict[str, Capture] = {}  # the last capture of each stream that is not yet marked idle
@@ -36,11 +36,9 @@ class Relay:
             return await self._relay(last)
         except (KafkaError, JobtideError, TimeoutError) as error:
             await self.close()
-            now = clock.now()
+            at = clock.now()
             note = f"cannot read topic {self._topic}: {error}"
-            self._spool.put(
-                [self._template.replace(kind="failed", timed=True, captured_at=now, read_at=now, note=note)]
-            )
+            self._spool.put([self._template.replace(kind="failed", timed=True, captured_at=at, read_at=at, note=note)])
             return 5
 
     async def probe(self) -> bytes:
@@ -59,33 +57,33 @@ class Relay:
 
     async def _opened(self) -> AIOKafkaConsumer:
         if self._consumer is None or time.monotonic() > self._listed_at + RELIST:
-            places, self._listed_at = await self._broker.partitions(self._topic), time.monotonic()
-            if self._consumer is None or set(places) != set(self._marks):
+            partitions, self._listed_at = await self._broker.partitions(self._topic), time.monotonic()
+            if self._consumer is None or set(partitions) != set(self._bookmarks):
                 await self.close()
                 self._consumer = self._broker.consumer()
                 await self._consumer.start()
                 self._saved = self._spool.positions(self._template.source).get("bookmarks")
-                self._marks = await bookmarks.resume(self._consumer, bookmarks.unpack(self._saved, places))
+                self._bookmarks = await bookmarks.resume(self._consumer, bookmarks.unpack(self._saved, partitions))
         return self._consumer
 
     async def _relay(self, last: bool) -> float:
         consumer, captures = await self._opened(), list[Capture]()
-        for place, records in (await consumer.getmany(timeout_ms=500, max_records=5000)).items():
-            # Transactions and compaction also leave holes, but only retention moves the start.
-            if 0 < (expected := self._marks[place].offset) < records[0].offset:
-                lost = (await consumer.beginning_offsets([place]))[place] - expected
+        for partition, records in (await consumer.getmany(timeout_ms=500, max_records=5000)).items():
+            # Transactions and compaction also leave gaps in the offsets, but only retention moves the first offset.
+            if 0 < (expected := self._bookmarks[partition].offset) < records[0].offset:
+                lost = (await consumer.beginning_offsets([partition]))[partition] - expected
                 note = f"Kafka removed {lost} messages of {self._topic} before they were read"
                 captures += [self._capture(records[0]).replace(kind="gap", note=note, data=b"")] * (lost > 0)
             for record in records:
                 _append(captures, self._capture(record))
-            self._marks[place] = Bookmark.after(records[-1])
+            self._bookmarks[partition] = Bookmark.after(records[-1])
         self._busy |= {capture.stream: capture for capture in captures if capture.kind == "bytes"}
         done = last and await self._at_end(consumer)
         for stream, capture in list(self._busy.items()):
             if done or clock.now() - capture.read_at > QUIET:
                 captures.append(self._busy.pop(stream).replace(kind="idle", data=b""))
         if captures:
-            positions = {"bookmarks": bookmarks.pack(self._marks, self._saved)}
+            positions = {"bookmarks": bookmarks.pack(self._bookmarks, self._saved)}
             await asyncio.to_thread(self._spool.put, captures, self._template.source, positions)
         return 1 if done else 0
 
@@ -114,7 +112,7 @@ class Relay:
 
 
 def _append(captures: list[Capture], capture: Capture) -> None:
-    """Join consecutive lines of one stream, as a raw message per line would be slow."""
+    """Joins consecutive lines of one stream, because one raw message per line would be slow."""
     last = captures[-1] if captures else None
     if last and last.kind == capture.kind == "bytes" and last.stream == capture.stream and len(last.data) < 1 << 16:
         last.data += capture.data

@@ -9,13 +9,13 @@ from jobtide_connectors.errors import NoAnswer, TooMuch
 
 
 async def read_limited(read: Callable[[int], Awaitable[bytes]], only_lines_with: bytes = b"") -> bytes:
-    reply, sifted = bytearray(), 0
+    reply, filtered = bytearray(), 0
     while block := await read(MIB):
         reply += block
         if only_lines_with and b"\n" in block:
-            *lines, unfinished = reply[sifted:].split(b"\n")
-            reply[sifted:] = b"".join(line + b"\n" for line in lines if only_lines_with in line) + unfinished
-            sifted = len(reply) - len(unfinished)
+            *lines, unfinished = reply[filtered:].split(b"\n")
+            reply[filtered:] = b"".join(line + b"\n" for line in lines if only_lines_with in line) + unfinished
+            filtered = len(reply) - len(unfinished)
         if len(reply) > MAX_SNAPSHOT:
             raise TooMuch(f"the reply is {TOO_LARGE}")
     return bytes(reply)

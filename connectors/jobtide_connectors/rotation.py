@@ -1,4 +1,4 @@
-"""Recognising a tailed file by what it holds, whatever was done to its name or inode."""
+"""Recognises a tailed file by its content, even after its name or inode has changed."""
 
 import os
 import re
@@ -21,7 +21,7 @@ _ROTATION_SUFFIX = re.compile(r"([.\-_][\d.\-_]*\d|\.old)?(\.(gz|bz2|xz|zst))?")
 
 
 class Signature(msgspec.Struct, frozen=True):
-    """Differs whenever the file may have changed."""
+    """The file metadata that changes whenever the content may have changed."""
 
     inode: int
     size: int
@@ -34,7 +34,7 @@ class Signature(msgspec.Struct, frozen=True):
 
 
 class Stream(msgspec.Struct):
-    """How much of one file has been read, and enough of that to know it again."""
+    """Records how much of one file has been read, with enough of that content to recognise the file again."""
 
     name: str  # the path under which it was first read
     offset: int = 0
@@ -43,7 +43,7 @@ class Stream(msgspec.Struct):
     head: bytes = b""
     tail: bytes = b""
     idle: bool = False
-    lost_at: float | None = None  # since when no file has held it
+    lost_at: float | None = None  # since when no file has contained this stream
 
     def advance(self, data: bytes) -> None:
         self.offset += len(data)
@@ -54,9 +54,9 @@ class Stream(msgspec.Struct):
         self.idle = False
 
     def is_start_of(self, content: BufferedReader, *, appended: bool) -> bool:
-        """Whether `content` begins with all that was read; if so it is left at the first new byte.
+        """Returns whether `content` begins with all that was read. If so, it is left at the first new byte.
 
-        A large file that has only grown is judged by the two edges, or each new line would cost a full read.
+        For a large file that has only grown, only the head and tail are compared, to avoid a full read for each line.
         """
         if appended and self.offset > ALWAYS_VERIFIED:
             head = content.read(len(self.head))
@@ -68,22 +68,22 @@ class Stream(msgspec.Struct):
         return not left and checksum == self.checksum
 
     def is_continued_by(self, data: bytes, descriptor: int) -> bool:
-        """False if the file was emptied and written again while `data` was being read from it."""
+        """Returns False if the file was truncated and written again while `data` was being read from it."""
         seam = self.tail + data[:EDGE]
         return os.pread(descriptor, len(seam), self.offset - len(self.tail)) == seam
 
 
 class Followed(msgspec.Struct):
-    """A file as it was when last read to its end."""
+    """The state of a file when it was last read to its end."""
 
     signature: Signature
-    stream: str | None  # None where the file is passed over
+    stream: str | None  # None if the file is skipped
 
 
 class Candidates:
-    """The streams that a file may be the rest or a copy of, found without going through them all.
+    """An index of the streams that a file may continue or be a copy of.
 
-    `day-0301` and `day-0302` are named like rotated copies, but the first stays as it is.
+    `day-0301` and `day-0302` are named like rotated copies, but the first one is neither moved nor changed.
     """
 
     def __init__(
@@ -105,7 +105,7 @@ class Candidates:
             self._keys["copy of", original].add(key)
 
     def before(self, path: str) -> set[str]:
-        """Those that had this name, or were first read as its rotated copies."""
+        """Returns the streams that had this name, or that were first read from its rotated copies."""
         return self._keys.get(("named", path), set()) | self._keys.get(("copy of", path), set())
 
     def of(self, path: str, inode: int) -> set[str]:
@@ -120,11 +120,11 @@ def has_only_grown(path: Path, before: Signature, now: Signature) -> bool:
 
 @lru_cache(maxsize=1 << 17)
 def originals(path: str) -> tuple[str, ...]:
-    """The names that `path` may be a rotated copy of, as `ctl.log.1` and `ctl.log-20250301.gz` are. Shortest first."""
+    """Returns the names that `path` (say `ctl.log.1` or `ctl.log-20250301.gz`) may be a copy of, shortest first."""
     ends = range(max(len(path) - 32, 0), len(path))
     return tuple(path[:end] for end in ends if _ROTATION_SUFFIX.fullmatch(path, end))
 
 
 def unrotated(path: str) -> str:
-    """The name that a file and all its rotated copies share."""
+    """Returns the name that a file and all its rotated copies share."""
     return (*originals(path), path)[0]

@@ -1,4 +1,4 @@
-"""Secrets are named in the config, never written in it, and read at the moment of use."""
+"""The config says where a secret is, and never contains it. The secret is read each time it is used."""
 
 import os
 from dataclasses import dataclass

@@ -1,4 +1,4 @@
-"""A poll that is one command or one URL. `{since}` and `{until}` in it make it ask for a span of time."""
+"""Polls that run one command or fetch one URL. With `{since}` and `{until}`, they ask for a span of time."""
 
 from collections.abc import Sequence
 from datetime import UTC, datetime

@@ -23,7 +23,7 @@ IF_DAMAGED = (
     " lake are lost: `jobtide reconcile` fetches the jobs that ended meanwhile. Give `jobtide ingest` any log that"
     " was rotated before it had been read to its end"
 )
-Positions = Mapping[str, bytes | None]  # None forgets a position
+Positions = Mapping[str, bytes | None]  # None deletes a position
 
 
 class Spool:
@@ -51,7 +51,7 @@ class Spool:
                     database.execute("REPLACE INTO positions VALUES (?, ?, ?)", [*key, value])
 
     def put_first(self, captures: Sequence[Capture], positions: Mapping[str, bytes]) -> None:
-        """Ahead of all that waits. Nobody may be taking messages meanwhile."""
+        """Puts the captures ahead of all waiting messages. No reader may take messages while this runs."""
         sender, last = Sender(), self.rows().stop - 1
         rows = [[msgspec.msgpack.encode(sender.number(pack(capture)))] for capture in captures]
         with self._lock, self._database as database:
@@ -70,7 +70,7 @@ class Spool:
             return {name.decode(errors="surrogateescape"): value for name, value in rows}
 
     def peek(self, after: int = 0) -> list[tuple[int, Message]]:
-        """The oldest messages past row `after`: a few megabytes of them, and at least one if there is any."""
+        """Returns the oldest messages after row `after`: a few megabytes, and at least one if there are any."""
         batch, size = [], 0
         with self._lock:
             cursor = self._database.execute("SELECT * FROM messages WHERE id > ? ORDER BY id LIMIT 500", [after])
@@ -87,7 +87,7 @@ class Spool:
             database.execute("DELETE FROM messages WHERE id <= ?", [through])
 
     def rows(self) -> range:
-        """The rows that wait."""
+        """Returns the row ids of the waiting messages."""
         first, last = self._one("SELECT (SELECT min(id) FROM messages), (SELECT max(id) FROM messages)")
         return range(first, last + 1) if first else range(0)
 

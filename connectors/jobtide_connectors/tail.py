@@ -32,28 +32,28 @@ from jobtide_connectors.rotation import (
 from jobtide_connectors.spool import Spool
 
 QUIET = 2.0  # seconds without a write after which a file counts as idle
-COMPRESSION_TIME = 60.0  # a compressed file that stays cut for longer is damaged, not still being written
-REMEMBERED = 30 * 86400  # a stream that no file holds may yet come back as a compressed copy
+COMPRESSION_TIME = 60.0  # a compressed file that is incomplete for longer is damaged, not still being written
+REMEMBERED = 30 * 86400  # a stream whose file is gone may still come back as a compressed copy
 BLOCK = 4 * MIB
-PATIENCE = 5  # scans in a row that are begun again, before files are taken in whatever order they come
+MAX_RESTARTS = 5  # of a scan in a row; after that, files are read in whatever order they were listed
 log = logging.getLogger("jobtide")
 
 
-class _Overtaken(Exception):
-    """A rotation came after the listing. Older lines may lie in a file that it lacks, and those go first."""
+class _Rotated(Exception):
+    """A rotation happened after the listing. A file that was not listed may hold older lines, which must come first."""
 
 
 class Tail:
     def __init__(self, template: Capture, spool: Spool, pattern: str, every: float) -> None:
         self._template, self._spool, self._pattern, self._every = template, spool, pattern, every
-        self._listing, self._overtaken = Listing(pattern), 0
-        self._candidates: Candidates | None = None  # of this scan, once it needs them
+        self._listing, self._restarts = Listing(pattern), 0
+        self._candidates: Candidates | None = None  # built once per scan, when first needed
         self._present: Files = {}
         self._files: dict[str, Followed] = {}
         self._streams: dict[str, Stream] = {}
         self._families: defaultdict[str, list[str]] = defaultdict(list)  # streams by unrotated name
         self._has_scanned = False
-        self._has_promised = False  # the last idle mark said that there was more to come
+        self._more_announced = False  # the last idle capture had `more_to_come` set
         self._failures: dict[str, Signature] = {}
         for name, value in spool.positions(template.source).items():
             kind, _, key = name.partition(":")
@@ -91,7 +91,7 @@ class Tail:
         return self._listing.take({path: file.signature for path, file in self._files.items()})
 
     def _scan(self, last: bool) -> bool:
-        """Read what is new. False means that there is more: the spool filled up, or files have moved."""
+        """Reads the new data. Returns False if there is more, because the spool filled up or files have moved."""
         unread = {
             path for path, now in self._present.items() if not (file := self._files.get(path)) or file.signature != now
         }
@@ -102,9 +102,9 @@ class Tail:
                     return False
                 try:
                     self._read(path)
-                except (FileNotFoundError, _Overtaken):
-                    self._overtaken += 1
-                    if self._overtaken <= PATIENCE:
+                except (FileNotFoundError, _Rotated):
+                    self._restarts += 1
+                    if self._restarts <= MAX_RESTARTS:
                         return False
                 except READ_ERRORS as error:
                     self._report(path, signature, error, last)
@@ -114,22 +114,22 @@ class Tail:
                     stream.idle = True
                     idle = self._capture("idle", file.stream, path, signature).replace(more_to_come=bool(unread))
                     self._save(file.stream, idle)
-                    self._has_promised = idle.more_to_come
-        if self._has_promised:
-            self._has_promised = False
+                    self._more_announced = idle.more_to_come
+        if self._more_announced:
+            self._more_announced = False
             self._spool.put([self._template.replace(kind="idle", **_times())])
-        self._overtaken = 0
+        self._restarts = 0
         self._forget()
         return not self._spool.is_full()
 
     def _read(self, path: str) -> None:
-        # One open file throughout: a rotation in mid-read must not swap it.
+        # The file is opened only once, so that a rotation during the read cannot swap it.
         with Path(path).open("rb") as file:
             signature = Signature.of(os.fstat(file.fileno()))
             key, content = self._identify(path, signature, file)
             while key and (data := content.read(BLOCK)):
                 if content is file and not self._streams[key].is_continued_by(data, file.fileno()):
-                    raise _Overtaken
+                    raise _Rotated
                 capture = self._capture("bytes", key, path, signature).replace(
                     data=data, offset=self._streams[key].offset
                 )
@@ -142,7 +142,7 @@ class Tail:
         self._spool.put([], self._template.source, {f"file:{path}": msgspec.msgpack.encode(self._files[path])})
 
     def _identify(self, path: str, signature: Signature, file: BufferedReader) -> tuple[str | None, BufferedReader]:
-        """The stream that the file continues or begins, and its content from the first unread byte."""
+        """Returns the stream that the file continues or begins, and its content from the first unread byte."""
 
         def from_start() -> BufferedReader:
             file.seek(0)
@@ -154,7 +154,7 @@ class Tail:
             if self._streams[before.stream].is_start_of(content, appended=True):
                 return before.stream, content
         if self._has_moved(path, signature):
-            raise _Overtaken
+            raise _Rotated
         if not (head := from_start().read(EDGE)):
             return None, file
         self._candidates = self._candidates or Candidates(self._streams, self._files, self._present)
@@ -169,14 +169,14 @@ class Tail:
         if any(self._is_short_copy(path, signature, stream, from_start()) for _, stream in alike):
             return None, file
         if Signature.of(os.fstat(file.fileno())).size < signature.size:
-            raise _Overtaken
+            raise _Rotated
         self._close_predecessors(path)
         self._add(key := uuid.uuid4().hex, Stream(path))
         self._candidates.add(key, path)
         return key, from_start()
 
     def _close_predecessors(self, path: str) -> None:
-        """Their last poll or record would otherwise wait for quiet, and come after the first of the new file."""
+        """Marks this path's earlier streams idle, so that their last record comes before the new file's first."""
         assert self._candidates
         for key in self._candidates.before(path):
             if not (stream := self._streams[key]).idle:
@@ -187,19 +187,19 @@ class Tail:
                 )
 
     def _has_moved(self, path: str, now: Signature) -> bool:
-        """Whether the name has come to hold other content since the listing. A new file may simply have grown."""
+        """Returns whether the path holds other content than when it was listed. A new file may simply have grown."""
         listed, before = self._present[path], self._files.get(path)
         is_other = now.inode != listed.inode or now.size < listed.size
         was_emptied = before is not None and before.stream is not None and before.signature.inode == now.inode
-        return self._overtaken < PATIENCE and (is_other or (was_emptied and now != listed and not self._overtaken))
+        return self._restarts < MAX_RESTARTS and (is_other or (was_emptied and now != listed and not self._restarts))
 
     @staticmethod
     def _is_short_copy(path: str, signature: Signature, stream: Stream, content: BufferedReader) -> bool:
-        """A rotated copy that is still being made, or was made before the last lines that were read."""
+        """Detects a rotated copy that is still being written, or was made before the last lines that were read."""
         if stream.name not in originals(path):
             return False
         if not is_compressed(Path(path)):
-            return signature.size < stream.offset  # as it was before it was compared, for it may be whole by now
+            return signature.size < stream.offset  # the size before the comparison; it may be complete by now
         return sum(map(len, iter(lambda: content.read(MIB), b""))) < stream.offset
 
     def _report(self, path: str, signature: Signature, error: Exception, last: bool) -> None:

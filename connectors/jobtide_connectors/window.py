@@ -6,23 +6,23 @@ import msgspec
 
 from jobtide_connectors.poll import Span
 
-LOOKBACK = 3600  # of the very first poll
+LOOKBACK = 3600  # seconds that the very first poll looks back
 OVERLAP = 300  # records can reach a database late
-SLICE = 6 * 3600  # of one poll, when catching up
-GROWTH = 1.1  # of the width after each part that fitted, so that few are tried in vain
+SLICE = 6 * 3600  # seconds that one poll covers when catching up
+GROWTH = 1.1  # the width grows slowly after each part that fitted, so that few requests fail
 
 
 class Window(msgspec.Struct):
-    """After an outage, a database fills in its backlog while it already answers.
+    """Tracks where the next span starts. After an outage, a database answers before it has stored its backlog.
 
-    So a success moves the start only once later polls have succeeded for `OVERLAP` seconds more. A long
-    outage, which is caught up with at once and in slices, is gone through a second time instead.
+    So the start moves only after later polls have succeeded for another `OVERLAP` seconds. A long outage is
+    caught up with at once, in slices, and is then read a second time instead.
     """
 
     start: float
     next_start: float
     polled_at: float = 0
-    again: tuple[float, float] | None = None  # from where to catch up again, and when
+    again: tuple[float, float] | None = None  # the start of the second pass, and when that pass is due
     is_repeating: bool = False  # a slice may itself take so long that it looks like another outage
 
     @classmethod
@@ -33,7 +33,7 @@ class Window(msgspec.Struct):
         return now - self.next_start > SLICE
 
     def span(self, now: float) -> Span:
-        # `now` is the earliest of the three after the clock was stepped back.
+        # After the clock was set back, `now` is earlier than `start` and `next_start`.
         return Span(int(min(self.start, now) - OVERLAP), int(self._until(now)))
 
     def rewind(self, to: float) -> None:
@@ -49,9 +49,9 @@ class Window(msgspec.Struct):
         if due:
             self.start = self.next_start = due
         else:
-            self._move_on(now)
+            self._move_start(now)
 
-    def _move_on(self, now: float) -> None:
+    def _move_start(self, now: float) -> None:
         if self.is_behind(now):
             self.start = self.next_start = self._until(now)
         elif now < self.next_start:
@@ -64,22 +64,22 @@ class Window(msgspec.Struct):
 
 
 class Parts(msgspec.Struct):
-    """Goes through a span in parts that are narrow enough to be answered."""
+    """Splits a span into parts that are short enough for the source to answer."""
 
     width: float = inf
-    reached: int | None = None  # in the span that is under way
+    reached: int | None = None  # how far the current span has been read
 
     def next_of(self, span: Span, widest: float) -> Span:
         since = span.since if self.reached is None else min(self.reached, span.until - 1)
         return Span(since, int(min(span.until, since + self.width, since + widest)))
 
     def narrow(self, part: Span) -> bool:
-        """Returns whether there is a narrower one."""
+        """Halves the width. Returns False if the part cannot be made any shorter."""
         self.width = max((part.until - part.since) // 2, 1)
         return part.until - part.since > 1
 
     def finish(self, part: Span, span: Span) -> bool:
-        """Returns whether the whole span is done."""
+        """Records that the part was read, and returns whether the whole span is done."""
         self.width = self.width * GROWTH if self.width < 2 * SLICE else inf
         self.reached = part.until if part.until < span.until else None
         return self.reached is None

@@ -1,4 +1,4 @@
-"""Captures as raw messages: the one form in which they are spooled, published and archived."""
+"""Converts captures to raw messages, the single form in which they are spooled, published and archived."""
 
 import uuid
 from collections import Counter
@@ -30,7 +30,7 @@ class Message(msgspec.Struct, array_like=True):
 
 
 class SequenceHeader(msgspec.Struct):
-    """Where a message stands in its sender's order. Repeats and losses show in these numbers."""
+    """A message's position in its sender's sequence. These numbers reveal duplicates and lost messages."""
 
     sender: str
     sequence: int
@@ -43,7 +43,7 @@ class SequenceHeader(msgspec.Struct):
 
 
 class Sender:
-    """Numbers messages per cluster. Each process is a new sender, so no restored backup can reuse a number."""
+    """Numbers messages per cluster. Each process is a new sender, so a restored backup cannot reuse a number."""
 
     def __init__(self) -> None:
         self._name = uuid.uuid4().hex
@@ -72,7 +72,7 @@ def unpack(message: Message) -> Capture:
 
 
 def plain(message: Message) -> Message:
-    """The same message uncompressed, if it can be."""
+    """Returns the message uncompressed, or unchanged if it cannot be decompressed."""
     if message.headers.get("encoding") == "zstd":
         with suppress(ValueError):
             return Message(message.headers | {"encoding": "none"}, _decompress(message.value))

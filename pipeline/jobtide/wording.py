@@ -1,11 +1,11 @@
-"""Quantities in words."""
+"""Formats durations, sizes, counts and times for messages."""
 
 from datetime import UTC, datetime
 from itertools import groupby
 
 
 def duration(seconds: float) -> str:
-    """Its two largest units, such as 3 h 12 min."""
+    """Formats a duration with its two largest units, such as 3 h 12 min."""
     seconds = round(seconds)
     for large, name, small, part in ((86400, "d", 3600, "h"), (3600, "h", 60, "min"), (60, "min", 1, "s")):
         if seconds >= large:
@@ -28,7 +28,7 @@ def some(names: list[str], most: int = 6) -> str:
 
 
 def ranges(numbers: list[int]) -> str:
-    """Such as 0-3,6."""
+    """Formats numbers as ranges, such as 0-3,6."""
     runs = [[n for _, n in run] for _, run in groupby(enumerate(sorted(numbers)), lambda pair: pair[1] - pair[0])]
     return ",".join(f"{run[0]}-{run[-1]}" if len(run) > 1 else str(run[0]) for run in runs)
 

@@ -1,1 +1,1 @@
-"""Comparison: state and observations in, events out. Knows no format."""
+"""Compares observations with the stored state and produces events. It does not depend on any input format."""

@@ -12,12 +12,12 @@ from jobtide.model.states import ACTIVE, ENDED, ENDING, INELIGIBLE_REASONS, WAIT
 
 Record = dict[str, Any]
 _NO_USAGE = asdict(Usage())
-# Added since the first release. They must not change the ids of the events that it gave.
+# These columns were added after the first release. They must not change the event ids that it produced.
 LATER_COLUMNS = frozenset(("eligible_at", "task_count", "ended_by", "billing", "wckey", "reservation", "energy_joules"))
 
 
 class Holding(msgspec.Struct, array_like=True):
-    """A share as the last event told it."""
+    """A share of a generic resource, as the last event published it."""
 
     share: Share
     holder: tuple[str | None, str | None]  # user and account
@@ -34,12 +34,12 @@ class Attempt(msgspec.Struct, array_like=True):
     provisional: bool
     dst_ambiguous: bool = False
     requeued: bool = False
-    number: int = 0  # stands in where no source counts restarts
-    reports: list[JobReport] = []  # one per voice
+    number: int = 0  # used if no source reports a restart count
+    reports: list[JobReport] = []  # one for each `source_priority`
     usage: Usage | None = None
     allocation: Allocation | None = None
     allocation_grade: tuple[int, bool, int, float] = (-1, False, 0, 0)
-    inferred_endings: dict[str, float] = {}  # endings that nobody stated, and their times
+    inferred_endings: dict[str, float] = {}  # endings that no source reported, and their times
     superseded: bool = False
     seen_at: float = 0  # when it was last known to exist
     active_at: float = 0  # when it was last known to wait or run
@@ -49,12 +49,12 @@ class Attempt(msgspec.Struct, array_like=True):
     emitted_changes: set[str] = set()
     holdings: list[Holding] = []
     ended_by: str | None = None
-    later_events: int = 0  # those that the first release would not have given
-    has_later_columns: bool = False  # false where that release began the attempt
+    later_events: int = 0  # the events that the first release would not have emitted
+    has_later_columns: bool = False  # false if the first release created this attempt
 
     @property
     def place(self) -> int:
-        """The revision as the first release counted it, which is what ids are made of."""
+        """Returns the revision as the first release counted it. Event ids are built from this number."""
         return self.revision - self.later_events
 
     def add(self, report: JobReport) -> None:
@@ -80,7 +80,7 @@ class Attempt(msgspec.Struct, array_like=True):
         self.reports.append(report)
 
     def resolve_canceller(self, logins: Mapping[str, str]) -> None:
-        """Slurm gives only a uid. The job's own owner comes first, as uids are reused over the years."""
+        """Turns the canceller's uid into a login. The job's owner is tried first, because uids get reused."""
         if any(report.facts.ended_by for report in self.reports):
             facts = self.facts
             is_owner = any(report.user_id == facts.ended_by for report in self.reports)
@@ -97,7 +97,7 @@ class Attempt(msgspec.Struct, array_like=True):
 
     @property
     def current(self) -> JobReport:
-        """The report that knows best what state the attempt is in."""
+        """Returns the most reliable report of the attempt's current state."""
         return self.reports[0] if len(self.reports) == 1 else max(self.reports, key=_recency)
 
     @property
@@ -113,7 +113,7 @@ class Attempt(msgspec.Struct, array_like=True):
         return replace(facts, name=best.facts.name) if best else facts
 
     def inferred_ending(self, *, polled: bool) -> str | None:
-        """The ending to assume while none is stated. A poll will tell whether a request to cancel took effect."""
+        """Returns the ending to assume while none is reported. For a polled job, a cancel request is not enough."""
         if not self.inferred_endings or stage(self.current.state) == ENDED:
             return None
         if "REQUEUED" in self.inferred_endings:
@@ -125,7 +125,7 @@ class Attempt(msgspec.Struct, array_like=True):
         return "UNKNOWN" if self.superseded or self.inferred_endings.get("UNKNOWN", -1) > self.seen_at else None
 
     def record(self, inferred: str | None, task_count: Callable[[str], int | None]) -> Record:
-        """The job columns of an event."""
+        """Returns the job columns of an event."""
         current, facts = self.current, self.facts
         record = asdict(facts)
         record |= asdict(self.usage) if self.usage else _NO_USAGE
@@ -158,7 +158,7 @@ class Attempt(msgspec.Struct, array_like=True):
         return record
 
     def precedence(self) -> Record:
-        """The columns by which views tell the better of two events, whichever arrived first."""
+        """Counts a new revision, and returns the columns by which views rank events regardless of arrival order."""
         current = self.current
         self.revision += 1
         rank = Rank.LOG if current.indirect else current.rank
@@ -166,7 +166,7 @@ class Attempt(msgspec.Struct, array_like=True):
         return {"authority": authority, "reported_at": millis(self.seen_at), "revision": self.revision}
 
     def identity(self, *facts: object) -> tuple[object, ...]:
-        """What an event's id is made of. Only where a wrong guess makes a change recur does it need more."""
+        """Returns the parts of an event id. The revision is added only if a wrong inference repeats a change."""
         change = "/".join(map(str, facts))
         if change in self.emitted_changes:
             return (self.run_key, change, self.place)
@@ -180,14 +180,14 @@ def _recency(report: JobReport) -> tuple[int, tuple[bool, int], float, int]:
 
 
 def _trust(report: JobReport) -> tuple[bool, bool, int, bool, int]:
-    """What was allocated beats what was asked for; then first hand, a closed account, a poll, and the rest."""
+    """Ranks reports: allocation over request, then a direct source, a final record, a poll, and the rest."""
     reached = stage(report.state)
     closed = report.rank if reached > ENDING and report.rank > Rank.POLL else 0
     return reached > WAITING, not report.indirect, closed, report.rank == Rank.POLL, report.rank
 
 
 def _with_suspension(older: JobReport, newer: JobReport) -> JobFacts:
-    """A log tells each suspension and resumption, but not their sum."""
+    """Adds up the suspended time, because a log reports each suspension and resumption but not the total."""
     resumed = older.state == "SUSPENDED" and newer.state == "RUNNING" and newer.facts.suspended_seconds is None
     if not (resumed and older.state_at and newer.state_at):
         return newer.facts

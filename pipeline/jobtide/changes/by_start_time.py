@@ -1,6 +1,6 @@
 """Finds a report's attempt, for schedulers under which a rerun keeps the job's submit time.
 
-Start times tell the attempts apart. An attempt keeps the run key of its first event, whatever is learnt later.
+Attempts are distinguished by start time. An attempt always keeps the run key of its first event.
 """
 
 from msgspec.structs import replace
@@ -32,7 +32,7 @@ def locate(attempts: list[Attempt], report: JobReport, cluster: str) -> tuple[At
 
 
 def begin(attempts: list[Attempt], report: JobReport, cluster: str) -> Attempt:
-    """The run key of a rerun also names the time at which it began."""
+    """Creates an attempt. The run key of a rerun also contains the time at which it began."""
     new, job = by_submit_time.begin(attempts, report, cluster), _job(attempts, report)
     if not job and not report.facts.restarts:
         return new
@@ -55,7 +55,7 @@ def _reuses_id(attempt: Attempt, report: JobReport) -> bool:
     known, reported = attempt.submitted_at or 0, report.submitted_at or 0
     if not attempt.provisional and not report.provisional:
         return known != reported and not _is_shifted(attempt, report, known - reported)
-    # A time of submission that is not exact may be that of a move to another queue, days later; but never after a run.
+    # An inexact submit time may be the time of a move to another queue, days later, but it is never after a run.
     facts = attempt.facts
     last = attempt.current.as_of if facts.ended_at is None else facts.ended_at
     began = reported or report.facts.started_at or report.as_of - DAY
@@ -71,7 +71,7 @@ def _is_over(report: JobReport) -> bool:
 
 
 def _is_shifted(attempt: Attempt, report: JobReport, apart: int) -> bool:
-    """The same local time, taken for the other half of the repeated autumn hour."""
+    """Returns whether one local time was read as both halves of the hour that repeats when DST ends."""
     return (attempt.dst_ambiguous or report.dst_ambiguous) and abs(apart) == HOUR
 
 
@@ -105,8 +105,8 @@ def _is_same_run(attempt: Attempt, report: JobReport) -> bool:
 
 
 def _waiting(job: list[Attempt], report: JobReport) -> Attempt | None:
-    """A job that waits after it has run is in its next attempt, unless the report merely lags."""
-    ran = [place for place, attempt in enumerate(job) if _ran_before(attempt, report)]
+    """A job that is pending after it has run is in its next attempt, unless the report is just out of date."""
+    ran = [index for index, attempt in enumerate(job) if _ran_before(attempt, report)]
     if not ran:
         return job[0]
     if following := job[ran[-1] + 1 :]:
@@ -136,10 +136,10 @@ def _by_moment(job: list[Attempt], report: JobReport) -> Attempt:
 def _learn_submit_time(attempt: Attempt, report: JobReport) -> None:
     if report.submitted_at is None:
         return
-    unshifts = not report.dst_ambiguous and _is_shifted(
+    fixes_dst = not report.dst_ambiguous and _is_shifted(
         attempt, report, (attempt.submitted_at or 0) - report.submitted_at
     )
-    if attempt.submitted_at is None or unshifts or (attempt.provisional and not report.provisional):
+    if attempt.submitted_at is None or fixes_dst or (attempt.provisional and not report.provisional):
         attempt.submitted_at = report.submitted_at
         attempt.provisional &= report.provisional
         if not attempt.requeued:

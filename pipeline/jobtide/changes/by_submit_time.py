@@ -10,12 +10,12 @@ from jobtide.changes.attempt import Attempt
 from jobtide.model.observations import JobReport
 from jobtide.model.states import ENDED, stage
 
-LOG_DELAY = 5  # seconds by which a log line may trail what it reports
+LOG_DELAY = 5  # seconds by which a log line may be later than what it reports
 AFTERMATH = 120  # seconds after its end in which an attempt may still be mentioned
 
 
 def locate(attempts: list[Attempt], report: JobReport, cluster: str) -> tuple[Attempt | None, JobReport]:
-    """A provisional attempt takes its final run key from the first report that is not provisional."""
+    """Finds the attempt. A provisional one gets its final run key from the first non-provisional report."""
     if not attempts:
         return None, report
     if not report.provisional:
@@ -47,7 +47,7 @@ def run_key(cluster: str, report: JobReport) -> str:
 
 
 def continues(earlier: Attempt, later: Attempt) -> bool:
-    """Whether `later` is the same job requeued, and not a new job that reuses the id.
+    """Returns whether `later` is the same job requeued, and not a new job that reuses the id.
 
     The view `jobs` has the same rule, and a property test checks that the two agree.
     """
@@ -69,7 +69,7 @@ def _began(report: JobReport) -> int | None:
 
 
 def _is_shifted(attempt: Attempt, report: JobReport) -> bool:
-    """The same submit time, read on the other side of a daylight-saving change."""
+    """Returns whether both have the same local submit time, read on opposite sides of a daylight-saving change."""
     apart = abs((attempt.submitted_at or 0) - (report.submitted_at or 0))
     counts = {attempt.facts.restarts, report.facts.restarts} - {None}
     return (attempt.dst_ambiguous or report.dst_ambiguous) and apart == 3600 and len(counts) < 2
@@ -89,7 +89,7 @@ def _by_submission(attempts: list[Attempt], report: JobReport) -> Attempt | None
         return abs((attempt.submitted_at or 0) - submitted_at)
 
     def fits(attempt: Attempt) -> bool:
-        # A requeued job waits for a while: an attempt that had started by then is the one before.
+        # A requeued job waits for a while, so an attempt that had already started is the previous one.
         started_at = attempt.facts.started_at if report.requeued else None
         ended_at = report.facts.ended_at if attempt.requeued and report.state == "REQUEUED" else None
         is_before = started_at is not None and started_at <= submitted_at
@@ -112,7 +112,7 @@ def by_moment(attempts: list[Attempt], report: JobReport) -> Attempt | None:
 
 
 def _is_later_part(attempt: Attempt, report: JobReport) -> bool:
-    """Whether an attempt whose beginning was missed is the one that the report knows from earlier on."""
+    """Returns whether the report describes the earlier part of an attempt whose beginning was missed."""
     if attempt.submitted_at is not None or attempt.began_at is None:
         return attempt.submitted_at is None
     if report.submitted_at is None and attempt.facts.started_at and report.facts.started_at:

@@ -1,4 +1,4 @@
-"""What a tracker knows about the snapshot that it is reading, and where it puts the events that it finds."""
+"""Holds where and when a snapshot was captured, and collects the events that trackers find in it."""
 
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
@@ -8,7 +8,7 @@ from jobtide.model.events import BACKFILL_AGE, Event, event_id, millis
 
 
 class Correction(NamedTuple):
-    """How an attempt stands in the lake: its best event, and the columns in which accounting differs."""
+    """Identifies an attempt's best event in the lake, and the columns in which accounting differs from it."""
 
     reported_at: int = 0
     revision: int = 0
@@ -17,19 +17,17 @@ class Correction(NamedTuple):
 
 @dataclass
 class Context:
-    """The circumstances of one snapshot, and the events found in it so far."""
-
     cluster: str
     source: str
     scheduler: str | None
     observed_at: float
     read_at: float
     dated: bool = False  # the content was true at `observed_at`
-    partial: bool = False  # it is about some jobs only
+    partial: bool = False  # the snapshot covers only some jobs
     origin: str = ""  # the file that it was read from
-    job_id: str | None = None  # the job that its user says it is about
+    job_id: str | None = None  # the job that the snapshot is about, as given by the user
     corrections: dict[str, Correction] | None = None  # by run key
-    job_rules: JobRules = DEFAULT_RULES  # those of `scheduler`
+    job_rules: JobRules = DEFAULT_RULES  # the rules of `scheduler`
     events: list[Event] = field(default_factory=list)
 
     def emit(

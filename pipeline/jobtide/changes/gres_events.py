@@ -1,6 +1,6 @@
-"""The events that tell how an attempt's GPUs and other generic resources differ from what was published.
+"""Emits events for changes in an attempt's GPUs and other generic resources since they were last published.
 
-Only an ending releases them, never their absence from a record: that may just be a record cut short.
+Only the end of the attempt releases them. Their absence from a record does not, as the record may be truncated.
 """
 
 from msgspec.structs import replace
@@ -21,7 +21,7 @@ def publish_gres(attempt: Attempt, record: Record, context: Context, *, reemitte
     terms = (record["user_name"], record["account"]), attempt.facts.started_at, *_release(attempt, record)
     wanted = {_key(share): Holding(share, *terms) for share in allocation.shares}
     if reemitted and context.corrections and not published:
-        published = dict(wanted)  # the state has forgotten them, but they were allocated and released long ago
+        published = dict(wanted)  # no longer in the state, but allocated and released long ago
     gone = [holding for key, holding in published.items() if key not in wanted]
     replaced: dict[str, Holding] = {}
 
@@ -56,18 +56,18 @@ def _key(share: Share) -> tuple[str | None, str, str | None]:
 
 
 def _release(attempt: Attempt, record: Record) -> tuple[float | None, bool]:
-    """When the attempt let go, and whether that is inferred."""
+    """Returns when the attempt released its resources, and whether that time is inferred."""
     facts = attempt.facts
     if record["ended_at"] is not None:
         return record["ended_at"] // 1000, facts.ended_at is None
     if record["to_state"] in STARTED:
         return None, False
-    # Billed up to the last moment that it was seen to hold them.
+    # The attempt is billed up to the last moment at which it was seen to hold them.
     return max(attempt.active_at, facts.started_at or 0), True
 
 
 def _content(holding: Holding) -> str:
-    """An update's id is made of this text, so no character of it may ever change. The holder is left out."""
+    """An update's event id is built from this text, so it must never change. The holder is left out."""
     share = holding.share
     return (
         f"Holding(share=Share(name={share.name!r}, type={share.type!r}, quantity={share.quantity},"

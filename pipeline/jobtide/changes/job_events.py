@@ -1,4 +1,4 @@
-"""The job events that tell how an attempt differs from what was published."""
+"""Emits job events for the changes in an attempt since it was last published."""
 
 import msgspec
 
@@ -11,16 +11,16 @@ from jobtide.wording import size
 _USAGE = frozenset(Usage.__struct_fields__)
 _FIRST_SIGHT = dict.fromkeys(("from_state", *_USAGE))
 _NOT_UPDATES = _USAGE | {"native_state", "attempt"}
-_PEOPLE = frozenset(("user_name", "ended_by"))  # an id made of these would give a pseudonym away
+_PEOPLE = frozenset(("user_name", "ended_by"))  # an event id built from these could reveal who is behind a pseudonym
 _NOT_IN_IDS = _PEOPLE | LATER_COLUMNS
 
 
 def publish_job(
     attempt: Attempt, before: Record | None, after: Record, context: Context, *, reemitted: bool, first_poll: bool
 ) -> None:
-    """`echo` adds an update to a first sight that the lake may drop, as it holds the same change from elsewhere.
+    """With `reemitted`, an update follows the first event, which the lake may drop as a duplicate.
 
-    At an attempt's `first_poll` its reason for waiting is learnt, and has not changed.
+    At an attempt's `first_poll`, its pending reason becomes known, which does not count as a change of reason.
     """
     old, new, revision = attempt.state, after["to_state"], attempt.revision
     changed = [name for name, value in after.items() if before[name] != value] if before else []
@@ -43,7 +43,7 @@ def publish_job(
 
     updates = [name for name in changed if _is_update(name, previous, after, attempt)]
     if "reason" in updates and "eligible_at" in updates:
-        updates.remove("eligible_at")  # it follows from the hold
+        updates.remove("eligible_at")  # this change is a result of the hold
     if reemitted and (correction := (context.corrections or {}).get(attempt.run_key)):
         updates = [name for name in correction.columns if name in after and name not in _USAGE]
     if new != old:

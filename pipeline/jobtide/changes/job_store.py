@@ -1,4 +1,4 @@
-"""The attempts that a cluster's state holds: all that are listed, and the most recent of the rest."""
+"""Stores a cluster's attempts: those of all listed jobs, and the most recent of the others."""
 
 from collections.abc import Callable
 from itertools import filterfalse
@@ -13,13 +13,13 @@ from jobtide.model.observations import JobReport
 
 HORIZON = 100_000  # job ids remembered beyond those that a poll lists
 MAX_ATTEMPTS = 100  # of one job id
-WIDE = 8192  # bytes of one job, which are then mostly the names of nodes
+WIDE = 8192  # a job of more bytes than this is compressed; it is then mostly node names
 _encode = msgspec.msgpack.Encoder().encode
 _decode = msgspec.msgpack.Decoder(list[Attempt]).decode
 
 
 class Stored(msgspec.Struct, array_like=True, gc=False):
-    """Kept packed: a tenth of the memory, and nothing for the garbage collector or a checkpoint to walk."""
+    """A job's encoded attempts. They take a tenth of the memory, and the GC and checkpoints need not traverse them."""
 
     seen_at: float
     ranks: int  # a bit for each rank that has reported it
@@ -29,7 +29,7 @@ class Stored(msgspec.Struct, array_like=True, gc=False):
 class JobStore(msgspec.Struct):
     jobs: dict[str, Stored] = {}
     raw_ids: dict[str, str] = {}  # by display id
-    forgotten: dict[int, tuple[float, float]] = {}  # the span of time let go, by `Stored.ranks`
+    forgotten: dict[int, tuple[float, float]] = {}  # the time range of the evicted jobs, by `Stored.ranks`
 
     def __post_init__(self) -> None:
         self.jobs, self.raw_ids = Tracked(self.jobs), Tracked(self.raw_ids)
@@ -41,7 +41,7 @@ class JobStore(msgspec.Struct):
         return _decode(zstandard.decompress(stored.attempts) if is_compressed else stored.attempts)
 
     def open(self, report: JobReport, ids: IdSyntax) -> tuple[str, list[Attempt]]:
-        """The id under which the report's job is kept, and its attempts, also those known by display id only."""
+        """Returns the id under which the job is stored, and its attempts, including those known only by display id."""
         job_id = self.raw_ids.get(report.job_id, report.job_id)
         attempts = self.load(job_id)
         if (shown := report.facts.display_id) and shown != report.job_id and not ids.is_task_range(shown):
@@ -57,10 +57,10 @@ class JobStore(msgspec.Struct):
         seen_at = max(attempt.seen_at for attempt in attempts)
         packed = _encode(attempts[-MAX_ATTEMPTS:])
         packed = zstandard.compress(packed, 1) if len(packed) > WIDE else packed
-        self.jobs[job_id] = Stored(seen_at, ranks, bytes(memoryview(packed)))  # copied, as both keep spare room
+        self.jobs[job_id] = Stored(seen_at, ranks, bytes(memoryview(packed)))  # the copy drops unused capacity
 
     def may_have_forgotten(self, report: JobReport) -> bool:
-        """Whether another kind of source may have told of this job before it passed the horizon."""
+        """Returns whether another kind of source may have reported this job before it was evicted."""
         return any(
             ranks != 1 << report.rank
             and (report.submitted_at or report.as_of) <= last

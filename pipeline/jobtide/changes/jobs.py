@@ -1,4 +1,4 @@
-"""Follows a cluster's jobs through the reports of all its sources."""
+"""Tracks a cluster's jobs using the reports of all its sources."""
 
 from collections.abc import Iterator
 from itertools import pairwise
@@ -49,9 +49,9 @@ class Jobs(Tracker):
             )
 
     def observe(self, report: JobReport, context: Context) -> None:
-        landed, rules = None, context.job_rules
+        correction, rules = None, context.job_rules
         if context.corrections is not None:
-            if (landed := _landed(report, context.cluster, context.corrections)) is None:
+            if (correction := _correction_for(report, context.cluster, context.corrections)) is None:
                 return
         elif report.user_id and report.facts.user_name:
             self.logins[report.user_id] = report.facts.user_name
@@ -63,17 +63,17 @@ class Jobs(Tracker):
         reemitted = attempt is None and self.store.may_have_forgotten(report)
         if attempt is None:
             if report.state is None or (report.inferred and report.provisional):
-                return  # a remark about a job that nobody has reported
+                return  # it only mentions a job that no source has reported
             attempts.append(attempt := rules.begin(attempts, report, context.cluster))
             attempts.sort(key=lambda each: each.began_at or 0)
-        if landed and (reemitted := landed.revision > 0):
-            report = _correcting(attempt, report, landed)
+        if correction and (reemitted := correction.revision > 0):
+            report = _correcting(attempt, report, correction)
         polled = report.rank == Rank.POLL
         first_poll = polled and all(held.rank != Rank.POLL for held in attempt.reports)
         attempt.add(report)
         attempt.resolve_canceller(self.logins)
-        place = next(place for place, each in enumerate(attempts) if each is attempt)
-        neighbours = attempts[max(place - 1, 0) : place + 2]
+        index = next(index for index, each in enumerate(attempts) if each is attempt)
+        neighbours = attempts[max(index - 1, 0) : index + 2]
         for earlier, later in pairwise(neighbours):
             _supersede(earlier, later)
         for each in neighbours:
@@ -82,7 +82,7 @@ class Jobs(Tracker):
         self.store.save(job_id, attempts)
 
     def take_listing(self, listing: JobListing, context: Context) -> Iterator[Event]:
-        """The events are found as they are taken, since a whole queue may vanish at once."""
+        """Yields the events of a listing lazily, because a whole queue may vanish at once."""
         queue = self.queues.setdefault(context.source, Queue(context.scheduler))
         if context.dated and not context.partial:
             is_late = context.observed_at < queue.at
@@ -94,7 +94,7 @@ class Jobs(Tracker):
         yield from self._vanish_all(queue, queue.update(listing, context), context)
 
     def settle(self, context: Context) -> Iterator[Event]:
-        """No more late listings will come from the context's source."""
+        """Applies the late listings of the context's source, once no more of them will arrive."""
         queue = self.queues[context.source]
         yield from self._vanish_all(queue, queue.adopt_late(), context)
 
@@ -103,10 +103,8 @@ class Jobs(Tracker):
 
     def _vanish_all(self, queue: Queue, missed: dict[str, Miss], context: Context) -> Iterator[Event]:
         for job_id, miss in missed.items():
-            # One source's view may be narrower than another's.
-            if not any(
-                job_id in other.fingerprints and other.at >= miss.first_missed_at for other in self._all_queues()
-            ):
+            # One source may list fewer jobs than another.
+            if not any(job_id in each.fingerprints and each.at >= miss.first_missed_at for each in self._all_queues()):
                 queue.forget(job_id)
                 self._vanish(job_id, miss, context)
                 yield from context.take_events()
@@ -122,14 +120,14 @@ class Jobs(Tracker):
             self.store.save(job_id, attempts)
 
     def _catch_up(self, attempt: Attempt, job_id: str) -> None:
-        """Unchanged records are skipped, so only the listings know when a job was last seen."""
+        """Updates when the job was last seen. Unchanged records are skipped, so only the listings know that."""
         if stage(attempt.state) != ENDED:
             for queue in self._all_queues():
                 if (at := queue.last_seen(job_id)) and at >= (attempt.began_at or 0):
                     attempt.mark_seen(at, stage(attempt.current.state))
 
     def _record(self, attempt: Attempt, ids: IdSyntax) -> Record:
-        """As last published."""
+        """Returns the attempt's columns as they were last published."""
         inferred = (
             attempt.state
             if attempt.state in attempt.inferred_endings and stage(attempt.current.state) != ENDED
@@ -149,37 +147,35 @@ class Jobs(Tracker):
         reemitted: bool = False,
         first_poll: bool = False,
     ) -> None:
-        listing = [queue for queue in self._all_queues() if attempt.job_id in queue.fingerprints]
+        queues = [queue for queue in self._all_queues() if attempt.job_id in queue.fingerprints]
         revision = attempt.revision
-        after = attempt.record(
-            attempt.inferred_ending(polled=polled or bool(listing)), context.job_rules.ids.task_count
-        )
+        after = attempt.record(attempt.inferred_ending(polled=polled or bool(queues)), context.job_rules.ids.task_count)
         publish_job(attempt, before, after, context, reemitted=reemitted, first_poll=first_poll)
         publish_gres(attempt, after, context, reemitted=reemitted)
         if attempt.revision != revision:
-            for queue in listing:
+            for queue in queues:
                 queue.fingerprints[attempt.job_id] = 0
 
 
-def _landed(report: JobReport, cluster: str, corrections: dict[str, Correction]) -> Correction | None:
-    """None for a report that corrects nothing. Steps that stand apart from their job know only its id."""
+def _correction_for(report: JobReport, cluster: str, corrections: dict[str, Correction]) -> Correction | None:
+    """Returns None if the report corrects nothing. A step without its job's row is matched by job id only."""
     if report.state is None:
         return Correction() if any(key.startswith(f"{cluster}/{report.job_id}/") for key in corrections) else None
     return corrections.get(by_submit_time.run_key(cluster, report))
 
 
-def _correcting(attempt: Attempt, report: JobReport, landed: Correction) -> JobReport:
-    """Go on from the lake's best event of the attempt, which the state may have forgotten, so that the next wins."""
-    attempt.seen_at = max(attempt.seen_at, landed.reported_at / 1000)
-    attempt.revision = max(attempt.revision, landed.revision)
+def _correcting(attempt: Attempt, report: JobReport, correction: Correction) -> JobReport:
+    """Continues from the attempt's best event in the lake, which the state may lack, so that the next event wins."""
+    attempt.seen_at = max(attempt.seen_at, correction.reported_at / 1000)
+    attempt.revision = max(attempt.revision, correction.revision)
     if attempt.reports:
         return report
-    # A poll may have known these better than accounting does.
+    # A poll may have reported these more accurately than accounting does.
     return replace(report, facts=replace(report.facts, name=None, gpus=report.facts.gpus or None))
 
 
 def _supersede(earlier: Attempt, later: Attempt) -> None:
-    """Two attempts under one id cannot both be alive."""
+    """Ends the earlier attempt, because two attempts with one job id cannot both be active."""
     if later.began_at is None or later.began_at == earlier.began_at:
         return
     requeued = by_submit_time.continues(earlier, later)

@@ -1,4 +1,4 @@
-"""Absence: which jobs a source has stopped listing."""
+"""Detects the jobs that a source has stopped listing."""
 
 from itertools import filterfalse
 
@@ -15,14 +15,14 @@ class Miss(msgspec.Struct, array_like=True):
 
 
 class Queue(msgspec.Struct):
-    """One source's newest whole listing."""
+    """The newest complete listing of one source."""
 
     scheduler: str | None = None
     at: float = 0
-    count: int = 0  # of whole listings so far
-    fingerprints: dict[str, int] = msgspec.field(default={}, name="marks")  # with 0, the record is parsed again
+    count: int = 0  # the number of complete listings so far
+    fingerprints: dict[str, int] = msgspec.field(default={}, name="marks")  # 0 forces the record to be parsed again
     missed: dict[str, Miss] = {}
-    late: "Queue | None" = None  # listings older than the newest: they say nothing of the jobs that came after them
+    late: "Queue | None" = None  # listings older than the newest, which say nothing about later jobs
 
     def __post_init__(self) -> None:
         self.fingerprints = Tracked(self.fingerprints)
@@ -33,7 +33,7 @@ class Queue(msgspec.Struct):
         )
 
     def update(self, listing: JobListing, context: Context) -> dict[str, Miss]:
-        """Returns the jobs that two whole listings in a row have omitted. They stay until they are `forgotten`."""
+        """Returns the jobs missing from two complete listings in a row. They are kept until `forget` is called."""
         at = context.observed_at
         if not context.dated or at < self.at:
             return {}
@@ -46,8 +46,8 @@ class Queue(msgspec.Struct):
             self.fingerprints |= listing.fingerprints
             return {}
         twice = dict(self.missed)
-        doubtful = self.fingerprints if listing.stale is None else listing.stale
-        for job_id in sorted(filterfalse(listing.fingerprints.__contains__, doubtful)):
+        candidates = self.fingerprints if listing.stale is None else listing.stale
+        for job_id in sorted(filterfalse(listing.fingerprints.__contains__, candidates)):
             del self.fingerprints[job_id]
             self.missed[job_id] = Miss(self.at, at)
         self.fingerprints |= listing.fingerprints
@@ -55,14 +55,14 @@ class Queue(msgspec.Struct):
         return twice
 
     def expanded(self, listing: JobListing) -> JobListing:
-        """With all its jobs, where it only tells how it differs from this one."""
+        """Returns the listing with all its jobs, if it only holds its differences from this one."""
         if listing.stale is None:
             return listing
         kept = {job_id: fingerprint for job_id, fingerprint in self.fingerprints.items() if job_id not in listing.stale}
         return JobListing(kept | listing.fingerprints, listing.whole)
 
     def adopt_late(self) -> dict[str, Miss]:
-        """Take over the jobs of listings that came late. Returns those that two of ours have omitted already."""
+        """Merges in the jobs of late listings. Returns those that two newer listings have already omitted."""
         earlier, self.late = self.late, None
         if earlier is None:
             return {}

@@ -1,4 +1,4 @@
-"""Follows nodes. A short history of each one's states lets a log and polls report the same change only once."""
+"""Tracks nodes. A short history of each node's states prevents a log and polls from reporting one change twice."""
 
 from bisect import bisect_right
 from typing import Any, ClassVar, Self
@@ -12,7 +12,7 @@ from jobtide.changes.tracker import Tracker
 from jobtide.model.observations import NodeListing, NodeReport
 
 HISTORY = 50  # changes kept per node
-SLOW_POLL = 15  # seconds by which a poll's content may be newer than its stamp
+SLOW_POLL = 15  # seconds by which a poll's content may be newer than its timestamp
 KEPT_UNLISTED = 30 * 86400  # seconds after which a node that is no longer listed is forgotten
 _FLAGS = ("down", "drain", "off", "maintenance")
 _CAPACITY = ("cpus", "gpus", "memory_bytes", "gpu_types", "partitions")
@@ -25,7 +25,7 @@ class Change(msgspec.Struct, array_like=True):
     drain: bool = False
     off: bool = False
     exact: bool = False  # `at` is the scheduler's own time, not that of a poll
-    sighted: bool = False  # a poll found the node so; when it became so is unknown
+    sighted: bool = False  # a poll found the node in this state, and the time of the change is unknown
     maintenance: bool = False
 
     @property
@@ -46,7 +46,7 @@ class Node(msgspec.Struct, array_like=True):
     reason: str | None = None
     planned: bool = False
     unlisted: bool = False
-    published_at: float = 0  # 0 in the state of a release that kept only `cpus` and `gpus`
+    published_at: float = 0  # 0 in state from a release that stored only `cpus` and `gpus`
     listed_by: str | None = None  # the source that polled it last
 
 
@@ -56,7 +56,7 @@ class Nodes(Tracker):
 
     nodes: dict[str, Node] = {}
     polled_at: float = 0
-    listed_at: dict[str, float] = {}  # each source's newest whole listing
+    listed_at: dict[str, float] = {}  # the time of each source's newest complete listing
     missed_at: dict[str, float] = {}  # the nodes that one listing has omitted
 
     def __post_init__(self) -> None:
@@ -82,7 +82,7 @@ class Nodes(Tracker):
             self.nodes[observation.node] = node
 
     def _listing(self, listing: NodeListing, context: Context) -> None:
-        """A node that two whole listings in a row omit has been deleted, or powered down and hidden."""
+        """A node missing from two complete listings in a row has been deleted, or powered down and hidden."""
         at, last = context.observed_at, self.listed_at.get(context.source, 0)
         if not context.dated or at < last:
             return
@@ -109,16 +109,16 @@ def _report(node: Node, report: NodeReport, context: Context, is_newest: bool) -
     if not flags:
         node.next_reason = report.reason
         return
-    place = bisect_right(node.history, report.as_of, key=lambda change: change.at)
-    last = node.history[place - 1] if place else None
+    index = bisect_right(node.history, report.as_of, key=lambda change: change.at)
+    last = node.history[index - 1] if index else None
     change = replace(last or Change(0), at=report.as_of, **flags)
-    following = node.history[place] if place < len(node.history) else None
+    following = node.history[index] if index < len(node.history) else None
     change.sighted, change.exact = report.polled and last is None, not report.polled
     kind = "node.seen" if change.sighted and not node.polled else "node.state_changed"
     columns = _columns(node, report, change)
     node.polled, node.next_reason = node.polled or report.polled, None
     if last and last.state == change.state:
-        node.history[place - 1] = replace(last, **flags)
+        node.history[index - 1] = replace(last, **flags)
         if is_newest and not following:
             _update(node, report, columns, context)
         return
@@ -126,14 +126,14 @@ def _report(node: Node, report: NodeReport, context: Context, is_newest: bool) -
         return
     if report.reason_at and change.state != "UP" and report.reason_at > (last.at if last else 0):
         change.at, change.exact = min(report.reason_at, report.as_of + SLOW_POLL), True
-    # The next change may be this one, as told by a source that noticed it later.
+    # The next change may be this same one, reported by a source that noticed it later.
     is_next = following and following.state == change.state
     if following and is_next and not (following.exact and following.at > change.at + SLOW_POLL):
-        node.history[place] = replace(change, exact=change.exact and following.exact)
+        node.history[index] = replace(change, exact=change.exact and following.exact)
         if not (following.sighted and last):
             return
     else:
-        node.history.insert(place, change)
+        node.history.insert(index, change)
         del node.history[:-HISTORY]
     if not following:
         columns["changed"] = ["planned"] if node.planned != columns["planned"] else None
@@ -147,7 +147,7 @@ def _is_stale(report: NodeReport, last: Change | None) -> bool:
 
 
 def _columns(node: Node, report: NodeReport, change: Change) -> Columns:
-    """A log knows no capacity, and of plans only what the last poll showed."""
+    """Builds the event's columns. A log gives neither capacity nor `planned`, so they come from the last poll."""
     is_out = change.state != "UP"
     reason = report.reason or (None if report.polled else node.next_reason)
     return {name: getattr(report if report.polled else node, name) for name in _CAPACITY} | {
@@ -160,7 +160,7 @@ def _columns(node: Node, report: NodeReport, change: Change) -> Columns:
 
 
 def _update(node: Node, report: NodeReport, columns: Columns, context: Context) -> None:
-    """The state is as it was."""
+    """Emits `node.updated` if other columns have changed while the state has not."""
     if report.as_of < node.published_at + report.polled:
         return
     if not report.polled:
@@ -171,12 +171,12 @@ def _update(node: Node, report: NodeReport, columns: Columns, context: Context) 
     at, stated = report.as_of, report.reason_at or 0
     if changed == ["reason"] and node.published_at < stated <= at + SLOW_POLL:
         at = stated
-    # What an earlier release did not keep has been so for a long time, and must page nobody.
+    # Values that an earlier release did not store are not new, and must not trigger an alert.
     late = {} if node.published_at else {"backfill": True}
     _remember(node, columns, at)
-    said = ", ".join(changed) or "listed again"
+    what = ", ".join(changed) or "listed again"
     _emit_update(
-        columns | {"changed": changed} | late, at, f"{said}: {node.reason}" if "reason" in changed else said, context
+        columns | {"changed": changed} | late, at, f"{what}: {node.reason}" if "reason" in changed else what, context
     )
 
 
@@ -208,7 +208,5 @@ def _emit_change(kind: str, columns: Columns, at: float, context: Context) -> No
 
 def _emit_update(columns: Columns, at: float, what: str, context: Context) -> None:
     name, content = columns["node"], msgspec.json.encode([columns[each] for each in columns["changed"]]).decode()
-    identity = (context.cluster, "node", name, "updated", int(at), content)
-    context.emit(
-        "node.updated", identity, f"{context.cluster}/{name}", int(at), f"node {name} updated: {what}", columns
-    )
+    parts = (context.cluster, "node", name, "updated", int(at), content)
+    context.emit("node.updated", parts, f"{context.cluster}/{name}", int(at), f"node {name} updated: {what}", columns)

@@ -1,4 +1,4 @@
-"""Follows the health of sources: failures, recoveries, rejected input, and time that nobody watched."""
+"""Tracks the health of sources: failures, recoveries, rejected input, and gaps in coverage."""
 
 import re
 from math import inf
@@ -14,7 +14,7 @@ from jobtide.model.events import BACKFILL_AGE, millis
 from jobtide_connectors.capture import Capture
 
 GRACE = 5  # seconds that a poll may be late, beyond one more interval
-SAVED_GAP = 5  # in saved polls, times the usual interval
+SAVED_GAP = 5  # for saved polls, a pause of this many usual intervals is a gap
 _PERSONAL = re.compile(r"(?<=\d) [^()=]*(?=\))|[^\s=|@]{1,64}@[^\s|]+")  # a full name after a uid; a mail address
 
 
@@ -103,7 +103,7 @@ class Sources(Tracker):
 
 
 def _subject(capture: Capture) -> str | None:
-    """A saved poll is the same event under whichever source name it is read."""
+    """Identifies a saved poll by its format, so that its event is the same under any source name."""
     return capture.format if capture.stamp else capture.source
 
 

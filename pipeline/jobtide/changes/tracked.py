@@ -1,4 +1,4 @@
-"""A dictionary that knows which of its entries have changed, so that a checkpoint need hold only those."""
+"""A dictionary that records which entries have changed, so that a checkpoint only needs to store those."""
 
 from collections.abc import Mapping
 from typing import Any, NamedTuple, Self, TypeVar
@@ -9,7 +9,7 @@ V = TypeVar("V")
 class Tracked(dict[str, V]):
     """Change it only by assignment, `del` and `|=`. A value that is changed in place must be assigned again."""
 
-    changed: set[str] | None = None  # None: all of it, as before its first checkpoint
+    changed: set[str] | None = None  # None means that everything has changed, as before the first checkpoint
 
     def __setitem__(self, key: str, value: V) -> None:
         dict.__setitem__(self, key, value)
@@ -38,6 +38,6 @@ class Table(NamedTuple):
 
     @classmethod
     def of(cls, entries: dict[str, V], value_type: type[V]) -> "Table":
-        """State declares its tables as plain dictionaries, which is how they are stored."""
+        """Takes a field that is declared as a plain dictionary, for storage, but holds a `Tracked`."""
         assert isinstance(entries, Tracked)
         return cls(entries, value_type)

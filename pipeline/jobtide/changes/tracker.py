@@ -1,4 +1,4 @@
-"""What follows one kind of entity in one cluster."""
+"""The base class of trackers. Each tracks one kind of entity in one cluster."""
 
 from typing import Any, ClassVar, Self
 
@@ -10,7 +10,7 @@ from jobtide.model.observations import Observation
 
 
 class Tracker(msgspec.Struct):
-    """Its fields are its whole state, and are stored as they are: a new one needs a default."""
+    """Its fields are its entire state and are stored directly, so a new field needs a default."""
 
     key: ClassVar[str]  # its name in stored state
     follows: ClassVar[tuple[type[Observation], ...]]
@@ -19,7 +19,7 @@ class Tracker(msgspec.Struct):
         raise NotImplementedError
 
     def tables(self) -> dict[str, Table]:
-        """The fields that are checkpointed by their changes, by name."""
+        """Returns, by name, the fields of which a checkpoint stores only the changes."""
         return {}
 
     def without_tables(self) -> Self:

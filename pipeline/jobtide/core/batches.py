@@ -1,4 +1,4 @@
-"""Events are taken from the core a batch at a time, so that memory does not follow the size of a poll."""
+"""Takes events from the core in batches, so that memory use does not grow with the size of a poll."""
 
 from collections.abc import Iterator
 
@@ -9,7 +9,7 @@ BATCH = 5000
 
 
 def next_batch(events: Iterator[Event], pseudonym_key: bytes | None) -> list[Event]:
-    """Empty once there are no more."""
+    """Returns the next batch, which is empty when there are no more events."""
     batch, weight = list[Event](), 0
     while weight < BATCH and (event := next(events, None)):
         batch.append(event)

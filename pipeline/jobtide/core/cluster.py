@@ -19,15 +19,15 @@ from jobtide.parsing.framing import Framer
 from jobtide.schedulers.registry import FORMATS, SCHEDULERS, scheduler_named
 from jobtide_connectors.capture import Capture
 
-MAX_STREAMS = 2000  # whose format, header row and `captured` line are kept for when they grow again
-MAX_REJECTS = 100  # named one by one in a snapshot
+MAX_STREAMS = 2000  # streams whose format, header row and `captured` line are kept in case they grow again
+MAX_REJECTS = 100  # rejected records that are reported individually for one snapshot
 TRACKERS: list[type[Tracker]] = [Jobs, Nodes, Sources, *(kind for each in SCHEDULERS for kind in each.trackers)]
 Notify = Callable[[str], None]
 
 
 class Cluster:
     def __init__(self, checkpoints: Sequence[Saved], notify: Notify) -> None:
-        """From a whole checkpoint and those after it, or from none."""
+        """Restores from a full checkpoint and the incremental ones after it, or starts empty."""
         saved = checkpoints[-1] if checkpoints else Saved()
         self._framers, self._series, self._notify = saved.framers, saved.series, notify
         self._trackers: dict[type[Tracker], Tracker] = {
@@ -44,9 +44,7 @@ class Cluster:
                 state.apply(piece, tables[piece.table])
 
     def save(self, *, whole: bool) -> Saved:
-        pieces = [
-            piece for name, table in self._tables().items() for piece in state.pieces_of(name, table, whole=whole)
-        ]
+        pieces = [part for name, table in self._tables().items() for part in state.pieces_of(name, table, whole=whole)]
         rest = {kind.key: tracker.without_tables() for kind, tracker in self._trackers.items()}
         trackers = {key: msgspec.Raw(msgspec.msgpack.encode(each)) for key, each in rest.items()}
         return Saved(self._framers, trackers, pieces, self._series)
@@ -90,11 +88,9 @@ class Cluster:
         elif capture.kind == "gap":
             self._sources.gap(capture.since, capture.note, capture, context)
         elif capture.kind == "done":
-            for source, queue in self._jobs.queues.items():
-                rules = scheduler_named(queue.scheduler).jobs
-                yield from self._jobs.settle(
-                    replace(context, source=source, scheduler=queue.scheduler, job_rules=rules)
-                )
+            for source, each in self._jobs.queues.items():
+                rules = scheduler_named(each.scheduler).jobs
+                yield from self._jobs.settle(replace(context, source=source, scheduler=each.scheduler, job_rules=rules))
         elif capture.kind == "tick":
             self._sources.heartbeat(capture, context)
         else:

@@ -1,4 +1,4 @@
-"""Keyed pseudonyms in place of user names."""
+"""Replaces user names with keyed pseudonyms."""
 
 import hmac
 

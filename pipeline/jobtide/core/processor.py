@@ -15,12 +15,12 @@ from jobtide_connectors.errors import JobtideError
 from jobtide_connectors.wire import CHUNK, Message, SequenceHeader, unpack
 
 MAX_SENDERS = 10_000
-MAX_CHECKPOINTS = 200  # that a restart has to read
+MAX_CHECKPOINTS = 200  # the most that a restart has to read
 
 
 class Processor:
     def __init__(self, *checkpoints: bytes, notify: Notify = lambda notice: None) -> None:
-        """From a whole checkpoint and those after it, or from none."""
+        """Restores from a full checkpoint and the incremental ones after it, or starts empty."""
         states = [State.unpack(checkpoint) for checkpoint in checkpoints] or [State()]
         self._inboxes, self._notify = states[-1].inboxes, notify
         self._clusters = {
@@ -33,9 +33,9 @@ class Processor:
         return self.checkpoint(whole=True).data
 
     def checkpoint(self, *, whole: bool = False) -> Checkpoint:
-        """What has changed since the last one; or everything, once the changes outweigh that.
+        """Returns the changes since the last checkpoint, or a full one once the changes add up to more than that.
 
-        So all checkpoints together cost at most about twice what has changed.
+        So all checkpoints together are at most about twice the size of the changes.
         """
         sizes = self._sizes
         whole = whole or not sizes or sum(sizes[1:]) > sizes[0] or len(sizes) >= MAX_CHECKPOINTS
@@ -45,7 +45,7 @@ class Processor:
         return Checkpoint(data, whole)
 
     def by_cluster(self) -> Iterator[tuple[str, bytes]]:
-        """Each cluster's whole state, as the data of a capture of the kind `state`."""
+        """Yields each cluster's full state, as the data for a capture of the kind `state`."""
         for name, cluster in self._clusters.items():
             inboxes = {key: inbox for key, inbox in self._inboxes.items() if key.partition("/")[2] == name}
             yield name, State(STATE_VERSION, inboxes, {name: cluster.save(whole=True)}).pack()
@@ -54,9 +54,9 @@ class Processor:
         return list(self.stream(message))
 
     def stream(self, message: Message) -> Iterator[Event]:
-        """Repeats are dropped, chunks joined, and losses and poison reported.
+        """Drops duplicates, joins chunks, and reports lost and invalid messages.
 
-        The work is done as the events are taken, since those of a large first poll would fill the memory.
+        Events are produced lazily, because those of a large first poll would fill the memory.
         """
         try:
             header = SequenceHeader.of(message)
@@ -84,7 +84,7 @@ class Processor:
         if capture.cluster not in self._clusters:
             state = State.unpack(capture.data)
             self._clusters[capture.cluster] = Cluster([state.clusters[capture.cluster]], self._notify)
-            self._inboxes, self._sizes = state.inboxes | self._inboxes, []  # the next checkpoint is a whole one
+            self._inboxes, self._sizes = state.inboxes | self._inboxes, []  # the next checkpoint is a full one
 
     def _cluster(self, capture: Capture) -> Cluster:
         if capture.cluster not in self._clusters:
@@ -93,7 +93,7 @@ class Processor:
 
     def _inbox(self, cluster: str, header: SequenceHeader) -> Inbox:
         key = f"{header.sender}/{cluster}"
-        # Senders stand in the order in which they were last heard.
+        # Senders are ordered by their last message, so the least recent one is evicted first.
         self._inboxes[key] = self._inboxes.pop(key, Inbox(done=bounded(header.sequence) - 1))
         if len(self._inboxes) > MAX_SENDERS:
             del self._inboxes[next(iter(self._inboxes))]
@@ -103,14 +103,12 @@ class Processor:
         at = message.headers.get("received_at", "")
         at_seconds = int(at) if at.isdecimal() and len(at) <= 10 else 0
         note = f"a raw message that no jobtide connector sent was set aside ({why[:200]})"
-        poison = Capture(
-            kind="rejected", cluster=message.cluster[:100], source="raw", note=note, data=message.value[:400]
-        )
-        return self.handle(poison.replace(captured_at=at_seconds, read_at=at_seconds, timed=True))
+        bad = Capture(kind="rejected", cluster=message.cluster[:100], source="raw", note=note, data=message.value[:400])
+        return self.handle(bad.replace(captured_at=at_seconds, read_at=at_seconds, timed=True))
 
 
 def _join(inbox: Inbox, header: SequenceHeader, message: Message) -> Message | None:
-    """The whole message, once all its chunks are here and unless it is a repeat."""
+    """Returns the complete message once all its chunks have arrived, unless it is a duplicate."""
     if not 0 <= header.chunk < header.chunks <= MAX_SNAPSHOT // CHUNK + 8:
         raise ValueError("impossible chunk numbers")
     if bounded(header.sequence) <= inbox.done:

@@ -1,4 +1,4 @@
-"""From a framed snapshot to observations, whatever its format and whatever is wrong with it."""
+"""Turns a framed snapshot of any format into observations, including when it is damaged."""
 
 import dataclasses
 import re
@@ -16,7 +16,7 @@ from jobtide_connectors.capture import MIB, Capture
 
 PART = 2 * MIB
 _PROMPT = re.compile(rb"(?m)^[^\n=|]*[$#>%] *\Z")  # copied from a terminal along with the output
-_COMPLAINT = re.compile(rb"(?i)\berrors?\b|unable to|timed out|not found|refused")
+_ERROR_WORDS = re.compile(rb"(?i)\berrors?\b|unable to|timed out|not found|refused")
 
 
 def format_of(capture: Capture) -> Format | None:
@@ -28,14 +28,14 @@ def format_of(capture: Capture) -> Format | None:
 
 
 def stated_time(capture: Capture) -> float | None:
-    """That of its `captured` line, or of a live poll. Raises ValueError where it cannot be read."""
+    """Returns the time of the `captured` line or of the live poll. Raises ValueError if it cannot be read."""
     if capture.stamp:
         return Clock(capture.tz, capture.local_tz, capture.stamp).stamped_at
     return capture.captured_at if capture.timed else None
 
 
 def snapshot_of(capture: Capture, listed: Mapping[str, int]) -> Snapshot:
-    """Raises ValueError where the capture time cannot be read."""
+    """Normalises a capture for its parser. Raises ValueError if the capture time cannot be read."""
     clock = Clock(capture.tz, capture.local_tz, capture.stamp)
     at = clock.stamped_at = capture.redated_at or clock.stamped_at
     if at is None and (capture.timed or capture.scope == "queue"):
@@ -52,24 +52,24 @@ def snapshot_of(capture: Capture, listed: Mapping[str, int]) -> Snapshot:
 def observe(snapshot: Snapshot, fmt: Format | None) -> Iterator[Observation]:
     data = snapshot.data
     if not data or data.isspace():
-        # Under a `captured` line, nothing may just as well be a failure whose message went elsewhere.
+        # Under a `captured` line, empty output may also be a failure whose error message was not saved.
         if fmt and fmt.may_be_empty and snapshot.at is not None and snapshot.clock.stamped_at is None:
             yield JobListing({}, whole=True)
         elif not snapshot.resumed:
-            yield Failed("it is empty, and not even an empty queue prints nothing")
+            yield Failed("the poll printed nothing, so it is treated as failed")
         return
     if data.count(b"\r", 0, 4096) > 1 and b"\n" not in data[:4096]:
         yield Rejected("its lines end in a carriage return alone: save it with Unix or Windows line ends")
         return
     recognised = fmt and (snapshot.resumed or fmt.signature.search(data))
-    if not recognised and len(data) < 4096 and (complaint := _COMPLAINT.search(data)) and (fmt or snapshot.at):
-        said = data[data.rfind(b"\n", 0, complaint.start()) + 1 :].partition(b"\n")[0]
-        yield Failed(said.decode(errors="replace").strip())
+    if not recognised and len(data) < 4096 and (error_word := _ERROR_WORDS.search(data)) and (fmt or snapshot.at):
+        message = data[data.rfind(b"\n", 0, error_word.start()) + 1 :].partition(b"\n")[0]
+        yield Failed(message.decode(errors="replace").strip())
     elif fmt is None:
         blank = data[: len(data) - len(data.lstrip())].count(b"\n")
         yield Rejected("not in any format that jobtide reads", blank, data[:400].decode(errors="replace"))
     elif (hole := data.find(b"\0")) >= 0 and fmt.framing is not Framing.LOG:
-        # What stands on either side of the hole may belong to different jobs.
+        # The text before and after the NUL bytes may belong to different jobs.
         yield Rejected("the snapshot holds NUL bytes, so part of it is lost", data.count(b"\n", 0, hole))
     else:
         if hole >= 0:
@@ -84,16 +84,14 @@ def observe(snapshot: Snapshot, fmt: Format | None) -> Iterator[Observation]:
 
 
 def _parse_in_parts(snapshot: Snapshot, fmt: Format) -> Iterator[Observation]:
-    """As if it had been tailed, so that a large poll takes no more memory than a small one."""
+    """Parses a log in parts, as if it were tailed, so that a large poll takes no more memory than a small one."""
     data, heading, start, line = snapshot.data, snapshot.heading, 0, 0
     while start < len(data):
         part = data[start : start + PART]
         if start + PART < len(data):
             part = part[:size] if (size := fmt.complete_size(part, heading, False)) else data[start:]
         resumed = snapshot.resumed or start > 0
-        for observation in fmt.parse(dataclasses.replace(snapshot, data=part, heading=heading, resumed=resumed)):
-            yield (
-                replace(observation, line=observation.line + line) if isinstance(observation, Rejected) else observation
-            )
+        for each in fmt.parse(dataclasses.replace(snapshot, data=part, heading=heading, resumed=resumed)):
+            yield (replace(each, line=each.line + line) if isinstance(each, Rejected) else each)
         if (start := start + len(part)) < len(data):
             heading, line = fmt.heading(part, heading) or heading, line + part.count(b"\n")

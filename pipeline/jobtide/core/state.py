@@ -1,7 +1,7 @@
-"""The processor's state as bytes: a whole checkpoint, or what has changed since the checkpoint before.
+"""Serialises the processor's state as a full checkpoint, or as the changes since the previous checkpoint.
 
-Either holds the small parts of the state in full. The tables that grow with a cluster are written in pieces, so that
-no copy of a whole table is ever in memory.
+Both kinds hold the small parts of the state in full. The tables that grow with a cluster are written in pieces, so
+that no copy of a whole table is ever in memory.
 """
 
 from collections.abc import Iterator
@@ -27,12 +27,12 @@ class Checkpoint(NamedTuple):
 
 class Piece(msgspec.Struct, array_like=True):
     table: str
-    replaces: bool  # what the table held before is dropped
+    replaces: bool  # the table is cleared before this piece is applied
     entries: bytes  # a compressed map, in which null removes an entry
 
 
 class Saved(msgspec.Struct):
-    """Of one cluster."""
+    """The saved state of one cluster."""
 
     framers: dict[str, Framer] = {}
     trackers: dict[str, msgspec.Raw] = {}
@@ -41,9 +41,9 @@ class Saved(msgspec.Struct):
 
 
 class Inbox(msgspec.Struct):
-    """What has come from one sender for one cluster."""
+    """Tracks the messages received from one sender for one cluster."""
 
-    done: int  # the sequence number of the last whole message
+    done: int  # the sequence number of the last complete message
     done_at: float | None = None
     collecting: int = 0
     chunks: dict[int, bytes] = {}
@@ -71,11 +71,11 @@ class State(Versioned):
 
 
 def pieces_of(name: str, table: Table, *, whole: bool) -> Iterator[Piece]:
-    """The table's changes are then counted from here."""
+    """Yields the table, or its changes, in pieces. Change tracking then starts again."""
     entries, changed = table.entries, None if whole else table.entries.changed
     keys, replaces = iter(entries if changed is None else changed), changed is None
     while (some := {key: entries.get(key) for key in islice(keys, PIECE)}) or replaces:
-        # Copied, as the compressor's result keeps spare room.
+        # The copy drops the unused capacity of the compressor's result.
         yield Piece(name, replaces, bytes(memoryview(zstandard.compress(msgspec.msgpack.encode(some), 1))))
         replaces = False
     entries.changed = set()

@@ -1,7 +1,7 @@
-"""Keeps one wild capture time, ahead or behind, from dating anything.
+"""Prevents a single outlier timestamp, too early or too late, from being used as the time of a poll.
 
-A poll whose time is far from the one before it waits for the next. If that goes on from the earlier time, the poll is
-dated between the two, and reported. Otherwise the source really did pause, or its clock was really set.
+A poll whose time is far from the previous one is held until the next poll. If that continues from the earlier time,
+the held poll is dated between the two and reported. Otherwise the source really paused, or its clock was really set.
 """
 
 import dataclasses
@@ -14,8 +14,8 @@ from jobtide.core import snapshots
 from jobtide.wording import stamp_millis
 from jobtide_connectors.capture import MAX_SNAPSHOT, Capture
 
-JUMP = 900  # seconds between two polls, at least, and ten times the usual
-AHEAD = 15 * 3600  # of the reader's clock: more than a wrong zone explains
+JUMP = 900  # a poll is held if it is this many seconds, and ten usual intervals, from the previous one
+AHEAD = 15 * 3600  # seconds ahead of the reader's clock that a wrong time zone cannot explain
 SLACK = 60  # seconds by which a scheduler's clock may differ from a poll's
 
 
@@ -30,39 +30,39 @@ class Series(msgspec.Struct):
     def admit(self, capture: Capture, at: float) -> Iterator[Capture]:
         is_full = sum(len(part.data) for part in self.held) > MAX_SNAPSHOT
         if self.held and (at != self.held_at or is_full):
-            yield from self._judge(at)
-        if self.held or ((capture.more_to_come or capture.stream) and self._is_doubtful(capture, at)):
+            yield from self._decide(at)
+        if self.held or ((capture.more_to_come or capture.stream) and self._is_suspect(capture, at)):
             self.held_at, self.held = at, [*self.held, capture]
         else:
-            self._pass(at)
+            self._record_time(at)
             yield capture
 
     def release(self, now: float) -> Iterator[Capture]:
-        """No other poll is at hand, as is usual in a file that is being written. One that cannot be true waits on."""
+        """Decides without a next poll, as is usual in a growing file. A poll with an impossible time waits longer."""
         if not self.held or (self._is_impossible(JUMP) and now < self.held[0].read_at + self._limit):
             return
-        yield from self._refuse() if self._is_impossible(AHEAD) else self._believe()
+        yield from self._reject() if self._is_impossible(AHEAD) else self._accept()
 
     def finish(self) -> Iterator[Capture]:
-        """No other poll will come."""
+        """Decides on the held poll when no other poll will come."""
         if self.held:
-            yield from self._refuse() if self.last_at and self._is_impossible(AHEAD) else self._believe()
+            yield from self._reject() if self.last_at and self._is_impossible(AHEAD) else self._accept()
 
     @property
     def _limit(self) -> float:
         return max(JUMP, 10 * min(self.intervals, default=0))
 
-    def _is_doubtful(self, capture: Capture, at: float) -> bool:
+    def _is_suspect(self, capture: Capture, at: float) -> bool:
         return at > capture.read_at + AHEAD if self.last_at is None else abs(at - self.last_at) > self._limit
 
     def _is_impossible(self, margin: float) -> bool:
-        """Whether the poll that waits leaps into the future, or back to before the times that it holds."""
+        """Returns whether the held poll is dated in the future, or earlier than the times that it contains."""
         first = self.held[0]
         if self.last_at is None or self.last_at < self.held_at:
             return first.read_at > 0 and (self.last_at or 0) < first.read_at + margin < self.held_at
         return first.stamp is not None and max(map(_newest_time, self.held)) > self.held_at + margin
 
-    def _judge(self, next_at: float) -> Iterator[Capture]:
+    def _decide(self, next_at: float) -> Iterator[Capture]:
         last_at, first = self.last_at, self.held[0]
         if last_at is not None and 0 < next_at - last_at < self._limit / 2 and self._may_precede(next_at):
             held, self.held, at = self.held, [], (last_at + next_at) / 2
@@ -72,36 +72,36 @@ class Series(msgspec.Struct):
         elif self.held_at > max(first.read_at + AHEAD, next_at + self._limit) or (
             last_at and self._is_impossible(AHEAD)
         ):
-            yield from self._refuse()
+            yield from self._reject()
         else:
-            yield from self._believe()
+            yield from self._accept()
 
     def _may_precede(self, next_at: float) -> bool:
-        """Saved polls may simply be out of order. The times in a poll tell."""
+        """Uses the times inside the held poll to rule out that saved polls are simply out of order."""
         if self.held[0].stamp is None:
             return True
         newest = max(map(_newest_time, self.held))
         return newest < next_at + SLACK and (self.held_at > next_at or newest > self.held_at + SLACK)
 
-    def _believe(self) -> Iterator[Capture]:
+    def _accept(self) -> Iterator[Capture]:
         held, self.held = self.held, []
-        self._pass(self.held_at)
+        self._record_time(self.held_at)
         yield from held
 
-    def _refuse(self) -> Iterator[Capture]:
+    def _reject(self) -> Iterator[Capture]:
         held, self.held = self.held, []
         where = "in the future" if self.held_at > held[0].read_at else "before the times that it holds"
         note = f"its time, {_stamp(self.held_at)}, is {where}, and the poll is not used"
         yield _report(held[0], note, self.last_at or held[0].read_at)
 
-    def _pass(self, at: float) -> None:
+    def _record_time(self, at: float) -> None:
         if self.last_at is not None and at > self.last_at:
             self.intervals = [*self.intervals[-4:], at - self.last_at]
         self.last_at = at
 
 
 def admit(series: dict[str, Series], capture: Capture) -> Iterator[Capture]:
-    """What can be used now: this capture, unless it has to wait, after any that has waited for it."""
+    """Yields the captures that can be used now: any that were held, then this one unless it must be held."""
     at = None
     if capture.kind in ("snapshot", "failed") and (capture.scope != "partial" or capture.more_to_come):
         with suppress(ValueError):  # it is rejected when it is read

@@ -21,5 +21,5 @@ def family_of(event: Event) -> str:
 
 
 def weight_of(event: Event) -> int:
-    """Its share of memory, in ordinary events. That of a wide job names every node."""
+    """Estimates the event's memory use, in ordinary events. The event of a large job lists every node."""
     return 1 + len(event.get("nodes") or ()) // 32

@@ -28,7 +28,7 @@ class Detail(IntEnum):
 class Observation(Struct, array_like=True):
     @property
     def time(self) -> float | None:
-        """When, by its own account, this was true. Puts undated files in order."""
+        """Returns when this was true according to its content. It is used to put undated files in order."""
         return None
 
 
@@ -80,7 +80,7 @@ class JobFacts(Struct, array_like=True):
 
 
 class Usage(Struct, array_like=True):
-    """Peaks and running totals: of two reports, the larger value is the later one."""
+    """Holds peaks and running totals, so the larger of two reported values is the later one."""
 
     max_rss_bytes: int | None = None
     max_vm_bytes: int | None = None
@@ -98,10 +98,10 @@ class JobReport(Observation):
     rank: Rank
     as_of: float
     facts: JobFacts
-    state: str | None = None  # None where the report only adds facts
+    state: str | None = None  # None if the report only adds facts
     native_state: str | None = None
     reason: str | None = None
-    state_at: int | None = None  # of a suspension, a resumption or a log line
+    state_at: int | None = None  # the time of a suspension, a resumption or a log line
     submitted_at: int | None = None
     provisional: bool = False  # the submit time or the raw id is missing or approximate
     dst_ambiguous: bool = False  # its local times may be off by a daylight-saving hour
@@ -109,7 +109,7 @@ class JobReport(Observation):
     requeued: bool = False  # the attempt is known to follow another
     allocation: Allocation | None = None
     usage: Usage | None = None
-    unused: bool = False  # the state stores fields by position, so this one keeps its place
+    unused: bool = False  # stored state is positional, so this field cannot be removed
     indirect: bool = False  # from a scheduler that sits on top of the one that runs the job
     user_id: str | None = None  # the uid of `facts.user_name`
 
@@ -119,21 +119,21 @@ class JobReport(Observation):
 
     @property
     def source_priority(self) -> tuple[bool, int]:
-        """The kind of source. Of two, the greater knows better how a job ended."""
+        """Ranks the kind of source. The higher one is more reliable about how a job ended."""
         return not self.indirect, self.rank
 
 
 class JobListing(Observation):
-    """Follows the reports of one poll, and accounts for all its jobs, also those skipped as unchanged."""
+    """Comes after the reports of one poll and lists all its jobs, including those skipped as unchanged."""
 
-    fingerprints: dict[str, int]  # job id to a hash of what matters in its record
+    fingerprints: dict[str, int]  # by job id, a hash of the relevant parts of its record
     whole: bool
-    # If given, all of `Snapshot.listed` but these are listed as they were, and need not be in `marks`.
+    # If set, all other jobs of `Snapshot.listed` are still listed and unchanged, and need not be in `fingerprints`.
     stale: set[str] | None = None
 
 
 class NodeReport(Observation):
-    """A flag that is None stays as it was: a log line speaks of one thing only."""
+    """A flag that is None keeps its previous value, because a log line reports only one change."""
 
     node: str
     as_of: float
@@ -150,7 +150,7 @@ class NodeReport(Observation):
     gpu_types: tuple[str, ...] | None = None
     partitions: tuple[str, ...] | None = None
     maintenance: bool | None = None
-    planned: bool = False  # if it is out, that is for maintenance, a reboot or to save power
+    planned: bool = False  # if it is out of service, the cause is maintenance, a reboot or power saving
 
     @property
     def time(self) -> float:
@@ -158,7 +158,7 @@ class NodeReport(Observation):
 
 
 class NodeListing(Observation):
-    """Follows the reports of one poll, and names all its nodes, also those that gave no report."""
+    """Comes after the reports of one poll and names all its nodes, including those without a report."""
 
     names: set[str]
     whole: bool
@@ -171,6 +171,6 @@ class Rejected(Observation):
 
 
 class Failed(Observation):
-    """The snapshot is the scheduler's way of saying that it could not answer."""
+    """The snapshot shows that the scheduler could not answer."""
 
     reason: str

@@ -5,15 +5,15 @@ from jobtide.model.schemas import Family
 
 
 def happened_at(event: Event) -> float:
-    """An update to a job that has ended tells of that ending."""
+    """Returns when the event happened. For an update to a job that has ended, that is the job's end."""
     ended_at = event.get("ended_at") if event["type"] == "job.updated" else None
     return float(ended_at or event["occurred_at"]) / 1000
 
 
 def known_at(event: Event) -> float:
-    """Slurm dates the end of COMPLETING, like its beginning, by the job's end: only the report's time tells them apart.
+    """Uses the report's time too, because Slurm dates both the start and the end of COMPLETING by the job's end.
 
-    A gap counts from its beginning, so that no timer runs out inside it.
+    A gap counts from its beginning, so that no timer expires inside it.
     """
     if event["type"] == "source.gap" and event.get("since"):
         return float(event["since"]) / 1000
@@ -21,11 +21,11 @@ def known_at(event: Event) -> float:
 
 
 def places_in_order(events: list[Event]) -> list[int]:
-    """By time, but never one entity's events against the order in which they are given."""
+    """Returns the indices of the events sorted by time. The events of one entity keep their given order."""
     reached: dict[str, tuple[float, float]] = {}
     times = []
     for event in events:
-        # A source's events share an entity, and stand alone.
+        # The events of a source share an entity, but each gap is ordered on its own.
         entity = event["event_id" if event["type"] == "source.gap" else "entity"]
         known, occurred = reached.get(entity, (0, 0))
         reached[entity] = max(known, known_at(event)), max(occurred, event["occurred_at"])
@@ -34,7 +34,7 @@ def places_in_order(events: list[Event]) -> list[int]:
 
 
 def order_in_sql(family: Family) -> tuple[str, str, str]:
-    """`known_at` and the two sort keys of `places_in_order` as SQL. A test checks that they agree with these."""
+    """Returns `known_at` and the two sort keys of `places_in_order` as SQL. A test checks that both forms agree."""
     known = "greatest(occurred_at, reported_at)" if "reported_at" in family.columns else "occurred_at"
     if family.name == "source":
         known = "if(type = 'source.gap', coalesce(since, occurred_at), occurred_at)"

@@ -91,5 +91,5 @@ TIME_COLUMNS = {name for family in FAMILIES.values() for name in family.time_col
 
 
 def history() -> list[Schema]:
-    """Every schema that events may have been written with."""
+    """Returns every schema that events may have been written with."""
     return [json.loads(line) for line in (FOLDER / "history.jsonl").read_bytes().splitlines()]

@@ -1,4 +1,4 @@
-"""Job states, which are Slurm's names for every scheduler."""
+"""Job states. Slurm's names are used for every scheduler."""
 
 STARTED = {"CONFIGURING", "RUNNING", "SUSPENDED"}
 FINAL = {
@@ -11,11 +11,11 @@ _STAGES = {"PENDING": WAITING, "COMPLETING": ENDING} | dict.fromkeys(STARTED, AC
 BLOCKING_REASONS = ("JobHeld", "JobHold", "DependencyNeverSatisfied", "job_requeued_in_held", "launch_failed")
 # While it waits for one of these, a job is not eligible to start.
 INELIGIBLE_REASONS = (*BLOCKING_REASONS, "Dependency", "BeginTime")
-_ORDINARY_REASONS = {"", "Priority", "Resources", "Nodes_required_for_job_are_DOWN"}  # the last is Resources in words
+_ORDINARY_REASONS = {"", "Priority", "Resources", "Nodes_required_for_job_are_DOWN"}  # the last means Resources
 
 
 def kind_of_wait(reason: str | None) -> str:
-    """The reason without the details after its comma, and empty for a job that merely waits its turn.
+    """Returns the reason without the details after its comma, or "" for a job that just waits its turn.
 
     The macro `kind_of_wait` in the views is the same rule.
     """

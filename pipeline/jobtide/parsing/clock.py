@@ -10,7 +10,7 @@ from dateutil import parser
 
 from jobtide.parsing.limits import MAX_TIME
 
-# Where many zones share a name, the daylight-saving rules of these are taken.
+# If many zones share an abbreviation, the daylight-saving rules of these zones are preferred.
 _USUAL_ZONES = (
     "UTC Europe/London Europe/Berlin Europe/Helsinki Europe/Lisbon America/New_York America/Chicago America/Denver"
     " America/Los_Angeles America/Halifax Australia/Sydney Australia/Adelaide Pacific/Auckland"
@@ -46,8 +46,8 @@ class Clock:
         return self._zone
 
     def readings(self, text: str) -> tuple[int, ...]:
-        """The moments that `text` may mean, earliest first: none, one, or two in the repeated autumn hour."""
-        # A short cut for the usual spelling: times differ from job to job, but their hours repeat.
+        """Returns the times that `text` may mean, earliest first: none, one, or two in the repeated DST hour."""
+        # This is a fast path for the usual format: times differ from job to job, but their hours repeat.
         if (past := _PAST_THE_HOUR.get(text[13:])) is not None and (hour := _plain_hour(text[:13], self.zone)):
             return (hour + past,)
         if len(text) < 19:
@@ -76,22 +76,22 @@ class Clock:
         elif moment.tzinfo:
             self._zone = self._zone or UTC
         elif name:
-            moment = self._place(moment, name)
+            moment = self._localise(moment, name)
             self._zone = self._zone or moment.tzinfo
         else:
             moment = moment.replace(tzinfo=self.zone)
         checked_time(moment.timestamp())
         return moment.timestamp()
 
-    def _place(self, moment: datetime, name: str) -> datetime:
-        if self._zone and (placed := _named(moment, name, self._zone)):
-            return placed
+    def _localise(self, moment: datetime, name: str) -> datetime:
+        if self._zone and (local := _named(moment, name, self._zone)):
+            return local
         if name not in _AMBIGUOUS_NAMES:
             for key in _USUAL_ZONES.split():
-                if placed := _named(moment, name, ZoneInfo(key)):
-                    return placed
-            fitting = [placed for zone in _zones_using(name, moment.year) if (placed := _named(moment, name, zone))]
-            if len({placed.utcoffset() for placed in fitting}) == 1:
+                if local := _named(moment, name, ZoneInfo(key)):
+                    return local
+            fitting = [local for zone in _zones_using(name, moment.year) if (local := _named(moment, name, zone))]
+            if len({local.utcoffset() for local in fitting}) == 1:
                 return fitting[0]
         if self._zone:
             return moment.replace(tzinfo=self._zone)
@@ -110,7 +110,7 @@ def _has_offset(text: str) -> bool:
 
 @lru_cache(maxsize=1 << 12)
 def _plain_hour(text: str, zone: tzinfo) -> int | None:
-    """When the hour `2025-03-01T09` begins, if it is one and the clocks do not change near it."""
+    """Returns the start of an hour such as `2025-03-01T09`, or None if it is invalid or near a DST change."""
     with suppress(ValueError, OverflowError):
         if _HOUR.fullmatch(text) and _is_steady((datetime.fromisoformat(text) - _NAIVE_EPOCH).days, zone):
             return checked_time(_readings(f"{text}:59:59", zone)[0] - 3599)
@@ -135,7 +135,7 @@ def _readings(text: str, zone: tzinfo) -> tuple[int, ...]:
 
 @lru_cache(maxsize=1 << 12)
 def _is_steady(day: int, zone: tzinfo) -> bool:
-    """Whether the clocks do not change on or near that day."""
+    """Returns whether the UTC offset stays the same on and near that day."""
     return len({zone.utcoffset(_NAIVE_EPOCH + timedelta(day + shift)) for shift in (-1, 0, 1, 2)}) == 1
 
 
@@ -156,16 +156,16 @@ def _parse_date(text: str) -> datetime:
 
 
 def _offset(name: str | None, seconds: int | None) -> int | None:
-    """Keeps dateutil from passing over a zone name that it does not know."""
+    """Stops dateutil from ignoring a zone name that it does not know."""
     if name and seconds is None:
         raise ValueError(name)
     return seconds
 
 
 def _named(moment: datetime, name: str, zone: tzinfo) -> datetime | None:
-    """`moment` in `zone`, if the zone then went by `name`. The name also picks the repeated autumn hour."""
-    placed = (moment.replace(tzinfo=zone, fold=fold) for fold in (0, 1))
-    return next((candidate for candidate in placed if candidate.tzname() == name), None)
+    """Returns `moment` in `zone` if the zone was then called `name`. The name also resolves the repeated DST hour."""
+    local = (moment.replace(tzinfo=zone, fold=fold) for fold in (0, 1))
+    return next((candidate for candidate in local if candidate.tzname() == name), None)
 
 
 @lru_cache(maxsize=64)

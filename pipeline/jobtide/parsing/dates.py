@@ -14,7 +14,7 @@ _DATE = re.compile(rf"({'|'.join(_WEEKDAYS)}) +({'|'.join(_MONTHS)}) +(\d\d?) +(
 
 
 def read_date(text: str, snapshot: Snapshot) -> tuple[int, bool]:
-    """Unix seconds, and whether that is a guess between the two halves of the repeated autumn hour."""
+    """Returns Unix seconds, and whether the time is ambiguous because it is in the hour that repeats when DST ends."""
     if text.isdecimal():
         return checked_time(int(text)), False
     read_at = snapshot.captured_at if snapshot.at is None else snapshot.at
@@ -26,7 +26,7 @@ def read_date(text: str, snapshot: Snapshot) -> tuple[int, bool]:
 
 @lru_cache(maxsize=1 << 14)
 def _iso(text: str, not_after: date) -> str:
-    """A missing year is the latest in which the date fell on that weekday."""
+    """Converts the date to ISO format. A missing year is the latest one in which the date fell on that weekday."""
     if match := _DATE.fullmatch(text.lower()):
         weekday, month, day, time, stated = match.groups()
         for year in [int(stated)] if stated else range(not_after.year, not_after.year - 40, -1):

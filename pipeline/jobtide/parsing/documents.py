@@ -12,9 +12,9 @@ _CLOSER = {b"{": b"}", b"[": b"]"}
 
 
 def end_of_first(data: bytes | bytearray, searched: int) -> int | None:
-    """Where the first document stops, which is not before `searched`.
+    """Returns the offset at which the first document ends, which is not before `searched`.
 
-    It is judged by layout alone, so that a cut document spoils no other.
+    Only the layout is used, so that a truncated document does not affect the others.
     """
     line_end = data.find(b"\n")
     if line_end < 0:
@@ -27,7 +27,7 @@ def end_of_first(data: bytes | bytearray, searched: int) -> int | None:
         return line_end + 1
     # The pattern would stop at every line, so it starts at the first one that it could match.
     start = max(line_end, searched)
-    unindented = [at for mark in (opener, _CLOSER[opener]) if (at := stringzilla.find(data, b"\n" + mark, start)) >= 0]
+    unindented = [at for char in (opener, _CLOSER[opener]) if (at := stringzilla.find(data, b"\n" + char, start)) >= 0]
     closed = re.compile(rb"\n(?:%s|(?=%s\s*\n))" % (re.escape(_CLOSER[opener]), re.escape(opener)))
     return found.end() if (found := closed.search(data, min(unindented, default=len(data)))) else None
 

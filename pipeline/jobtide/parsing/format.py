@@ -1,4 +1,4 @@
-"""What a format is to the rest of jobtide, and what its parser is given."""
+"""The description of an input format, and the snapshot that its parser receives."""
 
 import re
 from collections.abc import Callable, Collection, Iterator, Mapping
@@ -9,9 +9,9 @@ from functools import cached_property
 from jobtide.model.observations import Observation
 from jobtide.parsing.clock import Clock
 
-HEAD = 1 << 18  # bytes in which a format must show itself
-_GLANCE = 1 << 13
-# What parsing hostile input may raise. All of it means "rejected".
+HEAD = 1 << 18  # a format's signature must appear within this many bytes
+_SHORT_HEAD = 1 << 13
+# The errors that parsing bad input may raise. Each of them means that the input is rejected.
 PARSE_ERRORS = (ValueError, OverflowError, RecursionError)
 
 
@@ -23,11 +23,11 @@ class Snapshot:
     captured_at: float
     heading: str = ""
     resumed: bool = False
-    listed: Mapping[str, int] = field(default_factory=dict)  # the last listing: each job's mark
+    listed: Mapping[str, int] = field(default_factory=dict)  # each job's fingerprint in the last listing
 
     @cached_property
     def known(self) -> dict[int, str]:
-        """The job that each mark stands for."""
+        """Maps each fingerprint to its job id."""
         return dict(zip(self.listed.values(), self.listed, strict=True))
 
     @cached_property
@@ -49,27 +49,27 @@ def complete_lines(data: bytes, heading: str, idle: bool) -> int:
 class Format:
     name: str
     scheduler: str
-    signature: re.Pattern[bytes]  # of all formats, the one that matches earliest is taken
+    signature: re.Pattern[bytes]  # the format whose signature matches earliest is chosen
     parse: Callable[[Snapshot], Iterator[Observation]]  # may raise ValueError, rejecting the rest of the snapshot
     framing: Framing
-    is_complete: Callable[[bytes], bool] = lambda data: data.endswith(b"\n")  # LISTING: may it close when idle?
+    is_complete: Callable[[bytes], bool] = lambda data: data.endswith(b"\n")  # LISTING: is an idle snapshot complete?
     resumes: Callable[[bytes], bool] | None = None  # LISTING: does this text start in the middle of a record?
-    complete_size: Callable[[bytes, str, bool], int] = complete_lines  # LOG: how many bytes are whole records
-    # LOG: what the next records need of these bytes and of the heading before them, such as a header row.
+    complete_size: Callable[[bytes, str, bool], int] = complete_lines  # LOG: the bytes of complete records
+    # LOG: extracts what later records need, such as a header row, from these bytes and the previous heading.
     heading: Callable[[bytes, str], str | None] = lambda data, heading: None
     may_be_empty: bool = False  # a command that succeeds and prints nothing lists no jobs
-    dated_by_file: bool = False  # the same content, saved again later, is news
+    dated_by_file: bool = False  # the same content counts as an update if it is saved again later
 
 
 def detect(data: bytes | bytearray, formats: Collection[Format], size: int = HEAD) -> Format | None:
-    """The format of the first `size` bytes."""
-    # Most show themselves at once, and ruling each of the others out of the whole head takes milliseconds.
-    found, end = _earliest(data, formats, min(size, _GLANCE))
-    return found if size <= _GLANCE or end < _GLANCE // 4 else _earliest(data, formats, min(size, HEAD))[0]
+    """Returns the format of the first `size` bytes."""
+    # Most signatures match near the start, and searching the whole head for all the others takes milliseconds.
+    found, end = _earliest(data, formats, min(size, _SHORT_HEAD))
+    return found if size <= _SHORT_HEAD or end < _SHORT_HEAD // 4 else _earliest(data, formats, min(size, HEAD))[0]
 
 
 def _earliest(data: bytes | bytearray, formats: Collection[Format], size: int) -> tuple[Format | None, int]:
-    """With where its signature ends."""
+    """Returns the format whose signature matches first, and the offset at which that match ends."""
     found, end = None, size
     for candidate in formats:
         if match := candidate.signature.search(data, 0, size):

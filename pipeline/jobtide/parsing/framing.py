@@ -1,4 +1,4 @@
-"""Cuts a stream of bytes into snapshots, the same wherever the stream itself was cut."""
+"""Splits a stream of bytes into snapshots. The result does not depend on how the stream was chunked."""
 
 import re
 from collections.abc import Iterator, Mapping
@@ -15,7 +15,7 @@ Formats = Mapping[str, Format]
 BOM = b"\xef\xbb\xbf"
 LOOKAHEAD = 2048  # more than a job comment can hold
 _HEADER = re.compile(rb"(?:\xef\xbb\xbf)?[ \t#]*captured(?: at| on)?:?[ \t]+([^\n]{0,80}\d[^\n]{0,40})(\n|\Z)", re.I)
-# In a page's title, or in the command above its output.
+# Matches a page title, or the command above its output, that is about a single job or node.
 _ONE_ENTITY = re.compile(rb"\bjob(?:id)?[ =#:]{1,3}\d|\b(?:show nodes?|pbsnodes)[ =]+\w", re.I)
 _ANYTHING = re.compile(rb"\S")
 _PROMPT = re.compile(rb"\s*+([^\n]{0,200}[$#>%](?: [^\n]*+)?|```)?\s*+")
@@ -23,39 +23,37 @@ _PROMPT = re.compile(rb"\s*+([^\n]{0,200}[$#>%](?: [^\n]*+)?|```)?\s*+")
 
 class Framer(msgspec.Struct):
     buffer: bytearray = msgspec.field(default_factory=bytearray)
-    line: int = 1  # of the buffer's first byte
+    line: int = 1  # the line number of the buffer's first byte
     searched: int = 0  # no header starts before this
     format: str | None = None
     stamp: str | None = None
     heading: str = ""
-    spelling: bytes = b""  # of the word in this stream's headers
+    spelling: bytes = b""  # how this stream's headers spell the word "captured"
     partial: bool = False
     resumed: bool = False  # something was passed on since the last header
     discarding: bool = False  # until the next header
-    refused: int = 0  # bytes since the last snapshot
-    reached: int = 0  # the offset after the last byte taken, where captures tell offsets
+    refused: int = 0  # bytes rejected since the last snapshot
+    reached: int = 0  # the offset after the last byte received, if captures have offsets
 
     @property
     def is_hopeless(self) -> bool:
-        """Past a limit, and with no `captured` lines at which to take it up again."""
+        """Returns whether the stream has exceeded a limit and has no `captured` lines at which to resume."""
         return (self.discarding and self.stamp is None) or self.refused > MAX_SNAPSHOT
 
     def feed(self, capture: Capture, formats: Formats) -> Iterator[Capture]:
-        """Takes bytes, an idle mark or the end; yields snapshots and rejections."""
+        """Takes a capture of the kind `bytes`, `idle` or `end`, and yields snapshots and rejections."""
         if capture.offset is not None:
-            # A connector whose positions were put back from a backup sends some bytes again.
-            known, self.reached = (
+            # A connector whose positions were restored from a backup sends some bytes again.
+            seen, self.reached = (
                 max(self.reached - capture.offset, 0),
                 max(self.reached, capture.offset + len(capture.data)),
             )
-            capture = capture.replace(
-                data=capture.data[known:], line=capture.line + capture.data.count(b"\n", 0, known)
-            )
+            capture = capture.replace(data=capture.data[seen:], line=capture.line + capture.data.count(b"\n", 0, seen))
         if not self.buffer and capture.data:
             self.line = capture.line
         self.buffer += capture.data
         if self.buffer.startswith(b"\0") and self.stamp is None:
-            # A log that was emptied under its writer goes on after a hole as long as it was.
+            # If a log is truncated while open, its writer continues at the old offset and leaves NUL bytes before it.
             hole = len(self.buffer) - len(self.buffer.lstrip(b"\0"))
             yield from self._refuse(hole, "NUL bytes stand where part of the file is lost", capture)
         while header := self._next_header(capture, formats):
@@ -66,7 +64,7 @@ class Framer(msgspec.Struct):
                 self._note_title(self._take(start))
             self._take(end - start)
             self.stamp, self.resumed, self.discarding = stamp, False, False
-        # A header that is still being judged is no part of the snapshot before it.
+        # A possible header that is not yet confirmed is kept out of the snapshot before it.
         yield from self._drain(len(self.buffer) if capture.kind != "bytes" else self.searched, capture, formats)
         yield from self._enforce_limits(capture, formats)
 
@@ -81,7 +79,7 @@ class Framer(msgspec.Struct):
                 if fmt and fmt.resumes and capture.kind == "bytes" and len(buffer) < end + LOOKAHEAD:
                     self.searched = start
                     return None
-                # Where a record goes on below it, a user wrote that line into a comment.
+                # If a record continues below this line, it is not a header: a user wrote it in a job comment.
                 if not (fmt and fmt.resumes and fmt.resumes(bytes(buffer[end : end + LOOKAHEAD]))):
                     self.spelling = bytes(buffer[word : word + 7])
                     return start, end, header[1].decode(errors="replace").strip()
@@ -92,8 +90,8 @@ class Framer(msgspec.Struct):
     def _find_word(self, last: int) -> int:
         found = -1
         for spelling in [self.spelling] if self.spelling else [b"aptured", b"APTURED"]:
-            if (place := stringzilla.find(self.buffer, spelling, self.searched, last)) >= 0:
-                found = last = place
+            if (index := stringzilla.find(self.buffer, spelling, self.searched, last)) >= 0:
+                found = last = index
         return found
 
     def _detect(self, size: int, capture: Capture, formats: Formats) -> Format | None:
@@ -111,7 +109,7 @@ class Framer(msgspec.Struct):
         self.partial = self.partial or bool(_ONE_ENTITY.search(title[:4096]))
 
     def _drain(self, size: int, capture: Capture, formats: Formats) -> Iterator[Capture]:
-        """Pass on what is whole among the first `size` bytes; at the end, all of them."""
+        """Yields the complete snapshots in the first `size` bytes. At the end of the stream, it yields all of them."""
         if self.discarding:
             self._take(size)
             return
@@ -132,7 +130,7 @@ class Framer(msgspec.Struct):
             yield from self._reject_unknown(capture)
 
     def _reject_unknown(self, capture: Capture) -> Iterator[Capture]:
-        """A quiet file in no known format is named once, and kept in case it is only a title so far."""
+        """Reports an idle file of unknown format once. Its text is kept, because it may be just a title so far."""
         if self.format is None and _ANYTHING.search(self.buffer):
             self.format = ""
             yield capture.replace(kind="snapshot", line=self.line, data=bytes(self.buffer[:4096]))
@@ -197,7 +195,7 @@ class Framer(msgspec.Struct):
             self._discard()
 
     def _refuse(self, size: int, note: str, capture: Capture) -> Iterator[Capture]:
-        """One stretch of refused bytes is reported once."""
+        """Drops `size` bytes. Consecutive rejected bytes are reported only once."""
         line, data = self.line, self._take(size)
         if not self.refused:
             yield capture.replace(kind="rejected", line=line, note=note, data=data[:200].strip(b"\0"))

@@ -1,4 +1,4 @@
-"""Sizes past which input is refused. The limit on a whole snapshot belongs to the connectors."""
+"""The sizes above which input is rejected. The limit for a whole snapshot is defined in the connectors."""
 
 from jobtide_connectors.capture import MIB
 
@@ -11,7 +11,7 @@ MAX_TIME = 1 << 34  # the year 2514
 
 
 def bounded(value: float) -> int:
-    """`value` as an integer that fits any event column."""
+    """Returns `value` as an integer that fits any event column."""
     if not 0 <= value < MAX_NUMBER:
         raise ValueError("a number is out of range")
     return int(value)

@@ -1,4 +1,4 @@
-"""Reading a log a line at a time, so that a bad line spoils no other."""
+"""Reads a log line by line, so that a bad line does not affect the others."""
 
 from collections.abc import Callable, Iterable, Iterator
 
@@ -12,7 +12,7 @@ _TITLE_LINES = 5
 def each_line(
     snapshot: Snapshot, read: Callable[[str], Iterable[Observation]], *, is_record: Callable[[str], object]
 ) -> Iterator[Observation]:
-    """Blank lines and comments are passed over, as is a title above the first record."""
+    """Calls `read` for each line. Blank lines, comments and a title above the first record are skipped."""
     on_top = not snapshot.resumed
     for number, line in enumerate(snapshot.text.split("\n")):
         line = line.strip().removeprefix("\ufeff")

@@ -1,4 +1,4 @@
-"""Times in logs whose stamps are local, and may lack the year, but where some lines also give Unix seconds."""
+"""Reads log timestamps that are local and may lack the year, using the lines that also give Unix seconds."""
 
 import re
 from collections.abc import Iterable
@@ -11,17 +11,17 @@ from jobtide.parsing.clock import checked_time
 from jobtide.parsing.format import Snapshot
 from jobtide.parsing.limits import MAX_TIME
 
-SLACK = 90  # seconds by which a stamp may trail its line's own time, or the line before it
+SLACK = 90  # seconds by which a timestamp may lag behind its line's own time, or the previous line
 _DAY, _ZONE_STEP, _WIDEST_ZONE = 86400, 900, 14 * 3600
 _CARRIED = re.compile(r"([\d/]+ [\d:]+)(?:@(\d{1,11}))?")
 
 
 class Stamp(NamedTuple):
     text: str  # MM/DD HH:MM:SS or MM/DD/YYYY HH:MM:SS
-    epoch: int | None = None  # the same moment, where the line gives it
+    epoch: int | None = None  # the same time in Unix seconds, if the line gives it
 
     def local(self, near: float) -> datetime:
-        """The wall clock's reading, as if in UTC. A missing year is the one that comes nearest to `near`."""
+        """Returns the local time as if it were UTC. A missing year is the one that comes nearest to `near`."""
         month, day, *year, hour, minute, second = map(int, re.split(r"[/ :]", self.text))
         middle, options = datetime.fromtimestamp(near, UTC).year, []
         for candidate in year or range(middle - 4, middle + 2):
@@ -33,7 +33,7 @@ class Stamp(NamedTuple):
 
     @property
     def offset(self) -> int | None:
-        """From UTC, where the stamp and the epoch are plainly one moment."""
+        """Returns the offset from UTC, if the text and the epoch clearly describe the same moment."""
         if self.epoch and self.epoch < MAX_TIME:
             with suppress(ValueError):
                 apart = self.local(self.epoch).timestamp() - self.epoch
@@ -43,7 +43,7 @@ class Stamp(NamedTuple):
 
 
 def carry(heading: str, stamps: Iterable[Stamp]) -> str:
-    """The few stamps that set a clock as all of them would: the last epoch, the last turn back, and the last."""
+    """Returns the stamps needed to restore a `LogClock`: the last with an epoch, the last step back, and the last."""
     anchor: list[Stamp] = []
     turn: list[Stamp] = []
     last: list[Stamp] = []
@@ -61,11 +61,11 @@ def _carried(heading: str) -> list[Stamp]:
 
 
 class LogClock:
-    """Must be shown every stamp, in order. `near` hints at the year until a stamp has settled it."""
+    """It must read every stamp, in order. `near` suggests the year until a stamp has determined it."""
 
     def __init__(self, snapshot: Snapshot, near: float | None = None) -> None:
         self._clock = snapshot.clock
-        # With no hint, a line was written in the year before its file was.
+        # Without a hint, assume that a line was written in the year before its file was last modified.
         self._near = near or max(snapshot.captured_at - 181 * _DAY, 0)
         self._anchor: Stamp | None = None
         self._last: tuple[str, int] | None = None
@@ -79,17 +79,17 @@ class LogClock:
         elif self._last and self._last[0] == stamp.text:
             return self._last[1]
         else:
-            at = self._place(stamp.local(self._last[1] if self._last else self._near))
+            at = self._to_epoch(stamp.local(self._last[1] if self._last else self._near))
         self._last = stamp.text, at
         return at
 
-    def _place(self, local: datetime) -> int:
+    def _to_epoch(self, local: datetime) -> int:
         if (anchor := self._anchor) and anchor.epoch and (offset := anchor.offset) is not None:
             then = anchor.local(anchor.epoch)
             if then.timestamp() - offset not in self._readings(then):
-                return checked_time(local.timestamp() - offset)  # the log is not in the zone that we were told
+                return checked_time(local.timestamp() - offset)  # the log is not in the expected zone
         readings = self._readings(local)
-        # In the repeated autumn hour, a log runs forwards.
+        # In the hour that repeats when DST ends, choose the time that keeps the log in order.
         return next((at for at in readings if not self._last or at >= self._last[1] - SLACK), readings[-1])
 
     def _readings(self, local: datetime) -> tuple[int, ...]:

@@ -7,7 +7,7 @@ MAX_TAGS = 3_000_000
 
 
 def read_page(html: str) -> tuple[str, list[list[Row]]]:
-    """The page's visible text, and each table's rows."""
+    """Returns the page's visible text, and the rows of each table."""
     if html.count("<") > MAX_TAGS or html.count("<table") > 1000 or html.count("<div") - html.count("</div") > 1000:
         raise ValueError("the page is larger or nested deeper than any report")
     page = LexborHTMLParser(html)

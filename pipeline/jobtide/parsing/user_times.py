@@ -16,7 +16,7 @@ _FORMS = "write it as 2025-03-01T09:00:00, 2025-03-01, 09:00, yesterday, now or 
 
 
 def seconds(value: object) -> float:
-    """The length of a duration such as `1h30m`. A bare number is seconds."""
+    """Returns the seconds in a duration such as `1h30m`. A bare number is seconds."""
     text = str(value).strip().lower()
     text += "s" * bool(re.fullmatch(r"[\d.]+", text))
     parts = re.findall(_AMOUNT, text) if len(text) < 80 and re.fullmatch(f"(?:{_AMOUNT})+", text) else []
@@ -30,10 +30,10 @@ def read_duration(text: str) -> timedelta:
 
 
 def read_time(text: str, now: datetime, tz: str | None = None) -> datetime:
-    """In UTC, unless the text or `tz` says otherwise. A time of day alone is the last one that has passed."""
+    """Reads a time in UTC, unless the text or `tz` gives a zone. A time of day alone means its last occurrence."""
     text = " ".join(text.split())
     if not 0 < len(text) < 80:
-        raise ValueError(f"that is no time: {_FORMS}")
+        raise ValueError(f"no time was given, or the text is too long: {_FORMS}")
     words, local = text.lower(), now.astimezone(ZoneInfo(tz or "UTC"))
     if words == "now":
         return now
@@ -54,14 +54,14 @@ def read_time(text: str, now: datetime, tz: str | None = None) -> datetime:
 
 def _absolute(text: str, tz: str | None) -> datetime:
     is_date = ":" not in text and not re.fullmatch(r"@?\d{9,}(\.\d+)?|\d{8}T\d+Z?", text)
-    whole = f"{text} 00:00" if is_date else text
+    full = f"{text} 00:00" if is_date else text
     try:
-        at = Clock(tz, "UTC", whole).stamped_at or 0
+        at = Clock(tz, "UTC", full).stamped_at or 0
     except ValueError as error:
-        raise ValueError(str(error).replace(whole, text).replace(", or with tz in the source", "")) from None
+        raise ValueError(str(error).replace(full, text).replace(", or with tz in the source", "")) from None
     moment = datetime.fromtimestamp(at, UTC)
     if tz and not is_date and not _ZONED.search(text):
-        _check_unique(text, moment.astimezone(ZoneInfo(tz)), Clock("UTC", "UTC", whole).stamped_at)
+        _check_unique(text, moment.astimezone(ZoneInfo(tz)), Clock("UTC", "UTC", full).stamped_at)
     return moment
 
 

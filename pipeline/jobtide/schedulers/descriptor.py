@@ -14,7 +14,7 @@ from jobtide.schedulers.preset import Preset
 
 @dataclass(frozen=True)
 class Scheduler:
-    formats: tuple[Format, ...]  # where two signatures match at the same place, the first is taken
+    formats: tuple[Format, ...]  # if two signatures match at the same offset, the first format is chosen
     preset: Preset | None = None  # how to watch it live
     jobs: JobRules = DEFAULT_RULES  # its id syntax, and its rule for attempts
     subject: Literal["jobs", "managers", "profiles"] = "jobs"  # what a gap in its sources may hide
@@ -22,4 +22,4 @@ class Scheduler:
     enrichers: tuple[type[Enricher], ...] = ()  # the fields that it offers to alert rules
     alert_rules: Path | None = None  # a TOML file of built-in rules
     views: Mapping[str, str] = field(default_factory=dict)  # by name, written as the files in lake/views are
-    select_files: Callable[[list[Path]], list[Path]] = list  # of the files in a folder, those that `ingest` reads
+    select_files: Callable[[list[Path]], list[Path]] = list  # chooses the files of a folder that `ingest` reads

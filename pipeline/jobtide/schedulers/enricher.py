@@ -14,21 +14,21 @@ Fields = dict[str, type]  # the type of each field's value, or of its items: str
 class Enricher(msgspec.Struct):
     """Its attributes are its state. All enrichers are stored in one map, so each attribute needs a unique name."""
 
-    families: ClassVar[tuple[str, ...]]  # it needs their events, even if no rule names them
+    families: ClassVar[tuple[str, ...]]  # the event families that it needs, even if no rule names them
     added_fields: ClassVar[Mapping[str, Fields]] = {}  # by family
     added_types: ClassVar[Mapping[str, Fields]] = {}  # types of events that only rules see
 
     def enrich(self, event: Event, *, current: bool) -> dict[str, Any]:
-        """The fields to add to the event. `current` is false for an event that describes the past."""
+        """Returns the fields to add to the event. `current` is false for an event that describes the past."""
         return {}
 
     def derive(self, event: Event, *, current: bool) -> Iterable[Event]:
-        """The events of `added_types` that follow from this one."""
+        """Returns the events of `added_types` that are derived from this one."""
         return ()
 
 
 def keep(table: dict[Any, Any], key: object, value: object, most: int) -> None:
-    """Add an entry, and drop the oldest of a table that is full."""
+    """Adds an entry. If the table is full, its oldest entries are dropped."""
     table[key] = value
     if len(table) > most:
         for oldest in list(islice(table, most // 10)):

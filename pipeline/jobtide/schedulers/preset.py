@@ -8,7 +8,7 @@ from jobtide_connectors.poll import Get, Poll, Run
 
 @dataclass(frozen=True)
 class PresetSource:
-    """Has one of `command`, `url` and `tail`. In the last two, `$NAME` is a variable of the source's environment."""
+    """Set one of `command`, `url` and `tail`. In the last two, `$NAME` is a variable of the source's environment."""
 
     name: str
     format: str
@@ -39,9 +39,9 @@ class Preset:
     suggest: Callable[[str], Advice] = lambda output: Advice()
     review: Callable[[str, float, str], Iterable[str]] = lambda output, every, login: ()  # problems for `check`
     further_settings_command: tuple[str, ...] = ()  # `review` is given its output too
-    # By source name, the polls that run more than one command. `live` is false where only a past span is wanted.
+    # The polls that run more than one command, by source name. `live` is false if only a past span is wanted.
     custom_polls: Callable[[Run, bool], dict[str, Poll]] = lambda run, live: {}
     poll_for_url: Callable[[Get, str], Poll | None] = lambda get, url: None  # for a URL of the scheduler's own API
     refusals: tuple[str, ...] = ()  # the messages with which it refuses a query that is too large
-    cluster_in: Callable[[str], str | None] = lambda output: None  # the cluster's own name, in settings or a poll
+    cluster_in: Callable[[str], str | None] = lambda output: None  # finds the cluster's name in settings or a poll
     other_cluster_options: tuple[str, ...] = ()  # with these, a command asks about another cluster than the local one

@@ -61,7 +61,7 @@ def parse_variables(snapshot: Snapshot) -> Iterator[Observation]:
 
 
 def _rows(text: str) -> Iterator[Row | None]:
-    """None for a row that is cut short."""
+    """Yields each row, or None for a row that is truncated."""
     if not (header := re.search(_HEADER, text, re.I | re.MULTILINE)):
         raise ValueError("the header row, which starts Node;Process;Thread, is missing")
     try:

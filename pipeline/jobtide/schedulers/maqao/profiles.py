@@ -1,4 +1,4 @@
-"""Follows profiled runs. One run comes in several files, and in copies: each is recorded once, and then improved."""
+"""Tracks profiled runs. A run may arrive in several files and copies: it is recorded once, and then updated."""
 
 from typing import Any, ClassVar
 
@@ -12,8 +12,8 @@ from jobtide.schedulers.enricher import Enricher
 from jobtide.schedulers.maqao.folder import run_of
 from jobtide.schedulers.maqao.tree import Dating, Profile, Variables, columns
 
-REMEMBERED = 200  # profiles, and folders that have shown only their date
-RERUN = 3600  # seconds between two starts past which they are two runs, however alike
+REMEMBERED = 200  # profiles, and folders for which only the date has been read
+RERUN = 3600  # starts that are more seconds apart than this belong to different runs, however similar
 
 
 class Known(msgspec.Struct):
@@ -39,7 +39,7 @@ class Profiles(Tracker):
             return
         known = next((each for each in reversed(self.known) if each.folder == folder), None)
         if known and _describes(observation, known.profile):
-            self._improve(known, _dated(known.profile, observation), context)
+            self._merge(known, _dated(known.profile, observation), context)
         else:
             self.waiting[folder] = observation
             self.waiting = dict(list(self.waiting.items())[-REMEMBERED:])
@@ -49,7 +49,7 @@ class Profiles(Tracker):
             profile = _dated(profile, self.waiting.pop(folder))
         if known := next((each for each in reversed(self.known) if _is_same_run(each.profile, profile)), None):
             known.folder = folder
-            self._improve(known, profile, context)
+            self._merge(known, profile, context)
             return
         key = f"{context.cluster}/{event_id(*_outline(profile), *sorted(_process_ids(profile)))[:16]}"
         if any(each.key == key for each in self.known):
@@ -62,7 +62,7 @@ class Profiles(Tracker):
         del self.known[:-REMEMBERED]
 
     @staticmethod
-    def _improve(known: Known, other: Profile, context: Context) -> None:
+    def _merge(known: Known, other: Profile, context: Context) -> None:
         before = _columns(known)
         timed = max(known.profile, other, key=lambda profile: profile.dating)
         known.profile = replace(
@@ -87,7 +87,7 @@ class WorstBalance(Enricher):
 
 
 def _outline(profile: Profile) -> list[str]:
-    """What even a folded copy shows. The page rounds times to hundredths."""
+    """Returns the node times, which even a copy with collapsed rows shows. The page rounds them to hundredths."""
     return sorted(f"{node.name} {node.seconds:.2f}" for node in profile.nodes)
 
 
@@ -111,7 +111,7 @@ def _detail(profile: Profile) -> tuple[int, bool, int, bool]:
 
 
 def _describes(variables: Variables, profile: Profile) -> bool:
-    """A folder may be used again for a later run."""
+    """Returns whether the variables belong to this profile. A folder may be reused for a later run."""
     same_host = not variables.hosts or any(node.name in variables.hosts for node in profile.nodes)
     if profile.dating == Dating.REPORT:
         return same_host and profile.started_at == variables.started_at

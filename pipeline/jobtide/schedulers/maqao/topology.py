@@ -14,7 +14,7 @@ _COLUMNS = ("observedprocesses", "observedthreads", "time(s)")
 _HEADER = r"ID[\s|,;]{1,80}Observed\sProcesses[\s|,;]{1,80}Observed\sThreads"
 _HEADER_LINE = re.compile(rf"^.{{0,20}}?\b{_HEADER}", re.I | re.MULTILINE)
 _ENTRY = re.compile(r"\W{0,40}(node|process|thread)\s+([\w.-]+)", re.I)
-_FILLED = {"node": (0, 1, 2), "process": (1, 2), "thread": (2,)}  # of the columns
+_FILLED = {"node": (0, 1, 2), "process": (1, 2), "thread": (2,)}  # the columns that each kind of row fills
 
 
 def parse_text(snapshot: Snapshot) -> Iterator[Observation]:
@@ -25,7 +25,7 @@ def parse_text(snapshot: Snapshot) -> Iterator[Observation]:
     starts = [header.start() for header in headers]
     for above, start, end in zip([0, *starts], starts, [*starts[1:], None], strict=False):
         header, *lines = snapshot.text[start:end].split("\n")
-        separator = next((fingerprint for fingerprint in "\t|;," if fingerprint in header.strip()), None)
+        separator = next((char for char in "\t|;," if char in header.strip()), None)
         rows = [_cells(line, separator) for line in lines if _ENTRY.match(line)]
         names = _cells(header, separator) if separator else ["ID", *_COLUMNS]
         yield _profile(snapshot.text[above:start], [names, *rows])
@@ -43,22 +43,22 @@ def parse_html(snapshot: Snapshot) -> Iterator[Observation]:
 def _cells(line: str, separator: str | None) -> Row:
     if separator:
         return [cell.strip(' "\xa0') for cell in line.lstrip(f" {separator}").split(separator)]
-    # Where tabs have become spaces, the empty cells are lost; but each kind of row fills the same ones.
+    # If tabs have become spaces, the empty cells are lost, but each kind of row always fills the same columns.
     entry = _ENTRY.match(line)
     assert entry
     figures = [word for word in line[entry.end() :].split() if word[0].isdecimal()]
     cells = dict(zip(_FILLED[entry[1].lower()], figures, strict=False))
-    return [entry[0], *(cells.get(place, "") for place in range(len(_COLUMNS)))]
+    return [entry[0], *(cells.get(index, "") for index in range(len(_COLUMNS)))]
 
 
 def _profile(settings: str, rows: list[Row]) -> Profile:
     names, settings = [_plain(name) for name in rows[0]], settings.replace("\xa0", " ")
     if missing := [name for name in _COLUMNS if name not in names]:
         raise ValueError(f"the table lacks the column {missing[0]}")
-    profile, places = Profile([]), [names.index(name) for name in _COLUMNS]
+    profile, indices = Profile([]), [names.index(name) for name in _COLUMNS]
     for row in rows[1:]:
         if row and (entry := _ENTRY.match(row[0])):
-            processes, threads, seconds = (row[place] if place < len(row) else "" for place in places)
+            processes, threads, seconds = (row[index] if index < len(row) else "" for index in indices)
             if seconds:
                 _add(profile.nodes, entry[1].lower(), entry[2], _count(processes), _count(threads), number(seconds))
             profile.cut |= not seconds

@@ -13,7 +13,7 @@ from jobtide.parsing.limits import bounded
 
 
 class Dating(IntEnum):
-    """How near to a run's start a time is."""
+    """Says where a run's start time comes from. A higher value is closer to the real start."""
 
     NONE = 0
     WRAPPER = 1  # a wrapper script set the run up
@@ -30,7 +30,7 @@ class Thread(Struct, array_like=True):
 class Process(Struct, array_like=True):
     id: int
     seconds: float = 0  # of its slowest thread
-    thread_count: int | None = None  # as stated; a folded copy shows fewer
+    thread_count: int | None = None  # as stated; a copy with collapsed rows shows fewer
     threads: list[Thread] = []
 
 
@@ -64,12 +64,12 @@ class Profile(Observation):
 
     @property
     def is_partial(self) -> bool:
-        folded = any(_lacks(node.processes, node.process_count) for node in self.nodes)
-        return self.cut or folded or any(_lacks(each.threads, each.thread_count) for _, each in self.processes)
+        collapsed = any(_lacks(node.processes, node.process_count) for node in self.nodes)
+        return self.cut or collapsed or any(_lacks(each.threads, each.thread_count) for _, each in self.processes)
 
 
 class Variables(Observation):
-    """What a report folder says of its run beside the threads."""
+    """The start time and hosts of a run, as its report folder gives them."""
 
     started_at: int
     hosts: list[str]
@@ -80,7 +80,7 @@ class Variables(Observation):
 
 
 def number(text: str) -> float:
-    """A spreadsheet may have saved it with a decimal comma."""
+    """Reads a number, which a spreadsheet may have saved with a decimal comma."""
     if not re.fullmatch(r"\d+(?:[.,]\d*)?(?:e[+-]?\d+)?", text, re.I):
         raise ValueError(f"cannot read the number {text[:40]!r}")
     bounded(value := float(text.replace(",", ".")))
@@ -88,7 +88,7 @@ def number(text: str) -> float:
 
 
 def columns(profile: Profile) -> dict[str, Any]:
-    """Of a partial copy, no figure is given that needs every thread."""
+    """Returns the event's columns. For a partial copy, the figures that need every thread are None."""
     processes, threads, partial = profile.processes, profile.threads, profile.is_partial
     seconds = [thread.seconds for _, _, thread in threads]
     useful = [thread.useful_seconds for _, _, thread in threads if thread.useful_seconds is not None]
@@ -114,7 +114,7 @@ def columns(profile: Profile) -> dict[str, Any]:
         "process_nodes": [node.name for node, _ in processes],
         "process_ids": [process.id for _, process in processes],
         "process_seconds": [process.seconds for _, process in processes],
-        "thread_processes": [place for place, (_, process) in enumerate(processes, 1) for _ in process.threads],
+        "thread_processes": [index for index, (_, process) in enumerate(processes, 1) for _ in process.threads],
         "thread_ids": [thread.id for _, _, thread in threads],
         "thread_seconds": seconds,
         "thread_useful_seconds": useful or None,

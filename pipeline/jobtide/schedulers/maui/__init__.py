@@ -1,4 +1,4 @@
-"""Maui and Moab. They only decide what runs. PBS owns the jobs, and is trusted more about how they ended."""
+"""Maui and Moab. They only decide what runs. PBS owns the jobs, so its report of how a job ended is preferred."""
 
 from pathlib import Path
 

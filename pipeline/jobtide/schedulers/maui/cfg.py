@@ -1,4 +1,4 @@
-"""maui.cfg, or moab.cfg."""
+"""Parses maui.cfg or moab.cfg."""
 
 import re
 from collections.abc import Iterator

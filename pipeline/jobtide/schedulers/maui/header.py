@@ -1,4 +1,4 @@
-"""Maui's C headers, msched-common.h and msched.h, for the limits that a build was compiled with."""
+"""Reads the limits that Maui was compiled with from its C headers, msched-common.h and msched.h."""
 
 import ast
 import operator
@@ -11,7 +11,7 @@ from jobtide.parsing.format import Format, Framing, Snapshot
 from jobtide.parsing.limits import bounded
 from jobtide.schedulers.maui.settings import Copy
 
-# A copy from a web page has table rules and line numbers in it.
+# A copy from a web page contains table borders and line numbers.
 _DIRECTIVE = re.compile(r"^[ \t|\d]{0,40}#[ \t]*(\w+)[ \t]*(\w*)(.*)", re.MULTILINE)
 _COMMENT = re.compile(r"/\*.*?(?:\*/|\Z)|//[^\n]*", re.DOTALL)
 _LIMIT = re.compile(r"M?MAX_\w+")
@@ -29,7 +29,7 @@ _OPERATORS: dict[type[ast.operator], Callable[[int, int], int]] = {
 def parse(snapshot: Snapshot) -> Iterator[Observation]:
     macros = _macros(_COMMENT.sub(" ", snapshot.text.replace("\xa0", " ").replace("\\\n", " ")))
     numbers: dict[str, int] = {}
-    for _ in range(8):  # an alias may stand above what it names
+    for _ in range(8):  # a macro may refer to one that is defined below it
         for name, body in macros.items():
             with suppress(SyntaxError, ValueError, KeyError, ZeroDivisionError):
                 numbers[name] = _evaluate(ast.parse(body, mode="eval").body, numbers)
@@ -40,7 +40,7 @@ def parse(snapshot: Snapshot) -> Iterator[Observation]:
 
 
 def _macros(text: str) -> dict[str, str]:
-    """What a compiler that is given no options would define."""
+    """Returns the macros that a compiler would define if it were given no options."""
     macros: dict[str, str] = {}
     taken: list[bool] = []
     for directive, name, rest in _DIRECTIVE.findall(text):

@@ -23,18 +23,18 @@ TABLES = {
 _ROWS = ", ".join(repr((resource, *table)) for resource, table in TABLES.items())
 VIEW = Path(__file__).with_name("limit_headroom.sql").read_text().replace("$tables", _ROWS)
 _NUMBER = re.compile(r"[0-9]{1,15}")
-MOST = 200_000  # members of a table that are remembered
+MAX_MEMBERS = 200_000  # remembered for one table
 
 
 class Limits(msgspec.Struct):
-    """Of one cluster."""
+    """The limits of one cluster, and how much of each is in use."""
 
     values: dict[str, int] = {}
     members: dict[str, set[str]] = {}
     largest: dict[str, int] = {}
 
     def follow(self, event: Event, *, current: bool) -> Iterator[dict[str, Any]]:
-        """The use of each table that the event changes. A heartbeat repeats them all."""
+        """Yields the usage of each table that the event changes. A heartbeat yields all of them."""
         before = self._observed()
         kind = event["type"]
         if kind.startswith("job."):
@@ -45,9 +45,9 @@ class Limits(msgspec.Struct):
             self.values[event["name"]] = int(event["value"])
         for resource, observed in self._observed().items():
             name, alias, reserved = TABLES[resource]
-            is_news = observed != before.get(resource) or event.get("name") in (name, alias)
+            has_changed = observed != before.get(resource) or event.get("name") in (name, alias)
             limit = self.values.get(name) or self.values.get(alias)
-            if limit and (is_news or kind == "source.heartbeat"):
+            if limit and (has_changed or kind == "source.heartbeat"):
                 use = {"observed": observed, "value": limit, "percent": round(100 * (observed + reserved) / limit, 1)}
                 yield {"resource": resource, "name": name} | use
 
@@ -70,7 +70,7 @@ class Limits(msgspec.Struct):
             self.largest[resource] = max(self.largest.get(resource, 0), size)
 
     def _add(self, resource: str, member: str) -> None:
-        if len(members := self.members.setdefault(resource, set())) < MOST:
+        if len(members := self.members.setdefault(resource, set())) < MAX_MEMBERS:
             members.add(member)
 
 
@@ -93,7 +93,7 @@ class Headroom(Enricher):
                     "event_id": event_id(event["event_id"], usage["name"]),
                     "type": "limit.usage",
                     "entity": f"{event['cluster']}/{usage['name']}",
-                    # A table counts as full from when that is seen, however long ago its last job was submitted.
+                    # A table counts as full from the time of the report, even if its last job was submitted long ago.
                     "occurred_at": max(event["occurred_at"], event.get("reported_at") or 0),
                     "cause_id": event["event_id"],
                 }

@@ -20,7 +20,7 @@ _SERVER = re.compile(r"(?<=[\d\]])\.[A-Za-z].*")
 
 
 def job_report(name: str, native_state: str, rank: Rank, at: float) -> JobReport:
-    """Provisional, as the submit time that Maui knows is when the job entered its present queue."""
+    """Builds a provisional report, because Maui's submit time is when the job entered its current queue."""
     if native_state.lower() not in _STATES:
         raise ValueError(f"unknown job state {native_state[:20]!r}")
     job_id = _SERVER.sub("", name)

@@ -5,7 +5,7 @@ WITH clusters AS (
 ), own AS (
     FROM jobs SEMI JOIN clusters USING (cluster)
 ), stays AS (
-    -- A job holds one slot from its submission to its end, or until it was last heard of.
+    -- A job holds one slot from its submission to its end, or until it was last reported.
     SELECT
         own.cluster,
         min(coalesce(submitted_at, started_at, first_event_at)) AS since,

@@ -1,4 +1,4 @@
-"""maui.log. It is prose: lines that tell of no change to a job, and of no full table, are passed over."""
+"""Parses maui.log. It is free text, so lines that report neither a job change nor a full table are skipped."""
 
 import re
 from collections.abc import Iterator
@@ -13,7 +13,7 @@ from jobtide.schedulers.maui.settings import Overflow
 
 _LINE = re.compile(r"^\ufeff?[ \t]*(\d\d/\d\d \d\d:\d\d:\d\d) +(?:(?:INFO|WARNING|ALERT|ERROR): +(.*))?", re.M | re.A)
 _JOB = r"job ' *(?P<id>[^'\s]+)'"
-# It ends with the time of the pass in Unix seconds, which tells the year and the zone of the stamps.
+# This line ends with the scheduling pass's Unix time, which gives the year and time zone of the timestamps.
 _LOADED = re.compile(
     rf"{_JOB} loaded: +(?P<tasks>\d+) +(?P<user>\S+) +\S+ +\d+ +(?P<state>\w+) +-?\d+ +(?P<submitted>\d+) "
     r".*\s(?P<now>\d{1,11})\s*$"

@@ -12,7 +12,7 @@ def _pass_seconds(output: str) -> int | None:
 
 
 def _suggest(output: str) -> Advice:
-    """showq changes only at the scheduler's passes."""
+    """Suggests polling once per scheduling pass, because the output of showq changes only then."""
     return Advice(None, min(max(_pass_seconds(output) or 60, 30), 300), [])
 
 

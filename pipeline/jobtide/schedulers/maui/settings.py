@@ -1,4 +1,4 @@
-"""Follows a scheduler's parameters and compile-time limits, and the times that it ran into one."""
+"""Tracks a scheduler's parameters and compile-time limits, and reports when a limit is exceeded."""
 
 import re
 from typing import ClassVar
@@ -7,7 +7,7 @@ from jobtide.changes.context import Context
 from jobtide.changes.tracker import Tracker
 from jobtide.model.observations import Observation
 
-REMINDER = 3600  # seconds: Maui complains of a full table at every pass
+REMINDER = 3600  # seconds between events for one limit; Maui logs a full table at every scheduling pass
 _OF_USER = re.compile(r"USERCFG\[(?!DEFAULT\])(.+)\]")
 _LISTS_USERS = re.compile(r"ADMIN\d|ADMINCFG|\bSRUSERLIST|\b(?:USERS|USERLIST|MANAGERS|OWNER|\w*USERLIST)=")
 
@@ -32,7 +32,7 @@ class Overflow(Observation):
 
 
 def joined(name: str, earlier: str | None, value: str) -> str:
-    """Lines such as `USERCFG[ana] ...` add up; of any other parameter, the last line counts."""
+    """Lines such as `USERCFG[ana] ...` are concatenated. For any other parameter, the last line wins."""
     return f"{earlier} {value}" if earlier and ("CFG[" in name or name == "INCLUDE") else value
 
 
@@ -42,7 +42,7 @@ class Settings(Tracker):
 
     parameters: dict[str, str] = {}
     limits: dict[str, str] = {}
-    dated: dict[str, float] = {}  # the newest copy that gave each limit, and "" for the parameters
+    dated: dict[str, float] = {}  # the time of the newest copy of each limit; the key "" is for the parameters
     overflows: dict[str, int] = {}  # the period in which each limit was last reported as exceeded
     revision: int = 0
 
@@ -64,7 +64,7 @@ class Settings(Tracker):
         self.parameters, self.dated[""] = new, copy.at
 
     def _limits(self, copy: Copy, context: Context) -> None:
-        """The limits are spread over several headers, so one that a file lacks has not gone."""
+        """The limits are spread over several headers, so a limit that one file lacks has not been removed."""
         for name, value in copy.values.items():
             if copy.at >= self.dated.get(name, 0):
                 if (old := self.limits.get(name)) != value:

@@ -1,4 +1,4 @@
-"""`showq`, from Maui or Moab; and Maui's `showq -r`, `-i` and `-b`, which each list a part of the queue."""
+"""Parses `showq` from Maui or Moab, and Maui's `showq -r`, `-i` and `-b`, which each list a part of the queue."""
 
 import re
 from collections.abc import Iterator
@@ -23,14 +23,14 @@ _DURATION = re.compile(r"(?:(\d+):)?(\d+):(\d\d):(\d\d)")
 _NAMES = {"JOBNAME": "JOBID", "USER": "USERNAME", "PROCS": "PROC", "SYSTEMQUEUETIME": "ELIGIBLE"}
 _LETTERS = {"R": "Running", "S": "Starting"}
 _DATES = ("STARTTIME", "QUEUETIME", "ELIGIBLE")
-_STEADY = ("JOBID", "USERNAME", "STATE", "S", "PROC", "WCLIMIT", "CLASS", *_DATES)
+_STABLE = ("JOBID", "USERNAME", "STATE", "S", "PROC", "WCLIMIT", "CLASS", *_DATES)
 
 
 def parse(snapshot: Snapshot) -> Iterator[Observation]:
     columns: list[str] = []
     sections: list[str] = []
     fingerprints: dict[str, int] = {}
-    reports, rows, total, sound = [], 0, None, True
+    reports, rows, total, intact = [], 0, None, True
     for number, line in enumerate(" ".join(line.split()) for line in snapshot.text.split("\n")):
         if found := _SECTION.match(line):
             sections.append(found[1].lower())
@@ -42,15 +42,15 @@ def parse(snapshot: Snapshot) -> Iterator[Observation]:
             rows += 1
             try:
                 row = _row(line, columns)
-                fingerprint = xxh3_64_intdigest(repr([row.get(name) for name in _STEADY]).encode())
+                fingerprint = xxh3_64_intdigest(repr([row.get(name) for name in _STABLE]).encode())
                 if (job_id := snapshot.known.get(fingerprint)) is None:
                     reports.append(_report(row, snapshot))
                     job_id = reports[-1].job_id
                 fingerprints[job_id] = fingerprint
             except PARSE_ERRORS as error:
-                sound = False
+                intact = False
                 yield Rejected(str(error), number, line.split()[0])
-    # An undated listing was true no sooner than the newest time in it.
+    # An undated listing is at least as new as the newest time in it.
     at = snapshot.at or max((report.as_of for report in reports), default=0) or snapshot.captured_at
     for report in reports:
         report.as_of = at
@@ -61,11 +61,11 @@ def parse(snapshot: Snapshot) -> Iterator[Observation]:
         yield Rejected("the listing stops before its `Total Jobs` line", snapshot.text.rstrip().count("\n"))
     elif not (sections or columns or snapshot.resumed):
         raise ValueError("no table of jobs: expected the output of `showq`")
-    yield JobListing(fingerprints, sound and not truncated and rows == total and len(sections) >= 3)
+    yield JobListing(fingerprints, intact and not truncated and rows == total and len(sections) >= 3)
 
 
 def _row(line: str, columns: list[str]) -> Row:
-    """The last column is a date of four words, or prose."""
+    """Splits a row. The last column may hold spaces, because it is a date of four words or free text."""
     words = line.split(maxsplit=len(columns) - 1)
     if len(words) != len(columns):
         raise ValueError(f"the row has fewer than the {len(columns)} columns of its header")

@@ -17,7 +17,7 @@ _RECORD = re.compile(_FRONT)
 _BACK = re.compile(r"(?<!\S)-?\d+ [\d.]+ \S+ (\S+) (\S+) \S+ \S+ \d+ \d+ (\S+)(?: \S+){5,6}\Z")
 _NOTHING = {"[NONE]", "[ALL]", "[DEFAULT]", "DEFAULT", "[NOBODY]"}
 _SIZE = re.compile(r"(\d+)([MGT]?)")
-_FOREVER = 100 * 86400 - 1  # what Maui gives a job that asks for no limit
+_FOREVER = 100 * 86400 - 1  # the limit that Maui gives a job that asks for none
 
 
 def parse(snapshot: Snapshot) -> Iterator[Observation]:
@@ -47,7 +47,7 @@ def _read(line: str) -> Iterator[JobReport]:
     if _text(hosts) or not started_at:
         facts.nodes = tuple(dict.fromkeys(hosts.split(":"))) if started_at else ()
     else:
-        report.rank = Rank.LOG  # it ran on no host: a trace made for the simulator, which real history overrules
+        report.rank = Rank.LOG  # without hosts it is a simulator trace, which real history overrides
     yield report
 
 
@@ -56,7 +56,7 @@ def _text(word: str) -> str | None:
 
 
 def _number(word: str) -> int:
-    """0 where none is given."""
+    """Returns 0 if no number is given."""
     if word in _NOTHING or word == "-1":
         return 0
     if not word.isdecimal():

@@ -16,7 +16,7 @@ _RECORD = re.compile(_HEAD + "(.*)", re.A)
 _ITEM = re.compile(r"""(?<!\S)([A-Za-z_][\w.-]{0,200})=(?:"([^"]{0,4096})"(?!\S)|'([^']{0,4096})'(?!\S)|(\S*))""")
 _TIMES = ("ctime", "start", "end")
 _OWN_TIME = {"S": re.compile(r" start=(\d{9,11})\b"), "E": re.compile(r" end=(\d{9,11})\b")}
-# Deleting and aborting may or may not be followed by a record of the end.
+# A delete (D) or abort (A) record is not always followed by an end (E) record.
 _STATES = {"Q": "PENDING", "S": "RUNNING", "E": None, "R": "REQUEUED", "D": "CANCELLED", "A": "CANCELLED"}
 _STATES |= {"z": "SUSPENDED", "r": "RUNNING"}
 
@@ -62,7 +62,7 @@ def _next_attempt(ended: JobReport, attributes: Attributes) -> JobReport:
 
 
 def _attributes(message: str) -> Attributes:
-    """What a user can write, such as the account, stands before the times and the status: so the last one wins."""
+    """For a repeated key the last value wins, because user text such as the account precedes the times and status."""
     items = [(name.lower(), double or single or bare) for name, double, single, bare in _ITEM.findall(message)]
     return dict(items + items[:1])
 

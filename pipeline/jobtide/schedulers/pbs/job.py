@@ -1,4 +1,4 @@
-"""What the attributes that qstat and the accounting log share say about a job."""
+"""Interprets the job attributes that qstat and the accounting log share."""
 
 import re
 
@@ -20,7 +20,7 @@ _SIGNALLED, _TERM = 256, 15
 
 
 def short_id(text: str) -> str | None:
-    """Without the server's name, as Maui prints it. None for an array's parent, which runs nothing itself."""
+    """Returns the id without the server name, as Maui prints it, or None for an array's parent, which never runs."""
     if not (match := _ID.fullmatch(text)):
         raise ValueError(f"cannot read the job id {text[:60]!r}")
     return None if match[2] == "[]" else match[1] + (match[2] or "")
@@ -40,7 +40,7 @@ def locate(attempts: list[Attempt], report: JobReport, cluster: str) -> tuple[At
 
 
 def describe(report: JobReport, job: Attributes, started_at: int | None) -> None:
-    """Fill in what the job is and, where it has started, what it was given."""
+    """Fills in the job's facts and, if it has started, its allocation."""
     cores = resources.cores_by_host(job["exec_host"]) if started_at and job.get("exec_host") else None
     cpus, project = resources.cpus(job, cores), job.get("project")
     account = job.get("account") or job.get("account_name") or (project != "_pbs_project_default" and project)

@@ -1,4 +1,4 @@
-"""`pbsnodes -a`, as text and, from OpenPBS, as JSON."""
+"""Parses `pbsnodes -a` as text and, from OpenPBS, as JSON."""
 
 import re
 from collections.abc import Iterable, Iterator
@@ -11,7 +11,7 @@ from jobtide.parsing.format import PARSE_ERRORS, Format, Framing, Snapshot
 from jobtide.schedulers.pbs import values
 from jobtide.schedulers.pbs.values import Attributes
 
-Record = tuple[int, str, Attributes]  # its line, and the node's name
+Record = tuple[int, str, Attributes]  # the line number, the node's name and its attributes
 _ATTRIBUTE = re.compile(r"\s*([\w.]+)\s=\s?(.*)")
 _CORES = ("np", "resources_available.ncpus", "pcpus")
 _DOWN, _DRAIN = {"down", "stale", "unresolvable"}, {"offline", "maintenance"}
@@ -60,7 +60,7 @@ def _report(name: str, node: Attributes, at: float) -> Iterator[NodeReport]:
     words = set(node["state"].lower().split(","))
     off = not _ASLEEP.isdisjoint({*words, node.get("power_state", "").lower()})
     down, drain = bool(words & _DOWN) and not off, bool(words & _DRAIN)
-    # A server that has just started calls every node down until it hears from it.
+    # A server that has just started shows every node as down until that node reports to it.
     if "state-unknown" not in words:
         gpus = values.count(node.get("gpus") or node.get("resources_available.ngpus"))
         reason = node.get("note") or node.get("comment") or None

@@ -1,4 +1,4 @@
-"""`qstat -f`, as text and, from OpenPBS, as JSON."""
+"""Parses `qstat -f` as text and, from OpenPBS, as JSON."""
 
 import re
 from collections import Counter
@@ -18,7 +18,7 @@ from jobtide.schedulers.pbs.values import Attributes
 _START = re.compile(r"^[ \t]{0,8}Job Id: *", re.MULTILINE)
 _WRAP = re.compile(r"\n(?:\t| {8})(?![\w.]+ = )")
 _ATTRIBUTE = re.compile(r"^[ \t]+([\w.]+) = (.*)", re.MULTILINE)
-_TICKING = ("resources_used.", "walltime.remaining", "eligible_time", "estimated.", "comment", "variable_list")
+_VOLATILE = ("resources_used.", "walltime.remaining", "eligible_time", "estimated.", "comment", "variable_list")
 _LAST_ATTRIBUTES = ("submit_host", "project")
 _STATES = dict.fromkeys("QHWT", "PENDING") | {"R": "RUNNING", "S": "SUSPENDED", "U": "SUSPENDED", "E": "COMPLETING"}
 _FINISHED, _MOVED = ("C", "F", "X"), "M"
@@ -48,7 +48,7 @@ def parse_text(snapshot: Snapshot) -> Iterator[Observation]:
         line += text.count("\n")
     if records and not _is_closed(texts[-1]):
         whole = False
-        if not _tells_enough(texts[-1]):
+        if not _is_usable(texts[-1]):
             yield Rejected("the job record is cut short", records[-1].line, f"Job Id: {records.pop().job_id}")
     yield from _listing(records, snapshot, snapshot.at, whole)
 
@@ -63,7 +63,7 @@ def parse_json(snapshot: Snapshot) -> Iterator[Observation]:
 
 
 def _attributes(text: str) -> Attributes:
-    """A user's environment may hold lines that look like attributes, and comes after most: so the first one wins."""
+    """For a repeated key the first value wins: the user's environment comes after most keys and may imitate them."""
     return {name.lower(): value.strip() for name, value in reversed(_ATTRIBUTE.findall(_WRAP.sub("", text)))}
 
 
@@ -76,8 +76,8 @@ def _listing(records: list[Record], snapshot: Snapshot, at: float | None, whole:
                 continue
             if listed[name.partition(".")[0]] > 1 and snapshot.at is not None:
                 raise ValueError(f"job {job_id} is listed twice: forged, or two polls ran together")
-            steady = [item for item in attributes.items() if not item[0].startswith(_TICKING)]
-            fingerprint = xxh3_64_intdigest(repr((job_id, steady)).encode())
+            stable = [item for item in attributes.items() if not item[0].startswith(_VOLATILE)]
+            fingerprint = xxh3_64_intdigest(repr((job_id, stable)).encode())
             if fingerprint not in snapshot.known:
                 yield _report(job_id, attributes, snapshot, at)
             fingerprints[job_id] = fingerprint
@@ -115,14 +115,14 @@ def _report(job_id: str, attributes: Attributes, snapshot: Snapshot, at: float |
 
 
 def _is_closed(record: str) -> bool:
-    """qstat puts a blank line after each record; a copy may have lost it."""
+    """Returns whether the record is complete. qstat ends each with a blank line, but a copy may have lost it."""
     attributes = _attributes(record)
     closed = record[len(record.rstrip()) :].count("\n") > 1 or not attributes.keys().isdisjoint(_LAST_ATTRIBUTES)
     return closed and "job_state" in attributes
 
 
-def _tells_enough(record: str) -> bool:
-    """Whether a record that may lack its last lines has all that its state needs."""
+def _is_usable(record: str) -> bool:
+    """Returns whether a record that may lack its last lines has all the attributes that its state needs."""
     attributes = _attributes(record)
     state = attributes.get("job_state", "")
     needs = [{"ctime"}] if _STATES.get(state) == "PENDING" else [{"start_time", "stime"}]
@@ -132,7 +132,7 @@ def _tells_enough(record: str) -> bool:
 
 def _is_complete(data: bytes) -> bool:
     last = data[max(data.rfind(b"Job Id:"), 0) :].decode(errors="replace")
-    return _is_closed(last) or _tells_enough(last)
+    return _is_closed(last) or _is_usable(last)
 
 
 TEXT_FORMAT = Format(

@@ -13,7 +13,7 @@ _GPU = re.compile(r"([^/\s]+)-gpu/(\d+(?:-\d+)?(?:,\d+(?:-\d+)?)*)")
 
 
 def cores_by_host(exec_host: str) -> Counter[str]:
-    """From `n1/0+n1/1`, `n1/0-3,8` or `n1/0*208`."""
+    """Counts the cores on each host in `n1/0+n1/1`, `n1/0-3,8` or `n1/0*208`."""
     cores = Counter[str]()
     for item in exec_host.split("+"):
         if not (match := _SLOTS.fullmatch(item)):
@@ -26,7 +26,7 @@ def cores_by_host(exec_host: str) -> Counter[str]:
 
 def cpus(job: Attributes, cores: Counter[str] | None) -> int | None:
     stated = values.count(job.get("resource_list.ncpus"))
-    # OpenPBS writes a chunk with no cores just as it writes one with one; Torque's ncpus is a mere wish.
+    # OpenPBS writes chunks with zero cores and with one core alike. In Torque, ncpus is only a request.
     if cores and ("exec_vnode" not in job or stated is None):
         return bounded(cores.total())
     if "resource_list.select" in job and stated is not None:
@@ -57,7 +57,7 @@ def allocation(job: Attributes, nodes: tuple[str, ...]) -> Allocation | None:
 
 
 def _requested(job: Attributes, name: str, default: int) -> int | None:
-    """A total over a request such as `2:ppn=16:gpus=4+bignode:ppn=8`."""
+    """Returns the total of `name` in a request such as `2:ppn=16:gpus=4+bignode:ppn=8`."""
     if not (request := job.get("resource_list.nodes")):
         return None
     total = 0

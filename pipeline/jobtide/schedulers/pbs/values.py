@@ -1,4 +1,4 @@
-"""PBS's spellings of numbers, sizes and durations. Each raises ValueError on anything else."""
+"""Parsers for numbers, sizes and durations as PBS writes them. Each raises ValueError on anything else."""
 
 import re
 from collections.abc import Mapping
@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from jobtide.parsing.clock import checked_time
 from jobtide.parsing.limits import bounded
 
-Attributes = dict[str, str]  # by name in lower case, as the families differ in that
+Attributes = dict[str, str]  # by lower-case name, because Torque and OpenPBS capitalise differently
 _SIZE = re.compile(r"(\d+(?:\.\d+)?)([kmgtp]?)([bw]?)", re.I)
 _DURATION = re.compile(r"(?:(?:(?:(\d+):)?(\d+):)?(\d+):)?(\d+)(?:\.\d+)?")
 
@@ -40,7 +40,7 @@ def duration(value: str | None) -> int | None:
 
 
 def flatten(record: Mapping[str, object]) -> Attributes:
-    """A JSON record as the text form has it. PBS guesses JSON types from the values, so they mean nothing."""
+    """Converts a JSON record to the attributes of the text form. PBS guesses the JSON types, so they are ignored."""
     attributes: Attributes = {}
     for name, value in record.items():
         if isinstance(value, dict):

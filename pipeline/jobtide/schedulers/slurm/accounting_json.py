@@ -79,8 +79,8 @@ class Figures(Record):
 
 
 class StepTres(Record):
-    requested: Figures = field(default_factory=Figures)  # despite the name, what the step took in
-    consumed: Figures = field(default_factory=Figures)  # and what it put out
+    requested: Figures = field(default_factory=Figures)  # despite the name, the step's memory use and reads
+    consumed: Figures = field(default_factory=Figures)  # what the step wrote
 
 
 class StepTime(Record):
@@ -123,7 +123,7 @@ class Job(Record):
 
 
 def read_job(raw: msgspec.Raw) -> tuple[JobReport, Losses]:
-    """With the fields that a bill rests on and that could not be read."""
+    """Returns the job's report, and the fields needed for billing that could not be read."""
     entry, lost = tolerant.decode(raw, Job)
     lost.insist_on("job_id", "state.current", "time.submission")
     if entry.job_id < 0:
@@ -174,14 +174,14 @@ def read_job(raw: msgspec.Raw) -> tuple[JobReport, Losses]:
         raise ValueError("it has no time of submission, by which its attempts are told apart")
     report = job.report(fields, Rank.ACCOUNTING, None)
     if fields.nodes == ():
-        lost.pop("time.start", None)  # 22.05 prints null where it never started
+        lost.pop("time.start", None)  # 22.05 prints null if the job never started
     if report.state in FINAL and facts.started_at and not facts.ended_at:
         lost.setdefault("time.end", "the job has ended, but no time is given")
     return report, lost.among(_BILLED)
 
 
 def wckey(value: str | Key | None) -> str | None:
-    """With the star that every other format puts before the user's default."""
+    """Returns the WCKey, with the star that every other format puts before the user's default key."""
     if isinstance(value, Key):
         value = "*" * ("ASSIGNED_DEFAULT" in value.flags) + (value.wckey or "")
     return values.wckey(value)
@@ -194,7 +194,7 @@ def _state(current: str | list[str]) -> str:
 
 
 def _tasks(array: Array) -> str | None:
-    """The waiting ones are a bit mask, which is spelled here as sacct spells it."""
+    """Returns the array's task ids. Pending tasks come as a bit mask, which is formatted here as sacct does."""
     if not array.task or len(array.task) > MAX_RECORD or not re.fullmatch(r"0x[\dA-Fa-f]+", array.task):
         return array.task or reply.label(array.task_id)
     bits = f"{int(array.task, 16):b}"[::-1]
@@ -219,7 +219,7 @@ def _as_text(amount: Amount) -> str:
 
 
 def _usage(entry: Job) -> Usage | None:
-    """Rounded as `sacct -P` rounds, so that the second of the two to report a job brings no news."""
+    """Returns usage rounded as in `sacct -P`, so that reading a job in both formats does not cause an update."""
     steps = [tolerant.decode(raw, Step)[0] for raw in entry.steps]
     # slurmrestd leaves the job's own total at zero.
     of_steps = [_microseconds(step.time.total) for step in steps]

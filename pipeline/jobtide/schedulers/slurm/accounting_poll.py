@@ -1,6 +1,6 @@
-"""The preset's poll of accounting: a short listing of what ended in a span, then the full records that are new.
+"""The preset's accounting poll. It lists the jobs that ended in a span, then fetches the full records of new ones.
 
-The records are asked for by id, because sacct leaves out the steps that ended before `--starttime`.
+The records are requested by id, because sacct leaves out the steps that ended before `--starttime`.
 """
 
 import re
@@ -22,9 +22,9 @@ BATCH = 500  # attempts whose records are asked for at a time
 # A job's last steps are recorded after its end, so a record that was fetched within this many seconds is fetched again.
 SETTLING, SETTLING_IF_KILLED = 10, 60
 TRIES = 3  # timeouts after which one job's record is taken without its steps
-REMEMBERED = 3600  # seconds for which an ending stays in the windows that are asked for
-# A controller that starts sends again, with changes, the ended jobs that it still lists. Steps that ended while it was
-# away report within the next minutes.
+REMEMBERED = 3600  # seconds for which an ended job may still appear in the requested spans
+# After a restart, the controller resends the ended jobs that it still lists, with changes. Steps that ended while
+# it was down are reported within the next few minutes.
 STILL_LISTED, STEPS_REPORTED = 900, 180
 # Without --local, a federation may show each cluster its siblings' jobs, which would be billed twice.
 SACCT = ("sacct", "--local", "--allusers", "--duplicates", "--parsable2", "--noconvert")
@@ -67,23 +67,23 @@ class AccountingPoll(Poll):
 
     def __init__(self, run: Run, awaited: Awaited | None) -> None:
         self._run, self._awaited = run, awaited
-        self._complete_until: float | None = None  # when the controller last had no record left to hand over
-        self._controller_asked_at, self._is_handing_over = 0.0, False
-        self._counting_since, self._answered_at = list[bytes](), 0.0  # by sdiag's last answer
-        self._second_look: tuple[float, float] | None = None  # from where to fetch all records again, and when
+        self._complete_until: float | None = None  # when the controller last had no records left to send
+        self._controller_asked_at, self._is_sending = 0.0, False
+        self._counting_since, self._answered_at = list[bytes](), 0.0  # from sdiag's last answer
+        self._refetch: tuple[float, float] | None = None  # from which time to fetch all records again, and when
         self._backlog: list[Ending] = []
         self._batch, self._timeouts = BATCH, 0
-        self._again_at: dict[Ending, float] = {}  # of those that were fetched: when to do so once more
+        self._again_at: dict[Ending, float] = {}  # when to fetch each already fetched record again
         self._logins: dict[bytes, bytes] = {}
 
     def save(self) -> bytes | None:
         if self._awaited is None:
             return None
-        return msgspec.msgpack.encode(Saved(self._complete_until, self._awaited, self._second_look))
+        return msgspec.msgpack.encode(Saved(self._complete_until, self._awaited, self._refetch))
 
     def restore(self, saved: bytes) -> None:
         state = msgspec.msgpack.decode(saved, type=Saved)
-        self._complete_until, self._second_look = state.complete_until, state.second_look
+        self._complete_until, self._refetch = state.complete_until, state.second_look
         if self._awaited:
             self._awaited.attempts |= state.awaited.attempts
 
@@ -91,12 +91,12 @@ class AccountingPoll(Poll):
         backlog, self._backlog, data = self._backlog, [], _HEADER
         if not backlog:
             complete_until = self._complete_until = self._complete_until or span.since
-            is_complete = await self._has_handed_over_all(now)
+            is_complete = await self._has_sent_all(now)
             if is_complete and complete_until < span.since:
                 self._complete_until = now
                 return Answer(data, missed_since=complete_until)
-            if is_complete and self._second_look and now >= self._second_look[1]:
-                since, self._second_look = self._second_look[0], None
+            if is_complete and self._refetch and now >= self._refetch[1]:
+                since, self._refetch = self._refetch[0], None
                 self._again_at = {ending: at for ending, at in self._again_at.items() if ending.ended < since}
                 return Answer(data, missed_since=since)
             backlog = await self._new_endings(now, span)
@@ -105,31 +105,31 @@ class AccountingPoll(Poll):
             data, batch = await self._records(backlog)
             self._backlog = backlog[len(batch) :]
             for ending in batch:
-                is_final = ending in self._again_at or (now > ending.settled_at and not self._is_handing_over)
+                is_final = ending in self._again_at or (now > ending.settled_at and not self._is_sending)
                 self._again_at[ending] = inf if is_final else max(ending.settled_at, now + SETTLING)
                 if self._awaited:
                     self._awaited.remove((ending.job_id, ending.submitted))
         return Answer(await self._with_logins(data), has_more=bool(self._backlog))
 
-    async def _has_handed_over_all(self, now: float) -> bool:
-        """The controller keeps records while slurmdbd is away, and may itself be away when slurmdbd returns."""
+    async def _has_sent_all(self, now: float) -> bool:
+        """The controller queues records while slurmdbd is down, and may itself be down when slurmdbd returns."""
         if self._awaited is None or abs(now - self._controller_asked_at) < 30:
             return False
         self._controller_asked_at, waiting = now, None
         with suppress(JobtideError):
             waiting = _AGENT_QUEUE.search(statistics := await self._run(["sdiag"]))
             self._notice_restart(_COUNTING_SINCE.findall(statistics), now)
-        self._is_handing_over = waiting is not None and int(waiting[1]) > 0
-        return waiting is not None and not self._is_handing_over
+        self._is_sending = waiting is not None and int(waiting[1]) > 0
+        return waiting is not None and not self._is_sending
 
     def _notice_restart(self, counting_since: list[bytes], now: float) -> None:
         if self._answered_at and counting_since != self._counting_since:
-            since = self._second_look[0] if self._second_look else self._answered_at - STILL_LISTED
-            self._second_look = since, now + STEPS_REPORTED
+            since = self._refetch[0] if self._refetch else self._answered_at - STILL_LISTED
+            self._refetch = since, now + STEPS_REPORTED
         self._counting_since, self._answered_at = counting_since, now
 
     async def _new_endings(self, now: float, span: Span) -> list[Ending]:
-        """In the order of their starts, so that a batch does not reach further back than it must."""
+        """Returns the endings to fetch, sorted by start so that each batch covers as short a span as possible."""
         self._again_at = {ending: at for ending, at in self._again_at.items() if ending.ended > span.since - REMEMBERED}
         new = []
         for ending in await self._listing(span):
@@ -155,7 +155,7 @@ class AccountingPoll(Poll):
         ]
 
     async def _records(self, backlog: list[Ending]) -> tuple[bytes, list[Ending]]:
-        """Of as many as fit in one reply, and which those are."""
+        """Fetches as many records as fit in one reply. Returns the data, and the endings that it covers."""
         while True:
             batch = backlog[: self._batch]
             try:
@@ -173,7 +173,7 @@ class AccountingPoll(Poll):
                 return data, batch
 
     async def _table(self, batch: list[Ending], *options: str) -> bytes:
-        """A row begins where a secret that marks each time follows a newline, which no name can imitate."""
+        """Fetches the records. A row starts with a newline and a secret before its time, so no name can fake one."""
         ends = [ending.ended for ending in batch]
         span, jobs = Span(min(batch[0].began, *ends), max(ends) + REMEMBERED), _jobs(each.selector for each in batch)
         layout = f"--delimiter={CELL}", f"--format={_FORMAT}", "--noheader"
@@ -184,7 +184,7 @@ class AccountingPoll(Poll):
         return _HEADER + b"".join(row.replace(RECORD_SEPARATOR, b"") + ROW_END for row in rows)
 
     async def _with_logins(self, data: bytes) -> bytes:
-        """sacct gives whoever cancelled a job as a uid, and an administrator may have no job to be known by."""
+        """Replaces the canceller's uid with a login, because an administrator may have no job that reveals it."""
         for uid in {uid for _, uid in _CANCELLED_BY_ANOTHER.findall(data)} - self._logins.keys():
             self._logins[uid] = uid
             with suppress(JobtideError):

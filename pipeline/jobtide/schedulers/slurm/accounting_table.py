@@ -1,4 +1,4 @@
-"""The table of accounting records that the preset asks `sacct` for. It is laid out as the queue's table is."""
+"""Parses the table of accounting records that the preset requests from `sacct`. Its layout is that of the queue."""
 
 import re
 from collections.abc import Iterator
@@ -9,14 +9,14 @@ from jobtide.schedulers.slurm import sacct
 from jobtide.schedulers.slurm.queue_table import CELL, ROW_END
 from jobtide.schedulers.slurm.table import Row
 
-# A time comes first, as only times can be marked. What users write comes last.
+# A time comes first, because only times can carry the secret that starts a row. Text from users comes last.
 COLUMNS = (
     *("Submit", "JobIDRaw", "JobID", "State", "UID", "ExitCode", "Eligible", "Start", "End", "ElapsedRaw", "Suspended"),
     *("Timelimit", "NodeList", "NCPUS", "ReqTRES", "AllocTRES", "MaxRSS", "MaxVMSize", "AveDiskRead", "AveDiskWrite"),
     *("TotalCPU", "ConsumedEnergyRaw", "User", "Partition", "QOS", "Reservation", "Account", "WCKey", "JobName"),
 )
-WITHOUT_STEPS = "WITHOUT_STEPS"  # opens a row that names a job whose steps could not be fetched
-_USERS_OWN = 2  # columns
+WITHOUT_STEPS = "WITHOUT_STEPS"  # starts a row that names a job whose steps could not be fetched
+_USER_COLUMNS = 2  # the last columns, which hold text from users
 _BATCH = 1000  # rows
 _ROW = re.compile(rb"(?:\A|(?<=\x1e))\s*+([^\x1e]*+)\x1e")
 
@@ -28,8 +28,8 @@ def parse(snapshot: Snapshot) -> Iterator[Observation]:
         raise ValueError("the table's header is not that of the Slurm preset")
     rows: list[tuple[int, Row | Rejected]] = []
     for cells in (text.split(CELL) for text in texts):
-        # Where a user's text holds the separator, that text is left out.
-        row = dict(zip(names if len(cells) == len(names) else names[:-_USERS_OWN], cells, strict=False))
+        # If a user's text contains the separator, that text is left out.
+        row = dict(zip(names if len(cells) == len(names) else names[:-_USER_COLUMNS], cells, strict=False))
         if cells[0] == WITHOUT_STEPS:
             yield Rejected(f"the usage of job {cells[-1]} is unknown: sacct cannot list all its steps in one reply")
         elif len(cells) < len(names) or not row["jobidraw"].partition(".")[0].isdecimal():

@@ -13,7 +13,7 @@ def locate(attempts: list[Attempt], report: JobReport, cluster: str) -> tuple[At
         # Only an attempt that ran can end this way. After a requeue, the log still reports on the previous one.
         ran = [attempt for attempt in attempts if not _awaits_restart(attempt, report.facts.ended_at)]
         if len(ran) < len(attempts) and report.facts.signal and by_moment(attempts, report) not in ran:
-            return None, replace(report, state=None)  # the script, killed for the requeue
+            return None, replace(report, state=None)  # this is the script being killed for the requeue
         attempts = ran
     if report.rank > Rank.POLL and any(_is_resized_into(attempt, report) for attempt in attempts):
         report = replace(report, submitted_at=report.facts.started_at)
@@ -22,12 +22,12 @@ def locate(attempts: list[Attempt], report: JobReport, cluster: str) -> tuple[At
 
 def _awaits_restart(attempt: Attempt, at: int) -> bool:
     facts = attempt.facts
-    # With no start logged, as under backfill in Slurm 26.05, an ending long after the requeue is this attempt's own.
+    # If no start was logged, as with backfill in Slurm 26.05, an ending long after the requeue is this attempt's.
     waits = facts.started_at > at if facts.started_at else at <= (attempt.began_at or at) + AFTERMATH
     return bool(attempt.requeued or facts.restarts or attempt.number) and waits
 
 
 def _is_resized_into(attempt: Attempt, report: JobReport) -> bool:
-    """Accounting closes a record when a job is resized, and dates the next from then; jobcomp keeps the old date."""
+    """On a resize, accounting starts a new record with a new submit time, while jobcomp keeps the old one."""
     resized = attempt.state == "RESIZING" and attempt.submitted_at == report.submitted_at
     return resized and report.state != "RESIZING" and report.facts.started_at == attempt.facts.ended_at

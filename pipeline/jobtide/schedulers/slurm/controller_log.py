@@ -1,4 +1,4 @@
-"""slurmctld.log. It is prose: lines that tell of no change to a job or node are passed over."""
+"""Parses slurmctld.log. It is free text, so lines that report no change to a job or node are skipped."""
 
 import re
 from collections.abc import Iterator
@@ -9,7 +9,7 @@ from jobtide.parsing.limits import MAX_RECORD
 from jobtide.schedulers.slurm import values
 
 _TIME = r"(\d{4}-\d\d-\d\d[T ]\d\d:\d\d:\d\d)(\.\d+)?(Z|[+-]\d\d:?\d\d)?"
-# Slurm's own stamp, which a shipper may have put a header before; or syslog's, where Slurm logs through it.
+# Matches Slurm's timestamp, possibly after a log shipper's header, or syslog's timestamp if Slurm logs there.
 _LINE = re.compile(rf"(?:[^\[]{{0,200}}(?:\[\d+\]: )?\[{_TIME}\] |(?:<\d+>)?{_TIME} \S+ slurmctld(?:\[\d+\])?: )(.*)")
 _JOB = r"JobI[dD]=(?P<id>\d+)(?:(?P<part>[_+]\d+)\((?P<raw>\d+)\))?(?![\d_+(])" + values.ADDED_KEYS
 _JOB_LINES = [
@@ -29,7 +29,7 @@ _JOB_LINES = [
         (r"_slurm_rpc_suspend\(suspend\) for (?P<id>\d+) usec", "SUSPENDED"),
         (r"_slurm_rpc_suspend\(resume\) for (?P<id>\d+) usec", "RESUME"),
         (r"_?job_complete: JOB .*?WEXITSTATUS (?P<code>\d+)", "EXIT"),
-        (r"_?job_complete: JOB .*?WTERMSIG 126", "CANCELLED"),  # no signal, but srun giving up its allocation
+        (r"_?job_complete: JOB .*?WTERMSIG 126", "CANCELLED"),  # not a signal: srun gave up its allocation
         (r"_?job_complete: JOB .*?WTERMSIG (?P<signal>\d+)", "FAILED"),
         (r"_?job_complete: JOB OOM failure", "OUT_OF_MEMORY"),
         (r"_kill_dependent: Job dependency can't be satisfied, cancelling JOB", "CANCELLED"),
@@ -59,7 +59,7 @@ def parse(snapshot: Snapshot) -> Iterator[Observation]:
         time, fraction, offset = match.group(1, 2, 3) if match[1] else match.group(4, 5, 6)
         try:
             readings = snapshot.clock.readings(time + (offset or ""))
-            # In the repeated autumn hour: a log runs forwards, and a line is read soon after it is written.
+            # To resolve the repeated DST hour, assume that the log is in order and a line is read soon after writing.
             recent = [at for at in readings if -60 <= snapshot.captured_at - at < 600]
             previous = min(recent or [at for at in readings if at >= (previous or 0) - 60] or readings)
             yield from _read(match[7].rstrip(), previous + float(fraction or 0))
@@ -108,7 +108,7 @@ def _job(what: str, found: dict[str, str | None], at: float) -> Iterator[JobRepo
     elif what == "RESUME":
         report.state = "RUNNING"
     elif what == "KILL":
-        # It may also be a mere signal, or be refused.
+        # The request may only send a signal, or it may be refused.
         report.state, report.inferred, facts.ended_by = "CANCELLED", True, found.get("uid")
     elif report.state not in ("PENDING", "RUNNING", "SUSPENDED"):
         facts.ended_at = second

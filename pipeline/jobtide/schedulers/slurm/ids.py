@@ -4,13 +4,13 @@ import re
 
 from jobtide.changes.job_rules import IdSyntax
 
-_WHOLE = re.compile(r"\d+_\[[\d,:-]+(?:%\d+)?\]")
+_COMPLETE_RANGE = re.compile(r"\d+_\[[\d,:-]+(?:%\d+)?\]")
 _TASK = re.compile(r"(\d+)_(\d{1,9})")
 _SPAN = re.compile(r"(\d{1,9})(?:-(\d{1,9})(?::([1-9]\d{0,8}))?)?")
 
 
 def waiting_tasks(display_id: str) -> list[range]:
-    """Empty for any other id. Of a list that was printed cut short, as many as it shows."""
+    """Returns the pending tasks in an array's id, as far as a truncated id shows them. Other ids have none."""
     spans = _SPAN.findall(display_id.partition("_[")[2].partition("%")[0])
     return [range(int(first), int(last or first) + 1, int(step or 1)) for first, last, step in spans]
 
@@ -19,7 +19,7 @@ class SlurmIds(IdSyntax):
     def task_count(self, display_id: str) -> int | None:
         if not self.is_task_range(display_id):
             return 1
-        return sum(map(len, waiting_tasks(display_id))) if _WHOLE.fullmatch(display_id) else None
+        return sum(map(len, waiting_tasks(display_id))) if _COMPLETE_RANGE.fullmatch(display_id) else None
 
     def is_task_range(self, display_id: str) -> bool:
         return "_[" in display_id

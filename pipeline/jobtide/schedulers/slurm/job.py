@@ -11,7 +11,7 @@ from jobtide.parsing.clock import Clock
 from jobtide.schedulers.slurm import resources
 from jobtide.schedulers.slurm.resources import Request, Tres
 
-# Flags, which hide the base state in text. In accounting, REQUEUED and RESIZING close a record instead.
+# In text output, these flags hide the base state. In accounting, REQUEUED and RESIZING close a record instead.
 _WAITING = ("REQUEUED", "REQUEUE_FED", "REQUEUE_HOLD", "SPECIAL_EXIT", "EXPEDITING", "REVOKED", "RESV_DEL_HOLD")
 _FLAGS = dict.fromkeys(_WAITING, "PENDING") | dict.fromkeys(("RESIZING", "STOPPED", "SIGNALING"), "RUNNING")
 _FLAGS["STAGE_OUT"] = "COMPLETING"
@@ -39,17 +39,17 @@ class Fields:
     suspend_time: int | None = None
     ran_before_suspension: int | None = None
     tres: Tres | None = None
-    gres: tuple[Share, ...] = field(default=())  # the job's totals, where they are given apart from TRES
-    tres_is_allocated: bool = True  # for a job that ran, and not what it asked for
+    gres: tuple[Share, ...] = field(default=())  # the job's totals, if they are given separately from TRES
+    tres_is_allocated: bool = True  # `tres` is what a job that ran was given, not what it requested
     request: Request = _NO_REQUEST
     devices: Allocation | None = None
     usage: Usage | None = None
     user_id: str | None = None
-    can_be_forged: bool = True  # as text can, by a name or comment
+    can_be_forged: bool = True  # a job name or comment can imitate fields in text output
 
 
 def report(fields: Fields, rank: Rank, at: float | None) -> JobReport:
-    """`at` is when the fields were true, if that is known from outside them."""
+    """Builds a report. `at` is when the fields were true, if the poll or file gives that time."""
     facts, (submit, start, end, dst_ambiguous) = fields.facts, fields.times
     state = _state(fields.native_state, rank)
     if requeuing := rank == Rank.POLL and _is_requeuing(state, fields):
@@ -86,7 +86,7 @@ def report(fields: Fields, rank: Rank, at: float | None) -> JobReport:
         facts.eligible_at = None
     devices = fields.devices
     if devices and fields.tres and fields.tres_is_allocated and devices.gpus < resources.gpus(fields.tres.shares):
-        devices = None  # some are missing, and the bill would miss them too
+        devices = None  # some devices are missing, and billing would miss them too
     state_at = fields.suspend_time if state in STARTED else None
     own_time = max(submit or 0, facts.started_at or 0, facts.ended_at or 0, state_at or 0)
     if at is None and state == "RUNNING" and start and fields.run_time and rank == Rank.POLL:
@@ -111,7 +111,7 @@ def report(fields: Fields, rank: Rank, at: float | None) -> JobReport:
 
 
 def read_times(clock: Clock, texts: tuple[str, str, str], run_time: float | None, now: float | None) -> Times:
-    """Submit, start and end. In the repeated autumn hour, the readings that fit each other and the run time win."""
+    """Reads submit, start and end. In the repeated DST hour, it picks times that fit each other and the run time."""
     submits, starts, ends = [clock.readings(text) or (None,) for text in texts]
     if len(submits) == len(starts) == len(ends) == 1:
         return Times(submits[0], starts[0], ends[0], clock.offset_only)
@@ -142,7 +142,7 @@ def _state(native: str, rank: Rank) -> str:
 
 
 def _is_requeuing(state: str, fields: Fields) -> bool:
-    """While a requeued attempt is torn down it shows the next one's restart count, and forecasts for times."""
+    """While a requeued attempt is cleaned up, it shows the next attempt's restart count and forecast times."""
     if state == "COMPLETING" and fields.native_state.startswith("PENDING"):
         return True
     if state != "COMPLETING" or not fields.facts.restarts or fields.run_time:

@@ -1,6 +1,6 @@
-"""A hash of what matters in a job's record, so that one in which nothing has happened need not be parsed.
+"""Hashes the relevant parts of a job's record, so that an unchanged record does not need to be parsed.
 
-Only a record that is laid out as expected has anything masked, and only by position.
+Fields are masked only in a record that has the expected layout, and only by their position.
 """
 
 import re
@@ -11,7 +11,7 @@ from typing import Any
 
 from xxhash import xxh3_64_intdigest
 
-# The groups are what is kept. A running job's clock and priority tick; a waiting job's forecasts move as well.
+# The regex groups are hashed. Left out are the run time and priority, and also the forecasts of a pending job.
 _LINES = (
     rb"(.*+\n(?:   (?!UserId=)[A-Z].*+\n)*+   UserId=.*+\n)"
     rb"   Priority=\d++( Nice=.*+\n   JobState=(?:RUNNING|(PENDING)) .*+\n   Requeue=.*+\n"
@@ -27,13 +27,13 @@ _ONE_LINE = (
     rb"(?(3)(?: (?!Partition=)[^ ]++)*+( Partition=[^ ]++ [^ ]++ [^ ]++ [^ ]++ NodeList=\S*+)(?: SchedNodeList=\S++)?)"
 )
 _KEPT = [re.compile(rb"(?:%b|)((?s:.*+))" % layout) for layout in (_ONE_LINE, _LINES)]
-_NOTHING_MASKED = b"\0" * (_KEPT[0].groups - 1)
+_NO_MASK = b"\0" * (_KEPT[0].groups - 1)
 
 
 def compare(records: Sequence[Any], listed: Mapping[str, int]) -> tuple[dict[int, int], set[str]]:
-    """The marks of the records that are not in `listed`, by place; and the listed jobs that have changed or gone.
+    """Returns the fingerprints that are not in `listed`, by record index, and the listed jobs that changed or left.
 
-    No Python runs for each record, here or in `_marks`: this is most of what a steady poll costs.
+    No Python code runs per record, here or in `_fingerprints`, because this is the main cost of a typical poll.
     """
     present = set(fingerprints := _fingerprints(records))
     stale = set(compress(listed, map(not_, map(present.__contains__, listed.values()))))
@@ -42,12 +42,12 @@ def compare(records: Sequence[Any], listed: Mapping[str, int]) -> tuple[dict[int
 
 
 def _fingerprints(records: Sequence[Any]) -> list[int]:
-    """Of bytes, or of views of them."""
+    """Returns the fingerprint of each record. The records may be bytes or views of bytes."""
     kept = _KEPT[bool(records) and b"\n   UserId=" in bytes(records[0])]
     matches: Iterator[Any] = map(kept.match, records)
     return list(map(xxh3_64_intdigest, map(b"\0".join, map(re.Match.groups, matches, repeat(b"")))))
 
 
 def vetted(fingerprint: int, record: bytes) -> int:
-    """The mark to remember. Where a name may have imitated the layout, it is that of the whole record."""
-    return fingerprint if record.count(b"UserId=") == 1 else xxh3_64_intdigest(_NOTHING_MASKED + record)
+    """Returns the fingerprint to store. If a job name may have imitated the layout, the whole record is hashed."""
+    return fingerprint if record.count(b"UserId=") == 1 else xxh3_64_intdigest(_NO_MASK + record)

@@ -68,10 +68,10 @@ class Job(tolerant.Record):
     eligible_time: Number = None
     wckey: str | accounting_json.Key | None = None
     resv_name: str | None = None
-    gres_detail: list[str | None] | None = None  # null for a node that gives none
+    gres_detail: list[str | None] | None = None  # null for a node without GRES in this job
 
 
-_FROM_ACCOUNTING = re.compile(rb'openapi\\?/(dbv|slurmdbd)|sacct"')  # where an empty list is no empty queue
+_FROM_ACCOUNTING = re.compile(rb'openapi\\?/(dbv|slurmdbd)|sacct"')  # there, an empty list is not an empty queue
 
 
 def parse(snapshot: Snapshot) -> Iterator[Observation]:
@@ -83,9 +83,9 @@ def parse(snapshot: Snapshot) -> Iterator[Observation]:
         raise ValueError("the JSON has no list of jobs")
     at = snapshot.at if snapshot.at is not None else document.updated_at or _newest(document.jobs)
     fingerprints: dict[str, int] = {}
-    unread: dict[tuple[str, str], list[str]] = {}  # the jobs that have lost each field, for each reason
+    unread: dict[tuple[str, str], list[str]] = {}  # job ids by unreadable field and reason
     listing = whole = True
-    for place, raw in enumerate(document.jobs, 1):
+    for number, raw in enumerate(document.jobs, 1):
         entry, lost = tolerant.decode(raw, Job)
         whole &= entry.job_id >= 0
         try:
@@ -99,7 +99,7 @@ def parse(snapshot: Snapshot) -> Iterator[Observation]:
             else:
                 report, lost = _report(entry, lost, at), lost.among(_BILLED)
         except PARSE_ERRORS as error:
-            yield Rejected(f"job {place} of the list: {error}", text=f"job {entry.job_id}" * (entry.job_id >= 0))
+            yield Rejected(f"job {number} of the list: {error}", text=f"job {entry.job_id}" * (entry.job_id >= 0))
             continue
         yield report
         for loss in lost.items() if report.state != "PENDING" else ():
@@ -122,14 +122,14 @@ def _newest(jobs: list[msgspec.Raw]) -> float | None:
 
 
 def _fingerprint(entry: Job) -> int:
-    steady = msgspec.structs.replace(entry, last_sched_evaluation=None)
+    stable = msgspec.structs.replace(entry, last_sched_evaluation=None)
     if entry.job_state in ("PENDING", ["PENDING"]):
-        steady.start_time = steady.end_time = ABSENT
-    return xxh3_64_intdigest(msgspec.msgpack.encode(steady))
+        stable.start_time = stable.end_time = ABSENT
+    return xxh3_64_intdigest(msgspec.msgpack.encode(stable))
 
 
 def _report(entry: Job, lost: Losses, at: float | None) -> JobReport:
-    """Adds to `lost` the values that turn out to be unreadable."""
+    """Builds the report, and adds any values that cannot be read to `lost`."""
     lost.insist_on("job_id", "job_state", "submit_time")
     if entry.job_id < 0:
         raise ValueError("it has no job_id")
@@ -163,7 +163,7 @@ def _report(entry: Job, lost: Losses, at: float | None) -> JobReport:
         lost.read("end_time", reply.moment, entry.end_time),
     )
     if state == "COMPLETING":
-        lost.insist_on("restart_cnt", "start_time", "end_time")  # only these tell a requeue from an ending
+        lost.insist_on("restart_cnt", "start_time", "end_time")  # needed to tell a requeue from an ending
     suspend_time = lost.read("suspend_time", reply.moment, entry.suspend_time)
     fields = job.Fields(
         job_id=job_id,
@@ -195,10 +195,10 @@ def _add_resources(fields: job.Fields, entry: Job, lost: Losses) -> None:
         rows = [((node,), each) for node, each in zip(nodes, given, strict=True) if each]
         fields.devices = lost.read("gres_detail", resources.per_node, rows)
     if fields.nodes == () and not entry.tres_alloc_str:
-        lost.pop("tres_alloc_str", None)  # it has none
+        lost.pop("tres_alloc_str", None)  # the job has no allocation
     fields.tres = lost.read("tres_alloc_str", resources.tres, entry.tres_alloc_str)
     fields.tres_is_allocated = fields.tres is not None
-    # A job may be given more than it asks for, so its request cannot replace an allocation that is lost.
+    # A job may be given more than it requests, so its request cannot replace an unreadable allocation.
     if "tres_alloc_str" not in lost:
         fields.tres = fields.tres or values.optional(resources.tres, entry.tres_req_str)
         requests = (entry.tres_per_job, entry.tres_per_node, entry.tres_per_socket, entry.tres_per_task)

@@ -1,7 +1,7 @@
-"""One record of `scontrol show job`, on many lines or on one.
+"""Parses one record of `scontrol show job`, in its multi-line or one-line form.
 
-Nothing in it is quoted, and the name, paths and comments are the user's. So values are read by position, from the
-stretch that Slurm alone writes, and a record in which that stretch appears twice is refused.
+Nothing is quoted, and users control the name, paths and comments. So values are read by position from the section
+that only Slurm writes, and a record in which that section appears twice is rejected.
 """
 
 import re
@@ -36,7 +36,7 @@ _KEY_AND_VALUE = itemgetter(0, 2)
 
 
 class CutRecord(ValueError):
-    """A record that lacks its beginning or its end. Its listing may lack more."""
+    """The record lacks its beginning or its end, so its listing may be incomplete too."""
 
 
 def read_job(record: str, snapshot: Snapshot) -> JobReport:
@@ -54,7 +54,7 @@ def read_job(record: str, snapshot: Snapshot) -> JobReport:
     keys, ids = _pairs(core), _pairs(first[2])
     array, het = ids.get("ArrayJobId"), ids.get("HetJobId") or ids.get("PackJobId")
     offset = ids.get("HetJobOffset") or ids.get("PackJobOffset")
-    # The rest of what Slurm alone writes, above the command.
+    # This is the rest of the section that only Slurm writes, above the command.
     options = record[end : max(record.find(" Contiguous=", end), end)]
     exit_code, signal = values.optional(values.exit_status, keys.get("ExitCode")) or (None, None)
     facts = JobFacts(
@@ -107,14 +107,14 @@ def read_job(record: str, snapshot: Snapshot) -> JobReport:
 
 
 def _name(text: str) -> str:
-    """Without Slurm's own keys between it and the owner. Unknown ones are told only by their lines."""
+    """Returns the job name without the keys that follow it. Unknown keys are recognised only on their own lines."""
     if "=" not in text:
         return text
     return plain[1] if (plain := _NAME_AND_LINES.fullmatch(text)) else _AFTER_NAME.sub("", text)
 
 
 def _request(options: str, rest: str, keys: dict[str, str]) -> resources.Request:
-    """It stands below the user's texts. On many lines, Slurm's own keys start theirs."""
+    """Reads the GPU request, which comes after the user's text. In the multi-line form, real keys start a line."""
     if "gpu" not in rest:
         return resources.Request()
     below = rest[max(map(rest.rfind, (" WorkDir=", " StdOut=", " Power="))) + 1 :]
@@ -130,24 +130,24 @@ def _request(options: str, rest: str, keys: dict[str, str]) -> resources.Request
 
 
 def lacks_body(record: bytes) -> bool:
-    """Whether the text stops inside the job's name, so that what follows is more of that name."""
+    """Returns whether the text stops inside the job's name, so that what follows is more of that name."""
     return len(record) < 1400 and record.find(b"Requeue=") < 0 and not _OWNER.search(record.decode(errors="replace"))
 
 
 def lacks_tail(record: bytes) -> bool:
-    """Whether the text stops inside the command line that submitted the job, which can hold a whole script."""
+    """Returns whether the text stops inside the command line that submitted the job, which can hold a whole script."""
     return record.rfind(b" WorkDir=") < record.find(b" SubmitLine=")
 
 
 def _pairs(text: str) -> dict[str, str]:
-    """Of a key that stands twice, the first value."""
+    """Returns the `key=value` pairs. For a repeated key, the first value wins."""
     return dict(map(_KEY_AND_VALUE, map(str.partition, reversed(text.split()), repeat("="))))
 
 
 def _only(pattern: re.Pattern[str], record: str, start: int) -> re.Match[str] | None:
     matches = list(pattern.finditer(record, start))
     if len(matches) > 1:
-        # On many lines, Slurm's own keys start theirs.
+        # In the multi-line form, the real keys start a line.
         matches = [match for match in matches if record[: match.start()].rstrip(" \t").endswith("\n")]
         if len(matches) != 1:
             raise ValueError("the job record holds Slurm's own fields twice: a name or comment imitates them")

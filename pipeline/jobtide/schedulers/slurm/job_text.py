@@ -1,4 +1,4 @@
-"""`scontrol show job`, with or without `-d` and `-o`, also as a web page with a usage block on top."""
+"""Parses `scontrol show job`, with or without `-d` and `-o`, and also as a web page with a usage block on top."""
 
 import re
 from collections.abc import Iterator
@@ -14,7 +14,7 @@ from jobtide.schedulers.slurm.job_record import CutRecord, lacks_body, lacks_tai
 
 _START = b"\nJobId="
 _FIRST_WORDS = re.compile(rb"\d+ \w+=")
-_LONGEST_JOINED = 1 << 16  # bytes: each piece that is added costs a search of them all
+_LONGEST_JOINED = 1 << 16  # bytes; limited because the whole record is searched again for each added piece
 _EMPTY = b"No jobs in the system"
 _SIGNATURE = re.compile(
     rf"^(?:\xef\xbb\xbf)?[ \t]*(?:JobId=\d++(?!{values.BEFORE_OWNER}) |No jobs in the system)".encode(), re.MULTILINE
@@ -27,10 +27,10 @@ _USAGE = re.compile(r"^[ \t]*(MaxRAM|MaxRSS|MaxVMSize|AveDiskRead|AveDiskWrite)=
 def parse(snapshot: Snapshot) -> Iterator[Observation]:
     top, records = _split(snapshot.data)
     changed, stale = job_fingerprints.compare(records, listed := snapshot.listed)
-    if any(lacks_body(record := bytes(records[place])) or lacks_tail(record) for place in changed):
+    if any(lacks_body(record := bytes(records[index])) or lacks_tail(record) for index in changed):
         changed, stale = job_fingerprints.compare(records := _rejoined(records), listed)
     if usage := _usage(top.decode(errors="replace")) if len(records) == 1 else None:
-        changed, stale = job_fingerprints.compare(records, {})[0], set(listed)  # its one record is read in any case
+        changed, stale = job_fingerprints.compare(records, {})[0], set(listed)  # its only record is always parsed
     whole = snapshot.resumed or not _STRAY_LINE.search(top)
     if not whole:
         yield Rejected("the snapshot starts in the middle of a job record", text=top.decode(errors="replace"))
@@ -42,14 +42,14 @@ def parse(snapshot: Snapshot) -> Iterator[Observation]:
     faults: list[tuple[int, str]] = []
     fingerprints: dict[str, int] = {}
     repeated: set[str] = set()
-    for place, fingerprint in changed.items():
-        record = bytes(records[place])
+    for index, fingerprint in changed.items():
+        record = bytes(records[index])
         try:
             if len(record) > MAX_RECORD:
                 raise ValueError("the job record is longer than the limit of 1 MiB")
-            reports.append((place, read_job(f"JobId={record.decode(errors='replace')}", snapshot)))
+            reports.append((index, read_job(f"JobId={record.decode(errors='replace')}", snapshot)))
         except PARSE_ERRORS as error:
-            faults.append((place, str(error)))
+            faults.append((index, str(error)))
             if isinstance(error, CutRecord):
                 whole = False
                 continue
@@ -60,9 +60,9 @@ def parse(snapshot: Snapshot) -> Iterator[Observation]:
         was_skipped = job_id in listed and job_id not in stale
         if (fingerprints.setdefault(job_id, fingerprint) != fingerprint or was_skipped) and snapshot.at is not None:
             repeated.add(job_id)
-    for place, report in reports:
+    for index, report in reports:
         if report.job_id in repeated:
-            faults.append((place, f"job {report.job_id} is listed twice: forged, or two polls ran together"))
+            faults.append((index, f"job {report.job_id} is listed twice: forged, or two polls ran together"))
         else:
             report.usage = usage
             yield report
@@ -71,7 +71,7 @@ def parse(snapshot: Snapshot) -> Iterator[Observation]:
 
 
 def _split(data: bytes) -> tuple[bytes, list[Any]]:
-    """The text above the first record, then each record from its id on: as a view, since few are ever read."""
+    """Returns the text above the first record, and each record from its id on. They are views, as few are parsed."""
     if (first := _SIGNATURE.search(data, 0, 4096)) and first[0][:1] in b" \t":
         data = re.sub(rb"(?m)^" + re.escape(first[0][: -len(first[0].lstrip())]), b"", data)  # an indented copy
     above, *pieces = stringzilla.split_iter(data, _START)
@@ -82,18 +82,18 @@ def _split(data: bytes) -> tuple[bytes, list[Any]]:
 
 
 def _rejoined(pieces: list[Any]) -> list[bytes]:
-    """A name or a command line may hold what looks like the start of a record."""
+    """Rejoins records that were split because a name or command line contains what looks like a record's start."""
     records: list[bytes] = []
     for piece in map(bytes, pieces):
         last = records[-1] if records else None
-        if last is not None and (lacks_body(last) or (_may_go_on(last) and not _FIRST_WORDS.match(piece))):
+        if last is not None and (lacks_body(last) or (_may_continue(last) and not _FIRST_WORDS.match(piece))):
             records[-1] += _START + piece
         else:
             records.append(piece)
     return records
 
 
-def _may_go_on(record: bytes) -> bool:
+def _may_continue(record: bytes) -> bool:
     return len(record) < _LONGEST_JOINED and lacks_tail(record)
 
 
@@ -111,10 +111,10 @@ def _usage(top: str) -> Usage | None:
 
 def _locate(faults: list[tuple[int, str]], top: bytes, records: list[Any]) -> Iterator[Rejected]:
     line, counted = top.count(b"\n"), 0
-    for place, reason in faults:
-        line += sum(record.count(b"\n") + 1 for record in records[counted:place])
-        counted = place
-        yield Rejected(reason, line, f"JobId={bytes(records[place][:200]).decode(errors='replace')}")
+    for index, reason in faults:
+        line += sum(record.count(b"\n") + 1 for record in records[counted:index])
+        counted = index
+        yield Rejected(reason, line, f"JobId={bytes(records[index][:200]).decode(errors='replace')}")
 
 
 def _is_complete(data: bytes) -> bool:

@@ -1,4 +1,4 @@
-"""The log of jobcomp/filetxt: an unescaped line for each attempt that ends."""
+"""Parses the log of jobcomp/filetxt, which has one unescaped line for each attempt that ends."""
 
 import re
 from collections.abc import Iterator
@@ -49,7 +49,7 @@ def _read(record: str, snapshot: Snapshot) -> JobReport:
     array, het = keys.get("ArrayJobId"), keys.get("HetJobId") or keys.get("PackJobId")
     offset = keys.get("HetJobOffset") or keys.get("PackJobOffset")
     exit_code, signal = values.optional(values.exit_status, keys.get("ExitCode")) or (None, None)
-    shown = values.display_id(start[1], array, keys.get("ArrayTaskId"), het, offset)  # a range of tasks has none
+    shown = values.display_id(start[1], array, keys.get("ArrayTaskId"), het, offset)  # a task range has no id here
     facts = JobFacts(
         display_id=shown if shown != start[1] else None,
         array_job_id=array,
@@ -66,7 +66,7 @@ def _read(record: str, snapshot: Snapshot) -> JobReport:
         wckey=values.wckey(keys.get("WcKey")),
         reservation=values.text(keys.get("ReservationName")),
     )
-    started = "" if state == "RESIZING" else started  # it is given the time of the resizing
+    started = "" if state == "RESIZING" else started  # this start is the time of the resize
     hosts = values.hosts(nodes)
     times = job.read_times(snapshot.clock, (keys.get("SubmitTime", ""), started, ended), None, None)
     facts.eligible_at = values.optional(snapshot.clock.latest, keys.get("EligibleTime", ""), times.start or times.end)
@@ -79,7 +79,7 @@ def _read(record: str, snapshot: Snapshot) -> JobReport:
         asked = asked._replace(cpus=None, memory_bytes=None)
     fields = job.Fields(
         job_id=start[1],
-        # The line of a requeued attempt is written after the job is put back.
+        # The line of a requeued attempt is written after the job is back in the queue.
         native_state="REQUEUED" if state == "PENDING" else state,
         times=times,
         facts=facts,
@@ -95,7 +95,7 @@ def _read(record: str, snapshot: Snapshot) -> JobReport:
 
 
 def _keys(text: str) -> dict[str, str]:
-    """The WCKey is the user's own text, so what it holds overrides neither the keys before it nor those after."""
+    """Returns the pairs. The WCKey is user text, so keys inside it never override those before or after it."""
     head, cluster, tail = text.rpartition(" Cluster=")
     items = [*reversed(_PAIRS.split(head)), *_PAIRS.split(cluster + tail)]
     return {key: value.rstrip() for key, _, value in (item.partition("=") for item in items)}

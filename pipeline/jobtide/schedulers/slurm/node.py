@@ -10,7 +10,7 @@ _IN_SERVICE = {"IDLE", "ALLOCATED", "ALLOC", "MIXED", "MIX", "COMPLETING", "RESE
 _DOWN = {"DOWN", "ERROR"}
 _DRAIN = {"DRAIN", "DRAINING", "DRAINED", "FAIL", "FAILING", "INVALID_REG"}
 _OFF = {"POWERED_DOWN", "POWERING_DOWN", "POWER", "FUTURE", "~"}
-# Before 21.08, some flags are printed as marks after the state.
+# Before 21.08, some flags are printed as symbols after the state.
 _MAINTENANCE = {"MAINT", "MAINTENANCE", "$"}
 _REBOOT_REQUESTED = {"REBOOT_REQUESTED", "@"}  # a node that goes down before its reboot is issued has failed
 _PLANNED = {"REBOOT", "REBOOT_REQUESTED", "REBOOT_ISSUED", "POWER_DOWN", "POWERING_DOWN", *"@^!%", *_MAINTENANCE}
@@ -28,7 +28,7 @@ class NodeFields(NamedTuple):
 
 
 def node_report(fields: NodeFields, at: float) -> NodeReport | None:
-    """None for a node that the controller has not heard from since it started."""
+    """Returns None for a node that has not reported to the controller since the controller started."""
     words = set(re.findall(r"[A-Z_]+|[~$@^!%]", fields.state))
     down, drain, off = bool(words & _DOWN), bool(words & _DRAIN), bool(words & _OFF)
     if not (down or drain or off or words & (_IN_SERVICE | _PLANNED | {"UNKNOWN"})):

@@ -10,7 +10,7 @@ from jobtide.schedulers.slurm import reply, tolerant, values
 from jobtide.schedulers.slurm.node import NodeFields, node_report
 from jobtide.schedulers.slurm.reply import Number, Reply
 
-# Where these fields are lost, the facts are unknown, and not empty.
+# If these fields cannot be read, the facts are unknown rather than empty.
 _FACTS = {"gres": ("gpus", "gpu_types"), "partitions": ("partitions",)}
 
 
@@ -35,7 +35,7 @@ def parse(snapshot: Snapshot) -> Iterator[Observation]:
         raise ValueError("the JSON has no list of nodes")
     at = snapshot.at or document.updated_at or snapshot.captured_at
     names, whole = set[str](), True
-    for place, raw in enumerate(document.nodes, 1):
+    for number, raw in enumerate(document.nodes, 1):
         node, lost = tolerant.decode(raw, Node)
         try:
             if not node.name:
@@ -46,7 +46,7 @@ def parse(snapshot: Snapshot) -> Iterator[Observation]:
             if report := node_report(_fields(node), at):
                 yield replace(report, **{fact: None for path in lost for fact in _FACTS.get(path, ())})
         except PARSE_ERRORS as error:
-            yield Rejected(f"node {place} of the list: {error}", text=node.name[:200])
+            yield Rejected(f"node {number} of the list: {error}", text=node.name[:200])
     yield NodeListing(names, whole and bool(names))
 
 

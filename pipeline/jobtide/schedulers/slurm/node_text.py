@@ -1,4 +1,4 @@
-"""`scontrol show node`, with or without `-d` and `-o`."""
+"""Parses `scontrol show node`, with or without `-d` and `-o`."""
 
 import re
 from collections.abc import Iterator

@@ -11,7 +11,7 @@ from jobtide.schedulers.slurm.rest_poll import REFUSALS, RestPoll
 from jobtide_connectors.poll import Poll, Run
 
 _ENV = {"SLURM_TIME_FORMAT": "%s", "SLURM_BITSTR_LEN": "0", "TZ": "UTC", "LC_ALL": "C"}
-# Inherited from a user's shell, these would narrow a poll that still looks whole, or reshape it.
+# If inherited from a user's shell, these would change a poll's format, or filter it while it still looks complete.
 _SQUEUE_VARIABLES = (
     "ACCOUNT LICENSES NAMES PARTITION QOS USERS STATES ARRAY FORMAT FORMAT2 PRIORITY FEDERATION SIB SIBLING"
 )
@@ -24,7 +24,7 @@ def _custom_polls(run: Run, live: bool) -> dict[str, Poll]:
 
 
 def _cluster_in(output: str) -> str | None:
-    """In `scontrol show config`, a JSON reply, jobcomp or the controller's log."""
+    """Finds the cluster's name in `scontrol show config`, a JSON reply, jobcomp or the controller's log."""
     found = re.search(r'(?:^ClusterName += *|"cluster": *"| Cluster=| started on cluster )([\w.-]+)', output, re.M)
     return found[1] if found else None
 
@@ -34,7 +34,7 @@ def _settings(output: str) -> dict[str, str]:
 
 
 def _min_job_age(settings: dict[str, str]) -> int | None:
-    """None where finished jobs are never purged."""
+    """Returns None if finished jobs are never purged."""
     return int(found[0]) or None if (found := re.match(r"\d+", settings.get("MinJobAge", "300"))) else None
 
 
@@ -64,13 +64,7 @@ def _review(output: str, every: float, login: str) -> Iterator[str]:
 PRESET = Preset(
     "slurm",
     (
-        PresetSource(
-            "queue",
-            "slurm-queue",
-            "it needs a running controller",
-            command=SQUEUE,
-            env=_ENV,
-        ),
+        PresetSource("queue", "slurm-queue", "it needs a running controller", command=SQUEUE, env=_ENV),
         PresetSource(
             "nodes",
             "slurm-nodes",

@@ -10,13 +10,13 @@ from jobtide.wording import ranges
 Arrays = dict[str, str]  # the display id of each array's waiting tasks, by the array's id
 _WAITING = rb"\x1e\n(?:[^\x1f]*+\x1f){3}PENDING\x1f"
 _RANGE = re.compile(rb"(%b(\d++)\x1f)\2_\[[^\x1f]*+" % _WAITING)
-# Rows in a row for tasks that still share their array's record, and so its id.
+# Matches consecutive rows of tasks that still share their array's record, and so its id.
 _TASKS = re.compile(rb"(%b(\d++)\x1f)\2_\d++(\x1f[^\x1e]*+)(?:%b\2\x1f[^\x1e]*+)++" % (_WAITING, _WAITING))
 _TASK = re.compile(rb"%b\d++\x1f\d++_(\d++)" % _WAITING)
 
 
 def folded(table: bytes, before: Arrays) -> bytes:
-    """Of a table from `squeue --array`."""
+    """Merges the pending tasks of each array into one row, in a table from `squeue --array`."""
 
     def one_row(found: re.Match[bytes]) -> bytes:
         return found[1] + _display_id(found[2].decode(), list(map(int, _TASK.findall(found[0]))), before) + found[3]
@@ -25,7 +25,7 @@ def folded(table: bytes, before: Arrays) -> bytes:
 
 
 def unfolded(table: bytes, rows: list[bytes], arrays: Arrays, before: Arrays) -> bytes:
-    """The table with these tasks in rows of their own, and no longer in their arrays' ranges."""
+    """Returns the table with these tasks in their own rows, and removed from their arrays' ranges."""
     taken = defaultdict[str, set[int]](set)
     for array, _, task in (ids_of(row)[1].partition("_") for row in rows):
         taken[array].add(int(task))
@@ -40,7 +40,7 @@ def unfolded(table: bytes, rows: list[bytes], arrays: Arrays, before: Arrays) ->
 
 
 def ids_of(row: bytes) -> list[str]:
-    """The raw id and the display id."""
+    """Returns the raw id and the display id."""
     return [*row.decode(errors="replace").split(CELL, 6)[4:6], "", ""][:2]
 
 
@@ -50,6 +50,6 @@ def is_within(display_id: str, arrays: Arrays) -> bool:
 
 
 def _display_id(array: str, tasks: list[int], before: Arrays) -> bytes:
-    """squeue prints no limit on running tasks in either case, so that is as it was before."""
+    """Builds the range's id. squeue omits the limit on running tasks here, so the previous limit is kept."""
     limit = re.search(r"%\d+", before.get(array, ""))
     return f"{array}_[{ranges(tasks)}{limit[0] if limit else ''}]".encode()

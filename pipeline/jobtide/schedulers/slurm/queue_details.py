@@ -1,4 +1,4 @@
-"""Asking for what squeue's table cannot show of a job that has started: its devices, and when it was suspended."""
+"""Fetches what squeue's table cannot show about a started job: its devices, and when it was suspended."""
 
 import re
 from collections.abc import Iterator
@@ -16,20 +16,20 @@ from jobtide_connectors.poll import SECRET_MARK, Run
 
 ONE_BY_ONE = 3  # jobs that one poll asks for by id, which costs the controller least
 MOST_NODES = 1000  # of all jobs in one JSON reply, which lists each core of each node
-WIDE = 100  # nodes from which a job is asked for by id instead
-SMALL_QUEUE = 1000  # jobs, up to which `scontrol` may list them all in any poll
-LISTING_EVERY = 3  # polls, for a larger queue
-_JSON_SINCE = (24, 5)  # before that, `squeue --json` prints every job whichever it is asked for
+WIDE = 100  # a job with at least this many nodes is requested by id instead
+SMALL_QUEUE = 1000  # up to this many jobs, `scontrol` may list all of them in every poll
+LISTING_EVERY = 3  # a larger queue is listed at most once in this many polls
+_JSON_SINCE = (24, 5)  # before that, `squeue --json` prints every job, even if only some are requested
 _SCONTROL = ("scontrol", "--local", "--all", "--details", "--oneliner", "show", "job")
-# A name or comment may imitate any part of a record but the secret after its times. Slurm alone writes what follows.
-_SLURMS_OWN = re.compile(r" SubmitTime=(\d+)\x1e(.*?) MinCPUsNode=", re.DOTALL)
+# A name or comment can imitate any part of a record except the secret after its times. Only Slurm writes what follows.
+_TRUSTED_PART = re.compile(r" SubmitTime=(\d+)\x1e(.*?) MinCPUsNode=", re.DOTALL)
 _JOB_ID = re.compile(r"^JobId=(\d+) ", re.MULTILINE)
 _TIMES = re.compile(r" StartTime=(\d+)\x1e.*? SuspendTime=(\w+)\x1e? SecsPreSuspend=(\d+)", re.DOTALL)
 _DEVICES = re.compile(r" Nodes=(\S+) CPU_IDs=\S* Mem=\S* GRES=(\S+)")
 
 
 class Identity(NamedTuple):
-    """What tells a job's present run from any other, so that details are never put to the wrong one."""
+    """Identifies a job's current run, so that details are never assigned to another run."""
 
     job_id: str
     submit: str
@@ -58,7 +58,7 @@ class Details:
         self._polls_since_listing = LISTING_EVERY
 
     async def of(self, rows: list[Row], listed: int) -> dict[str, Detail | None]:
-        """For as many as one poll can afford, the first ones first. None where it was asked for in vain."""
+        """Fetches details for as many of the first rows as one poll can afford. None means that none were found."""
         self._polls_since_listing += 1
         by_id, together, found = rows[:ONE_BY_ONE], list[Row](), Found()
         if len(rows) > ONE_BY_ONE and await self._can_select_json():
@@ -69,7 +69,7 @@ class Details:
         elif len(rows) > ONE_BY_ONE and (listed <= SMALL_QUEUE or self._polls_since_listing >= LISTING_EVERY):
             listable = [row for row in rows if has_devices(row) and "\n" not in row.name + row.account + row.wckey]
             if len(listable) > ONE_BY_ONE:
-                # That listing is cut down to the lines with devices as it is read, so the other jobs still go by id.
+                # That listing is filtered to the lines with devices, so the other jobs are still requested by id.
                 together, taken = listable, set(listable)
                 by_id = [row for row in rows if row not in taken][:ONE_BY_ONE]
                 found, self._polls_since_listing = await self._as_text(only_lines_with=b"(IDX:"), 0
@@ -92,7 +92,7 @@ class Details:
             output = await self._run(["squeue", "--local", "--json", f"--jobs={jobs}"], {"SLURM_JSON": "compact"})
             return dict(_read_json(output))
         except (JobtideError, *PARSE_ERRORS) as error:
-            # Slurm may be built without JSON. Any other failure passes.
+            # Slurm may be built without JSON support. Any other failure is temporary.
             self._has_json = not re.search("serializer|data_parser", str(error))
             return {}
 
@@ -105,7 +105,7 @@ class Details:
 
 
 def has_devices(row: Row) -> bool:
-    """Also where the site's TRES do not count them."""
+    """Returns whether the job has generic resources, even if the site's TRES do not count them."""
     return "gres" in row.tres or any(
         "gres" in asked for asked in (row.per_job, row.per_node, row.per_socket, row.per_task)
     )
@@ -136,10 +136,10 @@ def _read_json(output: bytes) -> Iterator[tuple[Identity, Detail]]:
 
 
 def _read_text(output: str) -> Found:
-    """A name may hold another job's id. So each id before a record's times is tried, and none may be claimed twice."""
+    """A name may contain another job's id, so each id before the times is tried. Conflicting results are dropped."""
     claims: dict[Identity, set[Detail]] = {}
     start = 0
-    for own in _SLURMS_OWN.finditer(output):
+    for own in _TRUSTED_PART.finditer(output):
         before, start = output[start : own.start()], own.end()
         if times := _TIMES.search(own[2]):
             detail = Detail(times[2], times[3], tuple(_DEVICES.findall(own[2])))

@@ -1,4 +1,4 @@
-"""The preset's poll of the queue: a table of all jobs, and more about the few that need it."""
+"""The preset's queue poll. It fetches a table of all jobs, and details for the few jobs that need them."""
 
 import re
 from contextlib import suppress
@@ -16,12 +16,12 @@ from jobtide_connectors.errors import JobtideError, NoAnswer, TooMuch
 from jobtide_connectors.poll import RECORD_SEPARATOR, SECRET_MARK, Answer, Poll, Run, Span
 
 SQUEUE = ("squeue", "--local", "--all", "--sort=i")
-TRIES = 3  # polls in which a job's details are asked for in vain
-MOST_TASKS = 1000  # that are asked for one by one, and not by their arrays
-MOST_ARRAYS = 500  # likewise, and not as the whole queue
+TRIES = 3  # polls that request a job's details before giving up
+MOST_TASKS = 1000  # above this many tasks, their arrays are requested instead
+MOST_ARRAYS = 500  # above this many arrays, the whole queue is requested instead
 SLOW_FOLDING = 100_000_000  # waiting arrays times listed jobs, at which squeue takes about 5 s longer
 _FORMAT = {"SQUEUE_FORMAT2": f":0{CELL},".join(COLUMNS) + f":0{SECRET_MARK}"}
-# All rows but those of waiting jobs outside arrays, without their run times.
+# Matches the "notable" rows, without their run times: all rows except those of pending jobs outside arrays.
 _NOTABLE = re.compile(rb"\x1e\n[^\x1f]*+(\x1f[^\x1f]*+\x1f[^\x1f]*+\x1f(?!PENDING\x1f\d++\x1f[\d+]++\x1f)[^\x1e]*+)")
 _ACTIVE = ("CONFIGURING", "RUNNING", "SUSPENDED")
 
@@ -41,7 +41,7 @@ class QueuePoll(Poll):
     def __init__(self, run: Run, awaited: Awaited) -> None:
         self._run, self._awaited, self._details = run, awaited, Details(run)
         self._known: dict[int, Known] | None = None  # the last poll's notable rows, by their hashes
-        self._wanted: dict[str, tuple[Row, int]] = {}  # those that lack details, and the tries left
+        self._wanted: dict[str, tuple[Row, int]] = {}  # the jobs that lack details, and the tries left
         self._lists_tasks, self._may_list_tasks = False, True
 
     async def poll(self, now: float, span: Span) -> Answer:
@@ -58,7 +58,7 @@ class QueuePoll(Poll):
         return Answer(table + await self._detail_rows(listed))
 
     async def _table(self, arrays: Arrays) -> bytes:
-        """squeue goes through all jobs for each waiting array, unless it lists every task. Then we fold those."""
+        """Runs squeue. It scans all jobs for each pending array, which `--array` avoids; tasks are then merged here."""
         try:
             table = await self._run([*SQUEUE, "--states=all", *["--array"] * self._lists_tasks], _FORMAT)
         except NoAnswer:
@@ -72,7 +72,7 @@ class QueuePoll(Poll):
         return queue_arrays.folded(table, arrays) if self._lists_tasks else table
 
     def _scan(self, table: bytes) -> tuple[dict[int, Known], list[Row]]:
-        """The notable rows, and those of them that the last poll did not have."""
+        """Returns the notable rows, and those of them that the last poll did not have."""
         texts, before = _NOTABLE.findall(table), self._known or {}
         keys = list(map(hash, texts))
         known, new = {key: before[key] for key in before.keys() & keys}, []
@@ -84,10 +84,10 @@ class QueuePoll(Poll):
         return known, new
 
     async def _folded_tasks(self, known: dict[int, Known], arrays: Arrays) -> list[bytes]:
-        """The rows of tasks that squeue shows only within their array's range, though they have records of their own.
+        """Returns the rows of tasks that have their own records, but that squeue shows only in their array's range.
 
-        That is so of a task that was requeued, and which would otherwise seem to have vanished. It is folded
-        already while its epilog runs, when its state is still COMPLETING.
+        This happens to a requeued task, which would otherwise seem to have vanished. It is already shown in the
+        range while its epilog runs, when its state is still COMPLETING.
         """
         wanted = list(arrays)  # at first, any array may have such tasks
         if self._known is not None:
@@ -122,7 +122,7 @@ class QueuePoll(Poll):
                 self._wanted[row.job_id] = row, TRIES
 
     async def _detail_rows(self, listed: int) -> bytes:
-        """The newest jobs come first: after a restart, the others were mostly asked for before."""
+        """Fetches details, newest jobs first, because after a restart most older ones were already fetched."""
         rows = sorted((row for row, _ in self._wanted.values()), key=lambda row: row.start, reverse=True)
         found = await self._details.of(rows, listed)
         for job_id, detail in found.items():
@@ -134,6 +134,4 @@ class QueuePoll(Poll):
 
 
 def _waiting_arrays(known: dict[int, Known]) -> Arrays:
-    return {
-        each.job_id: each.display_id for each in known.values() if each.state == "PENDING" and "[" in each.display_id
-    }
+    return {job.job_id: job.display_id for job in known.values() if job.state == "PENDING" and "[" in job.display_id}

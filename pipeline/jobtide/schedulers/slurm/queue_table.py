@@ -1,7 +1,7 @@
-"""The table of all jobs that the preset asks `squeue` for.
+"""Parses the table of all jobs that the preset requests from `squeue`.
 
-Cells are separated by ASCII's unit separator. A row ends in its record separator and a newline, which the connector
-guarantees that no user wrote. Below the table, `DETAIL` rows have what no column of squeue can show.
+Cells are separated by the ASCII unit separator. A row ends with the ASCII record separator and a newline, and the
+connector guarantees that no user wrote these. `DETAIL` rows below the table hold what squeue has no column for.
 """
 
 import re
@@ -20,18 +20,18 @@ from jobtide.schedulers.slurm import job, reply, resources, values
 from jobtide.schedulers.slurm.values import optional
 
 CELL, ROW_END = "\x1f", b"\x1e\n"
-# What moves by itself comes first, and what users write comes last.
+# Columns that change constantly come first, and text from users comes last.
 COLUMNS = (
     *("TimeUsed", "StartTime", "EndTime", "State", "JobID", "JobArrayID", "SubmitTime", "EligibleTime", "RestartCnt"),
     *("exit_code", "TimeLimit", "NodeList", "NumTasks", "tres-alloc", "UserID", "UserName", "QOS", "Partition"),
     *("Reservation", "Account", "tres-per-job", "tres-per-node", "tres-per-socket", "tres-per-task"),
     *("Reason", "WCKey", "Name"),
 )
-_SLURMS_OWN = COLUMNS.index("tres-per-job")
+_TRUSTED_COLUMNS = COLUMNS.index("tres-per-job")
 _DETAIL = b"DETAIL\x1f"
 _BLOCK = 1 << 20  # bytes of rows that are compared at a time
-# A row without its run time and, if it waits, without the forecasts of its start and end.
-_STEADY = re.compile(rb"[^\x1f\x1e]*+(?:\x1f[^\x1f\x1e]*+\x1f[^\x1f\x1e]*+(?=\x1fPENDING\x1f))?([^\x1e]*+)\x1e\n")
+# Matches a row without its run time and, for a pending job, without the forecasts of its start and end.
+_STABLE = re.compile(rb"[^\x1f\x1e]*+(?:\x1f[^\x1f\x1e]*+\x1f[^\x1f\x1e]*+(?=\x1fPENDING\x1f))?([^\x1e]*+)\x1e\n")
 
 
 class Row(NamedTuple):
@@ -65,17 +65,17 @@ class Row(NamedTuple):
 
     @classmethod
     def of(cls, text: bytes) -> "Row":
-        """Where a user's text holds the separator, the cells that it may have shifted are left out."""
+        """Splits a row. If a user's text contains the separator, the cells that it may have shifted are left out."""
         cells = text.decode(errors="replace").split(CELL)
         if len(cells) < len(COLUMNS) or not cells[4].isdecimal():
             raise ValueError(f"the row does not fit the {len(COLUMNS)} columns of the table")
-        return cls(*(cells if len(cells) == len(COLUMNS) else cells[:_SLURMS_OWN]))
+        return cls(*(cells if len(cells) == len(COLUMNS) else cells[:_TRUSTED_COLUMNS]))
 
 
 class Detail(NamedTuple):
     suspend_time: str
     ran_before_suspension: str
-    devices: tuple[tuple[str, str], ...]  # a host list, and what each of its hosts gives
+    devices: tuple[tuple[str, str], ...]  # pairs of a host list and the job's GRES on each of those hosts
 
     def as_row(self, job_id: str) -> bytes:
         cells = (job_id, self.suspend_time, self.ran_before_suspension, *(cell for row in self.devices for cell in row))
@@ -92,9 +92,9 @@ def parse(snapshot: Snapshot) -> Iterator[Observation]:
     details: dict[str, Detail] = {}
     if (below := data.find(ROW_END + _DETAIL)) >= 0:
         details, end = _details(data[below + len(ROW_END) : end]), below + len(ROW_END)
-    # The marks of the last listing that no row has had yet. A job with details is read in any case.
+    # These fingerprints of the last listing have not matched a row yet. A job with details is always parsed.
     unseen = set(listed.values())
-    unseen -= set(filter(None, map(listed.get, details)))  # many jobs may have the mark 0
+    unseen -= set(filter(None, map(listed.get, details)))  # many jobs may have the fingerprint 0
     fingerprints: dict[str, int] = {}
     for fingerprint, text in _changed_rows(data, start, end, unseen):
         row = None
@@ -111,18 +111,16 @@ def parse(snapshot: Snapshot) -> Iterator[Observation]:
 
 
 def _changed_rows(data: bytes, start: int, end: int, unseen: set[int]) -> Iterator[tuple[int, bytes]]:
-    """No Python runs for an unchanged row, which is most of what a steady poll costs."""
+    """Yields the changed rows. No Python code runs for unchanged rows, which are the main cost of a typical poll."""
     while start < end:
         stop = data.find(ROW_END, min(start + _BLOCK, end - len(ROW_END))) + len(ROW_END)
         rows = data[start:stop].split(ROW_END)[:-1]
         if data.count(ROW_END[:1], start, stop) != len(rows):
             raise ValueError("the table holds a record separator that ends no row")
-        fingerprints = list(map(xxh3_64_intdigest, _STEADY.findall(data, start, stop)))
-        changed = list(
-            compress(zip(fingerprints, rows, strict=True), map(not_, map(unseen.__contains__, fingerprints)))
-        )
+        fingerprints = list(map(xxh3_64_intdigest, _STABLE.findall(data, start, stop)))
+        new = list(compress(zip(fingerprints, rows, strict=True), map(not_, map(unseen.__contains__, fingerprints))))
         unseen.difference_update(fingerprints)
-        yield from changed
+        yield from new
         start = stop
 
 
@@ -135,12 +133,12 @@ def _details(data: bytes) -> dict[str, Detail]:
 
 
 def _report(row: Row, detail: Detail | None, snapshot: Snapshot) -> JobReport:
-    whole_id, part, _ = row.display_id.replace("+", "_").partition("_")
+    parent_id, part, _ = row.display_id.replace("+", "_").partition("_")
     exit_code, signal = optional(_exit_status, row.exit_code) or (None, None)
     facts = JobFacts(
         display_id=row.display_id,
-        array_job_id=whole_id if "_" in row.display_id else None,
-        het_job_id=whole_id if part and "+" in row.display_id else None,
+        array_job_id=parent_id if "_" in row.display_id else None,
+        het_job_id=parent_id if part and "+" in row.display_id else None,
         restarts=optional(values.count, row.restarts),
         name=values.job_name(row.name),
         user_name=values.text(row.user_name),
@@ -183,19 +181,19 @@ def _report(row: Row, detail: Detail | None, snapshot: Snapshot) -> JobReport:
 
 
 def _exit_status(text: str) -> tuple[int | None, int | None]:
-    """Before 23.02 it is the wait status."""
+    """Returns the exit code and signal. Before 23.02, squeue prints the raw wait status."""
     return reply.exit_status(int(text)) if text.isdecimal() else values.exit_status(text)
 
 
 def was_suspended(row: Row) -> bool:
-    """Whether a running job's end has been put off, as a suspension does. Without a time limit that does not show."""
+    """Detects a past suspension by the postponed end time. This does not work for a job without a time limit."""
     with suppress(ValueError):
         return 0 < (values.time_limit(row.time_limit) or 0) < int(row.end) - int(row.start)
     return False
 
 
 def _reason(text: str) -> str | None:
-    """Slurm's code for it. squeue adds details after a comma, and has a sentence for one case of Resources."""
+    """Returns the reason code. squeue adds details after a comma, and prints one case of Resources as a sentence."""
     code = text.partition(",")[0]
     return "Resources" if code.startswith("Nodes required for job") else values.text(code.replace(" ", "_"))
 

@@ -15,7 +15,7 @@ from jobtide.parsing.limits import MAX_NUMBER
 from jobtide.schedulers.slurm import tolerant, values
 
 _NO_VALUE, _INFINITE = 0xFFFFFFFE, 0xFFFFFFFF
-# Slurm's JSON library prints these without quotes, which is no JSON. Strings are matched to be passed over.
+# Slurm prints these without quotes, which is invalid JSON. Strings are matched only so that they are skipped.
 _NOT_FINITE = re.compile(r'("(?:[^"\\]++|\\.)*+"?)|-?Infinity|NaN')
 
 
@@ -26,8 +26,8 @@ class Wrapped(msgspec.Struct):
 
 
 Number = float | Wrapped | None
-Stated = float | Wrapped  # Slurm never prints null for it, so that null counts as a loss
-ABSENT = -1  # reads as no number
+Stated = float | Wrapped  # Slurm never prints null here, so null counts as unreadable
+ABSENT = -1  # is read as an unset number
 
 
 class Reply(tolerant.Record):
@@ -39,7 +39,7 @@ class Reply(tolerant.Record):
 
     @classmethod
     def of(cls, snapshot: Snapshot) -> "Reply":
-        # From text, as Slurm passes names through that are not UTF-8.
+        # Decode from text, because Slurm passes on names that are not valid UTF-8.
         return cls.of_text(snapshot.text)
 
     @classmethod
@@ -59,8 +59,8 @@ class Reply(tolerant.Record):
         if not self.errors:
             return None
         first = self.errors[0] if isinstance(self.errors, list) else self.errors
-        said = [first.get(key) for key in ("description", "error")] if isinstance(first, dict) else [first]
-        return Failed(f"Slurm reports an error: {': '.join(str(words) for words in said if words)}")
+        messages = [first.get(key) for key in ("description", "error")] if isinstance(first, dict) else [first]
+        return Failed(f"Slurm reports an error: {': '.join(str(words) for words in messages if words)}")
 
 
 def signature(name: str, keys: str) -> re.Pattern[bytes]:
@@ -71,7 +71,7 @@ def signature(name: str, keys: str) -> re.Pattern[bytes]:
 
 
 def number(value: Number) -> int | None:
-    """None where unset, UNLIMITED where infinite."""
+    """Returns None if the value is unset, and UNLIMITED if it is infinite."""
     if isinstance(value, Wrapped):
         return UNLIMITED if value.infinite else number(value.number) if value.set else None
     if value in (_INFINITE, inf):
@@ -94,7 +94,7 @@ def label(value: Number) -> str | None:
 
 
 def group_id(value: Number) -> str | None:
-    """Of an array or a heterogeneous job, where 0 means that the job is in none."""
+    """Returns the id of an array or a heterogeneous job. Slurm prints 0 if the job belongs to none."""
     return str(found) if (found := amount(value)) else None
 
 
@@ -119,7 +119,7 @@ class Exit(Wrapped):
 
 
 def exit_status(value: float | Exit | None) -> tuple[int | None, int | None]:
-    """Up to v0.0.39 a wait status; later, and in accounting, an object."""
+    """Returns the exit code and signal from a wait status up to v0.0.39, and an object later or in accounting."""
     if isinstance(value, Exit) and value.status is not None:
         signal = (amount(value.signal.id) or amount(value.signal.signal_id)) if value.signal else None
         if signal or "SIGNALED" in value.status:

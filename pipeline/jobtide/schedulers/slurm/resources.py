@@ -30,7 +30,7 @@ class Tres(NamedTuple):
 
 
 class Request(NamedTuple):
-    """What a job asks for, such as `gres/gpu:a100:2`. It stands in where the site's TRES do not count GPUs."""
+    """What a job requests, such as `gres/gpu:a100:2`. It is used if the site's TRES do not count GPUs."""
 
     per_job: str | None = None
     per_node: str | None = None
@@ -48,7 +48,7 @@ class Request(NamedTuple):
 
 @lru_cache(maxsize=4096)
 def tres(value: str | None) -> Tres | None:
-    """Reads `cpu=4,mem=8G,gres/gpu=2,gres/gpu:a100=2`, where the typed GPUs are among the untyped ones."""
+    """Reads `cpu=4,mem=8G,gres/gpu=2,gres/gpu:a100=2`, where the untyped GPU count includes the typed GPUs."""
     if not (value := values.text(value)):
         return None
     amounts = {name: amount for name, _, amount in (item.partition("=") for item in value.split(","))}
@@ -92,14 +92,12 @@ def gres(value: str | None) -> tuple[Share, ...]:
 
 @lru_cache(maxsize=4096)
 def requested_gpus(request: Request) -> tuple[Share, ...]:
-    """Empty where no GPUs are asked for, or where their number cannot be worked out."""
+    """Returns no shares if no GPUs are requested, or if their number cannot be worked out."""
     ways = (request.per_job, 1), (request.per_node, request.nodes), (request.per_task, request.tasks)
     for text, times in ways:
         asked = gres(_GRES_PREFIX.sub("", text or "").replace("=", ":")) if "gpu" in (text or "") else ()
-        if times and (
-            shares := [replace(each, quantity=each.quantity * times) for each in asked if each.name == "gpu"]
-        ):
-            return _checked(shares)
+        if times and (total := [replace(each, quantity=each.quantity * times) for each in asked if each.name == "gpu"]):
+            return _checked(total)
     return ()
 
 
@@ -108,14 +106,14 @@ def gpus(shares: Iterable[Share]) -> int:
 
 
 def per_node(rows: Iterable[tuple[Iterable[str], str]]) -> Allocation | None:
-    """From rows of hosts and what each of them gives."""
+    """Builds an allocation from pairs of a host list and the job's GRES on each of those hosts."""
     found = (replace(share, node=host) for hosts, given in rows if given for host in hosts for share in gres(given))
     shares = _checked(list(islice(found, MAX_JOB_DEVICES + 1)))
     return Allocation(Detail.PER_NODE, shares) if shares else None
 
 
 def totals(shares: tuple[Share, ...], nodes: tuple[str, ...] | None) -> Allocation | None:
-    """How the total is spread over the nodes is known only where there is one."""
+    """Builds an allocation from totals. They can be assigned to a node only if the job has just one."""
     if nodes and len(nodes) == 1:
         shares = tuple(replace(share, node=nodes[0]) for share in shares)
     typed = any(share.type for share in shares)

@@ -17,10 +17,10 @@ from jobtide_connectors.poll import Answer, Authorise, Get, Poll, Span
 REFUSALS = ("Too wide of a date range", "Query result exceeds size limit")
 BATCH = 200  # ids in one URL
 _NOTHING_FOUND = "Nothing found with query"
-_ACCOUNTING = {"plugin": {"type": "openapi/slurmdbd"}}  # by which the parser knows that no jobs is no empty queue
+_ACCOUNTING = {"plugin": {"type": "openapi/slurmdbd"}}  # tells the parser that no jobs does not mean an empty queue
 _ROUTE = re.compile(r"/slurm(db)?/v0\.0\.(\d+)/")
-# From v0.0.40 on, these are off: times would be cut to the span, and requeued attempts left out.
-_WHOLE_RECORDS = ("disable_truncate_usage_time", "show_duplicates")
+# From v0.0.40 on, these are off by default, which clips times to the span and leaves out requeued attempts.
+_FULL_RECORDS = ("disable_truncate_usage_time", "show_duplicates")
 
 
 class Times(msgspec.Struct):
@@ -45,9 +45,9 @@ class RestPoll(Poll):
     def __init__(self, get: Get, url: str, version: int, *, of_accounting: bool) -> None:
         self._get, self._version = get, version
         self._authorise: Authorise | None = None
-        self._server: object = None  # what it says of itself, by which `check` knows its cluster
+        self._server: object = None  # the server's description of itself, from which `check` gets the cluster
         self._of_accounting, self.windowed = of_accounting and "/jobs" in url, "{since}" in url
-        flags = _WHOLE_RECORDS if self._of_accounting and version >= 40 else ()
+        flags = _FULL_RECORDS if self._of_accounting and version >= 40 else ()
         self._url = _with_parameters(url, *(f"{flag}=true" for flag in flags if flag not in url))
 
     @classmethod
@@ -75,7 +75,7 @@ class RestPoll(Poll):
         return Answer(msgspec.json.encode({"meta": meta, "jobs": list(records.values())}))
 
     async def _complete(self, records: dict[Key, msgspec.Raw], batch: list[Key], span: Span) -> None:
-        """Gives these records all their steps or, where those fit in no reply, none: some would understate usage."""
+        """Fetches all steps of these records. If they do not fit, it keeps none, as a subset would understate usage."""
         ids = ("&step=" if self._version >= 40 else "%2C").join(str(key.job_id) for key in batch)
         wider = Span(min(key.start for key in batch), span.until)
         try:
@@ -92,7 +92,7 @@ class RestPoll(Poll):
                 records[key] = msgspec.Raw(msgspec.json.encode(parts | {"steps": []}))
 
     async def _records(self, url: str, span: Span) -> dict[Key, msgspec.Raw]:
-        """22.05 gives its errors with status 200, and calls an empty list one."""
+        """Fetches a span's records. 22.05 returns errors with status 200, and reports an empty list as an error."""
         try:
             document = Reply.of_text((await self._ask(url, span)).decode(errors="replace"))
         except PARSE_ERRORS as error:
@@ -103,10 +103,10 @@ class RestPoll(Poll):
             raise JobtideError("the reply has no list of jobs")
         if isinstance(document.meta, dict) and "cluster=" not in url:
             self._server = document.meta.get("slurm")
-        return {_key(raw, place): raw for place, raw in enumerate(document.jobs or ())}
+        return {_key(raw, index): raw for index, raw in enumerate(document.jobs or ())}
 
     async def _ask(self, url: str, span: Span) -> bytes:
-        # The one spelling that all versions take, whatever the server's time zone.
+        # This is the only time format that all versions accept, whatever the server's time zone.
         url = url.replace("{since}", f"uts{span.since}").replace("{until}", f"uts{span.until}")
         try:
             try:
@@ -123,12 +123,12 @@ class RestPoll(Poll):
             raise
 
 
-def _key(raw: msgspec.Raw, place: int) -> Key:
+def _key(raw: msgspec.Raw, index: int) -> Key:
     try:
         record = msgspec.json.decode(raw, type=Record)
         return Key(record.job_id, *(reply.moment(at) or 0 for at in msgspec.structs.astuple(record.time)))
     except PARSE_ERRORS:
-        return Key(-place, 0, 0, 0)  # the parser will report it
+        return Key(-index, 0, 0, 0)  # the parser will report it
 
 
 def _failure(document: Reply) -> JobtideError | None:
@@ -142,7 +142,7 @@ def _with_parameters(url: str, *parameters: str) -> str:
 
 
 def _slurms_headers(token: str) -> dict[str, str]:
-    """The user is the one that the token was issued for."""
+    """Returns Slurm's own authentication headers, with the user that the token was issued for."""
     with suppress(IndexError, ValueError):
         claims = msgspec.json.decode(base64.urlsafe_b64decode(token.split(".")[1] + "=="), type=dict[str, Any])
         if isinstance(user := claims.get("sun") or claims.get("username"), str):

@@ -1,4 +1,4 @@
-"""`sacct -P` with any columns in any order. Steps are folded into their job's usage."""
+"""Parses `sacct -P` with any columns in any order. The usage of steps is merged into their job."""
 
 import re
 from collections.abc import Callable, Iterator
@@ -24,25 +24,25 @@ _HOSTS_HELD = 200_000  # names in memory at a time
 
 def parse(snapshot: Snapshot) -> Iterator[Observation]:
     lines = snapshot.text.split("\n")
-    table, place = Table.headed(snapshot.heading), 0
+    table, index = Table.headed(snapshot.heading), 0
     if table is None:
-        place = next((place for place, line in enumerate(lines) if Table.headed(line)), -1)
+        index = next((index for index, line in enumerate(lines) if Table.headed(line)), -1)
         if re.search(_PADDED, snapshot.data[:4096], re.MULTILINE):
             raise ValueError("this is sacct's padded table, which cuts values short: run sacct with -P")
-        if place < 0 or re.search(_HEADLESS, "\n".join(lines[:place]).encode(), re.MULTILINE):
+        if index < 0 or re.search(_HEADLESS, "\n".join(lines[:index]).encode(), re.MULTILINE):
             raise ValueError("sacct's header row is missing, so the columns are unknown: run sacct without -n")
-    while place < len(lines):
-        if headed := Table.headed(lines[place]):
-            table, place = headed, place + 1
+    while index < len(lines):
+        if headed := Table.headed(lines[index]):
+            table, index = headed, index + 1
         assert table
         if "state" not in table.columns:
             raise ValueError("sacct's State column is missing: add it to --format")
-        *rows, (place, _) = table.rows(lines, place)
+        *rows, (index, _) = table.rows(lines, index)
         yield from reports(rows, snapshot)
 
 
 def reports(rows: list[tuple[int, Row | Rejected]], snapshot: Snapshot) -> Iterator[Observation]:
-    """A job waits for its steps, which follow it, or after a sort may lie further on."""
+    """Yields the reports. Each job is held back for its steps, which follow it or, in sorted output, come later."""
     found: list[Observation] = []
     latest: dict[str, JobReport] = {}
     unread: dict[str, Rejected] = {}  # by column
@@ -112,7 +112,7 @@ def _job(job_id: str, row: Row, usage: Usage | None, snapshot: Snapshot) -> JobR
         times=times,
         facts=facts,
         nodes=() if never_started else values.hosts(row["nodelist"]) if "nodelist" in row else None,
-        # Later on, it is only the last reason for which the job waited.
+        # After the job has started, this is only the last reason for which it waited.
         reason=values.text(row.get("reason")) if row["state"] == "PENDING" else None,
         run_time=run_time,
         tres=resources.tres(row.get("alloctres") or row.get("reqtres")),
@@ -127,7 +127,7 @@ def _job(job_id: str, row: Row, usage: Usage | None, snapshot: Snapshot) -> JobR
 
 
 def _requested_memory(row: Row, cpus: int | None) -> int | None:
-    """Before 21.08 it ends in `c` for each CPU or `n` for each node."""
+    """Returns the total requested memory. Before 21.08, ReqMem ends in `c` (per CPU) or `n` (per node)."""
     text = row.get("reqmem", "").rstrip("?")
     times = {"c": cpus, "n": values.count(row.get("nnodes") or row.get("allocnodes"))}.get(text[-1:], 1)
     each = values.size(text.rstrip("cn"), unit=1 << 20)
@@ -156,14 +156,12 @@ def _stray_step(job_id: str, row: Row, usage: Usage, snapshot: Snapshot) -> JobR
 
 def _heading(data: bytes, heading: str) -> str | None:
     starts = [data.rfind(b"\n", 0, found.start()) + 1 for found in re.finditer(b"jobid", data.lower())]
-    lines = (
-        data[start : start + 16384].partition(b"\n")[0].decode(errors="replace").strip("\r") for start in starts[::-1]
-    )
+    lines = (data[at : at + 16384].partition(b"\n")[0].decode(errors="replace").strip("\r") for at in starts[::-1])
     return next((line for line in lines if Table.headed(line)), None)
 
 
 def _complete_size(data: bytes, heading: str, idle: bool) -> int:
-    """Up to the last job row, whose steps and further lines may be yet to come."""
+    """Returns the size up to the last job row, because that job's steps and further lines may still follow."""
     end = data.rfind(b"\n") + 1
     if idle or not (table := Table.headed(_heading(data[:end], heading) or heading)):
         return end

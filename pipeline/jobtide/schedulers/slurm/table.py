@@ -28,7 +28,7 @@ _SHAPES = {
 }
 MAX_ROW_LINES = 1000
 MAX_READINGS = 300
-MAX_FAILURES = 50  # in a row, after which lines are no longer tried in combination
+MAX_FAILURES = 50  # after this many failures in a row, lines are no longer joined to find a row
 
 
 class Table:
@@ -36,11 +36,11 @@ class Table:
         self.header, self._delimiter = header, delimiter
         self.columns = [name.strip('"\ufeff \t').lower() for name in header.split(delimiter)]
         self._unfit = f"the row does not fit the {len(self.columns)} columns of the header"
-        self._free = [place for place, name in enumerate(self.columns) if name in _FREE_TEXT]
+        self._free = [index for index, name in enumerate(self.columns) if name in _FREE_TEXT]
         self._shapes = [
             (p, re.compile(_SHAPES[name]).fullmatch) for p, name in enumerate(self.columns) if name in _SHAPES
         ]
-        self._all_fit = re.compile("\n".join(_SHAPES[self.columns[place]] for place, _ in self._shapes)).fullmatch
+        self._all_fit = re.compile("\n".join(_SHAPES[self.columns[index]] for index, _ in self._shapes)).fullmatch
         # These delimiters come from a spreadsheet, which quotes.
         self._quoted = delimiter in (",", ";", "\t") or '"' in header
 
@@ -51,43 +51,43 @@ class Table:
         return table if table and {"jobid", "jobidraw"} & set(table.columns) else None
 
     def whole_row(self, line: str) -> Row | None:
-        """The row, if this line is exactly one."""
+        """Returns the row if this line is exactly one row."""
         cells = self._cells(line)
         return self._row(cells) if len(cells) == len(self.columns) else None
 
     def rows(self, lines: list[str], start: int) -> Iterator[tuple[int, Row | Rejected]]:
-        """Each row with its line, up to the next header. The last pair has the line at which it stopped."""
-        place, failures = start, 0
-        held: tuple[int, Row] | None = None  # its last cell may go on
+        """Yields each row with its line number, up to the next header. The last pair holds the next unread line."""
+        index, failures = start, 0
+        held: tuple[int, Row] | None = None  # its last cell may continue on the next line
         open_ended = self.columns[-1] in _FREE_TEXT
-        # A line with more delimiters than that is a damaged row, unless the delimiter was chosen to outgrow any name.
-        chance = len(self.columns) - 1 if len(self._delimiter) > 8 else 2
-        while place < len(lines):
-            line, used = lines[place], 1
+        # A line with this many delimiters is a damaged row. A long delimiter is chosen to be absent from names.
+        max_delimiters = len(self.columns) - 1 if len(self._delimiter) > 8 else 2
+        while index < len(lines):
+            line, used = lines[index], 1
             found: Row | str | None = self.whole_row(line)
-            # Under a delimiter that was chosen to outgrow any name, another header can only be part of a name.
+            # With such a long delimiter, a header that uses another delimiter can only be part of a name.
             if found is None and Table.headed(line) and (len(self._delimiter) <= 8 or self._delimiter in line):
                 break
             if found is None and line.strip(f' \t"{self._delimiter}'):
-                found, used = self._join(lines, place) if failures < MAX_FAILURES else (self._unfit, 1)
+                found, used = self._join(lines, index) if failures < MAX_FAILURES else (self._unfit, 1)
                 failures = failures + 1 if isinstance(found, str) else 0
             elif found:
                 failures = 0
-            if held and open_ended and not isinstance(found, dict) and line.count(self._delimiter) < chance:
+            if held and open_ended and not isinstance(found, dict) and line.count(self._delimiter) < max_delimiters:
                 held[1][self.columns[-1]] += f"\n{line}"
             elif found is not None:
                 if held:
                     yield held
-                held = (place, found) if isinstance(found, dict) else None
+                held = (index, found) if isinstance(found, dict) else None
                 if isinstance(found, str):
-                    yield place, Rejected(found, place, line[:200])
-            place += used
+                    yield index, Rejected(found, index, line[:200])
+            index += used
         if held:
             yield held
-        yield place, {}
+        yield index, {}
 
     def _join(self, lines: list[str], first: int) -> tuple[Row | str, int]:
-        """The row that starts here and holds delimiters or newlines in its free text, or why there is none."""
+        """Reads a row with delimiters or newlines in its text. Returns the row or an error, and the lines used."""
         needed, count, size, tries = len(self.columns) - 1, 0, 0, 0
         why = self._unfit
         cells = [cell.strip(" \t") for cell in self._cells(lines[first])]
@@ -112,18 +112,18 @@ class Table:
         return why, 1
 
     def _readings(self, cells: list[str]) -> list[Row]:
-        """The different ways to give the surplus cells to free-text columns."""
+        """Returns the different ways to assign the surplus cells to free-text columns."""
         surplus = len(cells) - len(self.columns)
         if not 0 <= surplus <= 500:
             return []
         ways = list(islice(combinations_with_replacement(self._free, surplus), MAX_READINGS + 1))
         if len(ways) > MAX_READINGS or surplus > 20:
-            ways = [(place,) * surplus for place in self._free]
+            ways = [(index,) * surplus for index in self._free]
         readings: dict[tuple[str, ...], Row] = {}
         for way in ways:
             merged = list(cells)
-            for place in sorted(set(way)):
-                span = slice(place, place + way.count(place) + 1)
+            for index in sorted(set(way)):
+                span = slice(index, index + way.count(index) + 1)
                 merged[span] = [self._delimiter.join(merged[span])]
             if row := self._row(merged):
                 readings.setdefault(tuple(cell for name, cell in row.items() if name not in _UNREAD_TEXT), row)
@@ -139,14 +139,14 @@ class Table:
 
     def _row(self, cells: list[str]) -> Row | None:
         cells[-1] = cells[-1].rstrip(" \t")
-        fits = self._all_fit("\n".join([cells[place] for place, _ in self._shapes]))
+        fits = self._all_fit("\n".join([cells[index] for index, _ in self._shapes]))
         if not fits and self._misfit(cells := [cell.strip(" \t") for cell in cells]):
             return None
         return dict(zip(self.columns, cells, strict=True))
 
     def _misfit(self, cells: list[str]) -> str | None:
-        """The first of the cells that is not what its column holds."""
-        for place, fits in self._shapes:
-            if place < len(cells) and not fits(cells[place]):
-                return f"{cells[place][:40]!r} is no {self.columns[place]}"
+        """Describes the first cell whose value is not valid for its column."""
+        for index, fits in self._shapes:
+            if index < len(cells) and not fits(cells[index]):
+                return f"{cells[index][:40]!r} is no {self.columns[index]}"
         return None

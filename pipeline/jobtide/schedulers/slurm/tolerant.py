@@ -1,4 +1,4 @@
-"""Decoding Slurm's JSON so that a value of an unexpected type costs only its own field."""
+"""Decodes Slurm's JSON so that a value of an unexpected type affects only its own field."""
 
 from collections.abc import Callable, Iterator
 from functools import cache
@@ -10,9 +10,9 @@ from jobtide.parsing.format import PARSE_ERRORS
 
 
 class Record(msgspec.Struct):
-    """Its fields are lost one by one, so each needs a default.
+    """A struct whose unreadable fields are dropped one by one, so each field needs a default.
 
-    Any other struct, and any list, is lost whole: what is left of it would say something else.
+    Any other struct, and any list, is dropped entirely, because a part of it would have a different meaning.
     """
 
 
@@ -25,7 +25,7 @@ class Losses(dict[str, str]):
     """Why each field could not be read, by a path such as `time.start`."""
 
     def read(self, path: str, reader: Callable[[V], T], value: V) -> T | None:
-        """None for a field that is lost, or whose value the reader refuses."""
+        """Returns None if the field could not be decoded, or if the reader rejects its value."""
         try:
             return None if path in self else reader(value)
         except PARSE_ERRORS as error:
@@ -42,7 +42,7 @@ class Losses(dict[str, str]):
 
 
 def decode(raw: msgspec.Raw | str, shape: type[R]) -> tuple[R, Losses]:
-    """Raises only where the text is no JSON."""
+    """Returns the record and its unreadable fields. Raises only if the text is not JSON."""
     lost = Losses()
     try:
         return _decoder(shape).decode(raw), lost
@@ -85,5 +85,5 @@ def _fields(shape: type[Record]) -> list[tuple[str, Any]]:
 
 @cache
 def _decoder(kind: Any) -> "msgspec.json.Decoder[Any]":
-    """It takes a number in quotes, as `--json=v0.0.42+complex` prints "Infinity"."""
+    """The decoder accepts numbers in quotes, because `--json=v0.0.42+complex` prints "Infinity"."""
     return msgspec.json.Decoder(kind, strict=False)

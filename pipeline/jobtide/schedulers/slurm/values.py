@@ -1,4 +1,4 @@
-"""Slurm's spellings of numbers, sizes, durations and host lists. Each raises ValueError on anything else."""
+"""Parsers for Slurm's numbers, sizes, durations and host lists. Each raises ValueError on anything else."""
 
 import re
 from collections.abc import Callable
@@ -13,9 +13,9 @@ from jobtide.parsing.limits import MAX_HOSTS, MAX_NUMBER, bounded
 
 P = ParamSpec("P")
 T = TypeVar("T")
-# In a pattern, room for keys that a later Slurm may add. It cannot join a name's imitation to the real fields.
+# Matches keys that a later Slurm may add. It cannot connect fake fields in a job name to the real fields.
 ADDED_KEYS = r"(?:\s++(?!UserId=|JobState=)[A-Z][\w/:]{0,40}+=\S{0,256}+){0,8}?"
-# The same, after the id on a line of jobcomp. scontrol's lines open alike, but have the name there.
+# Matches such keys after the id on a jobcomp line. scontrol's lines start the same way, but have the name there.
 BEFORE_OWNER = r"(?: (?!UserId=|JobName=|Name=)[A-Z]\w{0,40}+=\S{0,256}+){0,4}+ UserId="
 _NOTHING = {"", "(null)", "N/A", "None", "Unknown", "None assigned", "n/a"}
 _SIZE = re.compile(r"(\d+(?:\.\d*)?)([KMGTP]?)", re.I)
@@ -26,7 +26,7 @@ _BRACKET = re.compile(r"\[([^\]]*)\]")
 
 
 def optional(reader: Callable[P, T], *args: P.args, **kwargs: P.kwargs) -> T | None:
-    """For a field that no bill rests on: an unreadable value is unknown, and the record is kept."""
+    """Reads a field that billing does not need. An unreadable value becomes None, and the record is kept."""
     try:
         return reader(*args, **kwargs)
     except PARSE_ERRORS:
@@ -34,7 +34,7 @@ def optional(reader: Callable[P, T], *args: P.args, **kwargs: P.kwargs) -> T | N
 
 
 def before_keys(value: str) -> str:
-    """Of a value that may hold spaces, the part before any keys that follow it."""
+    """Returns the part of a value, which may hold spaces, before any keys that follow it."""
     return (_NEXT_KEY.split(value, 1)[0] if "=" in value else value).rstrip()
 
 
@@ -43,24 +43,24 @@ def text(value: str | None) -> str | None:
 
 
 def job_name(value: str | None) -> str | None:
-    """Without the blanks around it, which do not survive every source."""
+    """Strips the spaces around the name, because not every source keeps them."""
     return (value or "").strip() or None
 
 
 def user(value: str | None) -> str | None:
-    """The login in `ana(7001)`; some sites add the full name inside the brackets."""
+    """Returns the login in `ana(7001)`. Some sites add the full name inside the brackets."""
     return text((value or "").partition("(")[0])
 
 
 @lru_cache(maxsize=1024)
 def count(value: str | None) -> int | None:
-    """Of a range such as `2-4`, the least; Slurm shortens large counts to `2K`."""
+    """Reads a count, or the lower end of a range such as `2-4`. Slurm shortens large counts, as in `2K`."""
     return size((value or "").partition("-")[0])
 
 
 @lru_cache(maxsize=4096)
 def size(value: str | None, unit: int = 1) -> int | None:
-    """`unit` applies where there is no suffix."""
+    """Reads a size. `unit` applies if there is no suffix."""
     if value is None or value in _NOTHING:
         return None
     if not (match := _SIZE.fullmatch(value)):
@@ -69,14 +69,14 @@ def size(value: str | None, unit: int = 1) -> int | None:
 
 
 def energy(value: str | None) -> int | None:
-    """In joules, with K for 1,000. Where nothing measures it, Slurm prints 0 or a number near 2^64."""
+    """Reads joules, with K for 1,000. If energy is not measured, Slurm prints 0 or a number near 2^64."""
     match = _SIZE.fullmatch(value or "")
     joules = float(match[1]) * 1000 ** " KMGTP".index(match[2].upper() or " ") if match else 0
     return round(joules) if 0 < joules < MAX_NUMBER else None
 
 
 def wckey(value: str | None) -> str | None:
-    """A star marks the user's default key, and stands alone where there is none."""
+    """A star marks the user's default key. A star alone means that there is no key."""
     return None if value == "*" else text(value)
 
 
@@ -102,7 +102,7 @@ def time_limit(value: str | None) -> int | None:
 
 @lru_cache(maxsize=1024)
 def exit_status(value: str | None) -> tuple[int | None, int | None]:
-    """The exit code and the signal in `3:0`."""
+    """Returns the exit code and the signal in `3:0`."""
     if value is None or value in _NOTHING:
         return None, None
     code, _, signal = value.partition(":")
@@ -112,14 +112,14 @@ def exit_status(value: str | None) -> tuple[int | None, int | None]:
 
 
 def display_id(job_id: str, array: str | None, tasks: str | None, het: str | None, offset: str | None) -> str:
-    """As sacct writes it: `12`, `12_3`, `12_[4-9%2]` or `12+0`."""
+    """Returns the id as sacct writes it: `12`, `12_3`, `12_[4-9%2]` or `12+0`."""
     if array and tasks:
         return f"{array}_{tasks}" if tasks.isdigit() else f"{array}_[{tasks}]"
     return f"{het}+{offset or 0}" if het else job_id
 
 
 def hosts(value: str | None) -> tuple[str, ...]:
-    """The names in `n[01-04,07],gpu1`, in the order given."""
+    """Returns the names in `n[01-04,07],gpu1`, in the order given."""
     if value is None or value in _NOTHING:
         return ()
     patterns = _HOST.findall(value)
@@ -140,7 +140,7 @@ def hosts(value: str | None) -> tuple[str, ...]:
 
 
 def numbers(ranges: str, limit: int) -> list[str]:
-    """The members of `01-04,07`, with their zero padding."""
+    """Returns the members of `01-04,07`, with their zero padding."""
     members: list[str] = []
     for part in ranges.split(","):
         first, dash, last = part.partition("-")

@@ -1,4 +1,4 @@
-"""A catalog server's records: `/query.json` or `*_status -l`, `/query.text`, and one record's page, or its copy."""
+"""Parses catalog records: `/query.json` or `*_status -l`, `/query.text`, and one record's web page or its text."""
 
 import re
 from collections.abc import Iterator
@@ -29,9 +29,9 @@ def parse_text(snapshot: Snapshot) -> Iterator[Observation]:
     for number, line in enumerate(lines):
         if match := (_CELLS if tabled else _PAIR).fullmatch(line):
             fields = records[-1][1] if records else None
-            # Records are parted by a blank line; but a saved copy may have lost it, or have one after every line.
-            parted = not tabled and not lines[number - 1] and fields and "type" in fields and "port" in fields
-            if fields is None or match[1] in fields or (parted and bool(lines[number - 3])):
+            # A blank line separates records, but a saved copy may have lost it or have one after every line.
+            separated = not tabled and not lines[number - 1] and fields and "type" in fields and "port" in fields
+            if fields is None or match[1] in fields or (separated and bool(lines[number - 3])):
                 records.append((number, fields := {}))
             fields[match[1]] = match[2].strip()
     records = [(number, fields) for number, fields in records if len(fields) > 2]
@@ -59,7 +59,7 @@ def _catalog(records: list[tuple[int, Fields]], listed: bool) -> Iterator[Observ
         except PARSE_ERRORS as error:
             catalog.whole = False
             yield Rejected(str(error), line, f"project {fields.get('project')}")
-        with suppress(*PARSE_ERRORS):  # anyone may post anything
+        with suppress(*PARSE_ERRORS):  # anyone can post any record to a catalog
             catalog.heard_at = max(catalog.heard_at or 0, moment(fields, "lastheardfrom") or 0) or None
             if kind == "catalog":
                 catalog.started_at = max(catalog.started_at or 0, moment(fields, "starttime") or 0)

@@ -19,10 +19,10 @@ class Dropouts(Enricher):
         return {"dropped": self._dropped(event)} if family_of(event) == "worker" else {}
 
     def _dropped(self, event: Event) -> int:
-        """Where a catalog counts a manager's workers, its log must not count them again."""
+        """Counts the workers lost in this event. Those that a catalog counts are not counted again from the log."""
         if event["type"] == "worker.left":
-            willing = (event.get("workers_idled_out") or 0) + (event.get("workers_released") or 0)
-            return max(int(event["quantity"] - willing), 0)
+            expected = (event.get("workers_idled_out") or 0) + (event.get("workers_released") or 0)
+            return max(int(event["quantity"] - expected), 0)
         if event["type"] != "worker.disconnected" or event["cause"] in ("IDLE_OUT", "EXPLICIT", "STATUS_WORKER"):
             return 0
         opened = (event.get("run_started_at") or 0) // 1000

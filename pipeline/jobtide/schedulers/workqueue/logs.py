@@ -1,4 +1,4 @@
-"""Follows one manager's workers and tasks through its transactions log."""
+"""Tracks one manager's workers and tasks using its transactions log."""
 
 from typing import Any
 
@@ -24,10 +24,10 @@ class Log(msgspec.Struct):
     scheduler: str
     pid: int
     started: int
-    from_start: bool  # otherwise `started` is merely its first line
+    from_start: bool  # if false, `started` is only the time of the first line that was read
     last: int = 0
-    cause: str | None = None  # of its ending
-    twin: str | None = None  # the same run in a catalog
+    cause: str | None = None  # why it ended
+    twin: str | None = None  # the key of the same run in a catalog
     revision: int = 0
     workers: dict[str, str] = {}  # ids by address
     tasks: dict[int, Task] = {}
@@ -91,7 +91,7 @@ class Log(msgspec.Struct):
     def _emit(
         self, kind: str, line: Transaction, subject: object, summary: str, columns: dict[str, Any], context: Context
     ) -> None:
-        # By the line alone, so that a copy of the log that lacks its beginning doubles nothing.
+        # The id depends only on the line, so that a copy of the log without its beginning creates no duplicates.
         identity = (context.cluster, kind, line.pid, line.micros, subject)
         key = self.key(context)
         context.emit(

@@ -1,6 +1,6 @@
-"""Follows manager runs, and the churn of their workers, through a catalog's replies and transactions logs.
+"""Tracks manager runs and their worker churn, using catalog replies and transactions logs.
 
-Where both tell of one run, whichever is first gives its `seen` and its `ended`. The view `manager_logs` pairs them too.
+If both describe one run, whichever is first emits its `seen` and `ended`. The view `manager_logs` pairs them too.
 """
 
 from dataclasses import replace
@@ -16,7 +16,7 @@ from jobtide.schedulers.workqueue.records import COUNTERS, LEAVING, Catalog, Man
 from jobtide.schedulers.workqueue.transactions import Ended, Started, Transaction
 
 STALL_UPDATES = 3  # fresh updates in a row with work waiting and none under way
-LIFETIME = 1800  # seconds that a catalog keeps a silent record, by default
+LIFETIME = 1800  # seconds that a catalog keeps a record without updates, by default
 REPORT_INTERVAL = 60  # seconds between a manager's updates, by default
 REMEMBERED = 2000  # ended runs
 LOG_OPENS = 3  # seconds after a manager's start within which it opens its log
@@ -24,13 +24,13 @@ LOG_OPENS = 3  # seconds after a manager's start within which it opens its log
 
 class Run(msgspec.Struct):
     record: ManagerRecord
-    at: float  # of the last fresh update
+    at: float  # the time of the last new update
     revision: int = 0
-    sources: list[str] = []  # those that have listed it
+    sources: list[str] = []  # the sources that have listed it
     misses: int = 0
     stuck: int = 0
     state: str = "running"
-    cause: str | None = None  # of its ending
+    cause: str | None = None  # why it ended
 
 
 class Managers(Tracker):
@@ -38,7 +38,7 @@ class Managers(Tracker):
     follows: ClassVar = (Catalog, Transaction, *Transaction.__subclasses__())
 
     runs: dict[str, Run] = {}
-    newest: dict[str, float] = {}  # each source's newest reply
+    newest: dict[str, float] = {}  # the time of each source's newest reply
     logs: dict[str, Log] = {}
 
     def observe(self, observation: Catalog | Transaction, context: Context) -> None:
@@ -50,7 +50,7 @@ class Managers(Tracker):
     def _transaction(self, line: Transaction, context: Context) -> None:
         log = self._log(line, context)
         if log.cause == "died" and line.micros > log.last:
-            log.cause = None  # it only shares its file with another manager
+            log.cause = None  # it did not die; it shares its log file with another manager
             log.announce("resumed", line.micros, context)
         log.last = max(log.last, line.micros)
         if isinstance(line, Started):
@@ -68,7 +68,7 @@ class Managers(Tracker):
 
     def _log(self, line: Transaction, context: Context) -> Log:
         if line.started is None:
-            # A rotated file goes on where the one before it stopped.
+            # After a rotation, the new file continues where the previous one stopped.
             for log in reversed(self.logs.values()):
                 same = (log.scheduler, log.pid) == (context.scheduler, line.pid) and log.started <= line.micros
                 if same and (log.cause != "finished" or line.micros <= log.last):
@@ -76,7 +76,7 @@ class Managers(Tracker):
         started = line.started or line.micros
         if (name := _log_name(line.pid, started, context)) not in self.logs:
             log = self.logs[name] = Log(context.scheduler or "", line.pid, started, line.started is not None)
-            twins = [key for key, run in self.runs.items() if _are_one(run, log)]
+            twins = [key for key, run in self.runs.items() if _is_same_run(run, log)]
             if len(twins) == 1 and all(other.twin != twins[0] for other in self.logs.values()):
                 log.twin = twins[0]
             else:
@@ -112,8 +112,8 @@ class Managers(Tracker):
             return
         run.misses = 0
         numbers = record.numbers | {name: old.numbers[name] for name in COUNTERS if record.numbers[name] is None}
-        heard_again = (record.heard_at or 0) > run.at and not record.uptime
-        if numbers == old.numbers and record.uptime <= old.uptime and not heard_again:
+        seen_again = (record.heard_at or 0) > run.at and not record.uptime
+        if numbers == old.numbers and record.uptime <= old.uptime and not seen_again:
             return  # the same update, served again
         # After a restart, a catalog dates its records from their creation.
         run.at = record.heard_at if record.heard_at and record.heard_at >= run.at else max(now, run.at)
@@ -122,7 +122,7 @@ class Managers(Tracker):
             run.state = "running"
             _emit("resumed", run, context, "is listed again")
         _emit_churn(run, old, context)
-        self._judge_progress(run, old, context)
+        self._check_stall(run, old, context)
         if numbers != old.numbers:
             _emit("sampled", run, context, _progress(record))
 
@@ -133,7 +133,7 @@ class Managers(Tracker):
         for other in rivals:
             if other.state != "ended" and other.record.started_at < record.started_at:
                 self._end(other, context)
-        twins = [log for log in self.logs.values() if not log.twin and _are_one(run, log)]
+        twins = [log for log in self.logs.values() if not log.twin and _is_same_run(run, log)]
         if len(twins) == 1:
             twins[0].twin = record.run
         _emit("sampled" if len(twins) == 1 else "seen", run, context, _progress(record))
@@ -149,7 +149,7 @@ class Managers(Tracker):
             _emit("ended", run, context, f"ended: {run.cause or 'cause unknown'}", cause=run.cause)
 
     def _successor(self, run: Run) -> bool:
-        """A restart on the same port overwrites the record."""
+        """Returns whether a later run uses the same port. Such a restart overwrites the catalog's record."""
         place, started_at = run.record.place, run.record.started_at
         return any(other.record.place == place and other.record.started_at > started_at for other in self.runs.values())
 
@@ -158,7 +158,7 @@ class Managers(Tracker):
         for key, run in self.runs.items():
             if key in listed or run.state == "ended" or context.source not in run.sources or now <= run.at:
                 continue
-            # A server that is new, or may be, knows only of the managers that have reported since.
+            # A server that has just started, or may have, knows only the managers that have reported since then.
             silent = catalog.heard_at is None or catalog.only not in (None, run.record.scheduler)
             empty = silent and now - run.at < LIFETIME
             young = run.at < (catalog.started_at or 0) > now - 2 * REPORT_INTERVAL
@@ -167,7 +167,7 @@ class Managers(Tracker):
                 self._end(run, context)
 
     @staticmethod
-    def _judge_progress(run: Run, old: ManagerRecord, context: Context) -> None:
+    def _check_stall(run: Run, old: ManagerRecord, context: Context) -> None:
         numbers = run.record.numbers
         under_way = numbers["tasks_running"] or numbers["tasks_on_workers"]
         stuck = numbers["tasks_waiting"] and numbers["tasks_running"] is not None and not under_way
@@ -185,9 +185,7 @@ class Managers(Tracker):
 
 
 def _is_older(record: ManagerRecord, known: ManagerRecord) -> bool:
-    pairs = [
-        (record.numbers[name], known.numbers[name]) for name in ("workers_joined", "workers_removed", "tasks_done")
-    ]
+    pairs = [(record.numbers[key], known.numbers[key]) for key in ("workers_joined", "workers_removed", "tasks_done")]
     fell = any(new is not None and old is not None and new < old for new, old in pairs)
     return fell or 0 < record.uptime < known.uptime
 
@@ -196,16 +194,14 @@ def _log_name(pid: int, started: int, context: Context) -> str:
     return f"{context.scheduler}/{pid}/{started}"
 
 
-def _are_one(run: Run, log: Log) -> bool:
+def _is_same_run(run: Run, log: Log) -> bool:
     delay = log.started / 1e6 - run.record.started_at
     return log.from_start and log.scheduler == run.record.scheduler and 0 <= delay < LOG_OPENS
 
 
 def _progress(record: ManagerRecord) -> str:
     shown = {"workers": "workers", "tasks_done": "tasks done", "tasks_waiting": "waiting"}
-    return "has " + ", ".join(
-        f"{n} {words}" for name, words in shown.items() if (n := record.numbers[name]) is not None
-    )
+    return "has " + ", ".join(f"{n} {unit}" for name, unit in shown.items() if (n := record.numbers[name]) is not None)
 
 
 def _emit(change: str, run: Run, context: Context, words: str, cause: str | None = None) -> None:
@@ -214,7 +210,7 @@ def _emit(change: str, run: Run, context: Context, words: str, cause: str | None
     columns: dict[str, Any] = {"run_key": key, "address": record.address, "port": record.port, "cause": cause}
     columns |= {"started_at": millis(record.started_at), "state": run.state, "revision": run.revision}
     update = () if change == "seen" else (record.uptime or int(run.at), list(record.numbers.values()))
-    _speaking_of(record, context).emit(
+    _context_for(record, context).emit(
         f"manager.{change}",
         (key, change, *update),
         key,
@@ -226,7 +222,7 @@ def _emit(change: str, run: Run, context: Context, words: str, cause: str | None
 
 
 def _emit_churn(run: Run, old: ManagerRecord, context: Context) -> None:
-    """From counters, not gauges: one worker out and one in leaves the number of workers as it was."""
+    """Uses counters, not gauges, because one worker leaving and one joining does not change the worker count."""
     record, key = run.record, f"{context.cluster}/{run.record.run}"
 
     def rise(name: str) -> int | None:
@@ -235,12 +231,12 @@ def _emit_churn(run: Run, old: ManagerRecord, context: Context) -> None:
 
     for change, counter in (("joined", "workers_joined"), ("left", "workers_removed")):
         if quantity := rise(counter):
-            # The reasons are parts of the total that neither cover it nor exclude each other.
+            # The counts by reason may overlap, and need not add up to the total.
             hints = {name: rise(name) for name in LEAVING} if change == "left" else {}
             named = [name for name, count in hints.items() if count]
             cause = named[0].removeprefix("workers_") if len(named) == 1 and hints[named[0]] == quantity else None
             columns = {"run_key": key, "project": record.labels["project"], "quantity": quantity, "cause": cause}
-            _speaking_of(record, context).emit(
+            _context_for(record, context).emit(
                 f"worker.{change}",
                 (key, change, record.numbers[counter]),
                 key,
@@ -250,6 +246,6 @@ def _emit_churn(run: Run, old: ManagerRecord, context: Context) -> None:
             )
 
 
-def _speaking_of(record: ManagerRecord, context: Context) -> Context:
-    """One catalog lists managers of both schedulers. The copy shares the list of events."""
+def _context_for(record: ManagerRecord, context: Context) -> Context:
+    """Copies the context, sharing its events, with the record's scheduler. One catalog lists both schedulers."""
     return replace(context, scheduler=record.scheduler)

@@ -9,7 +9,7 @@ _PUBLIC = "cse.nd.edu"
 
 
 def _suggest(output: str) -> Advice:
-    """Left to themselves, the commands list every manager that reports to a public catalog."""
+    """Sets CATALOG_HOST, because by default the commands list every manager that reports to a public catalog."""
     return Advice(None, 30, [], {"CATALOG_HOST": output.strip() or "127.0.0.1:9097"})
 
 

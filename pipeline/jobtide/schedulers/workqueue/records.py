@@ -47,9 +47,9 @@ class Catalog(Observation):
 
     managers: list[ManagerRecord]
     heard_at: int | None  # the newest update of any record, by the server's clock
-    started_at: int | None  # of the server, where it lists itself
-    whole: bool  # it would list any manager that the server knows
-    only: str | None = None  # it holds nothing but this scheduler's managers, as the reply of `vine_status -l` does
+    started_at: int | None  # when the server started, if it lists itself
+    whole: bool  # the reply lists every manager that the server knows
+    only: str | None = None  # set if the reply holds only this scheduler's managers, as with `vine_status -l`
 
     @property
     def time(self) -> float | None:

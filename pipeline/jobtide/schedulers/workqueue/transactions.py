@@ -18,7 +18,7 @@ _NO_WORKER = "(null)"  # a status query, or a stray connection
 
 class Transaction(Observation):
     pid: int
-    started: int | None  # in microseconds; None where the log's beginning is missing
+    started: int | None  # in microseconds; None if the log's beginning is missing
     micros: int
 
     @property
@@ -113,7 +113,7 @@ def _task(words: list[str], head: tuple[int, int | None, int]) -> Iterator[Trans
 
 
 def _starts(text: str) -> dict[int, int]:
-    """By pid, the latest last."""
+    """Returns the start time of each pid, with the latest last."""
     found = [(int(pid), int(micros)) for micros, pid in _START.findall(text)]
     return dict(sorted(dict(found).items(), key=found.index)[-RECENT_STARTS:])
 
