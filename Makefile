@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test test-long lint kafka kafka-stop chaos year soak fuzz bench installs
+.PHONY: demo test test-fast test-long lint kafka kafka-stop chaos year soak fuzz bench installs
 
 demo: .venv/installed
 	@rm -rf .demo && mkdir .demo
@@ -10,6 +10,12 @@ demo: .venv/installed
 
 test: .venv/installed-dev
 	$(BIN)/pytest --numprocesses 2 --dist worksteal
+
+FAST := tests/model tests/alerts/test_engine.py tests/changes/test_jobs.py tests/connectors/test_tail.py \
+	tests/core/test_checkpoints.py tests/lake/test_catalog.py tests/e2e/test_docs.py tests/schedulers
+
+test-fast: .venv/installed-dev
+	$(BIN)/pytest --numprocesses 2 --dist worksteal $(FAST) $(patsubst %,--ignore tests/schedulers/test_%.py,maui maqao recordings samples)
 
 test-long: .venv/installed-dev
 	$(BIN)/pytest -m long

@@ -14,4 +14,4 @@ show "Why did job 26 fail?" "job 26" 12-111
 show "Who had GPU 0 of gpu01 just before?" "at 2026-12-25T11:28:40 --gpu gpu01:0" 1-63
 show "What does each account owe, and how much was wasted?" "report gpu-hours --by account" 1-40
 show "What would have paged the administrator?" "alerts test --since 2026-12-25T11:28:40 --until 2026-12-25T11:28:50" 81-180
-printf '\nTo see it in a browser: %s serve --lake %s\n' "$jobtide" "$lake"
+printf 'To see it in a browser: %s serve --lake %s\n' "$jobtide" "$lake"

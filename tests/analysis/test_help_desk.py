@@ -7,7 +7,7 @@ import pytest
 
 from jobtide.lake import catalog
 from jobtide.model.states import kind_of_wait
-from jobtide.schedulers.slurm.ids import task_count
+from jobtide.schedulers.slurm.ids import SlurmIds
 from tests.support.faults import node_poll
 from tests.support.kit import jobtide
 from tests.support.simulation import T0, Attempt, captured, controller_log, iso, poll, polls, queue_table, sacct, utc
@@ -66,7 +66,7 @@ def test_python_and_sql_agree_on_which_reasons_are_one():
     [("7", 1), ("7_3", 1), ("7+1", 1), ("7[4]", 1), ("7_[1-400]", 400), ("7_[0-21:3,50%3]", 9), ("7_[1,3,5...]", None)],
 )
 def test_task_count(display_id, count):
-    assert task_count(display_id) == count
+    assert SlurmIds().task_count(display_id) == count
 
 
 def test_a_waiting_array_counts_as_its_tasks_and_they_inherit_its_reasons(site):

@@ -103,7 +103,7 @@ def test_a_rerun_that_keeps_its_submit_time_does_not_wait_while_it_runs(site):
 
 
 def test_a_moment_in_a_gap_is_flagged(lab):
-    assert "that moment is in a gap" in ask(lab, "at", "2026-12-25 11:29:45")[1]
+    assert "that moment is in 2 gaps" in ask(lab, "at", "2026-12-25 11:29:45")[1]
     jobs, said = ask(lab, "at", "2026-12-25 12:27:40", "--tz", "Europe/Paris", "--gpu", 3)
     assert [(job["job_id"], job["state"]) for job in jobs] == [("15", "SUSPENDED")] and "gap" not in said
 

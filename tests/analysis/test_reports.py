@@ -246,7 +246,7 @@ def test_a_report_says_what_it_could_not_count(site):
 
 
 def test_a_report_names_the_gaps_in_its_period_only(lab):
-    assert "not polled" in run(lab, "waits", "--since", "2026-12-25T11:29:40")[1]
+    assert "includes 2 gaps" in run(lab, "waits", "--since", "2026-12-25T11:29:40")[1]
     assert "gap" not in run(lab, "waits", "--until", "2026-12-25T11:28:50")[1]
     assert "gap" not in run(lab, "churn")[1]
 

@@ -125,9 +125,9 @@ def test_a_requeue_is_a_second_attempt(site):
     ]
 
 
-@pytest.mark.parametrize("voice", [sacct, jobcomp, controller_log, lambda jobs: polls(jobs, 110, 90_110)])
-def test_a_reused_id_is_a_new_job(site, source_priority):
-    site.ingest(source_priority([DONE, Attempt(7, T0 + 90_000, T0 + 90_010, T0 + 90_100, "FAILED", user="bo")]))
+@pytest.mark.parametrize("form", [sacct, jobcomp, controller_log, lambda jobs: polls(jobs, 110, 90_110)])
+def test_a_reused_id_is_a_new_job(site, form):
+    site.ingest(form([DONE, Attempt(7, T0 + 90_000, T0 + 90_010, T0 + 90_100, "FAILED", user="bo")]))
     assert site.values("SELECT attempt, state FROM jobs ORDER BY submitted_at") == [(0, "COMPLETED"), (0, "FAILED")]
 
 

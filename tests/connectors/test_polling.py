@@ -164,7 +164,7 @@ def test_lines_that_are_not_wanted_do_not_count_towards_the_limit(tmp_path, monk
 
 def test_an_empty_value_keeps_a_variable_from_the_command(tmp_path, monkeypatch):
     monkeypatch.setenv("SQUEUE_USERS", "ana")
-    [queue] = [poll for poll in PRESETS["slurm"].polls if poll.name == "queue"]
+    [queue] = [poll for poll in PRESETS["slurm"].sources if poll.name == "queue"]
     printed = asyncio.run(Runner(queue.env, tmp_path, 5)(["env"]))
     assert b"SLURM_TIME_FORMAT" in printed and b"SQUEUE_USERS" not in printed
 

@@ -214,10 +214,10 @@ PAST_A_LIMIT = {
     "index range": lambda: (polls(JOBS, 20).replace("IDX:0,1", "IDX:0-999999999"), "limit of 4,096"),
     "gpu count": lambda: (polls(JOBS, 20).replace("gres/gpu=2", "gres/gpu=999999999"), "limit of 1,000,000"),
     "record": lambda: (polls([replace(JOBS[0], comment="x" * (2 << 20))], 20), "limit of 1 MiB"),
-    "json depth": lambda: ('{"jobs": [' + "[" * 200_000 + "]" * 200_000 + "]}\n", "nested deeper"),
+    "json depth": lambda: ('{"jobs": [{"job_state": ""}, ' + "[" * 200_000 + "]" * 200_000 + "]}\n", "nested deeper"),
     "line": lambda: (repeated(SACCT_HEADER, "x", 20_000), "limit of 1 MiB"),
     "snapshot": lambda: (repeated(captured(T0), JOBS[0].record(T0), 2000), "limit of 256 MiB"),
-    "json snapshot": lambda: (repeated('{\n "jobs": [\n', '  {"job_id": 1},\n', 2000), "limit of 256 MiB"),
+    "json snapshot": lambda: (repeated('{\n "jobs": [\n', '  {"job_state": ""},\n', 2000), "limit of 256 MiB"),
     "decompressed": lambda: (repeated("", "?", 20_000), "not in any format"),
     "NULs": lambda: (repeated("", "\0", 20_000), "NUL bytes"),
 }
@@ -242,7 +242,7 @@ def test_input_past_a_limit_is_refused_within_a_gibibyte(site, limit):
     ("arguments", "cause"),
     [
         (("ingest", "x", "--tz", "Mars/Olympus"), "unknown time zone"),
-        (("ingest", "x", "--format", "xml"), "known are slurm-jobs"),
+        (("ingest", "x", "--format", "xml"), "choose from slurm-jobs"),
         (("ingest", "x", "--captured-at", "soon"), "--captured-at"),
         (("events", "--since", "whenever"), "--since"),
         (("sql", "SELECT stat FROM jobs"), "state"),

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from jobtide.lake import manifest
+from jobtide.lake import manifest, trash
 from jobtide.lake.layout import Lake
 from jobtide.lake.writer import LakeWriter
 from jobtide_connectors.wire import Message
@@ -153,8 +153,7 @@ def test_a_copied_file_and_a_link_to_nothing(used):
     before, [path] = rows(used), Lake(used.lake).files("job")
     shutil.copy(path, copy := path.with_name("copy.parquet"))
     (link := path.with_name("link.parquet")).symlink_to("nowhere")
-    result = jobtide("sql", "FROM jobs", "--lake", used.lake)
-    assert result.status == 1 and "link.parquet" in result.err
+    assert used.sql("FROM jobs")
     assert verify(used, status=1) == {(name(used, copy), "unknown"), (name(used, link), "unknown")}
     verify(used, "--repair", status=0)
     assert rows(used) == before
@@ -212,7 +211,7 @@ def test_damage_in_a_day_due_for_merging_stops_nothing(used, whole):
     [raw], [events] = lake.raw.glob("*/*.zst"), lake.files("job")
     cut(raw)
     events.with_name("000000000009-00000000.parquet").touch()
-    (lake.state / "trash" / ".nfs0001").touch()
+    trash.new_name(lake).with_name(".nfs0001").touch()
     assert rows(feed(used, POLLS[8:])) == whole
     assert used.log.read_text().count("is damaged, and was moved") == 2
     assert verify(used, status=1) == {(name(used, raw), "damaged")}

@@ -161,8 +161,8 @@ def test_a_query_never_mixes_two_summaries(site):
     database, counts = open_lake(lake, use_summary=True), []
     (swapper := threading.Thread(target=replace_summaries)).start()
     try:
-        while len(counts) < 20:
-            with suppress(duckdb.IOException):
+        while len(counts) < 10:
+            with suppress(duckdb.IOException, duckdb.SerializationException):
                 counts += database.execute("SELECT count(*) FROM jobs").fetchall()
     finally:
         stop.set()

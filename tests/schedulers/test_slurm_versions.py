@@ -185,9 +185,9 @@ def test_new_layouts_are_read_and_then_skipped_while_only_clocks_tick(layout, st
     report, listing = read(text)
     assert (report.facts.name, report.facts.qos, report.reason, report.facts.gpus) == ("train", "normal", None, 1)
     ticked = text.replace("RunTime=00:01", "RunTime=00:02").replace("Priority=1", "Priority=7")
-    assert not read(ticked, JobReport, listing.marks)
+    assert not read(ticked, JobReport, listing.fingerprints)
     for change in (("=train", "=test"), ("EligibleTime=2026-09-21T10", "EligibleTime=2026-09-21T09")):
-        assert read(ticked.replace(*change), JobReport, listing.marks)
+        assert read(ticked.replace(*change), JobReport, listing.fingerprints)
 
 
 @pytest.mark.parametrize("shape", [str, on_one_line])
@@ -267,7 +267,7 @@ def test_unreadable_indices_leave_the_count():
 )
 def test_a_bad_text_record_leaves_the_listing_whole(damage):
     rejected, listing = read(NEWEST.replace(*damage))
-    assert isinstance(rejected, Rejected) and (listing.whole, set(listing.marks)) == (True, {"31"})
+    assert isinstance(rejected, Rejected) and (listing.whole, set(listing.fingerprints)) == (True, {"31"})
 
 
 @pytest.mark.parametrize("damage", [{"job_state": None}, {"job_state": 7}, {"submit_time": "now"}])
@@ -415,7 +415,7 @@ def check_one_change(document, record, path, new):
     if listed == "nodes" or "job_state" in record:
         [listing] = [each for each in found if isinstance(each, JobListing | NodeListing)]
         assert listing.whole == (not is_id)
-        ids = listing.names if listed == "nodes" else listing.marks
+        ids = listing.names if listed == "nodes" else listing.fingerprints
         assert is_id or list(ids) == [str(record.get("job_id", record["name"]))]
     for after in map(told, reports):
         changed = {name for name, value in told(before).items() if after[name] != value}

@@ -12,7 +12,6 @@ from datetime import datetime
 from urllib.error import HTTPError
 from urllib.request import Request, urlopen
 
-import duckdb
 import pytest
 from playwright.sync_api import expect
 from pytest import approx
@@ -186,7 +185,7 @@ def test_a_narrow_window_needs_no_sideways_scrolling(page, address):
     [
         ("gpus?since=%3Cb%3E", 400, "since: cannot read the time &#39;&lt;b&gt;"),
         ("?since=2026-01-02&until=2026-01-01", 400, "the period is empty"),
-        ("?last=ever", 400, "last: cannot read"),
+        ("?last=ever", 400, "last: expected a duration"),
         ("?last=3000y", 400, "last: "),
         ("jobs?outcome=faild", 400, "outcome: expected one of waiting"),
         ("jobs?page=-1", 400, "page: expected"),
@@ -204,15 +203,13 @@ def test_odd_urls_get_plain_answers(address, path, status, words):
     assert found == status and words in text
 
 
-def test_a_merge_under_a_snapshot_is_an_error_that_the_next_one_mends(site):
+def test_a_snapshot_outlasts_a_merge(site):
     site.ingest(sacct([Attempt(1, T0, T0, T0 + 60)]))
     snapshots = Snapshots(lake := Lake(site.lake))
     before = snapshots.renew()
     [file] = lake.files("job")
     file.rename(file.with_name("merged.parquet"))
-    with pytest.raises(duckdb.IOException):  # which is what the server retries on
-        render(Visit(before, "job", {"id": "1"}))
-    status, text = render(Visit(snapshots.renew(), "job", {"id": "1"}))
+    status, text = render(Visit(before, "job", {"id": "1"}))
     assert status == 200 and "ran 1 min" in text
 
 

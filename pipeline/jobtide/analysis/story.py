@@ -12,10 +12,7 @@ from jobtide.schedulers.registry import SCHEDULERS
 NOTICED_WITHIN = timedelta(minutes=5)  # an outage that killed a job may take this long to show in a poll
 _IDS = ("job_id", "display_id", "array_job_id", "het_job_id")
 _NAMED = f"$cluster AND $id IN ({', '.join(_IDS)})"
-_MENTIONS = f"""
-SELECT DISTINCT cluster, job_id, display_id FROM job_events
-WHERE job_id IN (SELECT unnest(list(job_id)) FROM job_ids WHERE name = $id) AND {_NAMED}
-"""
+_MENTIONS = f"SELECT DISTINCT cluster, job_id, display_id FROM job_events WHERE {_NAMED}"
 _ATTEMPTS = f"""
 FROM job_spans
 WHERE job_id IN $ids AND {_NAMED}

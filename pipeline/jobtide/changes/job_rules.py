@@ -1,6 +1,7 @@
 """What the job tracker must know about a scheduler: how it writes ids, and how it distinguishes attempts."""
 
-from typing import NamedTuple, Protocol
+from collections.abc import Callable
+from typing import NamedTuple
 
 from jobtide.changes import by_submit_time
 from jobtide.changes.attempt import Attempt
@@ -27,22 +28,13 @@ class IdSyntax:
         return True
 
 
-class Locate(Protocol):
-    def __call__(self, attempts: list[Attempt], report: JobReport, cluster: str, /) -> tuple[Attempt | None, JobReport]:
-        """Returns the attempt that the report is about, if any, and the report as it applies to that attempt."""
-
-
-class Begin(Protocol):
-    def __call__(self, attempts: list[Attempt], report: JobReport, cluster: str, /) -> Attempt:
-        """Creates an attempt for a report that matches none of the known ones."""
-
-
 class JobRules(NamedTuple):
-    """The modules `by_submit_time` and `by_start_time` each provide a `locate` and a `begin`."""
+    """`by_submit_time` and `by_start_time` each have both functions, which take an id's attempts and a report."""
 
     ids: IdSyntax = IdSyntax()
-    locate: Locate = by_submit_time.locate
-    begin: Begin = by_submit_time.begin
+    # Returns the attempt that the report is about, if any, and the report as it applies to that attempt.
+    locate: Callable[[list[Attempt], JobReport, str], tuple[Attempt | None, JobReport]] = by_submit_time.locate
+    begin: Callable[[list[Attempt], JobReport, str], Attempt] = by_submit_time.begin  # returns a new attempt
 
 
 DEFAULT_RULES = JobRules()

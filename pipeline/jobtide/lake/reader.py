@@ -67,7 +67,7 @@ class Reader:
             try:
                 return _answer(self._database.execute(sql, parameters or None), ordered)
             except duckdb.Error as error:
-                if not (isinstance(error, duckdb.IOException) and _was_replaced(error, self._lake)):
+                if not files_changed(error, self._lake):
                     raise (UsageError if isinstance(error, _USERS_MISTAKE) else JobtideError)(str(error)) from error
             time.sleep(0.02)
         raise JobtideError(f"the files of {self._lake.root} keep changing under the query: try again")
@@ -76,8 +76,10 @@ class Reader:
         return list(self.query(sql).rows)
 
 
-def _was_replaced(error: Exception, lake: Lake) -> bool:
-    return str(lake.root.absolute()) in str(error) and "No such file" in str(error)
+def files_changed(error: duckdb.Error, lake: Lake) -> bool:
+    """Whether a query failed because a file was replaced under it, or because a table got its first file meanwhile."""
+    is_gone = str(lake.root.absolute()) in str(error) and "No such file" in str(error)
+    return is_gone or isinstance(error, duckdb.SerializationException)
 
 
 def _answer(result: duckdb.DuckDBPyConnection, ordered: bool) -> Answer:

@@ -68,9 +68,6 @@ def views(root: str) -> dict[str, View]:
         found[f"stored_{name}"] = View(f"SELECT '' AS cluster, '' AS job_id WHERE false UNION ALL BY NAME FROM {files}")
         both = f"FROM {name} UNION ALL BY NAME {unchanged_rows(name)}"
         found[name] = View(_in_one_query(steps, name, f"SELECT COLUMNS(lambda name: name <> 'empty') FROM ({both})"))
-    found["job_ids"] = View(
-        _in_one_query(steps, "names", "SELECT cluster, name, coalesce(other, name) AS job_id FROM names")
-    )
     found["source_watermarks"] = View(_in_one_query(steps, "file_watermarks", "FROM file_watermarks"))
     return found | {name: View(f"SELECT * EXCLUDE ({rest}) FROM {wide}") for name, (wide, rest) in _NARROWER.items()}
 

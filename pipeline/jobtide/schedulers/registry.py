@@ -5,7 +5,7 @@ from importlib import import_module
 from jobtide.schedulers.descriptor import Scheduler
 
 # To add a scheduler, name its folder here. The folder's `__init__.py` must define `SCHEDULER`.
-FOLDERS = ("slurm", "workqueue", "maui", "pbs", "maqao")
+FOLDERS = ("slurm", "pbs", "maui", "workqueue", "maqao")
 
 SCHEDULERS: list[Scheduler] = [import_module(f"{__package__}.{folder}").SCHEDULER for folder in FOLDERS]
 FORMATS = {fmt.name: fmt for each in SCHEDULERS for fmt in each.formats}

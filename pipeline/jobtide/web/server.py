@@ -74,7 +74,7 @@ def _application(snapshots: Snapshots, access: Access) -> web.Application:
                 status, html = await asyncio.to_thread(
                     lambda each: render(Visit(each, request.path[1:], request.query)), snapshot
                 )
-            except duckdb.IOException as error:  # a day was merged since the snapshot
+            except (duckdb.IOException, duckdb.SerializationException) as error:  # the files changed under a query
                 problem = error
                 continue
             body = html.encode(errors="replace")

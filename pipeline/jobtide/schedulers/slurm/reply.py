@@ -66,7 +66,7 @@ class Reply(tolerant.Record):
 def signature(name: str, keys: str) -> re.Pattern[bytes]:
     """Matches the list `name` where one of Slurm's own `keys` follows it, or Slurm's plugin is named near it."""
     start, plugin = rf'"{name}"\s*:\s*\[', r'"(?:openapi|data_parser)\\?/'
-    after = rf'{start}(?:(?!{start}).)*?(?:"(?:{keys})"\s*:|{plugin})'
+    after = rf'{start}(?:\s*\]\s*,\s*"errors"|(?:(?!{start}).)*?(?:"(?:{keys})"\s*:|{plugin}))'
     return re.compile(rf"{after}|{plugin}(?:(?!{plugin}).)*?{start}".encode(), re.DOTALL)
 
 
