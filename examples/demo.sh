@@ -9,9 +9,9 @@ show() {
   eval "\"\$jobtide\" $2 --lake \"\$lake\"" 2>>"$lake/ingest.log" | cut -c"${3:-1-100}"
 }
 
-echo "jobtide has read a few minutes of a small Slurm cluster. Some of what it can now answer:"
-show "Why did job 26 fail?" "job 26" 12-111
+echo "jobtide has read a few minutes of a small Slurm cluster. To try a command yourself, add --lake $lake."
+show "Why did job 26 fail?" "job 26" 12-131
 show "Who had GPU 0 of gpu01 just before?" "at 2026-12-25T11:28:40 --gpu gpu01:0" 1-63
 show "What does each account owe, and how much was wasted?" "report gpu-hours --by account" 1-40
-show "What would have paged the administrator?" "alerts test --since 2026-12-25T11:28:40 --until 2026-12-25T11:28:50" 81-180
+show "Which alerts would have fired?" "alerts test --since 2026-12-25T11:28:40 --until 2026-12-25T11:28:50" 81-200
 printf 'To see it in a browser: %s serve --lake %s\n' "$jobtide" "$lake"

@@ -14,8 +14,8 @@ from jobtide_connectors.spool import Spool
 from jobtide_connectors.window import Parts, Window
 
 MAX_BACKOFF = 4  # times the interval
-REST = 2  # times the last poll's duration, so that polls keep the scheduler busy a third of the time at most
-PROBED = 60  # seconds that `probe` asks for
+PAUSE_FACTOR = 2  # times the last poll's duration, so that polls keep the scheduler busy a third of the time at most
+PROBE_SECONDS = 60  # seconds that `probe` asks for
 
 
 class Poller:
@@ -33,7 +33,7 @@ class Poller:
         if "parts" in saved:
             self._parts = msgspec.msgpack.decode(saved["parts"], type=Parts)
         if "dialogue" in saved:
-            poll.restore(saved["dialogue"])
+            poll.restore(saved["dialogue"])  # the stored name of the poll's own state
 
     async def step(self, *, last: bool) -> float:
         capture = self._template.replace(kind="snapshot", timed=True, captured_at=clock.now(), more_to_come=not last)
@@ -47,7 +47,7 @@ class Poller:
         except JobtideError as error:
             narrowed = self._poll.windowed and isinstance(error, TooMuch | NoAnswer) and self._parts.narrow(part)
             if narrowed and isinstance(error, TooMuch):
-                await asyncio.sleep(REST * (time.monotonic() - began))
+                await asyncio.sleep(PAUSE_FACTOR * (time.monotonic() - began))
                 return 0
             capture.kind, capture.note = "failed", str(error)
             self._failures += 1
@@ -55,18 +55,18 @@ class Poller:
             capture.data, self._failures = answer.data, 0
             behind = self._poll.windowed and self._advance(answer, part, now)
         took = time.monotonic() - began
-        delay = max(self._every * min(2 ** max(self._failures - 1, 0), MAX_BACKOFF) - took, REST * took)
+        delay = max(self._every * min(2 ** max(self._failures - 1, 0), MAX_BACKOFF) - took, PAUSE_FACTOR * took)
         capture.read_at = clock.now()
         capture.next_at = capture.read_at + delay
         await asyncio.to_thread(self._spool.put, [*self._gap(capture), capture], capture.source, self._positions())
         if behind:
-            await asyncio.sleep(REST * took)
+            await asyncio.sleep(PAUSE_FACTOR * took)
             return 0
         return delay
 
     async def probe(self) -> bytes:
         now = clock.now()
-        return (await self._poll.poll(now, Span(int(now) - PROBED, int(now)))).data
+        return (await self._poll.poll(now, Span(int(now) - PROBE_SECONDS, int(now)))).data
 
     def _advance(self, answer: Answer, part: Span, now: float) -> bool:
         """Advances the window, and returns whether there is more to catch up with."""
@@ -101,10 +101,10 @@ async def answers_for(poll: Poll, span: Span) -> AsyncIterator[bytes]:
             answer = await poll.poll(now, part)
         except (TooMuch, NoAnswer) as error:
             # A source that times out even for a span of one minute is down.
-            if not parts.narrow(part) or (isinstance(error, NoAnswer) and parts.width < PROBED):
+            if not parts.narrow(part) or (isinstance(error, NoAnswer) and parts.width < PROBE_SECONDS):
                 raise
             continue
-        rested_at = time.monotonic() + REST * (time.monotonic() - began)
+        rested_at = time.monotonic() + PAUSE_FACTOR * (time.monotonic() - began)
         yield answer.data
         done = not answer.has_more and parts.finish(part, span)
         await asyncio.sleep(0 if done else rested_at - time.monotonic())

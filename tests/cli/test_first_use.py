@@ -44,7 +44,16 @@ def test_reading_commands_follow_the_config_unless_there_is_a_lake_here(lab, tmp
     expected = jobtide(*command, "--lake", lab.lake).out
     assert expected.count("\n") > 2 and jobtide(*command).out == expected
     Path("lake").mkdir()
-    assert jobtide(*command).out.count("\n") <= 1
+    hidden = jobtide(*command)
+    assert hidden.out.count("\n") <= 1 and "add --config jobtide.toml" in hidden.err
+
+
+@pytest.mark.parametrize(("named", "warnings"), [("data", 1), ("./lake", 0)])
+def test_ingest_says_when_it_does_not_use_the_configs_lake(tmp_path, monkeypatch, named, warnings):
+    monkeypatch.chdir(tmp_path)
+    Path("jobtide.toml").write_text(f'lake = "{named}"')
+    Path("sacct.txt").write_text("JobID|State\n1|PENDING\n")
+    assert jobtide("ingest", "sacct.txt").err.count("add --config jobtide.toml") == warnings
 
 
 def test_gaps_take_one_line(lab):

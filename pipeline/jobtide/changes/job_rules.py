@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import NamedTuple
 
-from jobtide.changes import by_submit_time
+from jobtide.changes import by_start_time, by_submit_time
 from jobtide.changes.attempt import Attempt
 from jobtide.model.observations import JobReport
 
@@ -28,13 +28,21 @@ class IdSyntax:
         return True
 
 
-class JobRules(NamedTuple):
-    """`by_submit_time` and `by_start_time` each have both functions, which take an id's attempts and a report."""
+class AttemptRule(NamedTuple):
+    """Both functions take the known attempts of one job id, a report and the cluster's name."""
 
-    ids: IdSyntax = IdSyntax()
     # Returns the attempt that the report is about, if any, and the report as it applies to that attempt.
-    locate: Callable[[list[Attempt], JobReport, str], tuple[Attempt | None, JobReport]] = by_submit_time.locate
-    begin: Callable[[list[Attempt], JobReport, str], Attempt] = by_submit_time.begin  # returns a new attempt
+    locate: Callable[[list[Attempt], JobReport, str], tuple[Attempt | None, JobReport]]
+    begin: Callable[[list[Attempt], JobReport, str], Attempt]  # returns a new attempt
 
 
-DEFAULT_RULES = JobRules()
+BY_SUBMIT_TIME = AttemptRule(by_submit_time.locate, by_submit_time.begin)  # a requeue gets a new submit time
+BY_START_TIME = AttemptRule(by_start_time.locate, by_start_time.begin)  # a requeue keeps the submit time
+
+
+class JobRules(NamedTuple):
+    attempts: AttemptRule
+    ids: IdSyntax = IdSyntax()
+
+
+DEFAULT_RULES = JobRules(BY_SUBMIT_TIME)

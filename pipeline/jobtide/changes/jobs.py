@@ -59,12 +59,12 @@ class Jobs(Tracker):
         before = {id(attempt): self._record(attempt, rules.ids) for attempt in attempts}
         if attempts:
             self._catch_up(attempts[-1], job_id)
-        attempt, report = rules.locate(attempts, report, context.cluster)
+        attempt, report = rules.attempts.locate(attempts, report, context.cluster)
         reemitted = attempt is None and self.store.may_have_forgotten(report)
         if attempt is None:
             if report.state is None or (report.inferred and report.provisional):
                 return  # it only mentions a job that no source has reported
-            attempts.append(attempt := rules.begin(attempts, report, context.cluster))
+            attempts.append(attempt := rules.attempts.begin(attempts, report, context.cluster))
             attempts.sort(key=lambda each: each.began_at or 0)
         if correction and (reemitted := correction.revision > 0):
             report = _correcting(attempt, report, correction)

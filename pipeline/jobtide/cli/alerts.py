@@ -33,7 +33,7 @@ def test(
     until: Until = None,
     output: OutputOption = Output.table,
 ) -> None:
-    """Print the alerts that the rules would have fired on the lake's history. Sends and stores nothing."""
+    """Try the rules on the lake's history. Prints the alerts that would have fired, and sends and stores nothing."""
     from jobtide.config.settings import load_config
     from jobtide.operations.backtest import COLUMNS, backtest
 

@@ -34,7 +34,7 @@ def job(
     config: OptionalConfig = None,
     output: OutputOption = Output.table,
 ) -> None:
-    """Show one job's timeline, across its attempts and array tasks."""
+    """Show one job's timeline. It includes all attempts and array tasks."""
     from jobtide.analysis.story import find_attempts, gather
     from jobtide.analysis.timeline import COLUMNS, timeline
     from jobtide.lake.reader import Reader
@@ -60,7 +60,7 @@ def at(
     config: OptionalConfig = None,
     output: OutputOption = Output.table,
 ) -> None:
-    """List the jobs that waited or ran at a moment, with the state and the GPUs that they had then."""
+    """List the jobs that waited or ran at a moment. Each has the state and the GPUs that it had then."""
     from jobtide.analysis import caveats
     from jobtide.analysis.moment import present
     from jobtide.lake.reader import Reader
@@ -101,7 +101,7 @@ def report(
     config: OptionalConfig = None,
     output: OutputOption = Output.table,
 ) -> None:
-    """Summarise a period: GPU-hours, CPU-hours, waits, failures, downtime, idle GPUs, worker churn or profiles."""
+    """Report on a period. Choose GPU-hours, CPU-hours, waits, failures, downtime, idle GPUs, churn or profiles."""
     chosen = find_report(name)
     scope = Scope(typed_time("--since", since, tz), typed_time("--until", until, tz), cluster)
     query = chosen.sql(scope, ",".join(by) if by else None)

@@ -22,7 +22,7 @@ def verify(
     forget: Annotated[bool, typer.Option("--forget", help="Stop warning about files that stay lost.")] = False,
     output: OutputOption = Output.table,
 ) -> None:
-    """Read the whole lake, and name each file that is missing, damaged or unknown."""
+    """Check every file of the lake. Names those that are missing, damaged or unknown."""
     from jobtide.config.settings import load_config
     from jobtide.lake import manifest
     from jobtide.lake.verification import Fault, faults
@@ -54,7 +54,7 @@ def backup(
     lake: LakeOption = None,
     config: OptionalConfig = None,
 ) -> None:
-    """Copy the lake, also while it is written to. The copy is itself a lake, and a later run adds only what is new."""
+    """Copy the lake, even while jobtide runs. The copy is itself a lake, and a later run adds only what is new."""
     from jobtide.config.settings import load_config
     from jobtide.lake.backup import back_up
     from jobtide.lake.layout import Lake

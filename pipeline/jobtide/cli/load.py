@@ -22,6 +22,7 @@ from jobtide.cli.options import (
     moment,
     typed,
     typed_time,
+    warn_of_another_lake,
 )
 from jobtide.cli.output import print_notes, print_rows, progress_bar
 from jobtide.cli.tuning import expect_snapshots
@@ -42,7 +43,7 @@ def ingest(
     scope: Annotated[Literal["queue", "partial"] | None, typer.Option(help="Whether snapshots list all jobs.")] = None,
     job: Annotated[str | None, typer.Option(metavar="ID", help="The job that the profiles belong to.")] = None,
 ) -> None:
-    """Read saved snapshots and logs into the lake, or with --config into the pipeline that runs on it."""
+    """Read saved snapshots and logs into the lake. With --config, a running pipeline takes them."""
     from jobtide.config import values
     from jobtide.config.settings import load_config
     from jobtide.ingest.delivery import deliver
@@ -65,6 +66,7 @@ def ingest(
     template.job_id = (job or "").strip() or None
     if not (files := list_files(paths, settings.lake)):
         raise JobtideError(f"there are no files in {paths[0]}")
+    warn_of_another_lake(config, lake)
     Lake(settings.lake).create()
     sorter = Sorter(template, Lake(settings.lake).state)
     with progress_bar() as progress:
@@ -96,7 +98,7 @@ def replay(
     since: Since = None,
     until: Until = None,
 ) -> None:
-    """Rebuild a lake, or a period of it, from its raw archive."""
+    """Rebuild a lake, or a period, from its raw archive."""
     from jobtide.config.settings import load_config
     from jobtide.ingest.replay import replay
     from jobtide.lake import archive
@@ -127,7 +129,7 @@ def reconcile(
     lake: LakeOption = None,
     output: OutputOption = Output.table,
 ) -> None:
-    """Query accounting again for the jobs that ended in a period, then store and print the differences."""
+    """Compare a period with accounting again. The differences are stored and printed."""
     from jobtide.config.settings import load_config
     from jobtide.ingest.reconcile import COLUMNS, Reconciliation
     from jobtide_connectors.poll import Span

@@ -34,7 +34,7 @@ def run(
     role: Annotated[list[Role] | None, typer.Option(help="Run only this role; may be repeated.")] = None,
     until_idle: Annotated[bool, typer.Option("--until-idle", help="Exit when all available input is stored.")] = False,
 ) -> None:
-    """Run the live pipeline: in one process, or on Kafka if the config has a [kafka] section."""
+    """Run the live pipeline. It runs in one process, or on Kafka if the config has a [kafka] section."""
     signal.signal(signal.SIGTERM, lambda *_: os._exit(0))  # until the pipeline is up, there is nothing to drain
     signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGHUP])  # delay any reload until then
     import asyncio
@@ -76,7 +76,7 @@ def init(
 
 
 def check(config: ConfigOption = DEFAULT_CONFIG, lake: LakeOption = None, output: OutputOption = Output.table) -> None:
-    """Test every source, the broker and the lake once, and say what to fix."""
+    """Test every source, the broker and the lake. Says what to fix."""
     import asyncio
 
     from jobtide.config.settings import load_config

@@ -1,6 +1,8 @@
 """Options that several commands share."""
 
+import tomllib
 from collections.abc import Callable
+from contextlib import suppress
 from datetime import UTC, datetime
 from enum import StrEnum
 from functools import partial
@@ -63,7 +65,18 @@ def config_or_default(config: Path | None, lake: Path | None) -> Path | None:
 
 def config_to_read_by(config: Path | None, lake: Path | None) -> Path | None:
     """Commands that only read use ./lake if it exists, and otherwise the lake of ./jobtide.toml."""
-    return config if Path("lake").exists() else config_or_default(config, lake)
+    if not Path("lake").exists():
+        return config_or_default(config, lake)
+    warn_of_another_lake(config, lake)
+    return config
+
+
+def warn_of_another_lake(config: Path | None, lake: Path | None) -> None:
+    """Call this before using ./lake by default, because the user may expect the lake of ./jobtide.toml."""
+    with suppress(OSError, ValueError, TypeError):
+        named = Path(tomllib.loads(DEFAULT_CONFIG.read_text(encoding="utf-8-sig")).get("lake", "lake"))
+        if not (config or lake) and named.resolve() != Path("lake").resolve():
+            typer.echo(f"jobtide: using ./lake; for the lake {str(named)!r}, add --config {DEFAULT_CONFIG}", err=True)
 
 
 def lake_of(folder: Path | None, config: Path | None) -> "Lake":
@@ -78,7 +91,7 @@ def lake_of(folder: Path | None, config: Path | None) -> "Lake":
     if not lake.root.is_dir():
         typer.echo(f"jobtide: there is no lake at {lake.root} yet, so every table is empty", err=True)
     elif not ((lake.root / "lake.json").exists() or any(lake.root.glob("*_events"))):
-        typer.echo(f"jobtide: {lake.root} is not a lake (no job_events folder), so every table is empty", err=True)
+        typer.echo(f"jobtide: the folder {lake.root} is not a lake, so every table is empty", err=True)
     elif warning := manifest.warning(lake):
         typer.echo(f"jobtide: {warning}", err=True)
     return lake

@@ -33,7 +33,7 @@ def views(
     lake: LakeOption = None,
     config: OptionalConfig = None,
 ) -> None:
-    """Write a .duckdb file of views on the lake, for DBeaver, Grafana or the DuckDB shell."""
+    """Write a .duckdb file of views on the lake. DBeaver, Grafana and the DuckDB shell can open it."""
     from jobtide.lake.glossary import write_views
 
     if file.is_dir() or not file.parent.is_dir():

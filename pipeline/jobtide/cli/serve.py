@@ -24,7 +24,7 @@ def serve(
     lake: LakeOption = None,
     config: OptionalConfig = None,
 ) -> None:
-    """Show the lake as a web page, which updates as new events arrive."""
+    """Show the lake as a web page. It updates as new events arrive."""
     from jobtide.web.access import Access, is_loopback
     from jobtide.web.server import run
     from jobtide_connectors.secret import Secret

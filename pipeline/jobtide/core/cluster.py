@@ -55,34 +55,34 @@ class Cluster:
 
     def feed(self, capture: Capture) -> Iterator[Event]:
         if capture.kind not in ("bytes", "idle", "end"):
-            yield from self._admit(capture)
+            yield from self._check_time(capture)
         elif capture.kind == "bytes" or capture.stream in self._framers:
             yield from self._frame(capture)
         if capture.kind in ("idle", "end", "tick") and not capture.more_to_come:
             for held in time_outliers.release(self._series, capture.source, capture.read_at):
-                yield from self._handle(held)
+                yield from self._dispatch(held)
 
-    def _admit(self, capture: Capture) -> Iterator[Event]:
+    def _check_time(self, capture: Capture) -> Iterator[Event]:
         for admitted in time_outliers.admit(self._series, capture):
-            yield from self._handle(admitted)
+            yield from self._dispatch(admitted)
 
     def _frame(self, capture: Capture) -> Iterator[Event]:
         framer = self._framers.pop(capture.stream, None) or Framer()
         for piece in framer.feed(capture, FORMATS):
-            yield from self._admit(piece)
+            yield from self._check_time(piece)
         if capture.kind != "end":
             self._framers[capture.stream] = framer
         if len(self._framers) > MAX_STREAMS:
             oldest = next(iter(self._framers))
             yield from self._frame(capture.replace(kind="end", stream=oldest, origin="", data=b""))
 
-    def _handle(self, capture: Capture) -> Iterator[Event]:
+    def _dispatch(self, capture: Capture) -> Iterator[Event]:
         context = Context(capture.cluster, capture.source, None, capture.captured_at, capture.read_at, capture.timed)
         context.origin, context.job_id = capture.origin, capture.job_id
         if fmt := FORMATS.get(capture.format or ""):
             context.scheduler = fmt.scheduler
         if capture.kind == "snapshot":
-            yield from self._read(capture, context)
+            yield from self._parse_and_compare(capture, context)
         elif capture.kind == "failed":
             self._sources.failed(capture.note, capture, context)
         elif capture.kind == "gap":
@@ -97,7 +97,7 @@ class Cluster:
             self._sources.rejected(capture.note, capture.line, capture.data.decode(errors="replace"), capture, context)
         yield from context.events
 
-    def _read(self, capture: Capture, context: Context) -> Iterator[Event]:
+    def _parse_and_compare(self, capture: Capture, context: Context) -> Iterator[Event]:
         try:
             fmt = snapshots.format_of(capture)
             snapshot = snapshots.snapshot_of(capture, self._jobs.listed(capture.source))

@@ -79,8 +79,9 @@ def observe(snapshot: Snapshot, fmt: Format | None) -> Iterator[Observation]:
             snapshot.data = data[start.start(1) :]
         try:
             yield from _parse_in_parts(snapshot, fmt) if fmt.framing is Framing.LOG else fmt.parse(snapshot)
-        except PARSE_ERRORS as error:
-            yield Rejected(str(error), text=data[:400].decode(errors="replace"))
+        except (*PARSE_ERRORS, KeyError) as error:
+            reason = f"{error} is missing or unknown" if isinstance(error, KeyError) else str(error)
+            yield Rejected(reason, text=data[:400].decode(errors="replace"))
 
 
 def _parse_in_parts(snapshot: Snapshot, fmt: Format) -> Iterator[Observation]:

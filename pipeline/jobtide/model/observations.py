@@ -53,7 +53,7 @@ class Allocation(Struct, frozen=True, array_like=True):
 
 class JobFacts(Struct, array_like=True):
     display_id: str | None = None
-    array_job_id: str | None = None
+    array_job_id: str | None = None  # the id that the tasks of an array share
     het_job_id: str | None = None
     restarts: int | None = None
     name: str | None = None

@@ -28,7 +28,7 @@ _OTHERS = """
 # name = "saved"
 # tail = "spool/*.txt"
 
-# PBS accounting logs report best how jobs ended. Give this source the same cluster name as the polls:
+# Under PBS, the accounting log is the best record of how jobs ended. Use the same cluster name as for the polls:
 # [[source]]
 # name = "accounting"
 # tail = "/var/spool/torque/server_priv/accounting/*"
@@ -65,6 +65,6 @@ async def _source(preset: Preset) -> str:
     return (
         f'\n[[source]]\nname = "{preset.name}"\n'
         f"cluster = {json.dumps(advice.cluster or 'default')}  # sources that describe the same jobs share this name\n"
-        f'preset = "{preset.name}"  # polls: {", ".join(poll.name for poll in preset.sources)}\n'
-        f'every = "{advice.every}s"  # much shorter than the time for which finished jobs stay listed\n{skip}{env}'
+        f'preset = "{preset.name}"  # its sources: {", ".join(poll.name for poll in preset.sources)}\n'
+        f'every = "{advice.every}s"  # poll several times before a finished job leaves the queue\n{skip}{env}'
     )

@@ -77,7 +77,7 @@ def problems_by_source(lake: Lake) -> dict[tuple[str, str], dict[str, Any]]:
 
 def _note_liveness(lake: Lake, config: Config, *, has_landed: bool) -> None:
     if not (lake.state.exists() and any(map(lake.is_locked, ("connector", "writer")))):
-        log.warning("no jobtide is running on %s", lake.root)
+        log.warning("no jobtide is running on the lake %s", lake.root)
     elif not has_landed:
         log.warning("jobtide is running, and data shows here after the sink's first flush, within %g s", config.flush)
 

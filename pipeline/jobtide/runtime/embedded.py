@@ -38,12 +38,12 @@ async def process(
             backfilled |= "digest" in message.headers
         done = (stopping and not busy) or shutdown.is_overdue
         # Commit early if an ingest is waiting for its input to be stored, or connectors need room in the spool.
-        awaited = not busy and (backfilled or spool.size() > spool.limit // 2)
+        is_urgent = not busy and (backfilled or spool.size() > spool.limit // 2)
         if isinstance(pipeline, AlertingPipeline):
             if not busy:
                 await to_completion(pipeline.alerter.advance, looked_at, last=done and not shutdown.deadline)
-            awaited |= pipeline.alerter.has_new_alerts and prompt.is_due()
-        if done or awaited or flush.is_due():
+            is_urgent |= pipeline.alerter.has_new_alerts and prompt.is_due()
+        if done or is_urgent or flush.is_due():
             await to_completion(pipeline.commit)
             await to_completion(spool.release, row)
             backfilled = False

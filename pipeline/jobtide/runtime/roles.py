@@ -61,7 +61,7 @@ async def run(
             from jobtide.runtime.metrics import serve_metrics
 
             await stack.enter_async_context(serve_metrics(config.metrics, counters, spool))
-        log.info("running %s, %s", ", ".join(roles), "on Kafka" if config.kafka else "embedded")
+        log.info("running %s (%s)", ", ".join(roles), "on Kafka" if config.kafka else "without Kafka")
         writing = len(stages) - 1
         if alerter and channels:
             stages.append(partial(deliver, channels, alerter.outbox, counters))

@@ -2,15 +2,14 @@
 
 from pathlib import Path
 
-from jobtide.changes import by_start_time
-from jobtide.changes.job_rules import JobRules
+from jobtide.changes.job_rules import BY_START_TIME, JobRules
 from jobtide.schedulers.descriptor import Scheduler
 from jobtide.schedulers.maui import cfg, header, headroom, log, preset, settings, showq, stats
 
 SCHEDULER = Scheduler(
     formats=(stats.FORMAT, showq.FORMAT, log.FORMAT, cfg.FORMAT, header.FORMAT),
     preset=preset.PRESET,
-    jobs=JobRules(locate=by_start_time.locate, begin=by_start_time.begin),
+    jobs=JobRules(BY_START_TIME),
     trackers=(settings.Settings,),
     enrichers=(headroom.Headroom,),
     alert_rules=Path(__file__).with_name("rules.toml"),

@@ -1,6 +1,6 @@
 """Slurm: its commands, slurmrestd and its logs."""
 
-from jobtide.changes.job_rules import JobRules
+from jobtide.changes.job_rules import BY_SUBMIT_TIME, JobRules
 from jobtide.schedulers.descriptor import Scheduler
 from jobtide.schedulers.slurm import (
     accounting_table,
@@ -30,5 +30,5 @@ SCHEDULER = Scheduler(
         controller_log.FORMAT,
     ),
     preset=preset.PRESET,
-    jobs=JobRules(ids.SlurmIds(), attempts.locate),
+    jobs=JobRules(BY_SUBMIT_TIME._replace(locate=attempts.locate), ids.SlurmIds()),
 )
