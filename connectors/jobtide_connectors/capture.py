@@ -59,6 +59,9 @@ class Capture(msgspec.Struct, kw_only=True, omit_defaults=True):
     stamp: str | None = None  # the text of the `captured` line above a saved snapshot
     redated_at: float | None = None  # replaces the time in `stamp` when that time is an outlier
     heading: str = ""  # a table's header row, where `data` starts below it
+    columns: str | None = None  # the names of the columns of a table that has no header row, separated by commas
+    # If set, only the records that name `cluster` are read. It lists, with commas, the clusters that read the others.
+    shared_with: str | None = None
     resumed: bool = False  # the rest of a snapshot whose beginning was already passed on
     digest: str | None = None  # set by `ingest`, so that a lake can recognise input that it already has
     job_id: str | None = None  # the job that the content is about, if the content does not name it

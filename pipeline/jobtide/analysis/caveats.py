@@ -13,14 +13,27 @@ WHERE $cluster AND meets(began_at, coalesce(ended_at, 'infinity'), $since, $unti
 ORDER BY began_at, source
 """
 _UNCOUNTED = """
-SELECT count(*) AS attempts FROM jobs
-WHERE $cluster AND ($quantity IS NULL OR ($quantity > 0 AND started_at IS NULL))
-    AND (started_at IS NOT NULL OR len(nodes) > 0 OR state IN (
+SELECT
+    count(*) FILTER (NOT is_unplaced AND NOT is_endless) AS attempts,
+    count(*) FILTER (is_endless) AS endless,
+    count(*) FILTER (is_unplaced) AS unplaced,
+    sum($quantity * run_seconds) FILTER (is_unplaced) / 3600 AS unplaced_hours
+FROM (
+    SELECT
+        *,
+        coalesce($quantity > 0 AND started_at IS NULL AND run_seconds IS NOT NULL, false) AS is_unplaced,
+        coalesce($quantity > 0 AND started_at IS NOT NULL AND ended_at IS NULL AND NOT inferred, false)
+            AND state NOT IN ('CONFIGURING', 'RUNNING', 'SUSPENDED', 'COMPLETING') AS is_endless
+    FROM jobs
+)
+WHERE $cluster AND ($quantity IS NULL OR ($quantity > 0 AND started_at IS NULL) OR is_endless)
+    AND (started_at IS NOT NULL OR len(nodes) > 0 OR run_seconds > 0 OR state IN (
         'RUNNING', 'SUSPENDED', 'COMPLETED', 'FAILED', 'TIMEOUT', 'OUT_OF_MEMORY', 'NODE_FAIL', 'PREEMPTED'
     ))
+    AND NOT coalesce(len(nodes) = 0 AND exit_code < 0, false)  -- it could not be launched
     AND meets(
         coalesce(started_at, submitted_at, ended_at, '-infinity'),
-        coalesce(ended_at, if(state IN ('RUNNING', 'SUSPENDED'), 'infinity', started_at)),
+        coalesce(ended_at, if(inferred, started_at, 'infinity')),
         $since, $until
     )
 """
@@ -72,5 +85,13 @@ def array_notes(fetch: Fetch, scope: Scope) -> Iterator[str]:
 
 def uncounted_notes(fetch: Fetch, scope: Scope, quantity: str) -> Iterator[str]:
     [row] = fetch(scope.fill(_UNCOUNTED, quantity=Sql(quantity)))
+    unit = quantity[:3].upper()
     if row["attempts"]:
-        yield f"not counted, as their {quantity[:3].upper()}s or start are unknown: {row['attempts']} of the attempts"
+        yield f"not counted, as their {unit}s or start are unknown: {row['attempts']} of the attempts"
+    if row["endless"]:
+        yield f"counted only while they were seen running, as their end is unknown: {row['endless']} of the attempts"
+    if row["unplaced"]:
+        yield (
+            f"not counted, as they have a run time but no start or end, so jobtide cannot place them in a period:"
+            f" {row['unplaced']} of the attempts, with {row['unplaced_hours']:.2f} {unit}-hours"
+        )

@@ -6,6 +6,7 @@ from typing import Any
 import msgspec
 from msgspec.structs import asdict, astuple, replace
 
+from jobtide.changes import conflicts
 from jobtide.model.events import millis
 from jobtide.model.observations import UNLIMITED, Allocation, JobFacts, JobReport, Rank, Share, Usage
 from jobtide.model.states import ACTIVE, ENDED, ENDING, INELIGIBLE_REASONS, WAITING, stage
@@ -14,6 +15,7 @@ Record = dict[str, Any]
 _NO_USAGE = asdict(Usage())
 # These columns were added after the first release. They must not change the event ids that it produced.
 LATER_COLUMNS = frozenset(("eligible_at", "task_count", "ended_by", "billing", "wckey", "reservation", "energy_joules"))
+LATER_COLUMNS |= {"elapsed_seconds", "may_be_clipped"}
 
 
 class Holding(msgspec.Struct, array_like=True):
@@ -51,13 +53,27 @@ class Attempt(msgspec.Struct, array_like=True):
     ended_by: str | None = None
     later_events: int = 0  # the events that the first release would not have emitted
     has_later_columns: bool = False  # false if the first release created this attempt
+    notices: tuple[str, ...] = ()
 
     @property
     def place(self) -> int:
         """Returns the revision as the first release counted it. Event ids are built from this number."""
         return self.revision - self.later_events
 
-    def add(self, report: JobReport) -> None:
+    def add(self, report: JobReport) -> list[str]:
+        """Merges the report, and returns the notices about it that the attempt has not had yet."""
+        notices = list(report.notices)
+        for place, held in enumerate(self.reports):
+            wider = conflicts.widened(held, report), conflicts.widened(report, held)
+            notices += [conflicts.CLIPPED] * (wider[0] is not held or wider[1] is not report)
+            self.reports[place], report = wider
+            notices += conflicts.disagreements(*wider)
+        self._merge(report)
+        if notices := [notice for notice in dict.fromkeys(notices) if notice not in self.notices]:
+            self.notices = (*self.notices, *notices)
+        return notices
+
+    def _merge(self, report: JobReport) -> None:
         self.dst_ambiguous |= report.dst_ambiguous
         self.requeued |= report.requeued
         if report.usage:
@@ -71,11 +87,12 @@ class Attempt(msgspec.Struct, array_like=True):
             report = replace(report, state=None)
         elif report.state:
             self.mark_seen(report.as_of, stage(report.state))
-        report = replace(report, allocation=None, usage=None)
+        report = replace(report, allocation=None, usage=None, cluster=None, notices=())
         for place, held in enumerate(self.reports):
             if held.source_priority == report.source_priority:
                 older, newer = (held, report) if _recency(held) <= _recency(report) else (report, held)
-                self.reports[place] = replace(newer, facts=_overlay(older.facts, _with_suspension(older, newer)))
+                facts = _overlay(older.facts, _with_suspension(older, newer))
+                self.reports[place] = replace(newer, facts=facts)
                 return
         self.reports.append(report)
 
@@ -154,6 +171,8 @@ class Attempt(msgspec.Struct, array_like=True):
             "eligible_at": None if is_blocked else millis(facts.eligible_at),
             "task_count": task_count(display_id),
             "ended_by": self.ended_by if state == "CANCELLED" else None,
+            "elapsed_seconds": None if facts.started_at else facts.elapsed_seconds,
+            "may_be_clipped": current.may_be_clipped or None,
         }
         return record
 

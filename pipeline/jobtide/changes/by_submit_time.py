@@ -25,7 +25,8 @@ def locate(attempts: list[Attempt], report: JobReport, cluster: str) -> tuple[At
         if same := next((attempt for attempt in firm if _is_shifted(attempt, report)), None):
             return same, _keeping_start(same, report)
     candidates = attempts if report.provisional else [attempt for attempt in attempts if attempt.provisional]
-    found = (_by_submission if report.submitted_at else by_moment)(candidates, report)
+    found = next((attempt for attempt in candidates if _is_clipped_from(attempt, report)), None)
+    found = found or (_by_submission if report.submitted_at else by_moment)(candidates, report)
     found = found or next((attempt for attempt in candidates if _is_later_part(attempt, report)), None)
     if found and not report.provisional:
         found.run_key, found.job_id, found.provisional = run_key(cluster, report), report.job_id, False
@@ -120,3 +121,21 @@ def _is_later_part(attempt: Attempt, report: JobReport) -> bool:
     slack = 0 if attempt.facts.started_at else AFTERMATH
     ended_at = report.facts.ended_at
     return (_began(report) or 0) <= attempt.began_at and (ended_at is None or attempt.began_at <= ended_at + slack)
+
+
+def _is_clipped_from(attempt: Attempt, report: JobReport) -> bool:
+    """Returns whether two records are parts of one run, where one of them lacks the submit time that would tell."""
+    current, known, reported = attempt.current, attempt.facts, report.facts
+    if not (report.may_be_clipped or current.may_be_clipped) or (attempt.submitted_at and report.submitted_at):
+        return False
+    if not (known.started_at and reported.started_at):
+        return False
+    ends = (known.ended_at or attempt.seen_at, reported.ended_at or report.as_of)
+    overlap = min(ends) - max(known.started_at, reported.started_at)
+    first, second = (current, report) if known.started_at < reported.started_at else (report, current)
+    # A requeued or resized attempt may end in the very second in which the next one starts.
+    return overlap > LOG_DELAY or (overlap >= -1 and first.state in ("RUNNING", second.state) and _is_last(first))
+
+
+def _is_last(report: JobReport) -> bool:
+    return report.state not in ("REQUEUED", "RESIZING", "PREEMPTED", "NODE_FAIL")

@@ -1,5 +1,6 @@
 """Holds where and when a snapshot was captured, and collects the events that trackers find in it."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -29,6 +30,11 @@ class Context:
     corrections: dict[str, Correction] | None = None  # by run key
     job_rules: JobRules = DEFAULT_RULES  # the rules of `scheduler`
     events: list[Event] = field(default_factory=list)
+    notices: dict[str, list[str]] = field(default_factory=dict)  # for each reason, the records that it applies to
+
+    def note(self, reasons: Iterable[str], subject: str) -> None:
+        for reason in reasons:
+            self.notices.setdefault(reason, []).append(subject)
 
     def emit(
         self,

@@ -10,7 +10,7 @@ from jobtide.wording import size
 
 _USAGE = frozenset(Usage.__struct_fields__)
 _FIRST_SIGHT = dict.fromkeys(("from_state", *_USAGE))
-_NOT_UPDATES = _USAGE | {"native_state", "attempt"}
+_NOT_UPDATES = _USAGE | {"native_state", "attempt", "may_be_clipped"}
 _PEOPLE = frozenset(("user_name", "ended_by"))  # an event id built from these could reveal who is behind a pseudonym
 _NOT_IN_IDS = _PEOPLE | LATER_COLUMNS
 
@@ -75,7 +75,7 @@ def _is_update(name: str, before: Record, after: Record, attempt: Attempt) -> bo
             return any((record[name] or "").startswith(BLOCKING_REASONS) for record in (before, after))
         if name == "eligible_at":
             return before[name] is None  # Slurm moves it for the waiting tasks of an array
-    elif name in LATER_COLUMNS and not attempt.has_later_columns:
+    elif name in LATER_COLUMNS and name not in _NOT_UPDATES and not attempt.has_later_columns:
         return stage(before["to_state"]) != ENDED  # an upgrade must not announce an old failure again
     return name not in _NOT_UPDATES
 

@@ -61,8 +61,10 @@ class JobStore(msgspec.Struct):
 
     def may_have_forgotten(self, report: JobReport) -> bool:
         """Returns whether another kind of source may have reported this job before it was evicted."""
+        # So may another part of a clipped record. Periods nearly always begin and end on a quarter of an hour.
+        times = (report.facts.started_at, report.facts.ended_at) if report.may_be_clipped else ()
         return any(
-            ranks != 1 << report.rank
+            (ranks != 1 << report.rank or any(at and at % 900 == 0 for at in times))
             and (report.submitted_at or report.as_of) <= last
             and report.as_of >= first - 86400
             for ranks, (first, last) in self.forgotten.items()

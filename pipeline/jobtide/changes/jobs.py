@@ -7,7 +7,7 @@ from typing import ClassVar, Self
 import msgspec
 from msgspec.structs import replace
 
-from jobtide.changes import by_submit_time
+from jobtide.changes import by_submit_time, job_times
 from jobtide.changes.attempt import Attempt, Record
 from jobtide.changes.context import Context, Correction
 from jobtide.changes.gres_events import publish_gres
@@ -50,6 +50,7 @@ class Jobs(Tracker):
 
     def observe(self, report: JobReport, context: Context) -> None:
         correction, rules = None, context.job_rules
+        report = job_times.checked(report, max(context.read_at, context.observed_at))
         if context.corrections is not None:
             if (correction := _correction_for(report, context.cluster, context.corrections)) is None:
                 return
@@ -63,6 +64,7 @@ class Jobs(Tracker):
         reemitted = attempt is None and self.store.may_have_forgotten(report)
         if attempt is None:
             if report.state is None or (report.inferred and report.provisional):
+                context.note(report.notices, report.job_id)
                 return  # it only mentions a job that no source has reported
             attempts.append(attempt := rules.attempts.begin(attempts, report, context.cluster))
             attempts.sort(key=lambda each: each.began_at or 0)
@@ -70,7 +72,9 @@ class Jobs(Tracker):
             report = _correcting(attempt, report, correction)
         polled = report.rank == Rank.POLL
         first_poll = polled and all(held.rank != Rank.POLL for held in attempt.reports)
-        attempt.add(report)
+        notices = attempt.add(report)
+        if report.state and not correction:
+            context.note(notices, report.facts.display_id or report.job_id)
         attempt.resolve_canceller(self.logins)
         index = next(index for index, each in enumerate(attempts) if each is attempt)
         neighbours = attempts[max(index - 1, 0) : index + 2]

@@ -11,10 +11,12 @@ import msgspec
 from jobtide.changes.context import Context
 from jobtide.changes.tracker import Tracker
 from jobtide.model.events import BACKFILL_AGE, millis
+from jobtide.wording import counted, some
 from jobtide_connectors.capture import Capture
 
 GRACE = 5  # seconds that a poll may be late, beyond one more interval
 SAVED_GAP = 5  # for saved polls, a pause of this many usual intervals is a gap
+NAMED = 10  # records in one notice
 _PERSONAL = re.compile(r"(?<=\d) [^()=]*(?=\))|[^\s=|@]{1,64}@[^\s|]+")  # a full name after a uid; a mail address
 
 
@@ -52,6 +54,13 @@ class Sources(Tracker):
         text = _scrub(text.strip().partition("\n")[0])
         identity = (_file(capture) or capture.source, line, reason, text, context.dated and context.observed_at)
         self._emit("rejected", identity, capture, context, _scrub(reason), line=line, text=text or None)
+
+    def notices(self, capture: Capture, context: Context) -> None:
+        """Emits one event for each kind of notice in a snapshot. It counts the records, and names the first few."""
+        for reason, subjects in context.notices.items():
+            text = f"{reason} ({counted(len(subjects), 'record')}: {some(subjects, NAMED)})"
+            identity = (_file(capture) or capture.source, capture.line, text, context.dated and context.observed_at)
+            self._emit("notice", identity, capture, context, text)
 
     def gap(self, since: float | None, reason: str, capture: Capture, context: Context) -> None:
         self.sources.setdefault(context.source, Health()).due_at = None
@@ -92,6 +101,7 @@ class Sources(Tracker):
         located = change in ("rejected", "failed") and capture.origin
         line = columns.pop("line", capture.line) if located or change == "rejected" else None
         where = f"{capture.origin}:{line}" if located else f"source {context.source}"
+        where = capture.origin if change == "notice" and capture.origin else where
         context.emit(
             f"source.{change}",
             (context.cluster, change, *identity),

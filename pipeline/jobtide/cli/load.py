@@ -35,10 +35,11 @@ def ingest(
     lake: LakeOption = None,
     config: OptionalConfig = None,
     cluster: Annotated[
-        str | None, typer.Option(metavar="NAME", help="The cluster name; else the config's only one, or default.")
+        str | None, typer.Option(metavar="NAME", help="The cluster to store it as, or to take from a file of several.")
     ] = None,
     tz: Annotated[str | None, typer.Option(metavar="ZONE", help="The time zone of times that have none.")] = None,
     format: Annotated[str | None, typer.Option(metavar="NAME", help="The input format; else it is detected.")] = None,
+    columns: Annotated[str | None, typer.Option(metavar="A,B", help="The columns of a table with no header.")] = None,
     captured_at: Annotated[str | None, typer.Option(metavar="TIME", help="When an undated snapshot was taken.")] = None,
     scope: Annotated[Literal["queue", "partial"] | None, typer.Option(help="Whether snapshots list all jobs.")] = None,
     job: Annotated[str | None, typer.Option(metavar="ID", help="The job that the profiles belong to.")] = None,
@@ -63,12 +64,13 @@ def ingest(
     template = template.replace(
         format=typed("--format", values.format_name, format), captured_at=taken_at or 0, timed=bool(taken_at)
     )
+    template.columns = typed("--columns", values.column_names, columns)
     template.job_id = (job or "").strip() or None
     if not (files := list_files(paths, settings.lake)):
         raise JobtideError(f"there are no files in {paths[0]}")
     warn_of_another_lake(config, lake)
     Lake(settings.lake).create()
-    sorter = Sorter(template, Lake(settings.lake).state)
+    sorter = Sorter(template, Lake(settings.lake).state, is_cluster_chosen=bool(cluster))
     with progress_bar() as progress:
         task = progress.add_task("reading", total=sum(file.stat().st_size for file in files if file.is_file()) or None)
         for file in files:

@@ -13,7 +13,7 @@ from pydantic import AfterValidator, BeforeValidator, ByteSize, Field, Validatio
 
 from jobtide.config.alerts import Route, RuleSettings, check_names, with_builtins
 from jobtide.config.section import Duration, Located, Name, Section
-from jobtide.config.values import format_name, listen_address, zone_name
+from jobtide.config.values import column_names, format_name, listen_address, zone_name
 from jobtide.schedulers.preset import PresetSource
 from jobtide.schedulers.registry import PRESETS
 from jobtide_connectors.capture import Scope
@@ -26,6 +26,7 @@ if TYPE_CHECKING:
 _KINDS = ("tail", "command", "url", "topic", "preset")
 _ONLY_FOR = {"env": ("command", "preset"), "skip": ("preset",), "timeout": ("command", "url", "preset")}
 _ONLY_FOR |= dict.fromkeys(("token_file", "token_env", "ca_file"), ("url",))
+_ONLY_FOR["columns"] = ("tail", "command", "url", "topic")
 
 
 class Source(Section):
@@ -38,6 +39,7 @@ class Source(Section):
     preset: str | None = None
     tz: Annotated[str, AfterValidator(zone_name)] | None = None
     format: Annotated[str, AfterValidator(format_name)] | None = None
+    columns: Annotated[str, BeforeValidator(column_names)] | None = None
     every: Duration | None = None
     scope: Scope | None = None
     timeout: Duration = 60
@@ -156,6 +158,12 @@ class Config(Section, validate_default=True):
     @property
     def sources(self) -> list[Source]:
         return [each for source in self.source for each in source.expanded()]
+
+    def sharing_with(self, source: Source) -> str | None:
+        """Returns the other clusters whose sources read the same file or topic, separated by commas."""
+        same = (other for other in self.sources if (other.tail, other.topic) == (source.tail, source.topic))
+        others = {other.cluster for other in same if source.tail or source.topic} - {source.cluster}
+        return ",".join(sorted(others)) or None
 
     @property
     def rules(self) -> list[RuleSettings]:

@@ -1,5 +1,6 @@
 """Parsers for config and command-line values. Each raises a ValueError that names the accepted form."""
 
+import re
 from zoneinfo import available_timezones
 
 from jobtide.schedulers.registry import FORMATS
@@ -15,6 +16,16 @@ def format_name(value: str) -> str:
     if value.lower() not in FORMATS:
         raise ValueError(f"unknown format {value!r}: choose from {', '.join(FORMATS)}")
     return value.lower()
+
+
+def column_names(value: object) -> str:
+    """Returns the names separated by commas. A width after a name, as in JobName%30, is dropped."""
+    text = re.sub(r"%-?\d+", "", ",".join(map(str, value)) if isinstance(value, list) else str(value))
+    names = ",".join(re.split(r"\s*[,|;]\s*|\s+", text.strip(" ,|;")))
+    for fmt in FORMATS.values():
+        if fmt.check_columns:
+            fmt.check_columns(names)
+    return names
 
 
 def listen_address(value: str) -> str:

@@ -114,6 +114,8 @@ class JobEvent(Event, frozen=True):
     wckey: str | None = None
     reservation: str | None = None
     energy_joules: int | None = None
+    elapsed_seconds: int | None = None
+    may_be_clipped: bool | None = None
 
 
 class ManagerEvent(Event, frozen=True):
@@ -217,7 +219,7 @@ class ProfileEvent(Event, frozen=True):
 
 
 class SourceEvent(Event, frozen=True):
-    """The health of a source, or input that could not be used."""
+    """The health of a source, or input that could not be used or was doubtful."""
 
     reason: str
     file: str | None

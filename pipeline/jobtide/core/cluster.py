@@ -7,6 +7,7 @@ import msgspec
 
 from jobtide.changes.context import Context, Correction
 from jobtide.changes.jobs import Jobs
+from jobtide.changes.named_clusters import NamedClusters
 from jobtide.changes.nodes import Nodes
 from jobtide.changes.sources import Sources
 from jobtide.changes.tracked import Table
@@ -14,14 +15,15 @@ from jobtide.changes.tracker import Tracker
 from jobtide.core import snapshots, state, time_outliers
 from jobtide.core.state import Saved
 from jobtide.model.events import Event
-from jobtide.model.observations import Failed, JobListing, Rejected
+from jobtide.model.observations import Failed, JobListing, JobReport, Notice, Rejected
 from jobtide.parsing.framing import Framer
 from jobtide.schedulers.registry import FORMATS, SCHEDULERS, scheduler_named
 from jobtide_connectors.capture import Capture
 
 MAX_STREAMS = 2000  # streams whose format, header row and `captured` line are kept in case they grow again
 MAX_REJECTS = 100  # rejected records that are reported individually for one snapshot
-TRACKERS: list[type[Tracker]] = [Jobs, Nodes, Sources, *(kind for each in SCHEDULERS for kind in each.trackers)]
+TRACKERS: list[type[Tracker]] = [Jobs, Nodes, Sources, NamedClusters]
+TRACKERS += [kind for each in SCHEDULERS for kind in each.trackers]
 Notify = Callable[[str], None]
 
 
@@ -35,9 +37,9 @@ class Cluster:
             for kind in TRACKERS
         }
         self._followers = {seen: tracker for tracker in self._trackers.values() for seen in tracker.follows}
-        jobs, sources = self._trackers[Jobs], self._trackers[Sources]
-        assert isinstance(jobs, Jobs) and isinstance(sources, Sources)
-        self._jobs, self._sources = jobs, sources
+        jobs, sources, named = (self._trackers[kind] for kind in (Jobs, Sources, NamedClusters))
+        assert isinstance(jobs, Jobs) and isinstance(sources, Sources) and isinstance(named, NamedClusters)
+        self._jobs, self._sources, self._named = jobs, sources, named
         tables = self._tables()
         for checkpoint in checkpoints:
             for piece in checkpoint.pieces:
@@ -116,7 +118,11 @@ class Cluster:
                 self._sources.failed(observation.reason, capture, context)
                 return
             useful |= not isinstance(observation, Rejected)
-            if isinstance(observation, JobListing):
+            if isinstance(observation, JobReport) and not self._named.admits(observation, capture, context):
+                continue
+            if isinstance(observation, Notice):
+                context.note([observation.reason], observation.subject)
+            elif isinstance(observation, JobListing):
                 yield from self._jobs.take_listing(observation, context)
             elif not isinstance(observation, Rejected):
                 self._followers[type(observation)].observe(observation, context)
@@ -128,6 +134,7 @@ class Cluster:
             self._sources.rejected(
                 f"{rejects - MAX_REJECTS} more records were rejected", capture.line, "", capture, context
             )
+        self._sources.notices(capture, context)
         if useful or not rejects:
             self._sources.succeeded(capture, context)
         if snapshot.clock.assumed_local:

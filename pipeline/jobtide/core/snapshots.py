@@ -11,17 +11,20 @@ from jobtide.parsing import documents
 from jobtide.parsing.clock import Clock
 from jobtide.parsing.format import PARSE_ERRORS, Format, Framing, Snapshot, detect
 from jobtide.parsing.framing import BOM
-from jobtide.schedulers.registry import FORMATS
+from jobtide.schedulers.registry import FORMATS, UNREAD
 from jobtide_connectors.capture import MIB, Capture
 
 PART = 2 * MIB
+UNKNOWN = "not in any format that jobtide reads"
+_HEAD = 4096  # bytes in which an output that is not read must be recognised
 _PROMPT = re.compile(rb"(?m)^[^\n=|]*[$#>%] *\Z")  # copied from a terminal along with the output
 _ERROR_WORDS = re.compile(rb"(?i)\berrors?\b|unable to|timed out|not found|refused")
 
 
 def format_of(capture: Capture) -> Format | None:
     if capture.format is None:
-        return detect(capture.data, FORMATS.values())
+        tables = (fmt for fmt in FORMATS.values() if capture.columns and fmt.check_columns)
+        return detect(capture.data, FORMATS.values()) or next(tables, None)
     if capture.format not in FORMATS:
         raise ValueError(f"unknown format {capture.format[:40]!r}: known are {', '.join(FORMATS)}")
     return FORMATS[capture.format]
@@ -46,7 +49,17 @@ def snapshot_of(capture: Capture, listed: Mapping[str, int]) -> Snapshot:
     data = data.replace(b"\r\n", b"\n") if b"\r" in data else data
     # A copy from a web page has no-break spaces.
     data = data.replace(b"\xc2\xa0", b" ") if b"\xc2" in data else data
-    return Snapshot(data, clock, at, capture.captured_at, capture.heading, capture.resumed, listed)
+    return Snapshot(data, clock, at, capture.captured_at, capture.heading, capture.resumed, listed, capture.columns)
+
+
+def why_unread(data: bytes) -> str | None:
+    """Names an ordinary output of a scheduler that jobtide does not read, and says what to use instead."""
+    head = data[:_HEAD].removeprefix(BOM)
+    found = [(match.start(), each) for each in UNREAD if (match := re.search(each.signature, head, re.M | re.I))]
+    if not found:
+        return None
+    _, output = min(found, key=lambda pair: pair[0])
+    return f"this is {output.name}, which jobtide does not read: use {output.instead}"
 
 
 def observe(snapshot: Snapshot, fmt: Format | None) -> Iterator[Observation]:
@@ -62,12 +75,14 @@ def observe(snapshot: Snapshot, fmt: Format | None) -> Iterator[Observation]:
         yield Rejected("its lines end in a carriage return alone: save it with Unix or Windows line ends")
         return
     recognised = fmt and (snapshot.resumed or fmt.signature.search(data))
-    if not recognised and len(data) < 4096 and (error_word := _ERROR_WORDS.search(data)) and (fmt or snapshot.at):
+    if not recognised and (reason := why_unread(data)):
+        yield Rejected(reason)
+    elif not recognised and len(data) < 4096 and (error_word := _ERROR_WORDS.search(data)) and (fmt or snapshot.at):
         message = data[data.rfind(b"\n", 0, error_word.start()) + 1 :].partition(b"\n")[0]
         yield Failed(message.decode(errors="replace").strip())
     elif fmt is None:
         blank = data[: len(data) - len(data.lstrip())].count(b"\n")
-        yield Rejected("not in any format that jobtide reads", blank, data[:400].decode(errors="replace"))
+        yield Rejected(UNKNOWN, blank, data[:400].decode(errors="replace"))
     elif (hole := data.find(b"\0")) >= 0 and fmt.framing is not Framing.LOG:
         # The text before and after the NUL bytes may belong to different jobs.
         yield Rejected("the snapshot holds NUL bytes, so part of it is lost", data.count(b"\n", 0, hole))

@@ -12,6 +12,7 @@ import msgspec
 from xxhash import xxh3_128
 
 from jobtide.core import snapshots, time_outliers
+from jobtide.ingest.clusters import ClustersByFile
 from jobtide.parsing.format import Framing
 from jobtide.parsing.framing import Framer
 from jobtide.schedulers.registry import FORMATS
@@ -38,13 +39,14 @@ class Entry(NamedTuple):
     offset: int  # in the temporary file
     size: int
     extent: Extent | None
+    clusters: frozenset[str]  # that its records name
 
 
 class Sorter:
     """Sorts snapshots on disk, so memory does not grow. Small ones go to a temporary file; large ones are re-read."""
 
-    def __init__(self, template: Capture, folder: Path) -> None:
-        self._template = template
+    def __init__(self, template: Capture, folder: Path, *, is_cluster_chosen: bool = False) -> None:
+        self._template, self._files = template, ClustersByFile(template.cluster if is_cluster_chosen else None)
         self._spill = tempfile.TemporaryFile(dir=folder)  # noqa: SIM115 - closed once read out
         self._entries: list[Entry] = []
         self._digest = xxh3_128(b"done")
@@ -70,6 +72,7 @@ class Sorter:
         """Call this after all files have been added."""
         for series in self._series.values():
             self._keep_admitted(series.finish())
+        self._files.check()
 
     def _keep_admitted(self, captures: Iterator[Capture]) -> None:
         for capture in captures:
@@ -81,22 +84,24 @@ class Sorter:
         # Snapshots without a capture time keep their order within the file.
         self._latest = stamped or max(self._latest, own or self._latest or capture.captured_at)
         if capture.kind == "rejected" or (capture.format is None and not capture.stamp):
-            self.unreadable.append(
-                f"{capture.origin}:{capture.line}: {capture.note or 'not in any format that jobtide reads'}"
-            )
+            reason = capture.note or snapshots.why_unread(capture.data) or snapshots.UNKNOWN
+            self.unreadable.append(f"{capture.origin}:{capture.line}: {reason}")
         self.largest = max(self.largest, len(capture.data))
         capture.source = capture.format or "ingest"
         capture.digest = _digest(capture)
         self._digest.update(capture.digest.encode())
         packed = msgspec.msgpack.encode(pack(capture.replace(data=b"") if extent else capture))
-        self._entries.append(Entry(self._latest, self._spill.tell(), self._spill.write(packed), extent))
+        named = self._files.add(capture)
+        self._entries.append(Entry(self._latest, self._spill.tell(), self._spill.write(packed), extent, named))
 
     def __iter__(self) -> Iterator[Capture]:
         with self._spill:
             for entry in sorted(self._entries):
                 self._spill.seek(entry.offset)
                 capture = unpack(msgspec.msgpack.decode(self._spill.read(entry.size), type=Message))
-                yield _read_again(capture, entry.extent) if entry.extent else capture
+                capture = _read_again(capture, entry.extent) if entry.extent else capture
+                for part in self._files.split(capture, entry.clusters):
+                    yield part if part is capture else part.replace(digest=_digest(part))
         now = time.time()
         yield self._template.replace(kind="done", captured_at=now, read_at=now, digest=self._digest.hexdigest())
 
@@ -157,5 +162,7 @@ def _digest(capture: Capture) -> str:
     dated = capture.timed or bool(fmt and fmt.dated_by_file)
     when = capture.stamp or (capture.line, dated and capture.captured_at)
     digest = xxh3_128(repr((capture.cluster, capture.format, when, capture.job_id)).encode())
+    if capture.columns or capture.shared_with is not None:
+        digest.update(repr((capture.columns, capture.shared_with is None)).encode())
     digest.update(capture.data)
     return digest.hexdigest()

@@ -77,6 +77,7 @@ class JobFacts(Struct, array_like=True):
     wckey: str | None = None
     reservation: str | None = None
     energy_joules: int | None = None
+    elapsed_seconds: int | None = None  # the stated run time; it is kept only if the start and the end are unknown
 
 
 class Usage(Struct, array_like=True):
@@ -112,6 +113,9 @@ class JobReport(Observation):
     unused: bool = False  # stored state is positional, so this field cannot be removed
     indirect: bool = False  # from a scheduler that sits on top of the one that runs the job
     user_id: str | None = None  # the uid of `facts.user_name`
+    may_be_clipped: bool = False  # its start and end may be cut to the period that was asked for
+    cluster: str | None = None  # as the record names it
+    notices: tuple[str, ...] = ()  # what was doubtful in the record, and how it was read
 
     @property
     def time(self) -> float:
@@ -168,6 +172,13 @@ class Rejected(Observation):
     reason: str
     line: int = 0  # lines below the snapshot's first
     text: str = ""
+
+
+class Notice(Observation):
+    """A record was left out, although it is valid."""
+
+    reason: str
+    subject: str  # the id of the job or the name of the node
 
 
 class Failed(Observation):

@@ -82,7 +82,7 @@ FAMILIES = {
         Family("manager", ("seen", "sampled", "stalled", "resumed", "ended")),
         Family("node", ("seen", "state_changed", "updated"), is_lasting=True),
         Family("profile", ("recorded", "updated")),
-        Family("source", ("failed", "recovered", "gap", "rejected", "heartbeat")),
+        Family("source", ("failed", "recovered", "gap", "rejected", "notice", "heartbeat")),
         Family("task", ("ended",)),
         Family("worker", ("joined", "left", "connected", "disconnected")),
     )

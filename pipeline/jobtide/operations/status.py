@@ -26,7 +26,7 @@ SELECT
     count(*) FILTER (type = 'source.gap') AS gaps,
     arg_max(type, observed_at) FILTER (type IN ('source.failed', 'source.recovered')) = 'source.failed' AS failing,
     arg_max(reason, observed_at) FILTER (type = 'source.failed') AS last_failure,
-    arg_max(reason, observed_at) FILTER (type IN ('source.failed', 'source.rejected', 'source.gap')) AS last_problem
+    arg_max(reason, observed_at) FILTER (type NOT IN ('source.recovered', 'source.heartbeat')) AS last_problem
 FROM source_events
 GROUP BY ALL
 """

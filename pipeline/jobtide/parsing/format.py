@@ -24,6 +24,7 @@ class Snapshot:
     heading: str = ""
     resumed: bool = False
     listed: Mapping[str, int] = field(default_factory=dict)  # each job's fingerprint in the last listing
+    columns: str | None = None  # as the user names them, for a table without a header row
 
     @cached_property
     def known(self) -> dict[int, str]:
@@ -59,6 +60,19 @@ class Format:
     heading: Callable[[bytes, str], str | None] = lambda data, heading: None
     may_be_empty: bool = False  # a command that succeeds and prints nothing lists no jobs
     dated_by_file: bool = False  # the same content counts as an update if it is saved again later
+    # Quickly finds the clusters that the records name. It may find too many, as users' text can imitate a name.
+    clusters: Callable[[Snapshot], set[str]] | None = None
+    # For a table that may lack its header row: raises ValueError unless it can be read with these columns.
+    check_columns: Callable[[str], None] | None = None
+
+
+@dataclass(frozen=True)
+class UnreadOutput:
+    """An ordinary output of a scheduler that lacks something that jobtide needs."""
+
+    signature: bytes  # a pattern, in which ^ matches at each line
+    name: str
+    instead: str  # what to run or read instead
 
 
 def detect(data: bytes | bytearray, formats: Collection[Format], size: int = HEAD) -> Format | None:

@@ -100,7 +100,8 @@ class Framer(msgspec.Struct):
         known = formats.get(self.format or "")
         if known and known.framing is Framing.LOG and self.resumed:
             return known
-        return detect(self.buffer, formats.values(), size) or known
+        tables = (fmt for fmt in formats.values() if capture.columns and fmt.check_columns)
+        return detect(self.buffer, formats.values(), size) or known or next(tables, None)
 
     def _is_title(self, size: int, capture: Capture, formats: Formats) -> bool:
         return size < 4096 and not detect(self.buffer, formats.values(), size)

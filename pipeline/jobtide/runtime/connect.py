@@ -27,7 +27,7 @@ HEARTBEAT = 300  # seconds
 def connectors(config: Config, spool: Spool) -> Iterator[tuple[Source, Connector]]:
     polls = build_polls(config)
     for source in config.sources:
-        template = template_for(source)
+        template = template_for(source).replace(shared_with=config.sharing_with(source))
         if source.tail:
             pattern = Path(glob.escape(str(config.folder.resolve()))) / os.path.expanduser(source.tail)  # noqa: PTH111
             yield source, Tail(template, spool, str(pattern), source.interval)
@@ -91,6 +91,7 @@ def template_for(source: Source) -> Capture:
         cluster=source.cluster,
         source=source.name,
         format=source.format,
+        columns=source.columns,
         scope=source.scope,
         tz=source.tz,
         local_tz=local_zone(),

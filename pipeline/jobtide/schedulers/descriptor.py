@@ -7,7 +7,7 @@ from typing import Literal
 
 from jobtide.changes.job_rules import DEFAULT_RULES, JobRules
 from jobtide.changes.tracker import Tracker
-from jobtide.parsing.format import Format
+from jobtide.parsing.format import Format, UnreadOutput
 from jobtide.schedulers.enricher import Enricher
 from jobtide.schedulers.preset import Preset
 
@@ -15,6 +15,7 @@ from jobtide.schedulers.preset import Preset
 @dataclass(frozen=True)
 class Scheduler:
     formats: tuple[Format, ...]  # if two signatures match at the same offset, the first format is chosen
+    unread: tuple[UnreadOutput, ...] = ()  # outputs that are recognised only to say what to run instead
     preset: Preset | None = None  # how to watch it live
     jobs: JobRules = DEFAULT_RULES  # its id syntax, and its rule for attempts
     subject: Literal["jobs", "managers", "profiles"] = "jobs"  # what a gap in its sources may hide

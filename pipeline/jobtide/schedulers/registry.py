@@ -9,6 +9,7 @@ FOLDERS = ("slurm", "pbs", "maui", "workqueue", "maqao")
 
 SCHEDULERS: list[Scheduler] = [import_module(f"{__package__}.{folder}").SCHEDULER for folder in FOLDERS]
 FORMATS = {fmt.name: fmt for each in SCHEDULERS for fmt in each.formats}
+UNREAD = [output for each in SCHEDULERS for output in each.unread]
 PRESETS = {each.preset.name: each.preset for each in SCHEDULERS if each.preset}
 BY_NAME = {fmt.scheduler: each for each in SCHEDULERS for fmt in each.formats}  # as in the column `scheduler`
 _UNKNOWN = Scheduler(())

@@ -7,7 +7,13 @@ from collections.abc import Iterable
 from jobtide.model.events import Event
 
 log = logging.getLogger("jobtide")
-_LABELS = {"source.rejected": "rejected", "source.failed": "failed poll", "source.gap": "gap", "source.recovered": "ok"}
+_LABELS = {
+    "source.rejected": "rejected",
+    "source.notice": "notice",
+    "source.failed": "failed poll",
+    "source.gap": "gap",
+    "source.recovered": "ok",
+}
 
 
 class Counters:

@@ -4,6 +4,8 @@
 WITH runs AS (
     FROM job_spans
     WHERE $cluster AND meets(started_at, counted_until, $since, $until)
+        -- The record of an attempt may say that it has ended, but not when.
+        AND (ended_at IS NOT NULL OR counted_until > started_at OR outcome IN ('running', 'unknown'))
 ), suspensions AS (
     SELECT
         run_key, to_state, greatest(occurred_at, started_at) AS began_at,

@@ -1,5 +1,5 @@
 -- One row per GPU held by an attempt. Only the most detailed report of an attempt's GPUs is used.
--- Uses: gres_events, jobs, run_aliases
+-- Uses: at_least_zero, gres_events, jobs, run_aliases
 WITH latest AS (
     SELECT e.* REPLACE (coalesce(a.run_key, e.run_key) AS run_key)
     FROM gres_events e
@@ -20,11 +20,14 @@ WITH latest AS (
         coalesce(j.started_at, allocated_at) AS allocated_at,
         -- A reported release may come before the job's end, if the job shrank.
         if(s.inferred, coalesce(j.ended_at, released_at), least(j.ended_at, released_at)) AS released_at,
-        j.inferred AND s.inferred AS inferred
+        j.inferred AND s.inferred AS inferred,
+        -- A record may say that the attempt has ended, but not when.
+        s.inferred AND NOT j.inferred AND j.ended_at IS NULL AND s.released_at <= j.started_at AS is_untimed
     FROM shares s
     JOIN jobs j USING (run_key)
 )
 SELECT
     cluster, run_key, job_id, attempt, user_name, account, node, gres_type, indices[slot + 1] AS gpu_index,
-    allocated_at, released_at, date_diff('second', allocated_at, released_at) / 3600 AS gpu_hours, inferred
+    allocated_at, released_at,
+    if(is_untimed, NULL, at_least_zero(date_diff('second', allocated_at, released_at)) / 3600) AS gpu_hours, inferred
 FROM held

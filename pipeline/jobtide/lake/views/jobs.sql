@@ -1,6 +1,6 @@
 -- One row per attempt. The state comes from the best event, ranked by source and report time, never by arrival.
 -- Every other column comes from the best event that has a value for it.
--- Uses: job_events, run_aliases
+-- Uses: at_least_zero, job_events, run_aliases
 WITH ranked AS (
     SELECT
         e.* REPLACE (coalesce(a.run_key, e.run_key) AS run_key),
@@ -15,7 +15,15 @@ WITH ranked AS (
         arg_max(COLUMNS(['scheduler', 'job_id', 'display_id', 'submitted_at', 'provisional']), final_precedence),
         arg_max_null(task_count, final_precedence) AS task_count,
         arg_max_null(to_state, precedence) AS state,
-        arg_max_null(COLUMNS(['native_state', 'reason', 'inferred', 'ended_at']), precedence),
+        arg_max_null(COLUMNS(['native_state', 'reason', 'inferred']), precedence),
+        -- A record that may be cut to a period never shortens the run that other records show.
+        arg_max_null(may_be_clipped, precedence) AS is_clipped,
+        arg_max(started_at, precedence) AS best_start,
+        arg_max_null(ended_at, precedence) AS best_end,
+        min(started_at) FILTER (may_be_clipped) AS clipped_start,
+        max(ended_at) FILTER (may_be_clipped) AS clipped_end,
+        min(started_at) FILTER (authority >= 2) AS reported_start,
+        max(ended_at) FILTER (authority >= 2) AS reported_end,
         -- A job that is held again is no longer eligible.
         if(state = 'PENDING', arg_max_null(eligible_at, precedence), arg_max(eligible_at, precedence)) AS eligible_at,
         if(state = 'CANCELLED', arg_max(ended_by, precedence), NULL) AS ended_by,
@@ -23,7 +31,7 @@ WITH ranked AS (
         arg_max(
             COLUMNS([
                 'array_job_id', 'het_job_id', 'restarts', 'name', 'user_name', 'account', 'partition', 'qos',
-                'time_unlimited', 'exit_code', 'signal', 'started_at', 'suspended_seconds', 'nodes', 'cpus',
+                'time_unlimited', 'exit_code', 'signal', 'elapsed_seconds', 'suspended_seconds', 'nodes', 'cpus',
                 'memory_bytes', 'gpus', 'billing', 'wckey', 'reservation', 'energy_joules'
             ]),
             precedence
@@ -31,6 +39,20 @@ WITH ranked AS (
         max(COLUMNS(['max_rss_bytes', 'max_vm_bytes', 'cpu_seconds', 'disk_read_bytes', 'disk_write_bytes']))
     FROM ranked
     GROUP BY cluster, run_key
+), spanned AS (
+    SELECT
+        *,
+        if(
+            is_clipped,
+            least(best_start, clipped_start, if(reported_start < best_start - INTERVAL 120 SECONDS, reported_start, NULL)),
+            best_start
+        ) AS started_at,
+        if(
+            is_clipped AND best_end IS NOT NULL,
+            greatest(best_end, clipped_end, if(reported_end > best_end + INTERVAL 120 SECONDS, reported_end, NULL)),
+            best_end
+        ) AS ended_at
+    FROM best
 ), linked AS (
     -- Does the attempt continue the one before it under this id, or is the id reused?
     SELECT
@@ -44,7 +66,7 @@ WITH ranked AS (
             ),
             false
         ) AND coalesce(user_name = lag(user_name) OVER by_time, true) AS continues
-    FROM best
+    FROM spanned
     WINDOW by_time AS (
         PARTITION BY cluster, job_id ORDER BY coalesce(submitted_at, started_at, ended_at), started_at, run_key
     )
@@ -57,10 +79,12 @@ SELECT
     coalesce(restarts, ordinal + max(restarts - ordinal) OVER (PARTITION BY cluster, job_id, first), ordinal - first) AS attempt,
     display_id, array_job_id, het_job_id, name, user_name, account, partition, qos, time_limit_seconds, time_unlimited,
     state, native_state, reason, inferred, provisional, exit_code, signal, submitted_at, started_at, ended_at,
-    date_diff('second', submitted_at, started_at) AS wait_seconds,
-    date_diff('second', started_at, ended_at) - coalesce(suspended_seconds, 0) AS run_seconds,
+    at_least_zero(date_diff('second', submitted_at, started_at)) AS wait_seconds,
+    coalesce(
+        at_least_zero(date_diff('second', started_at, ended_at) - coalesce(suspended_seconds, 0)), elapsed_seconds
+    ) AS run_seconds,
     suspended_seconds, nodes, cpus, memory_bytes, gpus,
     max_rss_bytes, max_vm_bytes, cpu_seconds, disk_read_bytes, disk_write_bytes,
-    eligible_at, date_diff('second', eligible_at, started_at) AS eligible_wait_seconds,
+    eligible_at, at_least_zero(date_diff('second', eligible_at, started_at)) AS eligible_wait_seconds,
     task_count, ended_by, billing, wckey, reservation, energy_joules
 FROM chained

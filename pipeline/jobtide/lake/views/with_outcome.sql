@@ -10,11 +10,12 @@ WITH reach AS (
 SELECT
     f.* EXCLUDE (last_seen, sources),
     -- With no time limit ahead, an attempt stops being ongoing when its sources are a day behind the other sources.
+    -- No run lasts more than two years.
     ended_at IS NULL AND state IN ('PENDING', 'CONFIGURING', 'RUNNING', 'SUSPENDED') AND if(
         overdue_at(state, started_at, time_limit_seconds, suspended_seconds) >= last_seen,
         jobs_known_until < overdue_at(state, started_at, time_limit_seconds, suspended_seconds),
         list_has_any(f.sources, current_sources.sources)
-    ) AS ongoing,
+    ) AND coalesce(jobs_known_until <= started_at + INTERVAL 731 DAYS, true) AS ongoing,
     coalesce(ended_at, greatest(if(ongoing, jobs_known_until, last_seen), started_at, queued_at)) AS counted_until,
     CASE
         WHEN ongoing THEN if(state = 'PENDING', 'waiting', 'running')

@@ -4,10 +4,11 @@ from pathlib import Path
 
 from jobtide.changes.job_rules import BY_START_TIME, JobRules
 from jobtide.schedulers.descriptor import Scheduler
-from jobtide.schedulers.maui import cfg, header, headroom, log, preset, settings, showq, stats
+from jobtide.schedulers.maui import cfg, header, headroom, log, preset, settings, showq, stats, unread
 
 SCHEDULER = Scheduler(
     formats=(stats.FORMAT, showq.FORMAT, log.FORMAT, cfg.FORMAT, header.FORMAT),
+    unread=unread.UNREAD,
     preset=preset.PRESET,
     jobs=JobRules(BY_START_TIME),
     trackers=(settings.Settings,),

@@ -44,6 +44,7 @@ def _read(line: str, clock: LogClock) -> Iterator[JobReport]:
         raise ValueError(f"the {kind} record is cut short")
     report.submitted_at, report.provisional = submitted_at or (at if kind == "Q" else None), not submitted_at
     report.as_of = {"Q": submitted_at, "S": started_at}.get(kind, ended_at) or at
+    started_at = job.start_of(attributes, started_at, ended_at)
     job.describe(report, attributes, started_at)
     if kind == "E" or (kind == "R" and started_at and "exit_status" in attributes):
         job.end(report, attributes, ended_at or at)

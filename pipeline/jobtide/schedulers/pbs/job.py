@@ -7,6 +7,7 @@ from msgspec.structs import replace
 from jobtide.changes import by_start_time
 from jobtide.changes.attempt import Attempt
 from jobtide.changes.job_rules import IdSyntax
+from jobtide.changes.job_times import EARLIEST
 from jobtide.model.observations import JobFacts, JobReport, Usage
 from jobtide.schedulers.pbs import resources, values
 from jobtide.schedulers.pbs.values import Attributes
@@ -39,6 +40,14 @@ def locate(attempts: list[Attempt], report: JobReport, cluster: str) -> tuple[At
     return found, report
 
 
+def start_of(job: Attributes, stated: int | None, ended_at: int | None) -> int | None:
+    """If a job that has ended has no start, the walltime that it used gives one."""
+    if stated and stated >= EARLIEST:
+        return stated
+    used = values.duration(job.get("resources_used.walltime"))
+    return ended_at - used if ended_at and used and used < ended_at else stated
+
+
 def describe(report: JobReport, job: Attributes, started_at: int | None) -> None:
     """Fills in the job's facts and, if it has started, its allocation."""
     cores = resources.cores_by_host(job["exec_host"]) if started_at and job.get("exec_host") else None
@@ -67,15 +76,18 @@ def describe(report: JobReport, job: Attributes, started_at: int | None) -> None
 def end(report: JobReport, job: Attributes, ended_at: int | None) -> None:
     facts = report.facts
     facts.ended_at = ended_at
-    if not facts.started_at or "exit_status" not in job:
+    has_failed_to_launch = not facts.started_at and job.get("exit_status", "").startswith("-")
+    if not (has_failed_to_launch or (facts.started_at and "exit_status" in job)):
         # Torque gives exit status 0 to a job that was deleted while it waited.
         report.state, facts.nodes = "CANCELLED", facts.nodes if facts.started_at else ()
         return
+    facts.nodes = () if has_failed_to_launch else facts.nodes
     if not re.fullmatch(r"-?\d{1,9}", job["exit_status"]):
         raise ValueError(f"cannot read the exit status {job['exit_status'][:40]!r}")
     facts.exit_code = status = int(job["exit_status"])
     facts.signal = None if status < 0 else status - _SIGNALLED if _SIGNALLED < status < 2 * _SIGNALLED else 0
     report.state = _ending(status, facts, job)
+    facts.elapsed_seconds = values.duration(job.get("resources_used.walltime")) if facts.started_at else None
     cpu_seconds = values.duration(job.get("resources_used.cput"))
     usage = Usage(
         max_rss_bytes=values.size(job.get("resources_used.mem")),

@@ -13,7 +13,8 @@ from jobtide.schedulers.pbs.values import Attributes
 
 Record = tuple[int, str, Attributes]  # the line number, the node's name and its attributes
 _ATTRIBUTE = re.compile(r"\s*([\w.]+)\s=\s?(.*)")
-_CORES = ("np", "resources_available.ncpus", "pcpus")
+_CORES = ("np", "resources_available.ncpus", "pcpus", "ncpus f/t", "ncpus")
+_GPUS = ("gpus", "resources_available.ngpus", "ngpus f/t", "ngpus")
 _DOWN, _DRAIN = {"down", "stale", "unresolvable"}, {"offline", "maintenance"}
 _ASLEEP = {"sleep", "standby", "suspend", "hibernate", "shutdown"}
 
@@ -54,16 +55,20 @@ def _reports(records: Iterable[Record], at: float) -> Iterator[Observation]:
 
 
 def _report(name: str, node: Attributes, at: float) -> Iterator[NodeReport]:
-    cores = next(filter(None, map(node.get, _CORES)), None)
+    # The summary of `pbsnodes -aSj` gives free and total amounts, as in 12/16.
+    cores, gpus_text = (
+        next(filter(None, map(node.get, names)), "").rpartition("/")[2] or None for names in (_CORES, _GPUS)
+    )
     if "state" not in node or (cores is None and "resources_available.host" not in node):
         raise ValueError("the node record is cut short")
     words = set(node["state"].lower().split(","))
     off = not _ASLEEP.isdisjoint({*words, node.get("power_state", "").lower()})
     down, drain = bool(words & _DOWN) and not off, bool(words & _DRAIN)
     # A server that has just started shows every node as down until that node reports to it.
-    if "state-unknown" not in words:
-        gpus = values.count(node.get("gpus") or node.get("resources_available.ngpus"))
-        reason = node.get("note") or node.get("comment") or None
+    # A summary shows <various> for a host whose vnodes differ.
+    if words.isdisjoint(("state-unknown", "<various>")):
+        gpus = values.count(gpus_text)
+        reason = (node.get("note") or node.get("comment") or "").removeprefix("--") or None
         cpus, planned = values.count(cores), "maintenance" in words
         yield NodeReport(name, at, True, down, drain, off, node["state"], reason, None, cpus, gpus, planned=planned)
 
@@ -80,5 +85,7 @@ TEXT_FORMAT = Format(
     Framing.LISTING,
     is_complete=_is_complete,
 )
-_JSON_SIGNATURE = re.compile(rb'"nodes"\s*:\s*\{\s*"[^"\n]+"\s*:\s*\{(?s:(?!"nodes").)*?"(?:Mom|ntype)"\s*:')
+_JSON_SIGNATURE = re.compile(
+    rb'"nodes"\s*:\s*\{\s*"[^"\n]+"\s*:\s*\{(?s:(?!"nodes").)*?"(?:Mom|ntype|ncpus f/t|nmics)"\s*:'
+)
 JSON_FORMAT = Format("pbsnodes-json", "pbs", _JSON_SIGNATURE, parse_json, Framing.JSON)

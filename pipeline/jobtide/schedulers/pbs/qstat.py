@@ -3,12 +3,13 @@
 import re
 from collections import Counter
 from collections.abc import Iterator
+from math import inf
 from typing import NamedTuple
 
 import msgspec
 from xxhash import xxh3_64_intdigest
 
-from jobtide.model.observations import JobFacts, JobListing, JobReport, Observation, Rank, Rejected
+from jobtide.model.observations import JobFacts, JobListing, JobReport, Notice, Observation, Rank, Rejected
 from jobtide.parsing import documents
 from jobtide.parsing.dates import read_date
 from jobtide.parsing.format import PARSE_ERRORS, Format, Framing, Snapshot
@@ -21,7 +22,13 @@ _ATTRIBUTE = re.compile(r"^[ \t]+([\w.]+) = (.*)", re.MULTILINE)
 _VOLATILE = ("resources_used.", "walltime.remaining", "eligible_time", "estimated.", "comment", "variable_list")
 _LAST_ATTRIBUTES = ("submit_host", "project")
 _STATES = dict.fromkeys("QHWT", "PENDING") | {"R": "RUNNING", "S": "SUSPENDED", "U": "SUSPENDED", "E": "COMPLETING"}
+_CLEANUP = 600  # seconds that a job may hold its nodes after its walltime was last measured
 _FINISHED, _MOVED = ("C", "F", "X"), "M"
+_SUBJOB_ENDINGS = {"subjob finished": "COMPLETED", "subjob failed": "FAILED", "subjob terminated": "CANCELLED"}
+_PARENT_ALONE = "an array's parent is left out, as it runs nothing, and its members are not listed: run qstat with -t"
+# PBS leaves out the quotes around any value that looks like a number, such as 007, 1. or inf.
+_BARE_VALUE = re.compile(r'^([ \t]*"(?:[^"\\\n]|\\.)*+":[ \t]*+)([^\s"{\[][^\n"]*?)(,?)$', re.MULTILINE)
+_ENVIRONMENT = re.compile(r'^([ \t]*)"Variable_List":[ \t]*\{$(?s:.*?)^\1\}', re.MULTILINE)
 
 
 class Record(NamedTuple):
@@ -55,11 +62,24 @@ def parse_text(snapshot: Snapshot) -> Iterator[Observation]:
 
 def parse_json(snapshot: Snapshot) -> Iterator[Observation]:
     try:
-        reply: Reply = documents.decode(snapshot.text, Reply)
+        reply: Reply = _decode(snapshot.text)
     except ValueError as error:
         raise ValueError(f"{error}; some releases of PBS write invalid JSON, so poll plain `qstat -f`") from None
     records = [Record(0, job_id, values.flatten(record)) for job_id, record in reply.jobs.items()]
     yield from _listing(records, snapshot, snapshot.at or values.moment(reply.timestamp), whole=True)
+
+
+def _decode(text: str) -> Reply:
+    try:
+        return documents.decode(text, Reply)
+    except ValueError:
+        # A user's variables are not read, and some releases do not escape them.
+        text = _ENVIRONMENT.sub(r'\1"Variable_List":null', text)
+        return documents.decode(_BARE_VALUE.sub(_quoted_unless_valid, text), Reply)
+
+
+def _quoted_unless_valid(line: re.Match[str]) -> str:
+    return line[0] if documents.is_whole(line[2].encode()) else f'{line[1]}"{line[2]}"{line[3]}'
 
 
 def _attributes(text: str) -> Attributes:
@@ -70,9 +90,16 @@ def _attributes(text: str) -> Attributes:
 def _listing(records: list[Record], snapshot: Snapshot, at: float | None, whole: bool) -> Iterator[Observation]:
     fingerprints: dict[str, int] = {}
     listed = Counter(record.job_id.partition(".")[0] for record in records)
+    arrays = {member[1] for name in listed if (member := re.match(r"(\d+)\[\d", name))}
     for line, name, attributes in records:
         try:
-            if (job_id := job.short_id(name)) is None or attributes.get("job_state") == _MOVED:
+            if (job_id := job.short_id(name)) is None:
+                if (parent := name.partition("[")[0]) not in arrays:
+                    # It is listed, so that the next poll does not repeat the notice.
+                    fingerprints[f"{parent}[]"] = 0
+                    yield from [Notice(_PARENT_ALONE, f"{parent}[]")] * (f"{parent}[]" not in snapshot.listed)
+                continue
+            if attributes.get("job_state") == _MOVED:
                 continue
             if listed[name.partition(".")[0]] > 1 and snapshot.at is not None:
                 raise ValueError(f"job {job_id} is listed twice: forged, or two polls ran together")
@@ -103,10 +130,24 @@ def _report(job_id: str, attributes: Attributes, snapshot: Snapshot, at: float |
     if state not in _STATES and state not in _FINISHED:
         raise ValueError(f"unknown job state {state[:20]!r}")
     report.submitted_at = time("ctime")
+    if state == "X" and "exit_status" not in attributes:
+        # OpenPBS forgets a member that has finished, and prints its parent's times and its own comment instead.
+        job.describe(report, attributes, None)
+        report.state = _SUBJOB_ENDINGS.get(attributes.get("comment", "").lower(), "UNKNOWN")
+        report.facts.restarts, report.as_of = None, at or snapshot.captured_at
+        return report
     # A job that waits for a rerun may still show the start of its last run.
-    job.describe(report, attributes, None if report.state == "PENDING" else time("start_time", "stime"))
+    started_at = None if report.state == "PENDING" else time("start_time", "stime")
+    ended_at = time("comp_time", "obittime") if state in _FINISHED else None
+    if state in _FINISHED and not ended_at:
+        # mtime is only the last change to the record, which may be long after the end.
+        used = values.duration(attributes.get("resources_used.walltime"))
+        changed_at = time("mtime")
+        is_late = started_at and used and (changed_at or inf) > started_at + used + _CLEANUP
+        ended_at = (started_at or 0) + (used or 0) if is_late else changed_at
+    job.describe(report, attributes, job.start_of(attributes, started_at, ended_at))
     if state in _FINISHED:
-        job.end(report, attributes, time("comp_time", "obittime", "mtime"))
+        job.end(report, attributes, ended_at)
     elif state == "H":
         report.reason = "JobHeldUser" if attributes.get("hold_types") == "u" else "JobHeldAdmin"
     reported = (report.submitted_at, report.facts.started_at, report.facts.ended_at)

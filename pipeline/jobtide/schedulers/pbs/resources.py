@@ -26,13 +26,15 @@ def cores_by_host(exec_host: str) -> Counter[str]:
 
 def cpus(job: Attributes, cores: Counter[str] | None) -> int | None:
     stated = values.count(job.get("resource_list.ncpus"))
+    if stated is None and (given := re.findall(r":ncpus=(\d+)", job.get("exec_vnode", ""))):
+        return bounded(sum(map(int, given)))
     # OpenPBS writes chunks with zero cores and with one core alike. In Torque, ncpus is only a request.
     if cores and ("exec_vnode" not in job or stated is None):
         return bounded(cores.total())
     if "resource_list.select" in job and stated is not None:
         return stated
     parts = _requested(job, "ppn", 1), values.count(job.get("resource_list.procs"))
-    return bounded(sum(filter(None, parts))) or stated
+    return bounded(sum(filter(None, parts))) or stated or _selected(job, "ncpus", 1)
 
 
 def memory(job: Attributes, cpus: int | None) -> int | None:
@@ -41,8 +43,12 @@ def memory(job: Attributes, cpus: int | None) -> int | None:
 
 
 def gpus(job: Attributes) -> int | None:
+    """Sites request GPUs in several ways. The request is 0 only if each way that the job uses says so."""
     stated = values.count(job.get("resource_list.ngpus") or job.get("resource_list.gpus"))
-    return _requested(job, "gpus", 0) if stated is None else stated
+    if stated is not None:
+        return stated
+    counts = [_requested(job, "gpus?", 0), _selected(job, "ngpus", 0)]
+    return max((count for count in counts if count is not None), default=None)
 
 
 def allocation(job: Attributes, nodes: tuple[str, ...]) -> Allocation | None:
@@ -58,11 +64,22 @@ def allocation(job: Attributes, nodes: tuple[str, ...]) -> Allocation | None:
 
 def _requested(job: Attributes, name: str, default: int) -> int | None:
     """Returns the total of `name` in a request such as `2:ppn=16:gpus=4+bignode:ppn=8`."""
-    if not (request := job.get("resource_list.nodes")):
-        return None
+    requests = [job.get(f"resource_list.{key}", "") for key in ("nodes", "neednodes", "nodect")]
+    # nodect is only a number of nodes, except at sites that have the whole request there.
+    request = next((text for text in requests if re.search(rf":{name}=", text)), requests[0])
+    return _total(request, name, default) if request else None
+
+
+def _selected(job: Attributes, name: str, default: int) -> int | None:
+    """Returns the total of `name` in OpenPBS's chunks, such as `2:ncpus=4:ngpus=1+ncpus=8`."""
+    request = job.get("resource_list.select")
+    return _total(request, name, default) if request else None
+
+
+def _total(request: str, name: str, default: int) -> int:
     total = 0
     for part in request.split("+"):
-        first, each = part.partition(":")[0], re.search(rf":{name}=(\d+)", part)
+        first, each = part.partition(":")[0], re.search(rf"(?:^|:){name}=(\d+)", part)
         total += (int(first) if first.isdecimal() else 1) * (int(each[1]) if each else default)
     return bounded(total)
 

@@ -10,11 +10,14 @@ from jobtide.schedulers.slurm import (
     job_json,
     job_text,
     jobcomp,
+    jobcomp_json,
     node_json,
     node_text,
     preset,
     queue_table,
     sacct,
+    sinfo_json,
+    unread,
 )
 
 SCHEDULER = Scheduler(
@@ -23,12 +26,15 @@ SCHEDULER = Scheduler(
         job_json.FORMAT,
         queue_table.FORMAT,
         node_text.FORMAT,
+        sinfo_json.FORMAT,
         node_json.FORMAT,
         accounting_table.FORMAT,  # before sacct, whose signature also matches its header
         sacct.FORMAT,
         jobcomp.FORMAT,
+        jobcomp_json.FORMAT,
         controller_log.FORMAT,
     ),
+    unread=unread.UNREAD,
     preset=preset.PRESET,
     jobs=JobRules(BY_SUBMIT_TIME._replace(locate=attempts.locate), ids.SlurmIds()),
 )

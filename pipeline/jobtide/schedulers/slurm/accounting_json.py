@@ -114,6 +114,7 @@ class Job(Record):
     account: str | None = None
     partition: str | None = None
     qos: str | None = None
+    cluster: str | None = None
     nodes: str | None = None
     kill_request_user: str | None = None
     wckey: str | Key | None = None
@@ -169,6 +170,7 @@ def read_job(raw: msgspec.Raw) -> tuple[JobReport, Losses]:
         else values.optional(_tres, entry.tres.requested),
         tres_is_allocated=is_allocated,
         usage=_usage(entry),
+        cluster=values.cluster(entry.cluster),
     )
     if fields.times.submit is None and time.submission != ABSENT:
         raise ValueError("it has no time of submission, by which its attempts are told apart")

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from jobtide.model.observations import Observation, Rejected
 from jobtide.parsing.format import Format, Framing, Snapshot
-from jobtide.schedulers.slurm import sacct
+from jobtide.schedulers.slurm import sacct_rows
 from jobtide.schedulers.slurm.queue_table import CELL, ROW_END
 from jobtide.schedulers.slurm.table import Row
 
@@ -36,10 +36,10 @@ def parse(snapshot: Snapshot) -> Iterator[Observation]:
             yield Rejected(f"a row does not fit the {len(names)} columns of the table")
         else:
             if len(rows) >= _BATCH and "." not in row["jobidraw"]:
-                yield from sacct.reports(rows, snapshot)
+                yield from sacct_rows.reports(rows, snapshot)
                 rows = []
             rows.append((0, row))
-    yield from sacct.reports(rows, snapshot)
+    yield from sacct_rows.reports(rows, snapshot)
     if snapshot.data[snapshot.data.rfind(ROW_END[:1]) + 1 :].strip():
         yield Rejected("the table is cut short")
 

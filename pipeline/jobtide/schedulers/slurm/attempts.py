@@ -1,4 +1,4 @@
-"""Slurm's exceptions to finding an attempt by its submit time: requeues in the log, and resized jobs."""
+"""Slurm's exceptions to finding an attempt by its submit time: requeues in the log, resized and runaway jobs."""
 
 from msgspec.structs import replace
 
@@ -6,6 +6,8 @@ from jobtide.changes import by_submit_time
 from jobtide.changes.attempt import Attempt
 from jobtide.changes.by_submit_time import AFTERMATH, by_moment
 from jobtide.model.observations import JobReport, Rank
+from jobtide.model.states import STARTED
+from jobtide.schedulers.slurm.job import STARTS_AT_SUBMIT
 
 
 def locate(attempts: list[Attempt], report: JobReport, cluster: str) -> tuple[Attempt | None, JobReport]:
@@ -17,7 +19,14 @@ def locate(attempts: list[Attempt], report: JobReport, cluster: str) -> tuple[At
         attempts = ran
     if report.rank > Rank.POLL and any(_is_resized_into(attempt, report) for attempt in attempts):
         report = replace(report, submitted_at=report.facts.started_at)
-    return by_submit_time.locate(attempts, report, cluster)
+    if report.notices and any(each.state == "RESIZING" for each in attempts):
+        report = replace(report, notices=tuple(each for each in report.notices if each != STARTS_AT_SUBMIT))
+    found, report = by_submit_time.locate(attempts, report, cluster)
+    is_open_record = report.rank == Rank.ACCOUNTING and report.state in STARTED
+    if found and is_open_record and any(held.rank == Rank.POLL for held in found.reports):
+        # Accounting shows a job whose end it has missed as running for ever, so polls decide how long it runs.
+        report = replace(report, as_of=report.facts.started_at or report.submitted_at or report.as_of)
+    return found, report
 
 
 def _awaits_restart(attempt: Attempt, at: int) -> bool:

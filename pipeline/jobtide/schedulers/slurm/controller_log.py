@@ -6,11 +6,24 @@ from collections.abc import Iterator
 from jobtide.model.observations import JobFacts, JobReport, NodeReport, Observation, Rank, Rejected
 from jobtide.parsing.format import PARSE_ERRORS, Format, Framing, Snapshot
 from jobtide.parsing.limits import MAX_RECORD
+from jobtide.parsing.log_clock import Stamp
 from jobtide.schedulers.slurm import values
 
-_TIME = r"(\d{4}-\d\d-\d\d[T ]\d\d:\d\d:\d\d)(\.\d+)?(Z|[+-]\d\d:?\d\d)?"
-# Matches Slurm's timestamp, possibly after a log shipper's header, or syslog's timestamp if Slurm logs there.
-_LINE = re.compile(rf"(?:[^\[]{{0,200}}(?:\[\d+\]: )?\[{_TIME}\] |(?:<\d+>)?{_TIME} \S+ slurmctld(?:\[\d+\])?: )(.*)")
+_TIME = r"\d{4}-\d\d-\d\d[T ]\d\d:\d\d:\d\d(?:[.,]\d+)?(?:Z|[+-]\d\d:?\d\d)?"
+_MONTHS = "jan feb mar apr may jun jul aug sep oct nov dec".split()  # noqa: SIM905
+_SYSLOG_TIME = rf"(?i:{'|'.join(_MONTHS)}) {{1,2}}\d\d? \d\d:\d\d:\d\d(?:\.\d+)?"
+_PROGRAM = r"(?:\S*/)?slurmctld(?:\[\d+\])?: "
+# Slurm's own timestamp is preferred, because it says when the line was written and not when it was received.
+_LINES = [
+    re.compile(rf"{start}(?:slurmctld: )?(.*)")
+    for start in (
+        rf"[^\[]{{0,200}}(?:\[\d+\]: )?\[({_TIME}|{_SYSLOG_TIME})\] ",
+        rf"(?:<\d+>)?({_TIME}|{_SYSLOG_TIME}|\d{{10}}\.\d+) (?:\S+ )?{_PROGRAM}",
+        rf"<\d+>1 ({_TIME}) \S+ slurmctld \S+ \S+ (?:-|\[[^\]]*\]) +",  # RFC 5424
+        rf"\w{{3}} (\d{{4}}-\d\d-\d\d \d\d:\d\d:\d\d (?:[A-Z]{{3,5}}|[+-]\d+)) (?:\S+ )?{_PROGRAM}",  # short-full
+    )
+]
+_FRACTION = re.compile(r"[.,](\d+)")
 _JOB = r"JobI[dD]=(?P<id>\d+)(?:(?P<part>[_+]\d+)\((?P<raw>\d+)\))?(?![\d_+(])" + values.ADDED_KEYS
 _JOB_LINES = [
     (re.compile(re.sub(r"\bJOB\b", lambda _: _JOB, pattern)), state)
@@ -53,20 +66,30 @@ def parse(snapshot: Snapshot) -> Iterator[Observation]:
     for number, line in enumerate(snapshot.text.split("\n")):
         if len(line) > MAX_RECORD:
             yield Rejected("the line is longer than the limit of 1 MiB", number, line[:200])
-        if not (match := _LINE.match(line[:MAX_RECORD])):
+        if not (match := next(filter(None, (pattern.match(line, 0, MAX_RECORD) for pattern in _LINES)), None)):
             continue
         stamped = True
-        time, fraction, offset = match.group(1, 2, 3) if match[1] else match.group(4, 5, 6)
         try:
-            readings = snapshot.clock.readings(time + (offset or ""))
+            readings = _readings(_FRACTION.sub("", match[1]), snapshot)
             # To resolve the repeated DST hour, assume that the log is in order and a line is read soon after writing.
             recent = [at for at in readings if -60 <= snapshot.captured_at - at < 600]
             previous = min(recent or [at for at in readings if at >= (previous or 0) - 60] or readings)
-            yield from _read(match[7].rstrip(), previous + float(fraction or 0))
+            fraction = _FRACTION.search(match[1])
+            yield from _read(match[2].rstrip(), previous + (float(f".{fraction[1]}") if fraction else 0))
         except PARSE_ERRORS as error:
             yield Rejected(str(error), number, line[:200])
     if not stamped:
         raise ValueError("no line has a time stamp such as [2025-03-01T09:00:00.123]: set LogTimeFormat=iso8601_ms")
+
+
+def _readings(time: str, snapshot: Snapshot) -> tuple[int, ...]:
+    """A time without a year is taken to be in the twelve months before the log was captured or last written."""
+    if time[0].isalpha():
+        month, day, clock = time.lower().split()
+        local = Stamp(f"{_MONTHS.index(month) + 1}/{day} {clock}").local(max(snapshot.captured_at - 181 * 86400, 0))
+        return snapshot.clock.readings(local.replace(tzinfo=None).isoformat())
+    # journalctl prints the zone's abbreviation, which may be ambiguous, but the log was written in the source's zone.
+    return snapshot.clock.readings(time[:19] + "Z" * time.endswith("UTC") if time[19:20] == " " else time)
 
 
 def _read(message: str, at: float) -> Iterator[Observation]:
@@ -121,7 +144,7 @@ def _job(what: str, found: dict[str, str | None], at: float) -> Iterator[JobRepo
 
 
 _SIGNATURE = re.compile(
-    rb"^[^\n]{0,200}?\d\d:\d\d:\d\d[^\n]{0,80}?(?:\] |slurmctld\S*: )"
+    rb"^[^\n]{0,200}?(?:\d\d:\d\d:\d\d|(?<![^\n])\d{10}\.)[^\n]{0,120}?(?:\] |slurmctld\S*: |slurmctld \S+ \S+ - +)"
     rb"(?:slurmctld version|_slurm_rpc_|_?job_complete: |sched(?:/backfill)?: |backfill: |update_node: |drain_nodes: "
     rb"|Recovered |Requeuing Job|Time limit exhausted|error: Nodes )",
     re.MULTILINE,

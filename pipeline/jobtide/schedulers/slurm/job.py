@@ -5,6 +5,7 @@ from itertools import pairwise, product
 from math import inf
 from typing import NamedTuple
 
+from jobtide.changes.job_times import BEFORE_SUBMIT, LONGEST
 from jobtide.model.observations import Allocation, JobFacts, JobReport, Rank, Share, Usage
 from jobtide.model.states import ENDED, ENDING, FINAL, STARTED, stage
 from jobtide.parsing.clock import Clock
@@ -18,6 +19,14 @@ _FLAGS["STAGE_OUT"] = "COMPLETING"
 STATES = {"PENDING", "COMPLETING", *STARTED, *FINAL, *_FLAGS} - {"UNKNOWN"}
 _NO_REQUEST = Request()
 _YEAR = 366 * 86400
+_EPOCH = ("1969-12-31", "1970-01-01")  # the time 0, printed in any zone
+_ROUNDING = 60  # seconds that are lost when a spreadsheet saves times to the minute
+TIME_HINT = "if SLURM_TIME_FORMAT is set, unset it"
+STARTS_AT_SUBMIT = "the start is before the submit time, as after a resize, so the run is counted from the submit time"
+ELAPSED_WINS = "Elapsed disagrees with Start and End, so the end is taken from Elapsed: is the time zone right?"
+LONG_PAUSE = (
+    "End is an hour or more later than Start plus Elapsed, which is taken as suspension: is the time zone right?"
+)
 
 
 class Times(NamedTuple):
@@ -45,6 +54,7 @@ class Fields:
     devices: Allocation | None = None
     usage: Usage | None = None
     user_id: str | None = None
+    cluster: str | None = None
     can_be_forged: bool = True  # a job name or comment can imitate fields in text output
 
 
@@ -58,26 +68,30 @@ def report(fields: Fields, rank: Rank, at: float | None) -> JobReport:
     if rank == Rank.POLL and reached >= ENDING and not requeuing and end is None and fields.can_be_forged:
         raise ValueError(f"job {fields.job_id} is {state} with no end time, which Slurm never prints: forged?")
     # A job that is cancelled while it waits is given a start time, but no nodes.
-    ran = state != "PENDING" and not (reached == ENDED and fields.nodes == () and start in (None, end))
-    if rank == Rank.ACCOUNTING and start and submit and start < submit:
-        # The record that follows a resizing repeats the job's first start, and would count that time twice.
-        start, fields.run_time = submit, None
+    ran = state != "PENDING" and not (reached == ENDED and fields.nodes == () and (start or inf) >= (end or start or 0))
+    notices: tuple[str, ...] = ()
+    if rank > Rank.POLL and ran:
+        start, end, notices = _reconciled(fields, has_ended=reached == ENDED)
+        facts.elapsed_seconds = None if fields.run_time is None else int(fields.run_time)
+    has_started = ran and bool(start or facts.elapsed_seconds)
     facts.started_at = start if ran else None
     facts.ended_at = end if reached >= ENDING else None
     if reached != ENDED or requeuing:
         facts.exit_code = facts.signal = None
     # Accounting can miss the start of an attempt that was requeued at once.
     facts.nodes = _nodes(fields, state) if ran or state in ("REQUEUED", "PREEMPTED", "NODE_FAIL") else ()
-    facts.suspended_seconds = _suspended(fields) if facts.started_at else None
+    facts.suspended_seconds = _suspended(fields) if has_started else None
     shares = (fields.tres.shares if fields.tres else ()) or fields.gres
     if fields.gres and any(share.type for share in fields.gres) and not any(share.type for share in shares):
         shares = fields.gres
     if (asks_for_gpus := fields.request.has_gpus) and not resources.gpus(shares):
         nodes = fields.tres.nodes if fields.tres else None
-        shares += resources.requested_gpus(fields.request._replace(nodes=nodes or len(facts.nodes or ())))
+        shares += resources.requested_gpus(
+            fields.request._replace(nodes=nodes or len(facts.nodes or ()) or fields.request.nodes)
+        )
     if fields.tres:
         facts.cpus, facts.memory_bytes = fields.tres.cpus or facts.cpus, fields.tres.memory_bytes or facts.memory_bytes
-        facts.billing = fields.tres.billing if facts.started_at and fields.tres_is_allocated else None
+        facts.billing = fields.tres.billing if has_started and fields.tres_is_allocated else None
         facts.energy_joules = (facts.energy_joules or fields.tres.energy_joules) if reached == ENDED else None
     if shares or fields.tres:
         facts.gpus = resources.gpus(shares) or (None if asks_for_gpus else 0)
@@ -107,12 +121,34 @@ def report(fields: Fields, rank: Rank, at: float | None) -> JobReport:
         allocation=(devices or resources.totals(shares, facts.nodes)) if ran and not requeuing else None,
         usage=fields.usage,
         user_id=fields.user_id,
+        cluster=fields.cluster,
+        notices=notices,
     )
+
+
+def _reconciled(fields: Fields, *, has_ended: bool) -> tuple[int | None, int | None, tuple[str, ...]]:
+    """Returns the start and end of a record from accounting or a completion log, and any notice about them."""
+    submit, start, end, _ = fields.times
+    elapsed, suspended = fields.run_time, fields.facts.suspended_seconds
+    is_comparable = has_ended and start and end and elapsed is not None and max(elapsed, end - start) <= LONGEST
+    surplus = (end or 0) - (start or 0) - (elapsed or 0) - (suspended or 0) if is_comparable else 0
+    if start and submit and 0 < submit - start <= LONGEST:
+        if surplus > _ROUNDING and submit - start > BEFORE_SUBMIT:
+            return start, end, ()  # the tracker drops this start, and takes another from Elapsed
+        # The record that follows a resizing repeats the job's first start, and would count that time twice.
+        fields.run_time = None
+        return submit, end, (STARTS_AT_SUBMIT,) * (submit - start > _ROUNDING)
+    if start and elapsed and not suspended and (surplus < -_ROUNDING or (surplus > _ROUNDING and suspended == 0)):
+        return start, start + int(elapsed), (ELAPSED_WINS,)
+    return start, end, (LONG_PAUSE,) * (suspended is None and surplus >= 3600 - _ROUNDING)
 
 
 def read_times(clock: Clock, texts: tuple[str, str, str], run_time: float | None, now: float | None) -> Times:
     """Reads submit, start and end. In the repeated DST hour, it picks times that fit each other and the run time."""
-    submits, starts, ends = [clock.readings(text) or (None,) for text in texts]
+    try:
+        submits, starts, ends = [(0,) if text.startswith(_EPOCH) else clock.readings(text) or (None,) for text in texts]
+    except ValueError as error:
+        raise ValueError(f"{error}; {TIME_HINT}") from None
     if len(submits) == len(starts) == len(ends) == 1:
         return Times(submits[0], starts[0], ends[0], clock.offset_only)
 

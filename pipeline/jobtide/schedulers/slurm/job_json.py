@@ -205,5 +205,10 @@ def _add_resources(fields: job.Fields, entry: Job, lost: Losses) -> None:
         fields.request = resources.Request(*requests, tasks=reply.amount(entry.tasks))
 
 
+def _clusters(snapshot: Snapshot) -> set[str]:
+    """Only accounting's records count, because the queue of a federation is one queue."""
+    return reply.clusters(snapshot) if b'"submission"' in snapshot.data else set()
+
+
 _KEYS = "accrue_time|allocation_nodes|array_job_id|derived_exit_code|job_state|submission|last_backfill"
-FORMAT = Format("slurm-jobs-json", "slurm", reply.signature("jobs", _KEYS), parse, Framing.JSON)
+FORMAT = Format("slurm-jobs-json", "slurm", reply.signature("jobs", _KEYS), parse, Framing.JSON, clusters=_clusters)

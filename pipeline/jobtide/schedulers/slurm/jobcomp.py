@@ -88,6 +88,7 @@ def _read(record: str, snapshot: Snapshot) -> JobReport:
         tres_is_allocated=False,
         gres=tuple(replace(share, quantity=share.quantity * max(len(hosts), 1)) for share in each_node),
         user_id=uid[0] if (uid := re.search(r"(?<=\()\d+", start[2])) else None,
+        cluster=None if (named := keys.get("Cluster")) == "unknown" else values.optional(values.cluster, named),
     )
     report = job.report(fields, Rank.COMPLETION_LOG, None)
     facts.gpus = (facts.gpus or None) if got_more else facts.gpus
@@ -99,6 +100,10 @@ def _keys(text: str) -> dict[str, str]:
     head, cluster, tail = text.rpartition(" Cluster=")
     items = [*reversed(_PAIRS.split(head)), *_PAIRS.split(cluster + tail)]
     return {key: value.rstrip() for key, _, value in (item.partition("=") for item in items)}
+
+
+def _clusters(snapshot: Snapshot) -> set[str]:
+    return set(re.findall(r" Cluster=([\w.-]{1,100}) ", snapshot.text)) - {"unknown"}
 
 
 def _complete_size(data: bytes, heading: str, idle: bool) -> int:
@@ -115,4 +120,5 @@ FORMAT = Format(
     parse,
     Framing.LOG,
     complete_size=_complete_size,
+    clusters=_clusters,
 )

@@ -70,6 +70,10 @@ def signature(name: str, keys: str) -> re.Pattern[bytes]:
     return re.compile(rf"{after}|{plugin}(?:(?!{plugin}).)*?{start}".encode(), re.DOTALL)
 
 
+def clusters(snapshot: Snapshot) -> set[str]:
+    return set(re.findall(r'"cluster"\s*:\s*"([\w.-]{1,100})"', snapshot.text))
+
+
 def number(value: Number) -> int | None:
     """Returns None if the value is unset, and UNLIMITED if it is infinite."""
     if isinstance(value, Wrapped):

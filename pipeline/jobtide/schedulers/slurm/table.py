@@ -7,7 +7,7 @@ from itertools import combinations_with_replacement, islice
 
 from jobtide.model.observations import Rejected
 from jobtide.parsing.limits import MAX_RECORD
-from jobtide.schedulers.slurm.job import STATES
+from jobtide.schedulers.slurm.job import STATES, TIME_HINT
 
 Row = dict[str, str]  # by column name in lower case
 _DELIMITER = r' ?([^a-z0-9\s="]{1,64}+|\t) ?'
@@ -16,6 +16,7 @@ _HEADER = re.compile(HEADER, re.IGNORECASE)
 _FREE_TEXT = {"jobname", "submitline", "workdir", "comment", "admincomment", "systemcomment", "constraints", "extra"}
 _FREE_TEXT |= {"stdout", "stderr", "stdin", "wckey", "container"}
 _UNREAD_TEXT = _FREE_TEXT - {"jobname"}
+_TIMES = ("submit", "start", "end", "eligible")
 _TIME = r"(?:\d[\dT:+./ APMZ-]+|[\w ,-]{6,20} [\d:]{5,8}|None|Unknown|)"
 _SHAPES = {
     "jobid": r"\d+(?:_\d+|_\[[^\]\n]*\]?|\+\d+)?(?:\.\S+)?",
@@ -24,11 +25,29 @@ _SHAPES = {
     "exitcode": r"(?:\d+:\d+|)",
     "user": r"\S*",
     "partition": r"\S*",
-    **dict.fromkeys(("submit", "start", "end", "eligible"), _TIME),
+    **dict.fromkeys(_TIMES, _TIME),
 }
+# The other columns that are read. sacct accepts the start of a name, so a list of columns may be written that way.
+_PLAIN = (
+    "account alloccpus allocgres allocnodes alloctres avediskread avediskwrite cluster consumedenergy cputime elapsed"
+    " maxrss maxvmsize ncpus nnodes nodelist qos reqcpus reqgres reqmem reqtres reservation restarts suspended"
+    " systemcpu timelimit totalcpu uid usercpu"
+)
+_NAMES = sorted({*_SHAPES, *_FREE_TEXT, *_PLAIN.split()} - {"jobidraw"})
+_TITLE_LINES = 5
 MAX_ROW_LINES = 1000
 MAX_READINGS = 300
 MAX_FAILURES = 50  # after this many failures in a row, lines are no longer joined to find a row
+
+
+def full_names(names: str) -> list[str]:
+    """Returns the columns in a list such as `JobID,part,tres`, in lower case and written out."""
+
+    def full(name: str) -> str:
+        longer = [known for known in _NAMES if known.startswith(name)]
+        return "alloctres" if name == "tres" else longer[0] if len(longer) == 1 and len(name) > 3 else name
+
+    return [full(name) for name in names.lower().split(",")]
 
 
 class Table:
@@ -49,6 +68,16 @@ class Table:
         match = _HEADER.match(line) if len(line) < 16384 else None
         table = cls(line.strip(" "), match[1] or match[2] or "|") if match else None
         return table if table and {"jobid", "jobidraw"} & set(table.columns) else None
+
+    @classmethod
+    def named(cls, names: str, lines: list[str], *, may_have_title: bool) -> tuple["Table", int]:
+        """Returns a table of these columns with the delimiter that fits the lines, and the line at which it starts."""
+        columns = full_names(names)
+        # `sacct -p` ends each row with the delimiter.
+        tables = [cls(mark.join(columns) + last, mark) for mark in "|,;\t" for last in ("", mark)]
+        table = next((each for line in lines[:50] for each in tables if each.whole_row(line)), tables[0])
+        top = lines[:_TITLE_LINES] if may_have_title else []
+        return table, next((index for index, line in enumerate(top) if line.count(table._delimiter) > 1), 0)
 
     def whole_row(self, line: str) -> Row | None:
         """Returns the row if this line is exactly one row."""
@@ -148,5 +177,7 @@ class Table:
         """Describes the first cell whose value is not valid for its column."""
         for index, fits in self._shapes:
             if index < len(cells) and not fits(cells[index]):
-                return f"{cells[index][:40]!r} is no {self.columns[index]}"
+                return f"{cells[index][:40]!r} is no {self.columns[index]}" + (
+                    f"; {TIME_HINT}" if self.columns[index] in _TIMES else ""
+                )
         return None

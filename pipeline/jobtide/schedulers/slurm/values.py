@@ -22,6 +22,7 @@ _SIZE = re.compile(r"(\d+(?:\.\d*)?)([KMGTP]?)", re.I)
 _DURATION = re.compile(r"(?:(\d+)-)?(?:(\d+):)?(\d+):(\d+(?:\.\d+)?)")
 _HOST = re.compile(r"(?:[^,\[\]\s]|\[[\d,-]+\])+")
 _NEXT_KEY = re.compile(r"\s[A-Z][\w/:]*+=")
+_CLUSTER = re.compile(r"\w[\w.-]{0,99}")
 _BRACKET = re.compile(r"\[([^\]]*)\]")
 
 
@@ -45,6 +46,12 @@ def text(value: str | None) -> str | None:
 def job_name(value: str | None) -> str | None:
     """Strips the spaces around the name, because not every source keeps them."""
     return (value or "").strip() or None
+
+
+def cluster(value: str | None) -> str | None:
+    if (name := text(value)) and not _CLUSTER.fullmatch(name):
+        raise ValueError(f"cannot read the cluster name {name[:40]!r}")
+    return name
 
 
 def user(value: str | None) -> str | None:

@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from jobtide.schedulers.descriptor import Scheduler
-from jobtide.schedulers.workqueue import catalog, dropouts, managers, preset, transactions
+from jobtide.schedulers.workqueue import catalog, dropouts, managers, preset, transactions, unread
 
 SCHEDULER = Scheduler(
     formats=(
@@ -13,6 +13,7 @@ SCHEDULER = Scheduler(
         transactions.WORK_QUEUE_FORMAT,
         transactions.TASKVINE_FORMAT,
     ),
+    unread=unread.UNREAD,
     preset=preset.PRESET,
     subject="managers",
     trackers=(managers.Managers,),

@@ -1,0 +1,45 @@
+"""The rules for two records of one attempt that disagree."""
+
+from collections.abc import Iterator
+
+from msgspec.structs import replace
+
+from jobtide.model.observations import JobReport, Rank
+from jobtide.model.states import ENDED, stage
+
+SLACK = 120  # seconds by which two kinds of source may differ about a start or an end
+CLIPPED = "a record covers only part of the run, as with sacct -T, so the earliest start and the latest end are used"
+_BILLED = ("started_at", "ended_at", "user_name", "account", "partition", "qos", "cpus", "gpus")
+
+
+def widened(report: JobReport, other: JobReport) -> JobReport:
+    """Extends a report that may be clipped to cover the other's run. The view `jobs` has the same rule."""
+    own, theirs = report.facts, other.facts
+    # Until its nodes have booted, a job has a start that accounting does not keep.
+    if not report.may_be_clipped or other.rank == Rank.LOG or other.state == "CONFIGURING":
+        return report
+    slack = 0 if other.rank == report.rank else SLACK
+    if own.started_at and theirs.started_at and theirs.started_at < own.started_at - slack:
+        own = replace(own, started_at=theirs.started_at)
+    if own.ended_at and theirs.ended_at and theirs.ended_at > own.ended_at + slack:
+        own = replace(own, ended_at=theirs.ended_at)
+    return report if own is report.facts else replace(report, facts=own, as_of=max(report.as_of, own.ended_at or 0))
+
+
+def disagreements(held: JobReport, report: JobReport) -> Iterator[str]:
+    """Yields a notice if two records of how the attempt ended differ in something that is billed."""
+    if not (_is_final(held) and _is_final(report)):
+        return
+    pairs = {name: (getattr(held.facts, name), getattr(report.facts, name)) for name in _BILLED}
+    if held.rank != report.rank:
+        times = {name: pairs[name] for name in _BILLED[:2] if None not in pairs[name]}
+        if names := [name for name, (one, other) in times.items() if abs(one - other) > SLACK]:
+            yield f"two kinds of source disagree on {', '.join(names)}, and the more reliable one is used"
+    elif held.rank > Rank.POLL:
+        pairs["state"] = held.state, report.state
+        if names := [name for name, (one, other) in pairs.items() if one != other and None not in (one, other)]:
+            yield f"two records disagree on {', '.join(names)}: the one that ends later, or else is read later, is used"
+
+
+def _is_final(report: JobReport) -> bool:
+    return stage(report.state) == ENDED and report.rank >= Rank.POLL and not report.indirect

@@ -1,0 +1,40 @@
+"""Keeps the jobs of other clusters out of a cluster, where the records name their own."""
+
+from typing import ClassVar
+
+from jobtide.changes.context import Context
+from jobtide.changes.tracker import Tracker
+from jobtide.model.observations import JobReport
+from jobtide_connectors.capture import Capture
+
+MAX_NAMES = 100  # that are remembered
+
+
+class NamedClusters(Tracker):
+    """A site may call a cluster something other than its scheduler does, so one unknown name is accepted."""
+
+    key: ClassVar = "named_clusters"
+    follows: ClassVar = ()
+
+    names: list[str] = []  # in lower case, in the order in which they were first seen
+
+    def admits(self, report: JobReport, capture: Capture, context: Context) -> bool:
+        """Notes every record that is left out and is not read by another cluster."""
+        named, own, shared_with = (report.cluster or "").lower(), context.cluster.lower(), capture.shared_with
+        if named and named not in self.names and len(self.names) < MAX_NAMES:
+            self.names = [*self.names, named]
+        if named == own or (shared_with is None and (not named or self.names == [named])):
+            return True
+        if named and named in (shared_with or "").lower().split(","):
+            return False
+        # `ingest` has seen the whole file, and found only this name in it.
+        if shared_with is None and (capture.digest or own not in self.names):
+            reason = (
+                f"the input names the clusters {', '.join(self.names)}, and all are stored as {context.cluster}:"
+                " give each its own source or --cluster, with that name"
+            )
+            context.note([reason] * bool(report.state), report.job_id)
+            return True
+        whose = f"the cluster {report.cluster}" if named else "no cluster"
+        context.note([f"left out of {context.cluster}, because the record names {whose}"], report.job_id)
+        return False

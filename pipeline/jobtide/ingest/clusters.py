@@ -1,0 +1,52 @@
+"""Divides a file whose records name several clusters among those clusters."""
+
+from collections.abc import Iterator
+from contextlib import suppress
+
+from jobtide.changes.named_clusters import MAX_NAMES
+from jobtide.core import snapshots
+from jobtide.model.observations import JobReport
+from jobtide.schedulers.registry import FORMATS
+from jobtide.wording import some
+from jobtide_connectors.capture import Capture
+from jobtide_connectors.errors import UsageError
+
+
+class ClustersByFile:
+    def __init__(self, chosen: str | None) -> None:
+        """If a cluster is chosen, only its records are read from such a file."""
+        self._chosen = chosen
+        self._names: dict[str, set[str]] = {}
+
+    def add(self, capture: Capture) -> frozenset[str]:
+        """Returns the clusters that the snapshot names."""
+        fmt, known = FORMATS.get(capture.format or ""), self._names.setdefault(capture.origin, set())
+        names = set[str]()
+        if fmt and fmt.clusters and capture.kind == "snapshot":
+            with suppress(ValueError):  # it is rejected when it is read
+                names = fmt.clusters(snapshots.snapshot_of(capture, {}))
+                if len(names) > 1 and not names <= known:
+                    found = snapshots.observe(snapshots.snapshot_of(capture, {}), fmt)
+                    names = {each.cluster for each in found if isinstance(each, JobReport) and each.cluster}
+        known |= names
+        if len(known) > MAX_NAMES:
+            raise UsageError(f"{capture.origin} names more than the limit of {MAX_NAMES} clusters")
+        return frozenset(names)
+
+    def check(self) -> None:
+        for origin, names in self._names.items():
+            if self._chosen and len(names) > 1 and self._chosen.lower() not in map(str.lower, names):
+                raise UsageError(
+                    f"{origin} has the clusters {some(sorted(names))}, but not {self._chosen}:"
+                    " give one of them as --cluster, or leave it out to read them all"
+                )
+
+    def split(self, capture: Capture, named: frozenset[str]) -> Iterator[Capture]:
+        """Yields the snapshot once for each cluster that reads it."""
+        if len(self._names.get(capture.origin, ())) < 2 or not named:
+            yield capture
+        elif self._chosen:
+            yield capture.replace(shared_with="")
+        else:
+            for name in sorted(named):
+                yield capture.replace(cluster=name, shared_with=",".join(sorted(named - {name})))

@@ -1,0 +1,23 @@
+"""The ordinary outputs of PBS that lack the times or states that jobtide needs, or that it has no parser for."""
+
+from jobtide.parsing.format import UnreadOutput
+
+_QUEUE = "`qstat -f -t`"
+_NODES = "`pbsnodes -a`"
+_ACCOUNTING = "the accounting log in server_priv/accounting"
+
+UNREAD = (
+    UnreadOutput(rb"^ *Job ?id +(?:Name|Username) +(?:User|Queue) ", "qstat's table", _QUEUE),
+    UnreadOutput(rb"<Data>\s*<Job>", "the XML of `qstat -x`", _QUEUE),
+    UnreadOutput(rb"^Job Id: \d\S*\|\w+=", "the output of `qstat -F dsv`", _QUEUE),
+    UnreadOutput(rb"^(?:Queue|Server) +(?:Max +Tot|Memory +CPU Time) ", "qstat's table of queues or servers", _QUEUE),
+    UnreadOutput(rb"<Data>\s*<Node>", "the XML of `pbsnodes -x`", _NODES),
+    UnreadOutput(rb"^vnode +state +\w", "the table of `pbsnodes -S`", _NODES),
+    UnreadOutput(rb"^[\w.-]+ {2,}(?:down|offline|state-unknown)\b", "the output of `pbsnodes -l`", _NODES),
+    UnreadOutput(rb"^Job: \d\S*\s+\d\d/\d\d/\d{4} ", "the output of tracejob", _ACCOUNTING),
+    UnreadOutput(
+        rb"^\d\d/\d\d/\d{4} [\d:.]+;\w{2,4}; *(?:PBS_Server|Server@|pbs_mom|pbs_sched)",
+        "the log of a PBS daemon",
+        _ACCOUNTING,
+    ),
+)

@@ -1,0 +1,131 @@
+"""Parses the documents of jobcomp/kafka and jobcomp/elasticsearch, which have one for each attempt that ends."""
+
+import re
+from collections.abc import Iterator
+
+import msgspec
+from msgspec import field
+
+from jobtide.model.observations import JobFacts, JobReport, Observation, Rank, Rejected
+from jobtide.model.states import FINAL
+from jobtide.parsing import documents
+from jobtide.parsing.clock import Clock
+from jobtide.parsing.format import PARSE_ERRORS, Format, Framing, Snapshot
+from jobtide.parsing.limits import bounded
+from jobtide.schedulers.slurm import job, reply, resources, values
+
+_UTC = Clock("UTC", "UTC")  # the plugins print UTC, and older ones do not mark it
+
+
+class Document(msgspec.Struct):
+    jobid: int
+    state: str
+    submit: str = field(name="@submit", default="")
+    eligible: str = field(name="@eligible", default="")
+    start: str = field(name="@start", default="")
+    end: str = field(name="@end", default="")
+    elapsed: int | None = None
+    username: str | None = None
+    user_id: int | None = None
+    job_name: str | None = None
+    cluster: str | None = None
+    account: str | None = None
+    partition: str | None = None
+    qos: str | None = None
+    nodes: str | None = None
+    total_cpus: int | None = None
+    tres_alloc: str | None = None
+    tres_req: str | None = None
+    exit_code: str | int | None = None
+    time_limit: int | None = None  # in seconds
+    array_job_id: int | None = None
+    array_task_id: int | None = None
+    het_job_id: int | None = None
+    het_job_offset: int | None = None
+    pack_job_id: int | None = None  # the name before 20.02
+    pack_job_offset: int | None = None
+    wc_key: str | None = None
+    reservation_name: str | None = None
+
+
+class Hits(msgspec.Struct):
+    hits: list[msgspec.Raw]
+
+
+class Wrapper(msgspec.Struct):
+    """Elasticsearch returns each document in a hit, and a search returns a list of hits."""
+
+    source: msgspec.Raw = field(name="_source", default=msgspec.Raw())
+    hits: Hits | None = None
+
+
+def parse(snapshot: Snapshot) -> Iterator[Observation]:
+    for raw in _unwrapped(documents.decode(snapshot.text, msgspec.Raw)):
+        try:
+            yield _report(documents.decode(raw, Document))
+        except PARSE_ERRORS as error:
+            yield Rejected(str(error), text=found[0] if (found := re.search(r'"jobid"\s*:\s*\d{1,20}', raw)) else "")
+
+
+def _unwrapped(raw: msgspec.Raw) -> Iterator[str]:
+    text = bytes(raw).decode()
+    if text.startswith("["):
+        members: list[msgspec.Raw] = documents.decode(text, list[msgspec.Raw])
+    else:
+        wrapper: Wrapper = documents.decode(text, Wrapper) if '"_source"' in text else Wrapper()
+        if not (wrapper.hits or wrapper.source):
+            yield text
+            return
+        members = wrapper.hits.hits if wrapper.hits else [wrapper.source]
+    for member in members:
+        yield from _unwrapped(member)
+
+
+def _report(entry: Document) -> JobReport:
+    job_id, array = str(bounded(entry.jobid)), reply.group_id(entry.array_job_id)
+    het, offset = reply.group_id(entry.het_job_id or entry.pack_job_id), entry.het_job_offset or entry.pack_job_offset
+    shown = values.display_id(job_id, array, reply.label(entry.array_task_id), het, reply.label(offset))
+    # The document of a requeued attempt is written after the job is back in the queue.
+    state = "REQUEUED" if entry.state == "PENDING" and entry.end else entry.state
+    started = "" if state == "RESIZING" else entry.start  # this start is the time of the resize
+    times = job.read_times(_UTC, (entry.submit, started, entry.end), None, None)
+    if state in FINAL and not (times.end or (times.start and entry.elapsed is not None)):
+        raise ValueError(f"job {job_id} has ended, but the document has no @end")
+    exit_code, signal = values.optional(values.exit_status, str(entry.exit_code)) or (None, None)
+    facts = JobFacts(
+        display_id=shown if shown != job_id else None,
+        array_job_id=array,
+        het_job_id=het,
+        name=values.job_name(entry.job_name),
+        user_name=values.text(entry.username),
+        account=values.text(entry.account),
+        partition=values.text(entry.partition),
+        qos=values.text(entry.qos),
+        time_limit_seconds=reply.amount(entry.time_limit),
+        exit_code=exit_code,
+        signal=signal,
+        cpus=reply.amount(entry.total_cpus) or None,
+        eligible_at=values.optional(_UTC.latest, entry.eligible, None),
+        wckey=values.wckey(entry.wc_key),
+        reservation=values.text(entry.reservation_name),
+    )
+    fields = job.Fields(
+        job_id=job_id,
+        native_state=state,
+        times=times,
+        facts=facts,
+        nodes=values.hosts(entry.nodes),
+        # It is only End minus Start, and counts from the first start of a job that was resized.
+        run_time=None if times.start and times.end else reply.amount(entry.elapsed) or None,
+        tres=resources.tres(entry.tres_alloc or entry.tres_req),
+        tres_is_allocated=bool(entry.tres_alloc),
+        user_id=reply.label(entry.user_id),
+        cluster=values.cluster(entry.cluster),
+    )
+    return job.report(fields, Rank.COMPLETION_LOG, None)
+
+
+_SIGNATURE = re.compile(
+    rb'"jobid"\s*:\s*\d(?s:.){0,4096}?"@(?:start|end|submit)"|"@(?:start|end|submit)"\s*:(?s:.){0,4096}?"jobid"'
+)
+FORMAT = Format("jobcomp-json", "slurm", _SIGNATURE, parse, Framing.JSON, clusters=reply.clusters)

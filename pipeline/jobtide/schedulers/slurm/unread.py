@@ -1,0 +1,34 @@
+"""Slurm's ordinary outputs that lack the times or states that jobtide needs."""
+
+from jobtide.parsing.format import UnreadOutput
+
+_QUEUE = "`scontrol -d show job` or `squeue --json`"
+_NODES = "`scontrol show node` or `sinfo --json`"
+_ACCOUNTING = "`sacct -a -D -P --format=JobID,JobIDRaw,User,Account,State,Submit,Start,End,AllocTRES`"
+
+UNREAD = (
+    UnreadOutput(rb"^\W*JobID\b.*\b(?:MaxVMSize|AveCPU|AveRSS)\b", "the output of sstat", _ACCOUNTING),
+    UnreadOutput(rb"^\W*JOBID\b.*\bPRIORITY\b.*\b(?:FAIRSHARE|AGE|SITE)\b", "the output of sprio", _QUEUE),
+    UnreadOutput(rb"^(?=.*\b(?:JOBID|STEPID)\b).*\b(?:ST|NODELIST|PARTITION|TIME_LIMIT?)\b", "squeue's table", _QUEUE),
+    UnreadOutput(rb"^ *\d[\d_+\[\]%,-]* +\S+ +\S+ +\S+ +(?:PD|R|CG|CF|S) +[\d:-]+ +\d+ ", "squeue's table", _QUEUE),
+    UnreadOutput(rb"^\W*(?:PARTITION|NODELIST|HOSTNAMES)\b.*\b(?:AVAIL|STATE|NODES|GRES)\b", "sinfo's table", _NODES),
+    UnreadOutput(rb"^\W*REASON +USER +TIMESTAMP\b", "the output of `sinfo -R`", _NODES),
+    UnreadOutput(rb"^PartitionName=\S+\s+AllowGroups=", "the output of `scontrol show partition`", _NODES),
+    UnreadOutput(rb"^ReservationName=\S+ StartTime=", "the output of `scontrol show reservation`", _NODES),
+    UnreadOutput(rb"^StepId=\d+\.\S+ UserId=", "the output of `scontrol show step`", _ACCOUNTING),
+    UnreadOutput(rb"^Job ID: \d+\s+(?:Array Job ID: \S+\s+)?Cluster: ", "the output of seff", _ACCOUNTING),
+    UnreadOutput(
+        rb"^(?:Usage|Time|Units are) (?:reported )?in \w+ ?\w*\s*\n-{20}", "the output of sreport", _ACCOUNTING
+    ),
+    UnreadOutput(rb"^\W*Account\W+User\W+RawShares\b", "the output of sshare", _ACCOUNTING),
+    UnreadOutput(rb"^\W*Cluster\W+Account\W+User\W+Partition\W+Share\b", "the output of sacctmgr", _ACCOUNTING),
+    UnreadOutput(rb"^sdiag output at ", "the output of sdiag", _QUEUE),
+    UnreadOutput(
+        rb"^(?:%YAML [\d.]+\s+)?(?:---\s+)?(?:meta|jobs|nodes):\s[\s\S]*?(?:openapi|data_parser|accrue_time)",
+        "Slurm's YAML",
+        "--json in place of --yaml",
+    ),
+    UnreadOutput(
+        rb"^\[[\dT:.-]+\] (?:slurmd version |Launching batch job |\[\d+\.\w+\] )", "slurmd's log", "slurmctld's log"
+    ),
+)
