@@ -1,5 +1,6 @@
 """On a real broker with default limits."""
 
+import json
 import random
 import shutil
 import subprocess
@@ -181,6 +182,18 @@ def shipped(site, kafka, broker):
     using(broker.admin, lambda admin: admin.create_topics([NewTopic(topic, 1, 1)]))
     site.configure(f'[[source]]\nname = "shipper"\ntopic = "{topic}"\ntz = "UTC"\n', kafka)
     return topic
+
+
+def test_slurms_completion_documents_are_read_from_their_topic(site, shipped, bootstrap):
+    document = (ROOT / "tests/fixtures/jobcomp-json/kafka.json").read_text().strip()
+    # The plugin sends one document in each message, with no newline. Some releases indent it.
+    for each in (document, json.dumps(json.loads(document) | {"jobid": 502}, indent=2)):
+        subprocess.run([installed("kcat"), "-P", "-b", bootstrap, "-t", shipped, site.write("one", each)], check=True)
+    site.run_until_idle()
+    assert site.values("SELECT job_id, sum(gpu_hours) FROM gpu_allocations GROUP BY 1 ORDER BY 1") == [
+        ("501", 4),
+        ("502", 4),
+    ]
 
 
 def test_kcat_ships_files_lines_and_headed_polls(site, shipped, bootstrap):

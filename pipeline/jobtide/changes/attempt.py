@@ -85,6 +85,9 @@ class Attempt(msgspec.Struct, array_like=True):
         if report.inferred and report.state:
             self.infer_ending(report.state, report.as_of)
             report = replace(report, state=None)
+        elif stage(report.state) == ENDED and report.facts.ended_at is None:
+            # An attempt is billed until it was last seen, and this record may be from long after its end.
+            self.mark_seen(max(self.active_at, report.facts.started_at or 0) or report.as_of, ENDED)
         elif report.state:
             self.mark_seen(report.as_of, stage(report.state))
         report = replace(report, allocation=None, usage=None, cluster=None, notices=())

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from jobtide.changes.attempt import Attempt
 from jobtide.model.observations import JobReport
-from jobtide.model.states import ENDED, stage
+from jobtide.model.states import CONTINUED, ENDED, stage
 
 LOG_DELAY = 5  # seconds by which a log line may be later than what it reports
 AFTERMATH = 120  # seconds after its end in which an attempt may still be mentioned
@@ -133,9 +133,5 @@ def _is_clipped_from(attempt: Attempt, report: JobReport) -> bool:
     ends = (known.ended_at or attempt.seen_at, reported.ended_at or report.as_of)
     overlap = min(ends) - max(known.started_at, reported.started_at)
     first, second = (current, report) if known.started_at < reported.started_at else (report, current)
-    # A requeued or resized attempt may end in the very second in which the next one starts.
-    return overlap > LOG_DELAY or (overlap >= -1 and first.state in ("RUNNING", second.state) and _is_last(first))
-
-
-def _is_last(report: JobReport) -> bool:
-    return report.state not in ("REQUEUED", "RESIZING", "PREEMPTED", "NODE_FAIL")
+    is_one_run = first.state in ("RUNNING", second.state) and first.state not in CONTINUED
+    return overlap > LOG_DELAY or (overlap >= -1 and is_one_run)

@@ -29,7 +29,7 @@ def checked(report: JobReport, now: float) -> JobReport:
     if end is not None and not EARLIEST <= end <= latest:
         end = _drop(notices, NO_END)
     # An inexact submit time may be that of a later move to another queue.
-    first = submit - BEFORE_SUBMIT if submit and not report.provisional else EARLIEST
+    first = submit - (AHEAD if report.provisional else BEFORE_SUBMIT) if submit else EARLIEST
     if start is not None and not first <= start <= latest:
         start = _drop(notices, NO_START)
     if start and end and end - start > LONGEST:

@@ -21,9 +21,9 @@ class NamedClusters(Tracker):
     def admits(self, report: JobReport, capture: Capture, context: Context) -> bool:
         """Notes every record that is left out and is not read by another cluster."""
         named, own, shared_with = (report.cluster or "").lower(), context.cluster.lower(), capture.shared_with
-        if named and named not in self.names and len(self.names) < MAX_NAMES:
+        if named and report.state and named not in self.names and len(self.names) < MAX_NAMES:
             self.names = [*self.names, named]
-        if named == own or (shared_with is None and (not named or self.names == [named])):
+        if named == own or (shared_with is None and (not (named and report.state) or self.names == [named])):
             return True
         if named and named in (shared_with or "").lower().split(","):
             return False
@@ -33,7 +33,7 @@ class NamedClusters(Tracker):
                 f"the input names the clusters {', '.join(self.names)}, and all are stored as {context.cluster}:"
                 " give each its own source or --cluster, with that name"
             )
-            context.note([reason] * bool(report.state), report.job_id)
+            context.note([reason], report.job_id)
             return True
         whose = f"the cluster {report.cluster}" if named else "no cluster"
         context.note([f"left out of {context.cluster}, because the record names {whose}"], report.job_id)

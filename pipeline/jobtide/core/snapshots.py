@@ -17,7 +17,7 @@ from jobtide_connectors.capture import MIB, Capture
 PART = 2 * MIB
 UNKNOWN = "not in any format that jobtide reads"
 _HEAD = 4096  # bytes in which an output that is not read must be recognised
-_PROMPT = re.compile(rb"(?m)^[^\n=|]*[$#>%] *\Z")  # copied from a terminal along with the output
+_PROMPT = re.compile(rb"(?m)^[^\n=|<]*[$#>%] *\Z")  # copied from a terminal along with the output
 _ERROR_WORDS = re.compile(rb"(?i)\berrors?\b|unable to|timed out|not found|refused")
 
 

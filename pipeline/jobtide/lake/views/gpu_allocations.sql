@@ -29,5 +29,10 @@ WITH latest AS (
 SELECT
     cluster, run_key, job_id, attempt, user_name, account, node, gres_type, indices[slot + 1] AS gpu_index,
     allocated_at, released_at,
-    if(is_untimed, NULL, at_least_zero(date_diff('second', allocated_at, released_at)) / 3600) AS gpu_hours, inferred
+    if(
+        is_untimed OR released_at > allocated_at + INTERVAL 731 DAYS,
+        NULL,
+        at_least_zero(date_diff('second', allocated_at, released_at)) / 3600
+    ) AS gpu_hours,
+    inferred
 FROM held

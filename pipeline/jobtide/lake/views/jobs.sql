@@ -46,12 +46,14 @@ WITH ranked AS (
             is_clipped,
             least(best_start, clipped_start, if(reported_start < best_start - INTERVAL 120 SECONDS, reported_start, NULL)),
             best_start
-        ) AS started_at,
+        ) AS widest_start,
         if(
             is_clipped AND best_end IS NOT NULL,
             greatest(best_end, clipped_end, if(reported_end > best_end + INTERVAL 120 SECONDS, reported_end, NULL)),
             best_end
-        ) AS ended_at
+        ) AS ended_at,
+        -- One source may give the start and another the end. No run lasts more than two years.
+        if(ended_at > widest_start + INTERVAL 731 DAYS, NULL, widest_start) AS started_at
     FROM best
 ), linked AS (
     -- Does the attempt continue the one before it under this id, or is the id reused?

@@ -16,7 +16,11 @@ SELECT
         jobs_known_until < overdue_at(state, started_at, time_limit_seconds, suspended_seconds),
         list_has_any(f.sources, current_sources.sources)
     ) AND coalesce(jobs_known_until <= started_at + INTERVAL 731 DAYS, true) AS ongoing,
-    coalesce(ended_at, greatest(if(ongoing, jobs_known_until, last_seen), started_at, queued_at)) AS counted_until,
+    if(
+        ended_at IS NULL,
+        greatest(least(if(ongoing, jobs_known_until, last_seen), started_at + INTERVAL 731 DAYS), started_at, queued_at),
+        greatest(ended_at, started_at)
+    ) AS counted_until,
     CASE
         WHEN ongoing THEN if(state = 'PENDING', 'waiting', 'running')
         WHEN state IN ('COMPLETED', 'RESIZING') THEN 'completed'

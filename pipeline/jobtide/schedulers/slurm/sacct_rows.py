@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 from typing import TypeVar
 
 from jobtide.model.observations import JobFacts, JobReport, Observation, Rank, Rejected, Usage
-from jobtide.model.states import STARTED
+from jobtide.model.states import CONTINUED, STARTED
 from jobtide.parsing.format import PARSE_ERRORS, Snapshot
 from jobtide.parsing.limits import bounded
 from jobtide.schedulers.slurm import job, resources, values
@@ -17,7 +17,6 @@ T = TypeVar("T")
 STEPS_ALONE = "steps are left out, because their job is not listed before them"
 _SHOWN_ID = re.compile(r"(\d+)(?:([_+])(.+))?")
 _NOT_OF_STEPS = ("user", "partition", "qos", "timelimit", "timelimitraw")  # columns that are empty for a step
-_NOT_LAST = ("REQUEUED", "RESIZING", "PREEMPTED", "NODE_FAIL")
 _NO_USAGE = Usage()
 _HOSTS_HELD = 200_000  # names in memory at a time
 
@@ -34,18 +33,17 @@ def reports(
         if isinstance(row, Rejected):
             found.append(row)
             continue
-        job_id, _, step = (row.get("jobidraw") or row["jobid"]).partition(".")
+        job_id = (row.get("jobidraw") or row["jobid"]).partition(".")[0]
         key = row.get("cluster", ""), job_id
-        # A spreadsheet that takes ids for numbers saves job 101 as 101.0, which is also the id of its first step.
-        is_step = bool(step) and (step != "0" or not _is_job(row, latest.get(key)))
+        is_job = not is_step(row, latest.get(key))
         usage = _usage(row, lost := Losses())
         for column in lost.keys() - unread.keys():
             unread[column] = Rejected(f"{column} is left unknown, here and wherever it is alike: {lost[column]}", line)
-        if not is_step and hosts > _HOSTS_HELD:
+        if is_job and hosts > _HOSTS_HELD:
             yield from found
             found, latest, hosts = [], {}, 0
         try:
-            if not is_step:
+            if is_job:
                 latest[key] = report = _job(job_id, row, usage, snapshot)
                 report.may_be_clipped = may_be_clipped
                 found.append(report)
@@ -60,9 +58,14 @@ def reports(
     yield from (*found, *(unread[column] for column in sorted(unread)))
 
 
-def _is_job(row: Row, owner: JobReport | None) -> bool:
-    """Some exports fill in a step's empty cells, so a row that follows its job counts only if that was requeued."""
-    return any(map(row.get, _NOT_OF_STEPS)) and (owner is None or owner.state in _NOT_LAST)
+def is_step(row: Row, owner: JobReport | None) -> bool:
+    """`owner` is the last job before the row that has its id."""
+    step = (row.get("jobidraw") or row["jobid"]).partition(".")[2]
+    if step != "0":
+        return bool(step)
+    # A spreadsheet that takes ids for numbers saves job 101 as 101.0, which is also the id of its first step.
+    # Some exports fill in the cells that are empty for a step, so a job is expected only where none came before.
+    return not (any(map(row.get, _NOT_OF_STEPS)) and (owner is None or owner.state in CONTINUED))
 
 
 def _job(job_id: str, row: Row, usage: Usage | None, snapshot: Snapshot) -> JobReport:

@@ -1,0 +1,245 @@
+"""Records that lack a time, hold an impossible one, or disagree: the right hours, or a notice."""
+
+import json
+from itertools import permutations
+
+import pytest
+
+from jobtide.changes import job_store
+from tests.support import pbs
+from tests.support.tables import TWO_GPUS, notices, report, table
+
+SPAN = "SELECT strftime(started_at, '%H:%M'), strftime(ended_at, '%H:%M'), run_seconds FROM jobs"
+
+
+@pytest.mark.parametrize(
+    "columns",
+    [
+        {"Start": "09:00", "Elapsed": "02:00:00"},
+        {"End": "11:00", "Elapsed": "02:00:00"},
+        {"Start": "09:00", "End": "Unknown", "ElapsedRaw": 7200},
+        {"Start": "", "End": "11:00", "ElapsedRaw": 7200},
+        {"Start": "09:00", "CPUTimeRAW": 28800},
+        {"End": "11:00", "NCPUS": 4, "CPUTime": "08:00:00"},
+    ],
+)
+def test_any_two_of_start_end_and_elapsed_give_the_third(site, columns):
+    site.ingest(table(columns))
+    assert site.values(SPAN) == [("09:00", "11:00", 7200)]
+    assert (report(site), report(site, "cpu-hours"), notices(site)) == ((4, ""), (8, ""), [])
+
+
+def test_suspended_time_is_added_to_elapsed(site):
+    site.ingest(table({"Start": "09:00", "Elapsed": "02:00:00", "Suspended": "00:30:00"}))
+    assert site.values(SPAN) == [("09:00", "11:30", 7200)]
+
+
+def test_a_running_job_has_run_for_its_elapsed_time(site):
+    site.ingest(table({"State": "RUNNING", "Start": "09:00", "End": "Unknown", "Elapsed": "7-00:00:00"}))
+    assert report(site)[0] == 2 * 7 * 24
+
+
+def test_cputime_gives_the_cpus(site):
+    site.ingest(table({"AllocTRES": None, "Start": "09:00", "Elapsed": "02:00:00", "CPUTimeRAW": 57600}))
+    assert report(site, "cpu-hours")[0] == 16
+
+
+def test_reqgres_counts_where_accounting_tracks_no_gpus(site):
+    site.ingest(table({"AllocTRES": "cpu=4,node=2", "ReqGRES": "gpu:2", "Start": "09:00", "End": "10:00"}))
+    assert report(site)[0] == 4
+
+
+def test_a_run_time_alone_is_kept_but_not_placed_in_a_period(site):
+    site.ingest(table({"Submit": None, "Elapsed": "02:00:00"}))
+    assert site.values(SPAN) == [(None, None, 7200)]
+    for options in ((), ("--since", "2025-03-01")):
+        hours, warning = report(site, "gpu-hours", *options)
+        assert hours is None
+        assert "cannot place them in a period: 1 of the attempts, with 4.00 GPU-hours" in warning
+
+
+def test_an_unknown_end_is_not_zero_hours(site):
+    site.ingest(table({"Start": "09:00"}))
+    assert site.values("SELECT DISTINCT gpu_hours FROM gpu_allocations") == [(None,)]
+    for name in ("gpu-hours", "cpu-hours"):
+        hours, warning = report(site, name)
+        assert (hours, "their end is unknown: 1 of the attempts" in warning) == (None, True)
+
+
+@pytest.mark.parametrize(
+    ("columns", "span", "notice"),
+    [
+        ({"Start": "1970-01-01T00:00:00", "End": "11:00"}, (None, "11:00", None), "the start is impossible"),
+        ({"Start": "1969-12-31T19:00:00", "End": "11:00"}, (None, "11:00", None), "the start is impossible"),
+        ({"Start": "2000-01-01T00:00:00", "End": "11:00"}, (None, "11:00", None), "the start is impossible"),
+        (
+            {"Submit": None, "Start": "2000-01-01T00:00:00", "End": "11:00"},
+            (None, "11:00", None),
+            "the start is impossible",
+        ),
+        (
+            {"Start": "2024-03-03T09:00:00", "End": "11:00", "Elapsed": "02:00:00"},
+            ("09:00", "11:00", 7200),
+            "the start is impossible",
+        ),
+        ({"Start": "09:00", "End": "2286-02-07T06:28:15"}, ("09:00", None, None), "the end is impossible"),
+        (
+            {"Start": "09:00", "End": "2286-02-07T06:28:15", "Elapsed": "02:00:00"},
+            ("09:00", "11:00", 7200),
+            "the end is impossible",
+        ),
+        ({"Start": "09:00", "Elapsed": "20150-09:00:00"}, ("09:00", None, None), "the run time is impossible"),
+        ({"Start": "09:01", "End": "09:00", "Elapsed": "00:00:00"}, ("09:01", "09:01", 0), "end is before the start"),
+        ({"Start": "07:00", "End": "11:00"}, ("08:00", "11:00", 10800), "start is before the submit time"),
+        ({"Start": "09:00", "End": "10:00", "Elapsed": "02:00:00"}, ("09:00", "11:00", 7200), "Elapsed disagrees"),
+        ({"Start": "09:00", "End": "12:00", "Elapsed": "02:00:00"}, ("09:00", "12:00", 7200), "taken as suspension"),
+    ],
+)
+def test_times_are_checked_against_each_other(site, columns, span, notice):
+    assert notice in site.ingest(table(columns)).err
+    assert site.values(SPAN) == [span]
+    [found] = notices(site)
+    assert notice in found and found.endswith("(1 record: 1)")
+
+
+def test_one_impossible_end_does_not_lengthen_the_jobs_that_are_running(site):
+    running = {"JobID": "2", "State": "RUNNING", "Start": "09:00", "End": "Unknown"}
+    wild, sound = {"Start": "09:00", "End": "2286-02-07T06:28:15"}, {"JobID": "3", "Start": "09:00", "End": "10:00"}
+    site.ingest(table(wild, running, sound))
+    assert report(site)[0] == 4
+
+
+def test_a_job_cancelled_before_its_forecast_start_never_ran(site):
+    site.ingest(table({"State": "CANCELLED", "Start": "12:00", "End": "09:00", "NodeList": "None assigned"}))
+    assert (site.values(SPAN), report(site)) == ([(None, "09:00", None)], (None, ""))
+
+
+def parts(submit):
+    times = {
+        "february": ("2025-02-28T22:00:00", "2025-03-01T00:00:00"),
+        "march": ("2025-03-01T00:00:00", "2025-03-01T03:00:00"),
+        "whole": ("2025-02-28T22:00:00", "2025-03-01T03:00:00"),
+    }
+    rows = {name: {"Submit": submit, "Start": start, "End": end} for name, (start, end) in times.items()}
+    return {name: table(row) for name, row in (rows | {"running": rows["february"] | {"State": "RUNNING"}}).items()}
+
+
+PAIRS = [("february", "march"), ("running", "march"), ("whole", "march"), ("whole", "february")]
+
+
+@pytest.mark.parametrize("submit", ["2025-02-28T20:00:00", None])
+@pytest.mark.parametrize("order", [order for pair in PAIRS for order in permutations(pair)], ids="-".join)
+def test_clipped_rows_give_the_whole_run_in_either_order(site, submit, order):
+    for name in order:
+        site.ingest(parts(submit)[name])
+    assert site.values("SELECT state, run_seconds FROM jobs") == [("COMPLETED", 5 * 3600)]
+    assert (report(site)[0], report(site, "gpu-hours", "--until", "2025-03-01")[0]) == (10, 4)
+    assert ["sacct -T" in notice for notice in notices(site)] == [True]
+
+
+@pytest.mark.parametrize("order", list(permutations(("february", "march"))), ids="-".join)
+def test_clipped_rows_give_the_whole_run_after_the_state_has_forgotten_the_job(site, monkeypatch, order):
+    monkeypatch.setattr(job_store, "HORIZON", 2)
+    site.ingest(parts("2025-02-28T20:00:00")[order[0]])
+    site.ingest(table(*({"JobID": 10 + n, "Start": "09:00", "End": "10:00", "AllocTRES": "cpu=1"} for n in range(9))))
+    site.ingest(parts("2025-02-28T20:00:00")[order[1]])
+    assert (report(site)[0], notices(site)) == (10, [])
+
+
+def document(**more):
+    times = {"@submit": "2025-02-28T20:00:00", "@start": "2025-02-28T22:00:00", "@end": "2025-03-01T03:00:00"}
+    return json.dumps({"jobid": 1, "state": "COMPLETED", "nodes": "g1", "tres_alloc": TWO_GPUS} | times | more) + "\n"
+
+
+@pytest.mark.parametrize("step", [1, -1])
+def test_a_clipped_row_does_not_shorten_another_sources_record(site, step):
+    for each in (document(), parts("2025-02-28T20:00:00")["march"])[::step]:
+        site.ingest(each)
+    assert report(site)[0] == 10
+
+
+def test_two_records_that_disagree_give_one_notice(site):
+    times = {"Start": "09:00", "End": "11:00"}
+    for account in ("bio", "chem", "bio "):
+        site.ingest(table(times | {"Account": account}))
+    assert site.values("SELECT account FROM jobs") == [("bio",)]
+    assert [notice.partition(":")[0] for notice in notices(site)] == ["two records disagree on account"]
+
+
+def test_two_sources_that_disagree_on_the_hours_give_a_notice(site):
+    site.ingest(document(), table({"Submit": "2025-02-28T20:00:00", "Start": "2025-02-28T21:00:00", "End": "09:00"}))
+    assert [notice.partition(", and")[0] for notice in notices(site)] == [
+        "two kinds of source disagree on started_at, ended_at"
+    ]
+
+
+def test_ids_that_a_spreadsheet_saved_as_decimals_are_jobs(site):
+    run = {"Start": "09:00", "End": "10:00"}
+    site.ingest(table(run | {"JobID": "101.0"}, run | {"JobID": "101.0", "User": ""}, run | {"JobID": "102.0"}))
+    assert site.values("SELECT job_id, display_id FROM jobs ORDER BY 1") == [("101", "101"), ("102", "102")]
+    assert (report(site)[0], notices(site)) == (4, [])
+
+
+def test_steps_without_their_job_are_counted_and_named(site):
+    result = site.ingest(table(*({"JobID": f"{100 + n}.0", "User": None, "Start": "09:00"} for n in range(12))))
+    assert "steps are left out" in result.err and "(12 records: 100, 101," in result.err
+    assert site.sql("FROM jobs") == []
+
+
+def test_the_steps_of_a_known_job_give_no_notice(site):
+    site.ingest(table({"Start": "09:00", "End": "10:00"}))
+    site.ingest(table({"JobID": "1.batch", "User": "", "Start": "09:00", "MaxRSS": "1G"}))
+    assert (site.values("SELECT max_rss_bytes FROM jobs"), notices(site)) == ([(1 << 30,)], [])
+
+
+def ended(**more):
+    return pbs.record("E", 7300, **({"user": "ann", "ctime": 1, "start": 100, "end": 7300, "Exit_status": 0} | more))
+
+
+def test_a_pbs_job_that_could_not_be_launched_has_failed(site):
+    site.ingest(ended(start=0, exec_host="n1/0-3", Resource_List__nodes="1:ppn=4:gpus=1", Exit_status=-1))
+    assert site.values("SELECT state, exit_code, started_at FROM jobs") == [("FAILED", -1, None)]
+    assert report(site) == (None, "")
+
+
+@pytest.mark.parametrize(
+    "given",
+    [
+        {"Resource_List__nodect": "1:ppn=4:gpu=4"},
+        {"Resource_List__nodes": "2:ppn=4:gpu=2"},
+        {"Resource_List__nodes": "2", "Resource_List__neednodes": "2:ppn=4:gpus=2"},
+        {"Resource_List__select": "3:ncpus=4:ngpus=1+ngpus=1"},
+        {"Resource_List__ngpus": 4, "start": 0, "resources_used__walltime": "02:00:00"},
+    ],
+)
+def test_pbs_hours_come_from_whichever_attribute_has_them(site, given):
+    site.ingest(ended(**given))
+    assert (site.values("SELECT state, gpus FROM jobs"), report(site)[0]) == ([("COMPLETED", 4)], 8)
+
+
+def member(index, state, **more):
+    attributes = {"job_state": state, "ctime": pbs.T + 1, "Resource_List.ngpus": 1, **more, "project": "x"}
+    return f"Job Id: 7[{index}].srv\n" + "".join(f"    {name} = {value}\n" for name, value in attributes.items()) + "\n"
+
+
+def test_finished_members_of_an_openpbs_array_keep_their_own_start(site):
+    first, second = pbs.T + 10, pbs.T + 600
+    done = {"stime": first, "mtime": first, "comment": "Subjob finished"}
+    polls = [
+        (60, member(1, "R", stime=first)),
+        (660, member(1, "X", **done) + member(2, "R", stime=second)),
+        (1260, member(1, "X", **done) + member(2, "X", **done | {"comment": "Subjob failed"})),
+    ]
+    site.ingest("".join(f"captured {pbs.T + at}\n{poll}" for at, poll in polls))
+    query = "SELECT job_id, state, epoch(started_at), run_seconds FROM jobs ORDER BY 1"
+    assert site.values(query) == [("7[1]", "COMPLETED", first, None), ("7[2]", "FAILED", second, None)]
+    assert "their end is unknown: 2 of the attempts" in report(site)[1]
+    site.ingest(ended(job="7[1]", start=10, end=590) + ended(job="7[2]", start=600, end=1190, Exit_status=1))
+    assert site.values(query) == [("7[1]", "COMPLETED", first, 580), ("7[2]", "FAILED", second, 590)]
+
+
+def test_an_arrays_parent_is_named_once_and_only_without_its_members(new_site):
+    alone, whole = new_site(), new_site()
+    alone.ingest("".join(f"captured {pbs.T + at}\n{member('', 'B')}" for at in (60, 90, 120)))
+    whole.ingest(member("", "B") + member(1, "Q"))
+    assert (len(notices(alone)), notices(whole)) == (1, [])
