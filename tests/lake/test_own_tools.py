@@ -83,7 +83,7 @@ def test_open_readers_see_what_lands_later_and_never_block_the_writer(site):
             assert reader.sql(f"SELECT count(*) FROM jobs_at(to_timestamp({T0}))").fetchall() == [(count,)]
         site.ingest(job(count + 1))
     comment = "SELECT comment FROM duckdb_columns() WHERE table_name = 'jobs' AND column_name = 'run_seconds'"
-    assert "suspension" in readers[1].sql(comment).fetchall()[0][0]
+    assert "suspended time" in readers[1].sql(comment).fetchall()[0][0]
 
 
 def test_a_moved_read_only_lake_opens_and_is_not_written(site):

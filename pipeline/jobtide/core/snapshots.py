@@ -74,7 +74,8 @@ def observe(snapshot: Snapshot, fmt: Format | None) -> Iterator[Observation]:
     if data.count(b"\r", 0, 4096) > 1 and b"\n" not in data[:4096]:
         yield Rejected("its lines end in a carriage return alone: save it with Unix or Windows line ends")
         return
-    recognised = fmt and (snapshot.resumed or fmt.signature.search(data))
+    is_document = fmt and fmt.framing is Framing.JSON and documents.START.match(data)
+    recognised = fmt and (snapshot.resumed or is_document or fmt.signature.search(data))
     if not recognised and (reason := why_unread(data)):
         yield Rejected(reason)
     elif not recognised and len(data) < 4096 and (error_word := _ERROR_WORDS.search(data)) and (fmt or snapshot.at):

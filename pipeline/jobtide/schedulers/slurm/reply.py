@@ -67,7 +67,8 @@ def signature(name: str, keys: str) -> re.Pattern[bytes]:
     """Matches the list `name` where one of Slurm's own `keys` follows it, or Slurm's plugin is named near it."""
     start, plugin = rf'"{name}"\s*:\s*\[', r'"(?:openapi|data_parser)\\?/'
     after = rf'{start}(?:\s*\]\s*,\s*"errors"|(?:(?!{start}).)*?(?:"(?:{keys})"\s*:|{plugin}))'
-    return re.compile(rf"{after}|{plugin}(?:(?!{plugin}).)*?{start}".encode(), re.DOTALL)
+    empty = rf'"errors"\s*:\s*\[\s*\]\s*,\s*{start}\s*\]'
+    return re.compile(rf"{after}|{empty}|{plugin}(?:(?!{plugin}).)*?{start}".encode(), re.DOTALL)
 
 
 def clusters(snapshot: Snapshot) -> set[str]:
