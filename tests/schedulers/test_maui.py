@@ -172,7 +172,10 @@ def test_parts_of_the_queue(site):
 
 @pytest.mark.parametrize("name", ["checkjob.txt", "diagnose-n.txt"])
 def test_other_output_is_rejected_by_name(site, name):
-    assert f"{name}:2: not in any format" in site.ingest(FOLDER / name, status=1).err
+    assert (
+        f"{name}:2: this is the output of {name.partition('.')[0].removesuffix('-n')}"
+        in site.ingest(FOLDER / name, status=1).err
+    )
     assert not site.sql("FROM jobs")
 
 

@@ -138,5 +138,6 @@ def test_one_schedulers_status_ends_no_manager_of_the_other(site):
 
 def test_a_list_of_workers_is_not_taken_for_managers(site):
     assert (
-        "work_queue_status-W-l.json:1: not in any" in site.ingest(FOLDER / "work_queue_status-W-l.json", status=1).err
+        "work_queue_status-W-l.json:1: this is a list of workers"
+        in site.ingest(FOLDER / "work_queue_status-W-l.json", status=1).err
     )

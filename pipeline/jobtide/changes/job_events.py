@@ -39,7 +39,7 @@ def publish_job(
 
     def later(kind: str) -> tuple[object, ...]:
         attempt.later_events += 1
-        return *revised(kind, _PEOPLE), attempt.revision
+        return *revised(kind, _PEOPLE | {"may_be_clipped"}), attempt.revision
 
     updates = [name for name in changed if _is_update(name, previous, after, attempt)]
     if "reason" in updates and "eligible_at" in updates:

@@ -7,7 +7,7 @@ from jobtide.model.states import ENDED, stage
 
 DAY = 86400
 EARLIEST = 315_532_800  # 1980: an earlier time is a zero or a small number that was printed as a date
-AHEAD = 366 * DAY  # no time is accepted that is further than this after the input was read
+AHEAD = 5 * 366 * DAY  # no time is accepted that is further than this after the input was read
 LONGEST = 731 * DAY  # of a run; the view `with_outcome` has the same limit
 BEFORE_SUBMIT = 3660  # seconds by which a start may precede the submit time, because of clocks or daylight saving
 
@@ -29,7 +29,7 @@ def checked(report: JobReport, now: float) -> JobReport:
     if end is not None and not EARLIEST <= end <= latest:
         end = _drop(notices, NO_END)
     # An inexact submit time may be that of a later move to another queue.
-    first = submit - (AHEAD if report.provisional else BEFORE_SUBMIT) if submit else EARLIEST
+    first = submit - (366 * DAY if report.provisional else BEFORE_SUBMIT) if submit else EARLIEST
     if start is not None and not first <= start <= latest:
         start = _drop(notices, NO_START)
     if start and end and end - start > LONGEST:

@@ -76,7 +76,8 @@ def observe(snapshot: Snapshot, fmt: Format | None) -> Iterator[Observation]:
         return
     is_document = fmt and fmt.framing is Framing.JSON and documents.START.match(data)
     recognised = fmt and (snapshot.resumed or is_document or fmt.signature.search(data))
-    if not recognised and (reason := why_unread(data)):
+    # Any line may open a log.
+    if not (recognised or (fmt and fmt.framing is Framing.LOG)) and (reason := why_unread(data)):
         yield Rejected(reason)
     elif not recognised and len(data) < 4096 and (error_word := _ERROR_WORDS.search(data)) and (fmt or snapshot.at):
         message = data[data.rfind(b"\n", 0, error_word.start()) + 1 :].partition(b"\n")[0]

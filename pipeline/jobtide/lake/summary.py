@@ -30,20 +30,17 @@ _INDEXES = {  # the summary's other tables
     | dict.fromkeys(("first_at", "reported_until"), "TIMESTAMPTZ"),
 }
 _HELPERS = catalog.load(Path(__file__).with_name("summary_views"))
+_NEEDED = {name: VIEWS[name] for name in catalog.in_order(VIEWS, STORED)}
 # The steps from the lake's files to the stored views for the stale jobs alone.
-STEPS = (
-    {name: VIEWS[name] for name in catalog.in_order(VIEWS, STORED)}
-    | {name: view for name, view in _HELPERS.items() if not view.parameters}
-    | {
-        f"{family}_events": View(
-            f"FROM {family}_files SEMI JOIN stale_days USING (day) SEMI JOIN stale_jobs USING (cluster, job_id)",
-            ("stale_days", "stale_jobs"),
-        )
-        for family in FAMILIES
-    }
-)
+STEPS = {name: view for name, view in (_NEEDED | _HELPERS).items() if not view.parameters} | {
+    f"{family}_events": View(
+        f"FROM {family}_files SEMI JOIN stale_days USING (day) SEMI JOIN stale_jobs USING (cluster, job_id)",
+        ("stale_days", "stale_jobs"),
+    )
+    for family in FAMILIES
+}
 # A summary's folder name begins with this, so that a change to the SQL makes older summaries unused.
-VERSION = xxh3_64_hexdigest("".join(view.sql for view in STEPS.values()).encode())
+VERSION = xxh3_64_hexdigest("".join(view.sql for view in (_NEEDED | STEPS).values()).encode())
 _SCANS = ("listed_files", "summarised_files")  # the helpers that name paths
 
 

@@ -9,7 +9,9 @@ _ACCOUNTING = "`sacct -a -D -P --format=JobID,JobIDRaw,User,Account,State,Submit
 UNREAD = (
     UnreadOutput(rb"^\W*JobID\b.*\b(?:MaxVMSize|AveCPU|AveRSS)\b", "the output of sstat", _ACCOUNTING),
     UnreadOutput(rb"^\W*JOBID\b.*\bPRIORITY\b.*\b(?:FAIRSHARE|AGE|SITE)\b", "the output of sprio", _QUEUE),
-    UnreadOutput(rb"^(?=.*\b(?:JOBID|STEPID)\b).*\b(?:ST|NODELIST|PARTITION|TIME_LIMIT?)\b", "squeue's table", _QUEUE),
+    UnreadOutput(
+        rb"^(?=[^=\d\n]*$)(?=.*\b(?:JOBID|STEPID)\b).*\b(?:ST|STATE|NODELIST|PARTITION)\b", "squeue's table", _QUEUE
+    ),
     UnreadOutput(rb"^ *\d[\d_+\[\]%,-]* +\S+ +\S+ +\S+ +(?:PD|R|CG|CF|S) +[\d:-]+ +\d+ ", "squeue's table", _QUEUE),
     UnreadOutput(rb"^\W*(?:PARTITION|NODELIST|HOSTNAMES)\b.*\b(?:AVAIL|STATE|NODES|GRES)\b", "sinfo's table", _NODES),
     UnreadOutput(rb"^\W*REASON +USER +TIMESTAMP\b", "the output of `sinfo -R`", _NODES),
