@@ -143,6 +143,9 @@ def test_relative_times_are_refused_by_name(site, time):
         ("PARTITION AVAIL  TIMELIMIT  NODES  STATE NODELIST\ncpu* up infinite 2 down* c[1-2]\n", "sinfo", "show node"),
         ("NODELIST   NODES PARTITION STATE\nc1 1 cpu* idle\n", "sinfo", "show node"),
         ("REASON  USER  TIMESTAMP  NODELIST\nECC error root 2025-03-03T08:00:00 c1\n", "sinfo -R", "show node"),
+        ("AVAIL|ACTIVE_FEATURES|CPUS|STATE\nup|(null)|8|idle\n", "sinfo", "show node"),
+        ("%YAML 1.1\n--- !!map\n!!str jobs: !!seq\n- !!map\n", "YAML", "--json"),
+        ("1        wrap    gpu    physics      1    RUNNING      0:0 \n", "sacct", "-P"),
         ("Job ID: 12\nCluster: east\nUser/Group: ann/bio\n", "seff", "sacct"),
         (f"{'-' * 80}\nCluster Utilization\nUsage reported in CPU Minutes\n{'-' * 80}\n", "sreport", "sacct"),
         ("Job id     Name    User    Time Use S Queue\n---- ---\n1.srv a ann 0 Q q\n", "qstat", "qstat -f -t"),
@@ -162,3 +165,8 @@ def test_an_output_that_is_not_read_is_named_with_what_to_use_instead(site, text
 
 def test_other_text_is_in_no_format(site):
     assert "not in any format" in site.ingest("Dear all,\nthe job queue is long today.\n", status=1).err
+
+
+def test_squeues_delimited_table_is_not_taken_for_accounting(site):
+    assert "this is squeue's table" in site.ingest("JOBID|USER|STATE|START_TIME\n1|ann|RUNNING|N/A\n", status=1).err
+    assert site.sql("FROM jobs") == []

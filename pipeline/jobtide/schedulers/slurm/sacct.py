@@ -11,6 +11,7 @@ from jobtide.schedulers.slurm.table import HEADER, Row, Table, full_names
 _HEADER = re.compile(HEADER.replace(r"\ufeff", r"\xef\xbb\xbf").encode(), re.IGNORECASE | re.MULTILINE)
 _PADDED = rb"^ *JobID(?:Raw)? +\w[^\n]*\n-+ -+"
 _HEADLESS = rb"^\d[\w.+\[\]%-]{0,200}+\|(?:[^\n|]*+\|){0,40}?(?:" + "|".join(job.STATES).encode() + rb")\b"
+_OF_SQUEUE = {"st", "time", "time_limit", "time_left", "submit_time", "start_time", "nodelist(reason)", "tres_alloc"}
 _SIGNATURE = re.compile(b"|".join((_HEADER.pattern, _PADDED, _HEADLESS)), re.IGNORECASE | re.MULTILINE)
 
 
@@ -38,8 +39,10 @@ def _tables(snapshot: Snapshot) -> Iterator[list[tuple[int, Row | Rejected]]]:
         if headed := Table.headed(lines[index]):
             table, index = headed, index + 1
         assert table
+        if _OF_SQUEUE.intersection(table.columns):
+            raise ValueError("this is squeue's table, not sacct's: use `scontrol -d show job` or `squeue --json`")
         if "state" not in table.columns:
-            raise ValueError("sacct's State column is missing: add it to --format")
+            raise ValueError("the State column is missing: add it to sacct's --format, or use sacct in place of sstat")
         *rows, (index, _) = table.rows(lines, index)
         yield rows
 

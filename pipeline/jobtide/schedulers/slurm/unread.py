@@ -13,7 +13,9 @@ UNREAD = (
         rb"^(?=[^=\d\n]*$)(?=.*\b(?:JOBID|STEPID)\b).*\b(?:ST|STATE|NODELIST|PARTITION)\b", "squeue's table", _QUEUE
     ),
     UnreadOutput(rb"^ *\d[\d_+\[\]%,-]* +\S+ +\S+ +\S+ +(?:PD|R|CG|CF|S) +[\d:-]+ +\d+ ", "squeue's table", _QUEUE),
-    UnreadOutput(rb"^\W*(?:PARTITION|NODELIST|HOSTNAMES)\b.*\b(?:AVAIL|STATE|NODES|GRES)\b", "sinfo's table", _NODES),
+    UnreadOutput(
+        rb"^\W*(?:PARTITION|NODELIST|HOSTNAMES|AVAIL)\b.*\b(?:AVAIL|STATE|NODES|GRES)\b", "sinfo's table", _NODES
+    ),
     UnreadOutput(rb"^\W*REASON +USER +TIMESTAMP\b", "the output of `sinfo -R`", _NODES),
     UnreadOutput(rb"^PartitionName=\S+\s+AllowGroups=", "the output of `scontrol show partition`", _NODES),
     UnreadOutput(rb"^ReservationName=\S+ StartTime=", "the output of `scontrol show reservation`", _NODES),
@@ -24,9 +26,11 @@ UNREAD = (
     ),
     UnreadOutput(rb"^\W*Account\W+User\W+RawShares\b", "the output of sshare", _ACCOUNTING),
     UnreadOutput(rb"^\W*Cluster\W+Account\W+User\W+Partition\W+Share\b", "the output of sacctmgr", _ACCOUNTING),
+    UnreadOutput(rb"^\d[\w.+]* {2,}\S.* [A-Z_+]{6,} +\d+:\d+ *$", "sacct's padded table", _ACCOUNTING),
+    UnreadOutput(rb"^Configuration data as of ", "the output of `scontrol show config`", _QUEUE),
     UnreadOutput(rb"^sdiag output at ", "the output of sdiag", _QUEUE),
     UnreadOutput(
-        rb"^(?:%YAML [\d.]+\s+)?(?:---\s+)?(?:meta|jobs|nodes):\s[\s\S]*?(?:openapi|data_parser|accrue_time)",
+        rb"^(?:!!str )?(?:meta|jobs|nodes|sinfo):(?: !!\w+)?\n *-? *(?:!!|plugin|account|architecture|port)",
         "Slurm's YAML",
         "--json in place of --yaml",
     ),
