@@ -47,6 +47,10 @@ class Poll:
         """Runs one poll. Raises JobtideError, or TooMuch if a shorter span may help."""
         raise NotImplementedError
 
+    async def extras(self) -> dict[str, bytes]:
+        """Runs after each successful poll, for data that seldom changes. Returns any such data, by format."""
+        return {}
+
     def save(self) -> bytes | None:
         """Returns the state that must survive a restart. It is stored together with each answer."""
         return None

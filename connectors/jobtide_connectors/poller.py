@@ -54,11 +54,13 @@ class Poller:
         else:
             capture.data, self._failures = answer.data, 0
             behind = self._poll.windowed and self._advance(answer, part, now)
+        extras = await self._poll.extras() if capture.kind == "snapshot" else {}
         took = time.monotonic() - began
         delay = max(self._every * min(2 ** max(self._failures - 1, 0), MAX_BACKOFF) - took, PAUSE_FACTOR * took)
         capture.read_at = clock.now()
         capture.next_at = capture.read_at + delay
-        await asyncio.to_thread(self._spool.put, [*self._gap(capture), capture], capture.source, self._positions())
+        captures = [*self._gap(capture), capture, *(capture.replace(format=f, data=data) for f, data in extras.items())]
+        await asyncio.to_thread(self._spool.put, captures, capture.source, self._positions())
         if behind:
             await asyncio.sleep(PAUSE_FACTOR * took)
             return 0

@@ -17,10 +17,10 @@ from xxhash import xxh3_64_intdigest
 from jobtide.alerts.coverage import PATIENCE, source_of
 from jobtide.alerts.enrichment import ENRICHERS, RULE_TYPES, Enrichment
 from jobtide.alerts.incidents import Incidents
-from jobtide.alerts.match import listed
 from jobtide.alerts.message import SHOWN, VALUE_LENGTH
 from jobtide.alerts.rule import Rule
 from jobtide.alerts.state import Hit, State, Watch
+from jobtide.model.conditions import listed
 from jobtide.model.events import BACKFILL_AGE, Event
 from jobtide.model.order import happened_at, known_at
 from jobtide.model.schemas import FAMILIES

@@ -4,11 +4,11 @@ from collections.abc import Iterable, Mapping
 from math import inf
 
 from jobtide.alerts.enrichment import OF_A_NODE, JobPlacement
-from jobtide.alerts.match import listed
 from jobtide.alerts.message import SHOWN, one_line, render
 from jobtide.alerts.rule import Rule
 from jobtide.alerts.state import Hit, Incident, State, Watch
 from jobtide.changes.context import Context
+from jobtide.model.conditions import listed
 from jobtide.model.events import Event, event_id, millis
 from jobtide.schedulers.enricher import keep
 from jobtide.wording import duration

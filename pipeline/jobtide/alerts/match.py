@@ -1,30 +1,19 @@
-"""Conditions on event fields. They are checked against the schemas, so a typo raises an error and hides no alert."""
+"""Matches events. Conditions are checked against the schemas, so a typo raises an error and hides no alert."""
 
 import re
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
-from difflib import get_close_matches
 from fnmatch import fnmatchcase, translate
 from typing import Any
 
+from jobtide.model.conditions import STATES, Condition, field_type, listed, parse, suggestion
 from jobtide.model.events import Event
-from jobtide.model.schemas import FAMILIES, Column
-from jobtide.model.states import FINAL, STARTED
+from jobtide.model.schemas import FAMILIES
 from jobtide.schedulers.enricher import Fields
 
 Test = Callable[[Any], bool]
-OPERATORS = ("not", "like", "min", "max", "known")
-_MANY = (list, tuple, set, frozenset)
-_STATES = {"job": {"PENDING", "COMPLETING", *STARTED, *FINAL}, "node": {"UP", "DRAIN", "DOWN", "OFF"}}
-
-
-def _field_type(column: Column) -> type:
-    """Rules compare times, and numbers of every width, as floats."""
-    return column.value_type.python if column.value_type.python in (str, bool) else float
-
-
 TYPES: dict[str, Fields] = {
-    kind: {name: _field_type(column) for name, column in family.columns.items()}
+    kind: {name: field_type(column) for name, column in family.columns.items()}
     for family in FAMILIES.values()
     for kind in family.types
 }
@@ -47,32 +36,16 @@ def compile_match(conditions: Mapping[str, object], known: Mapping[str, Fields] 
     types = frozenset(kind for pattern in patterns for kind in _types_like(str(pattern).strip().lower(), known))
     fields = {name: kind for each in types for name, kind in known[each].items()}
     families = {kind.partition(".")[0] for kind in types}
-    states = {state.casefold() for family in families for state in _STATES.get(family, ())}
-    tests = []
-    for name, wanted in conditions.items():
-        if name != "type":
-            check_field(name, fields)
-            for operator, operand in wanted.items() if isinstance(wanted, Mapping) else [(None, wanted)]:
-                choices = states if name in ("from_state", "to_state") else None
-                try:
-                    tests.append((name, _test(operator, operand, fields[name], choices)))
-                except ValueError as error:
-                    raise ValueError(f"{name}: {error}") from None
-    return Match(types, fields, tuple(tests))
+    states = {state for family in families for state in STATES.get(family, ())}
+    others = {name: wanted for name, wanted in conditions.items() if name != "type"}
+    for name in others:
+        check_field(name, fields)
+    return Match(types, fields, tuple((each.field, predicate(each)) for each in parse(others, fields, states)))
 
 
 def check_field(name: str, fields: Iterable[str]) -> None:
     if name not in fields:
         raise ValueError(f"these events have no field {name!r}{suggestion(name, fields)}")
-
-
-def suggestion(word: str, choices: Iterable[str]) -> str:
-    close = sorted(each for each in choices if each.startswith(word)) or get_close_matches(word.lower(), choices, 1)
-    return f"; did you mean {close[0]!r}?" if close else ""
-
-
-def listed(value: Any) -> list[Any]:
-    return [] if value is None else list(value) if isinstance(value, _MANY) else [value]
 
 
 def _types_like(pattern: str, known: Iterable[str]) -> list[str]:
@@ -82,35 +55,17 @@ def _types_like(pattern: str, known: Iterable[str]) -> list[str]:
     raise ValueError(f"no event has the type {pattern!r}{suggestion(pattern, names)}")
 
 
-def _test(operator: str | None, operand: object, kind: type, choices: set[str] | None) -> Test:
-    """A list, such as a job's nodes, passes if any of its items does. Letter case is ignored."""
-    if operator not in (None, *OPERATORS):
-        raise ValueError(f"unknown comparison {operator!r}: choose from {', '.join(OPERATORS)}")
+def predicate(condition: Condition) -> Test:
+    """`analysis/conditions.py` has the same rule in SQL."""
+    _, kind, operator, operands = condition
     if operator == "known":
-        wanted = _operand(operand, bool)
-        return lambda value: bool(listed(value)) == wanted
-    if not (operands := {_operand(item, kind) for item in listed(operand)}):
-        raise ValueError("an empty list matches nothing")
-    if operator == "like":
-        if kind is not str:
-            raise ValueError("`like` applies only to text")
-        pattern = re.compile("|".join(map(translate, operands)))
-        return lambda value: any(pattern.match(item.casefold()) for item in listed(value))
+        return lambda value: bool(listed(value)) == operands[0]
     if operator in ("min", "max"):
-        if kind is not float or len(operands) > 1:
-            raise ValueError(f"`{operator}` takes one number, and applies only to numbers")
-        sign, (bound,) = 1 if operator == "min" else -1, operands
-        return lambda value: any(sign * item >= sign * bound for item in listed(value))
-    if choices and (unknown := operands - choices):
-        raise ValueError(f"unknown state {min(unknown).upper()!r}: choose from {', '.join(sorted(choices)).upper()}")
+        sign = 1 if operator == "min" else -1
+        return lambda value: any(sign * item >= sign * operands[0] for item in listed(value))
     fold, negated = str.casefold if kind is str else kind, operator == "not"
-    return lambda value: operands.isdisjoint(map(fold, listed(value))) == negated
-
-
-def _operand(value: object, kind: type) -> Any:
-    if kind is str and type(value) in (str, int):  # ids are text, and look like numbers
-        return str(value).casefold()
-    if type(value) is kind or (kind is float and type(value) is int):
-        return value
-    expected = {str: "text", float: "a number", bool: "true or false"}[kind]
-    raise ValueError(f"expected {expected}, not {value!r}")
+    wanted = set(map(fold, operands))
+    if operator == "like":
+        pattern = re.compile("|".join(map(translate, wanted)))
+        return lambda value: any(pattern.match(item.casefold()) for item in listed(value))
+    return lambda value: wanted.isdisjoint(map(fold, listed(value))) == negated

@@ -4,7 +4,7 @@ import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from jobtide.alerts.match import listed
+from jobtide.model.conditions import listed
 from jobtide.model.schemas import TIME_COLUMNS
 from jobtide.wording import stamp_millis
 

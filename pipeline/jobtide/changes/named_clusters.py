@@ -1,12 +1,13 @@
-"""Keeps the jobs of other clusters out of a cluster, where the records name their own."""
+"""Keeps the records of other clusters out of a cluster, where the records name their own."""
 
 from typing import ClassVar
 
 from jobtide.changes.context import Context
 from jobtide.changes.tracker import Tracker
-from jobtide.model.observations import JobReport
+from jobtide.model.observations import AccountReport, JobReport
 from jobtide_connectors.capture import Capture
 
+NamesCluster = JobReport | AccountReport
 MAX_NAMES = 100  # that are remembered
 
 
@@ -18,12 +19,14 @@ class NamedClusters(Tracker):
 
     names: list[str] = []  # in lower case, in the order in which they were first seen
 
-    def admits(self, report: JobReport, capture: Capture, context: Context) -> bool:
+    def admits(self, report: NamesCluster, capture: Capture, context: Context) -> bool:
         """Notes every record that is left out and is not read by another cluster."""
         named, own, shared_with = (report.cluster or "").lower(), context.cluster.lower(), capture.shared_with
-        if named and report.state and named not in self.names and len(self.names) < MAX_NAMES:
+        # A step alone is too little to show that the input has another cluster.
+        subject, counts = (report.job_id, report.state) if isinstance(report, JobReport) else (report.account, True)
+        if named and counts and named not in self.names and len(self.names) < MAX_NAMES:
             self.names = [*self.names, named]
-        if named == own or (shared_with is None and (not (named and report.state) or self.names == [named])):
+        if named == own or (shared_with is None and (not (named and counts) or self.names == [named])):
             return True
         if named and named in (shared_with or "").lower().split(","):
             return False
@@ -33,8 +36,8 @@ class NamedClusters(Tracker):
                 f"the input names the clusters {', '.join(self.names)}, and all are stored as {context.cluster}:"
                 " give each its own source or --cluster, with that name"
             )
-            context.note([reason], report.job_id)
+            context.note([reason], subject)
             return True
         whose = f"the cluster {report.cluster}" if named else "no cluster"
-        context.note([f"left out of {context.cluster}, because the record names {whose}"], report.job_id)
+        context.note([f"left out of {context.cluster}, because the record names {whose}"], subject)
         return False

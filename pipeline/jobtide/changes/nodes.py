@@ -15,7 +15,7 @@ HISTORY = 50  # changes kept per node
 SLOW_POLL = 15  # seconds by which a poll's content may be newer than its timestamp
 KEPT_UNLISTED = 30 * 86400  # seconds after which a node that is no longer listed is forgotten
 _FLAGS = ("down", "drain", "off", "maintenance")
-_CAPACITY = ("cpus", "gpus", "memory_bytes", "gpu_types", "partitions")
+_CAPACITY = ("cpus", "gpus", "memory_bytes", "gpu_types", "partitions", "gpu_type_counts")
 Columns = dict[str, Any]
 
 
@@ -48,6 +48,7 @@ class Node(msgspec.Struct, array_like=True):
     unlisted: bool = False
     published_at: float = 0  # 0 in state from a release that stored only `cpus` and `gpus`
     listed_by: str | None = None  # the source that polled it last
+    gpu_type_counts: tuple[int, ...] | None = None
 
 
 class Nodes(Tracker):

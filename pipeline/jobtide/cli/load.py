@@ -103,7 +103,7 @@ def replay(
     """Rebuild a lake, or a period, from its raw archive."""
     from jobtide.config.settings import load_config
     from jobtide.ingest.replay import replay
-    from jobtide.lake import archive
+    from jobtide.lake import archive, statements
     from jobtide.lake.layout import Lake
 
     settings = load_config(config_to_read_by(config, lake), lake)
@@ -117,6 +117,8 @@ def replay(
     with progress_bar() as progress:
         messages = archive.read_on(progress.track(files, description="replaying"), problems.append)
         landed = replay(messages, Lake(target), span, settings.pseudonym_key)
+    if not (since or until):
+        problems += statements.copy(Lake(settings.lake), Lake(target))
     print_notes(f"{problem}; the new lake lacks what could not be read" for problem in problems)
     typer.echo(f"{counted(landed, 'event')} in {target}", err=True)
     raise typer.Exit(1 if problems else 0)

@@ -9,10 +9,11 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import BeforeValidator, Field, model_validator
 
 from jobtide.alerts.enrichment import OF_A_NODE, RULE_TYPES
-from jobtide.alerts.match import Match, check_field, compile_match, listed, suggestion
+from jobtide.alerts.match import Match, check_field, compile_match
 from jobtide.alerts.message import fields_of
 from jobtide.alerts.rule import SEVERITIES, Rule
 from jobtide.config.section import Duration, Located, Section
+from jobtide.model.conditions import listed, suggestion
 from jobtide.parsing.user_times import seconds
 from jobtide.schedulers.registry import SCHEDULERS
 from jobtide.wording import duration

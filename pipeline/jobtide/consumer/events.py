@@ -21,6 +21,14 @@ class Event(Struct, frozen=True):
     summary: str
 
 
+class AccountEvent(Event, frozen=True):
+    """An account, and its place in the scheduler's tree of accounts."""
+
+    account: str
+    parent: str | None
+    description: str | None
+
+
 class AlertEvent(Event, frozen=True):
     """The beginning or the end of one incident that a rule found."""
 
@@ -185,6 +193,7 @@ class NodeEvent(Event, frozen=True):
     partitions: list[str] | None = None
     planned: bool | None = None
     changed: list[str] | None = None
+    gpu_type_counts: list[int] | None = None
 
 
 class ProfileEvent(Event, frozen=True):
@@ -263,6 +272,7 @@ class WorkerEvent(Event, frozen=True):
 
 
 CLASSES: dict[str, type[Event]] = {
+    "account": AccountEvent,
     "alert": AlertEvent,
     "config": ConfigEvent,
     "gres": GresEvent,

@@ -5,9 +5,10 @@ from dataclasses import replace
 
 import msgspec
 
+from jobtide.changes.accounts import Accounts
 from jobtide.changes.context import Context, Correction
 from jobtide.changes.jobs import Jobs
-from jobtide.changes.named_clusters import NamedClusters
+from jobtide.changes.named_clusters import NamedClusters, NamesCluster
 from jobtide.changes.nodes import Nodes
 from jobtide.changes.sources import Sources
 from jobtide.changes.tracked import Table
@@ -15,14 +16,14 @@ from jobtide.changes.tracker import Tracker
 from jobtide.core import snapshots, state, time_outliers
 from jobtide.core.state import Saved
 from jobtide.model.events import Event
-from jobtide.model.observations import Failed, JobListing, JobReport, Notice, Rejected
+from jobtide.model.observations import Failed, JobListing, Notice, Rejected
 from jobtide.parsing.framing import Framer
 from jobtide.schedulers.registry import FORMATS, SCHEDULERS, scheduler_named
 from jobtide_connectors.capture import Capture
 
 MAX_STREAMS = 2000  # streams whose format, header row and `captured` line are kept in case they grow again
 MAX_REJECTS = 100  # rejected records that are reported individually for one snapshot
-TRACKERS: list[type[Tracker]] = [Jobs, Nodes, Sources, NamedClusters]
+TRACKERS: list[type[Tracker]] = [Jobs, Nodes, Sources, NamedClusters, Accounts]
 TRACKERS += [kind for each in SCHEDULERS for kind in each.trackers]
 Notify = Callable[[str], None]
 
@@ -118,7 +119,7 @@ class Cluster:
                 self._sources.failed(observation.reason, capture, context)
                 return
             useful |= not isinstance(observation, Rejected)
-            if isinstance(observation, JobReport) and not self._named.admits(observation, capture, context):
+            if isinstance(observation, NamesCluster) and not self._named.admits(observation, capture, context):
                 continue
             if isinstance(observation, Notice):
                 context.note([observation.reason], observation.subject)

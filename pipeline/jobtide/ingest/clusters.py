@@ -3,9 +3,8 @@
 from collections.abc import Iterator
 from contextlib import suppress
 
-from jobtide.changes.named_clusters import MAX_NAMES
+from jobtide.changes.named_clusters import MAX_NAMES, NamesCluster
 from jobtide.core import snapshots
-from jobtide.model.observations import JobReport
 from jobtide.schedulers.registry import FORMATS
 from jobtide.wording import some
 from jobtide_connectors.capture import Capture
@@ -27,7 +26,7 @@ class ClustersByFile:
                 names = fmt.clusters(snapshots.snapshot_of(capture, {}))
                 if len(names) > 1 and not names <= known:
                     found = snapshots.observe(snapshots.snapshot_of(capture, {}), fmt)
-                    names = {each.cluster for each in found if isinstance(each, JobReport) and each.cluster}
+                    names = {each.cluster for each in found if isinstance(each, NamesCluster) and each.cluster}
         known |= names
         if len(known) > MAX_NAMES:
             raise UsageError(f"{capture.origin} names more than the limit of {MAX_NAMES} clusters")

@@ -11,7 +11,7 @@ from contextlib import closing, suppress
 from pathlib import Path
 from typing import NamedTuple
 
-from jobtide.lake import damage, manifest
+from jobtide.lake import damage, manifest, statements
 from jobtide.lake.layout import VERSION, Busy, Lake, commit_of, name_in_lake, sync
 from jobtide.lake.manifest import Entries
 from jobtide.lake.writer import LACKS_IDS, TABLES, LakeWriter
@@ -35,7 +35,7 @@ def back_up(lake: Lake, copy: Lake) -> Outcome:
         copy.replace(copy.backup_marker, str(manifest.identity(lake)).encode())
         shutil.rmtree(incoming := copy.state / "incoming", ignore_errors=True)
         incoming.mkdir()
-        problems = _copy_databases(lake, incoming)
+        problems = _copy_databases(lake, incoming) + statements.copy(lake, copy)
         with lake.locked("days"):
             entries = manifest.read(lake)
             unlisted = [name_in_lake(path) for path in manifest.unknown(lake, entries)]

@@ -53,6 +53,10 @@ class Lake:
         return self.root / "summary"
 
     @property
+    def statements(self) -> Path:
+        return self.root / "statements"
+
+    @property
     def ledger(self) -> Path:
         return self.state / "ledger.sqlite"
 

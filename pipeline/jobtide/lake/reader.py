@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import duckdb
 
-from jobtide.lake import catalog, summary
+from jobtide.lake import catalog, statements, summary
 from jobtide.lake.catalog import View
 from jobtide.lake.layout import Lake
 from jobtide.lake.sql import path_literal
@@ -42,10 +42,11 @@ def open_lake(
         f"{family}_events": View(catalog.table(family, f"{root} || '/{family}_events/day=*/*.parquet'"))
         for family in FAMILIES
     }
+    views["statement_lines"] = View(catalog.scan(statements.LINES, f"{root} || '/{statements.PATTERN}'"))
     if "=" not in str(lake.root.absolute()) and (has_summary(lake) if use_summary is None else use_summary):
         views |= summary.views(root)
-    statements = (views[name].statement(name) for name in catalog.in_order(views, views))
-    return new_database(file, **settings).execute(";\n".join(statements))
+    creations = (views[name].statement(name) for name in catalog.in_order(views, views))
+    return new_database(file, **settings).execute(";\n".join(creations))
 
 
 def has_summary(lake: Lake) -> bool:
@@ -58,8 +59,9 @@ def has_summary(lake: Lake) -> bool:
 class Reader:
     """Runs jobtide's own queries, and repeats one if upkeep replaces a file under it."""
 
-    def __init__(self, lake: Lake) -> None:
-        self._lake, self._database = lake, open_lake(lake, parquet_metadata_cache="true")
+    def __init__(self, lake: Lake, **settings: str) -> None:
+        self._lake = lake
+        self._database = open_lake(lake, ":memory:", use_summary=None, parquet_metadata_cache="true", **settings)
 
     def query(self, sql: str, parameters: Sequence[object] = (), *, ordered: bool = False) -> Answer:
         """An `ordered` query has read all its files before its first row, so its rows can be streamed."""

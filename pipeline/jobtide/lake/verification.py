@@ -6,7 +6,7 @@ from contextlib import closing
 from pathlib import Path
 from typing import Literal, NamedTuple
 
-from jobtide.lake import damage, manifest
+from jobtide.lake import damage, manifest, statements
 from jobtide.lake.layout import Lake
 from jobtide_connectors.database import is_damage, is_emptied
 
@@ -38,6 +38,10 @@ def faults(lake: Lake, track: Callable[[list[str]], Iterable[str]] = iter) -> It
             yield Fault(name, "unknown", "the manifest does not list it, and queries may read it")
         elif detail := damage.fault_of(path, entry):
             yield Fault(name, "damaged", detail)
+    for month, detail in statements.faults(lake):
+        yield Fault(
+            f"{lake.statements.name}/{month}", "damaged" if month in statements.months(lake) else "missing", detail
+        )
     # Skip databases in use: a check would block the writing process, which detects damage itself.
     for path, role in ((lake.ledger, "writer"), (lake.spool, "connector"), (lake.alerts, "alerter")):
         if path.exists() and not lake.is_locked(role) and (detail := _fault_of_database(path)):

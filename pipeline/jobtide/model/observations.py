@@ -155,6 +155,7 @@ class NodeReport(Observation):
     partitions: tuple[str, ...] | None = None
     maintenance: bool | None = None
     planned: bool = False  # if it is out of service, the cause is maintenance, a reboot or power saving
+    gpu_type_counts: tuple[int, ...] | None = None  # only if it has several types
 
     @property
     def time(self) -> float:
@@ -166,6 +167,14 @@ class NodeListing(Observation):
 
     names: set[str]
     whole: bool
+
+
+class AccountReport(Observation):
+    account: str
+    as_of: float
+    parent: str | None
+    description: str | None = None
+    cluster: str | None = None  # as the record names it
 
 
 class Rejected(Observation):

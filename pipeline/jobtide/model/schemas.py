@@ -75,6 +75,7 @@ class Family:
 FAMILIES = {
     family.name: family
     for family in (
+        Family("account", ("seen", "changed"), is_lasting=True),
         Family("alert", ("fired", "resolved")),
         Family("config", ("seen", "changed", "exceeded"), is_lasting=True),
         Family("gres", ("allocated", "released", "updated")),

@@ -1,24 +1,9 @@
 -- One row per period of a node in one state. Logs have no GPU count, so that of the nearest poll is used.
--- Uses: coverage, node_events
-WITH ordered AS (
-    SELECT
-        *,
-        row_number() OVER by_time AS ordinal,
-        coalesce(
-            last_value(gpus IGNORE NULLS) OVER by_time,
-            first_value(gpus IGNORE NULLS) OVER (by_time ROWS BETWEEN CURRENT ROW AND UNBOUNDED FOLLOWING)
-        ) AS known_gpus
-    FROM node_events
-    WINDOW by_time AS (
-        PARTITION BY cluster, node
-        ORDER BY occurred_at, type = 'node.updated', from_state NULLS FIRST, observed_at, event_id
-    )
-    -- Slurm may date a state change earlier than an update that still showed the old state. Such updates are dropped.
-    QUALIFY coalesce(to_state = last_value(if(type <> 'node.updated', to_state, NULL) IGNORE NULLS) OVER by_time, true)
-), reports AS (
+-- Uses: coverage, node_history
+WITH reports AS (
     SELECT *, (to_state, inferred, if(to_state = 'UP', known_gpus, NULL)) AS condition,
         condition IS DISTINCT FROM lag(condition) OVER (PARTITION BY cluster, node ORDER BY ordinal) AS is_change
-    FROM ordered
+    FROM node_history
 ), periods AS (
     SELECT
         cluster, node, to_state AS state, inferred, period_number, min(occurred_at) AS began_at,

@@ -16,6 +16,7 @@ from jobtide.schedulers.slurm import (
     preset,
     queue_table,
     sacct,
+    sacctmgr,
     sinfo_json,
     unread,
 )
@@ -30,6 +31,7 @@ SCHEDULER = Scheduler(
         node_json.FORMAT,
         accounting_table.FORMAT,  # before sacct, whose signature also matches its header
         sacct.FORMAT,
+        sacctmgr.FORMAT,
         jobcomp.FORMAT,
         jobcomp_json.FORMAT,
         controller_log.FORMAT,

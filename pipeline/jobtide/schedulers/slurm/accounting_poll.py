@@ -12,6 +12,7 @@ from typing import NamedTuple
 import msgspec
 
 from jobtide.schedulers.slurm.accounting_table import COLUMNS, WITHOUT_STEPS
+from jobtide.schedulers.slurm.accounts_poll import AccountsPoll
 from jobtide.schedulers.slurm.awaited import Awaited, selector
 from jobtide.schedulers.slurm.queue_table import CELL, ROW_END
 from jobtide_connectors.errors import JobtideError, NoAnswer, TooMuch
@@ -66,7 +67,7 @@ class AccountingPoll(Poll):
     widest = 2 * 3600  # slurmdbd and sacct hold a whole listing in memory
 
     def __init__(self, run: Run, awaited: Awaited | None) -> None:
-        self._run, self._awaited = run, awaited
+        self._run, self._awaited, self._accounts = run, awaited, AccountsPoll(run)
         self._complete_until: float | None = None  # when the controller last had no records left to send
         self._controller_asked_at, self._is_sending = 0.0, False
         self._counting_since, self._answered_at = list[bytes](), 0.0  # from sdiag's last answer
@@ -75,6 +76,9 @@ class AccountingPoll(Poll):
         self._batch, self._timeouts = BATCH, 0
         self._again_at: dict[Ending, float] = {}  # when to fetch each already fetched record again
         self._logins: dict[bytes, bytes] = {}
+
+    async def extras(self) -> dict[str, bytes]:
+        return await self._accounts.when_due()
 
     def save(self) -> bytes | None:
         if self._awaited is None:

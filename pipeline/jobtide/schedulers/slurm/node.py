@@ -36,7 +36,8 @@ def node_report(fields: NodeFields, at: float) -> NodeReport | None:
     if "UNKNOWN" in words and not (down or drain or off):
         return None
     shares = values.optional(resources.gres, fields.gres)
-    types = {share.type for share in shares or () if share.name == "gpu" and share.type}
+    types = sorted({share.type for share in shares or () if share.name == "gpu" and share.type})
+    counts = tuple(resources.gpus(share for share in shares or () if share.type == kind) for kind in types)
     return NodeReport(
         node=fields.name,
         as_of=at,
@@ -51,7 +52,8 @@ def node_report(fields: NodeFields, at: float) -> NodeReport | None:
         reason_at=fields.reason_at,
         cpus=fields.cpus,
         gpus=None if shares is None else resources.gpus(shares),
-        gpu_types=None if shares is None else tuple(sorted(types)),
+        gpu_types=None if shares is None else tuple(types),
+        gpu_type_counts=counts if len(counts) > 1 else None,
         memory_bytes=values.optional(values.size, str(fields.memory_mebibytes), unit=1 << 20),
         partitions=tuple(sorted(filter(values.text, fields.partitions))),
     )

@@ -11,7 +11,7 @@ from jobtide.schedulers.slurm.node import NodeFields, node_report
 from jobtide.schedulers.slurm.reply import Number, Reply
 
 # If these fields cannot be read, the facts are unknown rather than empty.
-_FACTS = {"gres": ("gpus", "gpu_types"), "partitions": ("partitions",)}
+_FACTS = {"gres": ("gpus", "gpu_types", "gpu_type_counts"), "partitions": ("partitions",)}
 
 
 class Node(tolerant.Record):

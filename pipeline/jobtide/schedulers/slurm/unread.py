@@ -1,10 +1,12 @@
 """Slurm's ordinary outputs that lack the times or states that jobtide needs."""
 
 from jobtide.parsing.format import UnreadOutput
+from jobtide.schedulers.slurm import sacctmgr
 
 _QUEUE = "`scontrol -d show job` or `squeue --json`"
 _NODES = "`scontrol show node` or `sinfo --json`"
 _ACCOUNTING = "`sacct -a -D -P --format=JobID,JobIDRaw,User,Account,State,Submit,Start,End,AllocTRES`"
+_ACCOUNTS = f"`sacctmgr -P show account withassoc {sacctmgr.COLUMNS}`"
 
 UNREAD = (
     UnreadOutput(rb"^\W*JobID\b.*\b(?:MaxVMSize|AveCPU|AveRSS)\b", "the output of sstat", _ACCOUNTING),
@@ -25,7 +27,7 @@ UNREAD = (
         rb"^(?:Usage|Time|Units are) (?:reported )?in \w+ ?\w*\s*\n-{20}", "the output of sreport", _ACCOUNTING
     ),
     UnreadOutput(rb"^\W*Account\W+User\W+RawShares\b", "the output of sshare", _ACCOUNTING),
-    UnreadOutput(rb"^\W*Cluster\W+Account\W+User\W+Partition\W+Share\b", "the output of sacctmgr", _ACCOUNTING),
+    UnreadOutput(rb"^\W*Cluster\W+Account\W+User\W+Partition\W+Share\b", "sacctmgr's default table", _ACCOUNTS),
     UnreadOutput(rb"^\d[\w.+]* {2,}\S.* [A-Z_+]{6,} +\d+:\d+ *$", "sacct's padded table", _ACCOUNTING),
     UnreadOutput(rb"^Configuration data as of ", "the output of `scontrol show config`", _QUEUE),
     UnreadOutput(rb"^sdiag output at ", "the output of sdiag", _QUEUE),
