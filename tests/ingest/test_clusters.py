@@ -108,3 +108,18 @@ def test_a_source_says_that_it_leaves_out_another_cluster(site):
     tailing(site, "east")
     assert site.values(HOURS) == [EAST]
     assert notices(site) == ["left out of east, because the record names the cluster west (1 record: 1)"]
+
+
+def test_a_file_of_one_cluster_joins_that_cluster_where_it_is_kept_apart(new_site):
+    together, later, earlier = (new_site() for _ in range(3))
+    together.ingest(sacct("east"), sacct("east", "west"))
+    later.ingest(sacct("east", "west"))
+    later.ingest(sacct("east") + "\n")
+    assert together.values(HOURS) == later.values(HOURS) == [EAST, WEST]
+    earlier.ingest(sacct("east"))
+    assert "a job that is also in default counts twice" in earlier.ingest(sacct("east", "west")).err
+
+
+def test_a_source_says_that_it_has_stored_another_clusters_records(site):
+    tailing(site, "west")
+    assert "earlier records that name east were stored as west (1 record: 1)" in notices(site)

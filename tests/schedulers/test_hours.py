@@ -92,6 +92,7 @@ def test_an_unknown_end_is_not_zero_hours(site):
         ({"Start": "09:01", "End": "09:00", "Elapsed": "00:00:00"}, ("09:01", "09:01", 0), "end is before the start"),
         ({"Start": "07:00", "End": "11:00"}, ("08:00", "11:00", 10800), "start is before the submit time"),
         ({"Start": "09:00", "End": "10:00", "Elapsed": "02:00:00"}, ("09:00", "11:00", 7200), "Elapsed disagrees"),
+        ({"Start": "09:00", "End": "11:00", "Elapsed": "300-02:00:00"}, ("09:00", "11:00", 7200), "more than a day"),
         ({"Start": "09:00", "End": "12:00", "Elapsed": "02:00:00"}, ("09:00", "12:00", 7200), "taken as suspension"),
     ],
 )
@@ -207,6 +208,9 @@ def test_a_pbs_job_that_could_not_be_launched_has_failed(site):
     [
         {"Resource_List__nodect": "1:ppn=4:gpu=4"},
         {"Resource_List__nodes": "2:ppn=4:gpu=2"},
+        {"Resource_List__nodes": "1:ppn=4", "Resource_List__gres": "gpu:4"},
+        {"Resource_List__select": "1:ncpus=8:naccelerators=4"},
+        {"resource_assigned__ngpus": 4},
         {"Resource_List__nodes": "2", "Resource_List__neednodes": "2:ppn=4:gpus=2"},
         {"Resource_List__select": "3:ncpus=4:ngpus=1+ngpus=1"},
         {"Resource_List__ngpus": 4, "start": 0, "resources_used__walltime": "02:00:00"},
@@ -243,3 +247,37 @@ def test_an_arrays_parent_is_named_once_and_only_without_its_members(new_site):
     alone.ingest("".join(f"captured {pbs.T + at}\n{member('', 'B')}" for at in (60, 90, 120)))
     whole.ingest(member("", "B") + member(1, "Q"))
     assert (len(notices(alone)), notices(whole)) == (1, [])
+
+
+def test_an_arrays_parent_in_the_accounting_log_is_named(site):
+    assert "(1 record: 14[])" in site.ingest(ended(job="14[]")).err
+
+
+@pytest.mark.parametrize("step", [1, -1])
+@pytest.mark.parametrize("gpus", [1, 4])
+def test_accountings_count_of_gpus_wins_over_a_completion_record(site, gpus, step):
+    for each in (document(tres_alloc=f"cpu=4,gres/gpu={gpus}"), parts("2025-02-28T20:00:00")["whole"])[::step]:
+        site.ingest(each)
+    assert report(site)[0] == 10
+    assert [notice.partition(", and")[0] for notice in notices(site)] == ["two kinds of source disagree on gpus"]
+
+
+def test_one_job_read_in_two_time_zones_gives_a_notice(site):
+    site.ingest(table({"Start": "09:00", "End": "11:00"}), table({"Submit": "09:00", "Start": "10:00", "End": "12:00"}))
+    assert ["wrong time zone" in notice for notice in notices(site)] == [True]
+
+
+def test_a_job_whose_end_never_arrived_gives_a_warning(site):
+    later = {"JobID": "2", "Start": "2025-06-01T09:00:00", "End": "2025-06-01T10:00:00"}
+    site.ingest(table({"State": "RUNNING", "Start": "09:00", "End": "Unknown"}, later))
+    assert "no record of an end: 1 of the attempts, such as job 1" in report(site)[1]
+
+
+def test_cputime_is_preferred_to_the_requested_cpus(site):
+    site.ingest(table({"AllocTRES": None, "ReqCPUS": 1, "Start": "09:00", "End": "11:00", "CPUTimeRAW": 460800}))
+    assert report(site, "cpu-hours")[0] == 128
+
+
+def test_an_old_allocgres_names_gpus_by_number(site):
+    site.ingest(table({"AllocTRES": "cpu=4", "AllocGRES": "7696487:2", "Start": "09:00", "End": "11:00"}))
+    assert report(site)[0] == 4

@@ -170,3 +170,13 @@ def test_other_text_is_in_no_format(site):
 def test_squeues_delimited_table_is_not_taken_for_accounting(site):
     assert "this is squeue's table" in site.ingest("JOBID|USER|STATE|START_TIME\n1|ann|RUNNING|N/A\n", status=1).err
     assert site.sql("FROM jobs") == []
+
+
+def test_a_delimiter_in_the_first_rows_last_column_does_not_add_a_column(site):
+    site.ingest("1|PENDING|a|b\n2|PENDING|c\n", options=("--columns", "JobID,State,JobName"))
+    assert site.values("SELECT name FROM jobs ORDER BY 1") == [("a|b",), ("c",)]
+
+
+def test_a_search_that_found_more_than_it_returned_gives_a_notice(site):
+    reply = {"hits": {"total": {"value": 5000, "relation": "eq"}, "hits": [{"_source": DOCUMENT}]}}
+    assert "1 of 5000" in site.ingest(json.dumps(reply)).err

@@ -37,6 +37,11 @@ WHERE $cluster AND ($quantity IS NULL OR ($quantity > 0 AND started_at IS NULL) 
         $since, $until
     )
 """
+_UNCONFIRMED = """
+SELECT count(*) AS attempts, arg_min(display_id, started_at) AS oldest FROM job_spans
+WHERE $cluster AND outcome = 'running' AND time_limit_seconds IS NULL AND $quantity > 0
+    AND counted_until > started_at + INTERVAL 30 DAYS AND meets(started_at, counted_until, $since, $until)
+"""
 _UNSIZED = """
 SELECT count(*) AS arrays FROM job_spans
 WHERE $cluster AND task_count IS NULL AND contains(display_id, '_[') AND meets(queued_at, counted_until, $since, $until)
@@ -88,6 +93,11 @@ def uncounted_notes(fetch: Fetch, scope: Scope, quantity: str) -> Iterator[str]:
     unit = quantity[:3].upper()
     if row["attempts"]:
         yield f"not counted, as their {unit}s or start are unknown: {row['attempts']} of the attempts"
+    if (old := fetch(scope.fill(_UNCONFIRMED, quantity=Sql(quantity)))[0])["attempts"]:
+        yield (
+            f"counted as still running after 30 days, with no time limit and no record of an end: {old['attempts']} of"
+            f" the attempts, such as job {old['oldest']}"
+        )
     if row["endless"]:
         yield f"counted only while they were seen running, as their end is unknown: {row['endless']} of the attempts"
     if row["unplaced"]:

@@ -8,7 +8,7 @@ from msgspec.structs import asdict, astuple, replace
 
 from jobtide.changes import conflicts
 from jobtide.model.events import millis
-from jobtide.model.observations import UNLIMITED, Allocation, JobFacts, JobReport, Rank, Share, Usage
+from jobtide.model.observations import UNLIMITED, Allocation, Detail, JobFacts, JobReport, Rank, Share, Usage
 from jobtide.model.states import ACTIVE, ENDED, ENDING, INELIGIBLE_REASONS, WAITING, stage
 
 Record = dict[str, Any]
@@ -69,6 +69,9 @@ class Attempt(msgspec.Struct, array_like=True):
             self.reports[place], report = wider
             notices += conflicts.disagreements(*wider)
         self._merge(report)
+        return self.take_new(notices)
+
+    def take_new(self, notices: list[str]) -> list[str]:
         if notices := [notice for notice in dict.fromkeys(notices) if notice not in self.notices]:
             self.notices = (*self.notices, *notices)
         return notices
@@ -80,7 +83,10 @@ class Attempt(msgspec.Struct, array_like=True):
             self.usage = self.usage.larger(report.usage) if self.usage else report.usage
         if allocation := report.allocation:
             grade = (allocation.detail, allocation.shares[0].node is not None, report.rank, report.as_of)
-            if grade >= self.allocation_grade:
+            # Between final records that disagree on the count, the more reliable wins, and not the more detailed.
+            is_disputed = self.allocation and self.allocation.gpus != allocation.gpus
+            skipped = 2 if is_disputed and self._are_totals_of_records(grade) else 0
+            if grade[skipped:] >= self.allocation_grade[skipped:]:
                 self.allocation, self.allocation_grade = allocation, grade
         if report.inferred and report.state:
             self.infer_ending(report.state, report.as_of)
@@ -98,6 +104,9 @@ class Attempt(msgspec.Struct, array_like=True):
                 self.reports[place] = replace(newer, facts=facts)
                 return
         self.reports.append(report)
+
+    def _are_totals_of_records(self, grade: tuple[int, bool, int, float]) -> bool:
+        return all(each[0] < Detail.PER_NODE and each[2] > Rank.POLL for each in (grade, self.allocation_grade))
 
     def resolve_canceller(self, logins: Mapping[str, str]) -> None:
         """Turns the canceller's uid into a login. The job's owner is tried first, because uids get reused."""

@@ -4,11 +4,12 @@ from collections.abc import Iterator
 
 from msgspec.structs import replace
 
-from jobtide.model.observations import JobReport, Rank
+from jobtide.model.observations import JobFacts, JobReport, Rank
 from jobtide.model.states import ENDED, stage
 
 SLACK = 120  # seconds by which two kinds of source may differ about a start or an end
 CLIPPED = "a record covers only part of the run, as with sacct -T, so the earliest start and the latest end are used"
+OVERLAP = "two runs of one job id overlap, and both are counted: was one of the inputs read in the wrong time zone?"
 _BILLED = ("started_at", "ended_at", "user_name", "account", "partition", "qos", "cpus", "gpus")
 
 
@@ -31,14 +32,21 @@ def disagreements(held: JobReport, report: JobReport) -> Iterator[str]:
     if not (_is_final(held) and _is_final(report)):
         return
     pairs = {name: (getattr(held.facts, name), getattr(report.facts, name)) for name in _BILLED}
+    pairs = {name: pair for name, pair in pairs.items() if None not in pair}
     if held.rank != report.rank:
-        times = {name: pairs[name] for name in _BILLED[:2] if None not in pairs[name]}
-        if names := [name for name, (one, other) in times.items() if abs(one - other) > SLACK]:
+        names = [name for name in _BILLED[:2] if name in pairs and abs(pairs[name][0] - pairs[name][1]) > SLACK]
+        if min(held.rank, report.rank) > Rank.POLL:
+            names += [name for name in ("user_name", "account", "gpus") if len(set(pairs.get(name, ()))) > 1]
+        if names:
             yield f"two kinds of source disagree on {', '.join(names)}, and the more reliable one is used"
     elif held.rank > Rank.POLL:
         pairs["state"] = held.state, report.state
-        if names := [name for name, (one, other) in pairs.items() if one != other and None not in (one, other)]:
+        if names := [name for name, (one, other) in pairs.items() if one != other]:
             yield f"two records disagree on {', '.join(names)}: the one that ends later, or else is read later, is used"
+
+
+def overlap(earlier: JobFacts, later: JobFacts) -> bool:
+    return bool(earlier.started_at and later.started_at and (earlier.ended_at or 0) > later.started_at + SLACK)
 
 
 def _is_final(report: JobReport) -> bool:

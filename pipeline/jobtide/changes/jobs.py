@@ -7,7 +7,7 @@ from typing import ClassVar, Self
 import msgspec
 from msgspec.structs import replace
 
-from jobtide.changes import by_submit_time, job_times
+from jobtide.changes import by_submit_time, conflicts, job_times
 from jobtide.changes.attempt import Attempt, Record
 from jobtide.changes.context import Context, Correction
 from jobtide.changes.gres_events import publish_gres
@@ -73,13 +73,15 @@ class Jobs(Tracker):
         polled = report.rank == Rank.POLL
         first_poll = polled and all(held.rank != Rank.POLL for held in attempt.reports)
         notices = attempt.add(report)
-        if report.state and not correction:
-            context.note(notices, report.facts.display_id or report.job_id)
         attempt.resolve_canceller(self.logins)
         index = next(index for index, each in enumerate(attempts) if each is attempt)
         neighbours = attempts[max(index - 1, 0) : index + 2]
         for earlier, later in pairwise(neighbours):
             _supersede(earlier, later)
+            if conflicts.overlap(earlier.facts, later.facts):
+                notices += later.take_new([conflicts.OVERLAP])
+        if report.state and not correction:
+            context.note(notices, report.facts.display_id or report.job_id)
         for each in neighbours:
             own = each is attempt
             self._publish(each, before.get(id(each)), context, polled, reemitted and own, first_poll and own)

@@ -22,6 +22,8 @@ class NamedClusters(Tracker):
         """Notes every record that is left out and is not read by another cluster."""
         named, own, shared_with = (report.cluster or "").lower(), context.cluster.lower(), capture.shared_with
         if named and report.state and named not in self.names and len(self.names) < MAX_NAMES:
+            if named == own and self.names and shared_with is None and not capture.digest:
+                context.note([f"earlier records that name {', '.join(self.names)} were stored as {own}"], report.job_id)
             self.names = [*self.names, named]
         if named == own or (shared_with is None and (not (named and report.state) or self.names == [named])):
             return True

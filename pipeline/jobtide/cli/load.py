@@ -26,7 +26,7 @@ from jobtide.cli.options import (
 )
 from jobtide.cli.output import print_notes, print_rows, progress_bar
 from jobtide.cli.tuning import expect_snapshots
-from jobtide.wording import counted
+from jobtide.wording import counted, some
 from jobtide_connectors.errors import JobtideError, UsageError
 
 
@@ -47,9 +47,11 @@ def ingest(
     """Read saved snapshots and logs into the lake. With --config, a running pipeline takes them."""
     from jobtide.config import values
     from jobtide.config.settings import load_config
+    from jobtide.ingest.clusters import ClustersByFile
     from jobtide.ingest.delivery import deliver
     from jobtide.ingest.inputs import list_files
     from jobtide.ingest.scan import Sorter
+    from jobtide.lake.freshness import Freshness
     from jobtide.lake.layout import Lake
     from jobtide.service.counters import Counters
     from jobtide_connectors.capture import Capture
@@ -70,7 +72,8 @@ def ingest(
         raise JobtideError(f"there are no files in {paths[0]}")
     warn_of_another_lake(config, lake)
     Lake(settings.lake).create()
-    sorter = Sorter(template, Lake(settings.lake).state, is_cluster_chosen=bool(cluster))
+    in_lake = Freshness.load(Lake(settings.lake)).delivered_at
+    sorter = Sorter(template, Lake(settings.lake).state, divided := ClustersByFile(cluster, in_lake))
     with progress_bar() as progress:
         task = progress.add_task("reading", total=sum(file.stat().st_size for file in files if file.is_file()) or None)
         for file in files:
@@ -80,6 +83,8 @@ def ingest(
         captures = progress.track(iter(sorter), total=len(sorter), description="comparing")
         receiver = deliver(captures, settings, counters, may_hand_over=config is not None)
     rejects, failed = counters.found["source.rejected"], counters.found["source.failed"]
+    if not cluster and template.cluster in in_lake and (new := divided.separate - in_lake.keys()):
+        print_notes([f"the lake now has {some(sorted(new))}; a job that is also in {template.cluster} counts twice"])
     if gaps := counters.found["source.gap"]:
         print_notes([f"the polls have {counted(gaps, 'gap')}; `jobtide events --type source.gap` lists them"])
     if receiver:

@@ -1,6 +1,6 @@
 """Divides a file whose records name several clusters among those clusters."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 
 from jobtide.changes.named_clusters import MAX_NAMES
@@ -13,9 +13,9 @@ from jobtide_connectors.errors import UsageError
 
 
 class ClustersByFile:
-    def __init__(self, chosen: str | None) -> None:
+    def __init__(self, chosen: str | None, in_lake: Iterable[str] = ()) -> None:
         """If a cluster is chosen, only its records are read from such a file."""
-        self._chosen = chosen
+        self._chosen, self.separate = chosen, set(in_lake)
         self._names: dict[str, set[str]] = {}
 
     def add(self, capture: Capture) -> frozenset[str]:
@@ -33,8 +33,10 @@ class ClustersByFile:
             raise UsageError(f"{capture.origin} names more than the limit of {MAX_NAMES} clusters")
         return frozenset(names)
 
-    def check(self) -> None:
+    def finish(self) -> None:
+        """Call this after all files have been added."""
         for origin, names in self._names.items():
+            self.separate |= names if len(names) > 1 else set()
             if self._chosen and len(names) > 1 and self._chosen.lower() not in map(str.lower, names):
                 raise UsageError(
                     f"{origin} has the clusters {some(sorted(names))}, but not {self._chosen}:"
@@ -43,7 +45,10 @@ class ClustersByFile:
 
     def split(self, capture: Capture, named: frozenset[str]) -> Iterator[Capture]:
         """Yields the snapshot once for each cluster that reads it."""
-        if len(self._names.get(capture.origin, ())) < 2 or not named:
+        names = self._names.get(capture.origin, set())
+        # A file of one cluster joins that cluster if it is already kept apart, or else its jobs would count twice.
+        joins = not self._chosen and names <= self.separate and names != {capture.cluster}
+        if not (named and (len(names) > 1 or joins)):
             yield capture
         elif self._chosen:
             yield capture.replace(shared_with="")

@@ -45,8 +45,8 @@ class Entry(NamedTuple):
 class Sorter:
     """Sorts snapshots on disk, so memory does not grow. Small ones go to a temporary file; large ones are re-read."""
 
-    def __init__(self, template: Capture, folder: Path, *, is_cluster_chosen: bool = False) -> None:
-        self._template, self._files = template, ClustersByFile(template.cluster if is_cluster_chosen else None)
+    def __init__(self, template: Capture, folder: Path, files: ClustersByFile) -> None:
+        self._template, self._files = template, files
         self._spill = tempfile.TemporaryFile(dir=folder)  # noqa: SIM115 - closed once read out
         self._entries: list[Entry] = []
         self._digest = xxh3_128(b"done")
@@ -72,7 +72,7 @@ class Sorter:
         """Call this after all files have been added."""
         for series in self._series.values():
             self._keep_admitted(series.finish())
-        self._files.check()
+        self._files.finish()
 
     def _keep_admitted(self, captures: Iterator[Capture]) -> None:
         for capture in captures:

@@ -3,6 +3,7 @@
 from jobtide.parsing.format import UnreadOutput
 
 UNREAD = (
+    UnreadOutput(rb"^(?:maui|moab) active for ", "the output of showstats", "Maui's stats file"),
     UnreadOutput(
         rb"^(?:checking )?job \S+(?: \(RM job \S+\))?\s+(?:AName: .*\s+)?State: ",
         "the output of checkjob",

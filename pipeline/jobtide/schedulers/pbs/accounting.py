@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 from functools import partial
 
-from jobtide.model.observations import JobFacts, JobReport, Observation, Rank
+from jobtide.model.observations import JobFacts, JobReport, Notice, Observation, Rank
 from jobtide.parsing.format import Format, Framing, Snapshot
 from jobtide.parsing.lines import each_line
 from jobtide.parsing.log_clock import LogClock, Stamp, carry
@@ -14,6 +14,8 @@ from jobtide.schedulers.pbs.values import Attributes
 _HEAD = r"(\d\d/\d\d/\d{4} \d\d:\d\d:\d\d);(\w);([^;\n]*);"
 _RECORD = re.compile(_HEAD + "(.*)", re.A)
 _ITEM = re.compile(r"""(?<!\S)([A-Za-z_][\w.-]{0,200})=(?:"([^"]{0,4096})"(?!\S)|'([^']{0,4096})'(?!\S)|(\S*))""")
+_MEMBER = re.compile(r";E;(\d+)\[\d")
+_PARENT = "an array's parent is left out, as it runs nothing; its members have their own records"
 _TIMES = ("ctime", "start", "end")
 _OWN_TIME = {"S": re.compile(r" start=(\d{9,11})\b"), "E": re.compile(r" end=(\d{9,11})\b")}
 # A delete (D) or abort (A) record is not always followed by an end (E) record.
@@ -22,15 +24,18 @@ _STATES |= {"z": "SUSPENDED", "r": "RUNNING"}
 
 
 def parse(snapshot: Snapshot) -> Iterator[Observation]:
-    return each_line(snapshot, partial(_read, clock=LogClock(snapshot)), is_record=_RECORD.match)
+    arrays = set(_MEMBER.findall(snapshot.text))
+    return each_line(snapshot, partial(_read, clock=LogClock(snapshot), arrays=arrays), is_record=_RECORD.match)
 
 
-def _read(line: str, clock: LogClock) -> Iterator[JobReport]:
+def _read(line: str, clock: LogClock, arrays: set[str]) -> Iterator[Observation]:
     if not (match := _RECORD.match(line)):
         raise ValueError("not an accounting record, which starts MM/DD/YYYY HH:MM:SS;TYPE;ID;")
     at, kind = clock.read(_stamp(match)), match[2]
     if match[4].count(";") > 2 and re.search(_HEAD, match[4]):
         raise ValueError("two records ran together, so the first is cut short")
+    if kind == "E" and (parent := re.match(r"(\d+)\[\]", match[3])) and parent[1] not in arrays:
+        yield Notice(_PARENT, parent[0])
     if kind not in _STATES or match[3][:1].isalpha() or (job_id := job.short_id(match[3])) is None:
         return  # licences, reservations and the like
     report = JobReport(job_id, Rank.ACCOUNTING, at, JobFacts(), _STATES[kind], kind, provisional=True)

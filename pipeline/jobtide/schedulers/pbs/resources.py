@@ -9,6 +9,8 @@ from jobtide.schedulers.pbs import values
 from jobtide.schedulers.pbs.values import Attributes
 
 _SLOTS = re.compile(r"([^/\s]+)/(?:\d+\*(\d+)|(\d+(?:-\d+)?(?:,\d+(?:-\d+)?)*))")
+_GPU_COUNTS = ("resource_list.ngpus", "resource_list.gpus", "resource_assigned.ngpus", "resources_used.ngpus")
+_OTHER_CPU_COUNTS = ("resource_assigned.ncpus", "resources_used.ncpus", "total_execution_slots")
 _GPU = re.compile(r"([^/\s]+)-gpu/(\d+(?:-\d+)?(?:,\d+(?:-\d+)?)*)")
 
 
@@ -26,6 +28,8 @@ def cores_by_host(exec_host: str) -> Counter[str]:
 
 def cpus(job: Attributes, cores: Counter[str] | None) -> int | None:
     stated = values.count(job.get("resource_list.ncpus"))
+    if width := values.count(job.get("resource_list.mppwidth")):
+        return width  # on a Cray, exec_host is only the login node
     if stated is None and (given := re.findall(r":ncpus=(\d+)", job.get("exec_vnode", ""))):
         return bounded(sum(map(int, given)))
     # OpenPBS writes chunks with zero cores and with one core alike. In Torque, ncpus is only a request.
@@ -33,8 +37,9 @@ def cpus(job: Attributes, cores: Counter[str] | None) -> int | None:
         return bounded(cores.total())
     if "resource_list.select" in job and stated is not None:
         return stated
+    other = values.count(next(filter(None, map(job.get, _OTHER_CPU_COUNTS)), None))
     parts = _requested(job, "ppn", 1), values.count(job.get("resource_list.procs"))
-    return bounded(sum(filter(None, parts))) or stated or _selected(job, "ncpus", 1)
+    return bounded(sum(filter(None, parts))) or stated or _selected(job, "ncpus", 1) or other
 
 
 def memory(job: Attributes, cpus: int | None) -> int | None:
@@ -44,10 +49,14 @@ def memory(job: Attributes, cpus: int | None) -> int | None:
 
 def gpus(job: Attributes) -> int | None:
     """Sites request GPUs in several ways. The request is 0 only if each way that the job uses says so."""
-    stated = values.count(job.get("resource_list.ngpus") or job.get("resource_list.gpus"))
-    if stated is not None:
+    if (stated := values.count(next(filter(None, map(job.get, _GPU_COUNTS)), None))) is not None:
         return stated
-    counts = [_requested(job, "gpus?", 0), _selected(job, "ngpus", 0)]
+    generic = re.search(r"\bgpus?[:=](\d+)", job.get("resource_list.gres", ""))
+    counts = [
+        _requested(job, "gpus?", 0),
+        _selected(job, "(?:ngpus|naccelerators)", 0),
+        generic and bounded(int(generic[1])),
+    ]
     return max((count for count in counts if count is not None), default=None)
 
 

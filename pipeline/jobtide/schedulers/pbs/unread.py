@@ -11,6 +11,7 @@ UNREAD = (
     UnreadOutput(rb"<Data>\s*<Job>", "the XML of `qstat -x`", _QUEUE),
     UnreadOutput(rb"^Job Id: \d\S*\|\w+=", "the output of `qstat -F dsv`", _QUEUE),
     UnreadOutput(rb"^(?:Queue|Server) +(?:Max +Tot|Memory +CPU Time) ", "qstat's table of queues or servers", _QUEUE),
+    UnreadOutput(rb"^(?:create queue|set server) \w", "the output of qmgr", _QUEUE),
     UnreadOutput(rb"<Data>\s*<Node>", "the XML of `pbsnodes -x`", _NODES),
     UnreadOutput(rb"^vnode +state +\w", "the table of `pbsnodes -S`", _NODES),
     UnreadOutput(rb"^[\w.-]+ {2,}(?:down|offline|state-unknown)\b", "the output of `pbsnodes -l`", _NODES),

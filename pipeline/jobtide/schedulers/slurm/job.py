@@ -5,7 +5,7 @@ from itertools import pairwise, product
 from math import inf
 from typing import NamedTuple
 
-from jobtide.changes.job_times import BEFORE_SUBMIT, LONGEST
+from jobtide.changes.job_times import BEFORE_SUBMIT, DAY, LONGEST
 from jobtide.model.observations import Allocation, JobFacts, JobReport, Rank, Share, Usage
 from jobtide.model.states import ENDED, ENDING, FINAL, STARTED, stage
 from jobtide.parsing.clock import Clock
@@ -24,6 +24,7 @@ _ROUNDING = 60  # seconds that are lost when a spreadsheet saves times to the mi
 TIME_HINT = "if SLURM_TIME_FORMAT is set, unset it"
 STARTS_AT_SUBMIT = "the start is before the submit time, as after a resize, so the run is counted from the submit time"
 ELAPSED_WINS = "Elapsed disagrees with Start and End, so the end is taken from Elapsed: is the time zone right?"
+TIMES_WIN = "Elapsed disagrees with Start and End by more than a day, and is not used"
 LONG_PAUSE = (
     "End is an hour or more later than Start plus Elapsed, which is taken as suspension: is the time zone right?"
 )
@@ -139,6 +140,9 @@ def _reconciled(fields: Fields, *, has_ended: bool) -> tuple[int | None, int | N
         fields.run_time = None
         return submit, end, (STARTS_AT_SUBMIT,) * (submit - start > _ROUNDING)
     if start and elapsed and not suspended and (surplus < -_ROUNDING or (surplus > _ROUNDING and suspended == 0)):
+        if abs(surplus) > DAY:
+            fields.run_time = None
+            return start, end, (TIMES_WIN,)
         return start, start + int(elapsed), (ELAPSED_WINS,)
     return start, end, (LONG_PAUSE,) * (suspended is None and surplus >= 3600 - _ROUNDING)
 

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 import msgspec
 from msgspec import field
 
-from jobtide.model.observations import JobFacts, JobReport, Observation, Rank, Rejected
+from jobtide.model.observations import JobFacts, JobReport, Notice, Observation, Rank, Rejected
 from jobtide.model.states import FINAL
 from jobtide.parsing import documents
 from jobtide.parsing.clock import Clock
@@ -36,7 +36,8 @@ class Document(msgspec.Struct):
     total_cpus: int | None = None
     tres_alloc: str | None = None
     tres_req: str | None = None
-    exit_code: str | int | None = None
+    gres_alloc: str | None = None  # up to 20.02
+    exit_code: str | int | reply.Exit | None = None
     time_limit: int | None = None  # in seconds
     array_job_id: int | None = None
     array_task_id: int | None = None
@@ -48,8 +49,13 @@ class Document(msgspec.Struct):
     reservation_name: str | None = None
 
 
+class Total(msgspec.Struct):
+    value: int
+
+
 class Hits(msgspec.Struct):
     hits: list[msgspec.Raw]
+    total: int | Total = 0
 
 
 class Wrapper(msgspec.Struct):
@@ -61,13 +67,16 @@ class Wrapper(msgspec.Struct):
 
 def parse(snapshot: Snapshot) -> Iterator[Observation]:
     for raw in _unwrapped(documents.decode(snapshot.text, msgspec.Raw)):
+        if isinstance(raw, Notice):
+            yield raw
+            continue
         try:
             yield _report(documents.decode(raw, Document))
         except PARSE_ERRORS as error:
             yield Rejected(str(error), text=found[0] if (found := re.search(r'"jobid"\s*:\s*\d{1,20}', raw)) else "")
 
 
-def _unwrapped(raw: msgspec.Raw) -> Iterator[str]:
+def _unwrapped(raw: msgspec.Raw) -> Iterator[str | Notice]:
     text = bytes(raw).decode()
     if text.startswith("["):
         members: list[msgspec.Raw] = documents.decode(text, list[msgspec.Raw])
@@ -77,8 +86,17 @@ def _unwrapped(raw: msgspec.Raw) -> Iterator[str]:
             yield text
             return
         members = wrapper.hits.hits if wrapper.hits else [wrapper.source]
+        total = wrapper.hits.total if wrapper.hits else 0
+        if (found := total.value if isinstance(total, Total) else total) > len(members):
+            yield Notice("the search found more jobs than this reply holds", f"{len(members)} of {found}")
     for member in members:
         yield from _unwrapped(member)
+
+
+def _exit_status(value: str | int | reply.Exit | None) -> tuple[int | None, int | None]:
+    if isinstance(value, str):
+        return values.optional(values.exit_status, value) or (None, None)
+    return reply.exit_status(value)
 
 
 def _report(entry: Document) -> JobReport:
@@ -91,7 +109,7 @@ def _report(entry: Document) -> JobReport:
     times = job.read_times(_UTC, (entry.submit, started, entry.end), None, None)
     if state in FINAL and not (times.end or (times.start and entry.elapsed is not None)):
         raise ValueError(f"job {job_id} has ended, but the document has no @end")
-    exit_code, signal = values.optional(values.exit_status, str(entry.exit_code)) or (None, None)
+    exit_code, signal = _exit_status(entry.exit_code)
     facts = JobFacts(
         display_id=shown if shown != job_id else None,
         array_job_id=array,
@@ -118,6 +136,7 @@ def _report(entry: Document) -> JobReport:
         # It is only End minus Start, and counts from the first start of a job that was resized.
         run_time=None if times.start and times.end else reply.amount(entry.elapsed) or None,
         tres=resources.tres(entry.tres_alloc or entry.tres_req),
+        gres=resources.gres(entry.gres_alloc),
         tres_is_allocated=bool(entry.tres_alloc),
         user_id=reply.label(entry.user_id),
         cluster=values.cluster(entry.cluster),

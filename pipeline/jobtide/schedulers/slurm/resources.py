@@ -17,6 +17,7 @@ _COUNT = re.compile(r"\d+[KMGTP]?")
 _INDICES = re.compile(r"[\d,-]+")
 _GRES_PREFIX = re.compile(r"\bgres[:/]")
 _GPU_REQUEST = re.compile(r"\bgpu\b(?![:=]0\b)")
+_GPU_PLUGIN_ID = "7696487"  # old releases store this number for the name in AllocGRES
 _NOT_COUNTS = {"gpumem", "gpuutil"}
 
 
@@ -75,6 +76,7 @@ def gres(value: str | None) -> tuple[Share, ...]:
     shares = []
     for label, detail in _ITEM.findall((values.text(value) or "").replace(":(null)", "")):
         name, *rest = label.replace(":no_consume", "").split(":")
+        name = "gpu" if name == _GPU_PLUGIN_ID else name
         stated = values.size(rest.pop()) if rest and _COUNT.fullmatch(rest[-1]) and "CNT" not in detail else None
         kind, _, listed = detail.partition(":")
         has_indices = kind == "IDX" and _INDICES.fullmatch(listed)

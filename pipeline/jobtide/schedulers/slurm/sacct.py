@@ -52,7 +52,7 @@ def _clusters(snapshot: Snapshot) -> set[str]:
     if any("cluster" in text.lower() for text in (snapshot.heading, snapshot.columns or "", snapshot.text)):
         for rows in _tables(snapshot):
             jobs = (row for _, row in rows if isinstance(row, dict) and not sacct_rows.is_step(row, None))
-            names.update(row.get("cluster", "") for row in jobs)
+            names.update(row.get("cluster", "").strip() for row in jobs)
     return {name for name in names if values.optional(values.cluster, name)}
 
 

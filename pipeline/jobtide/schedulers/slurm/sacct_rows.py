@@ -96,9 +96,11 @@ def _job(job_id: str, row: Row, usage: Usage | None, snapshot: Snapshot) -> JobR
         reservation=values.text(row.get("reservation")),
         energy_joules=values.energy(row.get("consumedenergyraw") or row.get("consumedenergy")),
     )
-    facts.memory_bytes = optional(_requested_memory, row, facts.cpus)
     texts = row.get("submit", ""), row.get("start", ""), row.get("end", "")
     times = job.read_times(snapshot.clock, texts, run_time, None)
+    if cpus is None and times.start and (span := (times.end or 0) - times.start - (suspended or 0)) > 0:
+        facts.cpus = round((_seconds(row, "cputime") or 0) / span) or facts.cpus
+    facts.memory_bytes = optional(_requested_memory, row, facts.cpus)
     facts.eligible_at = optional(snapshot.clock.latest, row.get("eligible", ""), times.start or times.end)
     state = row["state"].partition(" ")[0].rstrip("+").upper()
     never_started = (

@@ -75,9 +75,13 @@ class Table:
         columns = full_names(names)
         # `sacct -p` ends each row with the delimiter.
         tables = [cls(mark.join(columns) + last, mark) for mark in "|,;\t" for last in ("", mark)]
-        table = next((each for line in lines[:50] for each in tables if each.whole_row(line)), tables[0])
+        table = max(tables, key=lambda each: each._fitting(lines[:50]))
         top = lines[:_TITLE_LINES] if may_have_title else []
         return table, next((index for index, line in enumerate(top) if line.count(table._delimiter) > 1), 0)
+
+    def _fitting(self, lines: list[str]) -> int:
+        """Counts the lines that are whole rows, with nothing in any column that has no name."""
+        return sum(bool((row := self.whole_row(line)) and not row.get("")) for line in lines)
 
     def whole_row(self, line: str) -> Row | None:
         """Returns the row if this line is exactly one row."""

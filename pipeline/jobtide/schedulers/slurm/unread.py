@@ -28,6 +28,8 @@ UNREAD = (
     UnreadOutput(rb"^\W*Cluster\W+Account\W+User\W+Partition\W+Share\b", "the output of sacctmgr", _ACCOUNTING),
     UnreadOutput(rb"^\d[\w.+]* {2,}\S.* [A-Z_+]{6,} +\d+:\d+ *$", "sacct's padded table", _ACCOUNTING),
     UnreadOutput(rb"^Configuration data as of ", "the output of `scontrol show config`", _QUEUE),
+    UnreadOutput(rb"^\W*Cluster\W.*\b(?:Proper Name|Reported)\b", "the output of sreport", _ACCOUNTING),
+    UnreadOutput(rb"^\[[\dT:.-]+\] (?:slurmdbd version |accounting_storage/as_mysql)", "slurmdbd's log", _ACCOUNTING),
     UnreadOutput(rb"^sdiag output at ", "the output of sdiag", _QUEUE),
     UnreadOutput(
         rb"^(?:!!str )?(?:meta|jobs|nodes|sinfo):(?: !!\w+)?\n *-? *(?:!!|plugin|account|architecture|port)",

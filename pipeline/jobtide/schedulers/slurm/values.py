@@ -49,7 +49,7 @@ def job_name(value: str | None) -> str | None:
 
 
 def cluster(value: str | None) -> str | None:
-    if (name := text(value)) and not _CLUSTER.fullmatch(name):
+    if (name := text((value or "").strip())) and not _CLUSTER.fullmatch(name):
         raise ValueError(f"cannot read the cluster name {name[:40]!r}")
     return name
 
