@@ -25,6 +25,8 @@ class NamedClusters(Tracker):
         # A step alone is too little to show that the input has another cluster.
         subject, counts = (report.job_id, report.state) if isinstance(report, JobReport) else (report.account, True)
         if named and counts and named not in self.names and len(self.names) < MAX_NAMES:
+            if named == own and self.names and shared_with is None and not capture.digest:
+                context.note([f"earlier records that name {', '.join(self.names)} were stored as {own}"], subject)
             self.names = [*self.names, named]
         if named == own or (shared_with is None and (not (named and counts) or self.names == [named])):
             return True
