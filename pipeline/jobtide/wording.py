@@ -1,7 +1,12 @@
 """Formats durations, sizes, counts and times for messages."""
 
 from datetime import UTC, datetime
+from decimal import Decimal
 from itertools import groupby
+
+
+class Money(Decimal):
+    """An amount that is printed with all its decimals, as in 12.50."""
 
 
 def duration(seconds: float) -> str:

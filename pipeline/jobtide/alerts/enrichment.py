@@ -91,6 +91,9 @@ RULE_TYPES = {  # the event types that rules can match, with their fields
     for kind, fields in TYPES.items()
     if (family := kind.partition(".")[0]) != "alert"
 } | {kind: _ENVELOPE | fields for enricher in ENRICHERS for kind, fields in enricher.added_types.items()}
+# The alert role makes these events from the lake: one for each budget and threshold.
+RULE_TYPES["budget.usage"] = _ENVELOPE | dict.fromkeys(("account", "unit", "level"), str)
+RULE_TYPES["budget.usage"] |= dict.fromkeys(("threshold", "percent", "used", "budget"), float) | {"runs_out_on": str}
 
 
 class Enrichment:

@@ -1,8 +1,10 @@
 """Notes that warn the user when a result is based on incomplete data."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
+from jobtide.analysis.accounts import Tree
 from jobtide.analysis.scope import Fetch, Row, Scope, Sql
+from jobtide.model.conditions import suggestion
 from jobtide.schedulers.registry import BY_NAME
 from jobtide.wording import some, stamp
 
@@ -26,7 +28,7 @@ FROM (
             AND state NOT IN ('CONFIGURING', 'RUNNING', 'SUSPENDED', 'COMPLETING') AS is_endless
     FROM jobs
 )
-WHERE $cluster AND ($quantity IS NULL OR ($quantity > 0 AND started_at IS NULL) OR is_endless)
+WHERE $jobs AND ($quantity IS NULL OR ($quantity > 0 AND started_at IS NULL) OR is_endless)
     AND (started_at IS NOT NULL OR len(nodes) > 0 OR run_seconds > 0 OR state IN (
         'RUNNING', 'SUSPENDED', 'COMPLETED', 'FAILED', 'TIMEOUT', 'OUT_OF_MEMORY', 'NODE_FAIL', 'PREEMPTED'
     ))
@@ -39,12 +41,19 @@ WHERE $cluster AND ($quantity IS NULL OR ($quantity > 0 AND started_at IS NULL) 
 """
 _UNCONFIRMED = """
 SELECT count(*) AS attempts, arg_min(display_id, started_at) AS oldest FROM job_spans
-WHERE $cluster AND outcome = 'running' AND time_limit_seconds IS NULL AND $quantity > 0
+WHERE $jobs AND outcome = 'running' AND time_limit_seconds IS NULL AND $quantity > 0
     AND counted_until > started_at + INTERVAL 30 DAYS AND meets(started_at, counted_until, $since, $until)
+"""
+_WITHOUT_NODES = """
+SELECT count(*) AS attempts, min(polled_since) AS polled_since
+FROM timed_runs
+LEFT JOIN (SELECT cluster, min(began_at) AS polled_since FROM node_capacity GROUP BY cluster) USING (cluster)
+WHERE $jobs AND meets(started_at, counted_until, $since, $until)
+    AND coalesce(greatest(started_at, $since) < polled_since, true)
 """
 _UNSIZED = """
 SELECT count(*) AS arrays FROM job_spans
-WHERE $cluster AND task_count IS NULL AND contains(display_id, '_[') AND meets(queued_at, counted_until, $since, $until)
+WHERE $jobs AND task_count IS NULL AND contains(display_id, '_[') AND meets(queued_at, counted_until, $since, $until)
 """
 
 
@@ -82,18 +91,37 @@ def reach_notes(fetch: Fetch, scope: Scope, *, of_jobs: bool) -> Iterator[str]:
             yield f"the lake's last update for {row['cluster']} is from {stamp(last)}"
 
 
+def capacity_notes(fetch: Fetch, scope: Scope) -> Iterator[str]:
+    [row] = fetch(scope.fill(_WITHOUT_NODES))
+    if row["attempts"]:
+        when = f"before {stamp(row['polled_since'])}" if row["polled_since"] else "at all"
+        yield f"not counted in full, as the nodes were not polled {when}: {row['attempts']} of the attempts"
+
+
+def account_notes(fetch: Fetch, tree: Tree, names: Iterable[str]) -> Iterator[str]:
+    """Warns of a name that is probably mistyped, or whose tree is not known."""
+    known = {name.lower() for each in tree.accounts for name in (each.name, each.parent) if name}
+    if strangers := [name for name in dict.fromkeys(names) if name.lower() not in known]:
+        used = {row["name"] for row in fetch("SELECT DISTINCT lower(account) AS name FROM jobs")}
+        for name in (name for name in strangers if name.lower() not in used):
+            hint = suggestion(name, known | used - {None})
+            yield f"no job has the account {name!r}, and it is not in the tree of accounts{hint}"
+
+
 def array_notes(fetch: Fetch, scope: Scope) -> Iterator[str]:
     [row] = fetch(scope.fill(_UNSIZED))
     if row["arrays"]:
         yield f"counted as one job each, as their number of waiting tasks is unknown: {row['arrays']} of the arrays"
 
 
-def uncounted_notes(fetch: Fetch, scope: Scope, quantity: str) -> Iterator[str]:
-    [row] = fetch(scope.fill(_UNCOUNTED, quantity=Sql(quantity)))
-    unit = quantity[:3].upper()
+def uncounted_notes(fetch: Fetch, scope: Scope, quantity: str | None) -> Iterator[str]:
+    """`quantity` is a column of `jobs` without which an attempt cannot be counted, apart from its times."""
+    [row], [old] = (fetch(scope.fill(query, quantity=Sql(quantity or "1"))) for query in (_UNCOUNTED, _UNCONFIRMED))
+    unit = (quantity or "")[:3].upper()
     if row["attempts"]:
-        yield f"not counted, as their {unit}s or start are unknown: {row['attempts']} of the attempts"
-    if (old := fetch(scope.fill(_UNCONFIRMED, quantity=Sql(quantity)))[0])["attempts"]:
+        what = f"{unit}s or start are" if quantity else "start is"
+        yield f"not counted, as their {what} unknown: {row['attempts']} of the attempts"
+    if old["attempts"]:
         yield (
             f"counted as still running after 30 days, with no time limit and no record of an end: {old['attempts']} of"
             f" the attempts, such as job {old['oldest']}"
@@ -103,5 +131,5 @@ def uncounted_notes(fetch: Fetch, scope: Scope, quantity: str) -> Iterator[str]:
     if row["unplaced"]:
         yield (
             f"not counted, as they have a run time but no start or end, so jobtide cannot place them in a period:"
-            f" {row['unplaced']} of the attempts, with {row['unplaced_hours']:.2f} {unit}-hours"
+            f" {row['unplaced']} of the attempts, with {row['unplaced_hours']:.2f} {unit + '-' if unit else ''}hours"
         )

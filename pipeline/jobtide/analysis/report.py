@@ -1,12 +1,33 @@
 """The reports. Each has one SQL file and a list of the ways in which it can be grouped."""
 
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
 
-from jobtide.analysis.scope import Scope, Sql
+from jobtide.analysis.accounts import Tree
+from jobtide.analysis.budgets import Budget, budget_values
+from jobtide.analysis.charges import Tariff
+from jobtide.analysis.periods import UNITS, Unit, periods
+from jobtide.analysis.scope import Fetch, Scope, Sql, Value
 from jobtide_connectors.errors import UsageError
 
 _COLUMNS = {"user": "user_name", "type": "gres_type"}
+
+
+@dataclass(frozen=True)
+class Request:
+    """Everything that a report's query depends on."""
+
+    fetch: Fetch
+    scope: Scope
+    columns: list[str]  # to group by
+    tree: Tree = field(default_factory=lambda: Tree(()))
+    tariff: Tariff = field(default_factory=Tariff)
+    budgets: Sequence[Budget] = ()
+
+    @property
+    def unit(self) -> Unit | None:
+        return next((unit for unit in UNITS if unit in self.columns), None)
 
 
 @dataclass(frozen=True)
@@ -14,37 +35,84 @@ class Report:
     name: str
     groupings: dict[str, str]  # the columns for each value of --by; the first is the default
     about: str = "jobs"
-    needs: str | None = None  # the column of `jobs` without which an attempt cannot be counted
+    needs: tuple[str | None, ...] = ()  # what an attempt must have to be counted; None stands for its times alone
     counts_tasks: bool = False
+    is_priced: bool = False
+    values: Callable[[Request], dict[str, Value]] = lambda request: {  # for the names in its SQL that are its own
+        "periods": periods(request.fetch, request.scope, request.unit)
+    }
 
-    def sql(self, scope: Scope, by: str | None = None) -> str:
+    def columns(self, by: str | None) -> list[str]:
         words = [word.strip().lower() for word in by.split(",")] if by is not None else [next(iter(self.groupings))]
         known = {column: column for column in self.groupings.values() if "," not in column} | self.groupings
         if unknown := [word for word in words if word not in known]:
             raise UsageError(f"--by: {self.name} cannot group by {unknown[0]!r}, only by {', '.join(self.groupings)}")
-        columns = dict.fromkeys(column for word in words for column in known[word].split(", "))
-        template = (Path(__file__).parent / "reports" / f"{self.name}.sql").read_text()
-        return scope.fill(template, by=Sql(", ".join(columns)))
+        return list(dict.fromkeys(column for word in words for column in known[word].split(", ")))
+
+    def sql(self, request: Request) -> str:
+        scope, columns = request.scope, request.columns
+        return scope.fill(
+            (Path(__file__).parent / "reports" / f"{self.name}.sql").read_text(),
+            by=Sql(", ".join(columns)),
+            first=Sql(" ".join(f"{name}," for name in ("month", "day", "tree") if name in columns)),
+            tree=request.tree.join(request.fetch, scope) if "tree" in columns else Sql(),
+            is_for_all=not (scope.accounts or scope.users),
+            **self.values(request),
+        )
 
 
 def _by(words: str, **columns: str) -> dict[str, str]:
-    return {word: (_COLUMNS | columns).get(word, word) for word in words.split()}
+    return {word: (_COLUMNS | columns).get(word, word) for word in (*words.split(), *UNITS)}
+
+
+def _of_charges(request: Request) -> dict[str, Value]:
+    order = [column for column in request.columns if column != "tree"]
+    return {"lines": request.tariff.lines(request.fetch, request.scope, request.unit or "month", order)}
+
+
+def _of_budgets(request: Request) -> dict[str, Value]:
+    return budget_values(
+        request.fetch, request.scope, request.budgets, request.tariff, request.tree, by_time=bool(request.unit)
+    )
+
+
+def _of_utilization(request: Request) -> dict[str, Value]:
+    is_by_partition = "partition" in request.columns
+    # CPUs have no type, and a node's other partitions were not asked for.
+    shown = ["resource = 'gpu'"] * ("gres_type" in request.columns) + ["$partition"] * is_by_partition
+    return {
+        "periods": periods(request.fetch, request.scope, request.unit),
+        "partitions": Sql("if(len(partitions) > 0, partitions, [NULL])" if is_by_partition else "[NULL::VARCHAR]"),
+        "shown": Sql(request.scope.fill(" AND ".join(shown) or "true")),
+    }
 
 
 _NODE = "cluster, node"  # two clusters may each have a gpu01
+_JOB = "cluster, job_id"
+_BOTH = ("cpus", "gpus")
 REPORTS = {
     report.name: report
     for report in (
-        Report("gpu-hours", _by("user account type partition qos node cluster", node=_NODE), needs="gpus"),
-        Report("cpu-hours", _by("user account partition qos cluster"), needs="cpus"),
-        Report("waits", _by("partition user account qos gpus cluster"), counts_tasks=True),
-        Report("failures", _by("user account partition qos name state exit_code cluster"), counts_tasks=True),
+        Report("gpu-hours", _by("user account tree type partition qos node cluster", node=_NODE), needs=("gpus",)),
+        Report("cpu-hours", _by("user account tree partition qos cluster"), needs=("cpus",)),
+        Report(
+            "charges",
+            _by("account tree user partition qos wckey rate job cluster", job=_JOB),
+            needs=(None,),
+            is_priced=True,
+            values=_of_charges,
+        ),
+        Report("budgets", _by("account"), needs=(None,), is_priced=True, values=_of_budgets),
+        Report("utilization", _by("cluster partition type node", node=_NODE), needs=_BOTH, values=_of_utilization),
+        Report("pending", _by("reason partition user account tree qos cluster"), counts_tasks=True),
+        Report("waits", _by("partition user account tree qos gpus cluster"), counts_tasks=True),
+        Report("failures", _by("user account tree partition qos name state exit_code cluster"), counts_tasks=True),
         Report("nodes", _by("node reason state cluster", node=_NODE), "nodes"),
-        Report("idle-gpus", _by("cluster node", node=_NODE), needs="gpus"),
+        Report("idle-gpus", _by("cluster node", node=_NODE), needs=("gpus",)),
         Report("churn", _by("project run user cluster", run="cluster, project, started_at, run_key"), "managers"),
         Report(
             "profiles",
-            _by("run program job user account cluster", run="profile_key, program, job_id", job="cluster, job_id"),
+            _by("run program job user account cluster", run="profile_key, program, job_id", job=_JOB),
             "profiles",
         ),
     )
@@ -52,6 +120,6 @@ REPORTS = {
 
 
 def find_report(name: str) -> Report:
-    if report := REPORTS.get(name.lower().replace("_", "-")):
+    if report := REPORTS.get(name.lower().replace("_", "-").replace("utilisation", "utilization")):
         return report
     raise UsageError(f"there is no report {name!r}: choose from {', '.join(REPORTS)}")

@@ -1,7 +1,7 @@
-"""What every query needs: a function that runs SQL, and the period and cluster to look at."""
+"""What every query needs: a function that runs SQL, and the period and the jobs to look at."""
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from typing import Any
@@ -24,20 +24,64 @@ class Scope:
     since: datetime | None = None
     until: datetime | None = None
     cluster: str | None = None
+    accounts: Sequence[tuple[str | None, str]] = ()  # each with its cluster, or with None for every cluster
+    users: Sequence[str] = ()
+    partitions: Sequence[str] = ()
+    tz: str = "UTC"  # of days and months
 
     def __post_init__(self) -> None:
         if self.since and self.until and self.since >= self.until:
             raise UsageError(f"the period is empty: {stamp(self.since)} is not before {stamp(self.until)}")
 
     def fill(self, template: str, **values: Value) -> str:
-        """Replaces each $name with a literal, so that the exact query can be printed. $cluster becomes a condition."""
+        """Replaces each $name with a literal, so that the exact query can be printed.
+
+        $cluster, $account, $user and $partition become conditions, and $jobs is all four.
+        """
+        conditions = {
+            "cluster": "true" if self.cluster is None else f"cluster = {literal(self.cluster)}",
+            "account": among_accounts(self.accounts) if self.accounts else "true",
+            "user": _among("user_name", self.users),
+            # A waiting job may list several partitions.
+            "partition": self.has_partition("string_split(lower(partition), ',')"),
+        }
+        conditions["jobs"] = " AND ".join(each for each in conditions.values() if each != "true") or "true"
         known: dict[str, Value] = {
             "since": self.since or Sql("TIMESTAMPTZ '-infinity'"),
             "until": self.until or Sql("TIMESTAMPTZ 'infinity'"),
-            "cluster": Sql("true" if self.cluster is None else f"cluster = {literal(self.cluster)}"),
+            **{name: Sql(condition) for name, condition in conditions.items()},
+            "node_partition": Sql(self.has_partition("list_transform(partitions, lambda each: lower(each))")),
             **values,
         }
         return re.sub(r"\$([a-z_]+)", lambda name: literal(known[name[1]]), template)
+
+    def has_partition(self, names: str) -> str:
+        wanted = ", ".join(literal(name.lower()) for name in self.partitions)
+        return f"list_has_any({names}, [{wanted}])" if wanted else "true"
+
+
+def among_accounts(accounts: Iterable[tuple[str | None, str]]) -> str:
+    by_cluster: dict[str | None, list[str]] = {}
+    for cluster, account in accounts:
+        by_cluster.setdefault(cluster, []).append(account)
+    parts = (
+        f"cluster = {literal(cluster)} AND " * (cluster is not None) + _among("account", names)
+        for cluster, names in by_cluster.items()
+    )
+    return f"({' OR '.join(parts)})"
+
+
+def _among(column: str, names: Sequence[str]) -> str:
+    return f"lower({column}) IN {literal([name.lower() for name in names])}" if names else "true"
+
+
+def table(name: str, columns: dict[str, str], rows: Iterable[Sequence[Value]]) -> Sql:
+    """Returns a table of literals, to follow FROM or JOIN. `columns` gives each name with its type."""
+    typed = ", ".join(f"{column}::{kind} AS {column}" for column, kind in columns.items())
+    lines = [f"({', '.join(map(literal, row))})" for row in rows]
+    values = ",\n        ".join(lines) or f"({', '.join(['NULL'] * len(columns))})"
+    names, only = ", ".join(columns), " WHERE false" * (not lines)
+    return Sql(f"(SELECT {typed} FROM (VALUES\n        {values}\n    ) t({names}){only}) {name}")
 
 
 def literal(value: Value) -> str:

@@ -1,11 +1,10 @@
-"""The `job`, `at` and `report` commands."""
+"""The `job` and `at` commands."""
 
 from datetime import timedelta
 from typing import Annotated
 
 import typer
 
-from jobtide.analysis.report import REPORTS, find_report
 from jobtide.analysis.scope import Scope
 from jobtide.cli.options import (
     Cluster,
@@ -13,18 +12,15 @@ from jobtide.cli.options import (
     OptionalConfig,
     Output,
     OutputOption,
-    Since,
-    Until,
     Zone,
     lake_of,
     typed_time,
 )
-from jobtide.cli.output import aligned, print_notes, print_rows
+from jobtide.cli.output import print_notes, print_rows
 from jobtide.wording import stamp
 from jobtide_connectors.errors import JobtideError, UsageError
 
 _AT_COLUMNS = ["display_id", "state", "user_name", "name", "nodes", "gpus_held", "started_at", "ended_at", "last_state"]
-_GROUPINGS = "; ".join(f"{name}: {', '.join(report.groupings)}" for name, report in REPORTS.items())
 
 
 def job(
@@ -82,44 +78,3 @@ def at(
     print_notes(notes)
     print_notes(caveats.gap_notes(fetch, instant, "that moment is in"))
     print_notes(caveats.reach_notes(fetch, Scope(moment, None, cluster), of_jobs=True))
-
-
-def report(
-    name: Annotated[
-        str, typer.Argument(metavar="NAME", help=", ".join(REPORTS) + ".", autocompletion=lambda: list(REPORTS))
-    ],
-    since: Since = None,
-    until: Until = None,
-    by: Annotated[
-        list[str] | None,
-        typer.Option(metavar="A,B", help=f"Columns to group by. The first is the default. {_GROUPINGS}."),
-    ] = None,
-    cluster: Cluster = None,
-    tz: Zone = None,
-    sql: Annotated[bool, typer.Option("--sql", help="Print the query instead of running it.")] = False,
-    lake: LakeOption = None,
-    config: OptionalConfig = None,
-    output: OutputOption = Output.table,
-) -> None:
-    """Report on a period. Choose GPU-hours, CPU-hours, waits, failures, downtime, idle GPUs, churn or profiles."""
-    chosen = find_report(name)
-    scope = Scope(typed_time("--since", since, tz), typed_time("--until", until, tz), cluster)
-    query = chosen.sql(scope, ",".join(by) if by else None)
-    if sql:
-        print(query, end="")
-        return
-    from jobtide.analysis import caveats
-    from jobtide.lake.reader import Reader
-
-    fetch = (reader := Reader(lake_of(lake, config))).fetch
-    columns, rows = reader.query(query)
-    print_rows(columns, aligned(list(rows)) if output is Output.table else rows, output)
-    if chosen.about != "profiles":
-        print_notes(
-            caveats.gap_notes(fetch, scope, "the period includes", "managers" if chosen.about == "managers" else "jobs")
-        )
-        print_notes(caveats.reach_notes(fetch, scope, of_jobs=chosen.about == "jobs"))
-    if chosen.counts_tasks:
-        print_notes(caveats.array_notes(fetch, scope))
-    if chosen.needs:
-        print_notes(caveats.uncounted_notes(fetch, scope, chosen.needs))

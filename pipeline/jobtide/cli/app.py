@@ -9,7 +9,7 @@ from typing import Annotated, NoReturn
 
 import typer
 
-from jobtide.cli import alerts, analyse, backup, events, load, operate, read, serve
+from jobtide.cli import alerts, analyse, backup, events, load, operate, read, report, serve, statement
 from jobtide.cli.output import printable
 from jobtide.cli.tuning import tune
 from jobtide_connectors.database import is_damage
@@ -23,7 +23,7 @@ for command in (
     events.events,
     analyse.job,
     analyse.at,
-    analyse.report,
+    report.report,
     serve.serve,
     read.views,
     operate.init,
@@ -36,6 +36,7 @@ for command in (
 ):
     app.command()(command)
 app.add_typer(alerts.app, name="alerts")
+app.add_typer(statement.app, name="statement")
 
 
 class _Stderr(logging.Handler):

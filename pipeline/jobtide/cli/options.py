@@ -14,6 +14,7 @@ import typer
 from jobtide_connectors.errors import UsageError
 
 if TYPE_CHECKING:
+    from jobtide.config.settings import Config
     from jobtide.lake.layout import Lake
 
 T = TypeVar("T")
@@ -35,6 +36,18 @@ Since = Annotated[str | None, typer.Option(metavar="TIME", help="From this time 
 Until = Annotated[str | None, typer.Option(metavar="TIME", help="Before this time.")]
 Zone = Annotated[str | None, typer.Option("--tz", metavar="ZONE", help="The zone of the given times; else UTC.")]
 Cluster = Annotated[str | None, typer.Option(metavar="NAME", help="Only this cluster.")]
+
+Accounts = Annotated[
+    list[str] | None, typer.Option("--account", metavar="A,B", help="Only these accounts, and those below them.")
+]
+
+
+def names(given: list[str] | None) -> list[str]:
+    """Returns the names in an option that may be repeated, and may hold several."""
+    found = [name.strip() for each in given or () for name in each.split(",")]
+    if "" in found:
+        raise UsageError("a name in --account, --user or --partition is empty")
+    return found
 
 
 def typed(option: str, read: Callable[[str], T], value: str | None) -> T | None:
@@ -77,6 +90,19 @@ def warn_of_another_lake(config: Path | None, lake: Path | None) -> None:
         named = Path(tomllib.loads(DEFAULT_CONFIG.read_text(encoding="utf-8-sig")).get("lake", "lake"))
         if not (config or lake) and named.resolve() != Path("lake").resolve():
             typer.echo(f"jobtide: using ./lake; for the lake {str(named)!r}, add --config {DEFAULT_CONFIG}", err=True)
+
+
+def config_of(lake: "Lake", config: Path | None) -> "Config":
+    """Returns the given config, or else ./jobtide.toml if it names this lake, or else the defaults."""
+    from jobtide.config.settings import load_config
+
+    if (
+        not config
+        and DEFAULT_CONFIG.exists()
+        and (found := load_config(DEFAULT_CONFIG)).lake.resolve() == lake.root.resolve()
+    ):
+        return found
+    return load_config(config)
 
 
 def lake_of(folder: Path | None, config: Path | None) -> "Lake":

@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, Any
 from rich.cells import cell_len
 
 from jobtide.cli.options import Output
+from jobtide.wording import Money
 
 if TYPE_CHECKING:
     from rich.progress import Progress
@@ -46,6 +47,10 @@ def aligned(rows: list[Row]) -> list[Row]:
     """Right-aligns numbers for a table, with a number of decimals that suits each column's values."""
     rows = [dict(row) for row in rows]
     for name in rows[0] if rows else ():
+        amounts = [row for row in rows if isinstance(row[name], Money)]
+        width = max([len(name), *(len(_text(row[name])) for row in amounts)])
+        for row in amounts:
+            row[name] = _text(row[name]).rjust(width)
         numbers = [row[name] for row in rows if type(row[name]) in (int, float)]
         largest = max(map(abs, numbers), default=0)
         integers = all(number == int(number) for number in numbers)
@@ -83,6 +88,8 @@ def _plain(value: Any) -> Any:
 
 
 def _text(value: Any) -> str:
+    if isinstance(value, Money):
+        return f"{value:f}"
     value = _plain(value)
     if isinstance(value, list) and not any(isinstance(item, list | dict) for item in value):
         return ",".join(map(_text, value))

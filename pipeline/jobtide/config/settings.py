@@ -11,7 +11,11 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
 import pydantic
 from pydantic import AfterValidator, BeforeValidator, ByteSize, Field, ValidationInfo, model_validator
 
+from jobtide.analysis.accounts import Account
+from jobtide.analysis.budgets import Budget
+from jobtide.analysis.charges import Tariff
 from jobtide.config.alerts import Route, RuleSettings, check_names, with_builtins
+from jobtide.config.billing import AccountSettings, BudgetSettings, RateSettings, check_billing
 from jobtide.config.section import Duration, Located, Name, Section
 from jobtide.config.values import column_names, format_name, listen_address, zone_name
 from jobtide.schedulers.preset import PresetSource
@@ -138,6 +142,11 @@ class Config(Section, validate_default=True):
     source: list[Source] = []
     rule: list[RuleSettings] = []
     route: list[Route] = []
+    currency: Annotated[str, Field(min_length=1, max_length=20)] | None = None
+    currency_decimals: Annotated[int, Field(ge=0, le=6)] = 2
+    rate: list[RateSettings] = []
+    budget: list[BudgetSettings] = []
+    account: list[AccountSettings] = []
     _folder: Path = pydantic.PrivateAttr(Path())
 
     @model_validator(mode="after")
@@ -149,6 +158,7 @@ class Config(Section, validate_default=True):
         if not self.kafka and any(source.topic for source in self.source):
             raise ValueError("a source with a topic needs a [kafka] section")
         check_names(self.rule, self.route)
+        check_billing(self.tariff.rates, self.budgets, self.accounts)
         return self
 
     @property
@@ -169,6 +179,19 @@ class Config(Section, validate_default=True):
     def rules(self) -> list[RuleSettings]:
         """The enabled rules, including the built-in ones."""
         return [rule for rule in with_builtins(self.rule) if rule.enabled]
+
+    @property
+    def tariff(self) -> Tariff:
+        rates = [rate.compiled(number) for number, rate in enumerate(self.rate, 1)]
+        return Tariff(rates, self.currency, self.currency_decimals)
+
+    @property
+    def budgets(self) -> list[Budget]:
+        return [budget.compiled() for budget in self.budget]
+
+    @property
+    def accounts(self) -> list[Account]:
+        return [account.compiled() for account in self.account]
 
     @property
     def pseudonym_key(self) -> bytes | None:
@@ -196,9 +219,14 @@ def _explain(problem: Any, table: dict[str, Any]) -> str:
         section := table[named[1]][int(named[2]) - 1], dict
     ):
         where = f"{named[1]} {section.get('name', named[2])!r}: {where[named.end() :]}".removesuffix(": ")
+    elif (named := re.match(r"(rate|budget|account)\[(\d+)\]", where)) and isinstance(
+        section := table[named[1]][int(named[2]) - 1], dict
+    ):
+        label = section.get("account" if named[1] == "budget" else "name")
+        where = where.replace(".*", "") + f" ({label})" * bool(label)
     message = "unknown key" if problem["type"] == "extra_forbidden" else re.sub("^Value error, ", "", problem["msg"])
     if problem["type"] == "list_type" and where.endswith("command"):
         message = 'must be a list of arguments, such as ["scontrol", "show", "job"]'
-    elif problem["type"] == "list_type" and where in ("source", "rule", "route"):
+    elif problem["type"] == "list_type" and where in ("source", "rule", "route", "rate", "budget", "account"):
         message = f"write it as [[{where}]], with two brackets"
     return f"{where}: {message}" if where else message

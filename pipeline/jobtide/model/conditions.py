@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Mapping
 from difflib import get_close_matches
+from math import isfinite
 from typing import Any, NamedTuple
 
 from jobtide.model.schemas import Column
@@ -62,10 +63,10 @@ def _operands(operator: str | None, operand: object, kind: type, choices: set[st
     return operands
 
 
-def _operand(value: object, kind: type) -> Any:
+def _operand(value: Any, kind: type) -> Any:
     if kind is str and type(value) in (str, int):  # ids are text, and look like numbers
         return str(value)
-    if type(value) is kind or (kind is float and type(value) is int):
+    if (type(value) in (int, float) and isfinite(value)) if kind is float else type(value) is kind:
         return value
     expected = {str: "text", float: "a number", bool: "true or false"}[kind]
     raise ValueError(f"expected {expected}, not {value!r}")

@@ -79,6 +79,8 @@ def _clear_away(lake: Lake, fault: Fault) -> None:
         from jobtide.runtime.alerting import outbox
 
         log.warning("%s cannot be rebuilt: %s", path, (spool if path == lake.spool else outbox).IF_DAMAGED)
+    elif path.parent == lake.statements:
+        log.warning("%s cannot be rebuilt, because a closed month never changes: copy it back from a backup", path)
     elif path.parent == lake.manifest:
         with lake.locked("days"):
             manifest.adopt(lake, manifest.last_commit(manifest.read(lake)))

@@ -4,7 +4,8 @@
 WITH ended AS (
     SELECT *, outcome IN ('failed', 'timeout') AS failure, coalesce(task_count, 1) AS tasks
     FROM job_spans
-    WHERE $cluster AND NOT ongoing AND counted_until >= $since AND counted_until < $until
+    JOIN $periods ON counted_until >= since AND counted_until < until
+    WHERE $jobs AND NOT ongoing AND counted_until >= $since AND counted_until < $until
 ), held AS (
     SELECT run_key, sum(gpu_hours) AS gpu_hours FROM gpu_allocations GROUP BY run_key
 )
@@ -21,7 +22,7 @@ SELECT
     sum(if(NOT ran OR gpus = 0, 0, gpu_hours)) FILTER (failure) AS lost_gpu_hours,
     arg_max(display_id, (counted_until, run_key)) FILTER (failure) AS last_job
 FROM ended
-LEFT JOIN held USING (run_key)
+LEFT JOIN held USING (run_key)$tree
 GROUP BY $by
 HAVING failures > 0
-ORDER BY failures DESC, $by
+ORDER BY $first failures DESC, $by

@@ -12,7 +12,11 @@ SELECT
     sum(if(outcome = 'running', seconds, 0)) / 3600 AS running_hours,
     sum(if(outcome = 'unknown', seconds, 0)) / 3600 AS unknown_hours,
     sum(if(regexp_matches(gres_type, '\dg\.\d+gb'), seconds, 0)) / 3600 AS mig_hours
-FROM gpu_spans_within($since, $until)
-WHERE $cluster
+FROM (
+    SELECT * REPLACE (seconds_within(allocated_at, counted_until, since, until) AS seconds)
+    FROM gpu_spans_within($since, $until)
+    JOIN $periods ON meets(allocated_at, counted_until, since, until)
+    WHERE $jobs
+) held$tree
 GROUP BY ALL
-ORDER BY gpu_hours DESC, $by
+ORDER BY $first gpu_hours DESC, $by

@@ -1,12 +1,13 @@
 /* GPU-hours that were free, on nodes that were up, while a job that asked for GPUs waited and was not on hold.
    It does not check whether that job would have fitted. It needs node polls, and counts only from the first one.
-   GPUs known only as a total over several nodes are spread evenly over those nodes. */
+   GPUs known only as a total over several nodes are spread evenly over those nodes.
+   The filters choose the waiting jobs; a filter on partitions also chooses the nodes. */
 WITH attempts AS (
     FROM job_spans WHERE $cluster AND gpus > 0 AND meets(queued_at, counted_until, $since, $until)
 ), waits AS (
     SELECT cluster, run_key, queued_at, coalesce(started_at, counted_until) AS left_at
     FROM attempts
-    WHERE started_at IS NOT NULL OR NOT ran
+    WHERE $jobs AND (started_at IS NOT NULL OR NOT ran)
 ), pending AS (
     SELECT
         waits.cluster, left_at,
@@ -38,7 +39,7 @@ WITH attempts AS (
         sum(runs_for) OVER (PARTITION BY cluster ORDER BY moment) - runs_for AS reading
     FROM queue
 ), up AS (
-    FROM node_states WHERE $cluster AND state = 'UP' AND gpus > 0
+    FROM node_states WHERE $cluster AND $node_partition AND state = 'UP' AND gpus > 0
 ), shares AS (
     SELECT
         g.cluster, unnest(if(node IS NULL, nodes, [node])) AS node, allocated_at, g.counted_until,
@@ -47,7 +48,7 @@ WITH attempts AS (
     JOIN attempts USING (run_key)
     WHERE allocated_at IS NOT NULL
     GROUP BY g.cluster, run_key, g.node, nodes, allocated_at, g.counted_until
-), periods AS (
+), stretches AS (
     SELECT cluster, node, began_at, counted_until, gpus AS offered, 0 AS taken FROM up
     UNION ALL
     SELECT cluster, node, greatest(allocated_at, began_at), least(s.counted_until, up.counted_until), 0, s.gpus
@@ -55,10 +56,12 @@ WITH attempts AS (
     JOIN up USING (cluster, node)
     WHERE allocated_at < up.counted_until AND s.counted_until > began_at
 ), edges AS (
-    SELECT *, unnest([began_at, counted_until]) AS edge, unnest([-1, 1]) AS sign FROM periods
+    SELECT *, unnest([greatest(began_at, since), least(counted_until, until)]) AS edge, unnest([-1, 1]) AS sign
+    FROM stretches
+    JOIN $periods ON meets(began_at, counted_until, since, until)
 ), per_node AS (
     SELECT
-        edges.cluster, node, sum(offered * waited) AS offered_seconds, sum(taken * waited) AS taken_seconds
+        edges.cluster, node, since, sum(offered * waited) AS offered_seconds, sum(taken * waited) AS taken_seconds
     FROM (
         SELECT edges.*, sign * (reading + if(waiting, seconds_within(moment, edge, $since, $until), 0)) AS waited
         FROM edges
@@ -66,10 +69,11 @@ WITH attempts AS (
     ) edges
     GROUP BY ALL
 ), per_cluster AS (
-    SELECT cluster, sum(runs_for) AS waiting_seconds
+    SELECT cluster, since, day, month, sum(if(waiting, seconds_within(moment, next_moment, since, until), 0)) AS waiting_seconds
     FROM clock
+    JOIN $periods ON meets(moment, coalesce(next_moment, 'infinity'), since, until)
     WHERE cluster IN (SELECT cluster FROM attempts UNION SELECT cluster FROM up)
-    GROUP BY cluster
+    GROUP BY ALL
 )
 SELECT
     $by,
@@ -79,6 +83,6 @@ SELECT
     sum(offered_seconds - least(taken_seconds, offered_seconds)) / 3600 AS idle_gpu_hours,
     idle_gpu_hours / nullif(available_gpu_hours, 0) AS idle_share
 FROM per_cluster
-LEFT JOIN per_node USING (cluster)
+LEFT JOIN per_node USING (cluster, since)
 GROUP BY $by
-ORDER BY idle_gpu_hours DESC NULLS LAST, $by
+ORDER BY $first idle_gpu_hours DESC NULLS LAST, $by

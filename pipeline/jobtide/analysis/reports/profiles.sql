@@ -1,10 +1,11 @@
 /* Profiled runs, the worst balanced first. load_balance is the threads' mean time over the slowest one's: 1 is perfect.
    A group of runs shows its worst figures. A run with no date of its own gets the date of its file. */
 WITH runs AS (
-    SELECT p.*, user_name, account
+    SELECT p.*, user_name, account, day, month
     FROM profiles p
-    LEFT JOIN (SELECT run_key, user_name, account FROM jobs) USING (run_key)
-    WHERE $cluster AND occurred_at >= $since AND occurred_at < $until
+    LEFT JOIN (SELECT run_key, user_name, account, partition FROM jobs) USING (run_key)
+    JOIN $periods ON occurred_at >= since AND occurred_at < until
+    WHERE $jobs
 )
 SELECT
     $by,
@@ -17,4 +18,4 @@ SELECT
     arg_max(slowest_node, max_seconds) AS slowest_node
 FROM runs
 GROUP BY ALL
-ORDER BY min(load_balance) NULLS LAST, $by
+ORDER BY $first min(load_balance) NULLS LAST, $by

@@ -5,14 +5,15 @@
 WITH waits AS (
     SELECT
         *,
-        started_at >= $since AND started_at < $until AS began,
+        started_at >= since AND started_at < until AS began,
         if(began AND submitted_at IS NOT NULL, date_diff('second', queued_at, started_at), NULL) AS seconds,
         if(began, eligible_wait_seconds, NULL) AS eligible_seconds,
         coalesce(task_count, 1) AS tasks,
-        NOT ran AND NOT ongoing AND counted_until >= $since AND counted_until < $until AS gave_up,
-        queued_at < $until AND (started_at >= $until OR (NOT ran AND (ongoing OR counted_until >= $until))) AS waiting
+        NOT ran AND NOT ongoing AND counted_until >= since AND counted_until < until AS gave_up,
+        queued_at < until AND (started_at >= until OR (NOT ran AND (ongoing OR counted_until >= until))) AS waiting
     FROM job_spans
-    WHERE $cluster
+    JOIN $periods ON queued_at < until AND (coalesce(started_at, counted_until) >= since OR (ongoing AND NOT ran))
+    WHERE $jobs
 )
 SELECT
     $by,
@@ -24,7 +25,7 @@ SELECT
     sum(if(waiting, tasks, 0))::BIGINT AS still_waiting,
     median(eligible_seconds) AS median_eligible_wait_seconds,
     quantile_cont(eligible_seconds, 0.95) AS p95_eligible_wait_seconds
-FROM waits
+FROM waits$tree
 WHERE began OR gave_up OR waiting
 GROUP BY ALL
-ORDER BY p95_wait_seconds DESC NULLS LAST, $by
+ORDER BY $first p95_wait_seconds DESC NULLS LAST, $by

@@ -7,6 +7,7 @@ from jobtide.config.settings import Config
 from jobtide.lake.layout import Lake
 from jobtide.model.events import Event
 from jobtide.model.order import places_in_order
+from jobtide.runtime.alerting.budgets import BudgetWatch
 from jobtide.runtime.alerting.outbox import PUBLISH, Outbox
 from jobtide.service.counters import Counters
 from jobtide_connectors import clock
@@ -27,6 +28,7 @@ class Alerter:
         self.stopped_at = self.engine.now  # when the previous run stopped; 0 if there was none
         self.engine.go_live(clock.now(), drains=drains)
         self._alerts: list[Event] = []
+        self._budgets = BudgetWatch(config)
         self._unpublished, self._dirty = bool(self.outbox.length(PUBLISH)), True
 
     def __enter__(self) -> "Alerter":
@@ -52,6 +54,9 @@ class Alerter:
     def advance(self, now: float, *, last: bool = False) -> None:
         """Advances the engine's time. A run that drains its sources has all their events only at the `last` call."""
         if last or not self._drains:
+            for event in self._budgets.measure_now() if last else self._budgets.take_events():
+                self.engine.feed(event)
+                self._dirty = True
             self.engine.advance(now, last=last)
 
     def commit(self, **position: bytes) -> None:

@@ -1,0 +1,88 @@
+"""Budgets, and the values with which their report is filled."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from datetime import datetime, timedelta
+from decimal import Decimal
+from typing import NamedTuple
+
+from jobtide.analysis.accounts import Tree
+from jobtide.analysis.charges import Tariff
+from jobtide.analysis.scope import Fetch, Scope, Sql, Value, literal, table
+
+PACE = timedelta(30)
+_COLUMNS = {
+    "budget_number": "INTEGER",
+    **dict.fromkeys(("account", "cluster", "unit"), "VARCHAR"),
+    "is_money": "BOOLEAN",
+    "budget": "DOUBLE",
+    **dict.fromkeys(("begins_at", "ends_at"), "TIMESTAMPTZ"),
+}
+_MEMBERS = {"budget_number": "INTEGER", "member_cluster": "VARCHAR", "member": "VARCHAR"}
+_KNOWN = "SELECT min(known_since) AS first, max(jobs_known_until) AS last FROM coverage WHERE $cluster"
+
+
+class Budget(NamedTuple):
+    account: str
+    unit: str  # amount, or a column of hours
+    size: Decimal
+    since: datetime | None = None
+    until: datetime | None = None
+    cluster: str | None = None
+
+
+def budget_values(
+    fetch: Fetch, scope: Scope, budgets: Sequence[Budget], tariff: Tariff, tree: Tree, *, by_time: bool
+) -> dict[str, Value]:
+    """The scope's accounts and start only choose the rows: what remains of a budget depends on all its use."""
+    names = {name for _, name in scope.accounts}
+    chosen = [
+        budget
+        for budget in budgets
+        if (not names or budget.account.lower() in names)
+        and (not scope.cluster or budget.cluster in (None, scope.cluster))
+        and not (scope.since and budget.until and budget.until <= scope.since)
+        and not (scope.until and budget.since and budget.since >= scope.until)
+    ]
+    [known] = fetch(scope.fill(_KNOWN))
+    now = min(filter(None, (known["last"], scope.until)), default=None)
+    pace_since = now and max(now - PACE, known["first"] or now)
+    members = [
+        (number, cluster, name) for number, budget in enumerate(chosen) for cluster, name in _members(budget, tree)
+    ]
+    starts = [budget.since for budget in chosen if budget.since]
+    counted = replace(
+        scope,
+        since=min(starts) if starts and len(starts) == len(chosen) else None,
+        accounts=list(dict.fromkeys((cluster, name) for _, cluster, name in members)) or [(None, "")],
+    )
+    edges = [at for budget in chosen for at in (budget.since, budget.until, pace_since) if at]
+    rows: list[Sequence[Value]] = [
+        (
+            *(number, budget.account, budget.cluster),
+            (tariff.currency or "money") if budget.unit == "amount" else budget.unit,
+            *(budget.unit == "amount", float(budget.size), budget.since or "-infinity", budget.until or "infinity"),
+        )
+        for number, budget in enumerate(chosen)
+    ]
+    return {
+        "lines": tariff.lines(fetch, counted, "day", ["since"], edges),
+        "budgets": table("listed", _COLUMNS, rows),
+        "members": table("members", _MEMBERS, members),
+        "now": Sql(f"{literal(now)}::TIMESTAMPTZ"),
+        "pace_since": Sql(f"{literal(pace_since)}::TIMESTAMPTZ"),
+        "tz": scope.tz,
+        "shown": Sql(scope.fill("max(days.since) >= $since") if by_time else "true"),
+    }
+
+
+def _members(budget: Budget, tree: Tree) -> list[tuple[str | None, str]]:
+    """No two of the results match the same job."""
+    found = tree.below([budget.account])
+    everywhere = {name for cluster, name in found if cluster is None}
+    found = [(cluster, name) for cluster, name in found if cluster is None or name not in everywhere]
+    return [
+        (budget.cluster or cluster, name)
+        for cluster, name in found
+        if budget.cluster in (None, cluster or budget.cluster)
+    ]

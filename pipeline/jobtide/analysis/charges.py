@@ -1,0 +1,115 @@
+"""Prices runs. Amounts are whole numbers of a very small unit until they are rounded, so nothing depends on floats."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from datetime import datetime
+from decimal import Decimal
+from pathlib import Path
+from typing import Any
+
+import msgspec
+from msgspec.structs import replace
+
+from jobtide.analysis.conditions import condition_on_jobs
+from jobtide.analysis.periods import Unit, periods
+from jobtide.analysis.scope import Fetch, Scope, Sql, Value, literal, table
+
+PRICE_DECIMALS = 12
+EXACT_PER_UNIT = 10**PRICE_DECIMALS * 3_600_000  # an exact amount is a whole-number price times milliseconds
+_RESOURCES = ("cpu_hour", "billing_hour", "gib_hour", "node_hour")
+
+
+class Rate(msgspec.Struct, omit_defaults=True):
+    """Closed statements store it, so a new field needs a default."""
+
+    name: str
+    match: dict[str, Any] = {}
+    since: datetime | None = None
+    until: datetime | None = None
+    gpu_hour: dict[str, Decimal] = {}  # by type in lower case; "*" is any other type
+    cpu_hour: Decimal | None = None
+    billing_hour: Decimal | None = None
+    gib_hour: Decimal | None = None
+    node_hour: Decimal | None = None
+
+    @property
+    def condition(self) -> str:
+        """Periods are cut at every rate's edges, so each lies either inside or outside."""
+        limits = [f"periods.since >= {literal(self.since)}"] * bool(self.since)
+        limits += [f"periods.until <= {literal(self.until)}"] * bool(self.until)
+        return " AND ".join([condition_on_jobs(self.match), *limits])
+
+
+@dataclass(frozen=True)
+class Tariff:
+    rates: Sequence[Rate] = ()
+    currency: str | None = None
+    decimals: int = 2
+
+    def within(self, since: datetime, until: datetime) -> list[Rate]:
+        """Returns the rates that can apply in a period, without any of their edges that lie outside it."""
+        return [
+            replace(
+                rate,
+                since=rate.since if rate.since and rate.since > since else None,
+                until=rate.until if rate.until and rate.until < until else None,
+            )
+            for rate in self.rates
+            if (rate.since or since) < until and (rate.until or until) > since
+        ]
+
+    def rounded(self, exact: str) -> str:
+        """Returns SQL that rounds an exact amount, with a half going up, to a decimal number of the currency."""
+        step = EXACT_PER_UNIT // 10**self.decimals
+        return f"((({exact}) + {step // 2}) // {step})::DECIMAL(18, 0) * {Decimal(1).scaleb(-self.decimals):f}"
+
+    def lines(
+        self, fetch: Fetch, scope: Scope, unit: Unit, order: Sequence[str], edges: Iterable[datetime] = ()
+    ) -> Sql:
+        """Returns common table expressions. The last, `lines`, has a row for each attempt and period.
+
+        A group of lines that are adjacent in `order` is less than one minor unit from its exact amount in any month.
+        """
+        numbered = list(enumerate(self.rates))
+        edges = [*edges, *(at for rate in self.rates for at in (rate.since, rate.until) if at)]
+        prices: list[Sequence[Value]] = [
+            (
+                number,
+                rate.name,
+                bool(rate.gpu_hour),
+                any(rate.gpu_hour.values()),
+                *(_whole(getattr(rate, each)) for each in _RESOURCES),
+            )
+            for number, rate in numbered
+        ]
+        columns = {"rate_number": "INTEGER", "rate": "VARCHAR", "has_gpu_prices": "BOOLEAN", "charges_gpus": "BOOLEAN"}
+        gpu_prices = [
+            (number, kind, _whole(price)) for number, rate in numbered for kind, price in rate.gpu_hour.items()
+        ]
+        choice = "".join(f"\n            WHEN {rate.condition} THEN {number}" for number, rate in numbered)
+        return Sql(
+            scope.fill(
+                Path(__file__).with_name("charge_lines.sql").read_text(),
+                periods=periods(fetch, scope, unit, edges),
+                rate_number=Sql(f"CASE{choice}\n        END" if choice else "NULL::INTEGER"),
+                prices=table("prices", columns | dict.fromkeys(_RESOURCES, "HUGEINT"), prices),
+                gpu_prices=table(
+                    "listed", {"rate_number": "INTEGER", "kind": "VARCHAR", "price": "HUGEINT"}, gpu_prices
+                ),
+                order=Sql(", ".join(dict.fromkeys((*order, "run_key", "since")))),
+                charge=Sql(f"{self.rounded('total')}\n        - {self.rounded('total - exact_charge')}"),
+            )
+        )
+
+
+def same_prices(one: Sequence[Rate], other: Sequence[Rate]) -> bool:
+    return [replace(rate, name="") for rate in one] == [replace(rate, name="") for rate in other]
+
+
+def unpriced_notes(attempts: int) -> Iterator[str]:
+    if attempts:
+        yield f"not priced in full, as no rate fits them or a priced quantity is unknown: {attempts} of the attempts"
+
+
+def _whole(price: Decimal | None) -> int:
+    return int((price or Decimal()).scaleb(PRICE_DECIMALS))

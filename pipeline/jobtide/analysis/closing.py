@@ -1,0 +1,126 @@
+"""Closes a month: freezes its charges, and adds an adjustment for all that has changed in earlier closed months."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from datetime import datetime
+from itertools import chain
+from pathlib import Path
+
+import msgspec
+
+from jobtide.analysis import caveats
+from jobtide.analysis.accounts import Account, Tree
+from jobtide.analysis.charges import Rate, Tariff, same_prices, unpriced_notes
+from jobtide.analysis.periods import month_span
+from jobtide.analysis.scope import Fetch, Scope, Sql
+from jobtide.lake import manifest, statements
+from jobtide.lake.layout import Lake
+from jobtide.lake.reader import Reader
+from jobtide.lake.sql import path_literal
+from jobtide.lake.statements import Header
+from jobtide.wording import some, stamp
+from jobtide_connectors.errors import JobtideError, UsageError
+
+_FRESH = """
+WITH $lines
+SELECT
+    NULL::VARCHAR AS statement, $month AS period, account, run_key,
+    any_value(COLUMNS(['cluster', 'job_id', 'display_id', 'attempt', 'user_name', 'partition', 'inferred', 'outcome'])),
+    sum(COLUMNS(['cpu_hours', 'gpu_hours', 'billing_hours', 'charge', 'exact_charge'])),
+    list(rate ORDER BY since) FILTER (rate IS NOT NULL) AS rates, bool_or(unpriced) AS unpriced
+FROM lines
+GROUP BY account, run_key
+"""
+_DOUBTS = """
+SELECT count(*) FILTER (unpriced) AS unpriced, count(*) FILTER (inferred OR outcome = 'unknown') AS inferred
+FROM fresh WHERE period = $month
+"""
+
+
+def close(
+    lake: Lake, month: str, tz: str, tariff: Tariff, configured: list[Account], now: datetime, *, reprice: bool
+) -> Header:
+    since, until = month_span(month, tz)
+    if now < until:
+        raise JobtideError(f"{month} is not over: it ends at {stamp(until)}")
+    if not tariff.rates:
+        raise UsageError("the config has no [[rate]], so nothing could be priced; name the config with --config")
+    with lake.lock("statement closer"):
+        closed = _closed_so_far(lake, month, tz)
+        alike = [each for each in closed if (each.currency, each.decimals) == (tariff.currency, tariff.decimals)]
+        frozen = {name: rates for name, rates in rates_in_force(alike).items() if name < month}
+        current = {name: tariff.within(*month_span(name, tz)) for name in (*frozen, month)}
+        changed = [name for name, rates in frozen.items() if not same_prices(rates, current[name])]
+        stored = {name: current[name] for name in (*changed * reprice, month)}
+        fetch, scope = Reader(lake).fetch, Scope(since, until, tz=tz)
+        for number, (name, rates) in enumerate((frozen | stored).items()):
+            one = Scope(*month_span(name, tz), tz=tz)
+            lines = replace(tariff, rates=rates).lines(fetch, one, "month", ["user_name"])
+            fetch(
+                ("INSERT INTO fresh" if number else "CREATE TEMP TABLE fresh AS")
+                + one.fill(_FRESH, lines=lines, month=name)
+            )
+        header = Header(
+            month=month,
+            tz=tz,
+            closed_at=stamp(now),
+            currency=tariff.currency,
+            decimals=tariff.decimals,
+            rates=msgspec.to_builtins(stored),
+            accounts=[*Tree.load(fetch, configured).accounts],
+            warnings=list(
+                chain(_doubts(fetch, scope, month), _history_notes(month, closed, alike, changed * (not reprice)))
+            ),
+            earlier=[each.month for each in closed],
+        )
+        query = _query(scope, month, list(frozen), tariff)
+        statements.add(lake, header, lambda path: fetch(f"COPY ({query}) TO {path_literal(path)} (COMPRESSION zstd)"))
+    return header
+
+
+def rates_in_force(closed: list[Header]) -> dict[str, list[Rate]]:
+    """Returns the rates of each closed month: those that it was closed with, or was last priced again with."""
+    in_order = sorted(closed, key=lambda header: len(header.earlier))
+    return {month: msgspec.convert(rates, list[Rate]) for each in in_order for month, rates in each.rates.items()}
+
+
+def _closed_so_far(lake: Lake, month: str, tz: str) -> list[Header]:
+    """Returns the closed statements. Raises if a new one would be wrong."""
+    if month in statements.months(lake):
+        raise JobtideError(f"{month} is already closed, and never changes: `jobtide statement show {month}` prints it")
+    if problem := manifest.warning(lake) or next((problem for _, problem in statements.faults(lake)), None):
+        raise JobtideError(f"no month can be closed: {problem}")
+    closed = [statements.read(lake, each) for each in statements.months(lake)]
+    if closed and month_span(month, closed[0].tz) != month_span(month, tz):
+        raise UsageError(f"the other statements are in {closed[0].tz}, and months must not overlap: give that as --tz")
+    return closed
+
+
+def _query(scope: Scope, month: str, earlier: list[str], tariff: Tariff) -> str:
+    return scope.fill(
+        Path(__file__).with_name("statement_lines.sql").read_text(),
+        month=month,
+        earlier=earlier,
+        charge=Sql(f"{tariff.rounded('total')} - {tariff.rounded('total - exact_charge')}"),
+        columns=Sql(", ".join(f'"{name}"::{kind} AS "{name}"' for name, kind in statements.LINES.items())),
+    )
+
+
+def _doubts(fetch: Fetch, scope: Scope, month: str) -> Iterator[str]:
+    [row] = fetch(scope.fill(_DOUBTS, month=month))
+    yield from caveats.gap_notes(fetch, scope, "the month includes")
+    yield from caveats.reach_notes(fetch, scope, of_jobs=True)
+    if row["inferred"]:
+        yield f"charged until they were last seen, as their ending is only inferred: {row['inferred']} of the attempts"
+    yield from unpriced_notes(row["unpriced"])
+    yield from caveats.uncounted_notes(fetch, scope, None)
+
+
+def _history_notes(month: str, closed: list[Header], alike: list[Header], changed: list[str]) -> Iterator[str]:
+    before = [each.month for each in closed if each.month < month]
+    if before and month_span(before[-1], "UTC")[1] < month_span(month, "UTC")[0]:
+        yield f"the months between {before[-1]} and {month} are not closed, and are in no statement"
+    if others := [each.month for each in closed if each not in alike]:
+        yield f"there are no adjustments for the months in another currency: {some(others)}"
+    if changed:
+        yield f"the config's rates for {some(changed)} have changed since; adjustments use those that were frozen"

@@ -1,0 +1,125 @@
+"""The `statement` commands."""
+
+import re
+import sys
+from datetime import UTC, datetime
+from enum import StrEnum
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+from urllib.parse import quote
+
+import typer
+
+from jobtide.cli.options import (
+    Accounts,
+    LakeOption,
+    OptionalConfig,
+    Output,
+    OutputOption,
+    config_of,
+    lake_of,
+    names,
+    typed,
+)
+from jobtide.cli.output import aligned, print_notes, print_rows
+from jobtide.wording import counted
+from jobtide_connectors.errors import JobtideError, UsageError
+
+if TYPE_CHECKING:
+    from jobtide.analysis.statement import Statement
+
+app = typer.Typer(no_args_is_help=True, rich_markup_mode=None, help="Close and show monthly statements.")
+Month = Annotated[str, typer.Argument(metavar="YYYY-MM", help="The month.")]
+_IN_A_TABLE = ["account", "kind", "period", "cluster", "display_id", "user_name"]
+_IN_A_TABLE += ["cpu_hours", "gpu_hours", "billing_hours", "charge", "note"]
+
+
+class Form(StrEnum):
+    table = "table"
+    csv = "csv"
+    json = "json"
+    jsonl = "jsonl"
+    html = "html"
+
+
+@app.command()
+def close(
+    month: Month,
+    tz: Annotated[str | None, typer.Option(metavar="ZONE", help="The zone in which months begin; else UTC.")] = None,
+    reprice: Annotated[bool, typer.Option("--reprice", help="Adjust closed months to the config's rates.")] = False,
+    lake: LakeOption = None,
+    config: OptionalConfig = None,
+    output: OutputOption = Output.table,
+) -> None:
+    """Freeze a month's charges, with adjustments to earlier months. Prints each account's total."""
+    from jobtide.analysis import closing
+    from jobtide.analysis.statement import TOTALS, Statement
+    from jobtide.config.values import zone_name
+
+    month, zone = _checked(month), typed("--tz", zone_name, tz) or "UTC"
+    settings = config_of(folder := lake_of(lake, config), config)
+    if not any(folder.root.glob("*_events")):
+        raise JobtideError(f"{folder.root} has no events, so there is nothing to close")
+    closing.close(folder, month, zone, settings.tariff, settings.accounts, datetime.now(UTC), reprice=reprice)
+    totals = (statement := Statement(folder, month)).totals()
+    print_rows(TOTALS, aligned(totals) if output is Output.table else totals, output)
+    _print_footer(statement)
+
+
+@app.command()
+def show(
+    month: Month,
+    account: Accounts = None,
+    pages: Annotated[
+        Path | None, typer.Option(metavar="DIR", help="Write one HTML page for each account here.")
+    ] = None,
+    lake: LakeOption = None,
+    config: OptionalConfig = None,
+    output: Annotated[Form, typer.Option("--output", "-o", case_sensitive=False, help="The format.")] = Form.table,
+) -> None:
+    """Print the lines of a closed month."""
+    from jobtide.analysis.statement import COLUMNS, Statement
+
+    statement = Statement(lake_of(lake, config), _checked(month), names(account))
+    if pages:
+        _write_pages(statement, pages)
+    elif output is Form.html:
+        sys.stdout.writelines(statement.html(statement.pages()))
+    elif output is Form.table:
+        print_rows(_IN_A_TABLE, aligned(list(statement.lines())), Output.table)
+    else:
+        print_rows(COLUMNS, statement.lines(), Output(output))
+    _print_footer(statement)
+
+
+@app.command("list")
+def list_closed(lake: LakeOption = None, config: OptionalConfig = None, output: OutputOption = Output.table) -> None:
+    """List the closed months."""
+    from jobtide.analysis.statement import Statement
+    from jobtide.lake.statements import months
+
+    folder, columns = lake_of(lake, config), ["month", "tz", "closed_at", "currency"]
+    closed = (Statement(folder, month) for month in months(folder))
+    rows = [{name: getattr(each.header, name) for name in columns} | {"charge": each.total()} for each in closed]
+    print_rows([*columns, "charge"], aligned(rows) if output is Output.table else rows, output)
+
+
+def _checked(month: str) -> str:
+    if not (found := re.fullmatch(r"((?:19|2\d)\d\d)[-/](0?[1-9]|1[0-2])", month.strip(), re.ASCII)):
+        raise UsageError(f"expected a month such as 2026-11, not {month[:40]!r}")
+    return f"{found[1]}-{found[2]:0>2}"
+
+
+def _write_pages(statement: "Statement", folder: Path) -> None:
+    folder.mkdir(parents=True, exist_ok=True)
+    written = 0
+    for page in statement.pages():
+        name = statement.header.month + (f"-{quote(page['account'], safe='')}" if page["account"] is not None else "")
+        (folder / f"{name}.html").write_text("".join(statement.html([page])), encoding="utf-8")
+        written += 1
+    print_notes([f"{counted(written, 'page')} in {folder}"])
+
+
+def _print_footer(statement: "Statement") -> None:
+    header = statement.header
+    print_notes([*header.warnings, f"total for {header.month}: {statement.total():f} {header.currency or ''}".strip()])

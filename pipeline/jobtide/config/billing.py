@@ -1,0 +1,122 @@
+"""The config's [[rate]], [[budget]] and [[account]] sections."""
+
+from collections.abc import Sequence
+from datetime import UTC, date, datetime, time
+from decimal import Decimal
+from typing import Annotated, Any, Self
+
+from pydantic import BeforeValidator, Field, model_validator
+
+from jobtide.analysis.accounts import Account, Tree
+from jobtide.analysis.budgets import Budget
+from jobtide.analysis.charges import PRICE_DECIMALS, Rate
+from jobtide.analysis.conditions import condition_on_jobs
+from jobtide.config.section import Name, Section
+from jobtide.parsing.user_times import read_time
+
+_PRICES = ("gpu_hour", "cpu_hour", "billing_hour", "gib_hour", "node_hour")
+_SIZES = ("amount", "billing_hours", "gpu_hours", "cpu_hours")
+
+
+def _moment(value: object) -> datetime:
+    if isinstance(value, str):
+        # A time such as "2h ago" would move, and so would the prices.
+        value, other = (read_time(value, datetime(year, 1, 1, tzinfo=UTC), None) for year in (2001, 2002))
+        value = value if value == other else None
+    if not isinstance(value, date):
+        raise ValueError("expected a date such as 2026-01-01, or a time such as 2026-01-01T00:00:00+01:00")
+    moment = value if isinstance(value, datetime) else datetime.combine(value, time())
+    return moment if moment.tzinfo else moment.replace(tzinfo=UTC)
+
+
+Moment = Annotated[datetime, BeforeValidator(_moment)]
+Price = Annotated[Decimal, Field(ge=0, le=10**6, decimal_places=PRICE_DECIMALS, allow_inf_nan=False)]
+Size = Annotated[Decimal, Field(gt=0, le=10**15, allow_inf_nan=False)]
+ByType = Annotated[
+    dict[str, Price],
+    Field(min_length=1),
+    BeforeValidator(lambda given: given if isinstance(given, dict) else {"*": given}),
+]
+
+
+class Dated(Section):
+    since: Moment | None = None
+    until: Moment | None = None
+
+    @model_validator(mode="after")
+    def _is_in_order(self) -> Self:
+        if self.since and self.until and self.since >= self.until:
+            raise ValueError("`since` must be before `until`")
+        return self
+
+
+class RateSettings(Dated):
+    name: Name | None = None
+    match: dict[str, Any] = {}
+    gpu_hour: ByType | None = None
+    cpu_hour: Price | None = None
+    billing_hour: Price | None = None
+    gib_hour: Price | None = None
+    node_hour: Price | None = None
+
+    @model_validator(mode="after")
+    def _is_usable(self) -> Self:
+        if all(getattr(self, price) is None for price in _PRICES):
+            raise ValueError(f"needs at least one of {', '.join(_PRICES)}; a price of 0 makes these jobs free")
+        if len({kind.lower() for kind in self.gpu_hour or ()}) < len(self.gpu_hour or ()):
+            raise ValueError("gpu_hour: a type has two prices")
+        try:
+            condition_on_jobs(self.match)
+        except ValueError as error:
+            raise ValueError(f"match: {error}") from None
+        return self
+
+    def compiled(self, number: int) -> Rate:
+        by_type = {kind.lower(): price for kind, price in (self.gpu_hour or {}).items()}
+        given: dict[str, Any] = dict(self) | {"name": self.name or f"rate {number}", "gpu_hour": by_type}
+        return Rate(**given)
+
+
+class BudgetSettings(Dated):
+    account: Name
+    cluster: Name | None = None
+    amount: Size | None = None
+    billing_hours: Size | None = None
+    gpu_hours: Size | None = None
+    cpu_hours: Size | None = None
+
+    @model_validator(mode="after")
+    def _has_one_size(self) -> Self:
+        if len(self.model_fields_set.intersection(_SIZES)) != 1:
+            raise ValueError(f"needs exactly one of {', '.join(_SIZES)}")
+        return self
+
+    def compiled(self) -> Budget:
+        [unit] = self.model_fields_set.intersection(_SIZES)
+        return Budget(self.account, unit, getattr(self, unit), self.since, self.until, self.cluster)
+
+
+class AccountSettings(Section):
+    name: Name
+    parent: Name | None = None
+    description: Annotated[str, Field(max_length=1000)] | None = None
+    cluster: Name | None = None
+
+    def compiled(self) -> Account:
+        return Account(self.cluster, self.name, self.parent, self.description)
+
+
+def check_billing(rates: Sequence[Rate], budgets: Sequence[Budget], accounts: Sequence[Account]) -> None:
+    for number, budget in enumerate(budgets, 1):
+        if budget.unit == "amount" and not rates:
+            raise ValueError(f"budget[{number}], of {budget.account}: an amount of money needs a [[rate]]")
+    tree = Tree(accounts)
+    for account in accounts:
+        if (
+            sum((other.cluster, other.name.lower()) == (account.cluster, account.name.lower()) for other in accounts)
+            > 1
+        ):
+            raise ValueError(f"two accounts are named {account.name!r}")
+        top = tree.find(account.cluster, tree.lineage(account.cluster, account.name)[-1])
+        if top and top.parent:
+            raise ValueError(f"account {top.name!r} is below itself")
