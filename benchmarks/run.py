@@ -245,12 +245,28 @@ def year(work, _):
     yield f"files of one table after a month of flushes, one a minute: at most {apart(live_month, work / 'month')}"
 
 
+RATES = """
+[[rate]]
+match = { state = "NODE_FAIL" }
+cpu_hour = 0
+[[rate]]
+gpu_hour = { a100 = 2.0, "*" = 1.0 }
+cpu_hour = 0.02
+gib_hour = 0.001
+"""
+
+
 def ask_year(work, label, job_id):
+    config = Site(work).configure(RATES).config
+    days = sorted(day.name.removeprefix("day=") for day in (work / "year" / "job_events").iterdir())
+    month = ("--since", days[len(days) // 2], "--until", days[len(days) // 2 + 30])
     questions = {
         "one job's history": ("events", "--job", job_id),
         "GPU-hours by account": ("sql", "SELECT account, sum(gpu_hours) FROM gpu_allocations GROUP BY 1"),
         "one job's story": ("job", job_id),
         "the report gpu-hours": ("report", "gpu-hours", "--by", "account"),
+        "the report gpu-hours for a month": ("report", "gpu-hours", "--by", "account", *month),
+        "the report charges for a month": ("report", "charges", "--config", config, *month),
         "start-up alone": ("sql", "FROM node_events"),
     }
     for name, command in questions.items():

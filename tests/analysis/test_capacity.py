@@ -126,7 +126,10 @@ def test_every_report_takes_every_filter_and_period(lab, name):
         ("--by", "month"),
     ):
         found = rows(lab, name, *options)
-        assert found == [] or options[0] != "--user" or name == "utilization"
+        if options[0] == "--by":
+            assert {each[options[1]][:7] for each in found} == {"2026-12"} or name in ("budgets", "profiles")
+        elif options[0] == "--user":
+            assert found == [] or name in ("utilization", "idle-gpus")
 
 
 @pytest.mark.parametrize("name", ["gpu-hours", "cpu-hours", "waits", "failures", "pending", "charges"])

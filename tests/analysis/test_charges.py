@@ -160,7 +160,8 @@ def test_a_tree_of_several_clusters_is_divided(site):
 
 
 def budget(size, more=""):
-    return f'[[rate]]\ngpu_hour = 1\n[[account]]\nname = "bio"\nparent = "science"\n[[budget]]\naccount = "science"\n{size}\n{more}\n'
+    tree = '[[rate]]\ngpu_hour = 1\n[[account]]\nname = "bio"\nparent = "science"\n'
+    return f'{tree}[[budget]]\naccount = "science"\n{size}\n{more}\n'
 
 
 FIGURES = "used remaining used_percent runs_out_on"
@@ -197,10 +198,9 @@ def test_a_budget_by_month_and_as_it_stood_earlier(site):
 
 def test_a_budget_alerts_once_at_80_percent_and_once_at_100(site, webhook):
     def alerts(size):
-        route = f'[[route]]\nname = "r"\nkind = "webhook"\nurl = "{webhook.url}"\n'
         site.write("empty.txt", "")
         site.configure(
-            budget(f"amount = {size}", route + '[[source]]\nname = "a"\ntail = "empty.txt"')
+            budget(f"amount = {size}", webhook.route + '[[source]]\nname = "a"\ntail = "empty.txt"')
         ).run_until_idle()
         return site.values("SELECT type, regexp_extract(summary, '\\d+%') FROM alert_events ORDER BY observed_at, 2")
 
@@ -211,7 +211,7 @@ def test_a_budget_alerts_once_at_80_percent_and_once_at_100(site, webhook):
     land(site, row(3, "11-03T00", "11-03T01"))
     assert alerts(10) == [("alert.fired", "80%"), ("alert.fired", "100%")]
     assert [kind for kind, _ in alerts(100)[2:]] == ["alert.resolved"] * 2
-    assert len(webhook.received) == 4
+    assert len(webhook.bodies) == 4
 
 
 @pytest.mark.parametrize(

@@ -10,10 +10,11 @@ import msgspec
 from jobtide.analysis.accounts import Account, Tree
 from jobtide.analysis.charges import Rate
 from jobtide.analysis.periods import month_span
-from jobtide.analysis.scope import Row, Scope
+from jobtide.analysis.scope import Row, Scope, Sql
 from jobtide.lake import statements
 from jobtide.lake.layout import Lake
 from jobtide.lake.reader import Reader
+from jobtide.lake.sql import path_literal
 from jobtide.wording import Money, some, stamp
 from jobtide_connectors.errors import JobtideError
 
@@ -23,14 +24,14 @@ COLUMNS = [
 ]
 TOTALS = ["account", "usage", "adjustments", "charge", "unpriced_attempts"]
 _LINES = f"""
-SELECT {", ".join(COLUMNS)} FROM statement_lines WHERE statement = $month AND $account
+SELECT {", ".join(COLUMNS)} FROM $lines WHERE $account
 ORDER BY account, kind DESC, period, user_name, run_key
 """
 _TOTALS = """
 SELECT
     account, sum(charge) FILTER (kind = 'usage') AS usage, sum(charge) FILTER (kind = 'adjustment') AS adjustments,
     sum(charge) AS charge, count(*) FILTER (unpriced AND kind = 'usage') AS unpriced_attempts
-FROM statement_lines WHERE statement = $month AND $account
+FROM $lines WHERE $account
 GROUP BY account ORDER BY account
 """
 
@@ -42,6 +43,7 @@ class Statement:
         if month not in (closed := statements.months(lake)):
             raise JobtideError(f"{month} is not closed" + f"; these are: {some(closed[::-1], 12)}" * bool(closed))
         self.header = statements.read(lake, month)
+        self._file = Sql(f"read_parquet({path_literal(statements.lines_of(lake, month))}, hive_partitioning = false)")
         self._tree = Tree(Account(*each) for each in self.header.accounts)
         self._reader, self._scope = Reader(lake), Scope(accounts=self._tree.below(accounts))
 
@@ -82,7 +84,7 @@ class Statement:
         )
 
     def _rows(self, query: str) -> Iterator[Row]:
-        for row in self._reader.query(self._scope.fill(query, month=self.header.month), ordered=True).rows:
+        for row in self._reader.query(self._scope.fill(query, lines=self._file), ordered=True).rows:
             yield {name: self._money(value) if isinstance(value, Decimal) else value for name, value in row.items()}
 
     def _sum(self, rows: list[Row]) -> Money:

@@ -45,6 +45,10 @@ def months(lake: Lake) -> list[str]:
     return sorted(folder.name for folder in lake.statements.glob("[0-9]*-[0-9][0-9]"))
 
 
+def lines_of(lake: Lake, month: str) -> Path:
+    return lake.statements / month / _LINES
+
+
 def read(lake: Lake, month: str) -> Header:
     """Returns the header, after checking the lines against it."""
     folder = lake.statements / month
