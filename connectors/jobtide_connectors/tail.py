@@ -178,13 +178,19 @@ class Tail:
     def _close_predecessors(self, path: str) -> None:
         """Marks this path's earlier streams idle, so that their last record comes before the new file's first."""
         assert self._candidates
-        for key in self._candidates.before(path):
+        for key in sorted(self._candidates.before(path) | self._rotated_before(path)):
             if not (stream := self._streams[key]).idle:
                 stream.idle = True
                 self._save(
                     key,
                     self._template.replace(kind="idle", stream=key, origin=stream.name, more_to_come=True, **_times()),
                 )
+
+    def _rotated_before(self, path: str) -> set[str]:
+        """For a copy that was rotated before it was ever read, returns the streams of the copies read so far."""
+        names = {name for name in originals(path) if name in self._present}
+        copies = self._files.items() if names else ()
+        return {file.stream for other, file in copies if file.stream and not names.isdisjoint(originals(other))}
 
     def _has_moved(self, path: str, now: Signature) -> bool:
         """Returns whether the path holds other content than when it was listed. A new file may simply have grown."""

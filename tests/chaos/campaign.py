@@ -44,7 +44,11 @@ def suffer(title, folder, seed, *kafka):
         print(f"{title}, seed {seed}, broke off:\n{traceback.format_exc()}", flush=True)
         return Counter({"lakes that broke off": 1})
     took = f"{harness.faults.total()} faults in {time.monotonic() - began:.0f} s"
-    print(f"{title}, seed {seed}: {took}, {different.total()} of {rows} rows differ", *list(different)[:5], flush=True)
+    print(
+        f"{title}, seed {seed}: {took}, {different.total()} of {rows} rows differ",
+        *(row[:400] for row in list(different)[:5]),
+        flush=True,
+    )
     return harness.faults + Counter(
         {"faults": harness.faults.total(), "rows": rows, "rows that differ": different.total()}
     )

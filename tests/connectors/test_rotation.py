@@ -117,3 +117,24 @@ def test_each_byte_once_wherever_a_rotation_falls(tmp_path, pattern, style):
         (folder := tmp_path / str(seed)).mkdir()
         passed_on, written = tail_while_rotating(folder, pattern, style, seed)
         assert passed_on == written, seed
+
+
+def test_a_file_is_finished_before_the_next_after_two_quick_rotations(tmp_path):
+    """A file's last poll is complete only at its `idle`, which must come before any later poll."""
+    log, spool = tmp_path / "polls.txt", Spool(tmp_path / "spool.sqlite", 1 << 20)
+    tailer = tail.Tail(Capture(kind="tick", source="a"), spool, str(log), 0)
+    log.write_text("first\n")
+    asyncio.run(tailer.step(last=False))
+    for number, text in enumerate(("second\n", "third\n"), 1):
+        at = log.rename(tmp_path / f"polls.txt-2025030{number}").stat().st_mtime + 0.01
+        log.write_text(text)
+        os.utime(log, (at, at))
+    asyncio.run(tailer.step(last=False))
+    captures = [unpack(message) for _, message in spool.peek(0)]
+    assert [each.data or each.kind for each in captures if each.stream][:5] == [
+        b"first\n",
+        "idle",
+        b"second\n",
+        "idle",
+        b"third\n",
+    ]

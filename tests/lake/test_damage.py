@@ -377,3 +377,21 @@ def test_damage_deep_in_the_ledger(used, whole):
     assert "`jobtide verify`" in used.log.read_text()
     verify(used, "--repair", status=0)
     assert rows(feed(used, [])) == whole
+
+
+@pytest.mark.parametrize("harm", [Path.unlink, lambda path: path.write_bytes(path.read_bytes()[:-9])])
+def test_a_file_lost_between_its_move_and_its_entry_in_the_manifest_is_rebuilt(new_site, site, monkeypatch, harm):
+    def stop(*_):
+        raise OSError("the machine stops")
+
+    site.ingest(POLLS[0])
+    before = set((lake := Lake(site.lake)).files("job"))
+    with monkeypatch.context() as patch:
+        patch.setattr("jobtide.lake.writer.manifest.update", lambda lake, changes: changes and stop())
+        site.ingest(POLLS[1], status=1)
+    [path] = set(lake.files("job")) - before
+    harm(path)
+    assert path.name in jobtide("verify", "--lake", site.lake).out
+    assert jobtide("verify", "--repair", "--lake", site.lake).status == 0
+    (calm := new_site()).ingest(*POLLS[:2])
+    assert site.ids() == calm.ids()

@@ -32,6 +32,7 @@ class Entry(msgspec.Struct, omit_defaults=True):
 
 
 Entries = dict[str, Entry]  # by name in the lake
+STAGED = "entries.json"  # in the staging folder of a commit
 
 
 def digest_of(path: Path) -> str:
@@ -44,6 +45,21 @@ def digest_of(path: Path) -> str:
 
 def read(lake: Lake) -> Entries:
     return {name: entry for path in months(lake) for name, entry in _month(lake, path).items()}
+
+
+def of_staged(folder: Path) -> Entries:
+    """Returns the entries that a commit wrote down before it moved any file. An earlier release wrote none."""
+    with suppress(FileNotFoundError, msgspec.DecodeError):
+        return msgspec.json.decode((folder / STAGED).read_bytes(), type=Entries)
+    return {}
+
+
+def unfinished(lake: Lake, entries: Entries) -> Entries:
+    """Returns the entries of the files that an interrupted commit has moved into place, but not yet listed."""
+    folders = (folder for folder in lake.staging.glob("[0-9]*") if int(folder.name) > last_commit(entries))
+    return {
+        name: entry for folder in folders for name, entry in of_staged(folder).items() if not (folder / name).exists()
+    }
 
 
 def last_commit(entries: Entries) -> int:

@@ -21,6 +21,7 @@ def faults(lake: Lake, track: Callable[[list[str]], Iterable[str]] = iter) -> It
     """Reads every file. The caller holds the upkeep lock, so that no file is merged away meanwhile."""
     with lake.locked("days"):
         entries, is_kept = manifest.read(lake), manifest.identity(lake) is not None
+        entries |= manifest.unfinished(lake, entries)
         strays = [*lake.root.glob("*_events/**/*.parquet"), *lake.raw.glob("**/*.zst")]
         present = {str(path.relative_to(lake.root)): path for path in strays}
         # The next writer adds the files of an interrupted commit to the manifest.

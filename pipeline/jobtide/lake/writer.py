@@ -14,6 +14,8 @@ from contextlib import closing
 from datetime import date, timedelta
 from pathlib import Path
 
+import msgspec
+
 from jobtide.lake import archive, damage, manifest, parquet
 from jobtide.lake.freshness import Freshness
 from jobtide.lake.layout import VERSION, Lake, commit_of, name_in_lake, sync
@@ -126,6 +128,8 @@ class LakeWriter:
             self._raw = None
             raw.close()
         if self._staging.exists():
+            staged = {name_in_lake(path): Entry.of(path, self._committed + 1) for path in self._staging.glob("*/*/*")}
+            (self._staging / manifest.STAGED).write_bytes(msgspec.json.encode(staged))
             for path in (*self._staging.rglob("*"), self._staging, self.lake.staging, self.lake.state):
                 sync(path)
         self._record(state)
@@ -186,9 +190,10 @@ class LakeWriter:
                     path.rename(target)
             for folder in days | {day.parent for day in days} | {self.lake.root}:
                 sync(folder)
-            # Some may have been moved before a crash.
-            landed = (path for day in days for path in day.glob(f"{commit:012d}-*"))
-            manifest.update(self.lake, {name_in_lake(path): Entry.of(path, commit) for path in landed})
+            # Some may have been moved before a crash, and been lost or damaged since.
+            entries = manifest.of_staged(staged) if commit > self._published else {}
+            landed = (path for day in days for path in day.glob(f"{commit:012d}-*") if not entries)
+            manifest.update(self.lake, entries | {name_in_lake(path): Entry.of(path, commit) for path in landed})
 
     def _resume(self) -> int:
         """Returns the last commit. A new, rebuilt or outdated ledger first loads the event ids from the files."""
