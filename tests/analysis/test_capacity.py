@@ -160,3 +160,8 @@ def test_each_day_equals_the_report_for_that_day(site, name):
         day = each.pop("day")
         following = f"2025-11-{int(day[-2:]) + 1:02}" if day != "2025-10-31" else "2025-11-01"
         assert rows(site, name, "--by", "cluster", "--since", day, "--until", following, *zone) == [pytest.approx(each)]
+
+
+def test_a_mistyped_name_gives_a_warning(lab):
+    warnings = jobtide("report", "gpu-hours", "--user", "ana,anna", "--partition", "gpus", "--lake", lab.lake).err
+    assert "no user 'anna'; did you mean 'ana'" in warnings and "no partition 'gpus'" in warnings

@@ -41,7 +41,7 @@ WHERE $jobs AND ($quantity IS NULL OR ($quantity > 0 AND started_at IS NULL) OR 
 """
 _UNCONFIRMED = """
 SELECT count(*) AS attempts, arg_min(display_id, started_at) AS oldest FROM job_spans
-WHERE $jobs AND outcome = 'running' AND time_limit_seconds IS NULL AND $quantity > 0
+WHERE $jobs AND ended_at IS NULL AND outcome = 'running' AND time_limit_seconds IS NULL AND $quantity > 0
     AND counted_until > started_at + INTERVAL 30 DAYS AND meets(started_at, counted_until, $since, $until)
 """
 _WITHOUT_NODES = """
@@ -51,6 +51,13 @@ LEFT JOIN (SELECT cluster, min(began_at) AS polled_since FROM node_capacity GROU
 WHERE $jobs AND meets(started_at, counted_until, $since, $until)
     AND coalesce(greatest(started_at, $since) < polled_since, true)
 """
+_NAMES = {
+    "user": "SELECT lower(user_name) AS name FROM jobs UNION SELECT lower(owner) FROM managers",
+    "partition": """
+        SELECT unnest(string_split(lower(partition), ',')) AS name FROM (SELECT DISTINCT partition FROM jobs)
+        UNION SELECT lower(unnest(partitions)) FROM node_events
+    """,
+}
 _UNSIZED = """
 SELECT count(*) AS arrays FROM job_spans
 WHERE $jobs AND task_count IS NULL AND contains(display_id, '_[') AND meets(queued_at, counted_until, $since, $until)
@@ -106,6 +113,14 @@ def account_notes(fetch: Fetch, tree: Tree, names: Iterable[str]) -> Iterator[st
         for name in (name for name in strangers if name.lower() not in used):
             hint = suggestion(name, known | used - {None})
             yield f"no job has the account {name!r}, and it is not in the tree of accounts{hint}"
+
+
+def name_notes(fetch: Fetch, scope: Scope) -> Iterator[str]:
+    """A mistyped name would otherwise look like one that has used nothing."""
+    for kind, wanted in (("user", scope.users), ("partition", scope.partitions)):
+        known = {row["name"] for row in fetch(_NAMES[kind])} - {None} if wanted else set()
+        for name in (name for name in wanted if name.lower() not in known):
+            yield f"the lake has no {kind} {name!r}{suggestion(name, known)}"
 
 
 def array_notes(fetch: Fetch, scope: Scope) -> Iterator[str]:

@@ -99,6 +99,7 @@ def _notes(chosen: Report, request: Request, accounts: list[str]) -> Iterator[st
         yield "managers have no account or partition, so none is selected"
     else:
         yield from caveats.account_notes(fetch, request.tree, accounts)
+    yield from caveats.name_notes(fetch, scope)
     if "tree" in request.columns and not request.tree.accounts:
         yield "no tree of accounts is known, so each account stands alone"
     if chosen.counts_tasks:
