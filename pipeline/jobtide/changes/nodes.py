@@ -208,6 +208,8 @@ def _emit_change(kind: str, columns: Columns, at: float, context: Context) -> No
 
 
 def _emit_update(columns: Columns, at: float, what: str, context: Context) -> None:
-    name, content = columns["node"], msgspec.json.encode([columns[each] for each in columns["changed"]]).decode()
+    # A column that was added later must not change the id of an update that was already possible without it.
+    changed = [each for each in columns["changed"] if each != "gpu_type_counts"] or columns["changed"]
+    name, content = columns["node"], msgspec.json.encode([columns[each] for each in changed]).decode()
     parts = (context.cluster, "node", name, "updated", int(at), content)
     context.emit("node.updated", parts, f"{context.cluster}/{name}", int(at), f"node {name} updated: {what}", columns)
