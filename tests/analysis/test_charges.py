@@ -273,3 +273,30 @@ def test_json_has_the_amount_as_a_number(site):
     land(site, row(1, *TWO_HOURS))
     site.configure("[[rate]]\ngpu_hour = 1.1")
     assert Decimal(str(site._rows("report", "charges", "--config", site.config)[0]["charge"])) == Decimal("4.4")
+
+
+@pytest.mark.parametrize(
+    ("first", "second", "is_hidden"),
+    [
+        ("", 'match = { partition = "gpu" }', True),
+        ("since = 2025-01-01", "since = 2025-11-01", True),
+        ("since = 2025-11-01", "since = 2025-01-01", False),
+        ('match = { partition = "gpu" }', "", False),
+    ],
+)
+def test_a_rate_that_an_earlier_one_hides_gives_a_warning(site, first, second, is_hidden):
+    land(site, row(1, *TWO_HOURS))
+    site.configure(f"[[rate]]\ncpu_hour = 1\n{first}\n[[rate]]\ncpu_hour = 2\n{second}")
+    assert ("rate 2 is never used" in run(site, "report", "charges")[1]) == is_hidden
+
+
+def test_a_budget_that_cannot_be_measured_gives_a_warning(site):
+    land(site, row(1, *TWO_HOURS))
+    site.configure('keep_events = "9d"\n' + budget("amount = 5", 'cluster = "Default"\nsince = 2025-01-01'))
+    warnings = run(site, "report", "budgets")[1]
+    assert "did you mean 'default'" in warnings and "older than keep_events" in warnings
+
+
+def test_a_loop_through_the_schedulers_tree_gives_a_warning(faculty):
+    faculty.configure('[[account]]\nname = "science"\nparent = "bio"')
+    assert "is below itself" in run(faculty, "report", "gpu-hours", "--by", "tree")[1]

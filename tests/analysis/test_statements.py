@@ -58,7 +58,8 @@ def test_a_job_that_later_fails_with_its_node_is_refunded_for_the_closed_month(s
     land(site, row(1, "11-30T22", "12-01T03", state="NODE_FAIL"))
     close(site, "2025-12")
     assert lines(site, "2025-11") == [("bio", "usage", "2025-11", "1", "6.00")]
-    assert lines(site, "2025-12")[-1] == ("bio", "adjustment", "2025-11", "1", "-6.00")
+    refund = ("bio", "adjustment", "2025-11", "1", "-6.00", "job 1: now priced by rate 1")
+    assert lines(site, "2025-12", names=f"{LINE} note")[-1] == refund
 
 
 def test_new_rates_do_not_reach_a_closed_month_unless_asked(november):
@@ -194,3 +195,20 @@ def test_statements_and_adjustments_equal_the_charges_computed_afresh(site, seed
         afresh, _ = run(site, "report", "charges", "--by", "account,month", "--until", until, *zone)
         assert +billed == +Counter({(each["account"], each["month"]): Decimal(each["charge"] or 0) for each in afresh})
         assert min(billed.values()) >= 0
+
+
+def test_a_preview_shows_the_adjustments_so_far_and_stores_nothing(november):
+    land(november, row(3, *JOB))
+    shown, _ = close(november, f"{datetime.now(UTC).year + 1}-01", "--preview")
+    assert [(line["kind"], line["job_id"], line["charge"]) for line in shown] == [("adjustment", "3", "6.00")]
+    assert columns(november, "month", "statement", "list") == [("2025-11",)]
+
+
+def test_closing_warns_of_names_that_no_job_has_and_of_a_job_in_two_clusters(site):
+    for cluster in ("a", "b"):
+        land(site, row(1, *JOB), options=("--cluster", cluster))
+    site.configure('[[rate]]\nmatch = { partition = "gpus" }\ncpu_hour = 1\n[[rate]]\ngpu_hour = { a100 = 2, "*" = 1 }')
+    warnings = close(site, "2025-11")[1]
+    for part in ("'gpus', which no job", "gres_type 'a100'", "type of GPU, as it is unknown: 2", "in two clusters"):
+        assert part in warnings
+    assert "no line for nobody" in run(site, "statement", "show", "2025-11", "--account", "nobody")[1]

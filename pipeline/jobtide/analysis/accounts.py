@@ -48,6 +48,11 @@ class Tree:
             names.append(found.parent)
         return names
 
+    def looped(self) -> str | None:
+        """Returns an account that is below itself, if there is one."""
+        tops = (self.find(each.cluster, self.lineage(each.cluster, each.name)[-1]) for each in self.accounts)
+        return next((top.name for top in tops if top and top.parent), None)
+
     def below(self, names: Iterable[str]) -> list[tuple[str | None, str]]:
         """Returns these accounts and all below them, each with its cluster or None."""
         wanted = dict.fromkeys(name.lower() for name in names)

@@ -17,7 +17,9 @@ ORDER BY began_at, source
 _UNCOUNTED = """
 SELECT
     count(*) FILTER (NOT is_unplaced AND NOT is_endless) AS attempts,
+    min(display_id) FILTER (NOT is_unplaced AND NOT is_endless) AS example,
     count(*) FILTER (is_endless) AS endless,
+    min(display_id) FILTER (is_endless) AS endless_example,
     count(*) FILTER (is_unplaced) AS unplaced,
     sum($quantity * run_seconds) FILTER (is_unplaced) / 3600 AS unplaced_hours
 FROM (
@@ -35,7 +37,11 @@ WHERE $jobs AND ($quantity IS NULL OR ($quantity > 0 AND started_at IS NULL) OR 
     AND NOT coalesce(len(nodes) = 0 AND exit_code < 0, false)  -- it could not be launched
     AND meets(
         coalesce(started_at, submitted_at, ended_at, '-infinity'),
-        coalesce(ended_at, if(inferred, started_at, 'infinity')),
+        coalesce(ended_at, CASE
+            WHEN is_endless THEN started_at + to_seconds(least(time_limit_seconds, 30 * 86400))
+            WHEN inferred THEN started_at
+            ELSE 'infinity'
+        END),
         $since, $until
     )
 """
@@ -135,14 +141,17 @@ def uncounted_notes(fetch: Fetch, scope: Scope, quantity: str | None) -> Iterato
     unit = (quantity or "")[:3].upper()
     if row["attempts"]:
         what = f"{unit}s or start are" if quantity else "start is"
-        yield f"not counted, as their {what} unknown: {row['attempts']} of the attempts"
+        yield f"not counted, as their {what} unknown: {row['attempts']} of the attempts, such as job {row['example']}"
     if old["attempts"]:
         yield (
             f"counted as still running after 30 days, with no time limit and no record of an end: {old['attempts']} of"
             f" the attempts, such as job {old['oldest']}"
         )
     if row["endless"]:
-        yield f"counted only while they were seen running, as their end is unknown: {row['endless']} of the attempts"
+        yield (
+            f"counted only while they were seen running, as their end is unknown: {row['endless']} of the attempts,"
+            f" such as job {row['endless_example']}"
+        )
     if row["unplaced"]:
         yield (
             f"not counted, as they have a run time but no start or end, so jobtide cannot place them in a period:"

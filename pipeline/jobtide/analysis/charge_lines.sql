@@ -14,6 +14,7 @@ runs AS (
         run_key, since,
         sum(milliseconds) AS gpu_milliseconds,
         sum(milliseconds * coalesce(own.price, other.price)) AS gpu_charge,
+        bool_or(kinds.kind IS NULL) AS has_untyped_gpus,
         bool_or(coalesce(own.price, other.price) IS NULL) AS lacks_gpu_price
     FROM (
         SELECT

@@ -17,6 +17,9 @@ from jobtide.analysis.scope import Fetch, Scope, Sql, Value, literal, table
 PRICE_DECIMALS = 12
 EXACT_PER_UNIT = 10**PRICE_DECIMALS * 3_600_000  # an exact amount is a whole-number price times milliseconds
 _RESOURCES = ("cpu_hour", "billing_hour", "gib_hour", "node_hour")
+_PRICE_COLUMNS = {"rate_number": "INTEGER", "rate": "VARCHAR"}
+_PRICE_COLUMNS |= dict.fromkeys(("has_gpu_prices", "charges_gpus", "prices_types"), "BOOLEAN")
+_PRICE_COLUMNS |= dict.fromkeys(_RESOURCES, "HUGEINT")
 
 
 class Rate(msgspec.Struct, omit_defaults=True):
@@ -72,17 +75,7 @@ class Tariff:
         """
         numbered = list(enumerate(self.rates))
         edges = [*edges, *(at for rate in self.rates for at in (rate.since, rate.until) if at)]
-        prices: list[Sequence[Value]] = [
-            (
-                number,
-                rate.name,
-                bool(rate.gpu_hour),
-                any(rate.gpu_hour.values()),
-                *(_whole(getattr(rate, each)) for each in _RESOURCES),
-            )
-            for number, rate in numbered
-        ]
-        columns = {"rate_number": "INTEGER", "rate": "VARCHAR", "has_gpu_prices": "BOOLEAN", "charges_gpus": "BOOLEAN"}
+        prices = [(number, *_prices(rate)) for number, rate in numbered]
         gpu_prices = [
             (number, kind, _whole(price)) for number, rate in numbered for kind, price in rate.gpu_hour.items()
         ]
@@ -92,7 +85,7 @@ class Tariff:
                 Path(__file__).with_name("charge_lines.sql").read_text(),
                 periods=periods(fetch, scope, unit, edges),
                 rate_number=Sql(f"CASE{choice}\n        END" if choice else "NULL::INTEGER"),
-                prices=table("prices", columns | dict.fromkeys(_RESOURCES, "HUGEINT"), prices),
+                prices=table("prices", _PRICE_COLUMNS, prices),
                 gpu_prices=table(
                     "listed", {"rate_number": "INTEGER", "kind": "VARCHAR", "price": "HUGEINT"}, gpu_prices
                 ),
@@ -109,6 +102,11 @@ def same_prices(one: Sequence[Rate], other: Sequence[Rate]) -> bool:
 def unpriced_notes(attempts: int) -> Iterator[str]:
     if attempts:
         yield f"not priced in full, as no rate fits them or a priced quantity is unknown: {attempts} of the attempts"
+
+
+def _prices(rate: Rate) -> list[Value]:
+    of_gpus = bool(rate.gpu_hour), any(rate.gpu_hour.values()), bool(rate.gpu_hour.keys() - {"*"})
+    return [rate.name, *of_gpus, *(_whole(getattr(rate, each)) for each in _RESOURCES)]
 
 
 def _whole(price: Decimal | None) -> int:

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import msgspec
 
-from jobtide.analysis import caveats
+from jobtide.analysis import billing_notes, caveats
 from jobtide.analysis.accounts import Account, Tree
 from jobtide.analysis.charges import Rate, Tariff, same_prices, unpriced_notes
 from jobtide.analysis.periods import month_span
@@ -27,55 +27,80 @@ SELECT
     NULL::VARCHAR AS statement, $month AS period, account, run_key,
     any_value(COLUMNS(['cluster', 'job_id', 'display_id', 'attempt', 'user_name', 'partition', 'inferred', 'outcome'])),
     sum(COLUMNS(['cpu_hours', 'gpu_hours', 'billing_hours', 'charge', 'exact_charge'])),
-    list(rate ORDER BY since) FILTER (rate IS NOT NULL) AS rates, bool_or(unpriced) AS unpriced
+    list(rate ORDER BY since) FILTER (rate IS NOT NULL) AS rates, bool_or(unpriced) AS unpriced,
+    bool_or(has_untyped_gpus AND prices_types) AS is_type_unknown
 FROM lines
 GROUP BY account, run_key
 """
 _DOUBTS = """
-SELECT count(*) FILTER (unpriced) AS unpriced, count(*) FILTER (inferred OR outcome = 'unknown') AS inferred
+SELECT
+    count(*) FILTER (unpriced) AS unpriced,
+    count(*) FILTER (inferred OR outcome = 'unknown') AS inferred,
+    count(*) FILTER (is_type_unknown) AS untyped,
+    (
+        SELECT min(job_id) FROM fresh GROUP BY period, user_name, cpu_hours, run_key[length(cluster) + 1 :]
+        HAVING count(DISTINCT cluster) > 1 AND user_name IS NOT NULL ORDER BY 1 LIMIT 1
+    ) AS twice
 FROM fresh WHERE period = $month
 """
 
 
 def close(
     lake: Lake, month: str, tz: str, tariff: Tariff, configured: list[Account], now: datetime, *, reprice: bool
-) -> Header:
-    since, until = month_span(month, tz)
-    if now < until:
-        raise JobtideError(f"{month} is not over: it ends at {stamp(until)}")
+) -> None:
+    if now < (until := month_span(month, tz)[1]):
+        raise JobtideError(f"{month} is not over: it ends at {stamp(until)}; --preview shows it so far")
+    with lake.lock("statement closer"):
+        draw_up(lake, lake, month, tz, tariff, configured, now, reprice=reprice)
+
+
+def draw_up(
+    lake: Lake,
+    target: Lake,
+    month: str,
+    tz: str,
+    tariff: Tariff,
+    configured: list[Account],
+    now: datetime,
+    *,
+    reprice: bool,
+) -> None:
+    """Writes the lake's statement for the month into `target`, which is another folder for a preview."""
     if not tariff.rates:
         raise UsageError("the config has no [[rate]], so nothing could be priced; name the config with --config")
-    with lake.lock("statement closer"):
-        closed = _closed_so_far(lake, month, tz)
-        alike = [each for each in closed if (each.currency, each.decimals) == (tariff.currency, tariff.decimals)]
-        frozen = {name: rates for name, rates in rates_in_force(alike).items() if name < month}
-        current = {name: tariff.within(*month_span(name, tz)) for name in (*frozen, month)}
-        changed = [name for name, rates in frozen.items() if not same_prices(rates, current[name])]
-        stored = {name: current[name] for name in (*changed * reprice, month)}
-        fetch, scope = Reader(lake).fetch, Scope(since, until, tz=tz)
-        for number, (name, rates) in enumerate((frozen | stored).items()):
-            one = Scope(*month_span(name, tz), tz=tz)
-            lines = replace(tariff, rates=rates).lines(fetch, one, "month", ["user_name"])
-            fetch(
-                ("INSERT INTO fresh" if number else "CREATE TEMP TABLE fresh AS")
-                + one.fill(_FRESH, lines=lines, month=name)
-            )
-        header = Header(
-            month=month,
-            tz=tz,
-            closed_at=stamp(now),
-            currency=tariff.currency,
-            decimals=tariff.decimals,
-            rates=msgspec.to_builtins(stored),
-            accounts=[*Tree.load(fetch, configured).accounts],
-            warnings=list(
-                chain(_doubts(fetch, scope, month), _history_notes(month, closed, alike, changed * (not reprice)))
-            ),
-            earlier=[each.month for each in closed],
-        )
-        query = _query(scope, month, list(frozen), tariff)
-        statements.add(lake, header, lambda path: fetch(f"COPY ({query}) TO {path_literal(path)} (COMPRESSION zstd)"))
-    return header
+    closed = _closed_so_far(lake, month, tz)
+    alike = [each for each in closed if each.currency in (None, tariff.currency) and each.decimals == tariff.decimals]
+    frozen = {name: rates for name, rates in rates_in_force(alike).items() if name < month}
+    current = {name: tariff.within(*month_span(name, tz)) for name in (*frozen, month)}
+    changed = [name for name, rates in frozen.items() if not same_prices(rates, current[name])]
+    stored = {name: current[name] for name in (*changed * reprice, month)}
+    fetch, scope = Reader(lake).fetch, Scope(*month_span(month, tz), tz=tz)
+    for number, (name, rates) in enumerate((frozen | stored).items()):
+        one = Scope(*month_span(name, tz), tz=tz)
+        lines = replace(tariff, rates=rates).lines(fetch, one, "month", ["user_name"])
+        into = "INSERT INTO fresh" if number else "CREATE TEMP TABLE fresh AS"
+        fetch(into + one.fill(_FRESH, lines=lines, month=name))
+    tree = Tree.load(fetch, configured)
+    warnings = chain(
+        billing_notes.hidden_rates(tariff.rates),
+        billing_notes.unknown_names(fetch, current[month]),
+        billing_notes.tree_notes(tree),
+        _doubts(fetch, scope, month),
+        _history_notes(month, closed, alike, changed * (not reprice)),
+    )
+    header = Header(
+        month=month,
+        tz=tz,
+        closed_at=stamp(now) if target == lake else None,
+        currency=tariff.currency,
+        decimals=tariff.decimals,
+        rates=msgspec.to_builtins(stored),
+        accounts=[*tree.accounts],
+        warnings=list(warnings),
+        earlier=[each.month for each in closed],
+    )
+    query = _query(scope, month, list(frozen), tariff)
+    statements.add(target, header, lambda path: fetch(f"COPY ({query}) TO {path_literal(path)} (COMPRESSION zstd)"))
 
 
 def rates_in_force(closed: list[Header]) -> dict[str, list[Rate]]:
@@ -112,6 +137,10 @@ def _doubts(fetch: Fetch, scope: Scope, month: str) -> Iterator[str]:
     yield from caveats.reach_notes(fetch, scope, of_jobs=True)
     if row["inferred"]:
         yield f"charged until they were last seen, as their ending is only inferred: {row['inferred']} of the attempts"
+    if row["untyped"]:
+        yield f"without a price for their own type of GPU, as it is unknown: {row['untyped']} of the attempts"
+    if row["twice"]:
+        yield f"job {row['twice']} is charged in two clusters with the same user and times: was it ingested twice?"
     yield from unpriced_notes(row["unpriced"])
     yield from caveats.uncounted_notes(fetch, scope, None)
 

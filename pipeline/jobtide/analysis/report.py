@@ -97,7 +97,7 @@ REPORTS = {
         Report("cpu-hours", _by("user account tree partition qos cluster"), needs=("cpus",)),
         Report(
             "charges",
-            _by("account tree user partition qos wckey rate job cluster", job=_JOB),
+            _by("account tree user partition qos wckey rate job cluster", job=f"{_JOB}, display_id"),
             needs=(None,),
             is_priced=True,
             values=_of_charges,

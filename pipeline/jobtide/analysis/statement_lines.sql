@@ -12,7 +12,8 @@ WITH billed AS (
         sum(sign * cpu_hours) AS cpu_hours, sum(sign * gpu_hours) AS gpu_hours, sum(sign * billing_hours) AS billing_hours,
         coalesce(sum(sign * exact_charge::HUGEINT), 0) AS exact_charge,
         coalesce(sum(exact_charge::HUGEINT) FILTER (sign < 0), 0) <> 0 AS was_billed,
-        bool_or(sign > 0) AS is_due
+        bool_or(sign > 0) AS is_due,
+        arg_max(rates, statement) FILTER (sign < 0) AS billed_rates
     FROM (SELECT *, 1 AS sign FROM fresh WHERE period <> $month UNION ALL BY NAME SELECT *, -1 AS sign FROM billed)
     GROUP BY period, account, run_key
 ), moves AS (
@@ -45,7 +46,10 @@ WITH billed AS (
             WHEN NOT is_known THEN 'not charged before'
             WHEN NOT was_billed THEN 'moved from ' || coalesce(billed_to, 'no account')
             WHEN NOT is_due AND due_from IS NOT NULL THEN 'moved to ' || due_from
-            ELSE 'its record or its rate changed'
+            WHEN NOT is_due THEN 'it did not run in this month'
+            WHEN rates <> billed_rates THEN 'now priced by ' || array_to_string(rates, ', ')
+            WHEN abs(cpu_hours) > 1e-9 OR abs(gpu_hours) > 1e-9 THEN 'its hours changed'
+            ELSE 'its resources or their prices changed'
         END AS note
     FROM adjustments
 )

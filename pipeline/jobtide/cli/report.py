@@ -2,11 +2,13 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
+from datetime import UTC, datetime
 from decimal import Decimal
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from jobtide.analysis import billing_notes
 from jobtide.analysis.accounts import Tree
 from jobtide.analysis.charges import same_prices
 from jobtide.analysis.periods import month_span
@@ -67,9 +69,10 @@ def report(
     scope = Scope(typed_time("--since", since, tz), typed_time("--until", until, tz), cluster)
     scope = replace(scope, users=names(user), partitions=names(partition), tz=typed("--tz", zone_name, tz) or "UTC")
     reader = Reader(folder := lake_of(lake, config))
-    request = Request(reader.fetch, scope, columns)
+    request, keep_events = Request(reader.fetch, scope, columns), None
     if chosen.is_priced or accounts or "tree" in columns:
         settings = config_of(folder, config)
+        keep_events = settings.keep_events
         tree = Tree.load(reader.fetch, settings.accounts)
         scope = replace(scope, accounts=tree.below(accounts))
         request = Request(reader.fetch, scope, columns, tree, settings.tariff, settings.budgets)
@@ -81,6 +84,8 @@ def report(
     print_rows(columns, aligned(rows) if output is Output.table else rows, output)
     print_notes(dict.fromkeys(_notes(chosen, request, accounts)))
     print_notes(_price_notes(chosen, request, rows, folder) if chosen.is_priced else ())
+    if chosen.name == "budgets":
+        print_notes(billing_notes.budget_notes(reader.fetch, request.budgets, keep_events, datetime.now(UTC)))
 
 
 def _notes(chosen: Report, request: Request, accounts: list[str]) -> Iterator[str]:
@@ -100,6 +105,7 @@ def _notes(chosen: Report, request: Request, accounts: list[str]) -> Iterator[st
     else:
         yield from caveats.account_notes(fetch, request.tree, accounts)
     yield from caveats.name_notes(fetch, scope)
+    yield from billing_notes.tree_notes(request.tree)
     if "tree" in request.columns and not request.tree.accounts:
         yield "no tree of accounts is known, so each account stands alone"
     if chosen.counts_tasks:
@@ -120,6 +126,7 @@ def _price_notes(chosen: Report, request: Request, rows: list[Row], lake: "Lake"
     for column in ("unpriced_attempts", "uncounted_attempts"):
         if any(row.get(column) for row in rows):
             yield f"some attempts are not priced in full, as no rate fits them or a quantity is unknown: see {column}"
+    yield from billing_notes.hidden_rates(tariff.rates)
     damaged = dict(statements.faults(lake))
     closed = [statements.read(lake, month) for month in statements.months(lake) if month not in damaged]
     changed = [

@@ -2,6 +2,7 @@
 
 import re
 import sys
+import tempfile
 from datetime import UTC, datetime
 from enum import StrEnum
 from pathlib import Path
@@ -46,6 +47,7 @@ class Form(StrEnum):
 def close(
     month: Month,
     tz: Annotated[str | None, typer.Option(metavar="ZONE", help="The zone in which months begin; else UTC.")] = None,
+    preview: Annotated[bool, typer.Option("--preview", help="Print the lines as they are now; store nothing.")] = False,
     reprice: Annotated[bool, typer.Option("--reprice", help="Adjust closed months to the config's rates.")] = False,
     lake: LakeOption = None,
     config: OptionalConfig = None,
@@ -55,11 +57,21 @@ def close(
     from jobtide.analysis import closing
     from jobtide.analysis.statement import TOTALS, Statement
     from jobtide.config.values import zone_name
+    from jobtide.lake.layout import Lake
 
     month, zone = _checked(month), typed("--tz", zone_name, tz) or "UTC"
     settings = config_of(folder := lake_of(lake, config), config)
     if not any(folder.root.glob("*_events")):
         raise JobtideError(f"{folder.root} has no events, so there is nothing to close")
+    if preview:
+        with tempfile.TemporaryDirectory() as scratch:
+            (draft := Lake(Path(scratch))).create()
+            closing.draw_up(
+                folder, draft, month, zone, settings.tariff, settings.accounts, datetime.now(UTC), reprice=reprice
+            )
+            _print_lines(statement := Statement(draft, month), output)
+            _print_footer(statement)
+        return
     closing.close(folder, month, zone, settings.tariff, settings.accounts, datetime.now(UTC), reprice=reprice)
     totals = (statement := Statement(folder, month)).totals()
     print_rows(TOTALS, aligned(totals) if output is Output.table else totals, output)
@@ -78,17 +90,17 @@ def show(
     output: Annotated[Form, typer.Option("--output", "-o", case_sensitive=False, help="The format.")] = Form.table,
 ) -> None:
     """Print the lines of a closed month."""
-    from jobtide.analysis.statement import COLUMNS, Statement
+    from jobtide.analysis.statement import Statement
 
     statement = Statement(lake_of(lake, config), _checked(month), names(account))
     if pages:
         _write_pages(statement, pages)
     elif output is Form.html:
         sys.stdout.writelines(statement.html(statement.pages()))
-    elif output is Form.table:
-        print_rows(_IN_A_TABLE, aligned(list(statement.lines())), Output.table)
     else:
-        print_rows(COLUMNS, statement.lines(), Output(output))
+        _print_lines(statement, Output(output))
+    if account and not statement.totals():
+        print_notes([f"the statement has no line for {', '.join(names(account))}, or for an account below it"])
     _print_footer(statement)
 
 
@@ -108,6 +120,15 @@ def _checked(month: str) -> str:
     if not (found := re.fullmatch(r"((?:19|2\d)\d\d)[-/](0?[1-9]|1[0-2])", month.strip(), re.ASCII)):
         raise UsageError(f"expected a month such as 2026-11, not {month[:40]!r}")
     return f"{found[1]}-{found[2]:0>2}"
+
+
+def _print_lines(statement: "Statement", output: Output) -> None:
+    from jobtide.analysis.statement import COLUMNS
+
+    if output is Output.table:
+        print_rows(_IN_A_TABLE, aligned(list(statement.lines())), output)
+    else:
+        print_rows(COLUMNS, statement.lines(), output)
 
 
 def _write_pages(statement: "Statement", folder: Path) -> None:

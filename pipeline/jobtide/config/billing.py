@@ -110,13 +110,11 @@ def check_billing(rates: Sequence[Rate], budgets: Sequence[Budget], accounts: Se
     for number, budget in enumerate(budgets, 1):
         if budget.unit == "amount" and not rates:
             raise ValueError(f"budget[{number}], of {budget.account}: an amount of money needs a [[rate]]")
-    tree = Tree(accounts)
     for account in accounts:
         if (
             sum((other.cluster, other.name.lower()) == (account.cluster, account.name.lower()) for other in accounts)
             > 1
         ):
             raise ValueError(f"two accounts are named {account.name!r}")
-        top = tree.find(account.cluster, tree.lineage(account.cluster, account.name)[-1])
-        if top and top.parent:
-            raise ValueError(f"account {top.name!r} is below itself")
+    if looped := Tree(accounts).looped():
+        raise ValueError(f"account {looped!r} is below itself")

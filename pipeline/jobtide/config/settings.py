@@ -28,6 +28,7 @@ if TYPE_CHECKING:
     from jobtide_connectors.broker import Broker
 
 _KINDS = ("tail", "command", "url", "topic", "preset")
+_PLAIN_KEYS = ("lake", "flush", "keep_raw", "keep_events", "metrics", "currency", "currency_decimals")
 _ONLY_FOR = {"env": ("command", "preset"), "skip": ("preset",), "timeout": ("command", "url", "preset")}
 _ONLY_FOR |= dict.fromkeys(("token_file", "token_env", "ca_file"), ("url",))
 _ONLY_FOR["columns"] = ("tail", "command", "url", "topic")
@@ -225,7 +226,9 @@ def _explain(problem: Any, table: dict[str, Any]) -> str:
         label = section.get("account" if named[1] == "budget" else "name")
         where = where.replace(".*", "") + f" ({label})" * bool(label)
     message = "unknown key" if problem["type"] == "extra_forbidden" else re.sub("^Value error, ", "", problem["msg"])
-    if problem["type"] == "list_type" and where.endswith("command"):
+    if problem["type"] == "extra_forbidden" and len(problem["loc"]) > 1 and problem["loc"][-1] in _PLAIN_KEYS:
+        message = "this key belongs at the top of the file, above the first section"
+    elif problem["type"] == "list_type" and where.endswith("command"):
         message = 'must be a list of arguments, such as ["scontrol", "show", "job"]'
     elif problem["type"] == "list_type" and where in ("source", "rule", "route", "rate", "budget", "account"):
         message = f"write it as [[{where}]], with two brackets"

@@ -31,7 +31,7 @@ LINES = {
 class Header(msgspec.Struct, kw_only=True):
     month: str
     tz: str
-    closed_at: str
+    closed_at: str | None  # None in a preview
     currency: str | None
     decimals: int
     rates: dict[str, list[dict[str, Any]]]  # as in the config, by month: its own, and those that it has priced again

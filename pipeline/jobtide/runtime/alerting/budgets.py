@@ -4,9 +4,10 @@ import logging
 import time
 from collections.abc import Iterator
 from concurrent.futures import Future
-from datetime import datetime
+from datetime import UTC, datetime
 from threading import Thread
 
+from jobtide.analysis import billing_notes, caveats
 from jobtide.analysis.accounts import Tree
 from jobtide.analysis.report import REPORTS, Request
 from jobtide.analysis.scope import Row, Scope
@@ -27,7 +28,7 @@ class BudgetWatch:
     def __init__(self, config: Config) -> None:
         self._config, self._due_at = config, 0.0
         self._running: Future[list[Event]] | None = None
-        self._has_warned = False
+        self._warnings = set[str]()
 
     def take_events(self) -> list[Event]:
         """Returns the events of a measurement that has finished, and starts another when it is due."""
@@ -53,9 +54,17 @@ class BudgetWatch:
             fetch = Reader(Lake(config.lake), threads="1").fetch
             clusters = fetch("SELECT cluster, jobs_known_until FROM coverage WHERE jobs_known_until IS NOT NULL")
             if not clusters:
-                self._warn_of_an_empty_lake()
+                advice = (
+                    f"the lake {config.lake} has no jobs yet: to watch budgets, the alert role needs the sink's lake"
+                )
+                self._warn_once(*[advice] * bool(config.kafka))
                 return []
             request = Request(fetch, Scope(), [], Tree.load(fetch, config.accounts), config.tariff, config.budgets)
+            self._warn_once(
+                *caveats.account_notes(fetch, request.tree, (budget.account for budget in config.budgets)),
+                *billing_notes.budget_notes(fetch, config.budgets, config.keep_events, datetime.now(UTC)),
+                *billing_notes.hidden_rates(config.tariff.rates),
+            )
             usual = clusters[0]["cluster"] if len(clusters) == 1 else "all"
             known_until = max(row["jobs_known_until"] for row in clusters)
             rows = fetch(REPORTS["budgets"].sql(request))
@@ -66,12 +75,10 @@ class BudgetWatch:
         finally:
             self._due_at = time.monotonic() + max(config.flush, REST * (time.monotonic() - began))
 
-    def _warn_of_an_empty_lake(self) -> None:
-        if self._config.kafka and not self._has_warned:
-            self._has_warned = True
-            log.warning(
-                "the lake %s has no jobs yet: to watch budgets, the alert role needs the sink's lake", self._config.lake
-            )
+    def _warn_once(self, *warnings: str) -> None:
+        for warning in (each for each in warnings if each not in self._warnings):
+            self._warnings.add(warning)
+            log.warning("%s", warning)
 
 
 def _name(row: Row, rows: list[Row]) -> str:

@@ -1,0 +1,59 @@
+"""Warnings about rates, budgets and trees of accounts that are valid, but are probably not what was meant."""
+
+from collections.abc import Iterator, Sequence
+from datetime import datetime, timedelta
+
+from jobtide.analysis.accounts import Tree
+from jobtide.analysis.budgets import Budget
+from jobtide.analysis.charges import Rate
+from jobtide.analysis.scope import Fetch
+from jobtide.model.conditions import listed, suggestion
+
+_NAMED = ("cluster", "partition", "account", "qos", "user_name")  # columns whose values are typed by hand
+_VALUES = f"""
+SELECT {", ".join(f"list(DISTINCT lower({column})) AS {column}" for column in _NAMED)},
+    (SELECT list(DISTINCT lower(gres_type)) FROM gpu_allocations) AS gres_type
+FROM (SELECT DISTINCT {", ".join(_NAMED)} FROM jobs)
+"""
+
+
+def hidden_rates(rates: Sequence[Rate]) -> Iterator[str]:
+    """A new price is often added at the bottom, where an earlier rate always fits first."""
+    for place, rate in enumerate(rates):
+        if first := next((earlier for earlier in rates[:place] if _covers(earlier, rate)), None):
+            yield f"{rate.name} is never used, because {first.name} comes first and fits all its jobs"
+
+
+def _covers(earlier: Rate, rate: Rate) -> bool:
+    begins = earlier.since is None or (rate.since is not None and earlier.since <= rate.since)
+    ends = earlier.until is None or (rate.until is not None and earlier.until >= rate.until)
+    return begins and ends and all(rate.match.get(name) == wanted for name, wanted in earlier.match.items())
+
+
+def unknown_names(fetch: Fetch, rates: Sequence[Rate]) -> Iterator[str]:
+    """A mistyped name in a rate sends its jobs to a later rate."""
+    [found] = fetch(_VALUES)
+    for rate in rates:
+        named = {column: listed(rate.match.get(column)) for column in _NAMED}
+        for column, names in (named | {"gres_type": [kind for kind in rate.gpu_hour if kind != "*"]}).items():
+            known = [each for each in found[column] or () if each]
+            for name in (str(name) for name in names if not isinstance(name, dict) and str(name).lower() not in known):
+                yield f"{rate.name} names the {column} {name!r}, which no job in the lake has{suggestion(name, known)}"
+
+
+def budget_notes(fetch: Fetch, budgets: Sequence[Budget], keep_events: float | None, now: datetime) -> Iterator[str]:
+    clusters = (
+        [row["cluster"] for row in fetch("SELECT cluster FROM coverage")] if any(b.cluster for b in budgets) else []
+    )
+    kept_since = now - timedelta(seconds=keep_events) if keep_events else None
+    for budget in budgets:
+        if budget.cluster and clusters and budget.cluster not in clusters:
+            hint = suggestion(budget.cluster, clusters)
+            yield f"the budget of {budget.account} names a cluster that the lake lacks, {budget.cluster!r}{hint}"
+        if kept_since and not (budget.since and budget.since >= kept_since):
+            yield f"the budget of {budget.account} is older than keep_events, so its use may be far more than is shown"
+
+
+def tree_notes(tree: Tree) -> Iterator[str]:
+    if looped := tree.looped():
+        yield f"account {looped!r} is below itself, so totals along the tree are wrong: correct its [[account]]"
