@@ -47,6 +47,7 @@ fuzz: .venv/installed-dev
 bench: .venv/installed-dev
 	$(BIN)/python -m benchmarks.run
 	$(BIN)/python -m benchmarks.page
+	$(BIN)/python -m benchmarks.gpus
 
 installs: .venv/installed-dev
 	$(BIN)/python -m tests.long_runs.installs $(PYTHONS)

@@ -8,6 +8,7 @@ from hypothesis import HealthCheck, settings
 from jobtide_connectors.broker import Broker
 from scripts import kafka as brokers
 from tests.support.kit import ROOT, Site, unavailable
+from tests.support.prometheus import Prometheus
 from tests.support.receivers import Webhook
 
 settings.register_profile(
@@ -38,6 +39,12 @@ def site(new_site):
 def webhook():
     with Webhook() as receiver:
         yield receiver
+
+
+@pytest.fixture
+def prometheus(tmp_path):
+    yield (server := Prometheus(tmp_path / "prometheus"))
+    server.stop()
 
 
 @pytest.fixture(scope="session")

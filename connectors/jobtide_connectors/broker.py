@@ -21,7 +21,7 @@ class Registry:
 
     url: str
     auth: Secret  # user:password
-    ids: dict[str, int] = field(default_factory=dict)  # the schema id of each event family, once registered
+    ids: dict[str, int] = field(default_factory=dict)  # the schema id of each topic, once registered
 
 
 @dataclass(frozen=True)

@@ -65,6 +65,7 @@ class Capture(msgspec.Struct, kw_only=True, omit_defaults=True):
     resumed: bool = False  # the rest of a snapshot whose beginning was already passed on
     digest: str | None = None  # set by `ingest`, so that a lake can recognise input that it already has
     job_id: str | None = None  # the job that the content is about, if the content does not name it
+    node: str | None = None  # the node that GPU samples were taken on, or a pattern that finds it in `origin`
     # Set by `reconcile`: a JSON object with the only attempts to take from `data`, by run key. Each has the
     # `reported_at` and the `revision` of its best event in the lake, or zeros, and the columns that differ.
     corrections: str | None = None

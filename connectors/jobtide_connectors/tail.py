@@ -77,10 +77,13 @@ class Tail:
             return 0
         return max(self._every, 5 * listing_took)
 
-    async def probe(self) -> bytes:
+    def newest(self) -> Path:
         if not (files := self._list()):
             raise JobtideError(f"no file matches {self._pattern}")
-        newest = Path(next(reversed(files)))
+        return Path(next(reversed(files)))
+
+    async def probe(self) -> bytes:
+        newest = self.newest()
         try:
             with newest.open("rb") as file:
                 return decompressed(file, newest).read(MIB)

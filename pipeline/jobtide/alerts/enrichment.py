@@ -10,6 +10,7 @@ import msgspec
 from jobtide.alerts.match import TYPES
 from jobtide.model.events import Event, family_of
 from jobtide.model.order import happened_at
+from jobtide.model.samples import IDLE_GPU_FIELDS
 from jobtide.model.schemas import ENVELOPE
 from jobtide.model.states import FINAL
 from jobtide.schedulers.enricher import Enricher, keep
@@ -94,6 +95,10 @@ RULE_TYPES = {  # the event types that rules can match, with their fields
 # The alert role makes these events from the lake: one for each budget and threshold.
 RULE_TYPES["budget.usage"] = _ENVELOPE | dict.fromkeys(("account", "unit", "level"), str)
 RULE_TYPES["budget.usage"] |= dict.fromkeys(("threshold", "percent", "used", "budget"), float) | {"runs_out_on": str}
+# It makes these from the samples: a GPU has been idle for `gpu_idle_after`, and it is then used or released.
+RULE_TYPES |= dict.fromkeys(
+    ("gpu.idle", "gpu.idle_ended"), _ENVELOPE | dict.fromkeys((*IDLE_GPU_FIELDS, "idle_for"), str)
+)
 
 
 class Enrichment:

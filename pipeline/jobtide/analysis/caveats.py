@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator
 from jobtide.analysis.accounts import Tree
 from jobtide.analysis.scope import Fetch, Row, Scope, Sql
 from jobtide.model.conditions import suggestion
+from jobtide.model.samples import TELEMETRY
 from jobtide.schedulers.registry import BY_NAME
 from jobtide.wording import some, stamp
 
@@ -72,7 +73,8 @@ WHERE $jobs AND task_count IS NULL AND contains(display_id, '_[') AND meets(queu
 
 def gaps(fetch: Fetch, scope: Scope, subject: str = "jobs") -> list[Row]:
     """Returns the gaps of schedulers that report on the subject. For example, a gap in a catalog hides no job."""
-    return fetch(scope.fill(_GAPS, unrelated=[name for name, each in BY_NAME.items() if each.subject != subject]))
+    unrelated = [name for name, each in BY_NAME.items() if each.subject != subject]
+    return fetch(scope.fill(_GAPS, unrelated=[TELEMETRY, *unrelated]))
 
 
 def gap_notes(fetch: Fetch, scope: Scope, opening: str, subject: str = "jobs") -> Iterator[str]:

@@ -61,6 +61,22 @@ class Tariff:
             if (rate.since or since) < until and (rate.until or until) > since
         ]
 
+    @property
+    def edges(self) -> list[datetime]:
+        return [at for rate in self.rates for at in (rate.since, rate.until) if at]
+
+    @property
+    def rate_number(self) -> Sql:
+        """SQL for the first rate that fits an attempt and a row of `periods`."""
+        choice = "".join(f"\n            WHEN {rate.condition} THEN {number}" for number, rate in enumerate(self.rates))
+        return Sql(f"CASE{choice}\n        END" if choice else "NULL::INTEGER")
+
+    @property
+    def gpu_prices(self) -> Sql:
+        numbered = enumerate(self.rates)
+        rows = [(number, kind, _whole(price)) for number, rate in numbered for kind, price in rate.gpu_hour.items()]
+        return table("listed", {"rate_number": "INTEGER", "kind": "VARCHAR", "price": "HUGEINT"}, rows)
+
     def rounded(self, exact: str) -> str:
         """Returns SQL that rounds an exact amount, with a half going up, to a decimal number of the currency."""
         step = EXACT_PER_UNIT // 10**self.decimals
@@ -73,22 +89,14 @@ class Tariff:
 
         A group of lines that are adjacent in `order` is less than one minor unit from its exact amount in any month.
         """
-        numbered = list(enumerate(self.rates))
-        edges = [*edges, *(at for rate in self.rates for at in (rate.since, rate.until) if at)]
-        prices = [(number, *_prices(rate)) for number, rate in numbered]
-        gpu_prices = [
-            (number, kind, _whole(price)) for number, rate in numbered for kind, price in rate.gpu_hour.items()
-        ]
-        choice = "".join(f"\n            WHEN {rate.condition} THEN {number}" for number, rate in numbered)
+        prices = [(number, *_prices(rate)) for number, rate in enumerate(self.rates)]
         return Sql(
             scope.fill(
                 Path(__file__).with_name("charge_lines.sql").read_text(),
-                periods=periods(fetch, scope, unit, edges),
-                rate_number=Sql(f"CASE{choice}\n        END" if choice else "NULL::INTEGER"),
+                periods=periods(fetch, scope, unit, [*edges, *self.edges]),
+                rate_number=self.rate_number,
                 prices=table("prices", _PRICE_COLUMNS, prices),
-                gpu_prices=table(
-                    "listed", {"rate_number": "INTEGER", "kind": "VARCHAR", "price": "HUGEINT"}, gpu_prices
-                ),
+                gpu_prices=self.gpu_prices,
                 order=Sql(", ".join(dict.fromkeys((*order, "run_key", "since")))),
                 charge=Sql(f"{self.rounded('total')}\n        - {self.rounded('total - exact_charge')}"),
             )

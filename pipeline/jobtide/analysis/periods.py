@@ -24,10 +24,13 @@ WHERE $cluster
 
 
 def periods(fetch: Fetch, scope: Scope, unit: Unit | None, edges: Iterable[datetime] = ()) -> Sql:
-    """Returns the table `periods`. Without a unit it has one row; otherwise the periods are also cut at `edges`."""
+    """Returns the table `periods`. Each is a day or a month, or else the whole period, and is also cut at `edges`."""
     if unit is None or not (bounds := _bounds(fetch, scope, unit)):
-        whole: list[Value] = [scope.since or Sql("'-infinity'"), scope.until or Sql("'infinity'"), None, None]
-        return table("periods", _COLUMNS, [whole])
+        inside = sorted(
+            {at for at in edges if (scope.since or at) <= at <= (scope.until or at)} - {scope.since, scope.until}
+        )
+        ends: list[Value] = [Sql(scope.fill("$since")), *inside, Sql(scope.fill("$until"))]
+        return table("periods", _COLUMNS, ((*span, None, None) for span in pairwise(ends)))
     (first, last), zone = bounds, ZoneInfo(scope.tz)
     cuts = sorted({first, last, *(at for at in (*edges, *_starts(first, last, unit, zone)) if first < at < last)})
     if len(cuts) > MAX_PERIODS:

@@ -76,6 +76,16 @@ def _of_budgets(request: Request) -> dict[str, Value]:
     )
 
 
+def _of_gpu_efficiency(request: Request) -> dict[str, Value]:
+    tariff = request.tariff
+    return {
+        "periods": periods(request.fetch, request.scope, request.unit, tariff.edges),
+        "rate_number": tariff.rate_number,
+        "gpu_prices": tariff.gpu_prices,
+        "idle_cost": Sql(tariff.rounded("sum(round(idle_hours * 3600000)::HUGEINT * price)")),
+    }
+
+
 def _of_utilization(request: Request) -> dict[str, Value]:
     is_by_partition = "partition" in request.columns
     # CPUs have no type, and a node's other partitions were not asked for.
@@ -94,6 +104,13 @@ REPORTS = {
     report.name: report
     for report in (
         Report("gpu-hours", _by("user account tree type partition qos node cluster", node=_NODE), needs=("gpus",)),
+        Report(
+            "gpu-efficiency",
+            _by("user account tree job type node partition qos cluster", node=_NODE, job=f"{_JOB}, display_id"),
+            needs=("gpus",),
+            is_priced=True,
+            values=_of_gpu_efficiency,
+        ),
         Report("cpu-hours", _by("user account tree partition qos cluster"), needs=("cpus",)),
         Report(
             "charges",

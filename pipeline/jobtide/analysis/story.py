@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from datetime import timedelta
 
 from jobtide.analysis.caveats import gaps
-from jobtide.analysis.scope import Fetch, Row, Scope
+from jobtide.analysis.scope import Fetch, Row, Scope, Sql, literal
 from jobtide.schedulers.registry import SCHEDULERS
 
 NOTICED_WITHIN = timedelta(minutes=5)  # an outage that killed a job may take this long to show in a poll
@@ -25,6 +25,10 @@ SELECT
     list(gpu_index) FILTER (gpu_index IS NOT NULL) AS indices
 FROM gpu_allocations WHERE job_id IN $ids AND run_key IN $keys GROUP BY ALL ORDER BY node, gres_type
 """
+_GPU_USE = """
+WITH whole AS (SELECT $since AS since, $last + INTERVAL 1 SECOND AS until)
+FROM gpu_use('whole', $nodes) WHERE run_key IN $keys AND node IS NOT NULL ORDER BY node, gpu_index
+"""
 _PROFILES = "FROM profiles WHERE run_key IN $keys ORDER BY occurred_at"
 _OUTAGES = "FROM node_states WHERE state <> 'UP' AND began_at >= $since AND began_at <= $last AND node IN $nodes"
 
@@ -35,6 +39,7 @@ class AttemptHistory:
     events: list[Row]
     gpus: list[Row]
     profiles: list[Row]
+    gpu_use: list[Row]
 
 
 @dataclass
@@ -86,8 +91,11 @@ def gather(fetch: Fetch, jobs: list[Row]) -> Story:
         _by_attempt(fetch(scope.fill(sql, keys=keys, ids=ids))) for sql in (_EVENTS, _GPUS, _PROFILES)
     )
     nodes = sorted({node for job in jobs for node in job["nodes"] or ()})
+    sampled = sorted({share["node"] for shares in gpus.values() for share in shares if share["node"]})
+    query = scope.fill(_GPU_USE, keys=keys, last=last, nodes=Sql(f"list_value{literal(sampled)}"))
+    use = _by_attempt(fetch(query) if sampled and fetch("FROM gpu_sample_files LIMIT 1") else [])
     return Story(
-        [AttemptHistory(job, events[key], gpus[key], profiles[key]) for job, key in zip(jobs, keys, strict=True)],
+        [AttemptHistory(job, *(each[job["run_key"]] for each in (events, gpus, profiles, use))) for job in jobs],
         fetch(scope.fill(_OUTAGES, nodes=nodes, last=last + NOTICED_WITHIN)),
         gaps(fetch, scope),
     )

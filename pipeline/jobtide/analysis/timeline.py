@@ -6,6 +6,7 @@ from itertools import pairwise
 from signal import Signals
 from typing import Any, NamedTuple
 
+from jobtide.analysis import gpu_notes
 from jobtide.analysis.scope import Row
 from jobtide.analysis.story import NOTICED_WITHIN, AttemptHistory, Story
 from jobtide.model.states import kind_of_wait
@@ -72,6 +73,7 @@ def _steps(history: AttemptHistory, story: Story) -> Iterator[Step]:
             yield Step(share["released_at"], "released", None, _join(_devices(share), hours), guessed)
     if usage := _usage(job):
         yield Step(job["counted_until"], "usage", None, usage)
+    yield from (Step(job["counted_until"], "GPU use", None, gpu_notes.sentence(use)) for use in history.gpu_use)
 
 
 def _submission(history: AttemptHistory) -> Step:
@@ -156,11 +158,14 @@ def _ending(job: Row) -> Step:
 def _usage(job: Row) -> str:
     offered = (job["cpus"] or 0) * (job["run_seconds"] or 0)
     used, peak = job["cpu_seconds"], job["max_rss_bytes"]
+    gpu_percent, gpu_memory = job["peak_gpu_util_percent"], job["peak_gpu_memory_bytes"]
     return _join(
         used is not None
         and f"CPU time {duration(used) if used >= 60 else f'{used:.3g} s'}"
         + (f" ({used / offered:.0%} of its CPUs)" if offered else ""),
         peak is not None and f"peak memory {size(peak)}",
+        job["gpus"] != 0 and gpu_percent is not None and f"peak GPU utilization {gpu_percent}% (not an average)",
+        job["gpus"] != 0 and gpu_memory is not None and f"peak GPU memory {size(gpu_memory)}",
         job["disk_read_bytes"] and f"read {size(job['disk_read_bytes'])}",
         job["disk_write_bytes"] and f"wrote {size(job['disk_write_bytes'])}",
         job["energy_joules"] and f"energy {job['energy_joules'] / 3.6e6:.3g} kWh",

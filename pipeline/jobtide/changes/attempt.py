@@ -15,7 +15,7 @@ Record = dict[str, Any]
 _NO_USAGE = asdict(Usage())
 # These columns were added after the first release. They must not change the event ids that it produced.
 LATER_COLUMNS = frozenset(("eligible_at", "task_count", "ended_by", "billing", "wckey", "reservation", "energy_joules"))
-LATER_COLUMNS |= {"elapsed_seconds", "may_be_clipped"}
+LATER_COLUMNS |= {"elapsed_seconds", "may_be_clipped", "peak_gpu_util_percent", "peak_gpu_memory_bytes"}
 
 
 class Holding(msgspec.Struct, array_like=True):

@@ -58,7 +58,16 @@ def publish_job(
         emit_update(revised("updated"), updates)
     if attempt.usage and (before is None or not _USAGE.isdisjoint(changed)):
         at = attempt.facts.ended_at or attempt.seen_at
-        emit("job.usage", revised("usage"), at, f"{label} usage{_describe(attempt.usage)}", {})
+        is_original = any(
+            after[name] is not None and (not before or name in changed) for name in _USAGE - LATER_COLUMNS
+        )
+        emit(
+            "job.usage",
+            (revised if is_original else later)("usage"),
+            at,
+            f"{label} usage{_describe(attempt.usage)}",
+            {},
+        )
     if new == old == "PENDING" and kind_of_wait(previous["reason"]) != kind_of_wait(after["reason"]):
         if first_poll:
             updates.append("reason")

@@ -39,8 +39,7 @@ def test(
 
     settings = load_config(config_or_default(config, lake), lake)
     span = typed("--since", moment, since) or -inf, typed("--until", moment, until) or inf
-    rules = [rule.compiled() for rule in settings.rules]
-    print_rows(COLUMNS, backtest(lake_of(settings.lake, None), rules, *span), output)
+    print_rows(COLUMNS, backtest(lake_of(settings.lake, None), settings, *span), output)
 
 
 @app.command()

@@ -13,6 +13,7 @@ from jobtide.cli.options import (
     Output,
     OutputOption,
     Zone,
+    config_of,
     lake_of,
     typed_time,
 )
@@ -35,7 +36,9 @@ def job(
     from jobtide.analysis.timeline import COLUMNS, timeline
     from jobtide.lake.reader import Reader
 
-    fetch = Reader(folder := lake_of(lake, config)).fetch
+    fetch = (reader := Reader(folder := lake_of(lake, config))).fetch
+    if folder.has_samples():
+        reader.use_gpu_map(config_of(folder, config).mapped_gpus)
     if not (attempts := find_attempts(fetch, job_id, cluster)):
         raise JobtideError(f"the lake {folder.root} has no job {job_id!r}" + (f" in {cluster}" if cluster else ""))
     steps, columns = timeline(gather(fetch, attempts)), COLUMNS

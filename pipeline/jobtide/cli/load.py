@@ -43,6 +43,9 @@ def ingest(
     captured_at: Annotated[str | None, typer.Option(metavar="TIME", help="When an undated snapshot was taken.")] = None,
     scope: Annotated[Literal["queue", "partial"] | None, typer.Option(help="Whether snapshots list all jobs.")] = None,
     job: Annotated[str | None, typer.Option(metavar="ID", help="The job that the profiles belong to.")] = None,
+    node: Annotated[
+        str | None, typer.Option(metavar="NAME", help="The node of GPU samples, or a path such as {node}/smi.csv.")
+    ] = None,
 ) -> None:
     """Read saved snapshots and logs into the lake. With --config, a running pipeline takes them."""
     from jobtide.config import values
@@ -50,6 +53,7 @@ def ingest(
     from jobtide.ingest.clusters import ClustersByFile
     from jobtide.ingest.delivery import deliver
     from jobtide.ingest.inputs import list_files
+    from jobtide.ingest.samples import SampleLoader
     from jobtide.ingest.scan import Sorter
     from jobtide.lake.freshness import Freshness
     from jobtide.lake.layout import Lake
@@ -68,34 +72,39 @@ def ingest(
     )
     template.columns = typed("--columns", values.column_names, columns)
     template.job_id = (job or "").strip() or None
+    template.node = (node or "").strip() or None
     if not (files := list_files(paths, settings.lake)):
         raise JobtideError(f"there are no files in {paths[0]}")
     warn_of_another_lake(config, lake)
     Lake(settings.lake).create()
     in_lake = Freshness.load(Lake(settings.lake)).delivered_at
-    sorter = Sorter(template, Lake(settings.lake).state, divided := ClustersByFile(cluster, in_lake))
+    loader, divided = SampleLoader(settings, counters), ClustersByFile(cluster, in_lake)
+    sorter = Sorter(template, Lake(settings.lake).state, divided, loader)
     with progress_bar() as progress:
         task = progress.add_task("reading", total=sum(file.stat().st_size for file in files if file.is_file()) or None)
         for file in files:
             sorter.add(file, partial(progress.advance, task))
             expect_snapshots(sorter.largest)
         sorter.finish()
+        about_samples = loader.finish()
         captures = progress.track(iter(sorter), total=len(sorter), description="comparing")
-        receiver = deliver(captures, settings, counters, may_hand_over=config is not None)
+        receiver = deliver(captures, settings, counters, has_config=config is not None)
     rejects, failed = counters.found["source.rejected"], counters.found["source.failed"]
     if not cluster and template.cluster in in_lake and (new := divided.separate - in_lake.keys()):
         print_notes([f"the lake now has {some(sorted(new))}; a job that is also in {template.cluster} counts twice"])
     if gaps := counters.found["source.gap"]:
         print_notes([f"the polls have {counted(gaps, 'gap')}; `jobtide events --type source.gap` lists them"])
+    total = len(sorter) + sorter.sample_snapshots
+    print_notes(filter(None, [about_samples]))
     if receiver:
         rejects = len(sorter.unreadable)
         for problem in sorter.unreadable:
             counters.notice(f"rejected: {problem}")
-        typer.echo(f"{counted(len(sorter), 'snapshot')} handed to {receiver}; `jobtide status` shows rejects", err=True)
+        typer.echo(f"{counted(total, 'snapshot')} handed to {receiver}; `jobtide status` shows rejects", err=True)
     else:
-        counts = counted(len(sorter), "snapshot"), counted(counters.landed, "event"), counted(rejects, "reject")
+        counts = counted(total, "snapshot"), counted(counters.landed, "event"), counted(rejects, "reject")
         typer.echo(", ".join(counts), err=True)
-    raise typer.Exit(1 if rejects or failed >= len(sorter) > 0 else 0)
+    raise typer.Exit(1 if rejects or (failed >= len(sorter) > 0 and not about_samples) else 0)
 
 
 def replay(
@@ -108,7 +117,7 @@ def replay(
     """Rebuild a lake, or a period, from its raw archive."""
     from jobtide.config.settings import load_config
     from jobtide.ingest.replay import replay
-    from jobtide.lake import archive, statements
+    from jobtide.lake import archive, gpu_map, samples, statements
     from jobtide.lake.layout import Lake
 
     settings = load_config(config_to_read_by(config, lake), lake)
@@ -119,6 +128,9 @@ def replay(
     problems: list[str] = []
     if not (files := archive.with_damaged(Lake(settings.lake), problems.append)):
         raise JobtideError(f"the lake {settings.lake} has no raw archive that you can read")
+    Lake(target).create()
+    samples.copy(Lake(settings.lake), Lake(target), *span)
+    gpu_map.copy(Lake(settings.lake), Lake(target))
     with progress_bar() as progress:
         messages = archive.read_on(progress.track(files, description="replaying"), problems.append)
         landed = replay(messages, Lake(target), span, settings.pseudonym_key)

@@ -4,11 +4,11 @@ from collections.abc import Iterator
 from dataclasses import replace
 from datetime import UTC, datetime
 from decimal import Decimal
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from jobtide.analysis import billing_notes
+from jobtide.analysis import billing_notes, gpu_notes
 from jobtide.analysis.accounts import Tree
 from jobtide.analysis.charges import same_prices
 from jobtide.analysis.periods import month_span
@@ -35,6 +35,7 @@ from jobtide.wording import Money, some
 if TYPE_CHECKING:
     from jobtide.lake.layout import Lake
 
+_MONEY = ("charge", "idle_cost")
 _GROUPINGS = "; ".join(f"{name}: {', '.join(report.groupings)}" for name, report in REPORTS.items())
 
 
@@ -60,7 +61,7 @@ def report(
     config: OptionalConfig = None,
     output: OutputOption = Output.table,
 ) -> None:
-    """Report on a period. Choose hours, charges, budgets, utilization, waiting, failures, downtime and more."""
+    """Report on a period. Choose hours, GPU efficiency, charges, budgets, utilization, waiting, failures and more."""
     from jobtide.config.values import zone_name
     from jobtide.lake.reader import Reader
 
@@ -73,6 +74,7 @@ def report(
     if chosen.is_priced or accounts or "tree" in columns:
         settings = config_of(folder, config)
         keep_events = settings.keep_events
+        reader.use_gpu_map(settings.mapped_gpus)
         tree = Tree.load(reader.fetch, settings.accounts)
         scope = replace(scope, accounts=tree.below(accounts))
         request = Request(reader.fetch, scope, columns, tree, settings.tariff, settings.budgets)
@@ -80,10 +82,14 @@ def report(
         print(chosen.sql(request), end="")
         return
     columns, found = reader.query(chosen.sql(request))
-    rows = [row | {"charge": Money(row["charge"])} if isinstance(row.get("charge"), Decimal) else row for row in found]
+    rows = [row | {name: Money(row[name]) for name in _MONEY if isinstance(row.get(name), Decimal)} for row in found]
+    columns, gpu_problems = [name for name in columns if name != "notes"], [row.pop("notes", None) for row in rows]
     print_rows(columns, aligned(rows) if output is Output.table else rows, output)
     print_notes(dict.fromkeys(_notes(chosen, request, accounts)))
-    print_notes(_price_notes(chosen, request, rows, folder) if chosen.is_priced else ())
+    if chosen.name == "gpu-efficiency":
+        print_notes(_sample_notes(request, gpu_problems, folder))
+    elif chosen.is_priced:
+        print_notes(_price_notes(chosen, request, rows, folder))
     if chosen.name == "budgets":
         print_notes(billing_notes.budget_notes(reader.fetch, request.budgets, keep_events, datetime.now(UTC)))
 
@@ -114,6 +120,18 @@ def _notes(chosen: Report, request: Request, accounts: list[str]) -> Iterator[st
         yield from caveats.capacity_notes(fetch, scope)
     for quantity in chosen.needs:
         yield from caveats.uncounted_notes(fetch, scope, quantity)
+
+
+def _sample_notes(request: Request, problems: list[Any], lake: "Lake") -> Iterator[str]:
+    from jobtide.lake import manifest
+
+    yield from filter(None, [manifest.sample_warning(lake)])
+    if lake.has_samples():
+        yield from gpu_notes.report_notes(
+            (each for of_row in problems for each in of_row or ()), has_rates=bool(request.tariff.rates)
+        )
+    else:
+        yield "the lake has no GPU samples: add a source with `prometheus`, or ingest saved ones"
 
 
 def _price_notes(chosen: Report, request: Request, rows: list[Row], lake: "Lake") -> Iterator[str]:

@@ -16,8 +16,10 @@ from jobtide.analysis.budgets import Budget
 from jobtide.analysis.charges import Tariff
 from jobtide.config.alerts import Route, RuleSettings, check_names, with_builtins
 from jobtide.config.billing import AccountSettings, BudgetSettings, RateSettings, check_billing
+from jobtide.config.gpu_map import GpuMapSettings
 from jobtide.config.section import Duration, Located, Name, Section
 from jobtide.config.values import column_names, format_name, listen_address, zone_name
+from jobtide.lake.gpu_map import Mapped
 from jobtide.schedulers.preset import PresetSource
 from jobtide.schedulers.registry import PRESETS
 from jobtide_connectors.capture import Scope
@@ -27,11 +29,13 @@ from jobtide_connectors.secret import Secret
 if TYPE_CHECKING:
     from jobtide_connectors.broker import Broker
 
-_KINDS = ("tail", "command", "url", "topic", "preset")
-_PLAIN_KEYS = ("lake", "flush", "keep_raw", "keep_events", "metrics", "currency", "currency_decimals")
-_ONLY_FOR = {"env": ("command", "preset"), "skip": ("preset",), "timeout": ("command", "url", "preset")}
-_ONLY_FOR |= dict.fromkeys(("token_file", "token_env", "ca_file"), ("url",))
-_ONLY_FOR["columns"] = ("tail", "command", "url", "topic")
+_KINDS = ("tail", "command", "url", "topic", "preset", "prometheus")
+_PLAIN_KEYS: tuple[str, ...] = ("lake", "flush", "keep_raw", "keep_events", "metrics", "currency", "currency_decimals")
+_PLAIN_KEYS += ("keep_samples", "gpu_idle_after")
+_ONLY_FOR = {"env": ("command", "preset"), "skip": ("preset",), "timeout": ("command", "url", "preset", "prometheus")}
+_ONLY_FOR |= dict.fromkeys(("token_file", "token_env", "ca_file"), ("url", "prometheus"))
+_ONLY_FOR |= dict.fromkeys(("columns", "node"), ("tail", "command", "url", "topic"))
+_ONLY_FOR["labels"] = ("prometheus",)
 
 
 class Source(Section):
@@ -42,6 +46,9 @@ class Source(Section):
     url: Annotated[str, Field(pattern=r"^https?://")] | None = None
     topic: Annotated[str, Field(pattern=r"^[\w.-]+$")] | None = None
     preset: str | None = None
+    prometheus: Annotated[str, Field(pattern=r"^https?://[^?#\s]+$")] | None = None
+    labels: dict[Annotated[str, Field(pattern=r"^[A-Za-z_]\w*$")], str] = {}
+    node: Name | None = None
     tz: Annotated[str, AfterValidator(zone_name)] | None = None
     format: Annotated[str, AfterValidator(format_name)] | None = None
     columns: Annotated[str, BeforeValidator(column_names)] | None = None
@@ -70,7 +77,7 @@ class Source(Section):
 
     @property
     def interval(self) -> float:
-        return self.every or (0.25 if self.tail else 30)
+        return self.every or (0.25 if self.tail else 60 if self.prometheus else 30)
 
     def expanded(self) -> list["Source"]:
         """Returns the sources that a preset expands to, or else this source."""
@@ -136,6 +143,8 @@ class Config(Section, validate_default=True):
     spool_size: ByteSize = ByteSize(1 << 30)
     keep_raw: Duration | None = None
     keep_events: Duration | None = None
+    keep_samples: Duration | None = None
+    gpu_idle_after: Annotated[Duration, Field(le=86400)] = 3600
     metrics: Annotated[str, BeforeValidator(str), AfterValidator(listen_address)] | None = None
     pseudonym_key_file: Located | None = None
     pseudonym_key_env: str | None = None
@@ -148,6 +157,7 @@ class Config(Section, validate_default=True):
     rate: list[RateSettings] = []
     budget: list[BudgetSettings] = []
     account: list[AccountSettings] = []
+    gpu_map: list[GpuMapSettings] = []
     _folder: Path = pydantic.PrivateAttr(Path())
 
     @model_validator(mode="after")
@@ -195,6 +205,10 @@ class Config(Section, validate_default=True):
         return [account.compiled() for account in self.account]
 
     @property
+    def mapped_gpus(self) -> list[Mapped]:
+        return [row for section in self.gpu_map for row in section.compiled()]
+
+    @property
     def pseudonym_key(self) -> bytes | None:
         secret = Secret(self.pseudonym_key_file, self.pseudonym_key_env)
         return secret.read().encode() if secret else None
@@ -230,6 +244,14 @@ def _explain(problem: Any, table: dict[str, Any]) -> str:
         message = "this key belongs at the top of the file, above the first section"
     elif problem["type"] == "list_type" and where.endswith("command"):
         message = 'must be a list of arguments, such as ["scontrol", "show", "job"]'
-    elif problem["type"] == "list_type" and where in ("source", "rule", "route", "rate", "budget", "account"):
+    elif problem["type"] == "list_type" and where in (
+        "source",
+        "rule",
+        "route",
+        "rate",
+        "budget",
+        "account",
+        "gpu_map",
+    ):
         message = f"write it as [[{where}]], with two brackets"
     return f"{where}: {message}" if where else message

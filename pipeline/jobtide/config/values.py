@@ -3,6 +3,7 @@
 import re
 from zoneinfo import available_timezones
 
+from jobtide.parsing.format import table_with
 from jobtide.schedulers.registry import FORMATS
 
 
@@ -22,9 +23,8 @@ def column_names(value: object) -> str:
     """Returns the names separated by commas. A width after a name, as in JobName%30, is dropped."""
     text = re.sub(r"%-?\d+", "", ",".join(map(str, value)) if isinstance(value, list) else str(value))
     names = ",".join(re.split(r"\s*[,|;]\s*|\s+", text.strip(" ,|;")))
-    for fmt in FORMATS.values():
-        if fmt.check_columns:
-            fmt.check_columns(names)
+    if not table_with(names, FORMATS.values()):
+        next(fmt.check_columns for fmt in FORMATS.values() if fmt.check_columns)(names)
     return names
 
 

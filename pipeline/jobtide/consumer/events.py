@@ -124,6 +124,8 @@ class JobEvent(Event, frozen=True):
     energy_joules: int | None = None
     elapsed_seconds: int | None = None
     may_be_clipped: bool | None = None
+    peak_gpu_util_percent: int | None = None
+    peak_gpu_memory_bytes: int | None = None
 
 
 class ManagerEvent(Event, frozen=True):

@@ -17,6 +17,7 @@ from jobtide.core import snapshots, state, time_outliers
 from jobtide.core.state import Saved
 from jobtide.model.events import Event
 from jobtide.model.observations import Failed, JobListing, Notice, Rejected
+from jobtide.model.samples import TELEMETRY, GpuSeries, TakeSamples
 from jobtide.parsing.framing import Framer
 from jobtide.schedulers.registry import FORMATS, SCHEDULERS, scheduler_named
 from jobtide_connectors.capture import Capture
@@ -29,10 +30,11 @@ Notify = Callable[[str], None]
 
 
 class Cluster:
-    def __init__(self, checkpoints: Sequence[Saved], notify: Notify) -> None:
+    def __init__(self, checkpoints: Sequence[Saved], notify: Notify, take_samples: TakeSamples) -> None:
         """Restores from a full checkpoint and the incremental ones after it, or starts empty."""
         saved = checkpoints[-1] if checkpoints else Saved()
         self._framers, self._series, self._notify = saved.framers, saved.series, notify
+        self._take_samples = take_samples
         self._trackers: dict[type[Tracker], Tracker] = {
             kind: msgspec.msgpack.decode(saved.trackers[kind.key], type=kind) if kind.key in saved.trackers else kind()
             for kind in TRACKERS
@@ -112,6 +114,7 @@ class Cluster:
         context.scheduler = fmt.scheduler if fmt else None
         context.job_rules = scheduler_named(context.scheduler).jobs
         context.dated, context.partial = snapshot.at is not None, capture.scope == "partial"
+        context.partial |= context.scheduler == TELEMETRY  # the pages of many nodes come at no regular interval
         context.observed_at = capture.captured_at if snapshot.at is None else snapshot.at
         rejects, useful = 0, False
         for observation in snapshots.observe(snapshot, fmt):
@@ -123,6 +126,8 @@ class Cluster:
                 continue
             if isinstance(observation, Notice):
                 context.note([observation.reason], observation.subject)
+            elif isinstance(observation, GpuSeries):
+                self._take_samples(capture.cluster, observation)
             elif isinstance(observation, JobListing):
                 yield from self._jobs.take_listing(observation, context)
             elif not isinstance(observation, Rejected):
@@ -139,7 +144,5 @@ class Cluster:
         if useful or not rejects:
             self._sources.succeeded(capture, context)
         if snapshot.clock.assumed_local:
-            self._notify(
-                f"times without a zone are read as {capture.local_tz}, this machine's; --tz or tz changes that"
-            )
+            self._notify(snapshots.local_zone_notice(capture))
         self._jobs.trim()

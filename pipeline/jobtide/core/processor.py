@@ -1,6 +1,7 @@
 """Turns one ordered log of raw messages into events. Embedded mode and each Kafka partition have one."""
 
 from collections.abc import Iterator
+from functools import partial
 from zoneinfo import ZoneInfo
 
 from zstandard import ZstdError
@@ -8,6 +9,7 @@ from zstandard import ZstdError
 from jobtide.core.cluster import Cluster, Notify
 from jobtide.core.state import STATE_VERSION, Checkpoint, Inbox, State
 from jobtide.model.events import Event
+from jobtide.model.samples import TakeSamples
 from jobtide.parsing.clock import checked_time
 from jobtide.parsing.limits import bounded
 from jobtide_connectors.capture import MAX_SNAPSHOT, Capture
@@ -19,12 +21,18 @@ MAX_CHECKPOINTS = 200  # the most that a restart has to read
 
 
 class Processor:
-    def __init__(self, *checkpoints: bytes, notify: Notify = lambda notice: None) -> None:
-        """Restores from a full checkpoint and the incremental ones after it, or starts empty."""
+    def __init__(
+        self, *checkpoints: bytes, notify: Notify = lambda notice: None, take_samples: TakeSamples = lambda *_: None
+    ) -> None:
+        """Restores from a full checkpoint and the incremental ones after it, or starts empty.
+
+        GPU samples in the input go to `take_samples`. The caller must store them before its next checkpoint.
+        """
         states = [State.unpack(checkpoint) for checkpoint in checkpoints] or [State()]
-        self._inboxes, self._notify = states[-1].inboxes, notify
+        self._inboxes = states[-1].inboxes
+        self._new_cluster = partial(Cluster, notify=notify, take_samples=take_samples)
         self._clusters = {
-            name: Cluster([state.clusters[name] for state in states if name in state.clusters], notify)
+            name: self._new_cluster([state.clusters[name] for state in states if name in state.clusters])
             for name in states[-1].clusters
         }
         self._sizes = [len(checkpoint) for checkpoint in checkpoints if states[0].version == STATE_VERSION]
@@ -83,12 +91,12 @@ class Processor:
     def _adopt(self, capture: Capture) -> None:
         if capture.cluster not in self._clusters:
             state = State.unpack(capture.data)
-            self._clusters[capture.cluster] = Cluster([state.clusters[capture.cluster]], self._notify)
+            self._clusters[capture.cluster] = self._new_cluster([state.clusters[capture.cluster]])
             self._inboxes, self._sizes = state.inboxes | self._inboxes, []  # the next checkpoint is a full one
 
     def _cluster(self, capture: Capture) -> Cluster:
         if capture.cluster not in self._clusters:
-            self._clusters[capture.cluster] = Cluster([], self._notify)
+            self._clusters[capture.cluster] = self._new_cluster([])
         return self._clusters[capture.cluster]
 
     def _inbox(self, cluster: str, header: SequenceHeader) -> Inbox:

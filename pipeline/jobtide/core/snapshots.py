@@ -7,9 +7,10 @@ from collections.abc import Iterator, Mapping
 from msgspec.structs import replace
 
 from jobtide.model.observations import Failed, JobListing, Observation, Rejected
+from jobtide.model.samples import TELEMETRY
 from jobtide.parsing import documents
 from jobtide.parsing.clock import Clock
-from jobtide.parsing.format import PARSE_ERRORS, Format, Framing, Snapshot, detect
+from jobtide.parsing.format import PARSE_ERRORS, Format, Framing, Snapshot, detect, table_with
 from jobtide.parsing.framing import BOM
 from jobtide.schedulers.registry import FORMATS, UNREAD
 from jobtide_connectors.capture import MIB, Capture
@@ -23,11 +24,14 @@ _ERROR_WORDS = re.compile(rb"(?i)\berrors?\b|unable to|timed out|not found|refus
 
 def format_of(capture: Capture) -> Format | None:
     if capture.format is None:
-        tables = (fmt for fmt in FORMATS.values() if capture.columns and fmt.check_columns)
-        return detect(capture.data, FORMATS.values()) or next(tables, None)
+        return detect(capture.data, FORMATS.values()) or table_with(capture.columns, FORMATS.values())
     if capture.format not in FORMATS:
         raise ValueError(f"unknown format {capture.format[:40]!r}: known are {', '.join(FORMATS)}")
     return FORMATS[capture.format]
+
+
+def is_telemetry(capture: Capture) -> bool:
+    return capture.format in FORMATS and FORMATS[capture.format or ""].scheduler == TELEMETRY
 
 
 def stated_time(capture: Capture) -> float | None:
@@ -49,7 +53,12 @@ def snapshot_of(capture: Capture, listed: Mapping[str, int]) -> Snapshot:
     data = data.replace(b"\r\n", b"\n") if b"\r" in data else data
     # A copy from a web page has no-break spaces.
     data = data.replace(b"\xc2\xa0", b" ") if b"\xc2" in data else data
-    return Snapshot(data, clock, at, capture.captured_at, capture.heading, capture.resumed, listed, capture.columns)
+    about = capture.heading, capture.resumed, listed, capture.columns, capture.origin, capture.node
+    return Snapshot(data, clock, at, capture.captured_at, *about)
+
+
+def local_zone_notice(capture: Capture) -> str:
+    return f"times without a zone are read as {capture.local_tz}, this machine's; --tz or tz changes that"
 
 
 def why_unread(data: bytes) -> str | None:

@@ -106,7 +106,7 @@ def admit(series: dict[str, Series], capture: Capture) -> Iterator[Capture]:
     if capture.kind in ("snapshot", "failed") and (capture.scope != "partial" or capture.more_to_come):
         with suppress(ValueError):  # it is rejected when it is read
             at = snapshots.stated_time(capture)
-    if at is None:
+    if at is None or snapshots.is_telemetry(capture):  # a sample with a wrong time affects no other
         yield capture
     else:
         key = f"{capture.source}/{capture.format if capture.stamp else ''}"

@@ -5,6 +5,7 @@ import time
 from collections.abc import Callable, Iterable
 
 from jobtide.config.settings import Config, Kafka
+from jobtide.lake import gpu_map
 from jobtide.lake.layout import Busy, Lake
 from jobtide.lake.upkeep import run_upkeep
 from jobtide.lake.writer import LakeWriter
@@ -16,7 +17,7 @@ from jobtide_connectors.spool import Spool
 from jobtide_connectors.wire import Message, Sender, pack
 
 
-def deliver(captures: Iterable[Capture], config: Config, counters: Counters, *, may_hand_over: bool) -> str | None:
+def deliver(captures: Iterable[Capture], config: Config, counters: Counters, *, has_config: bool) -> str | None:
     """Returns a name for the receiver of the captures, or None if they were processed here."""
     if config.kafka:
         asyncio.run(_publish(map(pack, captures), config.kafka))
@@ -25,13 +26,16 @@ def deliver(captures: Iterable[Capture], config: Config, counters: Counters, *, 
     try:
         writer = LakeWriter(lake)
     except Busy as error:
-        if not (may_hand_over and lake.is_locked("processor")):
+        if not (has_config and lake.is_locked("processor")):
             raise JobtideError(f"{error}; to feed a running pipeline, give ingest its --config") from None
         _hand_over(map(pack, captures), lake, config)
         return "the running pipeline"
     with writer:
         _process(captures, writer, config, counters)
-        run_upkeep(lake, config.keep_raw, config.keep_events)  # reuses the memory that the state has just freed
+        if has_config:
+            gpu_map.store(lake, config.mapped_gpus)
+        # It reuses the memory that the state has just freed.
+        run_upkeep(lake, config.keep_raw, config.keep_events, config.keep_samples)
     return None
 
 

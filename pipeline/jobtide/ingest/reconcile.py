@@ -75,7 +75,7 @@ class Reconciliation:
             sizes = [spill.write(msgspec.msgpack.encode(pack(capture))) for capture in self._corrections(span)]
             spill.seek(0)
             captures = (unpack(msgspec.msgpack.decode(spill.read(size), type=Message)) for size in sizes)
-            return deliver(captures, self._config, Counters(), may_hand_over=True) if sizes else None
+            return deliver(captures, self._config, Counters(), has_config=True) if sizes else None
 
     def _corrections(self, span: Span) -> Iterator[Capture]:
         for source, poll in self._sources:
@@ -90,7 +90,7 @@ class Reconciliation:
 
     def _attempts(self, capture: Capture, span: Span) -> dict[str, Event]:
         """Returns the last event of each attempt that ended in the period, based on accounting alone."""
-        found, attempts = Cluster([], self.counters.notice).feed(capture), dict[str, Event]()
+        found, attempts = Cluster([], self.counters.notice, lambda *_: None).feed(capture), dict[str, Event]()
         while events := next_batch(found, self._config.pseudonym_key):
             self.counters.count(events)
             if failure := next((event for event in events if event["type"] == "source.failed"), None):

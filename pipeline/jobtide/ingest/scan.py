@@ -13,6 +13,7 @@ from xxhash import xxh3_128
 
 from jobtide.core import snapshots, time_outliers
 from jobtide.ingest.clusters import ClustersByFile
+from jobtide.ingest.samples import SampleLoader
 from jobtide.parsing.format import Framing
 from jobtide.parsing.framing import Framer
 from jobtide.schedulers.registry import FORMATS
@@ -45,14 +46,15 @@ class Entry(NamedTuple):
 class Sorter:
     """Sorts snapshots on disk, so memory does not grow. Small ones go to a temporary file; large ones are re-read."""
 
-    def __init__(self, template: Capture, folder: Path, files: ClustersByFile) -> None:
-        self._template, self._files = template, files
+    def __init__(self, template: Capture, folder: Path, files: ClustersByFile, samples: SampleLoader) -> None:
+        self._template, self._files, self._samples = template, files, samples
         self._spill = tempfile.TemporaryFile(dir=folder)  # noqa: SIM115 - closed once read out
         self._entries: list[Entry] = []
         self._digest = xxh3_128(b"done")
         self._series: dict[str, time_outliers.Series] = {}
         self._extents: dict[tuple[str, int, int], Extent | None] = {}  # of held-back snapshots, by file, line and size
         self._latest = 0.0
+        self.sample_snapshots = 0  # these are loaded at once, and not sorted
         self.largest = 0  # the size of the largest snapshot, in bytes
         self.unreadable: list[str] = []  # input that is known to be invalid before processing starts
 
@@ -62,7 +64,11 @@ class Sorter:
     def add(self, path: Path, progress: Progress) -> None:
         self._latest = 0.0
         for capture, extent in _snapshots(path, self._template, progress):
-            if capture.stamp and capture.scope != "partial":
+            if capture.kind == "snapshot" and snapshots.is_telemetry(capture):
+                self.sample_snapshots += 1
+                for problem in self._samples.load(capture):
+                    self._keep(problem, None)
+            elif capture.stamp and capture.scope != "partial":
                 self._extents[capture.origin, capture.line, len(capture.data)] = extent
                 self._keep_admitted(time_outliers.admit(self._series, capture.replace(more_to_come=True)))
             else:

@@ -1,13 +1,16 @@
-"""Encodes and decodes events, in Avro's single-object encoding or in Confluent's format."""
+"""Encodes and decodes events and GPU samples, in Avro's single-object encoding or in Confluent's format."""
 
 import io
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import fastavro
+import msgspec
 from fastavro.schema import fingerprint, to_parsing_canonical_form
 
+from jobtide.model import samples
 from jobtide.model.events import Event, family_of
+from jobtide.model.samples import GpuSeries
 from jobtide.model.schemas import FAMILIES, Schema, history
 from jobtide_connectors.errors import JobtideError
 from jobtide_connectors.wire import CHUNK
@@ -32,6 +35,7 @@ def _plain(schema: Any) -> Any:
 
 _WRITERS = {name: (prefix(each.schema), fastavro.parse_schema(_plain(each.schema))) for name, each in FAMILIES.items()}
 _READERS = {prefix(schema): fastavro.parse_schema(_plain(schema)) for schema in history()}
+_SAMPLE_PREFIX, _SAMPLE_SCHEMA = prefix(samples.schema()), fastavro.parse_schema(_plain(samples.schema()))
 
 
 def encode(event: Event) -> bytes:
@@ -54,19 +58,38 @@ def identity(data: bytes) -> bytes:
 
 def decode(data: bytes, headers: Headers = ()) -> Event:
     """Raises ValueError if the data is not an event, and JobtideError if reading it needs a newer jobtide."""
+    event = _record(data, headers, _READERS, "an event")
+    if not isinstance(event, dict) or family_of(event) not in FAMILIES:
+        raise ValueError("an event of no known family")
+    return event
+
+
+def encode_samples(cluster: str, series: GpuSeries) -> bytes:
+    out = io.BytesIO()
+    out.write(_SAMPLE_PREFIX)
+    fastavro.schemaless_writer(out, _SAMPLE_SCHEMA, msgspec.structs.asdict(series) | {"cluster": cluster})
+    return out.getvalue()
+
+
+def decode_samples(data: bytes, headers: Headers = ()) -> tuple[str, GpuSeries]:
+    """Returns the cluster and the samples. It raises the same errors as `decode`."""
+    record = _record(data, headers, {_SAMPLE_PREFIX: _SAMPLE_SCHEMA}, "a message of GPU samples")
+    cluster, series = record.pop("cluster"), GpuSeries(**record)
+    series.check()
+    return cluster, series
+
+
+def _record(data: bytes, headers: Headers, schemas: Mapping[bytes, Any], what: str) -> Any:
     if data.startswith(b"\0") and len(named := bytes.fromhex((dict(headers).get(HEADER) or b"").decode())) == 8:
         data = MARKER + named + data[5:]
     if not data.startswith(MARKER) or len(data) < 10:
         raise ValueError("not in Avro's single-object encoding")
-    if (schema := _READERS.get(data[:10])) is None:
-        raise JobtideError(f"an event has the unknown schema {data[2:10].hex()}: upgrade this jobtide")
+    if (schema := schemas.get(data[:10])) is None:
+        raise JobtideError(f"{what} has the unknown schema {data[2:10].hex()}: upgrade this jobtide")
     try:
-        event = fastavro.schemaless_reader(io.BytesIO(data[10:]), schema)
+        return fastavro.schemaless_reader(io.BytesIO(data[10:]), schema)
     except (EOFError, IndexError, OverflowError, MemoryError) as error:
         raise ValueError("damaged Avro") from error
-    if not isinstance(event, dict) or family_of(event) not in FAMILIES:
-        raise ValueError("an event of no known family")
-    return event
 
 
 def _clip(value: object) -> object:

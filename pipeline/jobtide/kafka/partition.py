@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Iterable, Iterator, Mapping
+from functools import partial
 
 import msgspec
 from aiokafka import AIOKafkaProducer, TopicPartition
@@ -10,8 +11,10 @@ from jobtide.core.batches import BATCH, next_batch
 from jobtide.core.processor import Processor
 from jobtide.kafka import checkpoint, codec
 from jobtide.kafka.publishing import send_event
+from jobtide.kafka.samples import send_samples
 from jobtide.kafka.topics import state_topic
 from jobtide.model.events import Event, weight_of
+from jobtide.model.samples import GpuSeries
 from jobtide.service.counters import Counters
 from jobtide_connectors import bookmarks
 from jobtide_connectors.bookmarks import Bookmark
@@ -29,7 +32,11 @@ class Partition:
         self, number: int, broker: Broker, producer: AIOKafkaProducer, key: bytes | None, counters: Counters
     ) -> None:
         self._number, self._broker, self._producer, self._key, self._counters = number, broker, producer, key, counters
-        self._processor = Processor(notify=counters.notice)
+        self._samples: list[tuple[str, GpuSeries]] = []
+        self._new_processor = partial(
+            Processor, notify=counters.notice, take_samples=lambda *each: self._samples.append(each)
+        )
+        self._processor = self._new_processor()
         self.position = self._saved_position = 0
         self.place = TopicPartition(broker.raw_topic, number)
         self._stamp: int | None = None  # the timestamp of the last record, as in a bookmark
@@ -49,7 +56,7 @@ class Partition:
             )
             async with started(self._broker.consumer()) as consumer:
                 [bookmark] = (await bookmarks.resume(consumer, {self.place: Bookmark(position, stamps[-1])})).values()
-            self._processor = await asyncio.to_thread(Processor, *saved, notify=self._counters.notice)
+            self._processor = await asyncio.to_thread(self._new_processor, *saved)
             self._stamp, self._parent = bookmark.stamp, None
             self.position = self._saved_position = bookmark.offset
 
@@ -82,6 +89,10 @@ class Partition:
         for event, value in batch:
             self._deliveries.append(await send_event(self._producer, self._broker, event, value))
         self._weight += sum(weight_of(event) for event, _ in batch)
+        if self._samples:
+            self._deliveries += await send_samples(self._producer, self._broker, self._samples)
+            self._weight += len(self._samples)
+            self._samples.clear()
         if self._weight > IN_FLIGHT:
             await self._await_events()
 

@@ -11,30 +11,34 @@ from aiokafka import AIOKafkaProducer
 from jobtide.kafka import codec
 from jobtide.kafka.topics import RegistryAway, event_topic
 from jobtide.model.events import Event, family_of
-from jobtide.model.schemas import FAMILIES
+from jobtide.model.schemas import FAMILIES, Schema
 from jobtide_connectors.broker import Broker
 from jobtide_connectors.errors import JobtideError
 
 
 async def send_event(producer: AIOKafkaProducer, broker: Broker, event: Event, value: bytes) -> asyncio.Future[object]:
     """Returns the delivery to await. The key keeps one entity's events in order."""
-    family, headers = family_of(event), None
+    topic, key, headers = event_topic(broker, family_of(event)), event["entity"].encode(), None
     if broker.registry:
-        value, headers = codec.for_registry(value, broker.registry.ids[family])
-    topic, key = event_topic(broker, family), event["entity"].encode()
+        value, headers = codec.for_registry(value, broker.registry.ids[topic])
     delivery: asyncio.Future[object] = await producer.send(topic, value, key, headers=headers)
     return delivery
 
 
 async def register_schemas(broker: Broker) -> None:
-    """Registers the schemas under the subjects that Confluent's readers expect. A known schema keeps its id."""
-    for family in FAMILIES:
-        if broker.registry and family not in broker.registry.ids:
-            path = f"subjects/{event_topic(broker, family)}-value/versions"
-            reply = await ask_registry(broker, path, {"schema": json.dumps(FAMILIES[family].schema)})
-            if not (isinstance(reply, dict) and isinstance(reply.get("id"), int) and 0 <= reply["id"] < 1 << 31):
-                raise JobtideError(f"{broker.registry.url} does not answer as a schema registry does")
-            broker.registry.ids[family] = reply["id"]
+    for name, family in FAMILIES.items() if broker.registry else ():
+        await register_schema(broker, event_topic(broker, name), family.schema)
+
+
+async def register_schema(broker: Broker, topic: str, schema: Schema) -> int:
+    """Registers it under the subject that Confluent's readers expect. A known schema keeps its id."""
+    assert broker.registry
+    if topic not in broker.registry.ids:
+        reply = await ask_registry(broker, f"subjects/{topic}-value/versions", {"schema": json.dumps(schema)})
+        if not (isinstance(reply, dict) and isinstance(reply.get("id"), int) and 0 <= reply["id"] < 1 << 31):
+            raise JobtideError(f"{broker.registry.url} does not answer as a schema registry does")
+        broker.registry.ids[topic] = reply["id"]
+    return broker.registry.ids[topic]
 
 
 async def ask_registry(broker: Broker, path: str, body: object = None) -> Any:

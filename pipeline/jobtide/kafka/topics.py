@@ -28,6 +28,10 @@ def event_topic(broker: Broker, family: str) -> str:
     return f"{broker.prefix}.events.{family}"
 
 
+def sample_topic(broker: Broker) -> str:
+    return f"{broker.prefix}.samples.gpu"
+
+
 def group(broker: Broker, role: str) -> str:
     return f"{broker.prefix}-{role}"
 
@@ -43,7 +47,7 @@ def sink_topics(broker: Broker) -> list[str]:
 
 async def create_topics(broker: Broker, kafka: Kafka) -> None:
     """Creates the missing topics that this user is allowed to create. Under ACLs, other roles' topics look missing."""
-    names = [*sink_topics(broker), state_topic(broker)]
+    names = [*sink_topics(broker), sample_topic(broker), state_topic(broker)]
     async with started(broker.admin()) as admin:
         existing = set(await admin.list_topics())
         count = len(await broker.partitions(broker.raw_topic)) if broker.raw_topic in existing else kafka.partitions

@@ -11,7 +11,7 @@ from contextlib import closing, suppress
 from pathlib import Path
 from typing import NamedTuple
 
-from jobtide.lake import damage, manifest, statements
+from jobtide.lake import damage, gpu_map, manifest, statements
 from jobtide.lake.layout import VERSION, Busy, Lake, commit_of, name_in_lake, sync
 from jobtide.lake.manifest import Entries
 from jobtide.lake.writer import LACKS_IDS, TABLES, LakeWriter
@@ -36,6 +36,7 @@ def back_up(lake: Lake, copy: Lake) -> Outcome:
         shutil.rmtree(incoming := copy.state / "incoming", ignore_errors=True)
         incoming.mkdir()
         problems = _copy_databases(lake, incoming) + statements.copy(lake, copy)
+        gpu_map.copy(lake, copy)
         with lake.locked("days"):
             entries = manifest.read(lake)
             unlisted = [name_in_lake(path) for path in manifest.unknown(lake, entries)]

@@ -53,6 +53,18 @@ class Lake:
         return self.root / "summary"
 
     @property
+    def samples(self) -> Path:
+        return self.root / "gpu_samples"
+
+    @property
+    def sample_summaries(self) -> Path:
+        return self.root / "gpu_summary"
+
+    @property
+    def gpu_map(self) -> Path:
+        return self.root / "gpu_map.parquet"
+
+    @property
     def statements(self) -> Path:
         return self.root / "statements"
 
@@ -87,9 +99,13 @@ class Lake:
     def files(self, family: str) -> list[Path]:
         return sorted(self.table(family).glob("day=*/*.parquet"))
 
+    def has_samples(self) -> bool:
+        return any(self.samples.glob("day=*/*.parquet"))
+
     def all_files(self) -> list[Path]:
         """Returns the files of every table and of the raw archive."""
-        return sorted([*self.root.glob("*_events/day=*/*.parquet"), *self.raw.glob("day=*/*.zst")])
+        events, samples = self.root.glob("*_events/day=*/*.parquet"), self.samples.glob("day=*/*.parquet")
+        return sorted([*events, *samples, *self.raw.glob("day=*/*.zst")])
 
     def check_version(self) -> None:
         marker = self.root / "lake.json"
@@ -130,8 +146,11 @@ class Lake:
         return file
 
     @contextmanager
-    def locked(self, at: Literal["days", "upkeep"]) -> Iterator[None]:
-        """Waits for a lock and holds it. "days" keeps new files out of a day while upkeep swaps or removes it."""
+    def locked(self, at: Literal["days", "upkeep", "samples"]) -> Iterator[None]:
+        """Waits for a lock and holds it. "days" keeps new files out of a day while upkeep swaps or removes it.
+
+        A process that needs several takes them in the order "upkeep", "samples", "days".
+        """
         with (self.state / f"{at}.lock").open("ab") as file:
             fcntl.flock(file, fcntl.LOCK_EX)
             yield

@@ -25,10 +25,11 @@ class Entry(msgspec.Struct, omit_defaults=True):
     rows: int | None = None
     digest: str | None = None  # unknown for a file that an earlier release wrote
     replaces: list[str] = []  # set during a merge: either these files exist, or this one does
+    becomes: "Entry | None" = None  # set while the file is added or replaced: either entry may be the right one
 
     @classmethod
     def of(cls, path: Path, commit: int, *, with_digest: bool = True) -> "Entry":
-        return cls(path.stat().st_size, commit, _rows(path), digest_of(path) if with_digest else None)
+        return cls(path.stat().st_size, commit, rows_of(path), digest_of(path) if with_digest else None)
 
 
 Entries = dict[str, Entry]  # by name in the lake
@@ -95,6 +96,12 @@ def update(lake: Lake, changes: Mapping[str, Entry | None]) -> None:
         sync(lake.manifest)
 
 
+def announce(lake: Lake, name: str, entry: Entry) -> None:
+    """Records what a file is about to become. Until it has, its present entry, or the lack of one, stays valid."""
+    present = _month(lake, lake.manifest / f"{_month_of(name)}.json").get(name, Entry(0, 0))
+    update(lake, {name: msgspec.structs.replace(present, becomes=entry)})
+
+
 def adopt(lake: Lake, commit: int) -> None:
     """Adds existing files to the manifest: in a new lake, a lake of an earlier release, or a month with no manifest.
 
@@ -146,6 +153,12 @@ def warning(lake: Lake) -> str | None:
     )
 
 
+def sample_warning(lake: Lake) -> str | None:
+    if not (names := lacking(lake, [lake.samples.name])):
+        return None
+    return f"the lake has lost {counted(len(names), 'file')} of GPU samples: `jobtide verify` names them"
+
+
 def size_of(lake: Lake, name: str) -> int | None:
     with suppress(FileNotFoundError, NotADirectoryError):
         return os.stat(f"{lake.root}/{name}").st_size  # noqa: PTH116 - Path would take most of the time
@@ -162,6 +175,12 @@ def _month(lake: Lake, path: Path) -> Entries:
         for outdated in entry.replaces if size_of(lake, name) is not None else [name]:
             entries.pop(outdated, None)
         entry.replaces = []
+    for name, entry in [item for item in entries.items() if item[1].becomes]:
+        becomes, entry.becomes = entry.becomes, None
+        if becomes and size_of(lake, name) == becomes.size:
+            entries[name] = becomes
+        elif not entry.size:
+            del entries[name]
     return entries
 
 
@@ -174,7 +193,7 @@ def _decoded(path: Path) -> Entries | None:
         return None
 
 
-def _rows(path: Path) -> int | None:
+def rows_of(path: Path) -> int | None:
     if path.suffix == ".parquet":
         import pyarrow.parquet as pq  # imported late, because readers do not need it
 

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import duckdb
 
-from jobtide.lake import catalog, statements, summary
+from jobtide.lake import catalog, gpu_map, sample_summary, statements, summary
 from jobtide.lake.catalog import View
 from jobtide.lake.layout import Lake
 from jobtide.lake.sql import path_literal
@@ -43,6 +43,7 @@ def open_lake(
         for family in FAMILIES
     }
     views["statement_lines"] = View(catalog.scan(statements.LINES, f"{root} || '/{statements.PATTERN}'"))
+    views |= sample_summary.views(root)
     if "=" not in str(lake.root.absolute()) and (has_summary(lake) if use_summary is None else use_summary):
         views |= summary.views(root)
     creations = (views[name].statement(name) for name in catalog.in_order(views, views))
@@ -73,6 +74,11 @@ class Reader:
                     raise (UsageError if isinstance(error, _USERS_MISTAKE) else JobtideError)(str(error)) from error
             time.sleep(0.02)
         raise JobtideError(f"the files of {self._lake.root} keep changing under the query: try again")
+
+    def use_gpu_map(self, rows: Sequence[gpu_map.Mapped]) -> None:
+        """A config's map, if it has one, takes the place of the lake's copy."""
+        if rows:
+            self._database.execute(f"CREATE OR REPLACE VIEW gpu_map AS {gpu_map.query(rows)}")
 
     def fetch(self, sql: str) -> list[dict[str, Any]]:
         return list(self.query(sql).rows)

@@ -8,7 +8,7 @@ import logging
 import shutil
 import uuid
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from datetime import UTC, datetime
 from functools import partial
 from itertools import chain, groupby
@@ -16,10 +16,11 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from jobtide.lake import archive, damage, manifest, parquet, trash
+from jobtide.lake import archive, damage, manifest, parquet, samples, trash
 from jobtide.lake.layout import Lake, commit_of, name_in_lake, sync
 from jobtide.lake.manifest import Entries, Entry
 from jobtide.lake.summarise import summarise
+from jobtide.lake.summarise_samples import summarise_samples
 from jobtide.model.schemas import FAMILIES
 from jobtide_connectors import clock
 
@@ -29,14 +30,18 @@ _AT_FDCWD, _RENAME_EXCHANGE = -100, 2
 log = logging.getLogger("jobtide")
 
 
-def run_upkeep(lake: Lake, keep_raw: float | None, keep_events: float | None) -> None:
+def run_upkeep(
+    lake: Lake, keep_raw: float | None, keep_events: float | None, keep_samples: float | None = None
+) -> None:
     with lake.locked("upkeep"):
         steps: dict[str, Callable[[], None]] = {
             "empty the trash": partial(trash.empty, lake),
             "look for damaged files": partial(damage.set_aside_suspects, lake),
-            "remove old days": partial(_expire, lake, keep_raw, keep_events),
+            "remove old days": partial(_expire, lake, keep_raw, keep_events, keep_samples),
             "merge files": partial(_merge_crowded, lake),
             "write the summary": partial(summarise, lake),
+            "merge GPU samples": partial(_merge_samples, lake),
+            "summarise GPU samples": partial(summarise_samples, lake),
         }
         for what, step in steps.items():
             with _trying_to(what):
@@ -52,10 +57,10 @@ def _trying_to(what: str) -> Iterator[None]:
         log.warning("upkeep could not %s, and will try again: %s", what, error)
 
 
-def _expire(lake: Lake, keep_raw: float | None, keep_events: float | None) -> None:
-    tables = {lake.raw: keep_raw} | {lake.table(family): keep_events for family in FAMILIES}
+def _expire(lake: Lake, keep_raw: float | None, keep_events: float | None, keep_samples: float | None) -> None:
+    tables = {lake.raw: keep_raw, lake.samples: keep_samples} | {lake.table(family): keep_events for family in FAMILIES}
     for table, oldest in ((table, _name_of_day(keep)) for table, keep in tables.items() if keep):
-        with lake.locked("days"):
+        with lake.locked("samples") if table == lake.samples else nullcontext(), lake.locked("days"):
             expired = (name for name in manifest.read(lake) if f"{table.name}/" < name < f"{table.name}/{oldest}")
             manifest.update(lake, dict.fromkeys(expired))
             for day in [*table.glob("day=*"), *(lake.damaged / table.name).glob("day=*")]:
@@ -79,6 +84,24 @@ def _merge_crowded(lake: Lake) -> None:
                 damage.set_aside_if_damaged(lake, path, entries.get(name_in_lake(path)))
             if _is_crowded(day):
                 _merge(lake, day, joiners[day.parent], entries)
+    trash.empty(lake)
+
+
+def _merge_samples(lake: Lake) -> None:
+    """Each merge is small, because no samples can be written while it runs."""
+    for day in lake.samples.glob("day=*/"):
+        with _trying_to(f"merge {day}"):
+            before = None
+            while (
+                (parts := _parts(day)) != before
+                and len(small := samples.small_files(parts)) > 1
+                and _can_exchange(lake)
+            ):
+                with lake.locked("samples"):
+                    entries, before = manifest.read(lake), parts
+                    for path in small:
+                        damage.set_aside_if_damaged(lake, path, entries.get(name_in_lake(path)))
+                    _merge(lake, day, partial(samples.merge, lake), entries)
     trash.empty(lake)
 
 

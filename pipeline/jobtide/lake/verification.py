@@ -22,7 +22,11 @@ def faults(lake: Lake, track: Callable[[list[str]], Iterable[str]] = iter) -> It
     with lake.locked("days"):
         entries, is_kept = manifest.read(lake), manifest.identity(lake) is not None
         entries |= manifest.unfinished(lake, entries)
-        strays = [*lake.root.glob("*_events/**/*.parquet"), *lake.raw.glob("**/*.zst")]
+        strays = [
+            *lake.root.glob("*_events/**/*.parquet"),
+            *lake.samples.glob("**/*.parquet"),
+            *lake.raw.glob("**/*.zst"),
+        ]
         present = {str(path.relative_to(lake.root)): path for path in strays}
         # The next writer adds the files of an interrupted commit to the manifest.
         unfinished = tuple(f"{int(folder.name):012d}-" for folder in lake.staging.glob("[0-9]*"))
@@ -34,7 +38,8 @@ def faults(lake: Lake, track: Callable[[list[str]], Iterable[str]] = iter) -> It
         if name not in present and (aside := lake.damaged / name).exists():
             yield Fault(name, "damaged", f"it was set aside as {aside}")
         elif name not in present:
-            yield Fault(name, "missing", f"it held {entry.rows:,} events" if entry and entry.rows else "it is gone")
+            kind = "samples" if name.startswith(lake.samples.name) else "events"
+            yield Fault(name, "missing", f"it held {entry.rows:,} {kind}" if entry and entry.rows else "it is gone")
         elif not entry and is_kept and path.parent.name[:11] not in unlisted and not path.name.startswith(unfinished):
             yield Fault(name, "unknown", "the manifest does not list it, and queries may read it")
         elif detail := damage.fault_of(path, entry):

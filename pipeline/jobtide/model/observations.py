@@ -88,6 +88,8 @@ class Usage(Struct, array_like=True):
     cpu_seconds: float | None = None
     disk_read_bytes: int | None = None
     disk_write_bytes: int | None = None
+    peak_gpu_util_percent: int | None = None
+    peak_gpu_memory_bytes: int | None = None
 
     def larger(self, other: "Usage") -> "Usage":
         pairs = zip(astuple(self), astuple(other), strict=True)

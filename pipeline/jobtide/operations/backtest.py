@@ -1,6 +1,8 @@
 """`jobtide alerts test`: runs the rules over a lake's history. Nothing is sent or stored."""
 
+import heapq
 import sqlite3
+from collections.abc import Iterator
 from contextlib import closing
 from datetime import UTC, datetime
 from math import inf
@@ -10,9 +12,12 @@ import msgspec
 
 from jobtide.alerts.engine import DAY, Engine
 from jobtide.alerts.rule import Rule
+from jobtide.analysis.idle_gpus import past_changes
 from jobtide.changes.sources import Sources
+from jobtide.config.settings import Config
 from jobtide.core.state import State
 from jobtide.lake.layout import Lake
+from jobtide.lake.reader import Reader
 from jobtide.lake.writer import SAVED_LIKE
 from jobtide.model.events import Event
 from jobtide.runtime.alerting.history import history
@@ -21,15 +26,20 @@ from jobtide.runtime.pipeline import STATE
 COLUMNS = ["occurred_at", "rule", "severity", "cluster", "count", "resolved_at", "summary"]
 
 
-def backtest(lake: Lake, rules: list[Rule], since: float = -inf, until: float = inf) -> list[dict[str, Any]]:
+def backtest(lake: Lake, config: Config, since: float = -inf, until: float = inf) -> list[dict[str, Any]]:
     """Returns a row for each incident that began in the period, with its final count."""
     lake.check_version()
+    rules = [rule.compiled() for rule in config.rules]
     engine, ends = Engine(rules), _ends_of_recordings(lake)
     for source, at in ends.items():
         engine.note_last_poll(source, at)
     # Start earlier, to build up the windows that overlap the period and the alerts that were open at its start.
     lead = max([DAY, *(max(rule.within, rule.lasting, rule.absent) for rule in rules)])
-    for at, event in history(lake, rules, since - lead, until + lead):
+    streams = (
+        history(lake, rules, since - lead, until + lead),
+        _idle_gpus(lake, config, rules, since - lead, until + lead),
+    )
+    for at, event in heapq.merge(*streams, key=lambda pair: pair[0]):
         if at > engine.now:
             engine.advance(at)
         engine.feed(event)
@@ -44,6 +54,15 @@ def backtest(lake: Lake, rules: list[Rule], since: float = -inf, until: float = 
         | {"count": counts[alert["entity"]]}
         for alert in sorted(fired, key=lambda alert: alert["occurred_at"])
     ]
+
+
+def _idle_gpus(
+    lake: Lake, config: Config, rules: list[Rule], since: float, until: float
+) -> Iterator[tuple[float, Event]]:
+    if lake.has_samples() and any("gpu.idle" in rule.match.types for rule in rules):
+        (reader := Reader(lake)).use_gpu_map(config.mapped_gpus)
+        for event in past_changes(reader.fetch, config.gpu_idle_after, since, until):
+            yield event["occurred_at"] / 1000, event
 
 
 def _time(alert: Event | None) -> datetime | None:

@@ -5,18 +5,22 @@ import getpass
 import sqlite3
 import tempfile
 import time
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import AsyncIterator, Iterator
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
 from typing import Literal, NamedTuple
 
+from jobtide.analysis.scope import Scope
 from jobtide.config.alerts import Route
 from jobtide.config.settings import Config, Kafka, Source
 from jobtide.core.cluster import Cluster
 from jobtide.lake.layout import Lake
+from jobtide.lake.reader import Reader
 from jobtide.model.events import family_of
+from jobtide.model.samples import TELEMETRY, GpuSeries
+from jobtide.operations.gpu_coverage import coverage
 from jobtide.operations.status import losses, problems_by_source
 from jobtide.parsing.format import HEAD, detect
 from jobtide.runtime.alerting.delivery import open_channels
@@ -24,17 +28,36 @@ from jobtide.runtime.alerting.outbox import Outbox
 from jobtide.runtime.connect import connectors, template_for
 from jobtide.schedulers.preset import Preset
 from jobtide.schedulers.registry import FORMATS, PRESETS, scheduler_named
-from jobtide.wording import counted
+from jobtide.service.counters import Counters
+from jobtide.telemetry.exporters import METRICS
+from jobtide.wording import counted, some
 from jobtide_connectors.command import Runner
 from jobtide_connectors.connector import Connector
 from jobtide_connectors.errors import Damaged, JobtideError
 from jobtide_connectors.spool import Spool
+from jobtide_connectors.tail import Tail
+
+_GPU_NODES = (
+    "SELECT node, arg_max(gpus, occurred_at) AS gpus FROM node_events WHERE $cluster AND gpus > 0 GROUP BY node"
+)
+_LAST_SAMPLES = """
+SELECT node, gpu_index, minor_number, mig_instance, [max(util_percent)] AS util_percent FROM gpu_samples
+WHERE $cluster AND sampled_at > (SELECT max(sampled_at) - INTERVAL 15 MINUTES FROM gpu_samples WHERE $cluster)
+GROUP BY node, gpu_index, minor_number, mig_instance
+"""
 
 
 class Finding(NamedTuple):
     subject: str
     status: Literal["ok", "problem"]
     detail: str
+
+
+class Gpus(NamedTuple):
+    """What the sources of one cluster have shown of its GPUs."""
+
+    by_node: dict[str, int]
+    samples: list[GpuSeries]
 
 
 async def check(config: Config) -> AsyncIterator[Finding]:
@@ -47,9 +70,12 @@ async def check(config: Config) -> AsyncIterator[Finding]:
         yield _check_route(route)
     own_names: dict[str, str] = {}  # what the scheduler behind each source calls its cluster
     working, samples = list[Source](), dict[str, bytes]()
+    gpus = defaultdict[str, Gpus](lambda: Gpus({}, []))
     with tempfile.TemporaryDirectory() as folder:
-        for source, connector in connectors(config, Spool(Path(folder) / "spool.sqlite", config.spool_size)):
-            finding, sample = await _check_source(source, connector)
+        for source, connector in connectors(
+            config, Spool(Path(folder) / "spool.sqlite", config.spool_size), Counters()
+        ):
+            finding, sample = await _check_source(source, connector, gpus[source.cluster])
             samples[source.name] = sample[:HEAD]
             yield finding
             if finding.status == "ok":
@@ -66,7 +92,11 @@ async def check(config: Config) -> AsyncIterator[Finding]:
                 output += await settings_of(preset.further_settings_command, source.env, config.folder)
             for problem in preset.review(output, source.interval, getpass.getuser()) if output else ():
                 yield Finding(f"source {source.name}", "problem", problem)
-    for finding in (*_doubled_clusters(config, own_names), *_failing_sources(config, working)):
+    for finding in (
+        *_doubled_clusters(config, own_names),
+        *_failing_sources(config, working),
+        *_check_gpus(config, gpus),
+    ):
         yield finding
 
 
@@ -120,6 +150,21 @@ def _failing_sources(config: Config, working: list[Source]) -> Iterator[Finding]
                     yield Finding(f"source {source.name}", "problem", detail)
 
 
+def _check_gpus(config: Config, clusters: dict[str, Gpus]) -> Iterator[Finding]:
+    """A tailed file is only sampled here, so the lake's last samples count too."""
+    for cluster, (by_node, found) in clusters.items():
+        if found:
+            with suppress(JobtideError):
+                fetch = Reader(Lake(config.lake)).fetch
+                by_node = by_node or {
+                    row["node"]: row["gpus"] for row in fetch(Scope(cluster=cluster).fill(_GPU_NODES))
+                }
+                if any(source.tail and source.cluster == cluster for source in config.sources):
+                    found = found + [GpuSeries(**row) for row in fetch(Scope(cluster=cluster).fill(_LAST_SAMPLES))]
+            is_complete, detail = coverage(cluster, by_node, found, config.mapped_gpus)
+            yield Finding(f"GPUs of {cluster}", "ok" if is_complete else "problem", detail)
+
+
 def _check_lake(config: Config) -> Finding:
     lake = Lake(config.lake)
     try:
@@ -169,7 +214,7 @@ def _check_route(route: Route) -> Finding:
     return Finding(f"route {route.name}", "ok", f"its {route.kind} URL is well formed; `alerts send` tests it")
 
 
-async def _check_source(source: Source, connector: Connector) -> tuple[Finding, bytes]:
+async def _check_source(source: Source, connector: Connector, gpus: Gpus) -> tuple[Finding, bytes]:
     """Returns the finding, and the sample of data that the source returned."""
     subject, began = f"source {source.name}", time.monotonic()
     polls = PRESETS[source.preset].sources if source.preset else ()
@@ -178,16 +223,24 @@ async def _check_source(source: Source, connector: Connector) -> tuple[Finding, 
         data = await connector.probe()
     except JobtideError as error:
         return Finding(subject, "problem", f"{error}{hint}"), b""
-    took, now, polled = time.monotonic() - began, time.time(), bool(source.command or source.url)
+    took, now, polled = time.monotonic() - began, time.time(), bool(source.command or source.url or source.prometheus)
     capture = template_for(source).replace(captured_at=now, read_at=now, timed=polled, data=data)
-    cluster, seen = Cluster([], lambda notice: None), Counter[str]()
+    capture.origin, before = str(connector.newest()) if isinstance(connector, Tail) else "", len(gpus.samples)
+    cluster, seen = Cluster([], lambda notice: None, lambda _, series: gpus.samples.append(series)), Counter[str]()
     for each in (capture.replace(kind="snapshot" if polled else "bytes"), capture.replace(kind="idle", data=b"")):
         for event in cluster.feed(each):
             if event["type"] in ("source.rejected", "source.failed"):
                 return Finding(subject, "problem", f"{event['reason']}{hint}"), data
             if event["type"].endswith(".seen"):
                 seen[family_of(event)] += 1
+            if family_of(event) == "node" and event.get("gpus"):
+                gpus.by_node[event["node"]] = event["gpus"]
+            if event["type"] == "source.notice" and event["scheduler"] == TELEMETRY:
+                return Finding(subject, "problem", event["reason"]), data
     if polled and took > source.interval:
         return Finding(subject, "problem", f"a poll takes {took:.1f} s, more than its interval: raise `every`"), data
     found = "".join(f", {counted(count, family)}" for family, count in seen.items())
+    if sampled := {(each.node, each.gpu_index) for each in gpus.samples[before:]}:
+        exporters = {metric.exporter for name, metric in METRICS.items() if name.encode() in data}
+        found += f", {counted(len(sampled), 'GPU')}" + f" from {some(sorted(exporters))}" * bool(exporters)
     return Finding(subject, "ok", f"{len(data):,} bytes in {took:.2f} s{found}"), data

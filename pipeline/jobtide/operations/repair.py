@@ -30,6 +30,7 @@ from jobtide.wording import counted
 from jobtide_connectors import spool
 from jobtide_connectors.errors import UsageError
 
+_IF_SAMPLES_ARE_LOST = "copy it back from a backup, or give it up with --forget and read its samples again"
 log = logging.getLogger("jobtide")
 
 
@@ -46,7 +47,9 @@ def repair(lake: Lake, faults: list[Fault], pseudonym_key: bytes | None) -> None
                 _adopt_or_move(lake, fault.file)
         lost = defaultdict[str, Entries](dict)  # by table and day
         for name, entry in manifest.read(lake).items():
-            if name.endswith(".parquet") and not (lake.root / name).exists():
+            if name.startswith(lake.samples.name) and not (lake.root / name).exists():
+                log.warning("%s cannot be rebuilt, because samples are not archived: %s", name, _IF_SAMPLES_ARE_LOST)
+            elif name.endswith(".parquet") and not (lake.root / name).exists():
                 lost[name.rpartition("/")[0]][name] = entry
         if not lost:
             return

@@ -54,7 +54,7 @@ def status(config: Config) -> list[dict[str, Any]]:
     rows = []
     for key in keys:
         at, health, source = delivered.get(key), problems.get(key, {}), configured.get(key)
-        polled = source and (source.command or source.url)
+        polled = source and (source.command or source.url or source.prometheus)
         stale = at and source and polled and now - at > 4 * source.interval + source.timeout + config.flush
         state = "failing" if health.get("failing") else "no data" if at is None else "stale" if stale else "ok"
         freshness = (datetime.fromtimestamp(at, UTC), round(now - at)) if at else (None, None)
@@ -65,8 +65,7 @@ def status(config: Config) -> list[dict[str, Any]]:
 
 def losses(lake: Lake) -> Iterator[str]:
     """Yields the losses that can be detected without reading any data file."""
-    if warning := manifest.warning(lake):
-        yield warning
+    yield from filter(None, (manifest.warning(lake), manifest.sample_warning(lake)))
     if os.access(lake.raw, os.X_OK) and (names := manifest.lacking(lake, [lake.raw.name])):
         yield f"the raw archive has lost {counted(len(names), 'file')}: `jobtide verify` names them"
 

@@ -1,7 +1,8 @@
 """The description of an input format, and the snapshot that its parser receives."""
 
 import re
-from collections.abc import Callable, Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field
 from enum import Enum
 from functools import cached_property
@@ -25,6 +26,8 @@ class Snapshot:
     resumed: bool = False
     listed: Mapping[str, int] = field(default_factory=dict)  # each job's fingerprint in the last listing
     columns: str | None = None  # as the user names them, for a table without a header row
+    origin: str = ""  # the file that it was read from
+    node: str | None = None  # of GPU samples, as the user names it
 
     @cached_property
     def known(self) -> dict[int, str]:
@@ -80,6 +83,16 @@ def detect(data: bytes | bytearray, formats: Collection[Format], size: int = HEA
     # Most signatures match near the start, and searching the whole head for all the others takes milliseconds.
     found, end = _earliest(data, formats, min(size, _SHORT_HEAD))
     return found if size <= _SHORT_HEAD or end < _SHORT_HEAD // 4 else _earliest(data, formats, min(size, HEAD))[0]
+
+
+def table_with(columns: str | None, formats: Iterable[Format]) -> Format | None:
+    """Returns the format of a table that has no header row, and these columns."""
+    for fmt in formats:
+        with suppress(ValueError):
+            if columns and fmt.check_columns:
+                fmt.check_columns(columns)
+                return fmt
+    return None
 
 
 def _earliest(data: bytes | bytearray, formats: Collection[Format], size: int) -> tuple[Format | None, int]:

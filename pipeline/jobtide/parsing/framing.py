@@ -7,7 +7,7 @@ import msgspec
 import stringzilla  # several times as fast as the methods of bytes
 
 from jobtide.parsing import documents
-from jobtide.parsing.format import HEAD, Format, Framing, detect
+from jobtide.parsing.format import HEAD, Format, Framing, detect, table_with
 from jobtide.parsing.limits import MAX_RECORD
 from jobtide_connectors.capture import MAX_SNAPSHOT, MIB, TOO_LARGE, Capture
 
@@ -100,8 +100,7 @@ class Framer(msgspec.Struct):
         known = formats.get(self.format or "")
         if known and known.framing is Framing.LOG and self.resumed:
             return known
-        tables = (fmt for fmt in formats.values() if capture.columns and fmt.check_columns)
-        return detect(self.buffer, formats.values(), size) or known or next(tables, None)
+        return detect(self.buffer, formats.values(), size) or known or table_with(capture.columns, formats.values())
 
     def _is_title(self, size: int, capture: Capture, formats: Formats) -> bool:
         return size < 4096 and not detect(self.buffer, formats.values(), size)

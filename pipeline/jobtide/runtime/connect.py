@@ -9,6 +9,7 @@ from pathlib import Path
 from jobtide.config.settings import Config, Source
 from jobtide.config.values import local_zone
 from jobtide.schedulers.registry import PRESETS
+from jobtide.service.counters import Counters
 from jobtide.service.lifecycle import Shutdown, Timer
 from jobtide_connectors import clock
 from jobtide_connectors.capture import Capture
@@ -24,7 +25,7 @@ from jobtide_connectors.tail import Tail
 HEARTBEAT = 300  # seconds
 
 
-def connectors(config: Config, spool: Spool) -> Iterator[tuple[Source, Connector]]:
+def connectors(config: Config, spool: Spool, counters: Counters) -> Iterator[tuple[Source, Connector]]:
     polls = build_polls(config)
     for source in config.sources:
         template = template_for(source).replace(shared_with=config.sharing_with(source))
@@ -35,6 +36,12 @@ def connectors(config: Config, spool: Spool) -> Iterator[tuple[Source, Connector
             from jobtide_connectors.relay import Relay
 
             yield source, Relay(template, spool, config.kafka.broker(), source.topic)
+        elif source.prometheus:
+            from jobtide.runtime.prometheus import PrometheusSource
+            from jobtide.runtime.sample_delivery import SampleDelivery
+
+            deliver = SampleDelivery(config, counters)
+            yield source, PrometheusSource(source, template, spool, deliver, config.keep_samples)
         else:
             yield source, Poller(template, spool, polls[source.name], source.interval)
 
@@ -60,9 +67,9 @@ def build_polls(config: Config, *, live: bool = True) -> dict[str, Poll]:
     return found
 
 
-async def connect(config: Config, spool: Spool, shutdown: Shutdown, *, until_idle: bool) -> None:
+async def connect(config: Config, spool: Spool, counters: Counters, shutdown: Shutdown, *, until_idle: bool) -> None:
     async with asyncio.TaskGroup() as tasks:
-        for source, connector in connectors(config, spool):
+        for source, connector in connectors(config, spool, counters):
             tasks.create_task(_drain(connector, shutdown) if until_idle else _watch(connector, source, spool, shutdown))
 
 
@@ -90,7 +97,8 @@ def template_for(source: Source) -> Capture:
         kind="tick",
         cluster=source.cluster,
         source=source.name,
-        format=source.format,
+        format="prometheus" if source.prometheus else source.format,
+        node=source.node,
         columns=source.columns,
         scope=source.scope,
         tz=source.tz,

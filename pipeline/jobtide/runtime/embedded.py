@@ -40,8 +40,8 @@ async def process(
         # Commit early if an ingest is waiting for its input to be stored, or connectors need room in the spool.
         is_urgent = not busy and (backfilled or spool.size() > spool.limit // 2)
         if isinstance(pipeline, AlertingPipeline):
-            if done and config.budget:
-                await to_completion(pipeline.commit)  # budgets are measured in the lake
+            if done and not shutdown.deadline:
+                await to_completion(pipeline.commit)  # budgets and idle GPUs are measured in the lake
             if not busy:
                 await to_completion(pipeline.alerter.advance, looked_at, last=done and not shutdown.deadline)
             is_urgent |= pipeline.alerter.has_new_alerts and prompt.is_due()

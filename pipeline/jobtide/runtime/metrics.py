@@ -28,6 +28,7 @@ class _Figures(Collector):
             found,
             lag,
             CounterMetricFamily("jobtide_landed_events", "Events new to the lake.", self._counters.landed),
+            CounterMetricFamily("jobtide_landed_samples", "GPU samples new to the lake.", self._counters.samples),
         )
         if self._spool:
             yield GaugeMetricFamily("jobtide_spool_bytes", "Size of the spool.", self._spool.size())

@@ -7,6 +7,7 @@ from jobtide.config.settings import Config
 from jobtide.core.batches import next_batch
 from jobtide.core.processor import Processor
 from jobtide.lake import archive
+from jobtide.lake.samples import SampleWriter
 from jobtide.lake.writer import STATE_AT, LakeWriter
 from jobtide.model.events import Event
 from jobtide.service.counters import Counters
@@ -23,7 +24,8 @@ class Pipeline:
         self._writer, self._config, self._counters = writer, config, counters
         self._key = config.pseudonym_key
         checkpoints = writer.saved_like(STATE)
-        self._processor, self._checkpoints = Processor(*checkpoints.values(), notify=counters.notice), list(checkpoints)
+        self._samples, self._checkpoints = SampleWriter(writer.lake), list(checkpoints)
+        self._processor = Processor(*checkpoints.values(), notify=counters.notice, take_samples=self._samples.add)
         if (reached := writer.number(STATE_AT)) < writer.committed:
             self._catch_up_with_archive(reached)
 
@@ -59,6 +61,7 @@ class Pipeline:
         return new
 
     def commit(self) -> None:
+        self._counters.samples += self._samples.flush()
         if self._writer.dirty:
             data, is_full = self._processor.checkpoint()
             state: dict[str, bytes | int | None] = dict.fromkeys(self._checkpoints if is_full else ())  # outdated

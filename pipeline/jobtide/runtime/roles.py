@@ -7,6 +7,7 @@ from contextlib import AsyncExitStack
 from functools import partial
 
 from jobtide.config.settings import Config, Kafka
+from jobtide.lake import gpu_map
 from jobtide.lake.layout import Lake
 from jobtide.lake.writer import LakeWriter
 from jobtide.runtime import embedded
@@ -46,8 +47,10 @@ async def run(
         if "connect" in roles and config.source:
             stack.enter_context(lake.lock("connector"))
             spool = Spool(lake.spool, config.spool_size)
-            stages.append(partial(connect, config, spool, until_idle=until_idle))
+            stages.append(partial(connect, config, spool, counters, until_idle=until_idle))
         writer = stack.enter_context(LakeWriter(lake)) if "sink" in roles else None
+        if writer:
+            gpu_map.store(lake, config.mapped_gpus)
         alerter = stack.enter_context(Alerter(config, counters, drains=until_idle)) if "alert" in roles else None
         if config.kafka and spool:
             hand_over(lake, spool)
@@ -100,8 +103,10 @@ def _kafka_stages(
 
         stages.append(partial(publishing, partial(watch, config, kafka, broker, alerter, counters)))
     if writer:
+        from jobtide.kafka.samples import sink_samples
         from jobtide.kafka.sink import sink
 
+        stages.append(partial(sink_samples, config, broker, counters))
         stages.append(partial(sink, config, kafka, broker, writer, counters))
 
     async def retrying(stage: Stage, shutdown: Shutdown) -> None:

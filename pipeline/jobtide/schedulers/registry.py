@@ -1,14 +1,16 @@
-"""The list of schedulers."""
+"""The list of schedulers, and of all input formats."""
 
 from importlib import import_module
 
 from jobtide.schedulers.descriptor import Scheduler
+from jobtide.telemetry import nvidia_smi, pages, replies
 
 # To add a scheduler, name its folder here. The folder's `__init__.py` must define `SCHEDULER`.
 FOLDERS = ("slurm", "pbs", "maui", "workqueue", "maqao")
 
 SCHEDULERS: list[Scheduler] = [import_module(f"{__package__}.{folder}").SCHEDULER for folder in FOLDERS]
 FORMATS = {fmt.name: fmt for each in SCHEDULERS for fmt in each.formats}
+FORMATS |= {fmt.name: fmt for fmt in (pages.FORMAT, replies.FORMAT, nvidia_smi.FORMAT)}
 UNREAD = [output for each in SCHEDULERS for output in each.unread]
 PRESETS = {each.preset.name: each.preset for each in SCHEDULERS if each.preset}
 BY_NAME = {fmt.scheduler: each for each in SCHEDULERS for fmt in each.formats}  # as in the column `scheduler`

@@ -21,6 +21,7 @@ class Counters:
         """Events of the `unlogged` types are only counted, because the caller prints a summary of them."""
         self.found = Counter[str]()  # by event type
         self.landed = 0
+        self.samples = 0  # GPU samples that were new to the lake
         self.lag: dict[str, int] = {}  # messages, by role
         self._unlogged, self._noticed = unlogged, set[str]()
 

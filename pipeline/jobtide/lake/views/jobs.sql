@@ -36,7 +36,8 @@ WITH ranked AS (
             ]),
             precedence
         ),
-        max(COLUMNS(['max_rss_bytes', 'max_vm_bytes', 'cpu_seconds', 'disk_read_bytes', 'disk_write_bytes']))
+        max(COLUMNS(['max_rss_bytes', 'max_vm_bytes', 'cpu_seconds', 'disk_read_bytes', 'disk_write_bytes'])),
+        max(COLUMNS(['peak_gpu_util_percent', 'peak_gpu_memory_bytes']))
     FROM ranked
     GROUP BY cluster, run_key
 ), spanned AS (
@@ -88,5 +89,5 @@ SELECT
     suspended_seconds, nodes, cpus, memory_bytes, gpus,
     max_rss_bytes, max_vm_bytes, cpu_seconds, disk_read_bytes, disk_write_bytes,
     eligible_at, at_least_zero(date_diff('second', eligible_at, started_at)) AS eligible_wait_seconds,
-    task_count, ended_by, billing, wckey, reservation, energy_joules
+    task_count, ended_by, billing, wckey, reservation, energy_joules, peak_gpu_util_percent, peak_gpu_memory_bytes
 FROM chained

@@ -8,6 +8,7 @@ from jobtide.lake.layout import Lake
 from jobtide.model.events import Event
 from jobtide.model.order import places_in_order
 from jobtide.runtime.alerting.budgets import BudgetWatch
+from jobtide.runtime.alerting.idle_gpus import IdleGpuWatch
 from jobtide.runtime.alerting.outbox import PUBLISH, Outbox
 from jobtide.service.counters import Counters
 from jobtide_connectors import clock
@@ -28,7 +29,8 @@ class Alerter:
         self.stopped_at = self.engine.now  # when the previous run stopped; 0 if there was none
         self.engine.go_live(clock.now(), drains=drains)
         self._alerts: list[Event] = []
-        self._budgets = BudgetWatch(config)
+        self._idle_gpus = IdleGpuWatch(config, self.outbox.saved("idle_gpus"))
+        self._watches = BudgetWatch(config), self._idle_gpus
         self._unpublished, self._dirty = bool(self.outbox.length(PUBLISH)), True
 
     def __enter__(self) -> "Alerter":
@@ -54,9 +56,10 @@ class Alerter:
     def advance(self, now: float, *, last: bool = False) -> None:
         """Advances the engine's time. A run that drains its sources has all their events only at the `last` call."""
         if last or not self._drains:
-            for event in self._budgets.measure_now() if last else self._budgets.take_events():
-                self.engine.feed(event)
-                self._dirty = True
+            for watch in self._watches:
+                for event in watch.measure_now() if last else watch.take_events():
+                    self.engine.feed(event)
+                    self._dirty = True
             self.engine.advance(now, last=last)
 
     def commit(self, **position: bytes) -> None:
@@ -64,7 +67,7 @@ class Alerter:
         if not (self.has_new_alerts or self._dirty or position):
             return
         routed = [(alert, [] if alert["backfill"] else self._routes.get(alert["rule"], [])) for alert in self._alerts]
-        self.outbox.commit({"engine": self.engine.save(), **position}, routed)
+        self.outbox.commit({"engine": self.engine.save(), "idle_gpus": self._idle_gpus.save(), **position}, routed)
         self._counters.count(self._alerts)
         for alert in self._alerts:
             log.info("%s %s: %s", alert["severity"], alert["rule"], alert["summary"])

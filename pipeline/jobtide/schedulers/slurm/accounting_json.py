@@ -233,6 +233,8 @@ def _usage(entry: Job) -> Usage | None:
         cpu_seconds=values.duration(f"{seconds // 60}:{seconds % 60}.{millis * (seconds < 3600):03}") or None,
         disk_read_bytes=_traffic([step.tres.requested.average for step in steps]),
         disk_write_bytes=_traffic([step.tres.consumed.average for step in steps]),
+        peak_gpu_util_percent=_largest([step.tres.requested.max for step in steps], "gres", "gpuutil"),
+        peak_gpu_memory_bytes=_largest([step.tres.requested.max for step in steps], "gres", "gpumem"),
     )
     return usage if usage != Usage() else None
 

@@ -13,7 +13,8 @@ from jobtide.schedulers.slurm.table import Row
 COLUMNS = (
     *("Submit", "JobIDRaw", "JobID", "State", "UID", "ExitCode", "Eligible", "Start", "End", "ElapsedRaw", "Suspended"),
     *("Timelimit", "NodeList", "NCPUS", "ReqTRES", "AllocTRES", "MaxRSS", "MaxVMSize", "AveDiskRead", "AveDiskWrite"),
-    *("TotalCPU", "ConsumedEnergyRaw", "User", "Partition", "QOS", "Reservation", "Account", "WCKey", "JobName"),
+    *("TotalCPU", "ConsumedEnergyRaw", "TRESUsageInMax"),
+    *("User", "Partition", "QOS", "Reservation", "Account", "WCKey", "JobName"),
 )
 WITHOUT_STEPS = "WITHOUT_STEPS"  # starts a row that names a job whose steps could not be fetched
 _USER_COLUMNS = 2  # the last columns, which hold text from users

@@ -9,6 +9,7 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from jobtide.model.observations import Allocation, Detail, Share
+from jobtide.parsing import host_lists
 from jobtide.parsing.limits import MAX_DEVICES, MAX_JOB_DEVICES, bounded
 from jobtide.schedulers.slurm import values
 
@@ -80,7 +81,7 @@ def gres(value: str | None) -> tuple[Share, ...]:
         stated = values.size(rest.pop()) if rest and _COUNT.fullmatch(rest[-1]) and "CNT" not in detail else None
         kind, _, listed = detail.partition(":")
         has_indices = kind == "IDX" and _INDICES.fullmatch(listed)
-        indices = tuple(map(int, values.numbers(listed, MAX_DEVICES))) if has_indices else None
+        indices = tuple(map(int, host_lists.numbers(listed, MAX_DEVICES))) if has_indices else None
         if kind == "IDX" and listed in ("", "N/A"):
             stated = stated or 0  # a type that the node has and the job does not
         elif kind == "CNT":

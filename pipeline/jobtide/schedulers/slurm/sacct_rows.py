@@ -17,6 +17,7 @@ T = TypeVar("T")
 STEPS_ALONE = "steps are left out, because their job is not listed before them"
 _SHOWN_ID = re.compile(r"(\d+)(?:([_+])(.+))?")
 _NOT_OF_STEPS = ("user", "partition", "qos", "timelimit", "timelimitraw")  # columns that are empty for a step
+_TRES_USAGE = ("tresusageinmax", "tresusageinave", "tresusageintot")  # over the peaks of a step's tasks
 _NO_USAGE = Usage()
 _HOSTS_HELD = 200_000  # names in memory at a time
 
@@ -191,6 +192,10 @@ def _usage(row: Row, lost: Losses) -> Usage | None:
         disk_read_bytes=read("avediskread", values.size),
         disk_write_bytes=read("avediskwrite", values.size),
     )
+    if column := next((name for name in _TRES_USAGE if "gres/gpu" in row.get(name, "")), None):
+        peaks = dict(part.strip().partition("=")[::2] for part in row[column].split(","))
+        usage.peak_gpu_util_percent = lost.read(column, values.size, peaks.get("gres/gpuutil"))
+        usage.peak_gpu_memory_bytes = lost.read(column, values.size, peaks.get("gres/gpumem"))
     return usage if usage != _NO_USAGE else None
 
 

@@ -3,13 +3,12 @@
 import re
 from collections.abc import Callable
 from functools import lru_cache
-from itertools import product
-from math import prod
 from typing import ParamSpec, TypeVar
 
 from jobtide.model.observations import UNLIMITED
+from jobtide.parsing import host_lists
 from jobtide.parsing.format import PARSE_ERRORS
-from jobtide.parsing.limits import MAX_HOSTS, MAX_NUMBER, bounded
+from jobtide.parsing.limits import MAX_NUMBER, bounded
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -20,10 +19,8 @@ BEFORE_OWNER = r"(?: (?!UserId=|JobName=|Name=)[A-Z]\w{0,40}+=\S{0,256}+){0,4}+ 
 _NOTHING = {"", "(null)", "N/A", "None", "Unknown", "None assigned", "n/a"}
 _SIZE = re.compile(r"(\d+(?:\.\d*)?)([KMGTP]?)", re.I)
 _DURATION = re.compile(r"(?:(\d+)-)?(?:(\d+):)?(\d+):(\d+(?:\.\d+)?)")
-_HOST = re.compile(r"(?:[^,\[\]\s]|\[[\d,-]+\])+")
 _NEXT_KEY = re.compile(r"\s[A-Z][\w/:]*+=")
 _CLUSTER = re.compile(r"\w[\w.-]{0,99}")
-_BRACKET = re.compile(r"\[([^\]]*)\]")
 
 
 def optional(reader: Callable[P, T], *args: P.args, **kwargs: P.kwargs) -> T | None:
@@ -126,35 +123,4 @@ def display_id(job_id: str, array: str | None, tasks: str | None, het: str | Non
 
 
 def hosts(value: str | None) -> tuple[str, ...]:
-    """Returns the names in `n[01-04,07],gpu1`, in the order given."""
-    if value is None or value in _NOTHING:
-        return ()
-    patterns = _HOST.findall(value)
-    if ",".join(patterns) != value:
-        raise ValueError(f"cannot read the host list {value[:40]!r}")
-    if "[" not in value and len(patterns) <= MAX_HOSTS:
-        return tuple(patterns)
-    names: list[str] = []
-    for pattern in patterns:
-        parts = _BRACKET.split(pattern)
-        choices = [numbers(part, MAX_HOSTS) if odd % 2 else [part] for odd, part in enumerate(parts[:17])]
-        if len(parts) > 17 or len(pattern) - sum(map(len, parts[1::2])) > 255:
-            raise ValueError("a host name is too long")
-        if len(names) + prod(map(len, choices)) > MAX_HOSTS:
-            raise ValueError(f"the host list is past the limit of {MAX_HOSTS:,} hosts")
-        names += map("".join, product(*choices))
-    return tuple(names)
-
-
-def numbers(ranges: str, limit: int) -> list[str]:
-    """Returns the members of `01-04,07`, with their zero padding."""
-    members: list[str] = []
-    for part in ranges.split(","):
-        first, dash, last = part.partition("-")
-        last = last if dash else first
-        if not (first.isdecimal() and last.isdecimal() and len(first) <= 18 >= len(last) and int(first) <= int(last)):
-            raise ValueError(f"cannot read the range {ranges[:40]!r}")
-        if len(members) + int(last) - int(first) >= limit:
-            raise ValueError(f"the range {ranges[:40]!r} is past the limit of {limit:,} members")
-        members += (str(number).zfill(len(first)) for number in range(int(first), int(last) + 1))
-    return members
+    return () if value is None or value in _NOTHING else host_lists.expand(value)

@@ -1,0 +1,39 @@
+"""The files of the table `gpu_samples`: their columns, their names, and the view that reads them."""
+
+import uuid
+from pathlib import Path
+
+from jobtide.lake import catalog
+
+TABLE = "gpu_samples"
+COLUMNS = {
+    "cluster": "VARCHAR",
+    "node": "VARCHAR",
+    "gpu_index": "INTEGER",
+    "gpu_uuid": "VARCHAR",
+    "sampled_at": "TIMESTAMPTZ",
+    "util_percent": "DOUBLE",
+    "memory_used_bytes": "BIGINT",
+    "power_watts": "DECIMAL(9, 3)",  # a quarter of the size of a double, once it is compressed
+    "energy_counter_joules": "BIGINT",
+    "minor_number": "INTEGER",
+    "mig_instance": "INTEGER",
+    "is_mig": "BOOLEAN",
+    "sampled_on": "DATE",
+}
+
+
+def new_name(first: int, last: int) -> str:
+    """The name gives the first and the last time in milliseconds, so that most files need not be opened."""
+    return f"samples-{first}-{last}-{uuid.uuid4().hex[:8]}.parquet"
+
+
+def span_of(path: Path) -> tuple[float, float]:
+    _, *times = path.name.split("-")[:3]
+    return (int(times[0]), int(times[1])) if len(times) == 2 and all(map(str.isdecimal, times)) else (0, float("inf"))
+
+
+def view(root: str) -> str:
+    """`root` is SQL for the lake's path."""
+    stored = catalog.scan(COLUMNS, f"{root} || '/{TABLE}/day=*/*.parquet'")
+    return f"SELECT * REPLACE (power_watts::DOUBLE AS power_watts) FROM ({stored})"

@@ -1,0 +1,56 @@
+"""Compares the GPUs that have samples with the GPUs that the scheduler lists, for `jobtide check`."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+from fnmatch import fnmatchcase
+
+from jobtide.lake.gpu_map import Mapped
+from jobtide.model.samples import GpuSeries, short_host
+from jobtide.wording import counted, ranges, some
+
+NAMED = 20  # nodes
+
+
+def coverage(
+    cluster: str, nodes: Mapping[str, int], found: Iterable[GpuSeries], maps: Sequence[Mapped]
+) -> tuple[bool, str]:
+    """`nodes` has each node's number of GPUs. Returns whether all of them have samples, and a sentence."""
+    by_host = defaultdict[str, list[GpuSeries]](list)
+    for series in found:
+        if series.gpu_index is not None and any(value is not None for value in series.util_percent):
+            by_host[series.node].append(series)
+    if not (total := sum(nodes.values())):
+        sampled = len({(host, each.gpu_index) for host, own in by_host.items() for each in own})
+        return (
+            True,
+            f"{counted(sampled, 'GPU')} sampled; no source lists the GPU nodes of {cluster} to compare them with",
+        )
+    lacking, missing = list[str](), 0
+    for node, count in sorted(nodes.items()):
+        own = [row for row in maps if row.cluster in (None, cluster) and fnmatchcase(short_host(node), row.nodes)]
+        host = next((row.host for row in own if row.host), short_host(node))
+        devices = next((row.devices for row in own if row.devices), ["index"])
+        if absent := set(range(count)) - {_position(each, devices) for each in by_host.pop(host, ())}:
+            lacking.append(node if len(absent) == count else f"{node} [{ranges(list(absent))}]")
+            missing += len(absent)
+    parts = [f"{total - missing} of {counted(total, 'GPU')} have samples"]
+    parts += [f"these have none: {some(lacking, NAMED)}"] * bool(lacking)
+    if lacking and by_host:
+        parts.append(
+            f"these hosts have samples and match no node, which host in [[gpu_map]] mends: {some(sorted(by_host))}"
+        )
+    return not lacking, "; ".join(parts)
+
+
+def _position(series: GpuSeries, devices: Sequence[str]) -> int | None:
+    """As the macro `gpu_position`."""
+    if devices[0] in ("index", "minor"):
+        return (
+            None
+            if series.mig_instance is not None
+            else series.gpu_index
+            if devices[0] == "index"
+            else series.minor_number
+        )
+    name = ":".join(str(part) for part in (series.gpu_index, series.mig_instance) if part is not None)
+    return devices.index(name) if name in devices else None

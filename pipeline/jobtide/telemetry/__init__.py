@@ -1,0 +1,1 @@
+"""Parsers for GPU samples, and the bookkeeping of what has been read from Prometheus."""

@@ -1,0 +1,121 @@
+"""Each GPU and moment has one row, whatever happens to the input or the lake."""
+
+import shutil
+from pathlib import Path
+from random import Random
+
+import pytest
+
+from jobtide.lake import manifest, samples
+from jobtide.lake.layout import Lake
+from tests.support import gpus
+from tests.support.gpus import Reading
+from tests.support.kit import jobtide
+from tests.support.simulation import T0
+from tests.telemetry.test_formats import STORED
+
+FOUND = [
+    Reading(node, gpu, T0 + 3600 * hour, hour, 10 + hour, 50 + hour, 1000 * hour + 1)
+    for node in ("gpu01", "gpu02")
+    for gpu in (0, 1)
+    for hour in range(10, 20)  # across midnight
+]
+METRICS = ("GPU_UTIL", "FB_USED", "POWER", "ENERGY")
+
+
+def verified(site):
+    return jobtide("verify", "--lake", site.lake).status == 0
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_overlapping_parts_in_any_order_give_each_sample_once(site, seed, monkeypatch):
+    monkeypatch.setattr(samples, "AS_OBJECTS", 5)
+    monkeypatch.setattr(samples, "BUFFERED", 15)
+    random = Random(seed)
+    parts = [gpus.reply(half, only=metric) for metric in METRICS for half in (FOUND[::2], FOUND[1::2])]
+    parts += [gpus.pages(random.sample(FOUND, 9)) for _ in range(2)]
+    random.shuffle(parts)
+    for start in range(0, len(parts), 3):
+        site.ingest(*parts[start : start + 3])
+    assert site.values(STORED) == FOUND
+    assert "40 GPU samples from gpu01, gpu02, 0 of them new" in site.ingest(gpus.reply(FOUND)).err
+    assert verified(site)
+
+
+def test_two_clusters_keep_their_own_samples(site):
+    for cluster in "ab":
+        site.ingest(gpus.reply(FOUND), options=("--cluster", cluster))
+    assert site.values("SELECT cluster, count(*) FROM gpu_samples GROUP BY ALL ORDER BY ALL") == [("a", 40), ("b", 40)]
+
+
+@pytest.mark.parametrize("has_moved", [False, True])
+@pytest.mark.parametrize("adds_values", [False, True])
+def test_a_crash_while_a_file_is_moved_leaves_the_lake_sound(site, monkeypatch, has_moved, adds_values):
+    site.ingest(gpus.reply(FOUND, only="GPU_UTIL") if adds_values else gpus.reply(FOUND[:3]))
+    replace = Path.replace
+
+    def crash(path, target):
+        if has_moved or path.name != "draft.parquet":
+            replace(path, target)
+        if path.name == "draft.parquet":
+            raise OSError("crashed")
+
+    with monkeypatch.context() as patch:
+        patch.setattr(Path, "replace", crash)
+        assert "crashed" in site.ingest(gpus.reply(FOUND), status=1).err
+    assert verified(site)
+    site.ingest(gpus.reply(FOUND))
+    assert site.values(STORED) == FOUND
+
+
+def test_small_files_are_merged(site):
+    for hour in range(10):
+        site.ingest(gpus.reply(FOUND[hour::10]))
+    assert len(list(site.lake.glob("gpu_samples/*/*.parquet"))) == 2
+    assert site.values(STORED) == FOUND
+
+
+def test_samples_have_their_own_retention(site):
+    site.configure('keep_samples = "30d"')
+    site.ingest(gpus.reply(FOUND), "not a snapshot", options=("--config", site.config), status=1)
+    assert site.events() and not site.values(STORED)
+    assert verified(site)
+
+
+def test_a_lost_file_is_reported_and_a_damaged_one_does_not_stop_landing(site):
+    site.ingest(gpus.reply(FOUND))
+    first, second = sorted(site.lake.glob("gpu_samples/*/*.parquet"))
+    first.unlink()
+    second.write_bytes(b"PAR1")
+    assert "it held 20 samples" in jobtide("verify", "--lake", site.lake).out
+    site.ingest(gpus.reply(FOUND))
+    assert site.values(STORED) == FOUND
+    assert "lost 2 files of GPU samples" in jobtide("report", "gpu-efficiency", "--lake", site.lake).err
+    assert jobtide("verify", "--forget", "--lake", site.lake).status == 0
+    assert manifest.sample_warning(Lake(site.lake)) is None
+
+
+@pytest.mark.parametrize("command", ["backup", "replay"])
+def test_a_copy_of_the_lake_has_the_samples_and_the_map(site, new_site, command):
+    site.configure('[[gpu_map]]\nnodes = "gpu[01-02]"\norder = [1, 0]')
+    site.ingest(gpus.reply(FOUND), options=("--config", site.config))
+    copy = new_site()
+    assert jobtide(command, copy.lake, "--lake", site.lake).status == 0
+    assert copy.values(STORED) == FOUND
+    assert copy.values("SELECT nodes, devices FROM gpu_map") == [("gpu01", ["1", "0"]), ("gpu02", ["1", "0"])]
+    assert verified(copy)
+
+
+@pytest.mark.parametrize("on_kafka", [False, True])
+def test_tailed_files_land_once_even_when_they_are_read_again(site, request, on_kafka):
+    kafka = request.getfixturevalue("kafka") if on_kafka else ""
+    site.configure('[[source]]\nname = "gpus"\ntail = "logs/*"\ntz = "UTC"', kafka)
+    site.write("logs/pages.prom", gpus.pages(FOUND[:10]))
+    site.write("logs/reply.json", gpus.reply(FOUND[10:30]))
+    site.write("logs/gpu02.csv", gpus.csv(FOUND[30:]))
+    expected = FOUND[:30] + [reading._replace(joules=None) for reading in FOUND[30:]]
+    for _ in range(2):
+        site.run_until_idle()
+        assert site.values(STORED) == expected
+        shutil.rmtree(site.lake / "state")
+    assert not site.events("--type", "source.rejected")
