@@ -6,12 +6,12 @@ jobtide=$1 lake=$2
 show() {
   printf '\n%s   $ jobtide %s\n' "$1" "$2"
   # The recording includes an outage of the controller. Notices about it go to the log.
-  eval "\"\$jobtide\" $2 --lake \"\$lake\"" 2>>"$lake/ingest.log" | cut -c"${3:-1-100}"
+  eval "\"\$jobtide\" $2 --lake \"\$lake\"" 2>>"$lake/ingest.log" | sed -n 1,7p | cut -c"${3:-1-100}"
 }
 
-echo "jobtide has read a few minutes of a small Slurm cluster. To try a command yourself, add --lake $lake."
+echo "jobtide has read a few minutes of a small Slurm cluster, and simulated GPU samples. To try a command, add --lake $lake."
 show "Why did job 26 fail?" "job 26" 12-131
 show "Who had GPU 0 of gpu01 just before?" "at 2026-12-25T11:28:40 --gpu gpu01:0" 1-63
-show "What does each account owe, and how much was wasted?" "report gpu-hours --by account" 1-40
+show "Who held GPUs, and left them idle? (simulated samples)" "report gpu-efficiency --by account" 1-75
 show "Which alerts would have fired?" "alerts test --since 2026-12-25T11:28:40 --until 2026-12-25T11:28:50" 81-200
 printf 'To see it in a browser: %s serve --lake %s\n' "$jobtide" "$lake"

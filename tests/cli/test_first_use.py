@@ -21,7 +21,7 @@ IN_THE_LAB = ("--tz", "UTC", "--cluster", "lab")
 @pytest.fixture(scope="module")
 def lab(tmp_path_factory):
     (site := Site(tmp_path_factory.mktemp("lab"))).ingest(
-        EXAMPLES / "slurm", EXAMPLES / "workqueue", options=IN_THE_LAB
+        EXAMPLES / "slurm", EXAMPLES / "workqueue", EXAMPLES / "simulated-gpus", options=IN_THE_LAB
     )
     return site
 
@@ -31,7 +31,8 @@ def test_the_demo_fits_one_screen(lab):
     result = subprocess.run(command, capture_output=True, text=True, check=True)
     assert result.stderr == "" and result.stdout.count("\n") <= 24
     assert all(
-        words in result.stdout for words in ("NODE_FAIL", "unlucky", "physics", "node gpu01 is DOWN: PSU failure")
+        words in result.stdout
+        for words in ("NODE_FAIL", "unlucky", "physics", "simulated", "node gpu01 is DOWN: PSU failure")
     )
 
 

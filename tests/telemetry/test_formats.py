@@ -4,7 +4,9 @@ import json
 
 import pytest
 
-from jobtide.model.samples import short_host
+from jobtide.kafka import codec
+from jobtide.model.samples import GpuSeries, short_host
+from jobtide.operations.gpu_coverage import position
 from tests.support import gpus
 from tests.support.gpus import MIB, Reading
 from tests.support.simulation import T0, captured
@@ -140,3 +142,18 @@ def test_public_samples(site, samples):
     assert site.values(stored + "mig_instance = 13") == [(99.57, None, None, None)]
     assert site.values(stored + "power_watts = 113.611") == [(0, None, 113.611, None)]
     assert site.values(stored + f"memory_used_bytes = {74166 * MIB}")
+
+
+@pytest.mark.parametrize("devices", [["index"], ["minor"], ["1", "0:7", "0"]])
+def test_a_map_is_applied_alike_in_python_and_sql(site, devices):
+    site.lake.mkdir()
+    for index, minor, instance in ((0, 1, None), (0, 1, 7), (2, None, None)):
+        arguments = f"{devices}, {index}, {minor}, {instance}".replace("None", "NULL")
+        series = GpuSeries("gpu01", index, minor_number=minor, mig_instance=instance)
+        assert site.values(f"SELECT gpu_position({arguments})") == [(position(series, devices),)]
+
+
+def test_the_schema_on_the_topic_stays_readable():
+    """A change to the schema must keep this one readable, because topics hold messages that were written with it."""
+    value = bytes.fromhex("c301a8099b4c9d7a76d80261026e020000000000020200020000000000")
+    assert codec.decode_samples(value) == ("a", GpuSeries("n", 0, sampled_at=[1], util_percent=[None]))

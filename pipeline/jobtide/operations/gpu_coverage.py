@@ -30,7 +30,7 @@ def coverage(
         own = [row for row in maps if row.cluster in (None, cluster) and fnmatchcase(short_host(node), row.nodes)]
         host = next((row.host for row in own if row.host), short_host(node))
         devices = next((row.devices for row in own if row.devices), ["index"])
-        if absent := set(range(count)) - {_position(each, devices) for each in by_host.pop(host, ())}:
+        if absent := set(range(count)) - {position(each, devices) for each in by_host.pop(host, ())}:
             lacking.append(node if len(absent) == count else f"{node} [{ranges(list(absent))}]")
             missing += len(absent)
     parts = [f"{total - missing} of {counted(total, 'GPU')} have samples"]
@@ -42,7 +42,7 @@ def coverage(
     return not lacking, "; ".join(parts)
 
 
-def _position(series: GpuSeries, devices: Sequence[str]) -> int | None:
+def position(series: GpuSeries, devices: Sequence[str]) -> int | None:
     """As the macro `gpu_position`."""
     if devices[0] in ("index", "minor"):
         return (
