@@ -67,17 +67,21 @@ COPY (
 _PLAIN_REPORT = "SELECT node, avg(util_percent), max(memory_used_bytes), sum(power_watts) FROM '{}' GROUP BY node"
 
 
+def connect(**settings):
+    return duckdb.connect(config=settings).execute("SET TimeZone = 'UTC'; SET enable_progress_bar = false")
+
+
 def write_replies(folder):
     folder.mkdir()
     for hour in range(24):
         readings = _READINGS.format(
             gpus=10_000, start=START, since=START + 3600 * hour, until=START + 3600 * (hour + 1)
         )
-        (folder / f"{hour:02}.json").write_text(duckdb.sql(_REPLY.format(readings=readings)).fetchone()[0])
+        (folder / f"{hour:02}.json").write_text(connect().execute(_REPLY.format(readings=readings)).fetchall()[0][0])
 
 
 def plain_landing(replies):
-    began, database = time.monotonic(), duckdb.connect(config={"threads": 1})
+    began, database = time.monotonic(), connect(threads=1)
     for path in sorted(replies.glob("*.json")):
         database.execute(_PLAIN_LANDING.format(path=path))
     return time.monotonic() - began
@@ -89,7 +93,7 @@ def landing(folder):
     os.sched_setaffinity(0, {min(cores)})
     cost, plain = jobtide("ingest", replies, "--lake", folder / "day"), apart(plain_landing, replies)
     os.sched_setaffinity(0, cores)
-    assert duckdb.sql(f"SELECT count(*) FROM '{folder}/day/gpu_samples/*/*.parquet'").fetchone() == (count,)
+    assert duckdb.sql(f"SELECT count(*) FROM '{folder}/day/gpu_samples/*/*.parquet'").fetchall()[0] == (count,)
     print(f"ingest on one core: {cost}, {count / cost.seconds:,.0f} samples a second")
     print(f"  {size((folder / 'day').rglob('*')) / count:.1f} bytes a sample")
     print(
@@ -110,11 +114,13 @@ def write_month(folder):
                 jobs.append(
                     Attempt(len(jobs) + 1, start, start, at, user=f"u{random.randrange(300)}", gpus=held, limit=9 * DAY)
                 )
-    (folder / "jobs.txt").write_text(
-        "".join(job.record(job.start) for job in jobs) + "".join(job.record(job.end) for job in jobs)
-    )
+    (folder / "jobs").mkdir()
+    for first in range(0, len(jobs), 20_000):
+        for moment in ("start", "end"):
+            records = (job.record(getattr(job, moment)) for job in jobs[first : first + 20_000])
+            (folder / "jobs" / f"{first}-{moment}.txt").write_text("".join(records))
     lake.create()
-    database = duckdb.connect().execute("SET TimeZone = 'UTC'")
+    database = connect()
     columns = ", ".join(f"{name}::{kind} AS {name}" for name, kind in sample_files.COLUMNS.items())
     for since in range(START, START + 30 * DAY, DAY // 4):
         readings = _READINGS.format(gpus=2000, start=START, since=since, until=since + DAY // 4)
@@ -126,7 +132,7 @@ def write_month(folder):
 
 def plain_report(lake):
     began = time.monotonic()
-    duckdb.sql(_PLAIN_REPORT.format(lake / "gpu_samples/*/*.parquet")).fetchall()
+    connect().execute(_PLAIN_REPORT.format(lake / "gpu_samples/*/*.parquet")).fetchall()
     return time.monotonic() - began
 
 
@@ -134,7 +140,7 @@ def report(folder):
     jobs, lake = apart(write_month, folder), folder / "month"
     print(
         f"{jobs:,} jobs, and the first summary of the month:",
-        jobtide("ingest", folder / "jobs.txt", "--tz", "UTC", "--lake", lake),
+        jobtide("ingest", folder / "jobs", "--tz", "UTC", "--lake", lake),
     )
     month = ("report", "gpu-efficiency", "--since", utc(START), "--until", utc(START + 30 * DAY), "--lake", lake)
     print("report gpu-efficiency:", middle([jobtide(*month) for _ in range(3)]))

@@ -2,11 +2,12 @@
 
 import pytest
 
-from jobtide.lake import catalog
+from jobtide.lake import catalog, sample_summary, statements
 from jobtide.lake.reader import new_database
 from jobtide.model.schemas import FAMILIES
 
 VIEWS = catalog.VIEWS | {f"{family}_events": catalog.View(catalog.table(family)) for family in FAMILIES}
+VIEWS |= sample_summary.views("'/dev/null'") | {"statement_lines": catalog.View(catalog.scan(statements.LINES, None))}
 
 
 @pytest.mark.parametrize("name", [name for name, view in catalog.VIEWS.items() if not view.parameters])

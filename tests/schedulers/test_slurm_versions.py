@@ -366,7 +366,7 @@ COSTS = {
     "state_reason": {"reason"},
     "reason_changed_at": {"reason_at"},
     "real_memory": {"memory_bytes"},
-    "gres": {"gpus", "gpu_types"},
+    "gres": {"gpus", "gpu_types", "gpu_type_counts"},
     "partitions": {"partitions"},
 }
 NEEDED = {"job_id", "job_state", "submit_time", "state", "state_flags"}

@@ -29,7 +29,6 @@ def verified(site):
 
 @pytest.mark.parametrize("seed", range(3))
 def test_overlapping_parts_in_any_order_give_each_sample_once(site, seed, monkeypatch):
-    monkeypatch.setattr(samples, "AS_OBJECTS", 5)
     monkeypatch.setattr(samples, "BUFFERED", 15)
     random = Random(seed)
     parts = [gpus.reply(half, only=metric) for metric in METRICS for half in (FOUND[::2], FOUND[1::2])]

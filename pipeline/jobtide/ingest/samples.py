@@ -41,6 +41,7 @@ class SampleLoader:
                 return [capture.replace(kind="failed", note=each.reason, stamp=None, data=b"")]
             elif isinstance(each, Rejected):
                 problems.append(each)
+        self._writer.end_batch()
         if snapshot.clock.assumed_local:
             self._counters.notice(snapshots.local_zone_notice(capture))
         if len(problems) > MAX_REJECTS:

@@ -11,12 +11,10 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-import pyarrow as pa
-
 from jobtide.lake import damage, manifest, sample_files
 from jobtide.lake.layout import Lake, name_in_lake, sync
 from jobtide.lake.manifest import Entry
-from jobtide.lake.sample_files import COLUMNS
+from jobtide.lake.sample_buffer import SampleBuffer
 from jobtide.lake.sql import path_literal, quoted
 from jobtide.model.samples import MEASURES, GpuSeries
 
@@ -24,14 +22,7 @@ if TYPE_CHECKING:
     from duckdb import DuckDBPyConnection
 
 BUFFERED = 1_000_000  # samples that are held in memory, and the most in one file
-AS_OBJECTS = 20_000  # samples that are held before they are turned into columns
 SMALL = 300_000  # a file with fewer samples is merged with others
-_SERIES = pa.schema(
-    dict.fromkeys(("cluster", "node", "gpu_uuid"), pa.string())
-    | dict.fromkeys(("gpu_index", "minor_number", "mig_instance"), pa.int32())
-    | {"is_mig": pa.bool_(), "sampled_at": pa.list_(pa.int64())}
-    | dict.fromkeys(MEASURES, pa.list_(pa.float64()))
-)
 _KEY = ("cluster", "node", "gpu_index", "mig_instance", "sampled_at")
 _ADDABLE = ("gpu_uuid", "minor_number", *MEASURES)
 _ORDER = f"ORDER BY {', '.join(_KEY)}"
@@ -41,24 +32,6 @@ _SAME += (
 )
 _ADDS = " OR ".join(f"(old.{name} IS NULL AND new.{name} IS NOT NULL)" for name in _ADDABLE)
 _FILLED = ", ".join(f"coalesce(old.{name}, new.{name}) AS {name}" for name in _ADDABLE)
-_INCOMING = f"""
-CREATE TABLE incoming AS
-SELECT {", ".join(f"{name}::{kind} AS {name}" for name, kind in COLUMNS.items())}
-FROM (
-    SELECT
-        cluster, node, gpu_index, mig_instance, make_timestamptz(millis * 1000) AS sampled_at,
-        DATE '1970-01-01' + (millis // 86400000)::INTEGER AS sampled_on,
-        max(gpu_uuid) AS gpu_uuid, max(minor_number) AS minor_number, bool_or(is_mig) AS is_mig,
-        round(max(util_percent), 2) AS util_percent, max(COLUMNS({list(MEASURES[1:])}))
-    FROM (
-        SELECT
-            * EXCLUDE (sampled_at, {", ".join(MEASURES)}),
-            unnest(sampled_at) AS millis, {", ".join(f"unnest({name}) AS {name}" for name in MEASURES)}
-        FROM series
-    )
-    GROUP BY cluster, node, gpu_index, mig_instance, millis, if(gpu_index IS NULL, gpu_uuid, NULL)
-)
-"""
 _DAYS = """
 SELECT sampled_on, epoch_ms(min(sampled_at)), epoch_ms(max(sampled_at)), min(node), max(node) FROM incoming GROUP BY ALL
 """
@@ -67,39 +40,33 @@ SELECT sampled_on, epoch_ms(min(sampled_at)), epoch_ms(max(sampled_at)), min(nod
 class SampleWriter:
     def __init__(self, lake: Lake) -> None:
         self._lake, self._landed = lake, 0
-        self._series: list[dict[str, object]] = []
-        self._batches: list[pa.RecordBatch] = []
-        self._as_objects = self._buffered = 0
+        self._buffer = SampleBuffer()
 
     def add(self, cluster: str, series: GpuSeries) -> None:
-        self._series.append({name: getattr(series, name, cluster) for name in _SERIES.names})
-        self._as_objects += len(series.sampled_at)
-        if self._as_objects >= AS_OBJECTS:
-            self._to_columns()
-        if self._buffered >= BUFFERED:
+        self._buffer.add(cluster, series)
+        if len(self._buffer) >= BUFFERED:
+            self._write_buffer()
+
+    def end_batch(self) -> None:
+        """Marks a good place to end a file. Files that end where the input's files do overlap less."""
+        if len(self._buffer) >= SMALL:
             self._write_buffer()
 
     def flush(self) -> int:
         """Stores everything that was added since the last call, and returns how many of those samples were new."""
-        self._to_columns()
-        self._write_buffer()
+        if self._buffer:
+            self._write_buffer()
         landed, self._landed = self._landed, 0
         return landed
 
     def _write_buffer(self) -> None:
-        if self._batches:
-            self._lake.create()
-            with self._lake.locked("samples"), _scratch_database(self._lake) as database:
-                database.register("series", pa.Table.from_batches(self._batches)).execute(_INCOMING)
-                for day, *extent in database.execute(_DAYS).fetchall():
-                    database.execute(f"CREATE OR REPLACE VIEW new AS FROM incoming WHERE sampled_on = '{day}'")
-                    self._land(database, self._lake.samples / f"day={day}", *extent)
-            self._batches, self._buffered = [], 0
-
-    def _to_columns(self) -> None:
-        if self._series:
-            self._batches.append(pa.RecordBatch.from_pylist(self._series, _SERIES))
-            self._series, self._buffered, self._as_objects = [], self._buffered + self._as_objects, 0
+        self._lake.create()
+        with self._lake.locked("samples"), _scratch_database(self._lake) as database:
+            self._buffer.store(database)
+            for day, *extent in database.execute(_DAYS).fetchall():
+                database.execute(f"CREATE OR REPLACE VIEW new AS FROM incoming WHERE sampled_on = '{day}'")
+                self._land(database, self._lake.samples / f"day={day}", *extent)
+        self._buffer = SampleBuffer()
 
     def _land(self, database: "DuckDBPyConnection", day: Path, first: int, last: int, low: str, high: str) -> None:
         import duckdb
@@ -130,7 +97,7 @@ class SampleWriter:
             FROM (SELECT *, filename FROM {_read(files)} WHERE {nodes}) old JOIN new ON {_SAME}""")
         for (name,) in database.execute("SELECT DISTINCT filename FROM known WHERE adds").fetchall():
             filled = f"SELECT old.* REPLACE ({_FILLED}) FROM {_read([Path(name)])} old LEFT JOIN new ON {_SAME}"
-            _write(database, filled, draft := _scratch(self._lake) / "draft.parquet")
+            _write(database, f"FROM ({filled}) {_ORDER}", draft := _scratch(self._lake) / "draft.parquet")
             move_into_place(self._lake, draft, Path(name))
         return f"FROM new ANTI JOIN known old ON {_SAME}"
 
@@ -177,7 +144,7 @@ def merge(lake: Lake, parts: list[Path], folder: Path) -> None:
             [span] = database.execute(
                 f"SELECT epoch_ms(min(sampled_at)), epoch_ms(max(sampled_at)) FROM {_read(chosen)}"
             ).fetchall()
-            _write(database, f"FROM {_read(chosen)}", folder / sample_files.new_name(*span))
+            _write(database, f"FROM {_read(chosen)} {_ORDER}", folder / sample_files.new_name(*span))
 
 
 def _scratch(lake: Lake) -> Path:
@@ -202,7 +169,5 @@ def _read(files: list[Path]) -> str:
 def _write(database: "DuckDBPyConnection", query: str, path: Path) -> int:
     """Version 2 of Parquet stores the differences between times, and between the readings of a counter."""
     options = "FORMAT parquet, COMPRESSION zstd, PARQUET_VERSION v2, USE_TMP_FILE false"
-    [(count,)] = database.execute(
-        f"COPY (FROM ({query}) {_ORDER}) TO {quoted(str(path.absolute()))} ({options})"
-    ).fetchall()
+    [(count,)] = database.execute(f"COPY ({query}) TO {quoted(str(path.absolute()))} ({options})").fetchall()
     return int(count)

@@ -70,7 +70,7 @@ class Framer(msgspec.Struct):
 
     def _next_header(self, capture: Capture, formats: Formats) -> tuple[int, int, str] | None:
         buffer = self.buffer
-        last = len(buffer) if capture.kind == "end" else buffer.rfind(b"\n", self.searched) + 1
+        last = len(buffer) if capture.kind == "end" else stringzilla.rfind(buffer, b"\n", self.searched) + 1
         while self.searched < last and (word := self._find_word(last)) >= 0:
             start = buffer.rfind(b"\n", max(word - 40, 0), word) + 1
             if word - start < 40 and (header := _HEADER.match(buffer[start : start + 200])):

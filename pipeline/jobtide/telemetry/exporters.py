@@ -3,6 +3,7 @@
 import re
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from math import isnan
 from typing import NamedTuple
 
 from jobtide.model.observations import Notice, Observation
@@ -86,7 +87,8 @@ class _Key(NamedTuple):
 @dataclass
 class _Gpu:
     index: int | None
-    is_mig: bool
+    is_slice: bool
+    is_mig: bool = False
     minor_number: int | None = None
     metrics: list[tuple[int, Metric, Labelled]] = field(default_factory=list)
 
@@ -98,18 +100,14 @@ def is_read(name: str) -> bool:
 def by_gpu(found: Iterable[Labelled], snapshot: Snapshot) -> Iterator[Observation]:
     """Other labels are ignored, so the copies of a series for each job or pod become one."""
     gpus: dict[_Key, _Gpu] = {}
+    by_labels: dict[tuple[tuple[str, str], ...], _Gpu] = {}  # the metrics of a GPU mostly have the same labels
     for each in found:
-        labels = {name.lower(): value for name, value in each.labels.items() if value}
-        minor = _number(labels, "minor_number", "dcgm_fi_dev_minor_number")
-        index = _number(labels, "gpu", "ordinal", "gpu_id")
-        host, instance = node_of(snapshot, _host(labels)), _number(labels, "gpu_i_id")
-        key = _Key(host, minor if index is None else index, labels.get("uuid"), instance)
-        gpu = gpus.setdefault(key, _Gpu(key.gpu_index, instance is not None))
-        gpu.minor_number = gpu.minor_number if minor is None else minor
+        if not (gpu := by_labels.get(labels := tuple(each.labels.items()))):
+            gpu = by_labels[labels] = _find(gpus, {name.lower(): value for name, value in labels if value}, snapshot)
         rank, metric = _RANKED[each.name.lower()]
         if metric.measure is None:
-            _describe(gpu, each, labels)
-        elif instance is None or metric.measure in (UTIL, MEMORY):  # a slice repeats the whole card's power
+            _describe(gpu, each)
+        elif not gpu.is_slice or metric.measure in (UTIL, MEMORY):  # a slice repeats the whole card's power
             gpu.metrics.append((rank, metric, each))
     ambiguous = _ambiguous(gpus)
     yield from (Notice(_SAME_NAME, node) for node in sorted(ambiguous))
@@ -117,24 +115,37 @@ def by_gpu(found: Iterable[Labelled], snapshot: Snapshot) -> Iterator[Observatio
         if (node := short_host(key.host)) not in ambiguous and gpu.metrics:
             if gpu.index is None:
                 yield Notice(NO_INDEX, node)
-            series = GpuSeries(node, gpu.index, key.uuid, gpu.minor_number, key.mig_instance, gpu.is_mig)
+            series = GpuSeries(
+                node, gpu.index, key.uuid, gpu.minor_number, key.mig_instance, gpu.is_slice or gpu.is_mig
+            )
             if _fill(series, gpu):
                 yield series
 
 
-def cleaned(values: Iterable[float], measure: str, factor: float) -> Values:
+def cleaned(values: Sequence[float], measure: str, factor: float) -> Values:
     largest = LARGEST[measure] / factor
+    if values and min(values) >= 0 and max(values) <= largest and not isnan(sum(values)):
+        return list(values) if factor == 1 else [value * factor for value in values]
     return [value * factor if 0 <= value <= largest else None for value in values]
 
 
-def _describe(gpu: _Gpu, metric: Labelled, labels: Mapping[str, str]) -> None:
+def _find(gpus: dict[_Key, _Gpu], labels: Mapping[str, str], snapshot: Snapshot) -> _Gpu:
+    minor = _number(labels, "minor_number", "dcgm_fi_dev_minor_number")
+    index, instance = _number(labels, "gpu", "ordinal", "gpu_id"), _number(labels, "gpu_i_id")
+    key = _Key(node_of(snapshot, _host(labels)), minor if index is None else index, labels.get("uuid"), instance)
+    gpu = gpus.setdefault(key, _Gpu(key.gpu_index, instance is not None))
+    gpu.minor_number = gpu.minor_number if minor is None else minor
+    return gpu
+
+
+def _describe(gpu: _Gpu, metric: Labelled) -> None:
     name, values = metric.name.lower(), [value for value in metric.points()[1] if 0 <= value < 10_000]
     if name == "nvidia_smi_mig_mode_current":
         gpu.is_mig = any(values)
     elif name == "nvidia_smi_index" and values:
         gpu.index = int(values[-1])
     elif gpu.index is None:
-        gpu.index = _number(labels, "index")
+        gpu.index = _number(metric.labels, "index")
 
 
 def _fill(series: GpuSeries, gpu: _Gpu) -> bool:
@@ -153,9 +164,9 @@ def _fill(series: GpuSeries, gpu: _Gpu) -> bool:
         if better := getattr(series, measure):
             known = [second if first is None else first for first, second in zip(better, known, strict=True)]
         setattr(series, measure, known)
-    if moments and not 0 <= min(moments) <= max(moments) < MAX_TIME:
+    if moments and (isnan(sum(moments)) or not 0 <= min(moments) <= max(moments) < MAX_TIME):
         raise ValueError("a sample's time is out of range")
-    series.sampled_at = [round(at * 1000) for at in moments]
+    series.sampled_at = [int(at * 1000 + 0.5) for at in moments]
     return bool(moments)
 
 

@@ -15,7 +15,7 @@ from jobtide.wording import some
 _SIGNATURE = re.compile(
     rb'^\{\s*+"status": ?"(?:success",\s*+"(?:data|isPartial|warnings)|error",\s*+"errorType)"|"resultType": ?"', re.M
 )
-_POINTS = msgspec.json.Decoder(list[tuple[float, float]], strict=False)  # the values are strings
+_NUMBERS = msgspec.json.Decoder(list[float], strict=False)  # the values are strings
 _NAMELESS = "the series have no __name__, so their unit is unknown: query the metrics without a function around them"
 
 
@@ -52,8 +52,8 @@ def observations(reply: Reply, snapshot: Snapshot) -> Iterator[Observation]:
         yield Failed(f"Prometheus answered with an error: {reply.error[:200] or 'no data'}")
         return
     yield from (Notice("Prometheus warned that the reply may be incomplete", each[:200]) for each in reply.warnings)
-    named = [(each.metric.get("__name__", ""), each) for each in reply.data.result]
-    found = [Labelled(name, each.metric, partial(_points, each)) for name, each in named if is_read(name)]
+    named = [(each.metric.pop("__name__", ""), each) for each in reply.data.result]
+    found = [Labelled(name, each.metric, partial(_points, name, each)) for name, each in named if is_read(name)]
     if "" in (names := {name for name, _ in named}):
         yield Rejected(_NAMELESS)
     elif names and not found:
@@ -63,12 +63,15 @@ def observations(reply: Reply, snapshot: Snapshot) -> Iterator[Observation]:
     yield from by_gpu(found, snapshot)
 
 
-def _points(series: Series) -> Points:
+def _points(name: str, series: Series) -> Points:
+    """The pairs are read as one flat list, which is twice as fast."""
     try:
-        pairs = _POINTS.decode(series.values or b"[%s]" % bytes(series.value))
+        flat = _NUMBERS.decode(b"[%s]" % bytes(series.values or series.value).translate(None, b"[]"))
     except msgspec.DecodeError as error:
-        raise ValueError(f"cannot read the values of {series.metric['__name__']}: {error}") from None
-    return [at for at, _ in pairs], [value for _, value in pairs]
+        raise ValueError(f"cannot read the values of {name}: {error}") from None
+    if len(flat) % 2:
+        raise ValueError(f"cannot read the values of {name}: expected pairs of a time and a value")
+    return flat[::2], flat[1::2]
 
 
 FORMAT = Format("prometheus", TELEMETRY, _SIGNATURE, parse, Framing.JSON)
