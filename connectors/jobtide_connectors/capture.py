@@ -66,6 +66,7 @@ class Capture(msgspec.Struct, kw_only=True, omit_defaults=True):
     digest: str | None = None  # set by `ingest`, so that a lake can recognise input that it already has
     job_id: str | None = None  # the job that the content is about, if the content does not name it
     node: str | None = None  # the node that GPU samples were taken on, or a pattern that finds it in `origin`
+    gpu_resource: str | None = None  # the site's name for a GPU, with /job if it is not counted for each slot
     # Set by `reconcile`: a JSON object with the only attempts to take from `data`, by run key. Each has the
     # `reported_at` and the `revision` of its best event in the lake, or zeros, and the columns that differ.
     corrections: str | None = None

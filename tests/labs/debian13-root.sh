@@ -1,5 +1,5 @@
 #!/bin/bash
-# A Debian 13 folder with Slurm 24.11, for slurm-24.11-lab.sh.
+# A Debian 13 folder with Slurm 24.11, HTCondor and Grid Engine, for the labs of those three.
 #
 #   debian13-root.sh ROOT     a few minutes, once; does nothing if ROOT is ready
 #
@@ -9,10 +9,12 @@ set -euo pipefail
 ROOT=$(realpath -m "$1")
 [[ ! -e $ROOT/.ready ]] || exit 0
 [[ -z $(ls -A "$ROOT" 2>/dev/null) ]] || { echo "$ROOT is not empty" >&2; exit 1; }
-PACKAGES=(iproute2 procps slurmctld slurmd slurmdbd slurm-client slurmrestd slurm-wlm-jwt-plugin munge mariadb-server)
+PACKAGES=(condor gridengine-master gridengine-exec gridengine-client
+  iproute2 procps slurmctld slurmd slurmdbd slurm-client slurmrestd slurm-wlm-jwt-plugin munge mariadb-server)
 unshare -m debootstrap --variant=minbase trixie "$ROOT"
 printf '#!/bin/sh\nexit 101\n' >"$ROOT/usr/sbin/policy-rc.d"; chmod 755 "$ROOT/usr/sbin/policy-rc.d"
 echo force-unsafe-io >"$ROOT/etc/dpkg/dpkg.cfg.d/lab"
+echo 'gridengine-common shared/gridengineconfig boolean false' | chroot "$ROOT" debconf-set-selections
 chroot "$ROOT" apt-get update
 chroot "$ROOT" apt-get install -y --no-install-recommends --download-only "${PACKAGES[@]}"
 DEBIAN_FRONTEND=noninteractive unshare -n -m -p -f --mount-proc="$ROOT/proc" \

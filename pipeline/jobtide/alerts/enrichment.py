@@ -45,7 +45,7 @@ class JobPlacement(Enricher):
             devices = self.devices.get(event["run_key"])
             self._job(event, current)
             return {"devices": devices, "submission": event.get("array_job_id") or event["job_id"]}
-        if family == "gres" and event["gres_name"] == "gpu" and event.get("indices"):
+        if family == "gres" and event["gres_name"] == "gpu" and (event.get("indices") or event.get("device_ids")):
             self._gpus(event)
         return {"unplanned": _is_unplanned(event)} if family == "node" else {}
 
@@ -72,7 +72,7 @@ class JobPlacement(Enricher):
                 keep(self.running, key, job, MAX_RUNNING)
 
     def _gpus(self, event: Event) -> None:
-        key, named = event["run_key"], {f"{event['node']}:{index}" for index in event["indices"]}
+        key, named = event["run_key"], {f"{event['node']}:{index}" for index in event["indices"] or event["device_ids"]}
         is_held = event["type"] == "gres.allocated" or not event.get("released_at")
         if is_held and len(self.devices.get(key, ())) < DEVICES:
             keep(self.devices, key, sorted(named.union(self.devices.get(key, ()))), MAX_ON_GPUS)

@@ -37,9 +37,9 @@ def report_notes(problems: Iterable[list[str | None]], *, has_rates: bool) -> It
 
 def sentence(use: Row) -> str:
     """Describes one row of `gpu_use`."""
-    name = ("a GPU" if use["gpu_index"] is None else f"GPU {use['gpu_index']}") + f" on {use['node']}" * bool(
-        use["node"]
-    )
+    name = (
+        use["gpu_id"] or "a GPU" if use["gpu_index"] is None else f"GPU {use['gpu_index']}"
+    ) + f" on {use['node']}" * bool(use["node"])
     why, memory, energy = _WHY.get(use["unknown_because"]), use["peak_memory_bytes"], use["energy_joules"]
     peak = [f"peak memory {size(memory)}"] if memory is not None else []
     if not use["sampled_hours"]:

@@ -15,7 +15,7 @@ UNION SELECT cluster FROM jobs WHERE $cluster AND list_contains(nodes, $node)
 
 
 def present(
-    fetch: Fetch, moment: datetime, cluster: str | None, node: str | None, gpu: int | None
+    fetch: Fetch, moment: datetime, cluster: str | None, node: str | None, gpu: str | None
 ) -> tuple[list[Row], list[str]]:
     """Returns the attempts that were waiting or running, and notes on what is unknown."""
     scope = Scope(cluster=cluster)
@@ -26,7 +26,9 @@ def present(
             notes.append(f"the lake has no node {node!r}")
     if gpu is None:
         return jobs, notes
-    holders = [job for job in jobs if any(index == str(gpu) and node in (None, at) for at, index in _devices(job))]
+    holders = [
+        job for job in jobs if any(index.lower() == gpu.lower() and node in (None, at) for at, index in _devices(job))
+    ]
     unsure = [job["display_id"] for job in jobs if job not in holders and _may_hold(job, node)]
     if unsure and not (holders and node):
         notes.append(f"these jobs may have held that GPU, as no source reported their GPUs: {', '.join(unsure[:20])}")

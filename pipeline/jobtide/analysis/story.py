@@ -22,7 +22,8 @@ _EVENTS = "FROM attempt_events WHERE job_id IN $ids AND run_key IN $keys ORDER B
 _GPUS = """
 SELECT
     run_key, node, gres_type, allocated_at, released_at, inferred, count(*) AS quantity, sum(gpu_hours) AS gpu_hours,
-    list(gpu_index) FILTER (gpu_index IS NOT NULL) AS indices
+    list(gpu_index) FILTER (gpu_index IS NOT NULL) AS indices,
+    list(gpu_id ORDER BY gpu_id) FILTER (gpu_id IS NOT NULL) AS ids
 FROM gpu_allocations WHERE job_id IN $ids AND run_key IN $keys GROUP BY ALL ORDER BY node, gres_type
 """
 _GPU_USE = """

@@ -205,7 +205,8 @@ def _outages_and_gaps(history: AttemptHistory, story: Story) -> Iterator[Step]:
 def _devices(share: Row) -> str:
     kind = f"{share['gres_type']} GPU" if share["gres_type"] else "GPU"
     where = f" on {share['node']}" if share["node"] else " over its nodes"
-    return counted(share["quantity"], kind) + where + (f" [{ranges(share['indices'])}]" if share["indices"] else "")
+    which = ranges(share["indices"]) if share["indices"] else ",".join(share["ids"] or ())
+    return counted(share["quantity"], kind) + where + f" [{which}]" * bool(which)
 
 
 def _between(first: datetime, last: datetime) -> str:

@@ -15,7 +15,13 @@ Record = dict[str, Any]
 _NO_USAGE = asdict(Usage())
 # These columns were added after the first release. They must not change the event ids that it produced.
 LATER_COLUMNS = frozenset(("eligible_at", "task_count", "ended_by", "billing", "wckey", "reservation", "energy_joules"))
-LATER_COLUMNS |= {"elapsed_seconds", "may_be_clipped", "peak_gpu_util_percent", "peak_gpu_memory_bytes"}
+LATER_COLUMNS |= {
+    "elapsed_seconds",
+    "may_be_clipped",
+    "peak_gpu_util_percent",
+    "peak_gpu_memory_bytes",
+    "former_run_key",
+}
 
 
 class Holding(msgspec.Struct, array_like=True):
@@ -54,6 +60,7 @@ class Attempt(msgspec.Struct, array_like=True):
     later_events: int = 0  # the events that the first release would not have emitted
     has_later_columns: bool = False  # false if the first release created this attempt
     notices: tuple[str, ...] = ()
+    former_run_key: str | None = None
 
     @property
     def place(self) -> int:
@@ -185,6 +192,7 @@ class Attempt(msgspec.Struct, array_like=True):
             "ended_by": self.ended_by if state == "CANCELLED" else None,
             "elapsed_seconds": None if facts.started_at else facts.elapsed_seconds,
             "may_be_clipped": current.may_be_clipped or None,
+            "former_run_key": self.former_run_key,
         }
         return record
 

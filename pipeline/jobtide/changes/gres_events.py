@@ -73,7 +73,7 @@ def _content(holding: Holding) -> str:
         f"Holding(share=Share(name={share.name!r}, type={share.type!r}, quantity={share.quantity},"
         f" node={share.node!r}, indices={share.indices}), holder=(), allocated_at={holding.allocated_at},"
         f" released_at={holding.released_at}, inferred={holding.inferred})"
-    )
+    ) + ",".join(share.ids or ())
 
 
 def _emit(change: str, holding: Holding, attempt: Attempt, record: Record, context: Context) -> None:
@@ -86,7 +86,7 @@ def _emit(change: str, holding: Holding, attempt: Attempt, record: Record, conte
     at = holding.allocated_at if change == "allocated" else holding.released_at
     what = f"{share.quantity} {share.name}{f':{share.type}' if share.type else ''}"
     where = f" on {share.node}" if share.node else ""
-    which = f" [{','.join(map(str, share.indices))}]" if share.indices else ""
+    which = f" [{','.join(map(str, devices))}]" if (devices := share.indices or share.ids) else ""
     columns = {name: record[name] for name in _JOB_COLUMNS} | attempt.precedence()
     columns |= {
         "node": share.node,
@@ -94,6 +94,7 @@ def _emit(change: str, holding: Holding, attempt: Attempt, record: Record, conte
         "gres_type": share.type,
         "quantity": share.quantity,
         "indices": share.indices,
+        "device_ids": share.ids,
         "detail": int(attempt.allocation.detail),
         "allocated_at": millis(holding.allocated_at),
         "released_at": millis(holding.released_at),

@@ -10,7 +10,7 @@ from jobtide.wording import size
 
 _USAGE = frozenset(Usage.__struct_fields__)
 _FIRST_SIGHT = dict.fromkeys(("from_state", *_USAGE))
-_NOT_UPDATES = _USAGE | {"native_state", "attempt", "may_be_clipped"}
+_NOT_UPDATES = _USAGE | {"native_state", "attempt", "may_be_clipped", "former_run_key"}
 _PEOPLE = frozenset(("user_name", "ended_by"))  # an event id built from these could reveal who is behind a pseudonym
 _NOT_IN_IDS = _PEOPLE | LATER_COLUMNS
 

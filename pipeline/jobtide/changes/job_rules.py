@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import NamedTuple
 
-from jobtide.changes import by_start_time, by_submit_time
+from jobtide.changes import by_period, by_start_time, by_submit_time
 from jobtide.changes.attempt import Attempt
 from jobtide.model.observations import JobReport
 
@@ -38,6 +38,7 @@ class AttemptRule(NamedTuple):
 
 BY_SUBMIT_TIME = AttemptRule(by_submit_time.locate, by_submit_time.begin)  # a requeue gets a new submit time
 BY_START_TIME = AttemptRule(by_start_time.locate, by_start_time.begin)  # a requeue keeps the submit time
+BY_PERIOD = AttemptRule(by_period.locate, by_period.begin)  # and its sources disagree on times, or leave them out
 
 
 class JobRules(NamedTuple):

@@ -151,7 +151,9 @@ def _columns(node: Node, report: NodeReport, change: Change) -> Columns:
     """Builds the event's columns. A log gives neither capacity nor `planned`, so they come from the last poll."""
     is_out = change.state != "UP"
     reason = report.reason or (None if report.polled else node.next_reason)
-    return {name: getattr(report if report.polled else node, name) for name in _CAPACITY} | {
+    stated = {name: getattr(report, name) for name in _CAPACITY if report.polled}
+    stated = {name: value for name, value in stated.items() if value is not None or not report.is_partial}
+    return {name: stated.get(name, getattr(node, name)) for name in _CAPACITY} | {
         "node": report.node,
         "to_state": change.state,
         "native_state": report.native_state,

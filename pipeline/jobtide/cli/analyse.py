@@ -1,5 +1,6 @@
 """The `job` and `at` commands."""
 
+import re
 from datetime import timedelta
 from typing import Annotated
 
@@ -52,7 +53,9 @@ def job(
 def at(
     words: Annotated[list[str], typer.Argument(metavar="TIME", help="Such as 2025-03-01T03:12, 03:12 or 2h ago.")],
     node: Annotated[str | None, typer.Option(metavar="NAME", help="Only the jobs on this node.")] = None,
-    gpu: Annotated[str | None, typer.Option(metavar="INDEX", help="Only jobs on this GPU: 2, or gpu01:2.")] = None,
+    gpu: Annotated[
+        str | None, typer.Option(metavar="INDEX", help="Only jobs on this GPU: 2, gpu01:2, or its id.")
+    ] = None,
     cluster: Cluster = None,
     tz: Zone = None,
     lake: LakeOption = None,
@@ -68,9 +71,11 @@ def at(
     assert moment
     fetch = (reader := Reader(lake_of(lake, config))).fetch
     host, _, index = (gpu or "").rpartition(":")
-    if gpu is not None and not (index.isdecimal() and len(index) < 10 and (not host or node in (None, host))):
+    if gpu is not None and not (
+        re.fullmatch(r"\d{1,9}|[A-Za-z]+-?[\w-]*\d[\w-]*", index) and (not host or node in (None, host))
+    ):
         raise UsageError("--gpu: give an index such as 2 with --node, or both as in gpu01:2")
-    jobs, notes = present(fetch, moment, cluster, host or node, int(index) if index else None)
+    jobs, notes = present(fetch, moment, cluster, host or node, str(int(index)) if index.isdecimal() else index or None)
     if output is Output.table:
         columns = ["cluster"] * (len({each["cluster"] for each in jobs}) > 1) + _AT_COLUMNS
     else:

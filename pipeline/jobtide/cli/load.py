@@ -46,6 +46,9 @@ def ingest(
     node: Annotated[
         str | None, typer.Option(metavar="NAME", help="The node of GPU samples, or a path such as {node}/smi.csv.")
     ] = None,
+    gpu_resource: Annotated[
+        str | None, typer.Option(metavar="NAME", help="Grid Engine's resource for GPUs; NAME/job if not for each slot.")
+    ] = None,
 ) -> None:
     """Read saved snapshots and logs into the lake. With --config, a running pipeline takes them."""
     from jobtide.config import values
@@ -72,6 +75,7 @@ def ingest(
     )
     template.columns = typed("--columns", values.column_names, columns)
     template.job_id = (job or "").strip() or None
+    template.gpu_resource = typed("--gpu-resource", values.gpu_resource, gpu_resource)
     template.node = (node or "").strip() or None
     if not (files := list_files(paths, settings.lake)):
         raise JobtideError(f"there are no files in {paths[0]}")

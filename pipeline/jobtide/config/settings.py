@@ -18,7 +18,7 @@ from jobtide.config.alerts import Route, RuleSettings, check_names, with_builtin
 from jobtide.config.billing import AccountSettings, BudgetSettings, RateSettings, check_billing
 from jobtide.config.gpu_map import GpuMapSettings
 from jobtide.config.section import Duration, Located, Name, Section
-from jobtide.config.values import column_names, format_name, listen_address, zone_name
+from jobtide.config.values import column_names, format_name, gpu_resource, listen_address, zone_name
 from jobtide.lake.gpu_map import Mapped
 from jobtide.schedulers.preset import PresetSource
 from jobtide.schedulers.registry import PRESETS
@@ -49,6 +49,7 @@ class Source(Section):
     prometheus: Annotated[str, Field(pattern=r"^https?://[^?#\s]+$")] | None = None
     labels: dict[Annotated[str, Field(pattern=r"^[A-Za-z_]\w*$")], str] = {}
     node: Name | None = None
+    gpu_resource: Annotated[str, AfterValidator(gpu_resource)] | None = None
     tz: Annotated[str, AfterValidator(zone_name)] | None = None
     format: Annotated[str, AfterValidator(format_name)] | None = None
     columns: Annotated[str, BeforeValidator(column_names)] | None = None
@@ -81,15 +82,22 @@ class Source(Section):
 
     def expanded(self) -> list["Source"]:
         """Returns the sources that a preset expands to, or else this source."""
-        parts = PRESETS[self.preset].sources if self.preset else ()
+        parts = (
+            [part for part in PRESETS[self.preset].sources if part.applies(os.environ | self.env)]
+            if self.preset
+            else []
+        )
         return [self._part(part) for part in parts if part.name not in self.skip] or [self]
 
     def _part(self, part: PresetSource) -> "Source":
         env = self.env | part.env
-        url, tail = (text and Template(text).safe_substitute(os.environ | env) for text in (part.url, part.tail))
+        variables = part.defaults | dict(os.environ) | env
+        url, tail = (text and Template(text).safe_substitute(variables) for text in (part.url, part.tail))
         own = {"name": f"{self.name}.{part.name}", "command": list(part.command) or None, "url": url, "tail": tail}
         every = None if tail else self.interval * part.slower
-        return self.model_copy(update=own | {"format": part.format, "every": every, "env": env})
+        return self.model_copy(
+            update=own | {"format": part.format, "every": every, "env": env, "tz": part.tz or self.tz}
+        )
 
 
 class Kafka(Section):

@@ -28,6 +28,14 @@ def column_names(value: object) -> str:
     return names
 
 
+def gpu_resource(value: str) -> str:
+    if not re.fullmatch(r"[\w.-]{1,100}(/job)?", value.strip(), re.IGNORECASE):
+        raise ValueError(
+            "expected the name of a resource, such as ngpus, or ngpus/job if it is not counted for each slot"
+        )
+    return value.strip().lower()
+
+
 def listen_address(value: str) -> str:
     host, _, port = value.rpartition(":")
     if not (port.isdecimal() and len(port) < 6 and 0 < int(port) < 1 << 16):

@@ -72,6 +72,7 @@ class GresEvent(Event, frozen=True):
     authority: int
     reported_at: datetime
     revision: int
+    device_ids: list[str] | None = None
 
 
 class JobEvent(Event, frozen=True):
@@ -126,6 +127,7 @@ class JobEvent(Event, frozen=True):
     may_be_clipped: bool | None = None
     peak_gpu_util_percent: int | None = None
     peak_gpu_memory_bytes: int | None = None
+    former_run_key: str | None = None
 
 
 class ManagerEvent(Event, frozen=True):

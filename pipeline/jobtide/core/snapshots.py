@@ -54,7 +54,7 @@ def snapshot_of(capture: Capture, listed: Mapping[str, int]) -> Snapshot:
     # A copy from a web page has no-break spaces.
     data = data.replace(b"\xc2\xa0", b" ") if b"\xc2" in data else data
     about = capture.heading, capture.resumed, listed, capture.columns, capture.origin, capture.node
-    return Snapshot(data, clock, at, capture.captured_at, *about)
+    return Snapshot(data, clock, at, capture.captured_at, *about, capture.gpu_resource)
 
 
 def local_zone_notice(capture: Capture) -> str:
@@ -75,7 +75,12 @@ def observe(snapshot: Snapshot, fmt: Format | None) -> Iterator[Observation]:
     data = snapshot.data
     if not data or data.isspace():
         # Under a `captured` line, empty output may also be a failure whose error message was not saved.
-        if fmt and fmt.may_be_empty and snapshot.at is not None and snapshot.clock.stamped_at is None:
+        if (
+            fmt
+            and fmt.may_be_empty
+            and snapshot.at is not None
+            and (fmt.is_empty_when_saved or not snapshot.clock.stamped_at)
+        ):
             yield JobListing({}, whole=True)
         elif not snapshot.resumed:
             yield Failed("the poll printed nothing, so it is treated as failed")

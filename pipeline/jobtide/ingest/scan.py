@@ -170,5 +170,6 @@ def _digest(capture: Capture) -> str:
     digest = xxh3_128(repr((capture.cluster, capture.format, when, capture.job_id)).encode())
     if capture.columns or capture.shared_with is not None:
         digest.update(repr((capture.columns, capture.shared_with is None)).encode())
+    digest.update((capture.gpu_resource or "").encode())
     digest.update(capture.data)
     return digest.hexdigest()

@@ -40,6 +40,7 @@ class Share(Struct, frozen=True, array_like=True):
     quantity: int
     node: str | None = None
     indices: tuple[int, ...] | None = None
+    ids: tuple[str, ...] | None = None  # for devices that are known by name
 
 
 class Allocation(Struct, frozen=True, array_like=True):
@@ -118,6 +119,7 @@ class JobReport(Observation):
     may_be_clipped: bool = False  # its start and end may be cut to the period that was asked for
     cluster: str | None = None  # as the record names it
     notices: tuple[str, ...] = ()  # what was doubtful in the record, and how it was read
+    queued_at: int | None = None  # when this attempt began to wait, if that is not the job's submit time
 
     @property
     def time(self) -> float:
@@ -158,6 +160,7 @@ class NodeReport(Observation):
     maintenance: bool | None = None
     planned: bool = False  # if it is out of service, the cause is maintenance, a reboot or power saving
     gpu_type_counts: tuple[int, ...] | None = None  # only if it has several types
+    is_partial: bool = False  # the capacity that it leaves unknown may be known from another poll
 
     @property
     def time(self) -> float:

@@ -88,6 +88,9 @@ async def check(config: Config) -> AsyncIterator[Finding]:
             is_remote = any(word.startswith(preset.other_cluster_options) for word in source.command or ())
             if (name := preset.cluster_in(output)) and not is_remote:
                 own_names[source.name] = name
+            if (wanted := preset.suggest(output).gpu_resource) and not source.gpu_resource:
+                detail = f'its GPUs would be miscounted: set gpu_resource = "{wanted}"'
+                yield Finding(f"source {source.name}", "problem", detail)
             if output:
                 output += await settings_of(preset.further_settings_command, source.env, config.folder)
             for problem in preset.review(output, source.interval, getpass.getuser()) if output else ():

@@ -62,9 +62,12 @@ async def _source(preset: Preset) -> str:
     skip = f"skip = {json.dumps(advice.skip)}  # this site does not have it\n" if advice.skip else ""
     pairs = ", ".join(f"{name} = {json.dumps(value)}" for name, value in advice.env.items())
     env = f"env = {{ {pairs} }}\n" if pairs else ""
+    gpus = (
+        f"gpu_resource = {json.dumps(advice.gpu_resource)}  # what is counted as a GPU\n" if advice.gpu_resource else ""
+    )
     return (
         f'\n[[source]]\nname = "{preset.name}"\n'
         f"cluster = {json.dumps(advice.cluster or 'default')}  # sources that describe the same jobs share this name\n"
         f'preset = "{preset.name}"  # its sources: {", ".join(poll.name for poll in preset.sources)}\n'
-        f'every = "{advice.every}s"  # poll several times before a finished job leaves the queue\n{skip}{env}'
+        f'every = "{advice.every}s"  # poll several times before a finished job leaves the queue\n{skip}{env}{gpus}'
     )

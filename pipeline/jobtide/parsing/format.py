@@ -28,6 +28,7 @@ class Snapshot:
     columns: str | None = None  # as the user names them, for a table without a header row
     origin: str = ""  # the file that it was read from
     node: str | None = None  # of GPU samples, as the user names it
+    gpu_resource: str | None = None  # what the site calls a GPU, under a scheduler that leaves that to it
 
     @cached_property
     def known(self) -> dict[int, str]:
@@ -62,6 +63,7 @@ class Format:
     # LOG: extracts what later records need, such as a header row, from these bytes and the previous heading.
     heading: Callable[[bytes, str], str | None] = lambda data, heading: None
     may_be_empty: bool = False  # a command that succeeds and prints nothing lists no jobs
+    is_empty_when_saved: bool = False  # so does nothing under a `captured` line, although it may hide a failure
     dated_by_file: bool = False  # the same content counts as an update if it is saved again later
     # Quickly finds the clusters that the records name. It may find too many, as users' text can imitate a name.
     clusters: Callable[[Snapshot], set[str]] | None = None

@@ -114,6 +114,10 @@ class Framer(msgspec.Struct):
             self._take(size)
             return
         fmt = self._detect(size, capture, formats)
+        # The file may begin with an empty queue, for which some commands print nothing.
+        is_blank = not fmt and capture.kind == "end" and not _ANYTHING.search(self.buffer, 0, size)
+        if is_blank and (later := detect(self.buffer, formats.values())) and later.is_empty_when_saved:
+            self.format = (fmt := later).name
         if fmt and fmt.framing is Framing.JSON:
             yield from self._drain_documents(size, capture, formats)
         elif capture.kind == "end":

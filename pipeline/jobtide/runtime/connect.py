@@ -99,6 +99,7 @@ def template_for(source: Source) -> Capture:
         source=source.name,
         format="prometheus" if source.prometheus else source.format,
         node=source.node,
+        gpu_resource=source.gpu_resource,
         columns=source.columns,
         scope=source.scope,
         tz=source.tz,

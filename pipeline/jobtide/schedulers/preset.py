@@ -1,6 +1,6 @@
 """A preset: the sources with which to watch one scheduler, and the checks of its settings."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 
 from jobtide_connectors.poll import Get, Poll, Run
@@ -18,6 +18,9 @@ class PresetSource:
     tail: str | None = None
     slower: int = 1  # its interval, as a multiple of the preset's
     env: dict[str, str] = field(default_factory=dict)
+    tz: str | None = None  # the zone in which `env` makes the command print its times
+    defaults: dict[str, str] = field(default_factory=dict)  # of the variables in `url` and `tail`
+    applies: Callable[[Mapping[str, str]], bool] = lambda variables: True  # given the source's environment
 
 
 @dataclass(frozen=True)
@@ -28,6 +31,7 @@ class Advice:
     every: int = 30  # seconds
     skip: list[str] = field(default_factory=list)  # sources that cannot work at this site
     env: dict[str, str] = field(default_factory=dict)
+    gpu_resource: str | None = None
 
 
 @dataclass(frozen=True)

@@ -6,7 +6,7 @@ from jobtide.schedulers.descriptor import Scheduler
 from jobtide.telemetry import nvidia_smi, pages, replies
 
 # To add a scheduler, name its folder here. The folder's `__init__.py` must define `SCHEDULER`.
-FOLDERS = ("slurm", "pbs", "maui", "workqueue", "maqao")
+FOLDERS = ("slurm", "pbs", "maui", "workqueue", "maqao", "htcondor", "gridengine", "lsf")
 
 SCHEDULERS: list[Scheduler] = [import_module(f"{__package__}.{folder}").SCHEDULER for folder in FOLDERS]
 FORMATS = {fmt.name: fmt for each in SCHEDULERS for fmt in each.formats}

@@ -27,7 +27,7 @@ def gpus(visit: Visit) -> dict[str, Any]:
     among = Sql(f"node IN {literal(names)}")
     dense = sum(node["bars"] for node in shown) > BARS
     if dense:
-        cells = _by_node(_slices(visit, SLICES, user, among, "gpu_index, outcome,"))
+        cells = _by_node(_slices(visit, SLICES, user, among, "device, outcome,"))
         bars = defaultdict(list, {key: blended(rows, window, SLICES) for key, rows in cells.items()})
     else:
         bars = _by_node(visit.rows("bars", scope, user=user, nodes=names))

@@ -14,36 +14,43 @@ _SHADES = 4
 
 @dataclass
 class Lane:
-    index: int | None  # None if no source reported which device it was
+    index: int | str | None  # its number or its name; None if no source reported which device it was
     bars: list[Row] = field(default_factory=list)
 
 
 def lanes(node: Row, bars: list[Row]) -> list[Lane]:
     """`bars` must be sorted by start. A bar with no GPU index goes into the first spare lane that is free."""
-    numbered: dict[int, list[Row]] = defaultdict(list)
+    numbered: dict[int | str, list[Row]] = defaultdict(list)
     spare: list[Lane] = []
     for bar in bars:
-        if bar["gpu_index"] is not None:
-            numbered[bar["gpu_index"]].append(bar)
+        if bar["device"] is not None:
+            numbered[_device(bar["device"])].append(bar)
         elif free := next((lane for lane in spare if lane.bars[-1]["counted_until"] <= bar["allocated_at"]), None):
             free.bars.append(bar)
         else:
             spare.append(Lane(None, [bar]))
     if spare and not numbered:
         return spare + [Lane(None) for _ in range((node["gpus"] or 0) - len(spare))]
-    return [Lane(index, numbered[index]) for index in devices(node)] + spare
+    return [Lane(index, [] if index is None else numbered[index]) for index in devices(node)] + spare
 
 
-def devices(node: Row) -> list[int]:
-    return sorted({*node["indices"], *range(node["gpus"] or 0)})
+def devices(node: Row) -> list[int | str | None]:
+    """A GPU that is known by name has none until a job has held it."""
+    if node["ids"]:
+        return [*sorted(node["indices"]), *sorted(node["ids"]), *[None] * ((node["gpus"] or 0) - len(node["ids"]))]
+    return [*sorted({*node["indices"], *range(node["gpus"] or 0)})]
+
+
+def _device(text: str) -> int | str:
+    return int(text) if text.isdecimal() else text
 
 
 def blended(cells: list[Row], window: Window, slices: int) -> list[Row]:
     """Used when there are too many jobs to draw. Each slice shows a device's main outcome, paler if less busy."""
-    held: dict[tuple[int | None, int], Counter[str]] = defaultdict(Counter)
+    held: dict[tuple[str | None, int], Counter[str]] = defaultdict(Counter)
     for cell in cells:
-        held[cell["gpu_index"], cell["slice"]][cell["outcome"]] = round(cell["held"] * _FULL)
-    strips: dict[tuple[int | None, int], dict[int, tuple[str, float]]] = defaultdict(dict)
+        held[cell["device"], cell["slice"]][cell["outcome"]] = round(cell["held"] * _FULL)
+    strips: dict[tuple[str | None, int], dict[int, tuple[str, float]]] = defaultdict(dict)
     for (index, position), shares in held.items():
         total = shares.total() if index is None else min(shares.total(), _FULL)
         for layer, left in enumerate(range(total, 0, -_FULL)):
@@ -55,6 +62,6 @@ def blended(cells: list[Row], window: Window, slices: int) -> list[Row]:
         for look, run in groupby(range(slices), strip.get):
             if look and (positions := list(run)):
                 began, ended = window.moment(positions[0] / slices), window.moment((positions[-1] + 1) / slices)
-                bar = {"gpu_index": index, "allocated_at": began, "counted_until": ended}
+                bar = {"device": index, "allocated_at": began, "counted_until": ended}
                 bars.append(bar | {"outcome": look[0], "strength": look[1]})
     return sorted(bars, key=lambda bar: bar["allocated_at"])

@@ -15,7 +15,7 @@ WITH latest AS (
     QUALIFY rank() OVER (PARTITION BY run_key ORDER BY detail DESC, node IS NULL) = 1
 ), held AS (
     SELECT
-        j.cluster, run_key, j.job_id, j.attempt, j.user_name, j.account, node, gres_type, indices,
+        j.cluster, run_key, j.job_id, j.attempt, j.user_name, j.account, node, gres_type, indices, device_ids,
         unnest(range(quantity)) AS slot,
         coalesce(j.started_at, allocated_at) AS allocated_at,
         -- A reported release may come before the job's end, if the job shrank.
@@ -34,5 +34,5 @@ SELECT
         NULL,
         at_least_zero(date_diff('second', allocated_at, released_at)) / 3600
     ) AS gpu_hours,
-    inferred
+    inferred, device_ids[slot + 1] AS gpu_id
 FROM held

@@ -5,5 +5,6 @@ WITH always AS (
 )
 SELECT
     cluster, run_key, job_id, attempt, user_name, account, node, gres_type, gpu_index, allocated_at, released_at,
-    gpu_hours, inferred, sampled_hours, idle_hours, mean_util_percent, peak_memory_bytes, energy_joules, unknown_because
+    gpu_hours, inferred, gpu_id,
+    sampled_hours, idle_hours, mean_util_percent, peak_memory_bytes, energy_joules, unknown_because
 FROM gpu_use('always', NULL::VARCHAR[])

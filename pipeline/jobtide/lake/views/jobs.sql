@@ -71,7 +71,7 @@ WITH ranked AS (
         ) AND coalesce(user_name = lag(user_name) OVER by_time, true) AS continues
     FROM spanned
     WINDOW by_time AS (
-        PARTITION BY cluster, job_id ORDER BY coalesce(submitted_at, started_at, ended_at), started_at, run_key
+        PARTITION BY cluster, job_id ORDER BY coalesce(submitted_at, started_at, ended_at), coalesce(started_at, ended_at), run_key
     )
 ), chained AS (
     SELECT *, coalesce(max(ordinal) FILTER (NOT continues) OVER (PARTITION BY cluster, job_id ORDER BY ordinal), 1) AS first

@@ -24,7 +24,7 @@ WITH present AS (
 ), held AS (
     SELECT
         run_key,
-        list(coalesce(node, '?') || ':' || coalesce(gpu_index::TEXT, '?') ORDER BY node, gpu_index) AS gpus_held
+        list(coalesce(node, '?') || ':' || coalesce(gpu_index::TEXT, gpu_id, '?') ORDER BY node, gpu_index, gpu_id) AS gpus_held
     FROM gpu_allocations g
     JOIN present USING (run_key)
     WHERE is_held(at_time::TIMESTAMPTZ, released_at, ended_at, counted_until)

@@ -1,7 +1,8 @@
--- The nodes that have GPUs, with all the indices that were ever seen on them.
+-- The nodes that have GPUs, with all the indices and ids that were ever seen on them.
 WITH used AS (
     SELECT
         cluster, node, list(DISTINCT gpu_index) FILTER (gpu_index IS NOT NULL) AS indices,
+        list(DISTINCT gpu_id) FILTER (gpu_id IS NOT NULL) AS ids,
         list(DISTINCT gres_type) FILTER (gres_type IS NOT NULL) AS types,
         count(*) FILTER (meets(allocated_at, counted_until, $since, $until) AND $user) AS bars
     FROM bars
@@ -10,6 +11,6 @@ WITH used AS (
 ), polled AS (
     SELECT cluster, node, arg_max(gpus, began_at) AS gpus FROM node_states WHERE $cluster AND gpus > 0 GROUP BY ALL
 )
-SELECT cluster, node, gpus, coalesce(indices, []) AS indices, list_sort(types) AS types, coalesce(bars, 0) AS bars
+SELECT cluster, node, gpus, coalesce(indices, []) AS indices, ids, list_sort(types) AS types, coalesce(bars, 0) AS bars
 FROM used
 FULL JOIN polled USING (cluster, node)

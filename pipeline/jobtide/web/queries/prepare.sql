@@ -8,9 +8,9 @@ FROM (FROM gpu_spans WHERE node IS NULL) g
 JOIN job_spans USING (run_key);
 
 CREATE VIEW bars AS
-SELECT *, true AS placed FROM gpu_spans WHERE node IS NOT NULL AND allocated_at IS NOT NULL
+SELECT *, true AS placed, coalesce(gpu_index::VARCHAR, gpu_id) AS device FROM gpu_spans WHERE node IS NOT NULL AND allocated_at IS NOT NULL
 UNION ALL
-SELECT * EXCLUDE (assigned_node) REPLACE (assigned_node AS node), false FROM unplaced WHERE allocated_at IS NOT NULL;
+SELECT * EXCLUDE (assigned_node) REPLACE (assigned_node AS node), false, NULL FROM unplaced WHERE allocated_at IS NOT NULL;
 
 CREATE TABLE sources AS
 WITH latest AS (

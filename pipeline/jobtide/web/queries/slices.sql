@@ -1,7 +1,7 @@
 -- How many GPUs were held, on average, in each slice of the period.
 WITH placed AS (
     SELECT
-        cluster, node, gpu_index, outcome,
+        cluster, node, device, outcome,
         (epoch(greatest(allocated_at, $since)) - epoch($since)) / $width AS first,
         (epoch(least(counted_until, $until)) - epoch($since)) / $width AS last
     FROM bars

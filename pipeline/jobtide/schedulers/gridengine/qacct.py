@@ -1,0 +1,95 @@
+"""Parses `qacct -j`."""
+
+import re
+from collections.abc import Iterator
+
+from jobtide.model.observations import Observation, Rejected
+from jobtide.parsing.dates import read_date
+from jobtide.parsing.format import PARSE_ERRORS, Format, Framing, Snapshot
+from jobtide.schedulers.gridengine import record, requests
+
+_NEEDED = (
+    "qname",
+    "hostname",
+    "owner",
+    "jobnumber",
+    "qsub_time",
+    "start_time",
+    "end_time",
+    "slots",
+    "failed",
+    "maxvmem",
+)
+_UNIVA_TIME = re.compile(r"(\d\d)/(\d\d)/(\d{4}) (\d\d:\d\d:\d\d)(?:\.\d+)?")
+
+
+def parse(snapshot: Snapshot) -> Iterator[Observation]:
+    fields, first = dict[str, str](), 0
+    for number, line in enumerate([*snapshot.text.split("\n"), "=" * 10]):
+        name, *value = line.split(None, 1) or [""]
+        if line.startswith(("=" * 10, "Total System Usage")):
+            try:
+                yield from _reports(fields, snapshot) if "qname" in fields else ()
+            except PARSE_ERRORS as error:
+                yield Rejected(str(error), first, f"job {fields.get('jobnumber', '')}")
+            fields, first = {}, number
+        elif value:
+            fields[name.lower()] = value[0].strip()
+
+
+def _reports(fields: dict[str, str], snapshot: Snapshot) -> Iterator[Observation]:
+    if lacking := [name for name in (*_NEEDED, "exit_status") if name not in fields]:
+        raise ValueError(f"the record lacks {lacking[0]}: is it cut short?")
+    if fields.get("pe_taskid", "NONE") != "NONE":
+        return
+    times, ambiguous = zip(*(_time(fields[name], snapshot) for name in _NEEDED[4:7]), strict=True)
+    task, rss = fields.get("taskid", ""), fields.get("ru_maxrss", "")
+    run = record.Record(
+        job_id=requests.job_id(fields["jobnumber"], task if task.isdecimal() else None),
+        queue=fields["qname"],
+        host=fields["hostname"],
+        owner=fields["owner"],
+        name=fields.get("jobname", ""),
+        project=fields.get("project", ""),
+        submitted_at=times[0],
+        started_at=times[1],
+        ended_at=times[2],
+        failed=requests.count(fields["failed"].split()[0]),
+        exit_status=requests.count(fields["exit_status"].split()[0]),
+        is_parallel=fields.get("granted_pe", "NONE") != "NONE",
+        slots=requests.count(fields["slots"]),
+        category=fields.get("category"),
+        cpu_seconds=_cpu_seconds(fields.get("cpu", "")),
+        # It is in KiB, although some versions print it as if it were in bytes.
+        max_rss_bytes=(requests.size(rss) or 0) * 1024,
+        max_vm_bytes=requests.size(fields["maxvmem"]),
+    )
+    yield from record.reports(run, snapshot, dst_ambiguous=any(ambiguous))
+
+
+def _cpu_seconds(text: str) -> float | None:
+    return float(found[1]) if (found := re.fullmatch(r"(\d{1,15}(?:\.\d*)?)s?", text)) else None
+
+
+def _time(text: str, snapshot: Snapshot) -> tuple[int | None, bool]:
+    if text == "-/-" or text.endswith((" 1970", " 1969")):
+        return None, False
+    if found := _UNIVA_TIME.fullmatch(text):
+        local = f"{found[3]}-{found[1]}-{found[2]}T{found[4]}"
+        return snapshot.clock.latest(local, snapshot.captured_at), len(snapshot.clock.readings(local)) > 1
+    return read_date(text, snapshot)
+
+
+def _complete_size(data: bytes, heading: str, idle: bool) -> int:
+    return len(data) if idle and re.search(rb"\ncategory [^\n]*\n\s*\Z", data[-8192:]) else data.rfind(b"\n=====") + 1
+
+
+FORMAT = Format(
+    "qacct",
+    "gridengine",
+    re.compile(rb"^={40,}\s+qname +\S", re.MULTILINE),
+    parse,
+    Framing.LOG,
+    complete_size=_complete_size,
+    may_be_empty=True,
+)

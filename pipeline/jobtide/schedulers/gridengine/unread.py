@@ -1,0 +1,17 @@
+"""The ordinary outputs of Grid Engine that lack what jobtide needs, or that it has no parser for."""
+
+from jobtide.parsing.format import UnreadOutput
+
+_QUEUE = "`qstat -xml -f -r -ext -pri -F -u '*'`"
+_ACCOUNTING = "the accounting or reporting file, or `qacct -j`"
+
+UNREAD = (
+    UnreadOutput(rb"^job-ID +prior|^queuename +qtype", "the table of Grid Engine's qstat", _QUEUE),
+    UnreadOutput(rb"<detailed_job_info|^job_number: +\d", "the output of `qstat -j`", _QUEUE),
+    UnreadOutput(rb"^HOSTNAME +ARCH +NCPU", "the table of qhost", "`qhost -xml -q`"),
+    UnreadOutput(rb"^(?:\w+ +)*WALLCLOCK +UTIME +STIME", "a summary by qacct", _ACCOUNTING),
+    UnreadOutput(
+        rb"^\d\d/\d\d/\d{4} [\d:.]+\| *\w+\|\S+\|[IWEC]\|", "the messages of a Grid Engine daemon", _ACCOUNTING
+    ),
+    UnreadOutput(rb'^\{"job_name":.*"job_number":', "accounting as JSON lines", "`qacct -j`"),
+)

@@ -1,0 +1,52 @@
+"""Parses the JSON of `condor_q` and of `condor_history`, also with `-epochs`."""
+
+import re
+from collections.abc import Iterator
+from typing import Any
+
+import msgspec
+from xxhash import xxh3_64_intdigest
+
+from jobtide.model.observations import Observation, Rejected
+from jobtide.parsing import documents, fingerprints
+from jobtide.parsing.format import PARSE_ERRORS, Format, Framing, Snapshot
+from jobtide.schedulers.htcondor import ads
+
+_SERVER_TIME = re.compile(rb'"ServerTime": ?\d+')
+_NO_JOBS = re.compile(rb"\s*All queues are empty\s*")
+
+
+def parse(snapshot: Snapshot) -> Iterator[Observation]:
+    text = "[]" if _NO_JOBS.fullmatch(snapshot.data) else snapshot.text
+    records: list[msgspec.Raw] = documents.decode(text, list[msgspec.Raw])
+    if records and all(ads.is_left(_ad(record)) for record in records):
+        # A history comes newest first, and says nothing about the queue.
+        for record in sorted(records, key=lambda record: ads.time_of(_ad(record))):
+            try:
+                yield from ads.reports(_ad(record), None)
+            except PARSE_ERRORS as error:
+                yield Rejected(str(error))
+    else:
+        hashed = ((xxh3_64_intdigest(_SERVER_TIME.sub(b"", bytes(record))), record) for record in records)
+        yield from fingerprints.listing(hashed, lambda record: ads.reports(_ad(record), snapshot.at), snapshot)
+
+
+def _ad(record: msgspec.Raw) -> ads.Ad:
+    return ads.Ad(documents.decode(bytes(record).decode(), dict[str, Any]))
+
+
+def _schedds(snapshot: Snapshot) -> set[str]:
+    found = set(re.findall(r'"GlobalJobId": ?"([^"#]{1,200})#', snapshot.text, re.IGNORECASE))
+    return set(filter(None, (ads.schedd(ads.Ad({"GlobalJobId": name})) for name in found)))
+
+
+FORMAT = Format(
+    "htcondor-jobs",
+    "htcondor",
+    re.compile(rb'"(?:ClusterId|QDate|EnteredCurrentStatus)": ?\d|^All queues are empty', re.IGNORECASE | re.MULTILINE),
+    parse,
+    Framing.JSON,
+    may_be_empty=True,
+    is_empty_when_saved=True,
+    clusters=_schedds,
+)
