@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import subprocess
 import tempfile
 import time
@@ -21,8 +22,10 @@ class Lab:
     def __init__(self, folder, programs):
         self.folder, self.site = folder, Site(folder / "site")
         for program in programs:
-            self.site.write(f"bin/{program}", f'#!/bin/sh\nexec {folder}/bin/lab-as cy {program} "$@"\n').chmod(0o755)
-        self.env = {"PATH": f"{self.site.folder}/bin:/usr/bin:/bin"}
+            self.site.write(
+                f"bin/{program}", f'#!/bin/sh\nPATH=/usr/bin:/bin exec {folder}/bin/lab-as cy {program} "$@"\n'
+            ).chmod(0o755)
+        self.env = {"PATH": f"{self.site.folder}/bin"}  # so that `init` finds no other scheduler
 
     def __call__(self, user, *command, **how):
         prefix = [self.folder / "bin/lab"] if user == "root" else [self.folder / "bin/lab-as", user]
@@ -72,7 +75,7 @@ def test_htcondor():
 
         process = lab.watch()
         until_told = "until test -e /lab/tmp/stop; do sleep 0.3; done"
-        submit("ana", until_told, "request_gpus=2", 'requirements=Machine=="gpu02"')
+        submit("ana", until_told, "request_gpus=2", 'requirements=Machine=="gpu02" || NumShadowStarts > 0')
         submit("bo", "exit $(Process)", count=2)
         submit("bo", until_told)
         submit("cy", "sleep 600")
@@ -83,9 +86,9 @@ def test_htcondor():
         lab("cy", "condor_rm", "4")
         lab.wait("3.0", "PENDING", 1)
         lab("bo", "condor_release", "3")
-        lab("root", "condor_off", "-fast", "-startd", "-name", "gpu02")
+        master = re.search(r"PID = (\d+)", (lab.folder / "var/gpu02/log/MasterLog").read_text())[1]
+        lab("root", "kill", "-QUIT", master)
         wait_for(lambda: lab.site.values("FROM node_states WHERE node = 'gpu02' AND state = 'OFF'"))
-        lab("root", "condor_on", "-startd", "-name", "gpu02")
         lab.wait("1.0", "RUNNING", 1)
         lab.wait("3.0", "RUNNING", 1)
         checked = lab.jobtide("check").stdout
@@ -110,7 +113,7 @@ def test_htcondor():
                 ad["JobCurrentStartDate"],
             )
             assert abs(end - ad["EpochWriteDate"]) <= 2 and gpus == ad.get("RequestGPUs", 0)
-        held = lab.site.values("SELECT DISTINCT node, gpu_id, gpu_index FROM gpu_allocations ORDER BY ALL")
+        held = lab.site.values("SELECT node, gpu_id, gpu_index FROM gpu_allocations WHERE attempt = 0 ORDER BY ALL")
         assert held == [("gpu02", "GPU-72f1e520", None), ("gpu02", "GPU-c8035d21", None)]
         assert not lab.site.values("FROM source_events WHERE type IN ('source.rejected', 'source.failed')")
         assert "hunter2" not in str(lab.site.events())

@@ -6,7 +6,7 @@ import time
 from tests.support import gpus
 from tests.support.gpus import job_polls, readings
 from tests.support.kit import jobtide
-from tests.support.simulation import T0, poll, utc
+from tests.support.simulation import T0, poll, polls, utc
 from tests.telemetry.test_usage import DAY, HOUR, job, swapped
 
 
@@ -44,6 +44,13 @@ def test_missing_samples_brief_work_and_a_mismatch_raise_nothing(site):
     assert [alert["summary"] for alert in backtest(site)] == ["job 10 of ana has left GPU gpu02:0 idle for 1 h"]
     site.configure('gpu_idle_after = "45m"')
     assert len([alert for alert in backtest(site, "--config", site.config) if "gpu04" in alert["summary"]]) == 6
+
+
+def test_saved_polls_that_show_no_change_keep_a_job_running(site):
+    site.ingest(
+        polls([job(7, 0, None, [0])], *range(1, 2 * HOUR, 300)), gpus.reply(readings("gpu01", 0, 0, 5 * HOUR, 0))
+    )
+    assert times(backtest(site)) == [(utc(T0 + HOUR), None)]
 
 
 def test_a_suspended_job_raises_nothing(site):

@@ -37,7 +37,7 @@ def test_overlapping_parts_in_any_order_give_each_sample_once(site, seed, monkey
     for start in range(0, len(parts), 3):
         site.ingest(*parts[start : start + 3])
     assert site.values(STORED) == FOUND
-    assert "40 GPU samples from gpu01, gpu02, 0 of them new" in site.ingest(gpus.reply(FOUND)).err
+    assert "40 GPU samples from gpu01, gpu02, which gave 0 new rows" in site.ingest(gpus.reply(FOUND)).err
     assert verified(site)
 
 

@@ -58,9 +58,9 @@ def test_time_without_samples_is_unknown(site):
     found = readings("gpu01", 0, 0, HOUR, 0) + readings("gpu01", 0, 3 * HOUR, 4 * HOUR, 0)
     site.ingest(job_polls([job(7, 0, 4 * HOUR, [0, 1])]), gpus.reply(found))
     assert site.values(USAGE) == [("7", 0, 2, 2, 0, None), ("7", 1, 0, None, None, "no samples")]
-    assert "gpu01 is unknown where there are no samples" in report(site)[1]
+    assert "only 25% of the GPU-hours have usable samples" in report(site)[1]
     assert (
-        "the use of GPU 1 on gpu01 is unknown, as there are no samples" in jobtide("job", "7", "--lake", site.lake).out
+        "the use of GPU 1 on gpu01 is unknown, as there are no usable" in jobtide("job", "7", "--lake", site.lake).out
     )
 
 
@@ -74,6 +74,34 @@ def test_energy_goes_on_through_a_counter_reset(site):
     found = [Reading("gpu01", 0, T0 + 60 * step, 50, watts=150, joules=joules) for step, joules in enumerate(counter)]
     site.ingest(job_polls([job(7, 0, 240, [0])]), gpus.reply(found))
     assert site.values("SELECT energy_joules FROM gpu_usage") == [(3 * 12_000 + 150 * 60,)]
+
+
+@pytest.mark.parametrize(("step", "joules"), [(60, 0), (600, 100)])
+def test_energy_from_metrics_that_were_saved_at_different_times(site, step, joules):
+    power = readings("gpu01", 0, -593, HOUR, 50, step)
+    counter = [Reading("gpu01", 0, T0 + at, 50, joules=joules * (at + 1)) for at in range(0, HOUR + 1, step)]
+    site.ingest(job_polls([job(7, 0, HOUR, [0])]), gpus.reply(readings("gpu01", 0, 0, HOUR, 50), only="UTIL"))
+    site.ingest(gpus.reply(power, only="POWER"), gpus.reply(counter, only="ENERGY"))
+    assert site.values("SELECT energy_joules FROM gpu_usage") == [(pytest.approx(100 * HOUR, abs=6000 * (not joules)),)]
+
+
+@pytest.mark.parametrize("offset", [0, 20])
+@pytest.mark.parametrize("together", [False, True])
+def test_two_cards_under_one_name_are_both_kept_and_neither_is_used(site, offset, together):
+    own, other = (
+        gpus.reply(readings("gpu01", 0, 0, HOUR, 0)),
+        gpus.reply(readings("gpu01", 0, offset, HOUR + offset, 99)),
+    )
+    files = [
+        job_polls([job(7, 0, HOUR, [0])]),
+        own,
+        other.replace("GPU-gpu", "GPU-other"),
+        own.replace("GPU-gpu", "GPU"),
+    ]
+    for some in [files] if together else zip(files):
+        site.ingest(*some)
+    assert site.values("SELECT count(*) FROM gpu_samples") == [(2 * 61,)]
+    assert site.values(USAGE) == [("7", 0, 0, None, None, "different cards")]
 
 
 def swapped(site):
@@ -91,7 +119,7 @@ def test_a_likely_mismatch_leaves_the_node_unknown_until_a_map_settles_it(site):
     assert site.values(USAGE) == [("10", 0, 1, 1, 0, None), *unknown]
     rows, notes = report(site, "--since", utc(T0 + DAY))
     assert [row["idle_hours"] for row in rows] == [None]
-    assert "gpu01 is unknown where the scheduler's GPU indices do not seem to match" in notes
+    assert "the scheduler's GPU indices do not seem to match" in notes
     site.configure('[[gpu_map]]\nnodes = "GPU0[1,3].example.org"\norder = [1, 0]')
     rows, notes = report(site, "--config", site.config, "--by", "job")
     assert {row["job_id"]: row["idle_hours"] for row in rows} == {"7": 0, "8": 0, "9": 1, "10": 1}
@@ -152,6 +180,7 @@ def test_a_job_that_holds_a_whole_node_needs_no_index(site):
 def test_another_clusters_samples_do_not_count(site):
     site.ingest(job_polls([job(7, 0, HOUR, [0])]))
     site.ingest(gpus.reply(readings("gpu01", 0, 0, HOUR, 0)), options=("--cluster", "other"))
+    assert "samples of gpu01 of other match no node" in report(site)[1]
     assert site.values(USAGE) == [("7", 0, 0, None, None, "no samples")]
 
 

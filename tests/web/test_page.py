@@ -300,3 +300,11 @@ def test_an_empty_lake_fills_in_as_events_land_up_to_a_large_cluster(page, site)
         page.mouse.up()
         expect(page.locator("a.bar")).to_have_count(6 * 4 * 50)
     expect(page.locator("#offline")).to_be_visible()
+
+
+def test_gpus_that_are_known_by_id_have_lanes(page, site):
+    site.ingest(RECORDINGS / "htcondor" / "epochs.json.gz", RECORDINGS / "htcondor" / "nodes.txt.gz")
+    with serving(site.lake) as address:
+        visit(page, f"{address}gpus?since={utc(1_798_266_730)}&until={utc(1_798_266_830)}")
+        assert page.locator('.lane[data-index="GPU-72f1e520"] .bar').count() == 4  # jobs 1, 8, and 17 twice
+        assert page.locator(".lane").count() == 6

@@ -1,24 +1,32 @@
 """Says in sentences how a GPU was used, and why that is sometimes unknown."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
+from fnmatch import fnmatchcase
 
-from jobtide.analysis.scope import Row
+from jobtide.analysis.scope import Fetch, Row
+from jobtide.lake.gpu_map import Mapped
 from jobtide.wording import duration, size, some
 
 _WHY = {
     "mismatch": "the scheduler's GPU indices do not seem to match the exporter's",
-    "MIG": "under MIG the scheduler's indices count slices",
+    "different cards": "different cards were sampled under one name and index",
+    "MIG": "the node has MIG slices, which the scheduler numbers in its own way",
     "shared": "several jobs held the GPU at once",
     "no index": "the scheduler did not say which GPUs were held",
-    "no samples": "there are no samples",
+    "no samples": "there are no usable samples of its utilization",
 }
 _ADVICE = {
     "mismatch": ". A [[gpu_map]] settles it",
+    "different cards": ". Are the samples from two machines, or was a card lost or replaced?",
     "MIG": ". A [[gpu_map]] can list them",
-    "no samples": ". `jobtide check` shows which GPUs have samples",
+    "no samples": ". Samples must be at most 15 minutes apart, and a [[gpu_map]] must list every GPU",
 }
-_OF_MAP = "despite its [[gpu_map]], there is lasting work on a free GPU beside a flat held one: check the map of {}"
+_NODES = """
+SELECT cluster, short_host(node) AS node
+FROM (SELECT cluster, node FROM gpu_allocations UNION SELECT cluster, node FROM node_events) WHERE node IS NOT NULL
+"""
+_OF_MAP = "in spite of [[gpu_map]], a free GPU was busy while a held one was idle: check the map of {}"
 
 
 def report_notes(problems: Iterable[list[str | None]], *, has_rates: bool) -> Iterator[str]:
@@ -28,11 +36,33 @@ def report_notes(problems: Iterable[list[str | None]], *, has_rates: bool) -> It
         nodes[str(reason)].add(node or "nodes that are not named")
     named = {reason: some(sorted(names)) for reason, names in nodes.items()}
     for reason in (reason for reason in _WHY if reason in named):
-        yield f"the use of GPUs on {named[reason]} is unknown where {_WHY[reason]}{_ADVICE.get(reason, '')}"
+        why = _WHY[reason] + _ADVICE.get(reason, "")
+        yield f"the use of GPUs on {named[reason]} is unknown for some or all of the time, as {why}"
     if "map" in named:
         yield _OF_MAP.format(named["map"])
     if has_rates and "unpriced" in named:
         yield f"idle_cost leaves out idle hours on {named['unpriced']}, as no rate with a gpu_hour fits them"
+
+
+def coverage_notes(fetch: Fetch, rows: list[Row], maps: Sequence[Mapped]) -> Iterator[str]:
+    """Explains unknown time: samples under a name that no job has, and maps that fit no node."""
+    held, sampled = (sum(row[name] or 0 for row in rows) for name in ("gpu_hours", "sampled_hours"))
+    if sampled >= 0.95 * held:
+        return
+    yield f"only {sampled / held:.0%} of the GPU-hours have usable samples; the rest are neither idle nor busy"
+    nodes = {(row["cluster"], row["node"]) for row in fetch(_NODES)}
+    known = {node for cluster, node in nodes} | {row.host for row in maps}
+    hosts = [
+        (row["cluster"], row["node"]) for row in fetch("SELECT DISTINCT cluster, node FROM gpu_samples ORDER BY ALL")
+    ]
+    clusters = {cluster for cluster, _ in nodes}
+    if strangers := [f"{node} of {cluster}" for cluster, node in hosts if node not in known or cluster not in clusters]:
+        yield f"samples of {some(strangers)} match no node: check --cluster, --node, or host in [[gpu_map]]"
+    unused = (
+        row for row in maps if not any(row.cluster in (None, at) and fnmatchcase(node, row.nodes) for at, node in nodes)
+    )
+    if names := [row.nodes + f" of {row.cluster}" * bool(row.cluster) for row in unused]:
+        yield f"[[gpu_map]] names nodes that the lake does not have: {some(names)}"
 
 
 def sentence(use: Row) -> str:
@@ -43,7 +73,7 @@ def sentence(use: Row) -> str:
     why, memory, energy = _WHY.get(use["unknown_because"]), use["peak_memory_bytes"], use["energy_joules"]
     peak = [f"peak memory {size(memory)}"] if memory is not None else []
     if not use["sampled_hours"]:
-        return "; ".join([f"the use of {name} is unknown, as {why}", *peak])
+        return "; ".join([f"the use of {name} is unknown" + f", as {why}" * bool(why), *peak])
     sampled, idle = use["sampled_hours"] * 3600, use["idle_hours"] * 3600
     if round(idle) == round(sampled):
         parts = [f"{name} was idle for all of the {duration(sampled)} sampled"]

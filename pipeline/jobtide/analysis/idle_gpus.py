@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from datetime import UTC, datetime
 from pathlib import Path
 
-from jobtide.analysis.scope import Fetch, Row, Scope, Sql, literal
+from jobtide.analysis.scope import Fetch, Row, Scope, Sql, literal, table
 from jobtide.changes.context import Context
 from jobtide.model.events import Event
 from jobtide.model.samples import IDLE_GPU_FIELDS
@@ -13,16 +13,28 @@ from jobtide.wording import duration
 FRESH = 900  # seconds for which a GPU's last sample says how it is now
 REPEAT = 3600  # seconds after which an idle GPU is announced again, so that its alert stays open
 DAY = 86400
+# The lake hears only every five minutes that a job is still running, and never from saved polls that show no change.
+_SPANS = """extended AS (
+    SELECT gpu_spans.* REPLACE (if(
+        outcome = 'running' AND released_at IS NULL,
+        greatest(counted_until + INTERVAL 6 MINUTES, polled_at), counted_until
+    ) AS counted_until)
+    FROM gpu_spans
+    LEFT JOIN (
+        SELECT cluster, max(to_timestamp(seconds)) AS polled_at
+        FROM job_sources JOIN $polls ON cluster || '/' || source = name GROUP BY cluster
+    ) USING (cluster)
+)"""
 _DOUBTFUL = """
-WITH recent AS (SELECT $since AS since, $until AS until)
-SELECT DISTINCT run_key, node FROM gpu_use('recent', $nodes) WHERE unknown_because IN ('mismatch', 'MIG', 'shared')
+WITH $spans, recent AS (SELECT $since AS since, $until AS until)
+SELECT DISTINCT run_key, node FROM gpu_use('recent', $nodes, 'extended') WHERE unknown_because <> 'no samples'
 """
 Idle = dict[str, Row]  # the GPUs that were announced as idle, each with its fields and `announced_at`
 
 
 def changes_now(fetch: Fetch, idle: Idle, after: float, now: float) -> list[Event]:
     """Returns what has changed since the last call, and updates `idle`."""
-    rows = _histories(fetch, now - after - 2 * FRESH, now, after, is_live=True)
+    rows = _histories(fetch, now - after - 2 * FRESH, now, after, {}, is_live=True)
     held, events = {_entity(row): row for row in rows if row["is_held"]}, []
     for entity in list(idle):
         row = held.get(entity)
@@ -36,12 +48,14 @@ def changes_now(fetch: Fetch, idle: Idle, after: float, now: float) -> list[Even
     return events
 
 
-def past_changes(fetch: Fetch, after: float, since: float, until: float) -> Iterator[Event]:
+def past_changes(
+    fetch: Fetch, after: float, since: float, until: float, last_polls: dict[str, float]
+) -> Iterator[Event]:
     """Yields the events in order of time. It reads one day at a time, so that memory does not grow with the period."""
     idle, days = set[str](), fetch("SELECT day FROM gpu_sample_days ORDER BY day")
     for start in (row["day"] * DAY for row in days if since < (row["day"] + 1) * DAY and row["day"] * DAY < until):
         moments = []
-        for row in _histories(fetch, start - after - FRESH, start + DAY, after, is_live=False):
+        for row in _histories(fetch, start - after - FRESH, start + DAY, after, last_polls, is_live=False):
             starts = [] if row["is_doubtful"] else row["idle_at"] or []
             ends = [*(row["resumed_at"] or ()), *[row["ended"]] * (not row["is_held"])]
             moments += [(at / 1000, False, row) for at in starts] + [(at / 1000, True, row) for at in ends]
@@ -51,12 +65,15 @@ def past_changes(fetch: Fetch, after: float, since: float, until: float) -> Iter
                 yield _event("gpu.idle_ended" if is_end else "gpu.idle", row, at, after)
 
 
-def _histories(fetch: Fetch, since: float, until: float, after: float, *, is_live: bool) -> list[Row]:
+def _histories(
+    fetch: Fetch, since: float, until: float, after: float, last_polls: dict[str, float], *, is_live: bool
+) -> list[Row]:
     scope = Scope(datetime.fromtimestamp(since, UTC), datetime.fromtimestamp(until, UTC))
     times = {"opens": round(since * 1000), "closes": round(until * 1000), "after": round(after * 1000)}
-    rows = fetch(scope.fill(Path(__file__).with_suffix(".sql").read_text(), **times))
+    spans = Sql(scope.fill(_SPANS, polls=table("polls", {"name": "VARCHAR", "seconds": "DOUBLE"}, last_polls.items())))
+    rows = fetch(scope.fill(Path(__file__).with_suffix(".sql").read_text(), spans=spans, **times))
     nodes = sorted({row["node"] for row in rows if (_is_idle(row, until) if is_live else row["idle_at"])})
-    found = fetch(scope.fill(_DOUBTFUL, nodes=Sql(f"list_value{literal(nodes)}"))) if nodes else []
+    found = fetch(scope.fill(_DOUBTFUL, spans=spans, nodes=Sql(f"list_value{literal(nodes)}"))) if nodes else []
     doubtful = {(row["run_key"], row["node"]) for row in found}
     return [row | {"is_doubtful": (row["run_key"], row["node"]) in doubtful} for row in rows]
 

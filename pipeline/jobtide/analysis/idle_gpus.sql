@@ -1,10 +1,9 @@
 /* For each GPU that was held long enough: when it had been idle for $after ms, and when work on it began again.
    A pause in the samples, or a suspension, starts the count again. Times are in milliseconds. */
-WITH holdings AS MATERIALIZED (
-    -- The lake hears every five minutes that a job is still running.
-    SELECT *, outcome = 'running' AND released_at IS NULL AS is_held, ended + if(is_held, 360000, 0) AS held_until
-    FROM gpu_holdings($opens // 86400000 - 1, $closes // 86400000)
-    WHERE position IS NOT NULL AND began < $closes AND held_until - began >= $after AND (is_held OR ended >= $opens)
+WITH $spans, holdings AS MATERIALIZED (
+    SELECT *, outcome = 'running' AND released_at IS NULL AS is_held
+    FROM gpu_holdings($opens // 86400000 - 1, $closes // 86400000, 'extended')
+    WHERE position IS NOT NULL AND began < $closes AND ended - began >= $after AND (is_held OR ended >= $opens)
 ), suspensions AS (
     SELECT run_key, epoch_ms(occurred_at) AS began, to_state, lead(epoch_ms(occurred_at)) OVER by_time AS ended
     FROM job_events
@@ -15,7 +14,7 @@ WITH holdings AS MATERIALIZED (
 ), samples AS (
     SELECT holding, h.run_key, h.began, epoch_ms(sampled_at) AS millis, util_percent >= 1 AS is_busy
     FROM gpu_samples s
-    JOIN holdings h ON s.cluster = h.cluster AND s.node = host AND h.began < epoch_ms(sampled_at) AND epoch_ms(sampled_at) <= held_until
+    JOIN holdings h ON s.cluster = h.cluster AND s.node = host AND h.began < epoch_ms(sampled_at) AND epoch_ms(sampled_at) <= h.ended
     WHERE sampled_at BETWEEN $since AND $until AND util_percent IS NOT NULL
         AND gpu_position(devices, s.gpu_index, minor_number, mig_instance) = position
 ), paced AS (

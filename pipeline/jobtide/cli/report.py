@@ -88,6 +88,7 @@ def report(
     print_notes(dict.fromkeys(_notes(chosen, request, accounts)))
     if chosen.name == "gpu-efficiency":
         print_notes(_sample_notes(request, gpu_problems, folder))
+        print_notes(gpu_notes.coverage_notes(reader.fetch, rows, settings.mapped_gpus) if folder.has_samples() else ())
     elif chosen.is_priced:
         print_notes(_price_notes(chosen, request, rows, folder))
     if chosen.name == "budgets":

@@ -18,7 +18,7 @@ from jobtide.config.alerts import Route, RuleSettings, check_names, with_builtin
 from jobtide.config.billing import AccountSettings, BudgetSettings, RateSettings, check_billing
 from jobtide.config.gpu_map import GpuMapSettings
 from jobtide.config.section import Duration, Located, Name, Section
-from jobtide.config.values import column_names, format_name, gpu_resource, listen_address, zone_name
+from jobtide.config.values import base_url, column_names, format_name, gpu_resource, listen_address, zone_name
 from jobtide.lake.gpu_map import Mapped
 from jobtide.schedulers.preset import PresetSource
 from jobtide.schedulers.registry import PRESETS
@@ -46,7 +46,7 @@ class Source(Section):
     url: Annotated[str, Field(pattern=r"^https?://")] | None = None
     topic: Annotated[str, Field(pattern=r"^[\w.-]+$")] | None = None
     preset: str | None = None
-    prometheus: Annotated[str, Field(pattern=r"^https?://[^?#\s]+$")] | None = None
+    prometheus: Annotated[str, AfterValidator(base_url)] | None = None
     labels: dict[Annotated[str, Field(pattern=r"^[A-Za-z_]\w*$")], str] = {}
     node: Name | None = None
     gpu_resource: Annotated[str, AfterValidator(gpu_resource)] | None = None

@@ -28,6 +28,12 @@ def column_names(value: object) -> str:
     return names
 
 
+def base_url(value: str) -> str:
+    if not re.fullmatch(r"https?://[^?#\s]+", value):
+        raise ValueError('expected the server\'s base URL, such as "http://127.0.0.1:9090"')
+    return value
+
+
 def gpu_resource(value: str) -> str:
     if not re.fullmatch(r"[\w.-]{1,100}(/job)?", value.strip(), re.IGNORECASE):
         raise ValueError(

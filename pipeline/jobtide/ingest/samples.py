@@ -58,7 +58,7 @@ class SampleLoader:
         new = self._writer.flush()
         for reason, subjects in self._notices.items():
             self._counters.notice(f"notice: {reason} ({some(sorted(subjects))})")
-        outcome = "handed to Kafka" if self._kafka else f"{new} of them new"
+        outcome = "handed to Kafka" if self._kafka else f"which gave {counted(new, 'new row')}"
         return (
             f"{counted(self._read, 'GPU sample')} from {some(sorted(self._nodes))}, {outcome}" if self._read else None
         )

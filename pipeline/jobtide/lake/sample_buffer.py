@@ -39,7 +39,7 @@ class SampleBuffer:
     """Each GPU has a number here, because grouping and sorting by its names would take as long as all the rest."""
 
     def __init__(self) -> None:
-        self._slots: dict[tuple[object, ...], int] = {}  # a slot keeps its number when its card is replaced
+        self._slots: dict[tuple[object, ...], dict[str | None, int]] = {}  # by place, and then by UUID
         self._gpus: dict[tuple[object, ...], int] = {}
         self._numbers, self._millis = array("i"), array("q")
         self._values = {name: array("d") for name in MEASURES}
@@ -49,10 +49,8 @@ class SampleBuffer:
         return len(self._millis)
 
     def add(self, cluster: str, series: GpuSeries) -> None:
-        uuid, count = series.gpu_uuid if series.gpu_index is None else None, len(series.sampled_at)
-        key = cluster, series.node, series.gpu_index, series.mig_instance, uuid
-        self._may_repeat |= key in self._slots or len(set(series.sampled_at)) < count
-        slot = self._slots.setdefault(key, len(self._slots))
+        count, slot = len(series.sampled_at), self._slot(cluster, series)
+        self._may_repeat |= len(set(series.sampled_at)) < count
         gpu = cluster, series.node, series.gpu_uuid, series.gpu_index, series.minor_number, series.mig_instance, slot
         self._numbers += array("i", [self._gpus.setdefault((*gpu, series.is_mig), len(self._gpus))]) * count
         self._millis.fromlist(series.sampled_at)
@@ -62,6 +60,15 @@ class SampleBuffer:
                 column.fromlist(values)
             except TypeError:
                 column.fromlist([nan if value is None else value for value in values])
+
+    def _slot(self, cluster: str, series: GpuSeries) -> int:
+        """Numbers the cards. A series that has no UUID is taken to be of the card that is known at its index."""
+        cards = self._slots.setdefault((cluster, series.node, series.gpu_index, series.mig_instance), {})
+        uuid = series.gpu_uuid and series.gpu_uuid.lower().removeprefix("gpu-")
+        self._may_repeat |= bool(cards)
+        if uuid and None in cards:
+            cards[uuid] = cards.pop(None)
+        return cards.setdefault(uuid, len(self._gpus)) if uuid or not cards else next(iter(cards.values()))
 
     def store(self, database: "DuckDBPyConnection") -> None:
         """Creates the table `incoming`."""

@@ -11,7 +11,8 @@ from jobtide.lake.catalog import VIEWS, View
 
 VERSION = xxh3_64_hexdigest(VIEWS["measure_gpus"].sql.encode())
 _COLUMNS = dict.fromkeys(("cluster", "host"), "VARCHAR") | dict.fromkeys(("day", "began", "ended"), "BIGINT")
-_COLUMNS |= {"signature": "UBIGINT"} | dict.fromkeys(("gpu_index", "minor_number", "mig_instance"), "INTEGER")
+_COLUMNS |= dict.fromkeys(("signature", "card", "other_card"), "UBIGINT")
+_COLUMNS |= dict.fromkeys(("gpu_index", "minor_number", "mig_instance"), "INTEGER")
 _COLUMNS |= {"is_mig": "BOOLEAN"} | dict.fromkeys(("sampled_after", "sampled_millis", "idle_millis"), "BIGINT")
 _COLUMNS |= {"percent_millis": "DOUBLE", "peak_memory_bytes": "BIGINT", "energy_joules": "DOUBLE"}
 

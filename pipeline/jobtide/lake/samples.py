@@ -11,7 +11,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from jobtide.lake import damage, manifest, sample_files
+from jobtide.lake import catalog, damage, manifest, sample_files
 from jobtide.lake.layout import Lake, name_in_lake, sync
 from jobtide.lake.manifest import Entry
 from jobtide.lake.sample_buffer import SampleBuffer
@@ -27,9 +27,8 @@ _KEY = ("cluster", "node", "gpu_index", "mig_instance", "sampled_at")
 _ADDABLE = ("gpu_uuid", "minor_number", *MEASURES)
 _ORDER = f"ORDER BY {', '.join(_KEY)}"
 _SAME = " AND ".join(f"old.{name} IS NOT DISTINCT FROM new.{name}" for name in _KEY)
-_SAME += (
-    " AND if(old.gpu_index IS NULL, old.gpu_uuid, '') IS NOT DISTINCT FROM if(new.gpu_index IS NULL, new.gpu_uuid, '')"
-)
+# Two cards may have the same index, as on two machines with one name. Both are kept, so that the views can tell.
+_SAME += " AND coalesce(gpu_serial(old.gpu_uuid) = gpu_serial(new.gpu_uuid), old.gpu_index IS NOT NULL)"
 _ADDS = " OR ".join(f"(old.{name} IS NULL AND new.{name} IS NOT NULL)" for name in _ADDABLE)
 _FILLED = ", ".join(f"coalesce(old.{name}, new.{name}) AS {name}" for name in _ADDABLE)
 _DAYS = """
@@ -159,7 +158,7 @@ def _scratch_database(lake: Lake) -> Iterator["DuckDBPyConnection"]:
     shutil.rmtree(folder := _scratch(lake), ignore_errors=True)
     folder.mkdir()
     with new_database(threads="1", memory_limit="450MB", temp_directory=str(folder / "spill")) as database:
-        yield database
+        yield database.execute(catalog.VIEWS["gpu_serial"].statement("gpu_serial"))
 
 
 def _read(files: list[Path]) -> str:

@@ -61,7 +61,7 @@ def _idle_gpus(
 ) -> Iterator[tuple[float, Event]]:
     if lake.has_samples() and any("gpu.idle" in rule.match.types for rule in rules):
         (reader := Reader(lake)).use_gpu_map(config.mapped_gpus)
-        for event in past_changes(reader.fetch, config.gpu_idle_after, since, until):
+        for event in past_changes(reader.fetch, config.gpu_idle_after, since, until, _ends_of_recordings(lake)):
             yield event["occurred_at"] / 1000, event
 
 

@@ -165,6 +165,8 @@ def _check_gpus(config: Config, clusters: dict[str, Gpus]) -> Iterator[Finding]:
                 if any(source.tail and source.cluster == cluster for source in config.sources):
                     found = found + [GpuSeries(**row) for row in fetch(Scope(cluster=cluster).fill(_LAST_SAMPLES))]
             is_complete, detail = coverage(cluster, by_node, found, config.mapped_gpus)
+            if not by_node and (others := sorted({source.cluster for source in config.sources} - {cluster})):
+                is_complete, detail = False, f"{detail}: should its cluster be {some(others)}?"
             yield Finding(f"GPUs of {cluster}", "ok" if is_complete else "problem", detail)
 
 

@@ -25,6 +25,7 @@ def coverage(
             True,
             f"{counted(sampled, 'GPU')} sampled; no source lists the GPU nodes of {cluster} to compare them with",
         )
+    twins = [host for host, own in sorted(by_host.items()) if _has_twins(own)]
     lacking, missing = list[str](), 0
     for node, count in sorted(nodes.items()):
         own = [row for row in maps if row.cluster in (None, cluster) and fnmatchcase(short_host(node), row.nodes)]
@@ -39,7 +40,13 @@ def coverage(
         parts.append(
             f"these hosts have samples and match no node, which host in [[gpu_map]] mends: {some(sorted(by_host))}"
         )
-    return not lacking, "; ".join(parts)
+    parts += [f"several machines have these names, so choose one with `labels`: {some(twins)}"] * bool(twins)
+    return not (lacking or twins), "; ".join(parts)
+
+
+def _has_twins(found: list[GpuSeries]) -> bool:
+    cards = {(each.gpu_index, each.mig_instance, each.gpu_uuid.lower()[-12:]) for each in found if each.gpu_uuid}
+    return len(cards) > len({card[:2] for card in cards})
 
 
 def position(series: GpuSeries, devices: Sequence[str]) -> int | None:

@@ -42,6 +42,7 @@ class Prometheus:
     def __init__(self, source: Source) -> None:
         self._url = f"{(source.prometheus or '').rstrip('/')}/api/v1"
         self._get = Client(Secret(source.token_file, source.token_env), source.ca_file, source.timeout)
+        self.nothing_found = _NOTHING_FOUND + ", among those that `labels` chooses" * bool(source.labels)
         patterns = source.labels | {"__name__": "|".join(METRICS)}
         self._selector = "{" + ",".join(f"{name}=~{json.dumps(each)}" for name, each in patterns.items()) + "}"
 
@@ -77,6 +78,8 @@ class Prometheus:
                 if reason := replies.decode(error.body).error:
                     is_large = error.status == 422 or "time" in reason
                     raise (TooMuch if is_large else JobtideError)(f"Prometheus answered: {reason[:200]}") from None
+            if error.status == 404:
+                raise JobtideError(f"{error}: give the server's base URL, without /graph or /api") from None
             raise
         if not reply.lstrip().startswith(b"{"):
             raise JobtideError("the server does not answer as Prometheus does")
@@ -117,7 +120,7 @@ class PrometheusSource:
             now = await self._server.now()
             reply = await self._server.samples((now - PROBE_SECONDS, now))
             if not (data := replies.decode(reply).data) or not data.result:
-                raise JobtideError(_NOTHING_FOUND)
+                raise JobtideError(self._server.nothing_found)
         except ValueError as error:
             raise JobtideError(str(error)) from None
         return reply
@@ -132,7 +135,7 @@ class PrometheusSource:
         self._sent = {_gpu(each): each.sampled_at[-1] for each in found}
         self._unread.reached = now
         is_silent = not found and await self._server.newest_before(span := (now - PROBE_SECONDS, now)) == span[0]
-        return _NOTHING_FOUND if is_silent else None
+        return self._server.nothing_found if is_silent else None
 
     async def _read_older(self, span: Span) -> None:
         if (found := await self._read(span)) is not None:

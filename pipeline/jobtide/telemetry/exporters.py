@@ -132,7 +132,8 @@ def cleaned(values: Sequence[float], measure: str, factor: float) -> Values:
 def _find(gpus: dict[_Key, _Gpu], labels: Mapping[str, str], snapshot: Snapshot) -> _Gpu:
     minor = _number(labels, "minor_number", "dcgm_fi_dev_minor_number")
     index, instance = _number(labels, "gpu", "ordinal", "gpu_id"), _number(labels, "gpu_i_id")
-    key = _Key(node_of(snapshot, _host(labels)), minor if index is None else index, labels.get("uuid"), instance)
+    uuid = labels.get("uuid") or labels.get("gpu_uuid") or labels.get("serial_number")
+    key = _Key(node_of(snapshot, _host(labels)), minor if index is None else index, uuid, instance)
     gpu = gpus.setdefault(key, _Gpu(key.gpu_index, instance is not None))
     gpu.minor_number = gpu.minor_number if minor is None else minor
     return gpu

@@ -11,7 +11,7 @@ WITH suspects AS MATERIALIZED (
     )
     GROUP BY cluster, host, day, began, ended
     -- Lasting work on a GPU that nobody holds, beside a held one that is flat.
-    HAVING bool_or(holding IS NULL AND (busy_millis >= 1800000 OR busy_millis >= greatest(300000, sampled_millis / 2)))
+    HAVING bool_or(holding IS NULL AND (busy_millis >= 900000 OR busy_millis >= greatest(300000, sampled_millis / 2)))
         AND bool_or(holding IS NOT NULL AND busy_millis <= sampled_millis / 20)
 ), unplaced AS (
     -- These may be the cause of that work: GPUs held under an unknown index, and parts of a GPU.
@@ -32,6 +32,10 @@ WITH suspects AS MATERIALIZED (
     UNION
     SELECT cluster, host, day, 0, if(is_mig, 'MIG', 'mismatch'), false FROM query_table(cards_table)
     WHERE if(is_mig, NOT is_listed, minor_number <> gpu_index AND NOT is_mapped)
+    UNION
+    SELECT cluster, host, day, 0, 'different cards', false FROM query_table(cards_table)
+    GROUP BY cluster, host, day, gpu_index, mig_instance
+    HAVING min(card) <> max(other_card)
     UNION
     SELECT cluster, host, unnest(range(began // 86400000, ended // 86400000 + 1)), 0, 'MIG', false
     FROM query_table(holdings_table)

@@ -2,7 +2,7 @@
 -- `position` is the scheduler's index. An attempt that holds a whole node needs none, as it has every GPU there.
 -- A GPU that is known by the start of its UUID takes the exporter's index.
 -- Parameters: first_day, last_day, spans := 'gpu_spans'
--- Uses: gpu_map, gpu_samples, gpu_spans, node_events, short_host
+-- Uses: gpu_map, gpu_samples, gpu_serial, gpu_spans, node_events, short_host
 TABLE
 WITH chosen AS MATERIALIZED (
     SELECT
@@ -29,10 +29,10 @@ WITH chosen AS MATERIALIZED (
     SELECT cluster, named.node, gpu_id, min(gpu_index) AS card
     FROM named
     JOIN (
-        SELECT DISTINCT cluster, node AS host, gpu_index, lower(gpu_uuid) AS uuid FROM gpu_samples
+        SELECT DISTINCT cluster, node AS host, gpu_index, gpu_uuid FROM gpu_samples
         SEMI JOIN (SELECT cluster, host AS node FROM named) USING (cluster, node)
     ) USING (cluster, host)
-    WHERE starts_with(replace(uuid, 'gpu-', ''), replace(lower(gpu_id), 'gpu-', ''))
+    WHERE starts_with(gpu_serial(gpu_uuid), gpu_serial(gpu_id))
     GROUP BY ALL
     HAVING count(DISTINCT gpu_index) = 1
 )

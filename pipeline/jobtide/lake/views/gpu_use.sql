@@ -76,7 +76,7 @@ SELECT
     CASE
         WHEN position IS NULL THEN 'no index'
         WHEN doubt IS NOT NULL THEN doubt
-        WHEN sampled_hours = 0 THEN 'no samples'
+        WHEN sampled_hours = 0 AND began < ended THEN 'no samples'
     END AS unknown_because,
     coalesce(doubts_map, false) AS doubts_map
 FROM holdings

@@ -3,17 +3,18 @@
 -- The first sample after a stretch stands for its end. That part has its own row, with the sample's time in
 -- `sampled_after`, because it says nothing about a job that had ended by then.
 -- Parameters: unmeasured, samples := 'gpu_samples'
--- Uses: gpu_samples
+-- Uses: gpu_samples, gpu_serial
 TABLE
 WITH asked AS MATERIALIZED (
     SELECT cluster, host, day, began, ended, signature, row_number() OVER () AS number FROM query_table(unmeasured)
 ), hours AS MATERIALIZED (
     SELECT
         number, cluster, host AS node, began, ended,
-        unnest(range((began - 900000) // 3600000, (ended + 300000) // 3600000 + 1)) AS hour
+        unnest(range((began - 900000) // 3600000, (ended + 900000) // 3600000 + 1)) AS hour
     FROM asked
 ), needed AS (
-    SELECT * EXCLUDE (gpu_uuid, sampled_at, sampled_on), epoch_ms(sampled_at) AS millis, millis // 3600000 AS hour
+    SELECT * EXCLUDE (gpu_uuid, sampled_at, sampled_on), if(gpu_uuid IS NULL, NULL, hash(gpu_serial(gpu_uuid))) AS card,
+        nullif(energy_counter_joules, 0) AS counter, epoch_ms(sampled_at) AS millis, millis // 3600000 AS hour
     FROM query_table(samples)
     SEMI JOIN (SELECT DISTINCT DATE '1970-01-01' + (hour // 24)::INTEGER AS sampled_on, node FROM hours) USING (sampled_on, node)
     WHERE gpu_index IS NOT NULL
@@ -21,36 +22,47 @@ WITH asked AS MATERIALIZED (
     SELECT
         *,
         millis - lag(if(util_percent IS NULL, NULL, millis) IGNORE NULLS) OVER by_time AS util_pause,
-        millis - lag(if(coalesce(power_watts, energy_counter_joules) IS NULL, NULL, millis) IGNORE NULLS) OVER by_time AS power_pause,
-        1000 * (energy_counter_joules - lag(energy_counter_joules) OVER by_time) / (millis - lag(millis) OVER by_time) AS counted_watts
+        millis - lag(if(power_watts IS NULL, NULL, millis) IGNORE NULLS) OVER by_time AS power_pause,
+        millis - lag(if(counter IS NULL, NULL, millis) IGNORE NULLS) OVER by_time AS counter_pause,
+        1000 * (counter - lag(counter IGNORE NULLS) OVER by_time) / counter_pause AS counted_watts
     FROM needed
     SEMI JOIN hours USING (cluster, node, hour)
     WINDOW by_time AS (PARTITION BY cluster, node, gpu_index, mig_instance ORDER BY millis)
 ), weighted AS (
     SELECT
-        number, gpu_index, mig_instance, minor_number, is_mig, util_percent,
+        number, gpu_index, mig_instance, minor_number, is_mig, card, util_percent, power_watts, counted_watts,
         if(millis > ended, millis, NULL) AS sampled_after,
         if(millis <= ended, memory_used_bytes, NULL) AS memory,
-        -- A counter that falls or leaps has started again.
-        if(counted_watts BETWEEN 0 AND 20000, counted_watts, power_watts) AS watts,
         if(
             util_pause <= 900000 AND util_percent IS NOT NULL,
             greatest(least(millis, ended) - greatest(millis - least(util_pause, 300000), began), 0), 0
         ) AS util_millis,
         if(
-            power_pause <= 900000,
-            greatest(least(millis, ended) - greatest(millis - least(power_pause, 300000), began), 0), 0
-        ) AS power_millis
+            power_pause <= 900000 AND power_watts IS NOT NULL,
+            greatest(least(millis, ended) - greatest(millis - power_pause, began), 0), 0
+        ) AS power_millis,
+        -- A counter that falls or leaps has started again.
+        if(
+            counter_pause <= 900000 AND counted_watts BETWEEN 0 AND 20000,
+            greatest(least(millis, ended) - greatest(millis - counter_pause, began), 0), 0
+        ) AS counter_millis
     FROM paced
     JOIN hours USING (cluster, node, hour)
-    WHERE began < millis AND millis < ended + 300000 AND (millis <= ended OR util_millis + power_millis > 0)
+    WHERE began < millis AND millis < ended + 900000 AND (millis <= ended OR util_millis + power_millis + counter_millis > 0)
 ), sums AS (
     SELECT
         number, gpu_index, mig_instance, sampled_after, max(minor_number) AS minor_number, bool_or(is_mig) AS is_mig,
         sum(util_millis)::BIGINT AS sampled_millis, sum(if(util_percent < 1, util_millis, 0))::BIGINT AS idle_millis,
         sum(util_percent * util_millis) AS percent_millis, max(memory) AS peak_memory_bytes,
-        sum(watts * nullif(power_millis, 0)) / 1000 AS energy_joules
+        min(card) AS card, max(card) AS other_card,
+        -- The mean power draw fills in the time that the counter does not cover.
+        sum(counted_watts * nullif(counter_millis, 0)) / 1000 AS counted_joules,
+        sum(power_watts * power_millis) / nullif(sum(power_millis), 0) * greatest(sum(power_millis - counter_millis), 0) / 1000 AS other_joules
     FROM weighted
     GROUP BY number, gpu_index, mig_instance, sampled_after
 )
-SELECT * EXCLUDE (number) FROM asked LEFT JOIN sums USING (number)
+SELECT
+    * EXCLUDE (number, counted_joules, other_joules),
+    coalesce(counted_joules + other_joules, counted_joules, other_joules) AS energy_joules
+FROM asked
+LEFT JOIN sums USING (number)

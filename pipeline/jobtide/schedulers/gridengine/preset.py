@@ -28,7 +28,7 @@ class _QacctPoll(Poll):
         try:
             return Answer(await self._run(["qacct", "-j", "-E", "-b", since, "-e", until], _ENV))
         except JobtideError as error:
-            if "no jobs running since startup" in str(error):  # the file does not exist until a job has ended
+            if "accounting: No such file" in str(error):  # it does not exist until a job has ended
                 return Answer(b"")
             raise
 

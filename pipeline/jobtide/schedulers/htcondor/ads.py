@@ -18,7 +18,8 @@ ATTRIBUTES = (
     *("CompletionDate", "EpochWriteDate", "EpochAdType", "LastSuspensionTime", "AllowedJobDuration"),
     *("ExitBySignal", "ExitCode", "ExitSignal", "OnExitRemove", "OnExitHold", "JobMaxRetries", "NumJobCompletions"),
     *("RemoteHost", "LastRemoteHost", "AssignedGPUs", "RequestCpus", "RequestMemory", "RequestGPUs"),
-    *("CpusProvisioned", "MemoryProvisioned", "RemoteUserCpu", "RemoteSysCpu", "ResidentSetSize_RAW"),
+    *("CpusProvisioned", "MemoryProvisioned", "RemoteUserCpu", "RemoteSysCpu"),
+    *("ResidentSetSize_RAW", "ResidentSetSize"),
 )
 EXPRESSION = "/Expr("
 _IDLE, _RUNNING, _REMOVED, _COMPLETED, _HELD = range(1, 6)
@@ -186,7 +187,8 @@ def _active(run: JobReport, ad: Ad, state: str) -> JobReport:
 def _ended(run: JobReport, ad: Ad, state: str, ended_at: int | None) -> JobReport:
     cpu_seconds = float((ad.number("RemoteUserCpu") or 0) + (ad.number("RemoteSysCpu") or 0))
     usage = Usage(
-        max_rss_bytes=bounded((ad.number("ResidentSetSize_RAW") or 0) * 1024) or None, cpu_seconds=cpu_seconds or None
+        max_rss_bytes=bounded((ad.number("ResidentSetSize_RAW") or ad.number("ResidentSetSize") or 0) * 1024) or None,
+        cpu_seconds=cpu_seconds or None,
     )
     facts = replace(run.facts, ended_at=ended_at)
     return replace(

@@ -1,0 +1,3 @@
+-- A GPU's UUID, whichever way an exporter spells it.
+-- Parameters: uuid
+replace(lower(uuid), 'gpu-', '')
