@@ -197,3 +197,44 @@ def test_univas_milliseconds(site):
     fields = text("gridengine", "accounting").splitlines()[4].split(":")
     site.ingest(":".join([*fields[:8], *(f"{at}250" for at in fields[8:11]), *fields[11:], "NONE", "0"]))
     assert site.values("SELECT epoch(started_at), run_seconds FROM jobs") == [(int(fields[9]), 6)]
+
+
+@pytest.mark.parametrize("order", ["log", "log history", "history log", "log log history"])
+def test_retries_within_seconds_of_one_another(site, order):
+    def event(code, second, words):
+        return f"{code:03} (005.000.000) 2025-03-01 09:00:{second:02} {words}\n...\n"
+
+    starts, exited = (8, 10, 11, 13), "\n\t(1) Normal termination (return value 1)"
+    log = event(0, 0, "Job submitted from host: <x>")
+    for at in starts:
+        log += event(1, at, "Job executing on host: <x?alias=gpu01>")
+        log += event(5, at, f"Job terminated.{exited}") if at == 13 else event(4, at, f"Job was evicted.{exited}")
+    times = dict.fromkeys(("JobCurrentStartDate", "CompletionDate", "EnteredCurrentStatus"), T0 + 13)
+    inputs = {"log": log, "history": json.dumps([ad(NumShadowStarts=4, ExitCode=1, **times)])}
+    for number, name in enumerate(order.split()):
+        site.ingest(inputs[name] + "\n" * number, options=("--tz", "UTC", "--cluster", "a"))
+    runs = site.values(f"SELECT state, epoch(started_at) - {T0}, run_seconds FROM jobs ORDER BY attempt")
+    assert runs == [("FAILED" if at == 13 else "REQUEUED", at, 0) for at in starts]
+
+
+def test_removing_a_finished_job_from_the_queue_changes_nothing(site):
+    site.ingest(json.dumps([ad(JobStatus=3, LastJobStatus=4, EnteredCurrentStatus=T0 + 9000)]))
+    assert site.values("SELECT state, run_seconds FROM jobs") == [("COMPLETED", 3600)]
+
+
+@pytest.mark.parametrize(("runs", "expected"), [(1, 3000), (2, 3500)])
+def test_only_a_runs_own_suspended_time_is_taken_off(site, runs, expected):
+    totals = {"CumulativeSuspensionTime": 600, "CommittedSuspensionTime": 100, "NumJobCompletions": 1}
+    site.ingest(json.dumps([ad(NumShadowStarts=runs, **totals)]))
+    assert site.values("SELECT run_seconds FROM jobs") == [(expected,)]
+
+
+def accounting_record(submitted, started, ended, wall):
+    fields = text("gridengine", "accounting").splitlines()[4].split(":")
+    fields[8:17] = map(str, (submitted, started, ended, 0, 0, wall, 0.0, 0.0, 900.0 * bool(wall)))
+    return ":".join(fields) + "\n"
+
+
+def test_a_job_that_is_forced_off_a_dead_host_has_not_completed(site):
+    site.ingest(accounting_record(T0, T0 + 1, T0 + 75, 0))
+    assert site.values("SELECT state, exit_code, run_seconds FROM jobs") == [("CANCELLED", None, 74)]

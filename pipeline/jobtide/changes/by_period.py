@@ -31,7 +31,7 @@ def locate(attempts: list[Attempt], report: JobReport, cluster: str) -> tuple[At
         found.former_run_key, found.provisional = found.run_key, False
         found.run_key = _run_key(cluster, report, found.began_at, attempts, is_rerun=found.requeued)
     found.began_at = min(filter(None, (found.began_at, report.facts.started_at)), default=None)
-    _share_submit_time(job)
+    _share_submit_time(job, found, report)
     return found, report
 
 
@@ -50,7 +50,7 @@ def begin(attempts: list[Attempt], report: JobReport, cluster: str) -> Attempt:
         other.began_at = max(
             other.began_at or 0, min(facts.ended_at or _first_moment(other), _first_moment(other)), began_at + 1
         )
-    _share_submit_time([*job, new])
+    _share_submit_time([*job, new], new, report)
     return new
 
 
@@ -131,6 +131,8 @@ def _is_same_run(attempt: Attempt, report: JobReport, start: int) -> bool:
     first, second = sorted((known, start))
     if queued_at and queued_at > first + 1 and not is_rough:
         return False
+    if report.rank == Rank.LOG and attempt.facts.restarts and start < known and not is_rough:
+        return False  # a log is never ahead of the start that it notes, so this is an earlier run
     if second - first <= (MINUTE if is_rough else LOG_DELAY):
         return not (ended_at and ended_at <= second and second - first > 2 and not is_rough)
     if ended_at:
@@ -145,12 +147,11 @@ def _is_same_run(attempt: Attempt, report: JobReport, start: int) -> bool:
 def _not_yet_started(job: list[Attempt], report: JobReport, start: int) -> Attempt | None:
     """Finds an attempt with no known start, which was waiting or running when this run began."""
     slack = MINUTE if report.indirect else LOG_DELAY
-    for attempt in reversed(job):
+    later = next((place for place, each in enumerate(job) if (each.facts.started_at or 0) > start), len(job))
+    for attempt in reversed(job[:later]):
         facts, has_run = attempt.facts, stage(attempt.current.state) >= ACTIVE
         if facts.started_at:
-            if facts.started_at < start:
-                return None
-            continue
+            return None
         is_early = stage(attempt.current.state) == ENDED and (facts.ended_at or attempt.seen_at) < start
         is_first_sight = has_run and not (attempt.requeued or report.facts.ended_at or report.requeued)
         latest = max(start, (report.facts.ended_at or report.as_of) - slack if has_run else 0) + slack
@@ -191,6 +192,8 @@ def _running(job: list[Attempt], report: JobReport) -> Attempt | None:
 
 def _ending(job: list[Attempt], report: JobReport) -> Attempt | None:
     moment = report.facts.ended_at or report.as_of
+    if logged := _run_left_open(job, report, moment):
+        return logged
     current = _at(job, moment)
     is_waiting = stage(current.current.state) < ACTIVE
     near = [attempt for attempt in job if abs((attempt.facts.ended_at or inf) - moment) <= LOG_DELAY]
@@ -204,6 +207,15 @@ def _ending(job: list[Attempt], report: JobReport) -> Attempt | None:
             begun[-1] if begun and not (_is_over(begun[-1].current) and begun[-1].seen_at < moment - MINUTE) else None
         )
     return None if current.current.state == "REQUEUED" and (current.facts.ended_at or inf) < moment else current
+
+
+def _run_left_open(job: list[Attempt], report: JobReport, moment: float) -> Attempt | None:
+    """A log's ending is that of the run whose start it gave last, however soon after another run it comes."""
+    logged = [(attempt, held) for attempt in job for held in attempt.reports if held.rank == report.rank == Rank.LOG]
+    if any((held.state, held.facts.ended_at) == (report.state, moment) for _, held in logged):
+        return None  # another log has given it already
+    begun = [(attempt, held) for attempt, held in logged if (held.facts.started_at or inf) <= moment]
+    return begun[-1][0] if begun and len(job) > 1 and stage(begun[-1][1].state) != ENDED else None
 
 
 def _has_run_by(attempt: Attempt, moment: float) -> bool:
@@ -268,9 +280,13 @@ def _requeued_at(previous: Attempt | None, report: JobReport) -> int | None:
     return previous.facts.ended_at if known is None or number in (None, known + 1) else None
 
 
-def _share_submit_time(job: list[Attempt]) -> None:
+def _share_submit_time(job: list[Attempt], reported: Attempt, report: JobReport) -> None:
     """Every attempt has the time at which the job was first submitted."""
     exact = [attempt.submitted_at for attempt in job if attempt.submitted_at and not attempt.provisional]
     first = min(exact or filter(None, (attempt.submitted_at for attempt in job)), default=None)
     for attempt in job:
-        attempt.submitted_at = first
+        # If only the time of a requeue is known, the runs before it have no submit time.
+        slack = HOUR + MINUTE if report.dst_ambiguous or any(each.dst_ambiguous for each in job) else 2
+        reports = [*attempt.reports, report] if attempt is reported else attempt.reports
+        starts = (at + MINUTE * held.indirect for held in reports if (at := held.facts.started_at))
+        attempt.submitted_at = first if first and first <= max(starts, default=inf) + slack else None

@@ -47,6 +47,7 @@ def read(line: str, snapshot: Snapshot, written_at: int | None = None) -> Iterat
         is_parallel=fields[34] != "NONE",
         slots=requests.count(fields[35]),
         category=fields[40],
+        wall_seconds=float(fields[14]),
         cpu_seconds=round(bounded(float(fields[37]) * 1000) / 1000, 3),
         max_rss_bytes=bounded(float(fields[17]) * 1024),
         max_vm_bytes=bounded(float(fields[43])),

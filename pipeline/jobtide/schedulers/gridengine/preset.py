@@ -49,7 +49,10 @@ def _review(output: str, every: float, login: str) -> Iterator[str]:
     if re.search(r"\baccounting=(false|0)", output, re.IGNORECASE):
         yield "accounting is off in reporting_params, so no source says how jobs ended: turn it on"
     if not all(re.search(rf"\b{name}=(true|1)", output, re.IGNORECASE) for name in ("reporting", "joblog")):
-        yield "without reporting=true and joblog=true in reporting_params, a deleted job is FAILED or UNKNOWN: set them"
+        yield (
+            "without reporting=true and joblog=true in reporting_params, a deleted job is FAILED or UNKNOWN, and"
+            " suspended time is billed: set them"
+        )
 
 
 def _knows_root(variables: Mapping[str, str]) -> bool:

@@ -59,7 +59,8 @@ def _reports(fields: dict[str, str], snapshot: Snapshot) -> Iterator[Observation
         is_parallel=fields.get("granted_pe", "NONE") != "NONE",
         slots=requests.count(fields["slots"]),
         category=fields.get("category"),
-        cpu_seconds=_cpu_seconds(fields.get("cpu", "")),
+        wall_seconds=_seconds(fields.get("ru_wallclock", "")),
+        cpu_seconds=_seconds(fields.get("cpu", "")),
         # It is in KiB, although some versions print it as if it were in bytes.
         max_rss_bytes=(requests.size(rss) or 0) * 1024,
         max_vm_bytes=requests.size(fields["maxvmem"]),
@@ -67,7 +68,7 @@ def _reports(fields: dict[str, str], snapshot: Snapshot) -> Iterator[Observation
     yield from record.reports(run, snapshot, dst_ambiguous=any(ambiguous))
 
 
-def _cpu_seconds(text: str) -> float | None:
+def _seconds(text: str) -> float | None:
     return float(found[1]) if (found := re.fullmatch(r"(\d{1,15}(?:\.\d*)?)s?", text)) else None
 
 
@@ -81,7 +82,9 @@ def _time(text: str, snapshot: Snapshot) -> tuple[int | None, bool]:
 
 
 def _complete_size(data: bytes, heading: str, idle: bool) -> int:
-    return len(data) if idle and re.search(rb"\ncategory [^\n]*\n\s*\Z", data[-8192:]) else data.rfind(b"\n=====") + 1
+    if idle and re.search(rb"\ncategory [^\n]*\n\s*\Z", data[-8192:]):
+        return len(data)
+    return data.rfind(b"\n=====", data.find(b"qname")) + 1  # a title stays with the first record
 
 
 FORMAT = Format(

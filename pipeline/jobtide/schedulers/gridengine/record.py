@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator
+from math import inf
 from typing import NamedTuple
 
 from jobtide.model.observations import JobFacts, JobReport, Notice, Observation, Rank, Usage
@@ -29,6 +30,7 @@ class Record(NamedTuple):
     is_parallel: bool
     slots: int
     category: str | None  # the request, as options of qsub
+    wall_seconds: float | None
     cpu_seconds: float | None
     max_rss_bytes: int | None
     max_vm_bytes: int | None
@@ -63,7 +65,7 @@ def reports(record: Record, snapshot: Snapshot, *, dst_ambiguous: bool = False) 
     report.usage = usage if usage != Usage() else None
     if record.failed in (_HARD_LIMIT, _AFTER_THE_JOB) and 128 < record.exit_status < 256:
         facts.signal = record.exit_status - 128
-    elif record.started_at:
+    elif record.started_at and not _was_forced_out(record):
         facts.exit_code = bounded(record.exit_status)
     report.state, report.native_state = _outcome(record, report, asked), f"failed {record.failed}"
     yield report
@@ -76,9 +78,17 @@ def _requests(category: str) -> dict[str, str]:
     }
 
 
+def _was_forced_out(record: Record) -> bool:
+    """After `qdel -f`, the master writes a record in which everything that the host would have reported is zero."""
+    has_run = (record.ended_at or 0) > (record.started_at or inf) + 2
+    return has_run and record.wall_seconds == 0 and not (record.failed or record.exit_status or record.max_rss_bytes)
+
+
 def _outcome(record: Record, report: JobReport, asked: requests.Requests) -> str:
     if record.failed in _RESCHEDULED:
         return "REQUEUED"
+    if _was_forced_out(record):
+        return "CANCELLED"
     ran = (record.ended_at or 0) - (record.started_at or 0)
     if record.failed == _HARD_LIMIT:
         limits = (ran, "h_rt"), (record.cpu_seconds or 0, "h_cpu")

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator, Mapping
+from math import inf
 from pathlib import PurePosixPath
 from typing import Any
 
@@ -19,7 +20,7 @@ ATTRIBUTES = (
     *("ExitBySignal", "ExitCode", "ExitSignal", "OnExitRemove", "OnExitHold", "JobMaxRetries", "NumJobCompletions"),
     *("RemoteHost", "LastRemoteHost", "AssignedGPUs", "RequestCpus", "RequestMemory", "RequestGPUs"),
     *("CpusProvisioned", "MemoryProvisioned", "RemoteUserCpu", "RemoteSysCpu"),
-    *("ResidentSetSize_RAW", "ResidentSetSize"),
+    *("ResidentSetSize_RAW", "ResidentSetSize", "CumulativeSuspensionTime", "CommittedSuspensionTime"),
 )
 EXPRESSION = "/Expr("
 _IDLE, _RUNNING, _REMOVED, _COMPLETED, _HELD = range(1, 6)
@@ -108,7 +109,8 @@ def reports(ad: Ad, polled_at: float | None) -> Iterator[JobReport]:
         yield _epoch(_run(job, ad), ad)
     elif status in _ACTIVE and not _has_no_shadow_yet(ad):
         yield _active(_run(job, ad), ad, _ACTIVE[status])
-    elif status == _COMPLETED:
+    elif status == _COMPLETED or (status == _REMOVED and ad.number("LastJobStatus") == _COMPLETED):
+        # A finished job that was left in the queue has to be removed from it.
         yield _exited(_ended(_run(job, ad), ad, "COMPLETED", ad.time("CompletionDate") or entered), ad)
     elif status == _REMOVED and start and (ad.number("LastJobStatus") or _RUNNING) in _ACTIVE:
         yield _removed(_ended(_run(job, ad), ad, "CANCELLED", entered), ad)
@@ -190,10 +192,18 @@ def _ended(run: JobReport, ad: Ad, state: str, ended_at: int | None) -> JobRepor
         max_rss_bytes=bounded((ad.number("ResidentSetSize_RAW") or ad.number("ResidentSetSize") or 0) * 1024) or None,
         cpu_seconds=cpu_seconds or None,
     )
-    facts = replace(run.facts, ended_at=ended_at)
+    facts = replace(run.facts, ended_at=ended_at, suspended_seconds=_suspended_seconds(run, ad, ended_at))
     return replace(
         run, facts=facts, state=state, as_of=ended_at or run.as_of, usage=usage if usage != Usage() else None
     )
+
+
+def _suspended_seconds(run: JobReport, ad: Ad, ended_at: int | None) -> int | None:
+    """The totals cover all runs, or all that were not evicted. So they are this run's only if it is the first such."""
+    is_first_completed = ad.number("JobStatus") == _COMPLETED and ad.number("NumJobCompletions") == 1
+    name = "Cumulative" if run.facts.restarts == 0 else "Committed" if is_first_completed else None
+    seconds = name and ad.number(f"{name}SuspensionTime")
+    return seconds if seconds and seconds <= (ended_at or 0) - (run.facts.started_at or inf) else None
 
 
 def _exited(run: JobReport, ad: Ad) -> JobReport:

@@ -21,7 +21,8 @@ class CondorIds(IdSyntax):
 
 def locate(attempts: list[Attempt], report: JobReport, cluster: str) -> tuple[Attempt | None, JobReport]:
     found, report = by_period.locate(attempts, report, cluster)
-    if not attempts and report.rank == Rank.ACCOUNTING and report.facts.restarts:
+    runs = sum(attempt.facts.started_at is not None for attempt in attempts if attempt is not found)
+    if report.rank == Rank.ACCOUNTING and runs < (report.facts.restarts or 0) - (not report.facts.started_at):
         report = replace(report, notices=(*report.notices, _ONLY_THE_LAST))
     # Only the event log has the model of a GPU.
     if found and (held := found.allocation) and (new := report.allocation) and _ids(held) == _ids(new):
