@@ -101,6 +101,7 @@ def test_a_rejected_record_is_located_and_keeps_no_personal_data(site):
     assert "Lee" not in rejected["text"] and "b.org" not in rejected["text"]
 
 
+SAMPLES = "SELECT count(*), sum(util_percent) FROM gpu_samples GROUP BY node ORDER BY node"
 SAVED = {
     "crlf": lambda data: data.replace(b"\n", b"\r\n"),
     "bom": lambda data: b"\xef\xbb\xbf" + data,
@@ -122,7 +123,7 @@ def test_a_file_as_people_save_it(new_site, path, how):
     clean, saved = new_site(), new_site()
     clean.ingest(data)
     saved.ingest(SAVED[how](data))
-    assert saved.ids() == clean.ids() != []
+    assert saved.ids() + saved.sql(SAMPLES) == clean.ids() + clean.sql(SAMPLES) != []
 
 
 @pytest.mark.parametrize(
@@ -276,3 +277,8 @@ def test_sacct_as_a_spreadsheet_saves_it(new_site):
     rows = [[f'"{cell}"' if ";" in cell else cell for cell in line.split("|")] for line in text.splitlines()]
     saved.ingest("\r\n".join([";".join(rows[0]).upper(), ";" * 14, *map(";".join, rows[1:])]).replace("01T09", "01 09"))
     assert saved.sql("FROM jobs ORDER BY ALL") == clean.sql("FROM jobs ORDER BY ALL") != []
+
+
+def test_no_break_spaces_in_the_captured_line(site):
+    site.ingest("captured Sat Mar  1 09:00:50 UTC 2025\n".replace(" ", "\xa0") + listing(JOBS[:1], T0 + 50))
+    assert site.values("SELECT observed_at FROM job_events") == [(utc(T0 + 50),)]

@@ -180,3 +180,11 @@ def test_a_delimiter_in_the_first_rows_last_column_does_not_add_a_column(site):
 def test_a_search_that_found_more_than_it_returned_gives_a_notice(site):
     reply = {"hits": {"total": {"value": 5000, "relation": "eq"}, "hits": [{"_source": DOCUMENT}]}}
     assert "1 of 5000" in site.ingest(json.dumps(reply)).err
+
+
+def test_text_in_the_last_column_ends_with_its_row(site):
+    rows = (
+        f"{job}|COMPLETED|{'2025-03-01T10:00:00|' * 3}{name}\n" for job, name in enumerate(("a\n", "b\n\nc", "d"), 1)
+    )
+    site.ingest("JobID|State|Submit|Start|End|JobName\n" + "".join(rows))
+    assert site.values("SELECT name FROM jobs ORDER BY job_id") == [("a",), ("b\n\nc",), ("d",)]

@@ -1,4 +1,4 @@
-"""What holds for every format of Work Queue's logs, Maui, PBS and MAQAO."""
+"""What holds for every format of a scheduler's output, other than Slurm's and the catalog's."""
 
 import gzip
 import random
@@ -14,7 +14,9 @@ from tests.support.kit import RECORDINGS, ROOT
 from tests.support.maqao import report
 
 NAMES = [
-    name for name, fmt in FORMATS.items() if fmt.scheduler != "slurm" and name not in ("catalog-json", "catalog-text")
+    name
+    for name, fmt in FORMATS.items()
+    if fmt.scheduler not in ("slurm", "telemetry") and name not in ("catalog-json", "catalog-text")
 ]
 INPUTS = [
     path for name in NAMES for path in sorted((ROOT / "tests" / "fixtures" / name).iterdir()) if path.suffix != ".jsonl"

@@ -14,7 +14,9 @@ from jobtide_connectors.capture import MAX_SNAPSHOT, MIB, TOO_LARGE, Capture
 Formats = Mapping[str, Format]
 BOM = b"\xef\xbb\xbf"
 LOOKAHEAD = 2048  # more than a job comment can hold
-_HEADER = re.compile(rb"(?:\xef\xbb\xbf)?[ \t#]*captured(?: at| on)?:?[ \t]+([^\n]{0,80}\d[^\n]{0,40})(\n|\Z)", re.I)
+_HEADER = re.compile(
+    rb"(?:\xef\xbb\xbf)?[ \t#]*captured(?: at| on)?:?(?:[ \t]|\xc2\xa0)++([^\n]{0,80}\d[^\n]{0,40})(\n|\Z)", re.I
+)
 # Matches a page title, or the command above its output, that is about a single job or node.
 _ONE_ENTITY = re.compile(rb"\bjob(?:id)?[ =#:]{1,3}\d|\b(?:show nodes?|pbsnodes)[ =]+\w", re.I)
 _ANYTHING = re.compile(rb"\S")
@@ -82,7 +84,7 @@ class Framer(msgspec.Struct):
                 # If a record continues below this line, it is not a header: a user wrote it in a job comment.
                 if not (fmt and fmt.resumes and fmt.resumes(bytes(buffer[end : end + LOOKAHEAD]))):
                     self.spelling = bytes(buffer[word : word + 7])
-                    return start, end, header[1].decode(errors="replace").strip()
+                    return start, end, " ".join(header[1].decode(errors="replace").split())
             self.searched = word + 1
         self.searched = max(self.searched, last)
         return None

@@ -90,7 +90,7 @@ class Table:
 
     def rows(self, lines: list[str], start: int) -> Iterator[tuple[int, Row | Rejected]]:
         """Yields each row with its line number, up to the next header. The last pair holds the next unread line."""
-        index, failures = start, 0
+        index, failures, blanks = start, 0, 0
         held: tuple[int, Row] | None = None  # its last cell may continue on the next line
         open_ended = self.columns[-1] in _FREE_TEXT
         # A line with this many delimiters is a damaged row. A long delimiter is chosen to be absent from names.
@@ -107,11 +107,14 @@ class Table:
             elif found:
                 failures = 0
             if held and open_ended and not isinstance(found, dict) and line.count(self._delimiter) < max_delimiters:
-                held[1][self.columns[-1]] += f"\n{line}"
+                # Empty lines are part of the text only if more of it follows.
+                if line.strip():
+                    held[1][self.columns[-1]] += "\n" * (blanks + 1) + line
+                blanks = 0 if line.strip() else blanks + 1
             elif found is not None:
                 if held:
                     yield held
-                held = (index, found) if isinstance(found, dict) else None
+                held, blanks = (index, found) if isinstance(found, dict) else None, 0
                 if isinstance(found, str):
                     yield index, Rejected(found, index, line[:200])
             index += used
