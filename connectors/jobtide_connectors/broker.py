@@ -33,6 +33,7 @@ class Broker:
     username: str | None = None
     password: Secret = Secret()  # noqa: RUF009 - immutable
     registry: Registry | None = None
+    login: dict[str, Any] = field(default_factory=dict)  # the clients' options for a login with no password
 
     @property
     def raw_topic(self) -> str:
@@ -68,8 +69,8 @@ class Broker:
         options |= {"ssl_context": self.tls, "security_protocol": "SSL" if self.tls else "PLAINTEXT"}
         if self.mechanism:
             options["security_protocol"] = f"SASL_{options['security_protocol']}"
-            options |= {"sasl_mechanism": self.mechanism, "sasl_plain_username": self.username}
-            options["sasl_plain_password"] = self.password.read()
+            options["sasl_mechanism"] = self.mechanism
+            options |= self.login or {"sasl_plain_username": self.username, "sasl_plain_password": self.password.read()}
         return options
 
 

@@ -1,7 +1,6 @@
 """The live engine, on the real processor's events and with time as an input."""
 
 import random
-import tomllib
 
 import pytest
 from hypothesis import given, settings
@@ -11,57 +10,16 @@ from jobtide.alerts import engine as engines
 from jobtide.alerts.engine import Engine
 from jobtide.alerts.enrichment import RULE_TYPES
 from jobtide.alerts.state import State
-from jobtide.config.settings import Config
 from jobtide.core.processor import Processor
 from jobtide.kafka import codec
-from jobtide.model.order import places_in_order
 from jobtide_connectors.capture import Capture
 from jobtide_connectors.errors import JobtideError
-from tests.support.faults import failed, failing_array, node_listing
+from tests.support.faults import failed, failing_array
 from tests.support.kit import EXAMPLES, ROOT
+from tests.support.live_alerts import Live, rules_of, story
 from tests.support.simulation import T0, Attempt, captured, listing
 
 DAY = 86400
-
-
-def rules_of(config=""):
-    return [rule.compiled() for rule in Config.model_validate(tomllib.loads(config)).rules]
-
-
-class Live:
-    """Times are seconds after T0."""
-
-    def __init__(self, config="", start=0):
-        self.processor, self.alerts, self.events = Processor(), [], []
-        self.engine = Engine(rules_of(config))
-        self.engine.go_live(T0 + start)
-
-    def restart(self, at, config=""):
-        self.engine = Engine(rules_of(config), self.engine.save())
-        self.engine.go_live(T0 + at)
-
-    def capture(self, at, text="", source="jobs", kind="snapshot", **how):
-        how = {"timed": True, "captured_at": T0 + at, "read_at": T0 + at, "tz": "UTC", "data": text.encode()} | how
-        events = self.processor.handle(Capture(kind=kind, source=source, **how))
-        self.events.append((at, events))
-        for place in places_in_order(events):
-            self.engine.feed(events[place])
-        return self.wait(at)
-
-    def nodes(self, at, **nodes):
-        return self.capture(at, node_listing(**nodes), "nodes")
-
-    def beat(self, at, source="jobs"):
-        return self.capture(at, source=source, kind="tick")
-
-    def wait(self, at):
-        self.engine.advance(T0 + at)
-        self.alerts += self.engine.take_alerts()
-        return story(self.alerts)
-
-
-def story(alerts):
-    return [(alert["type"][6:], alert["rule"], alert["occurred_at"] // 1000 - T0) for alert in alerts]
 
 
 def test_each_incident_has_its_own_entity_and_names_its_events():

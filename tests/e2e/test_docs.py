@@ -5,7 +5,8 @@ import shlex
 
 import pytest
 
-from jobtide.config.settings import Config, Kafka, Source, load_config
+from jobtide.config.kafka import Kafka
+from jobtide.config.settings import Config, Source, load_config
 from jobtide.schedulers.registry import FORMATS
 from tests.support.kit import EXAMPLES, ROOT, jobtide
 

@@ -12,7 +12,7 @@ from confluent_kafka.schema_registry import SchemaRegistryClient
 from confluent_kafka.schema_registry.avro import AvroDeserializer
 from confluent_kafka.serialization import MessageField, SerializationContext
 
-from jobtide.config.settings import Kafka
+from jobtide.config.kafka import Kafka
 from jobtide.consumer import JobtideError, subscribe
 from jobtide.kafka.publishing import register_schemas
 from jobtide.model.schemas import FAMILIES

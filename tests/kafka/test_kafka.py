@@ -13,7 +13,6 @@ from jobtide.core.processor import Processor
 from jobtide.kafka import codec
 from jobtide_connectors.capture import Capture
 from jobtide_connectors.wire import CHUNK, Sender, pack
-from scripts.kafka import free_port
 from tests.support import simulation
 from tests.support.kafka import TAIL, records, using
 from tests.support.kit import EXAMPLES, ROOT, jobtide, unavailable, wait_for
@@ -238,33 +237,6 @@ def test_rsyslog_ships_a_log(new_site, site, shipped, broker, template):
     site.run_until_idle()
     direct.ingest(log)
     assert site.ids() == direct.ids()
-
-
-def test_tls_and_sasl(new_site, own_broker, certificate, tmp_path):
-    address, keystore = f"127.0.0.1:{free_port()}", tmp_path / "keystore.pem"
-    keystore.write_text(certificate[1].read_text() + certificate[0].read_text())
-    users = 'org.apache.kafka.common.security.plain.PlainLoginModule required user_ana="hunter2";'
-    settings = {"ssl.keystore.type": "PEM", "ssl.keystore.location": keystore, "sasl.enabled.mechanisms": "PLAIN"}
-    own_broker(
-        listeners=[f"SASL_SSL://{address}"],
-        settings=settings | {"listener.name.sasl_ssl.plain.sasl.jaas.config": users},
-    )
-    kafka = f'[kafka]\nbootstrap = "{address}"\npartitions = 1\n'
-    kafka += 'sasl_mechanism = "PLAIN"\nusername = "ana"\npassword_file = "password"\n'
-    trust = f'ca_file = "{certificate[0]}"\n'
-    for password, tls, works in (
-        ("hunter2", trust, True),
-        ("hunter2x", trust, False),
-        ("hunter2", "tls = true\n", False),
-    ):
-        site = new_site().configure(TAIL, kafka + tls)
-        site.write("password", password)
-        site.write("spool/a.txt", polls([JOB], 20, 110))
-        checked = jobtide("--verbose", "check", "--config", site.config)
-        assert checked.status == (0 if works else 1) and "hunter2" not in checked.out + checked.err
-        if works:
-            site.run_until_idle(program=[sys.executable, "-m", "jobtide", "--verbose"])
-            assert site.types() == STORY and "hunter2" not in site.log.read_text()
 
 
 def test_moving_from_embedded_to_kafka_adds_nothing(new_site, kafka):

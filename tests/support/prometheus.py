@@ -30,9 +30,11 @@ class Prometheus:
         command = ["promtool", "tsdb", "create-blocks-from", "openmetrics", path, self._folder / "data"]
         subprocess.run(command, check=True, capture_output=True)
 
-    def start(self, target=None, *options):
-        scrapes = [{"job_name": "gpu", "scrape_interval": "1s", "static_configs": [{"targets": [target]}]}]
-        (config := self._folder / "config.yml").write_text(json.dumps({"scrape_configs": scrapes if target else []}))
+    def start(self, target=None, *options, job="gpu", rules=None):
+        scrapes = [{"job_name": job, "scrape_interval": "1s", "static_configs": [{"targets": [target]}]}]
+        settings = {"global": {"evaluation_interval": "1s"}, "rule_files": [str(rules)] if rules else []}
+        settings["scrape_configs"] = scrapes if target else []
+        (config := self._folder / "config.yml").write_text(json.dumps(settings))
         command = ["prometheus", f"--config.file={config}", f"--web.listen-address={self._address}", *options]
         command += [f"--storage.tsdb.path={self._folder}/data", "--storage.tsdb.retention.time=100y"]
         self._process = subprocess.Popen(command, stderr=subprocess.DEVNULL)

@@ -19,6 +19,7 @@ from jobtide.alerts.enrichment import ENRICHERS, RULE_TYPES, Enrichment
 from jobtide.alerts.incidents import Incidents
 from jobtide.alerts.message import SHOWN, VALUE_LENGTH
 from jobtide.alerts.rule import Rule
+from jobtide.alerts.silence import KEPT_FIELDS, Silence
 from jobtide.alerts.state import Hit, State, Watch
 from jobtide.model.conditions import listed
 from jobtide.model.events import BACKFILL_AGE, Event
@@ -111,6 +112,13 @@ class Engine:
 
     def take_alerts(self) -> list[Event]:
         return self._incidents.take_alerts()
+
+    def set_silences(self, silences: list[Silence]) -> None:
+        self._incidents.silences = silences
+
+    def take_unsilenced(self) -> list[str]:
+        """Returns the entities of the open alerts whose silence has ended. Call this only right after `advance`."""
+        return self._incidents.release_unsilenced()
 
     def _rules_about(self, kind: str) -> list[Rule]:
         rules = self._rules.values()
@@ -237,7 +245,7 @@ class Engine:
 
     def _watch(self, key: str, rule: Rule, event: Event, values: tuple[Any, ...]) -> Watch:
         if len(self._watches) >= WATCHES:
-            by_priority = sorted(self._watches.items(), key=lambda item: (bool(item[1].incident), item[1].last))
+            by_priority = sorted(self._watches.items(), key=lambda item: (self._pages(item[1]), item[1].last))
             for oldest, watch in by_priority[: WATCHES // 10]:
                 del self._watches[oldest]
                 if watch.incident:
@@ -246,6 +254,9 @@ class Engine:
         watch = Watch(rule.name, event["cluster"], subject, source_of(event), event["scheduler"], merge_key=key)
         self._watches[key] = watch
         return watch
+
+    def _pages(self, watch: Watch) -> bool:
+        return bool(watch.incident) and not self._rules[watch.rule].notice
 
     def _set(self, key: str, watch: Watch, start: float, span: float | None) -> None:
         watch.due, watch.span = None if span is None else start + span, span or 0
@@ -292,7 +303,7 @@ def _hit(rule: Rule, event: Event) -> Hit | None:
     value, weight = event.get(rule.distinct or "event_id"), event.get(rule.sum) if rule.sum else 1
     if value is None or weight is None:
         return None
-    fields = {name: _clipped(event.get(name), SHOWN + 1) for name in (*rule.shown, "node") if name in event}
+    fields = {name: _clipped(event.get(name), SHOWN + 1) for name in (*rule.shown, *KEPT_FIELDS) if name in event}
     evidence = event.get("cause_id") or event["event_id"]
     counted = xxh3_64_intdigest(str(value).encode(errors="replace"))
     return Hit(happened_at(event), evidence, counted, sum(listed(weight)), fields)

@@ -6,6 +6,7 @@ from math import inf
 from jobtide.alerts.enrichment import OF_A_NODE, JobPlacement
 from jobtide.alerts.message import SHOWN, one_line, render
 from jobtide.alerts.rule import Rule
+from jobtide.alerts.silence import Silence, covering
 from jobtide.alerts.state import Hit, Incident, State, Watch
 from jobtide.changes.context import Context
 from jobtide.model.conditions import listed
@@ -28,21 +29,29 @@ class Incidents:
         self._newest = {each.merge_key: entity for entity, each in self._all.items()}
         self._causes = {name for rule in rules.values() for name in rule.unless}
         self._alerts = list(alerts)
+        self.silences: list[Silence] = []
+        self._reviewed_under: list[str] | None = None  # the silences in force when silenced alerts were last reviewed
 
     def take_alerts(self) -> list[Event]:
         alerts, self._alerts = self._alerts, []
         return alerts
 
     def join(self, key: str, watch: Watch, at: float, *, old: bool = False, late: bool = False) -> None:
-        rule, entity = self._rules[watch.rule], self._newest.get(watch.merge_key, "")
+        rule = self._rules[watch.rule]
+        # Silenced subjects never share an alert with others, which would then be silenced too.
+        merge_key = watch.merge_key + (f"\x1f{silence}" if (silence := self._silence_of(watch, at)) else "")
+        entity = self._newest.get(merge_key, "")
         incident = self._all.get(entity) if rule.merge is not None else None
         if not incident or incident.ending or incident.old != old or abs(at - incident.joined_at) > JOINS:
-            entity = self._newest[watch.merge_key] = f"{watch.cluster}/{rule.name}/{event_id(key, at)[:16]}"
+            entity = self._newest[merge_key] = f"{watch.cluster}/{rule.name}/{event_id(key, at)[:16]}"
             due = self._state.now + rule.wait
             incident = Incident(
-                rule.name, watch.cluster, watch.scheduler, watch.merge_key, at, at, due, rule.severity, old, late
+                rule.name, watch.cluster, watch.scheduler, merge_key, at, at, due, rule.severity, old, late
             )
+            incident.silence, incident.is_notice = silence, rule.notice
             self._all[entity], self._waiting[entity] = incident, None
+        if not incident.silence:  # it may have been released since it began
+            watch.silenced = None
         incident.members += 1
         incident.joined_at = max(incident.joined_at, at)
         if incident.due is not None:
@@ -65,13 +74,15 @@ class Incidents:
             keep(incident.explains, hit.event_id, None, EXPLAINS)
         fields = hit.fields | watch.subject
         incident.latest |= {name: value for name, value in fields.items() if value is not None}
+        _extend(incident.users, listed(fields.get("user_name")), 2)
+        _extend(incident.display_ids, listed(fields.get("display_id")), SHOWN)
         for name in (name for name, wants_all in shown.items() if wants_all):
             _extend(incident.every.setdefault(name, []), listed(fields.get(name)))
 
     def leave(self, watch: Watch, at: float, outcome: str = "resolved") -> None:
         entity, watch.incident = watch.incident or "", None
         incident = self._all[entity]
-        incident.members -= 1
+        incident.members, watch.silenced = incident.members - 1, None
         incident.unnamed, watch.unnamed = incident.unnamed - bool(watch.unnamed), None
         if incident.members:
             if incident.members == incident.unnamed and incident.outdated_at is None:
@@ -99,6 +110,33 @@ class Incidents:
                 self._announce(entity)
         return dropped
 
+    def release_unsilenced(self) -> list[str]:
+        """Returns the silenced incidents that are still open, and have a subject that no silence covers any more."""
+        now = self._state.now
+        if (in_force := [each.id for each in self.silences if each.since <= now < each.until]) == self._reviewed_under:
+            return []
+        self._reviewed_under, released = in_force, []
+        for watch in (each for each in self._state.watches.values() if each.silenced is not None):
+            incident = self._all.get(entity := watch.incident or "")
+            if incident and incident.silence and not covering(self.silences, watch.silenced or {}, now):
+                incident.silence = None
+                released += [entity] * (incident.due is None and not incident.is_notice)
+        return released
+
+    def _silence_of(self, watch: Watch, at: float) -> str | None:
+        """A silence also covers what began during it and is found later, as when jobtide was down for maintenance."""
+        if not self.silences:
+            return None
+        fields = (watch.hits[-1].fields if watch.hits else {}) | watch.subject
+        fields |= {"rule": watch.rule, "severity": self._rules[watch.rule].severity, "cluster": watch.cluster}
+        fields["subject"] = " ".join(map(str, watch.subject.values()))
+        if not (silence := covering(self.silences, fields, at, self._state.now)):
+            return None
+        watch.silenced = fields
+        if not silence.covers(fields, self._state.now):
+            self._reviewed_under = None
+        return silence.id
+
     def _renew(self, entity: str, at: float) -> None:
         """Resolves an alert whose named subjects have all recovered, and opens a new one for the other subjects."""
         members = [(key, watch) for key, watch in self._state.watches.items() if watch.incident == entity]
@@ -121,12 +159,13 @@ class Incidents:
         if not self._rules[incident.rule].shown.keys().isdisjoint(OF_A_NODE):
             node, until = incident.latest.get("node", ""), incident.ending[0] if incident.ending else inf
             incident.latest |= self._placement.jobs_of(incident.cluster, node, incident.began_at, until)
-        self._emit("fired", entity, incident.began_at)
+        self._emit("notice" if incident.is_notice else "fired", entity, incident.began_at)
         if incident.ending:
             self._resolve(entity, *incident.ending)
 
     def _resolve(self, entity: str, at: float, outcome: str) -> None:
-        self._emit("resolved", entity, at, f"{outcome} after {duration(at - self._all[entity].began_at)}: ")
+        if not self._all[entity].is_notice:
+            self._emit("resolved", entity, at, f"{outcome} after {duration(at - self._all[entity].began_at)}: ")
         self._forget(entity)
 
     def _forget(self, entity: str) -> None:
@@ -148,6 +187,9 @@ class Incidents:
             "count": count,
             "fired_at": millis(incident.began_at),
             "backfill": incident.old,
+            "silence_id": incident.silence,
+            "user_name": incident.users[0] if len(incident.users) == 1 else None,
+            "display_ids": list(incident.display_ids),
         }
         context.emit(f"alert.{change}", (entity, change), entity, at, preamble + incident.summary, columns)
         self._alerts += context.events

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from fnmatch import fnmatchcase, translate
 from typing import Any
 
-from jobtide.model.conditions import STATES, Condition, field_type, listed, parse, suggestion
+from jobtide.model.conditions import NEGATIONS, PATTERNS, STATES, Condition, field_type, listed, parse, suggestion
 from jobtide.model.events import Event
 from jobtide.model.schemas import FAMILIES
 from jobtide.schedulers.enricher import Fields
@@ -63,9 +63,9 @@ def predicate(condition: Condition) -> Test:
     if operator in ("min", "max"):
         sign = 1 if operator == "min" else -1
         return lambda value: any(sign * item >= sign * operands[0] for item in listed(value))
-    fold, negated = str.casefold if kind is str else kind, operator == "not"
+    fold, negated = str.casefold if kind is str else kind, operator in NEGATIONS
     wanted = set(map(fold, operands))
-    if operator == "like":
+    if operator in PATTERNS:
         pattern = re.compile("|".join(map(translate, wanted)))
-        return lambda value: any(pattern.match(item.casefold()) for item in listed(value))
+        return lambda value: any(pattern.match(item.casefold()) for item in listed(value)) != negated
     return lambda value: wanted.isdisjoint(map(fold, listed(value))) == negated

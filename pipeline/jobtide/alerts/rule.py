@@ -27,6 +27,7 @@ class Rule:
     wait: float
     resolve_after: float | None
     unless: tuple[str, ...]
+    notice: bool = False
 
     @cached_property
     def shown(self) -> dict[str, bool]:

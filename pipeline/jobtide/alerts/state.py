@@ -38,6 +38,7 @@ class Watch(msgspec.Struct):
     due: float | None = None
     span: float = 0  # the length of the wait that ends at `due`
     unnamed: Hit | None = None  # if it joined an incident after the alert fired: the hit for its own alert
+    silenced: dict[str, Any] | None = None  # while its alert is silenced: the fields that silences match
 
     def reaches(self, count: int, within: float) -> list[Hit]:
         """Returns the hits of the first window in which they add up to `count`. They may have arrived in any order."""
@@ -79,6 +80,10 @@ class Incident(msgspec.Struct):
     ending: tuple[float, str] | None = None  # when and how it ended, if that was before the alert fired
     unnamed: int = 0  # the number of members that joined after the alert fired
     outdated_at: float | None = None  # since when only such members are left
+    silence: str | None = None  # the id of the silence that holds the alert back
+    users: list[str] = []  # the first two users whose events it has
+    display_ids: list[str] = []  # the first jobs
+    is_notice: bool = False
 
 
 class Versioned(msgspec.Struct):

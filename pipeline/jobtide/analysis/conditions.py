@@ -3,12 +3,12 @@
 from collections.abc import Mapping
 
 from jobtide.analysis.scope import Sql, literal
-from jobtide.model.conditions import STATES, Condition, field_type, parse, suggestion
+from jobtide.model.conditions import NEGATIONS, PATTERNS, STATES, Condition, field_type, parse, suggestion
 from jobtide.model.schemas import ENVELOPE, FAMILIES
 
 _JOB = FAMILIES["job"]
 _OF_EVENTS = {*ENVELOPE, "from_state", "to_state", "changed", "authority", "reported_at", "revision", "restarts"}
-_OF_EVENTS |= {"elapsed_seconds", "may_be_clipped"}
+_OF_EVENTS |= {"elapsed_seconds", "may_be_clipped", "former_run_key"}
 FIELDS: dict[str, type] = {name: field_type(column) for name, column in _JOB.columns.items() if name not in _OF_EVENTS}
 FIELDS |= {"cluster": str, "scheduler": str, "inferred": bool, "state": str}
 FIELDS |= dict.fromkeys(("wait_seconds", "run_seconds", "eligible_wait_seconds"), float)
@@ -30,7 +30,7 @@ def as_sql(condition: Condition) -> str:
     item = "item" if is_list else f'"{name}"'
     item = f"lower({item})" if kind is str else f"epoch_ms({item})" if name in _JOB.time_columns else item
     operands = [each.lower() for each in operands] if kind is str else operands
-    if operator == "like":
+    if operator in PATTERNS:
         # A backslash is an ordinary character in these patterns, and an escape in DuckDB's.
         patterns = (each.replace("\\", "\\\\") for each in operands)
         test = " OR ".join(f"{item} GLOB {literal(pattern)}" for pattern in patterns)
@@ -39,4 +39,4 @@ def as_sql(condition: Condition) -> str:
     else:
         test = f"{item} IN {literal(operands)}"
     test = f'len(list_filter("{name}", lambda item: {test})) > 0' if is_list else test
-    return "NOT " * (operator == "not") + f"coalesce({test}, false)"
+    return "NOT " * (operator in NEGATIONS) + f"coalesce({test}, false)"

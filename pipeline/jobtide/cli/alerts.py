@@ -14,15 +14,20 @@ from jobtide.cli.options import (
     OutputOption,
     Since,
     Until,
+    Zone,
     config_or_default,
     lake_of,
     moment,
     typed,
+    typed_time,
 )
 from jobtide.cli.output import print_rows
+from jobtide_connectors import clock
 from jobtide_connectors.errors import UsageError
 
-app = typer.Typer(no_args_is_help=True, rich_markup_mode=None, help="Test the alert rules and routes.")
+app = typer.Typer(
+    no_args_is_help=True, rich_markup_mode=None, help="Test the alert rules and routes, and silence alerts."
+)
 
 
 @app.command()
@@ -44,7 +49,9 @@ def test(
 
 @app.command()
 def send(
-    route: Annotated[str, typer.Argument(help="The name of a [[route]].")], config: ConfigOption = DEFAULT_CONFIG
+    route: Annotated[str, typer.Argument(help="The name of a [[route]].")],
+    config: ConfigOption = DEFAULT_CONFIG,
+    user: Annotated[str | None, typer.Option(metavar="NAME", help="Whom a mail route writes to.")] = None,
 ) -> None:
     """Send one test notification, to check that a route works."""
     import asyncio
@@ -52,8 +59,50 @@ def send(
     from jobtide.config.settings import load_config
     from jobtide.runtime.alerting.delivery import open_channels, send_trial
 
-    routes = {each.name: each for each in load_config(config).route}
+    settings = load_config(config)
+    routes = {each.name: each for each in settings.route}
     if route.lower() not in routes:
         raise UsageError(f"{config} has no route {route!r}, only: {', '.join(routes) or 'none'}")
-    asyncio.run(send_trial(*open_channels([routes[route.lower()]])))
+    asyncio.run(send_trial(open_channels(settings, [routes[route.lower()]])[0], user))
     typer.echo(f"Route {route} accepted the test notification.", err=True)
+
+
+@app.command()
+def silence(
+    rule: Annotated[list[str] | None, typer.Option(metavar="NAME", help="Only alerts of these rules.")] = None,
+    match: Annotated[
+        list[str] | None, typer.Option(metavar="FIELD=PATTERN", help="Such as node='gpu[01-08]' or cluster=lab.")
+    ] = None,
+    length: Annotated[str | None, typer.Option("--for", metavar="DURATION", help="Such as 4h.")] = None,
+    since: Annotated[str | None, typer.Option(metavar="TIME", help="When it begins; by default now.")] = None,
+    until: Annotated[str | None, typer.Option(metavar="TIME", help="When it ends.")] = None,
+    reason: Annotated[str, typer.Option(metavar="TEXT", help="Shown by --list.")] = "",
+    show: Annotated[bool, typer.Option("--list", help="List the active and planned silences.")] = False,
+    remove: Annotated[str | None, typer.Option(metavar="ID", help="End this silence.")] = None,
+    tz: Zone = None,
+    config: OptionalConfig = None,
+    lake: LakeOption = None,
+    output: OutputOption = Output.table,
+) -> None:
+    """Hold alerts back for a time. They are recorded, and those that are still open afterwards are sent then."""
+    from jobtide.config.settings import load_config
+    from jobtide.operations import silences
+    from jobtide.parsing.user_times import seconds
+
+    settings = load_config(file := config_or_default(config, lake), lake)
+    if not (file or settings.lake.is_dir()):
+        raise UsageError(f"there is no lake at {settings.lake}: give the --config or --lake that `jobtide run` uses")
+    if sum(map(bool, (show, remove, rule or match or length or since or until or reason))) != 1:
+        raise UsageError("give either --list, or --remove ID, or a new silence with --for or --until")
+    if remove:
+        silences.remove(settings, remove)
+        return typer.echo(f"Silence {remove} is removed.", err=True)
+    if show:
+        return print_rows(silences.COLUMNS, map(silences.row_of, silences.current(settings)), output)
+    if bool(length) == bool(until):
+        raise UsageError("give either --for or --until")
+    begins, ends = typed_time("--since", since, tz), typed_time("--until", until, tz)
+    start = begins.timestamp() if begins else clock.now()
+    end = ends.timestamp() if ends else start + (typed("--for", seconds, length) or 0)
+    added = silences.add(settings, rule or [], match or [], (start, end), reason)
+    return print_rows(silences.COLUMNS, [silences.row_of(added)], output)

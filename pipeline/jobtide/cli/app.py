@@ -31,6 +31,7 @@ for command in (
     operate.status,
     load.replay,
     load.reconcile,
+    operate.publish,
     backup.verify,
     backup.backup,
 ):

@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from jobtide.cli.options import LakeOption, OptionalConfig, Output, Since, Until, lake_of, typed_time
+from jobtide.cli.options import LakeOption, OptionalConfig, Output, Since, Until, lake_of, stored_names, typed_time
 from jobtide.cli.output import print_notes, print_rows
 from jobtide_connectors.errors import UsageError
 
@@ -39,7 +39,7 @@ def events(
         kind if "." in kind or "*" in kind else f"{kind}.*" for kind in ",".join(types or []).lower().split(",") if kind
     ]
     scope = Scope(typed_time("--since", since, None), typed_time("--until", until, None), cluster)
-    chosen = Selection(patterns, job, user, scope)
+    chosen = Selection(patterns, job, user and stored_names([user], lake, config)[0], scope)
     output = output or (Output.jsonl if follow else Output.table)
     shown = {Output.table: ["occurred_at", "type", "cluster", "summary"], Output.csv: list(ENVELOPE)}.get(output)
     if follow:

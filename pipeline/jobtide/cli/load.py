@@ -80,7 +80,7 @@ def ingest(
     if not (files := list_files(paths, settings.lake)):
         raise JobtideError(f"there are no files in {paths[0]}")
     warn_of_another_lake(config, lake)
-    Lake(settings.lake).create()
+    Lake(settings.lake).create(settings.lake_mode)
     in_lake = Freshness.load(Lake(settings.lake)).delivered_at
     loader, divided = SampleLoader(settings, counters), ClustersByFile(cluster, in_lake)
     sorter = Sorter(template, Lake(settings.lake).state, divided, loader)

@@ -96,3 +96,16 @@ def status(config: OptionalConfig = None, lake: LakeOption = None, output: Outpu
     from jobtide.operations.status import COLUMNS, status
 
     print_rows(COLUMNS, status(load_config(config_or_default(config, lake), lake)), output)
+
+
+def publish(config: ConfigOption = DEFAULT_CONFIG, lake: LakeOption = None) -> None:
+    """Publish the lake to Iceberg now. `run` does that on a schedule."""
+    from jobtide.config.settings import load_config
+    from jobtide.lake.layout import Lake
+
+    if not (iceberg := (settings := load_config(config, lake)).iceberg):
+        raise UsageError(f"{config} has no [iceberg] section")
+    iceberg.check_installed()
+    from jobtide.iceberg.publication import publish
+
+    typer.echo(f"Iceberg is up to date; {publish(Lake(settings.lake), iceberg):,} rows were new.", err=True)

@@ -121,3 +121,16 @@ def lake_of(folder: Path | None, config: Path | None) -> "Lake":
     elif warning := manifest.warning(lake):
         typer.echo(f"jobtide: {warning}", err=True)
     return lake
+
+
+def stored_names(users: list[str], lake: Path | None, config: Path | None) -> list[str]:
+    """Returns the names under which the lake has these users: their pseudonyms, if the config has a key."""
+    if not (users and (config := config_or_default(config, lake))):
+        return users
+    from jobtide.config.settings import load_config
+    from jobtide.core.privacy import is_pseudonym, pseudonym
+
+    settings = load_config(config)
+    return [
+        name if is_pseudonym(name) or not (key := settings.pseudonym_key) else pseudonym(name, key) for name in users
+    ]

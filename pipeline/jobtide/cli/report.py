@@ -26,6 +26,7 @@ from jobtide.cli.options import (
     config_of,
     lake_of,
     names,
+    stored_names,
     typed,
     typed_time,
 )
@@ -68,7 +69,8 @@ def report(
     chosen = find_report(name)
     columns, accounts = chosen.columns(",".join(by) if by else None), names(account)
     scope = Scope(typed_time("--since", since, tz), typed_time("--until", until, tz), cluster)
-    scope = replace(scope, users=names(user), partitions=names(partition), tz=typed("--tz", zone_name, tz) or "UTC")
+    users = stored_names(names(user), lake, config)
+    scope = replace(scope, users=users, partitions=names(partition), tz=typed("--tz", zone_name, tz) or "UTC")
     reader = Reader(folder := lake_of(lake, config))
     request, keep_events = Request(reader.fetch, scope, columns), None
     if chosen.is_priced or accounts or "tree" in columns:

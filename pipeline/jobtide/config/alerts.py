@@ -20,6 +20,7 @@ from jobtide.wording import duration
 from jobtide_connectors.secret import Secret
 
 QUIET = 600  # seconds without a match after which a plain rule's alert resolves
+FOR_USERS = ["job_failed", "gpu_idle"]  # the rules that a mail route takes by default
 _lower = BeforeValidator(lambda value: value.strip().lower() if isinstance(value, str) else value)
 Label = Annotated[str, _lower, Field(pattern=r"^[a-z0-9][a-z0-9_. -]{0,63}$")]
 Labels = Annotated[list[Annotated[str, _lower]], BeforeValidator(listed)]
@@ -35,7 +36,7 @@ def builtins() -> dict[str, dict[str, Any]]:
 
 class Route(Section):
     name: Label
-    kind: Annotated[Literal["apprise", "webhook", "alertmanager"], _lower]
+    kind: Annotated[Literal["apprise", "webhook", "alertmanager", "mail"], _lower]
     url: Annotated[str | None, Field(repr=False)] = None
     url_file: Located | None = None
     url_env: str | None = None
@@ -45,6 +46,9 @@ class Route(Section):
     severity: Severity = "info"
     rules: Labels | None = None
     resolved: bool = True
+    sender: Annotated[str | None, Field(alias="from")] = None
+    to: str | None = None
+    to_file: Located | None = None
 
     @model_validator(mode="after")
     def _is_complete(self) -> Self:
@@ -54,6 +58,14 @@ class Route(Section):
             raise ValueError("Apprise takes all its settings in the URL")
         if self.kind == "alertmanager" and not self.resolved:
             raise ValueError("Alertmanager must receive resolved alerts: set send_resolved in its own config")
+        if self.kind != "mail" and (self.sender or self.to or self.to_file):
+            raise ValueError('from, to and to_file apply only to kind = "mail"')
+        if self.kind == "mail":
+            if not (self.sender and (self.to or self.to_file)):
+                raise ValueError('needs `from`, and `to` or `to_file`, such as to = "{user_name}@example.org"')
+            if self.token_file or self.token_env:
+                raise ValueError("the mail server's user name and password go in the URL")
+            self.rules, self.resolved = FOR_USERS if self.rules is None else self.rules, False
         return self
 
     def address(self) -> str:
@@ -61,6 +73,8 @@ class Route(Section):
 
     def takes(self, rule: "RuleSettings") -> bool:
         is_named = (rule.route is None or self.name in rule.route) and (self.rules is None or rule.name in self.rules)
+        if rule.notice and (self.kind == "alertmanager" or (self.rules is None and rule.route is None)):
+            return False
         return is_named and SEVERITIES.index(rule.severity) >= SEVERITIES.index(self.severity)
 
 
@@ -83,6 +97,7 @@ class RuleSettings(Section):
     wait: Delay = 0
     resolve_after: Duration | None = None
     unless: Labels = []
+    notice: bool = False
 
     @model_validator(mode="before")
     @classmethod
@@ -149,6 +164,7 @@ class RuleSettings(Section):
             wait=self.wait,
             resolve_after=self.resolve_after or self.within or (None if until or self.absent else QUIET),
             unless=tuple(self.unless),
+            notice=self.notice,
         )
 
     def _plain_message(self, by: list[str]) -> str:
@@ -160,9 +176,11 @@ class RuleSettings(Section):
         return "{summary}"
 
 
-def with_builtins(given: Sequence[RuleSettings]) -> list[RuleSettings]:
-    own = {rule.name: rule for rule in given}
-    return list(({name: RuleSettings.model_validate({"name": name}) for name in builtins()} | own).values())
+def with_builtins(given: Sequence[RuleSettings], routes: Sequence[Route] = ()) -> list[RuleSettings]:
+    """A built-in notice is left out unless the config names it or a route takes it."""
+    standard = (RuleSettings.model_validate({"name": name}) for name in builtins())
+    wanted = (rule for rule in standard if not rule.notice or any(route.takes(rule) for route in routes))
+    return list({rule.name: rule for rule in (*wanted, *given)}.values())
 
 
 def check_names(rules: Sequence[RuleSettings], routes: Sequence[Route]) -> None:

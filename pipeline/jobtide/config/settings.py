@@ -2,11 +2,10 @@
 
 import os
 import re
-import ssl
 import tomllib
 from pathlib import Path
 from string import Template
-from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
+from typing import Annotated, Any, Self
 
 import pydantic
 from pydantic import AfterValidator, BeforeValidator, ByteSize, Field, ValidationInfo, model_validator
@@ -17,8 +16,18 @@ from jobtide.analysis.charges import Tariff
 from jobtide.config.alerts import Route, RuleSettings, check_names, with_builtins
 from jobtide.config.billing import AccountSettings, BudgetSettings, RateSettings, check_billing
 from jobtide.config.gpu_map import GpuMapSettings
+from jobtide.config.iceberg import Iceberg
+from jobtide.config.kafka import Kafka
 from jobtide.config.section import Duration, Located, Name, Section
-from jobtide.config.values import base_url, column_names, format_name, gpu_resource, listen_address, zone_name
+from jobtide.config.values import (
+    base_url,
+    column_names,
+    folder_mode,
+    format_name,
+    gpu_resource,
+    listen_address,
+    zone_name,
+)
 from jobtide.lake.gpu_map import Mapped
 from jobtide.schedulers.preset import PresetSource
 from jobtide.schedulers.registry import PRESETS
@@ -26,12 +35,9 @@ from jobtide_connectors.capture import Scope
 from jobtide_connectors.errors import UsageError
 from jobtide_connectors.secret import Secret
 
-if TYPE_CHECKING:
-    from jobtide_connectors.broker import Broker
-
 _KINDS = ("tail", "command", "url", "topic", "preset", "prometheus")
 _PLAIN_KEYS: tuple[str, ...] = ("lake", "flush", "keep_raw", "keep_events", "metrics", "currency", "currency_decimals")
-_PLAIN_KEYS += ("keep_samples", "gpu_idle_after")
+_PLAIN_KEYS += ("keep_samples", "gpu_idle_after", "lake_mode")
 _ONLY_FOR = {"env": ("command", "preset"), "skip": ("preset",), "timeout": ("command", "url", "preset", "prometheus")}
 _ONLY_FOR |= dict.fromkeys(("token_file", "token_env", "ca_file"), ("url", "prometheus"))
 _ONLY_FOR |= dict.fromkeys(("columns", "node"), ("tail", "command", "url", "topic"))
@@ -100,53 +106,9 @@ class Source(Section):
         )
 
 
-class Kafka(Section):
-    bootstrap: Annotated[str, Field(pattern=r"^[^\s,/@]+:\d+(,[^\s,/@]+:\d+)*$")] = "127.0.0.1:9092"
-    prefix: Annotated[str, Field(pattern=r"^[A-Za-z0-9._-]{1,200}$")] = "jobtide"
-    partitions: Annotated[int, Field(ge=1)] = 12
-    replication: Annotated[int, Field(ge=1)] | None = None
-    stall_after: Duration = 300
-    tls: bool = False
-    ca_file: Located | None = None
-    cert_file: Located | None = None
-    key_file: Located | None = None
-    sasl_mechanism: Literal["PLAIN", "SCRAM-SHA-256", "SCRAM-SHA-512"] | None = None
-    username: str | None = None
-    password_file: Located | None = None
-    password_env: str | None = None
-    schema_registry: str | None = None
-    schema_registry_auth_file: Located | None = None
-    schema_registry_auth_env: str | None = None
-
-    @model_validator(mode="after")
-    def _has_complete_credentials(self) -> Self:
-        if len({bool(self.sasl_mechanism), bool(self.username), bool(self.password_file or self.password_env)}) > 1:
-            raise ValueError("SASL needs sasl_mechanism, username, and password_file or password_env")
-        if self.schema_registry is not None and not re.fullmatch(
-            r"https?://[^\s/@?#]+(/[^\s?#]*)?", self.schema_registry
-        ):
-            raise ValueError("schema_registry must be an http(s) URL; credentials go in schema_registry_auth_file")
-        return self
-
-    def broker(self) -> "Broker":
-        from jobtide_connectors.broker import Broker, Registry
-
-        context = None
-        if self.tls or self.ca_file or self.cert_file:
-            try:
-                context = ssl.create_default_context(cafile=self.ca_file)
-                if self.cert_file:
-                    context.load_cert_chain(self.cert_file, self.key_file)
-            except OSError as error:
-                raise UsageError(f"kafka: cannot load ca_file, cert_file or key_file: {error}") from error
-        password = Secret(self.password_file, self.password_env)
-        auth = Secret(self.schema_registry_auth_file, self.schema_registry_auth_env)
-        registry = Registry(self.schema_registry.rstrip("/"), auth) if self.schema_registry else None
-        return Broker(self.bootstrap, self.prefix, context, self.sasl_mechanism, self.username, password, registry)
-
-
 class Config(Section, validate_default=True):
     lake: Located = Path("lake")
+    lake_mode: Annotated[int, BeforeValidator(folder_mode)] | None = None
     flush: Duration = 60
     spool_size: ByteSize = ByteSize(1 << 30)
     keep_raw: Duration | None = None
@@ -157,6 +119,7 @@ class Config(Section, validate_default=True):
     pseudonym_key_file: Located | None = None
     pseudonym_key_env: str | None = None
     kafka: Kafka | None = None
+    iceberg: Iceberg | None = None
     source: list[Source] = []
     rule: list[RuleSettings] = []
     route: list[Route] = []
@@ -197,7 +160,7 @@ class Config(Section, validate_default=True):
     @property
     def rules(self) -> list[RuleSettings]:
         """The enabled rules, including the built-in ones."""
-        return [rule for rule in with_builtins(self.rule) if rule.enabled]
+        return [rule for rule in with_builtins(self.rule, self.route) if rule.enabled]
 
     @property
     def tariff(self) -> Tariff:

@@ -56,3 +56,10 @@ def local_zone() -> str:
         return zone_name(tzlocal.get_localzone_name() or "UTC")
     except (LookupError, ValueError):
         return "UTC"
+
+
+def folder_mode(value: object) -> int:
+    """Takes only text, because TOML's 750 and 0o750 are different numbers that look alike."""
+    if not (isinstance(value, str) and re.fullmatch(r"(0o?)?7[0-7]{2}", value)):
+        raise ValueError('must be octal digits in quotes, such as "0750", that give the owner full access')
+    return int(value, 8)

@@ -30,7 +30,7 @@ class AccountEvent(Event, frozen=True):
 
 
 class AlertEvent(Event, frozen=True):
-    """The beginning or the end of one incident that a rule found."""
+    """The beginning or the end of one incident that a rule found, or a notice, which has no end."""
 
     rule: str
     severity: str
@@ -38,6 +38,9 @@ class AlertEvent(Event, frozen=True):
     subject: str | None
     count: int
     fired_at: datetime
+    silence_id: str | None = None
+    user_name: str | None = None
+    display_ids: list[str] | None = None
 
 
 class ConfigEvent(Event, frozen=True):

@@ -11,7 +11,7 @@ from typing import Any, TypeVar
 
 from aiokafka import ConsumerRebalanceListener, TopicPartition
 
-from jobtide.config.settings import Kafka
+from jobtide.config.kafka import Kafka
 from jobtide.kafka import codec, topics
 from jobtide.model.events import Event
 from jobtide.schedulers.enricher import keep

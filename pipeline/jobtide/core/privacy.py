@@ -1,8 +1,17 @@
 """Replaces user names with keyed pseudonyms."""
 
 import hmac
+import re
 
 from jobtide.model.events import Event
+
+
+def pseudonym(name: str, key: bytes) -> str:
+    return "u-" + hmac.new(key, name.encode(), "sha256").hexdigest()[:16]
+
+
+def is_pseudonym(name: str) -> bool:
+    return bool(re.fullmatch(r"u-[0-9a-f]{16}", name))
 
 
 def pseudonymise(events: list[Event], key: bytes | None) -> list[Event]:
@@ -11,7 +20,7 @@ def pseudonymise(events: list[Event], key: bytes | None) -> list[Event]:
     for event in events:
         for column in ("user_name", "owner", "ended_by"):
             if name := event.get(column):
-                event[column] = "u-" + hmac.new(key, name.encode(), "sha256").hexdigest()[:16]
+                event[column] = pseudonym(name, key)
                 if event["type"].startswith("config."):
                     event["name"] = event["name"].replace(f"[{name}]", f"[{event[column]}]")
         if event.get("lists_users"):

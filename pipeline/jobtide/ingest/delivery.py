@@ -4,7 +4,8 @@ import asyncio
 import time
 from collections.abc import Callable, Iterable
 
-from jobtide.config.settings import Config, Kafka
+from jobtide.config.kafka import Kafka
+from jobtide.config.settings import Config
 from jobtide.lake import gpu_map
 from jobtide.lake.layout import Busy, Lake
 from jobtide.lake.upkeep import run_upkeep

@@ -4,7 +4,7 @@ import asyncio
 import logging
 from collections.abc import Awaitable, Callable
 
-from jobtide.config.settings import Kafka
+from jobtide.config.kafka import Kafka
 from jobtide.kafka import topics
 from jobtide.service.lifecycle import Shutdown
 from jobtide_connectors.broker import Broker, started

@@ -8,7 +8,8 @@ from typing import Any
 
 from aiokafka import AIOKafkaProducer
 
-from jobtide.config.settings import Config, Kafka
+from jobtide.config.kafka import Kafka
+from jobtide.config.settings import Config
 from jobtide.kafka import codec, topics
 from jobtide.kafka.publishing import register_schema
 from jobtide.lake.layout import Lake

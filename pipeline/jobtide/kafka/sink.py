@@ -7,7 +7,8 @@ from typing import Any
 from aiokafka import TopicPartition
 
 from jobtide.changes.context import Context
-from jobtide.config.settings import Config, Kafka
+from jobtide.config.kafka import Kafka
+from jobtide.config.settings import Config
 from jobtide.kafka import codec, topics
 from jobtide.lake.writer import LakeWriter
 from jobtide.model.events import Event

@@ -2,20 +2,24 @@
 
 import asyncio
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 
 from aiokafka import AIOKafkaConsumer, TopicPartition
 from aiokafka.admin import AIOKafkaAdminClient, NewTopic
 from aiokafka.errors import KafkaError, TopicAlreadyExistsError, TopicAuthorizationFailedError, for_code
 
-from jobtide.config.settings import Kafka
+from jobtide.config.kafka import Kafka
 from jobtide.model.schemas import FAMILIES
 from jobtide_connectors.broker import Broker, started
 from jobtide_connectors.errors import JobtideError
 
 Offsets = dict[TopicPartition, int]
 STATE_TABLE = "state"
-BROKER_ERRORS = (KafkaError, ConnectionError, TimeoutError)
+BROKER_ERRORS: tuple[type[Exception], ...] = (KafkaError, ConnectionError, TimeoutError)
+with suppress(ImportError):  # the clients let Kerberos's errors through, as when its server is down
+    from gssapi.raw.misc import GSSError
+
+    BROKER_ERRORS += (GSSError,)
 # Superseded checkpoints are large, and a starting worker reads all that are not yet compacted away.
 _COMPACTED = {"cleanup.policy": "compact", "segment.bytes": str(64 << 20), "min.cleanable.dirty.ratio": "0.1"}
 

@@ -11,8 +11,10 @@ from typing import Any
 import faust
 from aiokafka import AIOKafkaConsumer, AIOKafkaProducer, TopicPartition
 from aiokafka.admin import AIOKafkaAdminClient
+from faust.auth import OAuthCredentials
 
-from jobtide.config.settings import Config, Kafka
+from jobtide.config.kafka import Kafka
+from jobtide.config.settings import Config
 from jobtide.kafka import topics
 from jobtide.kafka.partition import Partition
 from jobtide.service.counters import Counters
@@ -169,19 +171,27 @@ class Worker:
             raise failure
 
 
-def _app(broker: Broker, folder: str) -> faust.App:
-    credentials: Any = faust.SSLCredentials(broker.tls) if broker.tls else None
+def _credentials(broker: Broker) -> Any:
+    if broker.mechanism == "OAUTHBEARER":
+        return OAuthCredentials(oauth_cb=broker.login["sasl_oauth_token_provider"], ssl_context=broker.tls)
+    if broker.mechanism == "GSSAPI":
+        names = {name.removeprefix("sasl_"): value for name, value in broker.login.items()}
+        return faust.GSSAPICredentials(**names, ssl_context=broker.tls)
     if broker.mechanism:
-        credentials = faust.SASLCredentials(
+        return faust.SASLCredentials(
             username=broker.username,
             password=broker.password.read(),
             mechanism=broker.mechanism,
             ssl_context=broker.tls,
         )
+    return faust.SSLCredentials(broker.tls) if broker.tls else None
+
+
+def _app(broker: Broker, folder: str) -> faust.App:
     return faust.App(
         topics.group(broker, "process"),
         broker=[f"kafka://{address}" for address in broker.bootstrap.split(",")],
-        broker_credentials=credentials,
+        broker_credentials=_credentials(broker),
         datadir=folder,
         store="memory://",
         key_serializer="raw",

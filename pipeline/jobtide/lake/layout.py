@@ -33,7 +33,7 @@ class Lake:
         if _URL.search(str(self.root)) and not self.root.exists():
             raise UsageError(
                 f"the lake {self.root} looks like a URL, but a lake is a folder: use a local or NFS path. To have it in"
-                " object storage too, copy the folder that `jobtide backup` writes"
+                " object storage too, add an [iceberg] section, or copy the folder that `jobtide backup` writes"
             )
 
     @property
@@ -118,9 +118,12 @@ class Lake:
                 f"the lake {self.root} has format version {found}, and this jobtide reads up to {VERSION}: upgrade it"
             )
 
-    def create(self) -> None:
+    def create(self, mode: int | None = None) -> None:
+        """`mode` is that of the lake's folder, and so limits who can reach anything inside it."""
         self.check_version()
-        self.root.mkdir(parents=True, exist_ok=True)
+        self.root.mkdir(0o777 if mode is None else mode, parents=True, exist_ok=True)
+        if mode is not None and (present := self.root.stat().st_mode & 0o7777) & 0o777 != mode & 0o777:
+            self.root.chmod(mode | present & 0o7000)
         # Both folders hold text that users typed, and their real user names.
         for private in (self.raw, self.state):
             private.mkdir(mode=0o700, exist_ok=True)
@@ -146,10 +149,10 @@ class Lake:
         return file
 
     @contextmanager
-    def locked(self, at: Literal["days", "upkeep", "samples"]) -> Iterator[None]:
+    def locked(self, at: Literal["days", "upkeep", "samples", "iceberg"]) -> Iterator[None]:
         """Waits for a lock and holds it. "days" keeps new files out of a day while upkeep swaps or removes it.
 
-        A process that needs several takes them in the order "upkeep", "samples", "days".
+        A process that needs several takes them in the order "iceberg", "upkeep", "samples", "days".
         """
         with (self.state / f"{at}.lock").open("ab") as file:
             fcntl.flock(file, fcntl.LOCK_EX)

@@ -21,6 +21,7 @@ COLUMNS = {
     "is_mig": "BOOLEAN",
     "sampled_on": "DATE",
 }
+KEY = ("cluster", "node", "gpu_index", "mig_instance", "sampled_at")
 
 
 def new_name(first: int, last: int) -> str:
@@ -35,5 +36,9 @@ def span_of(path: Path) -> tuple[float, float]:
 
 def view(root: str) -> str:
     """`root` is SQL for the lake's path."""
-    stored = catalog.scan(COLUMNS, f"{root} || '/{TABLE}/day=*/*.parquet'")
-    return f"SELECT * REPLACE (power_watts::DOUBLE AS power_watts) FROM ({stored})"
+    return rows(f"{root} || '/{TABLE}/day=*/*.parquet'")
+
+
+def rows(files: str | None) -> str:
+    """A query for the samples in the files that the SQL expression names, or for none."""
+    return f"SELECT * REPLACE (power_watts::DOUBLE AS power_watts) FROM ({catalog.scan(COLUMNS, files)})"

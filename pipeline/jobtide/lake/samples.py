@@ -23,7 +23,7 @@ if TYPE_CHECKING:
 
 BUFFERED = 1_000_000  # samples that are held in memory, and the most in one file
 SMALL = 300_000  # a file with fewer samples is merged with others
-_KEY = ("cluster", "node", "gpu_index", "mig_instance", "sampled_at")
+_KEY = sample_files.KEY
 _ADDABLE = ("gpu_uuid", "minor_number", *MEASURES)
 _ORDER = f"ORDER BY {', '.join(_KEY)}"
 _SAME = " AND ".join(f"old.{name} IS NOT DISTINCT FROM new.{name}" for name in _KEY)

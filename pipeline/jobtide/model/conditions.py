@@ -8,13 +8,14 @@ from typing import Any, NamedTuple
 from jobtide.model.schemas import Column
 from jobtide.model.states import FINAL, STARTED
 
-OPERATORS = ("not", "like", "min", "max", "known")
+OPERATORS = ("not", "like", "not_like", "min", "max", "known")
+PATTERNS, NEGATIONS = ("like", "not_like"), ("not", "not_like")
 STATES = {"job": {"PENDING", "COMPLETING", *STARTED, *FINAL}, "node": {"UP", "DRAIN", "DOWN", "OFF"}}
 _MANY = (list, tuple, set, frozenset)
 
 
 class Condition(NamedTuple):
-    """A list, such as a job's nodes, passes if any of its items does. Letter case is ignored."""
+    """A list, such as a job's nodes, passes if any item does, or for a negation all. Letter case is ignored."""
 
     field: str
     kind: type  # str, float or bool
@@ -32,6 +33,10 @@ def parse(conditions: Mapping[str, object], fields: Mapping[str, type], states: 
     for name, wanted in conditions.items():
         choices = states if name in ("state", "from_state", "to_state") else set()
         for operator, operand in wanted.items() if isinstance(wanted, Mapping) else [(None, wanted)]:
+            if operator == "not" and isinstance(operand, Mapping) and list(operand) == ["like"]:
+                operator, operand = "not_like", operand["like"]
+            elif operator == "not" and any("*" in each for each in listed(operand) if isinstance(each, str)):
+                operator = "not_like"  # nobody means a literal asterisk
             try:
                 yield Condition(name, fields[name], operator, _operands(operator, operand, fields[name], choices))
             except ValueError as error:
@@ -54,11 +59,11 @@ def _operands(operator: str | None, operand: object, kind: type, choices: set[st
         return [_operand(operand, bool)]
     if not (operands := list(dict.fromkeys(_operand(item, kind) for item in listed(operand)))):
         raise ValueError("an empty list matches nothing")
-    if operator == "like" and kind is not str:
-        raise ValueError("`like` applies only to text")
+    if operator in PATTERNS and kind is not str:
+        raise ValueError(f"`{operator}` applies only to text")
     if operator in ("min", "max") and (kind is not float or len(operands) > 1):
         raise ValueError(f"`{operator}` takes one number, and applies only to numbers")
-    if choices and operator != "like" and (unknown := {each.upper() for each in operands} - choices):
+    if choices and operator not in PATTERNS and (unknown := {each.upper() for each in operands} - choices):
         raise ValueError(f"unknown state {min(unknown)!r}: choose from {', '.join(sorted(choices))}")
     return operands
 

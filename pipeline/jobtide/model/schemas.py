@@ -76,7 +76,7 @@ FAMILIES = {
     family.name: family
     for family in (
         Family("account", ("seen", "changed"), is_lasting=True),
-        Family("alert", ("fired", "resolved")),
+        Family("alert", ("fired", "resolved", "notice")),
         Family("config", ("seen", "changed", "exceeded"), is_lasting=True),
         Family("gres", ("allocated", "released", "updated")),
         Family("job", ("seen", "state_changed", "updated", "reason_changed", "usage", "vanished")),

@@ -47,11 +47,13 @@ def backtest(lake: Lake, config: Config, since: float = -inf, until: float = inf
     alerts = engine.take_alerts()
     resolved = {alert["entity"]: alert for alert in alerts if alert["type"] == "alert.resolved"}
     counts = engine.open_counts() | {entity: alert["count"] for entity, alert in resolved.items()}
-    fired = [each for each in alerts if each["type"] == "alert.fired" and since <= each["occurred_at"] / 1000 < until]
+    fired = [
+        each for each in alerts if each["type"] != "alert.resolved" and since <= each["occurred_at"] / 1000 < until
+    ]
     return [
         {name: alert.get(name) for name in COLUMNS}
         | {"occurred_at": _time(alert), "resolved_at": _time(resolved.get(alert["entity"]))}
-        | {"count": counts[alert["entity"]]}
+        | {"count": counts.get(alert["entity"], alert["count"])}
         for alert in sorted(fired, key=lambda alert: alert["occurred_at"])
     ]
 

@@ -14,7 +14,9 @@ from typing import Literal, NamedTuple
 
 from jobtide.analysis.scope import Scope
 from jobtide.config.alerts import Route
-from jobtide.config.settings import Config, Kafka, Source
+from jobtide.config.iceberg import Iceberg
+from jobtide.config.kafka import Kafka
+from jobtide.config.settings import Config, Source
 from jobtide.core.cluster import Cluster
 from jobtide.lake.layout import Lake
 from jobtide.lake.reader import Reader
@@ -67,7 +69,9 @@ async def check(config: Config) -> AsyncIterator[Finding]:
         if config.kafka.schema_registry:
             yield await _check_registry(config.kafka)
     for route in config.route:
-        yield _check_route(route)
+        yield _check_route(config, route)
+    if config.iceberg:
+        yield await asyncio.to_thread(_check_iceberg, config.iceberg)
     own_names: dict[str, str] = {}  # what the scheduler behind each source calls its cluster
     working, samples = list[Source](), dict[str, bytes]()
     gpus = defaultdict[str, Gpus](lambda: Gpus({}, []))
@@ -211,9 +215,9 @@ async def _check_registry(kafka: Kafka) -> Finding:
     return Finding("schema registry", "ok", f"{kafka.schema_registry} answers")
 
 
-def _check_route(route: Route) -> Finding:
+def _check_route(config: Config, route: Route) -> Finding:
     try:
-        open_channels([route])
+        open_channels(config, [route])
     except JobtideError as error:
         return Finding(f"route {route.name}", "problem", str(error))
     return Finding(f"route {route.name}", "ok", f"its {route.kind} URL is well formed; `alerts send` tests it")
@@ -249,3 +253,17 @@ async def _check_source(source: Source, connector: Connector, gpus: Gpus) -> tup
         exporters = {metric.exporter for name, metric in METRICS.items() if name.encode() in data}
         found += f", {counted(len(sampled), 'GPU')}" + f" from {some(sorted(exporters))}" * bool(exporters)
     return Finding(subject, "ok", f"{len(data):,} bytes in {took:.2f} s{found}"), data
+
+
+def _check_iceberg(iceberg: Iceberg) -> Finding:
+    try:
+        iceberg.check_installed()
+        from jobtide.iceberg.publication import list_namespaces
+
+        exists = iceberg.namespace.partition(".")[0] in list_namespaces(iceberg)
+    except JobtideError as error:
+        return Finding("iceberg", "problem", str(error))
+    namespace = "exists" if exists else "will be created"
+    return Finding(
+        "iceberg", "ok", f"the catalog answers; the namespace {namespace}. `jobtide publish` tries the store"
+    )

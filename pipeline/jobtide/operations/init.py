@@ -2,6 +2,7 @@
 
 import json
 import logging
+import os
 import shutil
 from pathlib import Path
 
@@ -12,6 +13,7 @@ from jobtide.schedulers.registry import PRESETS
 _TOP = """\
 # Test this config with `jobtide check`, and start it with `jobtide run`. Paths are relative to this file.
 lake = {lake}
+lake_mode = "0750"  # the lake tells what each user ran, so only its owner and its group may read it
 flush = "60s"  # the longest wait before an event is in Parquet
 
 # metrics = "127.0.0.1:9464"            # Prometheus metrics at /metrics, and /healthz
@@ -32,6 +34,11 @@ _OTHERS = """
 # [[source]]
 # name = "accounting"
 # tail = "/var/spool/torque/server_priv/accounting/*"
+
+# Under HTCondor, only the event log has the models of GPUs:
+# [[source]]
+# name = "events"
+# tail = "/var/log/condor/EventLog*"
 
 # A catalog of Work Queue and TaskVine managers:
 # [[source]]
@@ -58,16 +65,17 @@ async def _source(preset: Preset) -> str:
     advice = preset.suggest(settings := await settings_of(preset.settings_command, {}, Path()))
     if preset.settings_command and not settings:
         command = " ".join(preset.settings_command)
-        log.warning("`%s` gave no answer: check the cluster name and interval of source %s", command, preset.name)
+        log.warning("`%s` gave no answer, so source %s has the default settings: review them", command, preset.name)
     skip = f"skip = {json.dumps(advice.skip)}  # this site does not have it\n" if advice.skip else ""
     pairs = ", ".join(f"{name} = {json.dumps(value)}" for name, value in advice.env.items())
     env = f"env = {{ {pairs} }}\n" if pairs else ""
     gpus = (
         f"gpu_resource = {json.dumps(advice.gpu_resource)}  # what is counted as a GPU\n" if advice.gpu_resource else ""
     )
+    polls = [poll for poll in preset.sources if poll.applies(os.environ | advice.env)]
     return (
         f'\n[[source]]\nname = "{preset.name}"\n'
         f"cluster = {json.dumps(advice.cluster or 'default')}  # sources that describe the same jobs share this name\n"
-        f'preset = "{preset.name}"  # its sources: {", ".join(poll.name for poll in preset.sources)}\n'
+        f'preset = "{preset.name}"  # its sources: {", ".join(poll.name for poll in polls)}\n'
         f'every = "{advice.every}s"  # poll several times before a finished job leaves the queue\n{skip}{env}{gpus}'
     )

@@ -8,6 +8,7 @@ from prometheus_client import CollectorRegistry, Metric, ProcessCollector, gener
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily
 from prometheus_client.registry import Collector
 
+from jobtide.runtime.cluster_metrics import ClusterFigures
 from jobtide.service.counters import Counters
 from jobtide_connectors.errors import JobtideError
 from jobtide_connectors.spool import Spool
@@ -30,6 +31,8 @@ class _Figures(Collector):
             CounterMetricFamily("jobtide_landed_events", "Events new to the lake.", self._counters.landed),
             CounterMetricFamily("jobtide_landed_samples", "GPU samples new to the lake.", self._counters.samples),
         )
+        if (at := self._counters.published_at) is not None:
+            yield GaugeMetricFamily("jobtide_iceberg_published_seconds", "Unix time of the last publication, or 0.", at)
         if self._spool:
             yield GaugeMetricFamily("jobtide_spool_bytes", "Size of the spool.", self._spool.size())
             fresh = GaugeMetricFamily(
@@ -41,12 +44,18 @@ class _Figures(Collector):
 
 
 @asynccontextmanager
-async def serve_metrics(address: str, counters: Counters, spool: Spool | None) -> AsyncIterator[None]:
+async def serve_metrics(
+    address: str, counters: Counters, spool: Spool | None, clusters: ClusterFigures | None
+) -> AsyncIterator[None]:
     registry = CollectorRegistry()
     registry.register(_Figures(counters, spool))
     ProcessCollector(registry=registry)
+    if clusters:
+        registry.register(clusters)
 
     async def metrics(_: web.Request) -> web.Response:
+        if clusters:
+            await clusters.refresh()
         return web.Response(body=generate_latest(registry), content_type="text/plain")
 
     async def health(_: web.Request) -> web.Response:

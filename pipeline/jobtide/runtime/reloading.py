@@ -27,7 +27,7 @@ def is_valid(load: Callable[[], Config], running: Config, roles: Collection[str]
         if "connect" in roles:
             build_polls(config)
         if "alert" in roles:
-            open_channels(config.route)
+            open_channels(config, config.route)
         if config.kafka:
             config.kafka.broker()
         if config.metrics and not (running.metrics and running.metrics.endswith(_port(config.metrics))):

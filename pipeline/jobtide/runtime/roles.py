@@ -6,7 +6,8 @@ from collections.abc import Awaitable, Callable, Collection
 from contextlib import AsyncExitStack
 from functools import partial
 
-from jobtide.config.settings import Config, Kafka
+from jobtide.config.kafka import Kafka
+from jobtide.config.settings import Config
 from jobtide.lake import gpu_map
 from jobtide.lake.layout import Lake
 from jobtide.lake.writer import LakeWriter
@@ -15,6 +16,7 @@ from jobtide.runtime.alerting.alerter import Alerter
 from jobtide.runtime.alerting.delivery import deliver, open_channels
 from jobtide.runtime.connect import connect
 from jobtide.runtime.handover import hand_over
+from jobtide.runtime.publishing import publish_on_schedule
 from jobtide.service.counters import Counters
 from jobtide.service.lifecycle import Shutdown, Signals
 from jobtide_connectors.errors import UsageError
@@ -29,6 +31,8 @@ log = logging.getLogger("jobtide")
 def check_roles(config: Config, roles: Collection[str]) -> None:
     if set(roles) == {"connect"} and not config.source:
         raise UsageError("the config has no [[source]], so the connect role has nothing to do")
+    if config.iceberg and "sink" in roles:
+        config.iceberg.check_installed()
     if not config.kafka and ("process" in roles) != ("sink" in roles):
         raise UsageError("without [kafka], the roles process and sink run together")
     if not config.kafka and "alert" in roles and "sink" not in roles:
@@ -41,7 +45,8 @@ async def run(
     """Returns True if it stopped in order to reload. That happens on SIGHUP, if `may_reload` returns True."""
     check_roles(config, roles)
     lake, stages, signals = Lake(config.lake), list[Stage](), Signals(may_reload)
-    channels = open_channels(config.route) if "alert" in roles else []
+    lake.create(config.lake_mode)
+    channels = open_channels(config, config.route) if "alert" in roles else []
     async with AsyncExitStack() as stack:
         spool = None
         if "connect" in roles and config.source:
@@ -61,13 +66,17 @@ async def run(
             spool = spool or Spool(lake.spool, config.spool_size)
             stages.append(partial(embedded.process, config, spool, writer, alerter, counters))
         if config.metrics:
+            from jobtide.runtime.cluster_metrics import ClusterFigures
             from jobtide.runtime.metrics import serve_metrics
 
-            await stack.enter_async_context(serve_metrics(config.metrics, counters, spool))
+            clusters = ClusterFigures(config) if writer else None
+            await stack.enter_async_context(serve_metrics(config.metrics, counters, spool, clusters))
         log.info("running %s (%s)", ", ".join(roles), "on Kafka" if config.kafka else "without Kafka")
         writing = len(stages) - 1
         if alerter and channels:
             stages.append(partial(deliver, channels, alerter.outbox, counters))
+        if writer and config.iceberg:
+            stages.append(partial(publish_on_schedule, lake, config.iceberg, counters))
         has_connectors = "connect" in roles and bool(config.source)
         await _supervise(stages, writing, signals, until_idle=until_idle, first_ends_itself=has_connectors)
     return signals.reloads and not signals.ends

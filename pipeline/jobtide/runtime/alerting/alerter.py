@@ -11,6 +11,7 @@ from jobtide.runtime.alerting.budgets import BudgetWatch
 from jobtide.runtime.alerting.idle_gpus import IdleGpuWatch
 from jobtide.runtime.alerting.outbox import PUBLISH, Outbox
 from jobtide.service.counters import Counters
+from jobtide.service.lifecycle import Timer
 from jobtide_connectors import clock
 
 PROMPT = 1  # the minimum seconds between commits that new alerts trigger
@@ -29,6 +30,9 @@ class Alerter:
         self.stopped_at = self.engine.now  # when the previous run stopped; 0 if there was none
         self.engine.go_live(clock.now(), drains=drains)
         self._alerts: list[Event] = []
+        self._unsilenced = set[str]()  # entities
+        self._silence_check = Timer(PROMPT)
+        self.engine.set_silences(self.outbox.silences())
         self._idle_gpus = IdleGpuWatch(config, self.outbox.saved("idle_gpus"))
         self._watches = BudgetWatch(config), self._idle_gpus
         self._unpublished, self._dirty = bool(self.outbox.length(PUBLISH)), True
@@ -43,35 +47,50 @@ class Alerter:
     @property
     def has_new_alerts(self) -> bool:
         self._alerts += self.engine.take_alerts()
-        return bool(self._alerts) or self._unpublished
+        return bool(self._alerts or self._unsilenced) or self._unpublished
 
     def feed(self, events: list[Event], through: float = 0) -> None:
         """Feeds events. `through` is the time up to which all published events are now fed; later ones may remain."""
+        if events:
+            self.engine.set_silences(self.outbox.silences())
         for index in places_in_order(events):
             self.engine.feed(events[index])
         self._dirty |= bool(events)
         if self.engine.now < through <= clock.now():
-            self.advance(through)
+            self.advance(through, is_complete=False)  # a later event may yet resolve a silenced alert
 
-    def advance(self, now: float, *, last: bool = False) -> None:
+    def advance(self, now: float, *, last: bool = False, is_complete: bool = True) -> None:
         """Advances the engine's time. A run that drains its sources has all their events only at the `last` call."""
         if last or not self._drains:
+            if self._silence_check.is_due():
+                self.engine.set_silences(self.outbox.silences())
             for watch in self._watches:
                 for event in watch.measure_now() if last else watch.take_events():
                     self.engine.feed(event)
                     self._dirty = True
             self.engine.advance(now, last=last)
+            if is_complete:
+                self._unsilenced.update(self.engine.take_unsilenced())
 
     def commit(self, **position: bytes) -> None:
         """Call this before any commit that stops the fed events from being delivered again."""
         if not (self.has_new_alerts or self._dirty or position):
             return
-        routed = [(alert, [] if alert["backfill"] else self._routes.get(alert["rule"], [])) for alert in self._alerts]
-        self.outbox.commit({"engine": self.engine.save(), "idle_gpus": self._idle_gpus.save(), **position}, routed)
+        held = [*self.outbox.silenced(), *self._alerts] if self._unsilenced else []
+        unsilenced = [each for each in held if each["entity"] in self._unsilenced and each["type"] == "alert.fired"]
+        state = {"engine": self.engine.save(), "idle_gpus": self._idle_gpus.save(), **position}
+        self.outbox.commit(state, map(self._routed, self._alerts), map(self._routed, unsilenced))
         self._counters.count(self._alerts)
         for alert in self._alerts:
-            log.info("%s %s: %s", alert["severity"], alert["rule"], alert["summary"])
+            remark = " (silenced)" if alert["silence_id"] else ""
+            log.info("%s %s%s: %s", alert["severity"], alert["rule"], remark, alert["summary"])
+        for alert in unsilenced:
+            log.info("%s %s is no longer silenced: %s", alert["severity"], alert["rule"], alert["summary"])
+        self._unsilenced = set()
         self._unpublished, self._alerts, self._dirty = self.has_new_alerts, [], False
+
+    def _routed(self, alert: Event) -> tuple[Event, list[str]]:
+        return alert, [] if alert["backfill"] else self._routes.get(alert["rule"], [])
 
     def published(self, through: int) -> None:
         self.outbox.release(PUBLISH, through)

@@ -117,7 +117,7 @@ class AppriseService(Channel):
         while len(lines) > 1 and len("\n".join(lines)) > room:
             lines.pop()
         sent = alerts[: len(lines)]
-        fired = [alert["severity"] for alert in sent if alert["type"] == "alert.fired"]
+        fired = [alert["severity"] for alert in sent if alert["type"] != "alert.resolved"]
         kinds = {"critical": NotifyType.FAILURE, "warning": NotifyType.WARNING, "info": NotifyType.INFO}
         kind = next((kind for severity, kind in kinds.items() if severity in fired), NotifyType.SUCCESS)
         title = plain(_heading(sent[0])) + (f" and {len(sent) - 1} more" if sent[1:] else "")
@@ -148,7 +148,7 @@ def defused(text: str) -> str:
 
 def _heading(alert: Event) -> str:
     """The heading contains no text that a cluster user wrote."""
-    state = alert["severity"] if alert["type"] == "alert.fired" else "resolved"
+    state = "resolved" if alert["type"] == "alert.resolved" else alert["severity"]
     return f"{state}: {alert['rule']} on {' '.join(alert['cluster'].split())}"
 
 

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 
 from jobtide.changes.context import Context
 from jobtide.config.alerts import Route
+from jobtide.config.settings import Config
 from jobtide.model.events import Event, millis
 from jobtide.runtime.alerting.outbox import Outbox
 from jobtide.service.counters import Counters
@@ -23,26 +24,28 @@ TRIES = 3  # attempts for an alert that the receiver rejects, and for a route du
 log = logging.getLogger("jobtide")
 
 
-def open_channels(routes: Iterable[Route]) -> list["Channel"]:
+def open_channels(config: Config, routes: Iterable[Route]) -> list["Channel"]:
     """Sends nothing. Raises UsageError for a route that could never work."""
     channels = []
     for route in routes:
         from jobtide.runtime.alerting.channels import CHANNELS
+        from jobtide.runtime.alerting.mail import Mail
 
         try:
-            channels.append(CHANNELS[route.kind](route))
+            channels.append(Mail(route, config) if route.kind == "mail" else CHANNELS[route.kind](route))
         except JobtideError as error:
             raise UsageError(f"route {route.name!r}: {error}") from None
     return channels
 
 
-async def send_trial(channel: "Channel") -> None:
+async def send_trial(channel: "Channel", user: str | None = None) -> None:
     """Sends a test notification directly, without storing it in the outbox or the lake."""
     from jobtide.runtime.alerting.channels import TRIAL
 
     context = Context("jobtide", "alerts", None, now := clock.now(), now)
     summary = f"route {channel.route.name} works; this is only a test"
     columns: Event = {"rule": TRIAL, "severity": "info", "event_ids": [], "subject": None, "count": 1}
+    columns["user_name"] = user
     context.emit("alert.fired", (TRIAL, now), f"{TRIAL}/{now:.0f}", now, summary, columns, {"fired_at": millis(now)})
     await channel.send(context.events)
 
@@ -86,7 +89,7 @@ async def _send_some(route: Route, channel: "Channel", outbox: Outbox) -> bool:
     """Sends the next queued alerts. Returns False if there were none."""
     if not (waiting := await to_completion(outbox.waiting, route.name, BATCH)):
         return False
-    wanted = [each for each in waiting if route.resolved or each.alert["type"] == "alert.fired"]
+    wanted = [each for each in waiting if route.resolved or each.alert["type"] != "alert.resolved"]
     sent = wanted[: await channel.send([each.alert for each in wanted])] if wanted else waiting
     await to_completion(outbox.release, route.name, sent[-1].id)
     return True

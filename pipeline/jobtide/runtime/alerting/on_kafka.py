@@ -9,7 +9,8 @@ from typing import Any
 from aiokafka import AIOKafkaConsumer, TopicPartition
 
 from jobtide.alerts.engine import families_for
-from jobtide.config.settings import Config, Kafka
+from jobtide.config.kafka import Kafka
+from jobtide.config.settings import Config
 from jobtide.kafka import codec, topics
 from jobtide.kafka.publishing import send_event
 from jobtide.model.events import Event

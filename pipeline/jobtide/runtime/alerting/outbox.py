@@ -10,12 +10,15 @@ from typing import NamedTuple
 
 import msgspec
 
+from jobtide.alerts.silence import Silence
 from jobtide.model.events import Event
 from jobtide_connectors import clock
 from jobtide_connectors.database import open_database
 
 VERSION = 1
 PUBLISH = ""  # the route name that means the alert topic, or the lake
+_HELD = "(silenced)"  # the route name under which an open alert waits for its silence to end
+_SILENCE = "silence/"
 IF_DAMAGED = "move it away and start again. Alerts that are open then never resolve, and those not yet sent are lost"
 _TABLES = """
 CREATE TABLE IF NOT EXISTS saved (name TEXT PRIMARY KEY, value);
@@ -23,6 +26,9 @@ CREATE TABLE IF NOT EXISTS queue (id INTEGER PRIMARY KEY AUTOINCREMENT, route TE
 CREATE INDEX IF NOT EXISTS queue_by_route ON queue (route, id);
 CREATE TABLE IF NOT EXISTS open (entity TEXT, route TEXT, alert BLOB, PRIMARY KEY (entity, route))
 """
+
+
+Routed = Iterable[tuple[Event, Sequence[str]]]  # each alert with the names of its routes
 
 
 class Queued(NamedTuple):
@@ -44,19 +50,47 @@ class Outbox:
             rows = self._database.execute("SELECT value FROM saved WHERE name = ?", [name]).fetchall()
         return rows[0][0] if rows else None
 
-    def commit(self, state: Mapping[str, bytes], alerts: Iterable[tuple[Event, Sequence[str]]] = ()) -> None:
+    def commit(self, state: Mapping[str, bytes], alerts: Routed = (), unsilenced: Routed = ()) -> None:
         """Saves the state and queues each alert for its routes. A resolution goes to the routes that got the alert."""
         with self._lock, self._database as database:
             database.executemany("REPLACE INTO saved VALUES (?, ?)", state.items())
             for alert, routes in alerts:
                 entity, packed = alert["entity"], msgspec.json.encode(alert)
-                if alert["type"] == "alert.fired":
-                    database.executemany("REPLACE INTO open VALUES (?, ?, ?)", [(entity, to, packed) for to in routes])
-                else:
+                if alert["type"] == "alert.resolved":
                     routes = [to for (to,) in database.execute("SELECT route FROM open WHERE entity = ?", [entity])]
                     database.execute("DELETE FROM open WHERE entity = ?", [entity])
-                rows = [(to, packed, clock.now()) for to in (PUBLISH, *routes)]
-                database.executemany("INSERT INTO queue (route, alert, queued_at) VALUES (?, ?, ?)", rows)
+                elif alert["type"] == "alert.fired":
+                    self._open(entity, packed, routes := [_HELD] if alert.get("silence_id") else routes)
+                elif alert.get("silence_id"):
+                    routes = []
+                self._queue(packed, [PUBLISH, *(to for to in routes if to != _HELD)])
+            for alert, routes in unsilenced:
+                entity, packed = alert["entity"], msgspec.json.encode(alert | {"silence_id": None})
+                if database.execute("DELETE FROM open WHERE entity = ? AND route = ?", [entity, _HELD]).rowcount:
+                    self._open(entity, packed, routes)
+                    self._queue(packed, routes)
+
+    def _open(self, entity: str, packed: bytes, routes: Iterable[str]) -> None:
+        self._database.executemany("REPLACE INTO open VALUES (?, ?, ?)", [(entity, to, packed) for to in routes])
+
+    def _queue(self, packed: bytes, routes: Iterable[str]) -> None:
+        rows = [(to, packed, clock.now()) for to in routes]
+        self._database.executemany("INSERT INTO queue (route, alert, queued_at) VALUES (?, ?, ?)", rows)
+
+    def silenced(self) -> list[Event]:
+        return self.still_open(_HELD)
+
+    def silences(self) -> list[Silence]:
+        with self._lock:
+            rows = self._database.execute("SELECT value FROM saved WHERE name GLOB ?", [f"{_SILENCE}*"]).fetchall()
+        return sorted((msgspec.json.decode(value, type=Silence) for (value,) in rows), key=lambda each: each.since)
+
+    def add_silence(self, silence: Silence) -> None:
+        self.commit({_SILENCE + silence.id: msgspec.json.encode(silence)})
+
+    def remove_silence(self, silence: Silence) -> None:
+        with self._lock, self._database as database:
+            database.execute("DELETE FROM saved WHERE name = ?", [_SILENCE + silence.id])
 
     def waiting(self, route: str, most: int = -1) -> list[Queued]:
         with self._lock:
@@ -79,9 +113,10 @@ class Outbox:
 
     def keep_only(self, routes: Collection[str]) -> dict[str, int]:
         """Removes all other routes. Returns how many queued alerts each removed route had."""
+        kept = {PUBLISH, _HELD, *routes}
         with self._lock, self._database as database:
             counts = dict(database.execute("SELECT route, count(*) FROM queue GROUP BY 1"))
-            for gone in {*counts, *(to for (to,) in database.execute("SELECT route FROM open"))} - {PUBLISH, *routes}:
+            for gone in {*counts, *(to for (to,) in database.execute("SELECT route FROM open"))} - kept:
                 database.execute("DELETE FROM queue WHERE route = ?", [gone])
                 database.execute("DELETE FROM open WHERE route = ?", [gone])
-        return {route: count for route, count in counts.items() if route not in (PUBLISH, *routes)}
+        return {route: count for route, count in counts.items() if route not in kept}

@@ -1,0 +1,36 @@
+"""Silences: periods in which the alerts that match a pattern are recorded, but not sent."""
+
+from collections.abc import Iterable, Mapping
+from fnmatch import fnmatchcase
+from typing import Any
+
+import msgspec
+
+from jobtide.model.conditions import listed
+
+# What every alert keeps of its events, besides the fields that its rule groups by or shows.
+KEPT_FIELDS = ("node", "nodes", "partition", "partitions", "user_name", "account", "source", "display_id")
+_PLURALS = {"node": "nodes", "partition": "partitions"}
+
+
+class Silence(msgspec.Struct):
+    id: str
+    since: float
+    until: float
+    patterns: dict[str, list[str]]  # each field must match one of its patterns
+    reason: str = ""
+
+    def covers(self, fields: Mapping[str, Any], at: float) -> bool:
+        return self.since <= at < self.until and all(
+            any(fnmatchcase(value, pattern.casefold()) for value in _values(fields, name) for pattern in patterns)
+            for name, patterns in self.patterns.items()
+        )
+
+
+def covering(silences: Iterable[Silence], fields: Mapping[str, Any], *times: float) -> Silence | None:
+    return next((each for each in silences for at in times if each.covers(fields, at)), None)
+
+
+def _values(fields: Mapping[str, Any], name: str) -> list[str]:
+    """`node` also means a job's nodes, and `partition` a node's partitions."""
+    return [str(each).casefold() for each in listed(fields.get(name) or fields.get(_PLURALS.get(name, name)))]

@@ -1,0 +1,1 @@
+"""Publishes a lake's tables to Apache Iceberg. It needs the extra `jobtide[iceberg]`."""

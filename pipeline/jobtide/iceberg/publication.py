@@ -1,0 +1,64 @@
+"""One publication of all tables. It can be killed at any moment, and run again."""
+
+import re
+import shutil
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import partial
+
+from pyiceberg.catalog import Catalog, load_catalog
+
+from jobtide.config.iceberg import Iceberg
+from jobtide.iceberg import records, views
+from jobtide.lake import manifest
+from jobtide.lake.layout import Lake
+from jobtide.lake.reader import open_lake
+from jobtide_connectors.errors import JobtideError
+
+
+def publish(lake: Lake, settings: Iceberg) -> int:
+    """Returns how many events and samples were new to Iceberg. A fault in one table does not hold back the others."""
+    lake.create()
+    with lake.locked("iceberg"), _explaining(settings):
+        store, namespace = open_catalog(settings), settings.namespace
+        store.create_namespace_if_not_exists(namespace)
+        shutil.rmtree(spill := lake.state / "iceberg", ignore_errors=True)
+        with open_lake(lake, memory_limit="500MB", threads="1", temp_directory=str(spill)) as database:
+            steps: list[Callable[..., int | None]] = [partial(records.publish, each, lake) for each in records.RECORDS]
+            if not (incomplete := manifest.warning(lake)):
+                steps += [partial(views.publish, each, lake) for each in views.VIEWS]
+            added, faults = 0, list[Exception]()
+            for step in (*steps, views.publish_statements):
+                try:
+                    added += step(database, store, namespace) or 0
+                except OSError:  # the store is out, and each other table would wait for it as long
+                    raise
+                except Exception as error:
+                    faults.append(error)
+        if faults:
+            raise faults[0]
+        if incomplete:
+            raise JobtideError(f"jobs and gpu_allocations are held back, as {incomplete}")
+    return added
+
+
+def open_catalog(settings: Iceberg) -> Catalog:
+    properties = settings.properties()
+    return load_catalog(properties.pop("name", "default"), **properties)
+
+
+def list_namespaces(settings: Iceberg) -> list[str]:
+    with _explaining(settings):
+        return [".".join(each) for each in open_catalog(settings).list_namespaces()]
+
+
+@contextmanager
+def _explaining(settings: Iceberg) -> Iterator[None]:
+    """Catalogs and stores raise errors of many kinds, whose messages may quote a secret."""
+    try:
+        yield
+    except Exception as error:
+        text = re.sub(r"(?<=://)[^/\s@]+@", "", str(error) or type(error).__name__)
+        for secret in settings.secrets().values():
+            text = text.replace(secret, "...")
+        raise JobtideError(f"cannot publish to Iceberg: {text[:500]}") from None

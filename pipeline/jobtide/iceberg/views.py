@@ -1,0 +1,74 @@
+"""Publishes the views whose rows change, such as `jobs`. The months that have changed are replaced in one commit.
+
+The lake's rows replace Iceberg's. But an ended attempt of which the lake no longer has any event stays in Iceberg.
+"""
+
+from dataclasses import dataclass
+from datetime import UTC, datetime
+
+import duckdb
+from dateutil.relativedelta import relativedelta
+from pyiceberg.catalog import Catalog
+from pyiceberg.expressions import BooleanExpression, parser
+from pyiceberg.transforms import IdentityTransform, MonthTransform
+
+from jobtide.iceberg import tables
+from jobtide.lake.layout import Lake
+
+UNENDED = "none"  # the partition of the rows that have no end yet
+
+
+@dataclass(frozen=True)
+class View:
+    name: str
+    ended: str  # the column that gives a row its month
+    events: str  # the table of the events that its rows come from
+
+
+VIEWS = [View("jobs", "ended_at", "job_events"), View("gpu_allocations", "released_at", "gres_events")]
+
+
+def publish(view: View, lake: Lake, database: duckdb.DuckDBPyConnection, store: Catalog, namespace: str) -> None:
+    month_of = f"coalesce(strftime({view.ended}, '%Y-%m'), '{UNENDED}')"
+    with lake.locked("upkeep"):
+        database.execute(f"CREATE OR REPLACE TABLE ours AS FROM {view.name}")
+        # An attempt may have had another key when it was published, which its first events still have.
+        database.execute(
+            f"CREATE OR REPLACE TABLE known AS SELECT run_key FROM {view.events} UNION SELECT run_key FROM ours"
+        )
+    schema = database.sql("FROM ours LIMIT 0").to_arrow_table().schema
+    table = tables.open_table(store, f"{namespace}.{view.name}", schema, view.ended, MonthTransform())
+    fingerprints = f"SELECT {month_of}, md5(sum(hash(ours))::TEXT) FROM ours GROUP BY ALL"
+    now, before = dict(database.execute(fingerprints).fetchall()), tables.published(table)
+    if changed := {
+        month: now.get(month) for month in now.keys() | before.keys() if now.get(month) != before.get(month)
+    }:
+        with tables.changing(table, changed) as change:
+            for month in sorted(changed):
+                rows = _rows_of(view, month)
+                database.register("stored", tables.read(table, rows))
+                kept = f"FROM stored ANTI JOIN known USING (run_key) WHERE {view.ended} IS NOT NULL"
+                database.execute(f"CREATE OR REPLACE TABLE kept AS {kept}")
+                change.delete(rows)
+                change.append(database.sql(f"FROM kept UNION ALL BY NAME FROM ours WHERE {month_of} = '{month}'"))
+    tables.expire_snapshots(table)
+
+
+def publish_statements(database: duckdb.DuckDBPyConnection, store: Catalog, namespace: str) -> None:
+    schema = database.sql("FROM statement_lines LIMIT 0").to_arrow_table().schema
+    table = tables.open_table(store, f"{namespace}.statement_lines", schema, "statement", IdentityTransform())
+    fingerprints = "SELECT statement, md5(sum(hash(statement_lines))::TEXT) FROM statement_lines GROUP BY ALL"
+    for month, fingerprint in database.execute(fingerprints).fetchall():
+        if tables.published(table).get(month) != fingerprint:
+            with tables.changing(table, {month: fingerprint}) as change:
+                change.delete(parser.parse(f"statement = '{month}'"))
+                change.append(database.sql(f"FROM statement_lines WHERE statement = '{month}'"))
+    tables.expire_snapshots(table)
+
+
+def _rows_of(view: View, month: str) -> BooleanExpression:
+    if month == UNENDED:
+        return parser.parse(f"{view.ended} IS NULL")
+    start = datetime.strptime(month, "%Y-%m").replace(tzinfo=UTC)
+    end = start + relativedelta(months=1)
+    return parser.parse(f"{view.ended} >= '{start.isoformat()}' AND {view.ended} < '{end.isoformat()}'")

@@ -1,0 +1,103 @@
+"""`jobtide alerts silence`: adds, lists and removes silences. A running alert role sees a change within a second."""
+
+import re
+import secrets
+from collections.abc import Iterator, Sequence
+from contextlib import closing, contextmanager
+from datetime import UTC, datetime
+from fnmatch import fnmatchcase
+from typing import Any
+
+from jobtide.alerts.engine import DAY
+from jobtide.alerts.silence import KEPT_FIELDS, Silence
+from jobtide.config.settings import Config
+from jobtide.core.privacy import pseudonym
+from jobtide.lake.layout import Lake
+from jobtide.model.conditions import suggestion
+from jobtide.parsing import host_lists
+from jobtide.runtime.alerting.outbox import Outbox
+from jobtide_connectors import clock
+from jobtide_connectors.errors import UsageError
+
+COLUMNS = ["id", "status", "since", "until", "rule", "match", "reason"]
+LONGEST = 366 * DAY
+
+
+def add(
+    config: Config, rules: Sequence[str], matches: Sequence[str], span: tuple[float, float], reason: str
+) -> Silence:
+    since, until = span
+    if until <= max(since, clock.now()):
+        raise UsageError("the silence must end in the future, and after it begins")
+    if until - since > LONGEST:
+        raise UsageError("a silence lasts a year at most; to turn a rule off, give it enabled = false")
+    silence = Silence(secrets.token_hex(4), since, until, _patterns(config, rules, matches), reason)
+    with _outbox(config) as outbox:
+        # An ended silence is kept for as long as a lagging alert role may still find alerts of its time.
+        for old in (each for each in outbox.silences() if each.until < clock.now() - 7 * DAY):
+            outbox.remove_silence(old)
+        outbox.add_silence(silence)
+    return silence
+
+
+def remove(config: Config, silence_id: str) -> None:
+    with _outbox(config) as outbox:
+        if not (found := [each for each in outbox.silences() if each.id == silence_id.strip().lower()]):
+            raise UsageError(f"there is no silence {silence_id!r}: see `jobtide alerts silence --list`")
+        outbox.remove_silence(*found)
+
+
+def current(config: Config) -> list[Silence]:
+    with _outbox(config) as outbox:
+        return [each for each in outbox.silences() if each.until > clock.now()]
+
+
+def row_of(silence: Silence) -> dict[str, Any]:
+    patterns = {name: ",".join(values) for name, values in silence.patterns.items()}
+    return {
+        "id": silence.id,
+        "status": "active" if silence.since <= clock.now() else "planned",
+        "since": datetime.fromtimestamp(int(silence.since), UTC),
+        "until": datetime.fromtimestamp(int(silence.until), UTC),
+        "rule": patterns.pop("rule", "*"),
+        "match": " ".join(f"{name}={values}" for name, values in patterns.items()),
+        "reason": silence.reason,
+    }
+
+
+@contextmanager
+def _outbox(config: Config) -> Iterator[Outbox]:
+    (lake := Lake(config.lake)).create(config.lake_mode)
+    with closing(Outbox(lake.alerts)) as outbox:
+        yield outbox
+
+
+def _patterns(config: Config, rules: Sequence[str], matches: Sequence[str]) -> dict[str, list[str]]:
+    """A name that can never match is refused, because the user would learn of it by being paged."""
+    compiled = [rule.compiled() for rule in config.rules]
+    fields = {"rule", "severity", "cluster", "subject", *KEPT_FIELDS}
+    fields.update(*(rule.by for rule in compiled), *(rule.shown.keys() & rule.match.fields for rule in compiled))
+    patterns: dict[str, list[str]] = {}
+    for match in [*(f"rule={rule}" for rule in rules), *matches]:
+        name, _, text = (part.strip() for part in match.partition("="))
+        if not text:
+            raise UsageError(f"--match {match!r}: write it as FIELD=PATTERN, such as node='gpu*'")
+        if (name := name.lower()) not in fields:
+            raise UsageError(f"--match: no alert has the field {name!r}{suggestion(name, fields)}")
+        patterns.setdefault(name, []).extend(_alternatives(name, text))
+    names = [rule.name for rule in compiled]
+    for pattern in patterns.get("rule", ()):
+        if not any(fnmatchcase(name, pattern.lower()) for name in names):
+            raise UsageError(f"no enabled rule is named {pattern!r}{suggestion(pattern, names)}")
+    if "user_name" in patterns and (key := config.pseudonym_key):
+        patterns["user_name"] += [pseudonym(name, key) for name in patterns["user_name"]]
+    return patterns
+
+
+def _alternatives(name: str, text: str) -> list[str]:
+    if name in ("node", "nodes") and re.search(r"\[[\d,-]+\]", text):
+        try:
+            return list(host_lists.expand(text))
+        except ValueError as error:
+            raise UsageError(f"--match {name}: {error}") from None
+    return [text] if name in ("reason", "name") else [each.strip() for each in text.split(",") if each.strip()]

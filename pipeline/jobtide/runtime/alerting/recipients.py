@@ -1,0 +1,53 @@
+"""Finds the mail address of a job's owner. Only the login name, which the scheduler vouches for, picks it."""
+
+import re
+from pathlib import Path
+
+from jobtide.config.alerts import Route
+from jobtide.core.privacy import pseudonym
+from jobtide_connectors.errors import JobtideError
+
+_LOGIN = re.compile(r"[A-Za-z0-9_][A-Za-z0-9_.-]{0,63}")
+_ADDRESS = re.compile(r"[A-Za-z0-9_][A-Za-z0-9_.+'-]*@[A-Za-z0-9][A-Za-z0-9.-]*")
+_FIELD = "{user_name}"
+
+
+class Recipients:
+    def __init__(self, route: Route, pseudonym_key: bytes | None) -> None:
+        self._template, self._file, self._key = route.to or "", route.to_file, pseudonym_key
+        if route.to and not _ADDRESS.fullmatch(route.to.replace(_FIELD, "user")):
+            raise JobtideError(f"`to` must be one address, whose only field is {_FIELD}")
+        if _FIELD in self._template.partition("@")[2]:
+            raise JobtideError(f"{_FIELD} must come before the @ in `to`")
+        if pseudonym_key and _FIELD in self._template:
+            raise JobtideError("with pseudonyms, events have no login names: list the users in `to_file` instead")
+        if self._file:
+            read_addresses(self._file)
+
+    def address_of(self, user: str | None) -> str | None:
+        """The file is read each time, so that it can change while jobtide runs."""
+        for login, address in (read_addresses(self._file) if self._file else {}).items():
+            if user == login or (self._key and user == pseudonym(login, self._key)):
+                return address
+        if _FIELD not in self._template:
+            return self._template or None
+        return self._template.replace(_FIELD, user) if user and _LOGIN.fullmatch(user) else None
+
+
+def read_addresses(path: Path) -> dict[str, str | None]:
+    """Each line has a login name, and an address or `-` for no mail. Lines above the first such line are a heading."""
+    try:
+        lines = path.read_text(encoding="utf-8-sig", errors="replace").splitlines()
+    except OSError as error:
+        raise JobtideError(f"cannot read {path}: {error.strerror}") from error
+    addresses: dict[str, str | None] = {}
+    for number, line in enumerate(lines, 1):
+        words = re.findall(r'[^\s,;:="<>]+', line.partition("#")[0])
+        if len(words) == 2 and (words[1] == "-" or _ADDRESS.fullmatch(words[1])):
+            if addresses.setdefault(words[0], address := None if words[1] == "-" else words[1]) != address:
+                raise JobtideError(f"{path}, line {number}: {words[0]} already has another address")
+        elif words and (addresses or "@" in line):
+            raise JobtideError(f"{path}, line {number}: expected a login name, then one address or -")
+    if not addresses:
+        raise JobtideError(f"{path} has no line with a login name and an address")
+    return addresses

@@ -1,0 +1,111 @@
+"""Mail to the owners of jobs, through a real mail server."""
+
+import email
+import email.policy
+import time
+
+import pytest
+from aiosmtpd.controller import Controller
+
+from jobtide.runtime.alerting.recipients import read_addresses
+from jobtide_connectors.errors import JobtideError
+from scripts.kafka import free_port
+from tests.support.faults import failed, failing_array
+from tests.support.kit import jobtide
+from tests.support.live_alerts import Live
+from tests.support.simulation import T0, captured, poll
+
+BASE = '[[source]]\nname = "pages"\ntail = "spool/*"\ntz = "UTC"\n'
+TO_LOGIN = 'to = "{user_name}@example.org"\n'
+
+
+class Mailbox:
+    def __init__(self, port):
+        self.mail = []
+        self.route = f'[[route]]\nname = "users"\nkind = "mail"\nurl = "smtp://127.0.0.1:{port}"\n'
+        self.route += 'from = "HPC <hpc@example.org>"\n'
+
+    async def handle_RCPT(self, server, session, envelope, address, options):
+        envelope.rcpt_tos.append(address)
+        return "550 no such user" if address.startswith("gone@") else "250 OK"
+
+    async def handle_DATA(self, server, session, envelope):
+        self.mail.append((*envelope.rcpt_tos, email.message_from_bytes(envelope.content, policy=email.policy.default)))
+        return "250 OK"
+
+
+@pytest.fixture
+def mailbox():
+    controller = Controller(box := Mailbox(port := free_port()), hostname="127.0.0.1", port=port, ready_timeout=60)
+    controller.start()
+    yield box
+    controller.stop()
+
+
+def test_each_owner_gets_one_mail_with_the_story(site, mailbox, webhook):
+    now, name = int(time.time()), "Bcc: eve@example.org {user_name}"
+    jobs = [failed(1, now - 30, "bo", name=name), failed(2, now - 30, "cy", outcome="COMPLETED")]
+    jobs += [failed(3, now - 29, "eve@example.com,x", "n3"), failed(4, now - 28, "di", "n4", outcome="OUT_OF_MEMORY")]
+    site.ingest(poll([failed(1, T0, "secret", name="private")], T0 + 10))
+    site.write("spool/1", poll(jobs, now - 20) + captured(now - 10) + failing_array(5, now - 30, 10))
+    site.configure(BASE + mailbox.route + TO_LOGIN + webhook.route).run_until_idle()
+    site.run_until_idle()
+    mail = dict(mailbox.mail)
+    assert sorted(to for to, _ in mailbox.mail) == ["ana@example.org", "bo@example.org", "di@example.org"]
+    assert mail["bo@example.org"]["Subject"] == "job failed: job 1 on default"
+    assert not any("eve" in value for value in mail["bo@example.org"].values())
+    body = mail["bo@example.org"].get_content()
+    assert name in body and "The story of job 1" in body and "cpu01" in body and "private" not in body
+    assert "OUT_OF_MEMORY" in mail["di@example.org"].get_content()
+    assert "100_0, 100_1, 100_2, 100_3, 100_4" in mail["ana@example.org"].get_content()
+    assert {body["rule"] for body in webhook.bodies} == {"out_of_memory"}
+    assert site.values("SELECT DISTINCT type FROM alert_events WHERE rule = 'job_failed'") == [("alert.notice",)]
+
+
+def test_a_refused_address_does_not_hold_up_the_others_and_pseudonyms_are_looked_up(site, mailbox):
+    now = int(time.time())
+    site.write("key", "0123456789abcdef")
+    site.write("owners.csv", "User;Mail\n\nal;gone@example.org\nbo;b.o@example.org\ncy;-\n")
+    site.write(
+        "spool/1", poll([failed(n, now - 40 + n, user, f"n{n}") for n, user in enumerate(("al", "cy", "bo"), 1)], now)
+    )
+    site.configure('pseudonym_key_file = "key"\n' + BASE + mailbox.route + 'to_file = "owners.csv"\n').run_until_idle()
+    site.run_until_idle()
+    assert [to for to, _ in mailbox.mail] == ["b.o@example.org"]
+    assert "job 3" in jobtide("events", "--user", "bo", "--config", site.config).out
+    assert jobtide("report", "cpu-hours", "--user", "bo", "--config", site.config, "-o", "csv").out.count("u-") == 1
+    assert jobtide("alerts", "send", "users", "--user", "bo", "--config", site.config).status == 0
+    assert "--user" in jobtide("alerts", "send", "users", "--config", site.config).err
+
+
+def test_an_array_that_keeps_failing_for_days_gives_one_notice_that_never_resolves():
+    live = Live('[[rule]]\nname = "job_failed"\n')
+    header, *rows = failing_array(6, T0, 3 * 86400).splitlines(keepends=True)
+    for number, row in enumerate(rows):
+        live.capture(number * 43200 + 10, header + row)
+        live.wait(number * 43200 + 1000)
+    assert [each for each in live.wait(30 * 86400) if each[1] == "job_failed"] == [("notice", "job_failed", 0)]
+    assert not live.engine.open_counts()
+
+
+@pytest.mark.parametrize(
+    ("route", "message"),
+    [
+        ('to = "{name}@example.org"', "only field is {user_name}"),
+        ('to = "a@{user_name}.org"', "before the @"),
+        ('to = "a@example.org, b@example.org"', "one address"),
+        ('to_file = "missing"', "cannot read"),
+        ("", "needs `from`"),
+    ],
+)
+def test_a_route_that_could_mail_the_wrong_person_is_refused(site, route, message):
+    result = jobtide("alerts", "send", "users", "--config", site.configure(Mailbox(1).route + route).config)
+    assert result.status == 2 and message in result.err
+
+
+@pytest.mark.parametrize("line", ["{} {}", "{},{}", "{};{};", "{}\t{}", "{}: {}", '"{}","{}"', "{} = <{}>  # why"])
+def test_the_file_of_addresses_as_people_write_it(site, line):
+    text = "\ufeffWho gets mail\r\nuser,address\r\n\r\n" + line.format("bo", "b@example.org") + "\r\n,\r\n"
+    assert read_addresses(site.write("owners", text)) == {"bo": "b@example.org"}
+    with pytest.raises(JobtideError, match="line 6: bo already has another address"):
+        read_addresses(site.write("owners", text + "bo c@example.org"))

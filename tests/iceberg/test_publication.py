@@ -1,0 +1,162 @@
+"""Publishing to Iceberg, with a real catalog and a warehouse in a folder."""
+
+import itertools
+import random
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from pyiceberg.io.pyarrow import PyArrowFile, PyArrowFileIO
+from pyiceberg.table import Transaction
+
+from jobtide.iceberg import records, tables
+from jobtide.lake.layout import Lake
+from jobtide.lake.upkeep import run_upkeep
+from tests.support import billing, gpus, iceberg
+from tests.support.iceberg import assert_same, publish, table
+from tests.support.kit import ROOT, jobtide, unavailable
+from tests.support.simulation import T0, Attempt, history, polls, sacct
+
+DAY = 86400
+OF_JOBS = ["job_events", "gres_events", "jobs", "gpu_allocations"]
+JOBS = history(random.Random(1), 12)
+
+
+@pytest.fixture
+def site(site):
+    return site.configure(iceberg.local(site))
+
+
+@pytest.fixture
+def few_tables(monkeypatch):
+    monkeypatch.setattr(records, "RECORDS", [each for each in records.RECORDS if each.name in OF_JOBS])
+
+
+def column(site, name, field):
+    return sorted(table(site, name).scan().to_arrow()[field].to_pylist())
+
+
+def test_every_table_equals_the_lakes_as_it_changes(site):
+    site.configure("[[rate]]\ngpu_hour = 2\n" + iceberg.local(site))
+    site.ingest(polls(JOBS, 0, 200, 400), gpus.pages(gpus.readings("g1", 0, 0, 600, 50)))
+    publish(site)
+    assert None in table(site, "jobs").scan().to_arrow()["ended_at"].to_pylist()
+    assert_same(site)
+    site.ingest(sacct(JOBS), gpus.pages(gpus.readings("g1", 0, 300, 900, 50)))
+    billing.run(site, "statement", "close", "2025-03")
+    publish(site)
+    assert_same(site)
+    assert len(column(site, "gpu_samples", "node")) == 16 and len(column(site, "jobs", "run_key")) == len(JOBS)
+    assert column(site, "statement_lines", "charge") and "0 rows were new" in publish(site)
+
+
+def test_neither_files_nor_snapshots_pile_up(site, few_tables):
+    for number in range(12):
+        site.ingest(polls([Attempt(number + 1, T0, T0 + 1, T0 + 2)], 10 + number))
+        publish(site)
+    assert_same(site, OF_JOBS)
+    for name in ("job_events", "jobs"):
+        published = table(site, name)
+        folder = Path(published.location().removeprefix("file://"))
+        assert len(published.scan().plan_files()) == 1 and len(published.snapshots()) <= 2 * tables.KEPT_COMMITS
+        assert len([*folder.rglob("*.parquet")]) <= 2 * tables.KEPT_COMMITS
+        assert (
+            len([*folder.rglob("*.metadata.json")]) <= 11 and len([*folder.rglob("*.avro")]) <= 5 * tables.KEPT_COMMITS
+        )
+        for snapshot in published.snapshots():  # a query that has begun on any of them can finish
+            published.scan(snapshot_id=snapshot.snapshot_id).to_arrow()
+
+
+def test_what_a_restored_lake_finds_again_on_another_day_is_not_doubled(site, few_tables):
+    early, late = Attempt(1, T0, T0 + 5, T0 + 50), Attempt(2, T0 + 100, T0 + 105, T0 + 150, gpus={"g1": [0]})
+    site.ingest(polls([early], 60))
+    assert jobtide("backup", site.folder / "backup", "--lake", site.lake).status == 0
+    site.ingest(polls([early, late], 160))
+    publish(site)
+    ids = column(site, "job_events", "event_id")
+    shutil.rmtree(site.lake)
+    (site.folder / "backup").rename(site.lake)
+    publish(site)
+    assert column(site, "jobs", "job_id") == ["1", "2"]
+    site.ingest(polls([late], DAY, min_job_age=2 * DAY))
+    assert len(site.values("SELECT DISTINCT observed_at::DATE FROM job_events")) == 2
+    publish(site)
+    assert column(site, "job_events", "event_id") == ids and column(site, "jobs", "job_id") == ["1", "2"]
+    assert column(site, "gpu_allocations", "gpu_hours") == [45 / 3600]
+
+
+def test_iceberg_keeps_what_retention_removes_from_the_lake(site, few_tables):
+    site.ingest(polls([Attempt(1, T0, T0 + 5, T0 + 50, gpus={"g1": [0]})], 60))
+    publish(site)
+    run_upkeep(Lake(site.lake), None, DAY)
+    assert not site.sql("FROM jobs")
+    site.ingest(polls([Attempt(2, T0 + 100, T0 + 105, T0 + 150)], 160))
+    publish(site)
+    assert column(site, "jobs", "job_id") == column(site, "job_events", "job_id") == ["1", "2"]
+    assert column(site, "gpu_allocations", "job_id") == ["1"]
+
+
+def test_a_lost_file_holds_back_the_views(site, few_tables):
+    site.ingest(polls(JOBS, 400))
+    publish(site)
+    before = column(site, "jobs", "run_key")
+    Lake(site.lake).files("job")[0].unlink()
+    assert "held back" in publish(site, status=1) and column(site, "jobs", "run_key") == before
+
+
+def test_a_column_that_is_added_later_follows(site, few_tables):
+    site.ingest(polls(JOBS, 400))
+    publish(site)
+    for name in ("job_events", "jobs"):
+        with table(site, name).update_schema() as update:
+            update.delete_column("wckey")
+    site.ingest("JobID|User|State|Submit|Start|End|WCKey\n9|bo|COMPLETED|" + "2025-03-01T10:00:00|" * 3 + "fold\n")
+    publish(site)
+    assert_same(site, ["job_events", "jobs"])
+    assert "fold" in table(site, "jobs").scan().to_arrow()["wckey"].to_pylist()
+
+
+class Killed(BaseException):
+    pass
+
+
+@pytest.mark.parametrize("seed", range(2))
+def test_each_row_arrives_once_however_publications_are_cut_short(site, few_tables, monkeypatch, seed):
+    chance, budget = random.Random(seed), [0]
+
+    def mortal(function):
+        def call(*arguments, **options):
+            result, budget[0] = function(*arguments, **options), budget[0] - 1
+            if budget[0] == 0:
+                raise Killed
+            return result
+
+        return call
+
+    for owner, name in ((Transaction, "commit_transaction"), (PyArrowFile, "create"), (PyArrowFileIO, "delete")):
+        monkeypatch.setattr(owner, name, mortal(getattr(owner, name)))
+    monkeypatch.setattr(tables.expire_snapshots, "__defaults__", (2,))
+    deaths = 0
+    for at in (200, 400, 700, 2000):
+        site.ingest(polls(JOBS, at))
+        for tries in itertools.count(1):
+            budget[0] = chance.randint(1, 12 * tries)
+            try:
+                publish(site)
+                break
+            except Killed:
+                deaths += 1
+    budget[0] = 0
+    assert deaths > 4
+    assert_same(site, OF_JOBS)
+
+
+def test_on_an_object_store_that_goes_away_and_comes_back(tmp_path):
+    if not (shutil.which("weed") and shutil.which("ip")):
+        unavailable("SeaweedFS or iproute2 is not installed")
+    alone = ["unshare", "--map-root-user", "--net", "--pid", "--fork", "--kill-child", "--mount-proc"]
+    command = [*alone, sys.executable, "-m", "tests.iceberg.on_s3", tmp_path]
+    done = subprocess.run(command, cwd=ROOT, capture_output=True, text=True, timeout=600)
+    assert done.returncode == 0, done.stderr
