@@ -7,13 +7,14 @@ import time
 import pytest
 from aiosmtpd.controller import Controller
 
+from jobtide.alerts.silence import Silence
 from jobtide.runtime.alerting.recipients import read_addresses
 from jobtide_connectors.errors import JobtideError
 from scripts.kafka import free_port
 from tests.support.faults import failed, failing_array
 from tests.support.kit import jobtide
 from tests.support.live_alerts import Live
-from tests.support.simulation import T0, captured, poll
+from tests.support.simulation import T0, captured, poll, sacct
 
 BASE = '[[source]]\nname = "pages"\ntail = "spool/*"\ntz = "UTC"\n'
 TO_LOGIN = 'to = "{user_name}@example.org"\n'
@@ -55,7 +56,7 @@ def test_each_owner_gets_one_mail_with_the_story(site, mailbox, webhook):
     assert mail["bo@example.org"]["Subject"] == "job failed: job 1 on default"
     assert not any("eve" in value for value in mail["bo@example.org"].values())
     body = mail["bo@example.org"].get_content()
-    assert name in body and "The story of job 1" in body and "cpu01" in body and "private" not in body
+    assert name in body and "The story of job 1" in body and "ended as FAILED: " in body and "private" not in body
     assert "OUT_OF_MEMORY" in mail["di@example.org"].get_content()
     assert "100_0, 100_1, 100_2, 100_3, 100_4" in mail["ana@example.org"].get_content()
     assert {body["rule"] for body in webhook.bodies} == {"out_of_memory"}
@@ -109,3 +110,23 @@ def test_the_file_of_addresses_as_people_write_it(site, line):
     assert read_addresses(site.write("owners", text)) == {"bo": "b@example.org"}
     with pytest.raises(JobtideError, match="line 6: bo already has another address"):
         read_addresses(site.write("owners", text + "bo c@example.org"))
+
+
+def notices(live):
+    live.wait(2000)
+    return [(each["rule"], each["display_ids"], each["silence_id"]) for each in live.alerts]
+
+
+def test_a_silenced_task_does_not_hide_the_others_even_if_the_silence_ends_during_the_wait():
+    live = Live('[[rule]]\nname = "job_failed"\n')
+    live.engine.set_silences([Silence("a", T0, T0 + 60, {"node": ["n0"]})])
+    live.capture(20, failing_array(3, T0 + 10, 3))
+    live.wait(70), live.engine.take_unsilenced()
+    assert notices(live) == [("job_failed", ["100_0"], "a"), ("job_failed", ["100_1", "100_2"], None)]
+
+
+def test_a_lost_node_does_not_hide_the_jobs_own_failure():
+    live = Live('[[rule]]\nname = "job_failed"\n[[rule]]\nname = "job_interrupted"\n')
+    live.capture(60, sacct([failed(5, T0 + 50, outcome="NODE_FAIL")]))
+    live.capture(600, sacct([failed(5, T0 + 590, outcome="TIMEOUT", restarts=1)]))
+    assert notices(live) == [("job_interrupted", ["5"], None), ("job_failed", ["5"], None)]

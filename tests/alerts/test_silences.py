@@ -86,6 +86,8 @@ def test_a_silenced_subject_does_not_silence_those_that_it_would_be_merged_with(
         ("--rule node_dwon --for 1h", "did you mean 'node_down'"),
         ("--match nod=a --for 1h", "did you mean 'node'"),
         ("--match gpu01 --for 1h", "FIELD=PATTERN"),
+        ("--match node=gpu[01-08 --for 1h", "not closed"),
+        ("--match severity=crit --for 1h", "no severity"),
         ("--rule node_down", "--for or --until"),
         ("--until 2020-01-01", "end in the future"),
         ("--for 400d", "a year at most"),

@@ -1,6 +1,7 @@
 """Publishing to Iceberg, with a real catalog and a warehouse in a folder."""
 
 import itertools
+import json
 import random
 import shutil
 import subprocess
@@ -26,7 +27,7 @@ JOBS = history(random.Random(1), 12)
 
 @pytest.fixture
 def site(site):
-    return site.configure(iceberg.local(site))
+    return site.configure(iceberg.local())
 
 
 @pytest.fixture
@@ -39,7 +40,7 @@ def column(site, name, field):
 
 
 def test_every_table_equals_the_lakes_as_it_changes(site):
-    site.configure("[[rate]]\ngpu_hour = 2\n" + iceberg.local(site))
+    site.configure("[[rate]]\ngpu_hour = 2\n" + iceberg.local())
     site.ingest(polls(JOBS, 0, 200, 400), gpus.pages(gpus.readings("g1", 0, 0, 600, 50)))
     publish(site)
     assert None in table(site, "jobs").scan().to_arrow()["ended_at"].to_pylist()
@@ -49,7 +50,7 @@ def test_every_table_equals_the_lakes_as_it_changes(site):
     publish(site)
     assert_same(site)
     assert len(column(site, "gpu_samples", "node")) == 16 and len(column(site, "jobs", "run_key")) == len(JOBS)
-    assert column(site, "statement_lines", "charge") and "0 rows were new" in publish(site)
+    assert column(site, "statement_lines", "charge") and "0 events and samples were new" in publish(site)
 
 
 def test_neither_files_nor_snapshots_pile_up(site, few_tables):
@@ -85,6 +86,31 @@ def test_what_a_restored_lake_finds_again_on_another_day_is_not_doubled(site, fe
     publish(site)
     assert column(site, "job_events", "event_id") == ids and column(site, "jobs", "job_id") == ["1", "2"]
     assert column(site, "gpu_allocations", "gpu_hours") == [45 / 3600]
+
+
+def test_a_restored_lake_that_has_an_attempt_under_an_earlier_key_does_not_double_it(site, few_tables):
+    ad = {"ClusterId": 5, "ProcId": 0, "QDate": T0, "JobStatus": 4, "ExitCode": 0, "RequestCpus": 1, "RequestGPUs": 1}
+    ad |= {"NumShadowStarts": 1, "JobCurrentStartDate": T0 + 10, "CompletionDate": T0 + 70}
+    site.ingest("001 (005.000.000) 2025-03-01 09:00:11 Job executing on host: <x>\n\tCpus = 1\n\tGPUs = 1\n...\n")
+    assert jobtide("backup", site.folder / "backup", "--lake", site.lake).status == 0
+    site.ingest(json.dumps([ad]))
+    publish(site)
+    [final] = column(site, "jobs", "run_key")
+    shutil.rmtree(site.lake)
+    (site.folder / "backup").rename(site.lake)
+    publish(site)
+    assert column(site, "jobs", "run_key") != [final]
+    assert_same(site, ["jobs", "gpu_allocations"])
+
+
+def test_another_lake_publishes_only_if_it_takes_over(site, few_tables):
+    site.ingest(polls(JOBS, 400))
+    publish(site)
+    assert jobtide("replay", site.folder / "new", "--lake", site.lake).status == 0
+    other = "publish", "--config", site.config, "--lake", site.folder / "new"
+    assert "another lake publishes" in jobtide(*other).err
+    assert jobtide(*other, "--take-over").status == jobtide(*other).status == 0
+    assert_same(site, OF_JOBS)
 
 
 def test_iceberg_keeps_what_retention_removes_from_the_lake(site, few_tables):

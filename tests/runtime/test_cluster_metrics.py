@@ -66,7 +66,7 @@ def test_the_figures_are_the_clusters_and_end_when_its_data_does(site):
 def test_users_cannot_cause_more_and_more_series(site):
     words = ["".join(chr(97 + int(digit)) for digit in str(number)) for number in range(300)]
     site.ingest(poll([Attempt(n + 1, partition=f"gpu,{word}", reason=word) for n, word in enumerate(words)], T0 + 5))
-    jobs = {key: value for key, value in figures(site, T0 + 10).items() if key[0] == "jobs"}
+    jobs = {key: value for key, value in figures(site, T0 + 10).items() if key[0] == "jobs" and value}
     assert sum(jobs.values()) == 300
     assert (len(Counter(key[2] for key in jobs)), len(Counter(key[4] for key in jobs))) == (51, 21)
 
@@ -75,7 +75,7 @@ def test_every_shipped_query_finds_series_on_a_real_prometheus(site, prometheus)
     address = f"127.0.0.1:{free_port()}"
     source = '[[source]]\nname = "polls"\ntail = "spool/*"\ntz = "UTC"\n'
     site.write("spool/1", cluster_at(int(time.time())))
-    site.configure(f'flush = "1s"\nmetrics = "{address}"\nlake_mode = "0750"\n' + source + iceberg.local(site))
+    site.configure(f'flush = "1s"\nmetrics = "{address}"\nlake_mode = "0750"\n' + source + iceberg.local())
     running = site.start()
     prometheus.start(address, job="jobtide", rules=RULES)
 

@@ -8,7 +8,7 @@ import subprocess
 import pytest
 
 from tests.support.kit import PROGRAM, jobtide, wait_for
-from tests.support.simulation import T0, Attempt, poll
+from tests.support.simulation import T0, Attempt, poll, polls
 
 
 def source(name):
@@ -73,3 +73,12 @@ def test_a_message_about_the_limit_names_its_setting(site):
     result = subprocess.run(command, capture_output=True, text=True, env=os.environ | {"JOBTIDE_MAX_SNAPSHOT_MIB": "1"})
     assert "limit of 1 MiB" in result.stderr and "JOBTIDE_MAX_SNAPSHOT_MIB" in result.stderr
     assert jobtide("verify", "--lake", site.lake).status == 0
+
+
+def test_an_ingest_beside_the_config_keeps_the_lakes_pseudonyms_and_mode_and_a_backup_its_mode(site, monkeypatch):
+    site.configure('lake_mode = "0710"\npseudonym_key_file = "key"').write("key", "0123456789abcdef")
+    monkeypatch.chdir(site.folder)
+    assert jobtide("ingest", site.write("poll", polls([Attempt(1)], 5))).status == 0
+    assert site.values("SELECT user_name[:2] FROM jobs") == [("u-",)]
+    assert jobtide("backup", "copy").status == 0
+    assert {(site.folder / name).stat().st_mode & 0o777 for name in ("lake", "copy")} == {0o710}

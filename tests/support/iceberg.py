@@ -11,9 +11,8 @@ from tests.support.kit import jobtide
 TABLES = [*(f"{family}_events" for family in FAMILIES), "gpu_samples", "jobs", "gpu_allocations", "statement_lines"]
 
 
-def local(site):
-    warehouse = f"file://{site.folder}/warehouse"
-    return f'[iceberg]\ncatalog = {{ type = "sql", uri = "sqlite:///catalog.db", warehouse = "{warehouse}" }}\n'
+def local():
+    return '[iceberg]\ncatalog = { type = "sql", uri = "sqlite:///catalog.db", warehouse = "warehouse" }\n'
 
 
 def publish(site, status=0):

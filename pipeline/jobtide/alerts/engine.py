@@ -19,7 +19,7 @@ from jobtide.alerts.enrichment import ENRICHERS, RULE_TYPES, Enrichment
 from jobtide.alerts.incidents import Incidents
 from jobtide.alerts.message import SHOWN, VALUE_LENGTH
 from jobtide.alerts.rule import Rule
-from jobtide.alerts.silence import KEPT_FIELDS, Silence
+from jobtide.alerts.silence import KEPT_FIELDS, Silence, covering, described
 from jobtide.alerts.state import Hit, State, Watch
 from jobtide.model.conditions import listed
 from jobtide.model.events import BACKFILL_AGE, Event
@@ -161,6 +161,9 @@ class Engine:
         taken = False
         for values in _subjects(rule, event):
             key = _key(rule, event, values)
+            if rule.notice:  # a silenced notice is never sent, so it must not stand for the subject's other events
+                fields = described(rule, event["cluster"], dict(zip(rule.by, values, strict=True)), hit.fields)
+                key += "\x1fsilenced" * bool(covering(self._incidents.silences, fields, hit.at, self._state.now))
             if not (watch := self._settled(key, hit.at) or (starts and self._watch(key, rule, event, values))):
                 continue
             if hit.at < watch.cleared_at:

@@ -6,7 +6,7 @@ from math import inf
 from jobtide.alerts.enrichment import OF_A_NODE, JobPlacement
 from jobtide.alerts.message import SHOWN, one_line, render
 from jobtide.alerts.rule import Rule
-from jobtide.alerts.silence import Silence, covering
+from jobtide.alerts.silence import Silence, covering, described
 from jobtide.alerts.state import Hit, Incident, State, Watch
 from jobtide.changes.context import Context
 from jobtide.model.conditions import listed
@@ -118,18 +118,19 @@ class Incidents:
         self._reviewed_under, released = in_force, []
         for watch in (each for each in self._state.watches.values() if each.silenced is not None):
             incident = self._all.get(entity := watch.incident or "")
-            if incident and incident.silence and not covering(self.silences, watch.silenced or {}, now):
+            is_held = incident and incident.silence and not incident.is_notice
+            if incident and is_held and not covering(self.silences, watch.silenced or {}, now):
                 incident.silence = None
-                released += [entity] * (incident.due is None and not incident.is_notice)
+                released += [entity] * (incident.due is None)
         return released
 
     def _silence_of(self, watch: Watch, at: float) -> str | None:
         """A silence also covers what began during it and is found later, as when jobtide was down for maintenance."""
         if not self.silences:
             return None
-        fields = (watch.hits[-1].fields if watch.hits else {}) | watch.subject
-        fields |= {"rule": watch.rule, "severity": self._rules[watch.rule].severity, "cluster": watch.cluster}
-        fields["subject"] = " ".join(map(str, watch.subject.values()))
+        fields = described(
+            self._rules[watch.rule], watch.cluster, watch.subject, watch.hits[-1].fields if watch.hits else {}
+        )
         if not (silence := covering(self.silences, fields, at, self._state.now)):
             return None
         watch.silenced = fields

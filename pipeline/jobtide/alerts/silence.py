@@ -6,6 +6,7 @@ from typing import Any
 
 import msgspec
 
+from jobtide.alerts.rule import Rule
 from jobtide.model.conditions import listed
 
 # What every alert keeps of its events, besides the fields that its rule groups by or shows.
@@ -25,6 +26,12 @@ class Silence(msgspec.Struct):
             any(fnmatchcase(value, pattern.casefold()) for value in _values(fields, name) for pattern in patterns)
             for name, patterns in self.patterns.items()
         )
+
+
+def described(rule: Rule, cluster: str, subject: Mapping[str, Any], of_event: Mapping[str, Any]) -> dict[str, Any]:
+    """Returns the fields that silences match."""
+    own = {"rule": rule.name, "severity": rule.severity, "cluster": cluster}
+    return {**of_event, **subject, **own, "subject": " ".join(map(str, subject.values()))}
 
 
 def covering(silences: Iterable[Silence], fields: Mapping[str, Any], *times: float) -> Silence | None:

@@ -27,8 +27,14 @@ WITH covered AS MATERIALIZED (
     SELECT cluster, cause, cause AS label FROM present GROUP BY cluster, cause
     QUALIFY row_number() OVER (PARTITION BY cluster ORDER BY cause <> '', count(*) DESC, cause) <= 20
 ), queue AS (
-    SELECT cluster, partition, state, coalesce(label, 'other') AS reason, count(*) AS jobs, sum(tasks) AS tasks
-    FROM present LEFT JOIN causes USING (cluster, cause) GROUP BY ALL
+    SELECT cluster, partition, state, reason, sum(jobs) AS jobs, sum(tasks) AS tasks
+    FROM (
+        SELECT cluster, partition, state, coalesce(label, 'other') AS reason, 1 AS jobs, tasks
+        FROM present LEFT JOIN causes USING (cluster, cause)
+        -- An empty queue is a zero, and not a lack of data.
+        UNION ALL SELECT cluster, partition, unnest(['RUNNING', 'PENDING']), '', 0, 0 FROM labelled GROUP BY cluster, partition
+    )
+    GROUP BY ALL
 ), machines AS MATERIALIZED (
     SELECT cluster, state, cpus, gpus, partitions
     FROM node_states SEMI JOIN watched USING (cluster) WHERE ended_at IS NULL AND NOT inferred

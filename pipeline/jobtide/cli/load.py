@@ -23,6 +23,7 @@ from jobtide.cli.options import (
     typed,
     typed_time,
     warn_of_another_lake,
+    with_privacy_of_lake,
 )
 from jobtide.cli.output import print_notes, print_rows, progress_bar
 from jobtide.cli.tuning import expect_snapshots
@@ -64,6 +65,7 @@ def ingest(
     from jobtide_connectors.capture import Capture
 
     settings, counters = load_config(config, lake), Counters(unlogged=("source.gap", "source.recovered"))
+    settings = settings if config else with_privacy_of_lake(settings)
     zone, local = typed("--tz", values.zone_name, tz), values.local_zone()
     taken_at = typed("--captured-at", partial(moment, tz=zone or local), captured_at)
     clusters = sorted({source.cluster for source in settings.source}) or ["default"]

@@ -98,7 +98,11 @@ def status(config: OptionalConfig = None, lake: LakeOption = None, output: Outpu
     print_rows(COLUMNS, status(load_config(config_or_default(config, lake), lake)), output)
 
 
-def publish(config: ConfigOption = DEFAULT_CONFIG, lake: LakeOption = None) -> None:
+def publish(
+    config: ConfigOption = DEFAULT_CONFIG,
+    lake: LakeOption = None,
+    take_over: Annotated[bool, typer.Option("--take-over", help="Replace the lake that has published so far.")] = False,
+) -> None:
     """Publish the lake to Iceberg now. `run` does that on a schedule."""
     from jobtide.config.settings import load_config
     from jobtide.lake.layout import Lake
@@ -108,4 +112,5 @@ def publish(config: ConfigOption = DEFAULT_CONFIG, lake: LakeOption = None) -> N
     iceberg.check_installed()
     from jobtide.iceberg.publication import publish
 
-    typer.echo(f"Iceberg is up to date; {publish(Lake(settings.lake), iceberg):,} rows were new.", err=True)
+    added = publish(Lake(settings.lake), iceberg, takes_over=take_over)
+    typer.echo(f"Iceberg is up to date; {added:,} events and samples were new.", err=True)

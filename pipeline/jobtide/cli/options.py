@@ -134,3 +134,13 @@ def stored_names(users: list[str], lake: Path | None, config: Path | None) -> li
     return [
         name if is_pseudonym(name) or not (key := settings.pseudonym_key) else pseudonym(name, key) for name in users
     ]
+
+
+def with_privacy_of_lake(settings: "Config") -> "Config":
+    """If ./jobtide.toml names the same lake, its pseudonyms and mode apply even to a command that was not given it."""
+    from jobtide.lake.layout import Lake
+
+    with suppress(UsageError):
+        own, keys = config_of(Lake(settings.lake), None), ("lake_mode", "pseudonym_key_file", "pseudonym_key_env")
+        return settings.model_copy(update={key: getattr(own, key) for key in keys})
+    return settings

@@ -23,11 +23,17 @@ class Iceberg(Section):
     every: Duration = 900
 
     @model_validator(mode="after")
-    def _locate_sqlite(self, info: ValidationInfo) -> Self:
+    def _locate_files(self, info: ValidationInfo) -> Self:
         """A relative path is relative to the config, as all its paths are."""
-        if (uri := str(self.catalog.get("uri", ""))).startswith(_SQLITE):
-            path = Path((info.context or {}).get("folder", ".")) / uri.removeprefix(_SQLITE)
-            self.catalog["uri"] = f"{_SQLITE}{path.absolute()}"
+        folder, catalog = Path((info.context or {}).get("folder", ".")).absolute(), self.catalog
+        if catalog.get("type") == "sqlite":
+            raise ValueError('a SQLite catalog has type = "sql"')
+        if (uri := str(catalog.get("uri", ""))).startswith(_SQLITE):
+            catalog["uri"] = f"{_SQLITE}{folder / uri.removeprefix(_SQLITE)}"
+        if catalog.get("type") == "sql" or uri.startswith(_SQLITE):
+            if not (warehouse := str(catalog.get("warehouse", ""))):
+                raise ValueError('this catalog needs a warehouse: a folder, or a URL such as "s3://bucket/jobtide"')
+            catalog["warehouse"] = warehouse if "://" in warehouse else f"file://{folder / warehouse}"
         return self
 
     def check_installed(self) -> None:

@@ -13,15 +13,20 @@ from jobtide.iceberg import records, views
 from jobtide.lake import manifest
 from jobtide.lake.layout import Lake
 from jobtide.lake.reader import open_lake
+from jobtide.lake.writer import LakeWriter
 from jobtide_connectors.errors import JobtideError
 
+_OWNER = "jobtide.lake"  # a property of the namespace
 
-def publish(lake: Lake, settings: Iceberg) -> int:
+
+def publish(lake: Lake, settings: Iceberg, *, takes_over: bool = False) -> int:
     """Returns how many events and samples were new to Iceberg. A fault in one table does not hold back the others."""
-    lake.create()
+    if manifest.identity(lake) is None:
+        LakeWriter(lake).close()  # it gives a new lake, or one of an earlier release, its manifest
     with lake.locked("iceberg"), _explaining(settings):
         store, namespace = open_catalog(settings), settings.namespace
         store.create_namespace_if_not_exists(namespace)
+        _claim(store, namespace, manifest.identity(lake) or "", takes_over=takes_over)
         shutil.rmtree(spill := lake.state / "iceberg", ignore_errors=True)
         with open_lake(lake, memory_limit="500MB", threads="1", temp_directory=str(spill)) as database:
             steps: list[Callable[..., int | None]] = [partial(records.publish, each, lake) for each in records.RECORDS]
@@ -40,6 +45,17 @@ def publish(lake: Lake, settings: Iceberg) -> int:
         if incomplete:
             raise JobtideError(f"jobs and gpu_allocations are held back, as {incomplete}")
     return added
+
+
+def _claim(store: Catalog, namespace: str, identity: str, *, takes_over: bool) -> None:
+    """A lake and its backups share an id. Another lake's rows could never be told apart from this one's again."""
+    if (owner := store.load_namespace_properties(namespace).get(_OWNER)) not in (None, identity) and not takes_over:
+        raise JobtideError(
+            f"another lake publishes to the namespace {namespace}: choose another namespace, or if this lake replaces"
+            " that one, run `jobtide publish --take-over` once"
+        )
+    if owner != identity:
+        store.update_namespace_properties(namespace, updates={_OWNER: identity})
 
 
 def open_catalog(settings: Iceberg) -> Catalog:

@@ -16,16 +16,28 @@ from jobtide.iceberg import tables
 from jobtide.lake.layout import Lake
 
 UNENDED = "none"  # the partition of the rows that have no end yet
+# After a restore, the lake may have an attempt under a provisional key, and Iceberg under its final one.
+_KEPT = """
+FROM (FROM stored ANTI JOIN known USING (run_key) WHERE {ended} IS NOT NULL) theirs
+ANTI JOIN ours ON ours.cluster = theirs.cluster AND ours.job_id = theirs.job_id AND (
+    abs(epoch(ours.{ended}) - epoch(theirs.{ended})) <= 5
+    OR ours.{started} >= theirs.{started} - INTERVAL 5 SECONDS AND ours.{started} < theirs.{ended}
+)
+"""
 
 
 @dataclass(frozen=True)
 class View:
     name: str
+    started: str
     ended: str  # the column that gives a row its month
     events: str  # the table of the events that its rows come from
 
 
-VIEWS = [View("jobs", "ended_at", "job_events"), View("gpu_allocations", "released_at", "gres_events")]
+VIEWS = [
+    View("jobs", "started_at", "ended_at", "job_events"),
+    View("gpu_allocations", "allocated_at", "released_at", "gres_events"),
+]
 
 
 def publish(view: View, lake: Lake, database: duckdb.DuckDBPyConnection, store: Catalog, namespace: str) -> None:
@@ -47,8 +59,9 @@ def publish(view: View, lake: Lake, database: duckdb.DuckDBPyConnection, store: 
             for month in sorted(changed):
                 rows = _rows_of(view, month)
                 database.register("stored", tables.read(table, rows))
-                kept = f"FROM stored ANTI JOIN known USING (run_key) WHERE {view.ended} IS NOT NULL"
-                database.execute(f"CREATE OR REPLACE TABLE kept AS {kept}")
+                database.execute(
+                    f"CREATE OR REPLACE TABLE kept AS {_KEPT.format(started=view.started, ended=view.ended)}"
+                )
                 change.delete(rows)
                 change.append(database.sql(f"FROM kept UNION ALL BY NAME FROM ours WHERE {month_of} = '{month}'"))
     tables.expire_snapshots(table)

@@ -29,6 +29,8 @@ class Outcome(NamedTuple):
 
 def back_up(lake: Lake, copy: Lake) -> Outcome:
     _check_target(lake, copy)
+    if not copy.root.exists():
+        copy.create(lake.root.stat().st_mode & 0o777 | 0o700)
     with lake.locked("upkeep"), copy.lock("writer"):
         if manifest.identity(lake) is None:
             LakeWriter(lake).close()

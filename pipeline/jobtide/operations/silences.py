@@ -1,5 +1,6 @@
 """`jobtide alerts silence`: adds, lists and removes silences. A running alert role sees a change within a second."""
 
+import logging
 import re
 import secrets
 from collections.abc import Iterator, Sequence
@@ -9,6 +10,7 @@ from fnmatch import fnmatchcase
 from typing import Any
 
 from jobtide.alerts.engine import DAY
+from jobtide.alerts.rule import SEVERITIES
 from jobtide.alerts.silence import KEPT_FIELDS, Silence
 from jobtide.config.settings import Config
 from jobtide.core.privacy import pseudonym
@@ -21,6 +23,7 @@ from jobtide_connectors.errors import UsageError
 
 COLUMNS = ["id", "status", "since", "until", "rule", "match", "reason"]
 LONGEST = 366 * DAY
+log = logging.getLogger("jobtide")
 
 
 def add(
@@ -89,12 +92,21 @@ def _patterns(config: Config, rules: Sequence[str], matches: Sequence[str]) -> d
     for pattern in patterns.get("rule", ()):
         if not any(fnmatchcase(name, pattern.lower()) for name in names):
             raise UsageError(f"no enabled rule is named {pattern!r}{suggestion(pattern, names)}")
+    for pattern in patterns.get("severity", ()):
+        if not any(fnmatchcase(name, pattern.lower()) for name in SEVERITIES):
+            raise UsageError(f"no severity is named {pattern!r}: choose from {', '.join(SEVERITIES)}")
+    clusters = {source.cluster.casefold() for source in config.source}
+    for pattern in patterns.get("cluster", ()):
+        if clusters and not any(fnmatchcase(name, pattern.casefold()) for name in clusters):
+            log.warning("no source in the config has the cluster %r", pattern)
     if "user_name" in patterns and (key := config.pseudonym_key):
         patterns["user_name"] += [pseudonym(name, key) for name in patterns["user_name"]]
     return patterns
 
 
 def _alternatives(name: str, text: str) -> list[str]:
+    if text.count("[") != text.count("]"):
+        raise UsageError(f"--match {name}: a bracket in {text!r} is not closed")
     if name in ("node", "nodes") and re.search(r"\[[\d,-]+\]", text):
         try:
             return list(host_lists.expand(text))

@@ -10,6 +10,7 @@ from email.utils import formatdate, parseaddr
 from urllib.parse import unquote, urlsplit
 
 from jobtide.alerts.message import one_line
+from jobtide.analysis.scope import Row
 from jobtide.analysis.story import find_attempts, gather
 from jobtide.analysis.timeline import timeline
 from jobtide.config.alerts import Route
@@ -60,14 +61,14 @@ class Mail(Channel):
         elif alert["rule"] == TRIAL:
             raise JobtideError(f"{user} has no address" if user else "this route mails users: name one with --user")
         else:
-            log.info("route %s has no address for: %s", self.route.name, alert["summary"])
+            log.info("route %s has no address for %s: %s", self.route.name, user or "a single user", alert["summary"])
 
     def _compose(self, alert: Event, address: str) -> EmailMessage:
         """The headers hold no text that a user of the cluster wrote."""
         message, jobs = EmailMessage(), alert.get("display_ids") or []
         number = "".join(each for each in jobs[0] if each in "0123456789_+.[]")[:30] if jobs else ""
-        about = f"job {number}{' and more' * (len(jobs) > 1)} " if number else ""
-        message["Subject"] = f"{alert['rule'].replace('_', ' ')}: {about}on {one_line(alert['cluster'])}"
+        about = f": job {number}{' and more' * (len(jobs) > 1)}" if number else ""
+        message["Subject"] = f"{alert['rule'].replace('_', ' ')}{about} on {one_line(alert['cluster'])}"
         message["From"], message["To"], message["Date"] = self.route.sender, address, formatdate()
         # A message that is sent again after a crash has the same id, so that mail systems can drop it.
         message["Message-ID"] = f"<{alert['event_id']}@{self._sender.rpartition('@')[2]}>"
@@ -90,7 +91,7 @@ class Mail(Channel):
         except JobtideError as error:  # the message is worth more than the story
             log.warning("route %s: cannot read the story of job %s: %s", self.route.name, name, error)
             return []
-        lines = [one_line(f"{stamp(step['occurred_at'])}  {step['step']}: {step['detail']}", 500) for step in steps]
+        lines = [one_line(f"{stamp(step['occurred_at'])}  {_words(step)}", 500) for step in steps]
         return ["", f"The story of job {one_line(name)}:", *lines[-STEPS:]] if lines else []
 
     def _submit(self, message: EmailMessage, address: str) -> None:
@@ -115,3 +116,8 @@ class Mail(Channel):
             raise (Refused if is_final else JobtideError)(f"the server answers with {error.smtp_code}") from None
         except OSError as error:
             raise JobtideError(f"cannot reach it: {error.strerror or type(error).__name__}") from None
+
+
+def _words(step: Row) -> str:
+    outcome = f" as {step['state']}" if step["step"] == "ended" else ""
+    return f"{step['step']}{outcome}: {step['detail']}"

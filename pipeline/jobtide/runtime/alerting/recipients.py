@@ -20,7 +20,9 @@ class Recipients:
         if _FIELD in self._template.partition("@")[2]:
             raise JobtideError(f"{_FIELD} must come before the @ in `to`")
         if pseudonym_key and _FIELD in self._template:
-            raise JobtideError("with pseudonyms, events have no login names: list the users in `to_file` instead")
+            raise JobtideError(
+                "with pseudonyms, events have no login names: remove `to`, and list the users in `to_file`"
+            )
         if self._file:
             read_addresses(self._file)
 
