@@ -21,6 +21,7 @@ KEPT_COMMITS = 6  # so that a query that began before a commit can still read it
 ROWS_AT_ONCE, BYTES_AT_ONCE = 20_000, 128 << 20
 _COMMIT = "jobtide.commit"  # a commit may consist of several snapshots
 _PROPERTIES = {
+    "read.parquet.vectorization.enabled": "false",  # Spark's vectorized reader fails on pyarrow's booleans
     "commit.manifest-merge.enabled": "true",
     "commit.manifest.min-count-to-merge": "10",
     "write.metadata.delete-after-commit.enabled": "true",
