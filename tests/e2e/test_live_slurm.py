@@ -14,7 +14,7 @@ from tests.support.simulation import T0, Attempt, captured
 BURN = "srun sh -c 'i=0; while [ $i -lt 200000 ]; do i=$((i + 1)); done'"
 
 
-@pytest.fixture(params=slurm_lab.VERSIONS)
+@pytest.fixture(params=[pytest.param("22.05", marks=pytest.mark.long), "24.11"])
 def lab(request):
     # An epilog outlasts the interval of the polls, so that one sees it. The range is in minutes.
     settings = {"LAB_MIN_JOB_AGE": "6", "LAB_EPILOG_SECS": "3", "LAB_EXTRA_DBD_CONF": "MaxQueryTimeRange=20"}
@@ -159,6 +159,7 @@ def test_the_queue_poll_is_cheap_and_misses_nothing(lab):
     assert not site.values("FROM jobs WHERE job_id = '4242'")
 
 
+@pytest.mark.long
 def test_accounting_is_complete_whenever_its_records_arrive(lab):
     """The first poll's hour is more than MaxQueryTimeRange allows."""
     site, long = quick_to_land(lab), lab.submit("ana", f"{BURN}; sleep 1")

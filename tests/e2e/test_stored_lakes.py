@@ -23,7 +23,7 @@ from tests.support.simulation import polls, queue_table, sacct
 
 PINNED = {path.name.partition("-")[0]: json.loads(gzip.decompress(path.read_bytes())) for path in STORED.glob("*-ids*")}
 # A later release may find more, but only of these types.
-ADDITIONS = {"job.updated", "job.reason_changed", "node.updated", "source.notice"}
+ADDITIONS = {"job.updated", "job.reason_changed", "node.updated", "source.notice", "alert.notice"}
 # An update's id is made of its content, so it changes where a release read the input wrongly. No other id may.
 UPDATES = {"job.updated", "job.usage", "gres.updated"}
 CORRECTED = {"1": {"tests/recordings/slurm-requeues/sacct.json.gz"}}  # it had no CPU time, and 0 for every exit code

@@ -45,6 +45,7 @@ def test_the_same_rows_embedded_on_kafka_and_from_the_archive(new_site, kafka, b
     assert len(published) == len(embedded.events("--type", "job"))
 
 
+@pytest.mark.long
 def test_a_snapshot_of_50000_jobs_and_its_state(new_site, kafka, broker):
     names = random.Random(1)
     jobs = [
@@ -126,6 +127,7 @@ def test_retention_that_overtakes_a_consumer_is_a_gap(site, kafka, broker, slow,
     assert site.types() == [*STORY, "source.gap"]
 
 
+@pytest.mark.long
 def test_polls_wait_out_an_outage_in_the_spool(site, own_broker):
     broker = own_broker()
     # Each poll shows a job of its own, and cannot be repeated.

@@ -106,6 +106,7 @@ def ports(tmp_path_factory, certificate, kerberos):
         broker.stop()
 
 
+@pytest.mark.long
 def test_each_login_works_only_with_the_right_secret(new_site, ports, certificate, kerberos, monkeypatch):
     """It is one test, so that parallel workers do not each start the servers."""
     password, key = 'username = "ana"\npassword_file = "secret"', certificate[1].read_text()

@@ -70,7 +70,8 @@ def ids_of(site, inputs):
 
 def ids_of_a_live_source():
     """Types that no saved file gives: a source's health, and alerts."""
-    processor, engine = Processor(), Engine(rule.compiled() for rule in Config().rules)
+    notice = {"name": "polls_fail", "notice": True, "match": {"type": "source.failed"}}
+    processor, engine = Processor(), Engine(rule.compiled() for rule in Config(rule=[notice]).rules)
     down = {"n1": ("DOWN", "fan", T0 + 15)}
     captures = [
         (0, {"kind": "snapshot", "data": node_listing(n1=None).encode()}),

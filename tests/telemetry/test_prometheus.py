@@ -102,6 +102,7 @@ def test_every_moment_is_read_through_outages_and_changes_of_width(seed):
     assert reached >= now
 
 
+@pytest.mark.long
 def test_jobs_in_slurm_through_restarts_and_a_counter_reset(prometheus):
     """Each job writes its use of each GPU to a file, from which the exporter takes it."""
     with slurm_lab.running("22.05", LAB_EPILOG_SECS="0") as lab:
