@@ -14,7 +14,7 @@ test: .venv/installed-dev
 FAST := tests/model tests/alerts/test_engine.py tests/changes/test_jobs.py tests/connectors/test_tail.py \
 	tests/core/test_checkpoints.py tests/lake/test_catalog.py tests/e2e/test_docs.py tests/schedulers
 
-SLOW := maui maqao recordings samples ordinary_files other_formats lsf htcondor_and_gridengine
+SLOW := hours_properties maui maqao recordings samples ordinary_files other_formats lsf htcondor_and_gridengine
 
 test-fast: .venv/installed-dev
 	$(BIN)/pytest --numprocesses 2 --dist worksteal $(FAST) $(patsubst %,--ignore tests/schedulers/test_%.py,$(SLOW))

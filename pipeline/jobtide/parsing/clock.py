@@ -140,6 +140,8 @@ def _is_steady(day: int, zone: tzinfo) -> bool:
 
 
 def _parse_date(text: str) -> datetime:
+    if len(text) > 200:  # dateutil takes seconds on a long text
+        raise ValueError(f"cannot read the time {text[:60]!r}: it is too long")
     # Any part that the text lacks comes from the default, and so differs between the two readings.
     day_first = not re.match(r"\W*\d{4}", text)
     try:
