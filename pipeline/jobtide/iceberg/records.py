@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 import duckdb
 from pyiceberg.catalog import Catalog
-from pyiceberg.expressions import BooleanExpression, parser
+from pyiceberg.expressions import BooleanExpression
 from pyiceberg.table import Table
 from pyiceberg.transforms import DayTransform
 from xxhash import xxh3_64_hexdigest
@@ -137,5 +137,4 @@ def _fingerprint(files: list[Path]) -> str:
 
 def _rows_of(records: Records, day: str) -> BooleanExpression:
     start = datetime.combine(date.fromisoformat(day), time(), UTC)
-    end = start + timedelta(days=1)
-    return parser.parse(f"{records.time} >= '{start.isoformat()}' AND {records.time} < '{end.isoformat()}'")
+    return tables.between(records.time, start, start + timedelta(days=1))

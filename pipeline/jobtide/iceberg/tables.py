@@ -5,13 +5,14 @@ import uuid
 import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
+from datetime import datetime
 from typing import Any
 
 import duckdb
 import pyarrow as pa
 from pyiceberg.catalog import Catalog
 from pyiceberg.exceptions import NoSuchTableError
-from pyiceberg.expressions import BooleanExpression
+from pyiceberg.expressions import BooleanExpression, parser
 from pyiceberg.table import Table, Transaction
 from pyiceberg.table.snapshots import Snapshot
 from pyiceberg.transforms import Transform
@@ -46,6 +47,10 @@ def open_table(catalog: Catalog, name: str, schema: pa.Schema, column: str, tran
 
 def published(table: Table) -> dict[str, Any]:
     return dict(json.loads(table.properties.get(PUBLISHED, "{}")))
+
+
+def between(column: str, start: datetime, end: datetime) -> BooleanExpression:
+    return parser.parse(f"{column} >= '{start.isoformat()}' AND {column} < '{end.isoformat()}'")
 
 
 def read(table: Table, rows: BooleanExpression, columns: Sequence[str] = ("*",)) -> pa.RecordBatchReader:

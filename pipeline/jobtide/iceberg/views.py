@@ -83,5 +83,4 @@ def _rows_of(view: View, month: str) -> BooleanExpression:
     if month == UNENDED:
         return parser.parse(f"{view.ended} IS NULL")
     start = datetime.strptime(month, "%Y-%m").replace(tzinfo=UTC)
-    end = start + relativedelta(months=1)
-    return parser.parse(f"{view.ended} >= '{start.isoformat()}' AND {view.ended} < '{end.isoformat()}'")
+    return tables.between(view.ended, start, start + relativedelta(months=1))

@@ -53,10 +53,7 @@ class Webhook(Channel):
         if not re.fullmatch(r"(?i)https?://[^\s/]+\S*", route.address()):
             raise JobtideError("its URL must begin with http:// or https://, and hold no spaces")
         self._headers()
-        try:
-            self._tls = ssl.create_default_context(cafile=route.ca_file)
-        except OSError as error:
-            raise JobtideError(f"cannot load ca_file: {error}") from error
+        self._tls = tls_context(route)
 
     async def send(self, alerts: list[Event]) -> int:
         alert = {name: stamp_millis(value) if name.endswith("_at") else value for name, value in alerts[0].items()}
@@ -140,6 +137,13 @@ CHANNELS: dict[str, type[Channel]] = {
     "webhook": Webhook,
     "alertmanager": Alertmanager,
 }
+
+
+def tls_context(route: Route) -> ssl.SSLContext:
+    try:
+        return ssl.create_default_context(cafile=route.ca_file)
+    except OSError as error:
+        raise JobtideError(f"cannot load ca_file: {error}") from error
 
 
 def defused(text: str) -> str:

@@ -3,7 +3,6 @@
 import asyncio
 import logging
 import smtplib
-import ssl
 from concurrent.futures import ThreadPoolExecutor
 from email.message import EmailMessage
 from email.utils import formatdate, parseaddr
@@ -18,7 +17,7 @@ from jobtide.config.settings import Config
 from jobtide.lake.layout import Lake
 from jobtide.lake.reader import Reader
 from jobtide.model.events import Event
-from jobtide.runtime.alerting.channels import TIMEOUT, TRIAL, Channel, Refused
+from jobtide.runtime.alerting.channels import TIMEOUT, TRIAL, Channel, Refused, tls_context
 from jobtide.runtime.alerting.recipients import Recipients
 from jobtide.wording import stamp
 from jobtide_connectors.errors import JobtideError
@@ -45,10 +44,7 @@ class Mail(Channel):
         self._sender = parseaddr(route.sender or "")[1]
         if "@" not in self._sender or not (route.sender or "").isprintable():
             raise JobtideError("`from` must be a mail address")
-        try:
-            self._tls = ssl.create_default_context(cafile=route.ca_file)
-        except OSError as error:
-            raise JobtideError(f"cannot load ca_file: {error}") from error
+        self._tls = tls_context(route)
 
     async def send(self, alerts: list[Event]) -> int:
         await asyncio.get_running_loop().run_in_executor(self._thread, self._send, alerts[0])

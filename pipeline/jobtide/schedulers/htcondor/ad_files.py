@@ -51,7 +51,7 @@ def _complete_size(data: bytes, heading: str, idle: bool) -> int:
 
 def _schedds(snapshot: Snapshot) -> set[str]:
     found = set(re.findall(r'^GlobalJobId = "([^"#]{1,200})#', snapshot.text, re.IGNORECASE | re.MULTILINE))
-    return set(filter(None, (ads.schedd(ads.Ad({"GlobalJobId": name})) for name in found)))
+    return set(filter(None, map(ads.schedd, found)))
 
 
 FORMAT = Format(

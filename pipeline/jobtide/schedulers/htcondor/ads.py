@@ -73,9 +73,9 @@ def gpu_ids(text: str | None) -> tuple[str, ...]:
     return tuple(dict.fromkeys(names))
 
 
-def schedd(ad: Ad) -> str | None:
+def schedd(global_job_id: str | None) -> str | None:
     """Ids are unique only within one schedd, so each is a cluster of its own."""
-    name = (ad.text("GlobalJobId") or "").partition("#")[0]
+    name = (global_job_id or "").partition("#")[0]
     return re.sub(r"[^\w.-]", "_", name)[:100] or None
 
 
@@ -104,7 +104,7 @@ def reports(ad: Ad, polled_at: float | None) -> Iterator[JobReport]:
     job = JobReport(
         f"{cluster}.{proc}", rank, as_of, _facts(ad, cluster), None, _NAMES[status], submitted_at=submitted_at
     )
-    job.cluster = schedd(ad)
+    job.cluster = schedd(ad.text("GlobalJobId"))
     if rank == Rank.COMPLETION_LOG:
         yield _epoch(_run(job, ad), ad)
     elif status in _ACTIVE and not _has_no_shadow_yet(ad):

@@ -37,7 +37,7 @@ def _ad(record: msgspec.Raw) -> ads.Ad:
 
 def _schedds(snapshot: Snapshot) -> set[str]:
     found = set(re.findall(r'"GlobalJobId": ?"([^"#]{1,200})#', snapshot.text, re.IGNORECASE))
-    return set(filter(None, (ads.schedd(ads.Ad({"GlobalJobId": name})) for name in found)))
+    return set(filter(None, map(ads.schedd, found)))
 
 
 FORMAT = Format(
