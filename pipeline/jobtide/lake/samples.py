@@ -23,10 +23,9 @@ if TYPE_CHECKING:
 
 BUFFERED = 1_000_000  # samples that are held in memory, and the most in one file
 SMALL = 300_000  # a file with fewer samples is merged with others
-_KEY = sample_files.KEY
 _ADDABLE = ("gpu_uuid", "minor_number", *MEASURES)
-_ORDER = f"ORDER BY {', '.join(_KEY)}"
-_SAME = " AND ".join(f"old.{name} IS NOT DISTINCT FROM new.{name}" for name in _KEY)
+_ORDER = f"ORDER BY {', '.join(sample_files.KEY)}"
+_SAME = " AND ".join(f"old.{name} IS NOT DISTINCT FROM new.{name}" for name in sample_files.KEY)
 # Two cards may have the same index, as on two machines with one name. Both are kept, so that the views can tell.
 _SAME += " AND coalesce(gpu_serial(old.gpu_uuid) = gpu_serial(new.gpu_uuid), old.gpu_index IS NOT NULL)"
 _ADDS = " OR ".join(f"(old.{name} IS NULL AND new.{name} IS NOT NULL)" for name in _ADDABLE)
@@ -92,7 +91,7 @@ class SampleWriter:
             return "FROM new"
         database.execute(f"""
             CREATE OR REPLACE TABLE known AS
-            SELECT old.filename, {_ADDS} AS adds, new.gpu_uuid, {", ".join(f"new.{name}" for name in _KEY)}
+            SELECT old.filename, {_ADDS} AS adds, new.gpu_uuid, {", ".join(f"new.{name}" for name in sample_files.KEY)}
             FROM (SELECT *, filename FROM {_read(files)} WHERE {nodes}) old JOIN new ON {_SAME}""")
         for (name,) in database.execute("SELECT DISTINCT filename FROM known WHERE adds").fetchall():
             filled = f"SELECT old.* REPLACE ({_FILLED}) FROM {_read([Path(name)])} old LEFT JOIN new ON {_SAME}"

@@ -37,7 +37,7 @@ def backtest(lake: Lake, config: Config, since: float = -inf, until: float = inf
     lead = max([DAY, *(max(rule.within, rule.lasting, rule.absent) for rule in rules)])
     streams = (
         history(lake, rules, since - lead, until + lead),
-        _idle_gpus(lake, config, rules, since - lead, until + lead),
+        _idle_gpus(lake, config, rules, since - lead, until + lead, ends),
     )
     for at, event in heapq.merge(*streams, key=lambda pair: pair[0]):
         if at > engine.now:
@@ -59,11 +59,11 @@ def backtest(lake: Lake, config: Config, since: float = -inf, until: float = inf
 
 
 def _idle_gpus(
-    lake: Lake, config: Config, rules: list[Rule], since: float, until: float
+    lake: Lake, config: Config, rules: list[Rule], since: float, until: float, ends: dict[str, float]
 ) -> Iterator[tuple[float, Event]]:
     if lake.has_samples() and any("gpu.idle" in rule.match.types for rule in rules):
         (reader := Reader(lake)).use_gpu_map(config.mapped_gpus)
-        for event in past_changes(reader.fetch, config.gpu_idle_after, since, until, _ends_of_recordings(lake)):
+        for event in past_changes(reader.fetch, config.gpu_idle_after, since, until, ends):
             yield event["occurred_at"] / 1000, event
 
 
