@@ -16,7 +16,7 @@ from benchmarks.measuring import apart, jobtide
 from jobtide.lake import catalog
 from jobtide.lake.layout import Lake
 from jobtide.lake.summarise import summarise
-from jobtide.model.schemas import columns
+from jobtide.model.schemas import FAMILIES
 from tests.support.browsing import chromium, serving, visit
 
 GPUS, JOBS, TURN = 2000, 1_000_000, 4 * 3600  # each GPU starts a job in each turn
@@ -65,12 +65,14 @@ def make(lake):
     for family, events in EVENTS.items():
         rows = f"{catalog.table(family)} UNION ALL BY NAME SELECT *, {ENVELOPE} FROM ({events})"
         types = connection.sql(catalog.table(family)).types
-        typed = ", ".join(f'"{name}"::{kind} AS "{name}"' for name, kind in zip(columns(family), types, strict=True))
+        typed = ", ".join(
+            f'"{name}"::{kind} AS "{name}"' for name, kind in zip(FAMILIES[family].columns, types, strict=True)
+        )
         connection.execute(
             f"COPY (SELECT {typed}, observed_at::DATE AS day FROM ({rows})) TO '{lake.table(family)}'"
             " (FORMAT parquet, COMPRESSION zstd, PARTITION_BY day)"
         )
-    summarise(lake, lake.state / "draft")
+    summarise(lake)
 
 
 def seconds(action, *arguments):

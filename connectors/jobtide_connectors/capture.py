@@ -31,6 +31,7 @@ Kind = Literal[
     "gap",  # input was lost between `since` and `captured_at`; `note` says why
     "done",  # an ingest has passed on all that it was given
     "state",  # a cluster's state from an embedded pipeline, for a worker that has no state for it
+    "forget",  # `data` lists the people whom the workers must take out of their state and their events
     "tick",  # the connector is alive
 ]
 Scope = Literal["queue", "partial"]

@@ -86,6 +86,15 @@ class Spool:
         with self._lock, self._database as database:
             database.execute("DELETE FROM messages WHERE id <= ?", [through])
 
+    def overwrite_released(self) -> None:
+        """From now on, a released message leaves no trace in the file. That doubles what is written."""
+        self._one("PRAGMA secure_delete = ON")
+
+    def compact(self) -> None:
+        """Removes the traces of the messages that were released so far."""
+        with self._lock:
+            self._database.execute("VACUUM")
+
     def rows(self) -> range:
         """Returns the row ids of the waiting messages."""
         first, last = self._one("SELECT (SELECT min(id) FROM messages), (SELECT max(id) FROM messages)")

@@ -8,6 +8,7 @@ from jobtide.model.schemas import FAMILIES
 
 VIEWS = catalog.VIEWS | {f"{family}_events": catalog.View(catalog.table(family)) for family in FAMILIES}
 VIEWS |= sample_summary.views("'/dev/null'") | {"statement_lines": catalog.View(catalog.scan(statements.LINES, None))}
+VIEWS["job_retention"] = catalog.View("SELECT now() AS ended_before WHERE false")
 
 
 @pytest.mark.parametrize("name", [name for name, view in catalog.VIEWS.items() if not view.parameters])

@@ -97,6 +97,8 @@ def reach_notes(fetch: Fetch, scope: Scope, *, of_jobs: bool) -> Iterator[str]:
     if clusters and not chosen:
         known = ", ".join(row["cluster"] for row in clusters)
         yield f"the lake has no data for cluster {scope.cluster!r}, only for {known}"
+    for row in fetch(scope.fill("FROM job_retention WHERE ended_before > $since")) if of_jobs else ():
+        yield f"not counted, as keep_jobs has removed them: the jobs that ended before {stamp(row['ended_before'])}"
     for row in chosen:
         first, last = row["known_since"], row["jobs_known_until" if of_jobs else "known_until"]
         if last and scope.since and scope.since < first:

@@ -8,6 +8,7 @@ from msgspec.structs import asdict, astuple, replace
 
 from jobtide.changes import conflicts
 from jobtide.model.events import millis
+from jobtide.model.forgotten import Forgotten
 from jobtide.model.observations import UNLIMITED, Allocation, Detail, JobFacts, JobReport, Rank, Share, Usage
 from jobtide.model.states import ACTIVE, ENDED, ENDING, INELIGIBLE_REASONS, WAITING, stage
 
@@ -121,6 +122,16 @@ class Attempt(msgspec.Struct, array_like=True):
             facts = self.facts
             is_owner = any(report.user_id == facts.ended_by for report in self.reports)
             self.ended_by = (facts.user_name if is_owner else logins.get(facts.ended_by or "")) or facts.ended_by
+
+    def forget(self, forgotten: Forgotten) -> None:
+        at, owner = self.submitted_at or self.began_at or 0, self.facts.user_name
+        self.reports = [report.without(forgotten) for report in self.reports]
+        self.ended_by = forgotten.name(self.ended_by, at)
+        if self.facts.user_name != owner:
+            for report in self.reports:
+                report.facts.name = None  # a source may give the name without the owner
+            for holding in self.holdings:
+                holding.holder = self.facts.user_name, holding.holder[1]
 
     def mark_seen(self, at: float, reached: int) -> None:
         self.seen_at = max(self.seen_at, at)

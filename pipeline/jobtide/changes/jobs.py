@@ -18,6 +18,7 @@ from jobtide.changes.listings import Miss, Queue
 from jobtide.changes.tracked import Table
 from jobtide.changes.tracker import Tracker
 from jobtide.model.events import Event
+from jobtide.model.forgotten import Forgotten
 from jobtide.model.observations import JobListing, JobReport, Rank
 from jobtide.model.states import ENDED, stage
 
@@ -37,6 +38,14 @@ class Jobs(Tracker):
     def without_tables(self) -> Self:
         queues = {source: replace(queue, fingerprints={}) for source, queue in self.queues.items()}
         return replace(self, store=replace(self.store, jobs={}, raw_ids={}), queues=queues)
+
+    def forget(self, forgotten: Forgotten) -> None:
+        self.logins = {uid: forgotten.name(login) or uid for uid, login in self.logins.items()}
+        for job_id in list(self.store.jobs):
+            attempts = self.store.load(job_id)
+            for attempt in attempts:
+                attempt.forget(forgotten)
+            self.store.save(job_id, attempts)
 
     def listed(self, source: str) -> dict[str, int]:
         return queue.fingerprints if (queue := self.queues.get(source)) else {}

@@ -6,6 +6,7 @@ import msgspec
 
 from jobtide.changes.context import Context
 from jobtide.changes.tracked import Table
+from jobtide.model.forgotten import Forgotten
 from jobtide.model.observations import Observation
 
 
@@ -17,6 +18,9 @@ class Tracker(msgspec.Struct):
 
     def observe(self, observation: Any, context: Context) -> None:
         raise NotImplementedError
+
+    def forget(self, forgotten: Forgotten) -> None:
+        """Changes the state to what it would be if every observation had come `without` these people."""
 
     def tables(self) -> dict[str, Table]:
         """Returns, by name, the fields of which a checkpoint stores only the changes."""

@@ -9,7 +9,7 @@ from typing import Annotated, NoReturn
 
 import typer
 
-from jobtide.cli import alerts, analyse, backup, events, load, operate, read, report, serve, statement
+from jobtide.cli import alerts, analyse, backup, events, forget, load, operate, read, report, serve, statement
 from jobtide.cli.output import printable
 from jobtide.cli.tuning import tune
 from jobtide_connectors.database import is_damage
@@ -34,6 +34,7 @@ for command in (
     operate.publish,
     backup.verify,
     backup.backup,
+    forget.forget,
 ):
     app.command()(command)
 app.add_typer(alerts.app, name="alerts")

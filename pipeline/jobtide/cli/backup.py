@@ -2,17 +2,13 @@
 
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
-from jobtide.cli.options import LakeOption, OptionalConfig, Output, OutputOption, config_or_default
+from jobtide.cli.options import LakeOption, OptionalConfig, Output, OutputOption, config_or_default, existing_lake
 from jobtide.cli.output import print_notes, print_rows, progress_bar
 from jobtide.wording import counted, size
-from jobtide_connectors.errors import JobtideError
-
-if TYPE_CHECKING:
-    from jobtide.lake.layout import Lake
 
 
 def verify(
@@ -24,12 +20,13 @@ def verify(
 ) -> None:
     """Check every file of the lake. Names those that are missing, damaged or unknown."""
     from jobtide.config.settings import load_config
-    from jobtide.lake import manifest
+    from jobtide.lake import manifest, rewriting
     from jobtide.lake.verification import Fault, faults
     from jobtide.operations import repair as repairing
 
     settings = load_config(config_or_default(config, lake), lake)
-    with (folder := _existing(settings.lake)).locked("upkeep"), progress_bar() as progress:
+    with (folder := existing_lake(settings.lake)).locked("upkeep"), progress_bar() as progress:
+        rewriting.finish(folder)
         track = partial(progress.track, description="verifying")
         found = list(faults(folder, track))
         if found and repair:
@@ -59,17 +56,7 @@ def backup(
     from jobtide.lake.backup import back_up
     from jobtide.lake.layout import Lake
 
-    outcome = back_up(_existing(load_config(config_or_default(config, lake), lake).lake), Lake(target))
+    outcome = back_up(existing_lake(load_config(config_or_default(config, lake), lake).lake), Lake(target))
     print_notes(outcome.problems)
     typer.echo(f"{counted(outcome.files, 'new file')} ({size(outcome.size)}) copied to {target}", err=True)
     raise typer.Exit(1 if outcome.problems else 0)
-
-
-def _existing(folder: Path) -> "Lake":
-    from jobtide.lake.layout import Lake
-
-    lake = Lake(folder)
-    if not ((folder / "lake.json").exists() or any(folder.glob("*_events"))):
-        raise JobtideError(f"there is no lake at {folder}")
-    lake.create()
-    return lake

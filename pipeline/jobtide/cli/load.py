@@ -59,6 +59,7 @@ def ingest(
     from jobtide.ingest.inputs import list_files
     from jobtide.ingest.samples import SampleLoader
     from jobtide.ingest.scan import Sorter
+    from jobtide.lake.forgotten import check_has_no_key
     from jobtide.lake.freshness import Freshness
     from jobtide.lake.layout import Lake
     from jobtide.service.counters import Counters
@@ -82,6 +83,8 @@ def ingest(
     if not (files := list_files(paths, settings.lake)):
         raise JobtideError(f"there are no files in {paths[0]}")
     warn_of_another_lake(config, lake)
+    if not (config or settings.pseudonym_key):
+        check_has_no_key(Lake(settings.lake))
     Lake(settings.lake).create(settings.lake_mode)
     in_lake = Freshness.load(Lake(settings.lake)).delivered_at
     loader, divided = SampleLoader(settings, counters), ClustersByFile(cluster, in_lake)
@@ -123,7 +126,7 @@ def replay(
     """Rebuild a lake, or a period, from its raw archive."""
     from jobtide.config.settings import load_config
     from jobtide.ingest.replay import replay
-    from jobtide.lake import archive, gpu_map, samples, statements
+    from jobtide.lake import archive, forgotten, gpu_map, samples, statements
     from jobtide.lake.layout import Lake
 
     settings = load_config(config_to_read_by(config, lake), lake)
@@ -131,10 +134,13 @@ def replay(
     Lake(settings.lake).check_version()
     if target.exists() and any(target.iterdir()):
         raise UsageError(f"{target} is not empty: replay writes a new lake")
+    if not (config or settings.pseudonym_key):
+        forgotten.check_has_no_key(Lake(settings.lake))
     problems: list[str] = []
     if not (files := archive.with_damaged(Lake(settings.lake), problems.append)):
         raise JobtideError(f"the lake {settings.lake} has no raw archive that you can read")
     Lake(target).create()
+    forgotten.write(Lake(target), forgotten.read(Lake(settings.lake)))
     samples.copy(Lake(settings.lake), Lake(target), *span)
     gpu_map.copy(Lake(settings.lake), Lake(target))
     with progress_bar() as progress:

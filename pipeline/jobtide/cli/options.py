@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Annotated, TypeVar
 
 import typer
 
-from jobtide_connectors.errors import UsageError
+from jobtide_connectors.errors import JobtideError, UsageError
 
 if TYPE_CHECKING:
     from jobtide.config.settings import Config
@@ -144,3 +144,13 @@ def with_privacy_of_lake(settings: "Config") -> "Config":
         own, keys = config_of(Lake(settings.lake), None), ("lake_mode", "pseudonym_key_file", "pseudonym_key_env")
         return settings.model_copy(update={key: getattr(own, key) for key in keys})
     return settings
+
+
+def existing_lake(folder: Path) -> "Lake":
+    from jobtide.lake.layout import Lake
+
+    lake = Lake(folder)
+    if not ((folder / "lake.json").exists() or any(folder.glob("*_events"))):
+        raise JobtideError(f"there is no lake at {folder}")
+    lake.create()
+    return lake

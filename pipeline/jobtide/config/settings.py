@@ -37,7 +37,7 @@ from jobtide_connectors.secret import Secret
 
 _KINDS = ("tail", "command", "url", "topic", "preset", "prometheus")
 _PLAIN_KEYS: tuple[str, ...] = ("lake", "flush", "keep_raw", "keep_events", "metrics", "currency", "currency_decimals")
-_PLAIN_KEYS += ("keep_samples", "gpu_idle_after", "lake_mode")
+_PLAIN_KEYS += ("keep_samples", "keep_jobs", "gpu_idle_after", "lake_mode")
 _ONLY_FOR = {"env": ("command", "preset"), "skip": ("preset",), "timeout": ("command", "url", "preset", "prometheus")}
 _ONLY_FOR |= dict.fromkeys(("token_file", "token_env", "ca_file"), ("url", "prometheus"))
 _ONLY_FOR |= dict.fromkeys(("columns", "node"), ("tail", "command", "url", "topic"))
@@ -114,6 +114,7 @@ class Config(Section, validate_default=True):
     keep_raw: Duration | None = None
     keep_events: Duration | None = None
     keep_samples: Duration | None = None
+    keep_jobs: Duration | None = None
     gpu_idle_after: Annotated[Duration, Field(le=86400)] = 3600
     metrics: Annotated[str, BeforeValidator(str), AfterValidator(listen_address)] | None = None
     pseudonym_key_file: Located | None = None
@@ -146,6 +147,10 @@ class Config(Section, validate_default=True):
     @property
     def folder(self) -> Path:
         return self._folder
+
+    @property
+    def retention(self) -> tuple[float | None, float | None, float | None, float | None]:
+        return self.keep_raw, self.keep_events, self.keep_samples, self.keep_jobs
 
     @property
     def sources(self) -> list[Source]:

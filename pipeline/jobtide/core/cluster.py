@@ -16,6 +16,7 @@ from jobtide.changes.tracker import Tracker
 from jobtide.core import snapshots, state, time_outliers
 from jobtide.core.state import Saved
 from jobtide.model.events import Event
+from jobtide.model.forgotten import Forgotten
 from jobtide.model.observations import Failed, JobListing, Notice, Rejected
 from jobtide.model.samples import TELEMETRY, GpuSeries, TakeSamples
 from jobtide.parsing.framing import Framer
@@ -30,11 +31,13 @@ Notify = Callable[[str], None]
 
 
 class Cluster:
-    def __init__(self, checkpoints: Sequence[Saved], notify: Notify, take_samples: TakeSamples) -> None:
+    def __init__(
+        self, checkpoints: Sequence[Saved], forgotten: Forgotten, notify: Notify, take_samples: TakeSamples
+    ) -> None:
         """Restores from a full checkpoint and the incremental ones after it, or starts empty."""
         saved = checkpoints[-1] if checkpoints else Saved()
         self._framers, self._series, self._notify = saved.framers, saved.series, notify
-        self._take_samples = take_samples
+        self._take_samples, self._forgotten = take_samples, forgotten
         self._trackers: dict[type[Tracker], Tracker] = {
             kind: msgspec.msgpack.decode(saved.trackers[kind.key], type=kind) if kind.key in saved.trackers else kind()
             for kind in TRACKERS
@@ -53,6 +56,11 @@ class Cluster:
         rest = {kind.key: tracker.without_tables() for kind, tracker in self._trackers.items()}
         trackers = {key: msgspec.Raw(msgspec.msgpack.encode(each)) for key, each in rest.items()}
         return Saved(self._framers, trackers, pieces, self._series)
+
+    def forget(self, forgotten: Forgotten) -> None:
+        self._forgotten = forgotten
+        for tracker in self._trackers.values():
+            tracker.forget(forgotten)
 
     def _tables(self) -> dict[str, Table]:
         trackers = self._trackers.values()
@@ -117,7 +125,10 @@ class Cluster:
         context.partial |= context.scheduler == TELEMETRY  # the pages of many nodes come at no regular interval
         context.observed_at = capture.captured_at if snapshot.at is None else snapshot.at
         rejects, useful = 0, False
-        for observation in snapshots.observe(snapshot, fmt):
+        observations = snapshots.observe(snapshot, fmt)
+        if self._forgotten:
+            observations = (each.without(self._forgotten) for each in observations)
+        for observation in observations:
             if isinstance(observation, Failed):
                 self._sources.failed(observation.reason, capture, context)
                 return

@@ -4,6 +4,7 @@ import hmac
 import re
 
 from jobtide.model.events import Event
+from jobtide.model.forgotten import PERSON_COLUMNS
 
 
 def pseudonym(name: str, key: bytes) -> str:
@@ -18,8 +19,8 @@ def pseudonymise(events: list[Event], key: bytes | None) -> list[Event]:
     if key is None:
         return events
     for event in events:
-        for column in ("user_name", "owner", "ended_by"):
-            if name := event.get(column):
+        for column in PERSON_COLUMNS:
+            if (name := event.get(column)) and not is_pseudonym(name):  # a forgotten person has one already
                 event[column] = pseudonym(name, key)
                 if event["type"].startswith("config."):
                     event["name"] = event["name"].replace(f"[{name}]", f"[{event[column]}]")

@@ -4,11 +4,13 @@ from collections.abc import Iterator
 from functools import partial
 from zoneinfo import ZoneInfo
 
+import msgspec
 from zstandard import ZstdError
 
 from jobtide.core.cluster import Cluster, Notify
 from jobtide.core.state import STATE_VERSION, Checkpoint, Inbox, State
 from jobtide.model.events import Event
+from jobtide.model.forgotten import Forgotten
 from jobtide.model.samples import TakeSamples
 from jobtide.parsing.clock import checked_time
 from jobtide.parsing.limits import bounded
@@ -29,10 +31,12 @@ class Processor:
         GPU samples in the input go to `take_samples`. The caller must store them before its next checkpoint.
         """
         states = [State.unpack(checkpoint) for checkpoint in checkpoints] or [State()]
-        self._inboxes = states[-1].inboxes
+        self._inboxes, self._forgotten = states[-1].inboxes, states[-1].forgotten
         self._new_cluster = partial(Cluster, notify=notify, take_samples=take_samples)
         self._clusters = {
-            name: self._new_cluster([state.clusters[name] for state in states if name in state.clusters])
+            name: self._new_cluster(
+                [state.clusters[name] for state in states if name in state.clusters], self._forgotten
+            )
             for name in states[-1].clusters
         }
         self._sizes = [len(checkpoint) for checkpoint in checkpoints if states[0].version == STATE_VERSION]
@@ -48,7 +52,7 @@ class Processor:
         sizes = self._sizes
         whole = whole or not sizes or sum(sizes[1:]) > sizes[0] or len(sizes) >= MAX_CHECKPOINTS
         clusters = {name: cluster.save(whole=whole) for name, cluster in self._clusters.items()}
-        data = State(STATE_VERSION, self._inboxes, clusters).pack()
+        data = State(STATE_VERSION, self._inboxes, clusters, self._forgotten).pack()
         self._sizes = [len(data)] if whole else [*sizes, len(data)]
         return Checkpoint(data, whole)
 
@@ -56,7 +60,14 @@ class Processor:
         """Yields each cluster's full state, as the data for a capture of the kind `state`."""
         for name, cluster in self._clusters.items():
             inboxes = {key: inbox for key, inbox in self._inboxes.items() if key.partition("/")[2] == name}
-            yield name, State(STATE_VERSION, inboxes, {name: cluster.save(whole=True)}).pack()
+            yield name, State(STATE_VERSION, inboxes, {name: cluster.save(whole=True)}, self._forgotten).pack()
+
+    def forget(self, forgotten: Forgotten) -> None:
+        """Takes these people out of the state, and out of all later input."""
+        if len(forgotten) > len(self._forgotten):
+            self._forgotten, self._sizes = forgotten, []  # the next checkpoint replaces all that name them
+            for cluster in self._clusters.values():
+                cluster.forget(forgotten)
 
     def feed(self, message: Message) -> list[Event]:
         return list(self.stream(message))
@@ -76,6 +87,9 @@ class Processor:
             if capture.kind == "state":
                 self._adopt(capture)
                 return
+            if capture.kind == "forget":
+                self.forget(msgspec.json.decode(capture.data, type=Forgotten))
+                return
         except (ValueError, LookupError, OSError, ZstdError, JobtideError) as error:
             yield from self._set_aside(message, str(error))
             return
@@ -91,12 +105,15 @@ class Processor:
     def _adopt(self, capture: Capture) -> None:
         if capture.cluster not in self._clusters:
             state = State.unpack(capture.data)
-            self._clusters[capture.cluster] = self._new_cluster([state.clusters[capture.cluster]])
+            self.forget(state.forgotten)
+            self._clusters[capture.cluster] = self._new_cluster([state.clusters[capture.cluster]], state.forgotten)
+            if len(self._forgotten) > len(state.forgotten):
+                self._clusters[capture.cluster].forget(self._forgotten)
             self._inboxes, self._sizes = state.inboxes | self._inboxes, []  # the next checkpoint is a full one
 
     def _cluster(self, capture: Capture) -> Cluster:
         if capture.cluster not in self._clusters:
-            self._clusters[capture.cluster] = self._new_cluster([])
+            self._clusters[capture.cluster] = self._new_cluster([], self._forgotten)
         return self._clusters[capture.cluster]
 
     def _inbox(self, cluster: str, header: SequenceHeader) -> Inbox:

@@ -13,6 +13,7 @@ import zstandard
 
 from jobtide.changes.tracked import Table
 from jobtide.core.time_outliers import Series
+from jobtide.model.forgotten import Forgotten
 from jobtide.parsing.framing import Framer
 from jobtide_connectors.errors import JobtideError
 
@@ -56,6 +57,7 @@ class Versioned(msgspec.Struct):
 class State(Versioned):
     inboxes: dict[str, Inbox] = {}
     clusters: dict[str, Saved] = {}
+    forgotten: Forgotten = msgspec.field(default_factory=Forgotten)
 
     def pack(self) -> bytes:
         return zstandard.compress(msgspec.msgpack.encode(self), 1)

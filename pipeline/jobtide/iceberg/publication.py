@@ -9,8 +9,9 @@ from functools import partial
 from pyiceberg.catalog import Catalog, load_catalog
 
 from jobtide.config.iceberg import Iceberg
-from jobtide.iceberg import records, views
-from jobtide.lake import manifest
+from jobtide.iceberg import erasure, records, views
+from jobtide.lake import erasure as lake_erasure
+from jobtide.lake import forgotten, manifest
 from jobtide.lake.layout import Lake
 from jobtide.lake.reader import open_lake
 from jobtide.lake.writer import LakeWriter
@@ -27,6 +28,10 @@ def publish(lake: Lake, settings: Iceberg, *, takes_over: bool = False) -> int:
         store, namespace = open_catalog(settings), settings.namespace
         store.create_namespace_if_not_exists(namespace)
         _claim(store, namespace, manifest.identity(lake) or "", takes_over=takes_over)
+        if not lake_erasure.tables_are_clean(lake):
+            with lake.locked("upkeep"):
+                lake_erasure.erase(lake)
+        erasure.erase(store, namespace, forgotten.read(lake))
         shutil.rmtree(spill := lake.state / "iceberg", ignore_errors=True)
         with open_lake(lake, memory_limit="500MB", threads="1", temp_directory=str(spill)) as database:
             steps: list[Callable[..., int | None]] = [partial(records.publish, each, lake) for each in records.RECORDS]

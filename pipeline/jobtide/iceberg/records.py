@@ -57,7 +57,7 @@ def publish(records: Records, lake: Lake, database: duckdb.DuckDBPyConnection, s
     """Returns the number of rows added."""
     schema = database.sql(records.query([])).to_arrow_table().schema
     table = tables.open_table(store, f"{namespace}.{records.name}", schema, records.time, DayTransform())
-    in_lake, added = _files_by_day(records, lake), 0
+    in_lake, added = _files_by_day(records, lake, manifest.read(lake)), 0
     days = {day: Day(*saved) for day, saved in tables.published(table).items()}
     today = datetime.fromtimestamp(clock.now(), UTC).date().isoformat()
     # A restore must be known for all earlier days before a later day's rows are judged, hence the order.
@@ -84,7 +84,7 @@ def _add_day(
     doubtful: list[str],
 ) -> tuple[Day, int]:
     with lake.locked("upkeep"):  # it is never held while the store is used, which may hang
-        files = _files_by_day(records, lake).get(day, [])
+        files = _files_by_day(records, lake, manifest.of_month(lake, day)).get(day, [])
         database.execute(f"CREATE OR REPLACE TABLE ours AS {records.query(files)}")
         fingerprint = _fingerprint(files)
     others = _drop_published(records, database, table, day)
@@ -121,10 +121,10 @@ def _merge_day(records: Records, database: duckdb.DuckDBPyConnection, table: Tab
     return after
 
 
-def _files_by_day(records: Records, lake: Lake) -> dict[str, list[Path]]:
+def _files_by_day(records: Records, lake: Lake, entries: manifest.Entries) -> dict[str, list[Path]]:
     """A file that the manifest does not list may be a copy, and one of the wrong size is damaged."""
     found = defaultdict(list)
-    for name, entry in sorted(manifest.read(lake).items()):
+    for name, entry in sorted(entries.items()):
         if name.startswith(f"{records.name}/") and manifest.size_of(lake, name) == entry.size:
             with suppress(ValueError):
                 found[date.fromisoformat(name.split("/")[1].removeprefix("day=")).isoformat()].append(lake.root / name)

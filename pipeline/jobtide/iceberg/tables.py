@@ -13,18 +13,24 @@ import pyarrow as pa
 from pyiceberg.catalog import Catalog
 from pyiceberg.exceptions import NoSuchTableError
 from pyiceberg.expressions import BooleanExpression, parser
+from pyiceberg.manifest import DataFile
 from pyiceberg.table import Table, Transaction
 from pyiceberg.table.snapshots import Snapshot
 from pyiceberg.transforms import Transform
+
+from jobtide.model.forgotten import PERSON_COLUMNS, TEXT_COLUMNS
 
 PUBLISHED = "jobtide.published"  # the table property that says what each partition held when it was last published
 KEPT_COMMITS = 6  # so that a query that began before a commit can still read its files
 ROWS_AT_ONCE, BYTES_AT_ONCE = 20_000, 128 << 20
 _COMMIT = "jobtide.commit"  # a commit may consist of several snapshots
+_PERSONAL = sorted({*PERSON_COLUMNS, *(name for names in TEXT_COLUMNS.values() for name in names)})
 _PROPERTIES = {
     "read.parquet.vectorization.enabled": "false",  # Spark's vectorized reader fails on pyarrow's booleans
     "commit.manifest-merge.enabled": "true",
     "commit.manifest.min-count-to-merge": "10",
+    # The metadata must not quote a name, which would outlive `jobtide forget` there.
+    **{f"write.metadata.metrics.column.{name}": "counts" for name in _PERSONAL},
     "write.metadata.delete-after-commit.enabled": "true",
     "write.metadata.previous-versions-max": "10",
 }
@@ -83,6 +89,14 @@ def changing(table: Table, partitions: dict[str, Any]) -> Iterator[Change]:
     yield Change(transaction)
     record = {name: value for name, value in (published(table) | partitions).items() if value is not None}
     transaction.set_properties({PUBLISHED: json.dumps(record, separators=(",", ":"))}).commit_transaction()
+
+
+def replace_file(table: Table, file: DataFile, rows: pa.Table) -> None:
+    mark = {_COMMIT: uuid.uuid4().hex}
+    with table.transaction() as transaction:
+        with transaction.update_snapshot(mark).overwrite() as overwrite:
+            overwrite.delete_data_file(file)
+        transaction.append(rows, mark)
 
 
 def expire_snapshots(table: Table, kept_commits: int = KEPT_COMMITS) -> None:

@@ -10,6 +10,7 @@ from jobtide.lake import gpu_map
 from jobtide.lake.layout import Busy, Lake
 from jobtide.lake.upkeep import run_upkeep
 from jobtide.lake.writer import LakeWriter
+from jobtide.runtime.erasure import erase_from_ledger
 from jobtide.runtime.pipeline import Pipeline
 from jobtide.service.counters import Counters
 from jobtide_connectors.capture import Capture
@@ -32,11 +33,12 @@ def deliver(captures: Iterable[Capture], config: Config, counters: Counters, *, 
         _hand_over(map(pack, captures), lake, config)
         return "the running pipeline"
     with writer:
+        erase_from_ledger(writer)
         _process(captures, writer, config, counters)
         if has_config:
             gpu_map.store(lake, config.mapped_gpus)
         # It reuses the memory that the state has just freed.
-        run_upkeep(lake, config.keep_raw, config.keep_events, config.keep_samples)
+        run_upkeep(lake, *config.retention)
     return None
 
 

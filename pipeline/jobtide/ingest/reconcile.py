@@ -16,6 +16,7 @@ from jobtide.config.settings import Config, Source
 from jobtide.core.batches import next_batch
 from jobtide.core.cluster import Cluster
 from jobtide.ingest.delivery import deliver
+from jobtide.lake import forgotten
 from jobtide.lake.layout import Lake
 from jobtide.lake.reader import Reader
 from jobtide.lake.sql import quoted
@@ -63,7 +64,7 @@ class Reconciliation:
             raise UsageError(f"{where} has no accounting source: use the Slurm preset, or a source with {{since}}")
         if config.kafka and not config.lake.joinpath("job_events").is_dir():
             raise JobtideError(f"{config.lake} has no jobs to compare with: run this where the sink's lake is")
-        self.counters = Counters()
+        self.counters, self._forgotten = Counters(), forgotten.read(Lake(config.lake))
         self.compared: set[int] = set()  # hashes of run keys
         self.changes: dict[tuple[str, str], Row] = {}  # by run key and column
 
@@ -90,7 +91,10 @@ class Reconciliation:
 
     def _attempts(self, capture: Capture, span: Span) -> dict[str, Event]:
         """Returns the last event of each attempt that ended in the period, based on accounting alone."""
-        found, attempts = Cluster([], self.counters.notice, lambda *_: None).feed(capture), dict[str, Event]()
+        found, attempts = (
+            Cluster([], self._forgotten, self.counters.notice, lambda *_: None).feed(capture),
+            dict[str, Event](),
+        )
         while events := next_batch(found, self._config.pseudonym_key):
             self.counters.count(events)
             if failure := next((event for event in events if event["type"] == "source.failed"), None):

@@ -4,6 +4,7 @@ from collections.abc import Iterable
 
 from jobtide.core.batches import next_batch
 from jobtide.core.processor import Processor
+from jobtide.lake.forgotten import FORGOTTEN
 from jobtide.lake.layout import Lake
 from jobtide.lake.upkeep import run_upkeep
 from jobtide.lake.writer import STATE_AT, LakeWriter
@@ -25,6 +26,7 @@ def replay(messages: Iterable[Message], target: Lake, span: tuple[float, float],
         return bool(span[0] <= event["occurred_at"] / 1000 < span[1])
 
     with LakeWriter(target) as writer:
+        processor.forget(writer.forgotten)
         for message in messages:
             found, rejected = processor.stream(message), False
             while events := next_batch(found, key):
@@ -34,6 +36,6 @@ def replay(messages: Iterable[Message], target: Lake, span: tuple[float, float],
                 writer.add_raw(message)
                 writer.note_input(message, rejected=rejected)
         state: dict[str, bytes | int] = {STATE: processor.save(), STATE_AT: 1} if is_full else {}
-        writer.commit(**state)
+        writer.commit(**state, **{FORGOTTEN: len(writer.forgotten) or None})
         run_upkeep(target, None, None)
     return landed

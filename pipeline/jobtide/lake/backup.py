@@ -11,7 +11,7 @@ from contextlib import closing, suppress
 from pathlib import Path
 from typing import NamedTuple
 
-from jobtide.lake import damage, gpu_map, manifest, statements
+from jobtide.lake import damage, forgotten, gpu_map, manifest, rewriting, statements
 from jobtide.lake.layout import VERSION, Busy, Lake, commit_of, name_in_lake, sync
 from jobtide.lake.manifest import Entries
 from jobtide.lake.writer import LACKS_IDS, TABLES, LakeWriter
@@ -37,7 +37,12 @@ def back_up(lake: Lake, copy: Lake) -> Outcome:
         copy.replace(copy.backup_marker, str(manifest.identity(lake)).encode())
         shutil.rmtree(incoming := copy.state / "incoming", ignore_errors=True)
         incoming.mkdir()
-        problems = _copy_databases(lake, incoming) + statements.copy(lake, copy)
+        rewriting.finish(lake)
+        people = forgotten.read(lake)
+        problems = _copy_databases(lake, incoming) + statements.copy(lake, copy, overwrite=bool(people))
+        forgotten.write(copy, people)
+        if lake.job_retention.exists():
+            copy.replace(copy.job_retention, lake.job_retention.read_bytes())
         gpu_map.copy(lake, copy)
         with lake.locked("days"):
             entries = manifest.read(lake)
@@ -45,7 +50,9 @@ def back_up(lake: Lake, copy: Lake) -> Outcome:
         problems += [f"{lake.root / name} is not in the manifest, and is not copied: see `verify`" for name in unlisted]
         held = manifest.read(copy)
         new = [
-            name for name, entry in entries.items() if manifest.size_of(copy, name) != entry.size or name not in held
+            name
+            for name, entry in entries.items()
+            if manifest.size_of(copy, name) != entry.size or name not in held or held[name].digest != entry.digest
         ]
         lost = (name for name, entry in entries.items() if manifest.size_of(lake, name) != entry.size)
         backed_up = sorted(set(lost) - set(new))

@@ -69,6 +69,14 @@ class Lake:
         return self.root / "statements"
 
     @property
+    def forgotten(self) -> Path:
+        return self.root / "forgotten.json"
+
+    @property
+    def job_retention(self) -> Path:
+        return self.root / "job_retention.parquet"
+
+    @property
     def ledger(self) -> Path:
         return self.state / "ledger.sqlite"
 
@@ -131,8 +139,8 @@ class Lake:
             self.replace(self.root / "lake.json", msgspec.json.encode(Marker(VERSION)))
             sync(self.root)
 
-    def replace(self, path: Path, content: bytes) -> None:
-        draft = self.state / f"{path.name}.{os.getpid()}"
+    def replace(self, path: Path, content: bytes, mode: int = 0o666) -> None:
+        (draft := self.state / f"{path.name}.{os.getpid()}").touch(mode)
         draft.write_bytes(content)
         sync(draft)
         draft.replace(path)

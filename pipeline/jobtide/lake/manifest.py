@@ -48,6 +48,10 @@ def read(lake: Lake) -> Entries:
     return {name: entry for path in months(lake) for name, entry in _month(lake, path).items()}
 
 
+def of_month(lake: Lake, day: str) -> Entries:
+    return _month(lake, lake.manifest / f"{day[:7]}.json")
+
+
 def of_staged(folder: Path) -> Entries:
     """Returns the entries that a commit wrote down before it moved any file. An earlier release wrote none."""
     with suppress(FileNotFoundError, msgspec.DecodeError):

@@ -1,6 +1,6 @@
 """Events as Parquet, with types that derive from their Avro schemas."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from functools import cache
 from pathlib import Path
 
@@ -37,6 +37,16 @@ def concatenate(path: Path, family: str, parts: Iterable[Path]) -> None:
                     writer.write_table(pa.concat_tables(pending, promote_options="default"))
                     del pending[1:]
         writer.write_table(pa.concat_tables(pending, promote_options="default"))
+
+
+def rewrite(path: Path, target: Path, change: Callable[[pa.Table], pa.Table]) -> int:
+    """Copies a file, changing some rows at a time. Returns how many rows the copy has."""
+    count = 0
+    with pq.ParquetWriter(target, pq.read_schema(path), compression="zstd") as writer:
+        for batch in batches(path):
+            writer.write_table(rows := change(pa.Table.from_batches([batch])))
+            count += len(rows)
+    return count
 
 
 def batches(path: Path) -> Iterator[pa.RecordBatch]:

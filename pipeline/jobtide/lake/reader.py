@@ -43,6 +43,7 @@ def open_lake(
         for family in FAMILIES
     }
     views["statement_lines"] = View(catalog.scan(statements.LINES, f"{root} || '/{statements.PATTERN}'"))
+    views["job_retention"] = View(catalog.scan({"ended_before": "TIMESTAMPTZ"}, f"{root} || '/job_retention*.parquet'"))
     views |= sample_summary.views(root)
     if "=" not in str(lake.root.absolute()) and (has_summary(lake) if use_summary is None else use_summary):
         views |= summary.views(root)

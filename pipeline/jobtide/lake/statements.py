@@ -1,4 +1,4 @@
-"""Stores closed statements. Each month is a folder that appears whole, and is never changed or removed."""
+"""Stores closed statements. Each month is a folder that appears whole, and whose figures never change."""
 
 import shutil
 from collections.abc import Callable, Iterator
@@ -76,19 +76,26 @@ def faults(lake: Lake) -> Iterator[tuple[str, str]]:
 def add(lake: Lake, header: Header, write_lines: Callable[[Path], object]) -> None:
     def fill(draft: Path) -> None:
         write_lines(draft / _LINES)
-        header.checksum = xxh3_128_hexdigest((draft / _LINES).read_bytes())
-        (draft / _HEADER).write_bytes(msgspec.json.format(msgspec.json.encode(header)))
+        write_header(draft, header)
 
     _place(lake, header.month, fill)
 
 
-def copy(lake: Lake, target: Lake) -> list[str]:
+def write_header(folder: Path, header: Header) -> None:
+    """The lines must be in the folder already."""
+    header.checksum = xxh3_128_hexdigest((folder / _LINES).read_bytes())
+    (folder / _HEADER).write_bytes(msgspec.json.format(msgspec.json.encode(header)))
+
+
+def copy(lake: Lake, target: Lake, *, overwrite: bool = False) -> list[str]:
     """Copies the sound statements that the target lacks, and returns the problems with the others."""
     problems = dict(faults(lake))
     for month in months(lake):
         original, existing = lake.statements / month, target.statements / month
         if month in problems:
             continue
+        if overwrite:
+            shutil.rmtree(existing, ignore_errors=True)
         if not existing.exists():
             _place(target, month, lambda draft: shutil.copytree(original, draft, dirs_exist_ok=True))  # noqa: B023
         elif any(

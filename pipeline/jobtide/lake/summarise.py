@@ -30,7 +30,7 @@ log = logging.getLogger("jobtide")
 def summarise(lake: Lake) -> None:
     total = sum(path.stat().st_size for family in summary.FAMILIES for path in lake.files(family))
     if total <= SMALL or "=" in str(lake.root.absolute()):
-        return _remove(lake)
+        return remove(lake)
     import duckdb  # most runs never get this far
 
     from jobtide.lake.reader import has_summary, open_lake
@@ -38,7 +38,7 @@ def summarise(lake: Lake) -> None:
     draft, target = trash.new_name(lake), lake.summaries / f"{summary.VERSION}-{uuid.uuid4().hex}"
     settings = {"memory_limit": "300MB", "threads": "2", "temp_directory": str(draft / "spill")}
     if not has_summary(lake):
-        _remove(lake)
+        remove(lake)
     with open_lake(lake, use_summary=True, **settings) as database:
         database.execute("CREATE TEMP TABLE file_status AS FROM file_status")
         [(new_bytes, has_expired_days)] = database.execute(_BEHIND).fetchall()
@@ -49,10 +49,10 @@ def summarise(lake: Lake) -> None:
             _write(database, draft, target)
         except duckdb.Error as error:
             log.warning("the lake's summary could not be written, so queries on jobs will be slow: %s", error)
-            return _remove(lake)
+            return remove(lake)
     for path in (*draft.iterdir(), draft):
         sync(path)
-    _remove(lake)
+    remove(lake)
     lake.summaries.mkdir(exist_ok=True)
     draft.rename(target)
     return None
@@ -94,7 +94,7 @@ def _write(database: "DuckDBPyConnection", draft: Path, target: Path) -> None:
     store("files", 0, "FROM parts")
 
 
-def _remove(lake: Lake) -> None:
+def remove(lake: Lake) -> None:
     """Each folder goes in one step, so that no query sees a part of it."""
     for folder in lake.summaries.glob("*"):
         shutil.rmtree(folder.rename(trash.new_name(lake)), ignore_errors=True)

@@ -16,7 +16,8 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from jobtide.lake import archive, damage, manifest, parquet, samples, trash
+from jobtide.lake import archive, damage, erasure, manifest, parquet, rewriting, samples, trash
+from jobtide.lake.job_retention import expire_jobs
 from jobtide.lake.layout import Lake, commit_of, name_in_lake, sync
 from jobtide.lake.manifest import Entries, Entry
 from jobtide.lake.summarise import summarise
@@ -31,13 +32,20 @@ log = logging.getLogger("jobtide")
 
 
 def run_upkeep(
-    lake: Lake, keep_raw: float | None, keep_events: float | None, keep_samples: float | None = None
+    lake: Lake,
+    keep_raw: float | None,
+    keep_events: float | None,
+    keep_samples: float | None = None,
+    keep_jobs: float | None = None,
 ) -> None:
     with lake.locked("upkeep"):
         steps: dict[str, Callable[[], None]] = {
+            "finish replacing files": partial(rewriting.finish, lake),
             "empty the trash": partial(trash.empty, lake),
             "look for damaged files": partial(damage.set_aside_suspects, lake),
             "remove old days": partial(_expire, lake, keep_raw, keep_events, keep_samples),
+            "remove old jobs": lambda: expire_jobs(lake, keep_jobs) if keep_jobs else None,
+            "erase forgotten people": partial(_erase, lake),
             "merge files": partial(_merge_crowded, lake),
             "write the summary": partial(summarise, lake),
             "merge GPU samples": partial(_merge_samples, lake),
@@ -69,6 +77,12 @@ def _expire(lake: Lake, keep_raw: float | None, keep_events: float | None, keep_
     trash.empty(lake)
 
 
+def _erase(lake: Lake) -> None:
+    """While `jobtide forget` runs, it does this work itself, in a process of its own."""
+    if lake.forgotten.exists() and not lake.is_locked("eraser"):
+        erasure.erase(lake)
+
+
 def _merge_crowded(lake: Lake) -> None:
     joiners: dict[Path, Joiner] = {lake.table(family): partial(_join_events, family) for family in FAMILIES}
     joiners[lake.raw] = _join_raw
@@ -77,6 +91,10 @@ def _merge_crowded(lake: Lake) -> None:
         return
     with lake.locked("days"):  # so that either all or none of a commit's files are merged
         entries = manifest.read(lake)
+    # A merged file must be either all clean or all unread, since the erasure goes on after the last file that it read.
+    if (cleaned := erasure.cleaned_through(lake)) is not None:
+        unread = {path.parent for path in archive.files(lake) if commit_of(path) > cleaned}
+        crowded = [day for day in crowded if day not in unread]
     for day in crowded:
         with _trying_to(f"merge {day}"):
             # Check first: a merged file gets a new digest, which would hide the damage permanently.

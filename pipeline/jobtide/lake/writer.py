@@ -17,6 +17,7 @@ from pathlib import Path
 import msgspec
 
 from jobtide.lake import archive, damage, manifest, parquet
+from jobtide.lake.forgotten import EventFilter
 from jobtide.lake.freshness import Freshness
 from jobtide.lake.layout import VERSION, Lake, commit_of, name_in_lake, sync
 from jobtide.lake.manifest import Entry
@@ -43,6 +44,8 @@ class LakeWriter:
         self.lake = lake
         self.dirty = False
         self._lock = lake.lock("writer")
+        self._filter = EventFilter(lake)
+        self.forgotten = self._filter.forgotten
         lake.backup_marker.unlink(missing_ok=True)
         self._ledger = _open_ledger(lake)
         self._ledger.execute("PRAGMA cache_size = -32768")
@@ -101,7 +104,7 @@ class LakeWriter:
     def add_events(self, events: Iterable[Event]) -> list[Event]:
         """Adds the events that the lake does not have yet, and returns them."""
         by_key: dict[bytes, Event] = {}
-        for event in events:
+        for event in self._filter(events):
             by_key.setdefault(ledger_key(event["event_id"]), event)
         for key in known_keys(self._ledger, list(by_key)):
             del by_key[key]
@@ -136,6 +139,10 @@ class LakeWriter:
         self._publish()
         self._freshness.save(self.lake)
         self.dirty = False
+
+    def compact_ledger(self) -> None:
+        """Removes the traces of earlier states from the ledger's file."""
+        self._ledger.execute("VACUUM")
 
     def _remember(self, keys: Iterable[bytes]) -> None:
         for some in _batches(keys):

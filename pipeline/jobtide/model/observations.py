@@ -1,9 +1,12 @@
 """What parsers return. Times are Unix seconds, and None always means unknown."""
 
 from enum import IntEnum
+from typing import Self
 
 from msgspec import Struct
-from msgspec.structs import astuple
+from msgspec.structs import astuple, replace
+
+from jobtide.model.forgotten import Forgotten
 
 UNLIMITED = -1
 
@@ -30,6 +33,15 @@ class Observation(Struct, array_like=True):
     def time(self) -> float | None:
         """Returns when this was true according to its content. It is used to put undated files in order."""
         return None
+
+    @property
+    def owners(self) -> list[str | None]:
+        """Returns the logins of those whose work this describes."""
+        return []
+
+    def without(self, forgotten: Forgotten) -> Self:
+        """Returns this with the forgotten people under their pseudonyms, and without the text that they wrote."""
+        return self
 
 
 class Share(Struct, frozen=True, array_like=True):
@@ -129,6 +141,16 @@ class JobReport(Observation):
     def source_priority(self) -> tuple[bool, int]:
         """Ranks the kind of source. The higher one is more reliable about how a job ended."""
         return not self.indirect, self.rank
+
+    @property
+    def owners(self) -> list[str | None]:
+        return [self.facts.user_name]
+
+    def without(self, forgotten: Forgotten) -> Self:
+        facts, at = self.facts, self.submitted_at or self.facts.started_at or self.as_of
+        owner, ended_by = forgotten.name(facts.user_name, at), forgotten.name(facts.ended_by, at)
+        name = facts.name if owner == facts.user_name else None
+        return replace(self, facts=replace(facts, user_name=owner, ended_by=ended_by, name=name))
 
 
 class JobListing(Observation):

@@ -21,6 +21,7 @@ from jobtide.core.cluster import Cluster
 from jobtide.lake.layout import Lake
 from jobtide.lake.reader import Reader
 from jobtide.model.events import family_of
+from jobtide.model.forgotten import Forgotten
 from jobtide.model.samples import TELEMETRY, GpuSeries
 from jobtide.operations.gpu_coverage import coverage
 from jobtide.operations.status import losses, problems_by_source
@@ -235,7 +236,10 @@ async def _check_source(source: Source, connector: Connector, gpus: Gpus) -> tup
     took, now, polled = time.monotonic() - began, time.time(), bool(source.command or source.url or source.prometheus)
     capture = template_for(source).replace(captured_at=now, read_at=now, timed=polled, data=data)
     capture.origin, before = str(connector.newest()) if isinstance(connector, Tail) else "", len(gpus.samples)
-    cluster, seen = Cluster([], lambda notice: None, lambda _, series: gpus.samples.append(series)), Counter[str]()
+    cluster, seen = (
+        Cluster([], Forgotten(), lambda notice: None, lambda _, series: gpus.samples.append(series)),
+        Counter[str](),
+    )
     for each in (capture.replace(kind="snapshot" if polled else "bytes"), capture.replace(kind="idle", data=b"")):
         for event in cluster.feed(each):
             if event["type"] in ("source.rejected", "source.failed"):

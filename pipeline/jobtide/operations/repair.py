@@ -19,16 +19,17 @@ from msgspec.structs import replace
 
 from jobtide.core.batches import BATCH, next_batch
 from jobtide.core.processor import Processor
-from jobtide.lake import archive, damage, manifest, parquet, reader, trash
+from jobtide.lake import archive, damage, job_retention, manifest, parquet, reader, trash
+from jobtide.lake.forgotten import EventFilter, check_has_no_key
 from jobtide.lake.layout import Busy, Lake, name_in_lake, sync
 from jobtide.lake.manifest import Entries, Entry
 from jobtide.lake.sql import path_literal
 from jobtide.lake.verification import Fault
 from jobtide.lake.writer import LakeWriter, day_of, known_keys, ledger_key, new_ledger
 from jobtide.model.events import Event, family_of
+from jobtide.model.states import FINAL
 from jobtide.wording import counted
 from jobtide_connectors import spool
-from jobtide_connectors.errors import UsageError
 
 _IF_SAMPLES_ARE_LOST = "copy it back from a backup, or give it up with --forget and read its samples again"
 log = logging.getLogger("jobtide")
@@ -53,10 +54,12 @@ def repair(lake: Lake, faults: list[Fault], pseudonym_key: bytes | None) -> None
                 lost[name.rpartition("/")[0]][name] = entry
         if not lost:
             return
-        _check_pseudonyms(lake, pseudonym_key)
+        if pseudonym_key is None:
+            check_has_no_key(lake)
         (scratch := trash.new_name(lake)).mkdir()
         problems: list[str] = []
-        _collect(_replayed(lake, pseudonym_key, problems), set(lost), scratch)
+        expired, events = _expired(lake, pseudonym_key), _replayed(lake, pseudonym_key, problems)
+        _collect((event for event in events if event.get("run_key") not in expired), set(lost), scratch)
         for day, entries in lost.items():
             _rebuild(lake, day, entries, scratch, writer, is_archive_intact=not problems)
 
@@ -112,18 +115,22 @@ def _belongs_to_lake(lake: Lake, path: Path) -> bool:
     return False
 
 
-def _check_pseudonyms(lake: Lake, key: bytes | None) -> None:
-    query = "SELECT regexp_full_match(user_name, 'u-[0-9a-f]{16}') AS hidden FROM job_events WHERE user_name NOTNULL"
-    if key is None and reader.Reader(lake).fetch(f"{query} LIMIT 1") == [{"hidden": True}]:
-        raise UsageError("this lake has pseudonyms in place of user names: give --repair the --config with their key")
-
-
 def _replayed(lake: Lake, key: bytes | None, problems: list[str]) -> Iterator[Event]:
-    processor = Processor()
+    processor, without_forgotten = Processor(), EventFilter(lake)
+    processor.forget(without_forgotten.forgotten)
     for message in archive.read_on(archive.with_damaged(lake, problems.append), problems.append):
         found = processor.stream(message)
         while events := next_batch(found, key):
-            yield from events
+            yield from without_forgotten(events)
+
+
+def _expired(lake: Lake, key: bytes | None) -> set[str]:
+    """Returns the attempts that `keep_jobs` has removed, which must not come back in part."""
+    if not (oldest := job_retention.ended_before(lake)):
+        return set()
+    endings = (event for event in _replayed(lake, key, []) if event.get("to_state") in FINAL)
+    old = {each["run_key"] for each in endings if (each["ended_at"] or each["reported_at"]) < oldest.timestamp() * 1000}
+    return old - {row["run_key"] for row in reader.Reader(lake).fetch("SELECT DISTINCT run_key FROM job_events")}
 
 
 def _collect(events: Iterable[Event], days: set[str], scratch: Path) -> None:

@@ -69,6 +69,8 @@ class Format:
     clusters: Callable[[Snapshot], set[str]] | None = None
     # For a table that may lack its header row: raises ValueError unless it can be read with these columns.
     check_columns: Callable[[str], None] | None = None
+    # Where each job's record is in the received bytes, unless it is a line of a log or an object in a JSON list.
+    records: Callable[[bytes, Snapshot], list[tuple[int, int]]] | None = None
 
 
 @dataclass(frozen=True)

@@ -26,6 +26,7 @@ class Pipeline:
         checkpoints = writer.saved_like(STATE)
         self._samples, self._checkpoints = SampleWriter(writer.lake), list(checkpoints)
         self._processor = Processor(*checkpoints.values(), notify=counters.notice, take_samples=self._samples.add)
+        self._processor.forget(writer.forgotten)
         if (reached := writer.number(STATE_AT)) < writer.committed:
             self._catch_up_with_archive(reached)
 

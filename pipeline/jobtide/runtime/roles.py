@@ -8,13 +8,14 @@ from functools import partial
 
 from jobtide.config.kafka import Kafka
 from jobtide.config.settings import Config
-from jobtide.lake import gpu_map
+from jobtide.lake import forgotten, gpu_map
 from jobtide.lake.layout import Lake
 from jobtide.lake.writer import LakeWriter
 from jobtide.runtime import embedded
 from jobtide.runtime.alerting.alerter import Alerter
 from jobtide.runtime.alerting.delivery import deliver, open_channels
 from jobtide.runtime.connect import connect
+from jobtide.runtime.erasure import erase_from_ledger, reload_when_someone_is_forgotten
 from jobtide.runtime.handover import hand_over
 from jobtide.runtime.publishing import publish_on_schedule
 from jobtide.service.counters import Counters
@@ -48,13 +49,14 @@ async def run(
     lake.create(config.lake_mode)
     channels = open_channels(config, config.route) if "alert" in roles else []
     async with AsyncExitStack() as stack:
-        spool = None
+        spool, erasures = None, forgotten.version(lake)
         if "connect" in roles and config.source:
             stack.enter_context(lake.lock("connector"))
             spool = Spool(lake.spool, config.spool_size)
             stages.append(partial(connect, config, spool, counters, until_idle=until_idle))
         writer = stack.enter_context(LakeWriter(lake)) if "sink" in roles else None
         if writer:
+            erase_from_ledger(writer)
             gpu_map.store(lake, config.mapped_gpus)
         alerter = stack.enter_context(Alerter(config, counters, drains=until_idle)) if "alert" in roles else None
         if config.kafka and spool:
@@ -65,6 +67,11 @@ async def run(
             stack.enter_context(lake.lock("processor"))
             spool = spool or Spool(lake.spool, config.spool_size)
             stages.append(partial(embedded.process, config, spool, writer, alerter, counters))
+        if spool and erasures:
+            spool.overwrite_released()
+        if not until_idle:
+            signals.listen()
+            stack.callback(asyncio.create_task(reload_when_someone_is_forgotten(lake, erasures)).cancel)
         if config.metrics:
             from jobtide.runtime.cluster_metrics import ClusterFigures
             from jobtide.runtime.metrics import serve_metrics

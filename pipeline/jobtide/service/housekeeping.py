@@ -13,9 +13,7 @@ EVERY = 3600  # seconds
 
 class Housekeeping:
     def __init__(self, config: Config) -> None:
-        self._run_upkeep = partial(
-            run_upkeep, Lake(config.lake), config.keep_raw, config.keep_events, config.keep_samples
-        )
+        self._run_upkeep = partial(run_upkeep, Lake(config.lake), *config.retention)
         self._timer = Timer(EVERY, due=True)
         self._round: asyncio.Task[None] | None = None
 

@@ -10,6 +10,7 @@ from jobtide.model.order import places_in_order
 from jobtide.runtime.alerting.budgets import BudgetWatch
 from jobtide.runtime.alerting.idle_gpus import IdleGpuWatch
 from jobtide.runtime.alerting.outbox import PUBLISH, Outbox
+from jobtide.runtime.erasure import erase_from_alerts
 from jobtide.service.counters import Counters
 from jobtide.service.lifecycle import Timer
 from jobtide_connectors import clock
@@ -23,6 +24,7 @@ class Alerter:
         lake, rules = Lake(config.lake), config.rules
         self._lock, self._counters, self._drains = lake.lock("alerter"), counters, drains
         self.outbox = Outbox(lake.alerts)
+        erase_from_alerts(lake, self.outbox)
         for route, count in self.outbox.keep_only([route.name for route in config.route]).items():
             log.warning("route %s is no longer in the config, so %d alerts for it are dropped", route, count)
         self._routes = {rule.name: [route.name for route in config.route if route.takes(rule)] for rule in rules}

@@ -4,7 +4,7 @@ Both change in one transaction, and nothing is sent before that. So a crash neve
 """
 
 import threading
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -110,6 +110,16 @@ class Outbox:
         with self._lock:
             rows = self._database.execute("SELECT alert FROM open WHERE route = ?", [route]).fetchall()
         return [msgspec.json.decode(alert) for (alert,) in rows]
+
+    def rewrite_alerts(self, change: Callable[[Event], Event]) -> None:
+        """Changes every stored alert, and leaves no trace of what it was."""
+        with self._lock:
+            with self._database as database:
+                for table in ("queue", "open"):
+                    for row, alert in database.execute(f"SELECT rowid, alert FROM {table}").fetchall():
+                        packed = msgspec.json.encode(change(msgspec.json.decode(alert)))
+                        database.execute(f"UPDATE {table} SET alert = ? WHERE rowid = ?", [packed, row])
+            self._database.execute("VACUUM")
 
     def keep_only(self, routes: Collection[str]) -> dict[str, int]:
         """Removes all other routes. Returns how many queued alerts each removed route had."""

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from jobtide.model.observations import Observation, Rejected
 from jobtide.parsing.dates import read_date
 from jobtide.parsing.format import PARSE_ERRORS, Format, Framing, Snapshot
+from jobtide.parsing.records import starting_with
 from jobtide.schedulers.gridengine import record, requests
 
 _NEEDED = (
@@ -95,4 +96,5 @@ FORMAT = Format(
     Framing.LOG,
     complete_size=_complete_size,
     may_be_empty=True,
+    records=starting_with(rb"={40}"),
 )

@@ -12,6 +12,7 @@ from xxhash import xxh3_64_intdigest
 from jobtide.model.observations import JobFacts, JobReport, Observation, Rank
 from jobtide.parsing import fingerprints
 from jobtide.parsing.format import Format, Framing, Snapshot
+from jobtide.parsing.records import matching
 from jobtide.schedulers.gridengine import documents, requests
 from jobtide.schedulers.gridengine.attempts import IN_ERROR
 
@@ -131,5 +132,11 @@ def _nodes(queues: list[Element], jobs: dict[str, list[_Row]], snapshot: Snapsho
 
 
 FORMAT = Format(
-    "qstat-xml", "gridengine", re.compile(rb"<job_info[ >]"), parse, Framing.LISTING, documents.ends_with("job_info")
+    "qstat-xml",
+    "gridengine",
+    re.compile(rb"<job_info[ >]"),
+    parse,
+    Framing.LISTING,
+    documents.ends_with("job_info"),
+    records=matching(rb"<job_list[ >](?:[^<]++|<(?!/?job_list))*+</job_list>"),
 )

@@ -7,6 +7,7 @@ from typing import Any
 
 from jobtide.model.observations import Observation, Rejected
 from jobtide.parsing.format import PARSE_ERRORS, Format, Framing, Snapshot
+from jobtide.parsing.records import matching
 from jobtide.schedulers.htcondor import ads
 
 _WANTED = {name.lower() for name in ads.ATTRIBUTES}
@@ -63,4 +64,5 @@ FORMAT = Format(
     complete_size=_complete_size,
     heading=lambda data, heading: "banners" if b"\n*** " in data else None,
     clusters=_schedds,
+    records=matching(rb"^(?:(?!\*\*\* ).*\S.*+\n)++(?:\*\*\* .*+\n|\r?\n)?"),
 )

@@ -11,6 +11,7 @@ from msgspec.structs import replace
 from jobtide.model.observations import Allocation, Detail, JobFacts, JobReport, Observation, Rank, Rejected, Share
 from jobtide.parsing.format import PARSE_ERRORS, Format, Framing, Snapshot
 from jobtide.parsing.limits import bounded
+from jobtide.parsing.records import starting_with
 from jobtide.schedulers.htcondor import ads
 
 _HEAD = (
@@ -161,4 +162,5 @@ FORMAT = Format(
     parse,
     Framing.LOG,
     complete_size=_complete_size,
+    records=starting_with(rb"\d{3} \("),
 )

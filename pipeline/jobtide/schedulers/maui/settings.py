@@ -1,10 +1,13 @@
 """Tracks a scheduler's parameters and compile-time limits, and reports when a limit is exceeded."""
 
 import re
-from typing import ClassVar
+from typing import ClassVar, Self
+
+from msgspec.structs import replace
 
 from jobtide.changes.context import Context
 from jobtide.changes.tracker import Tracker
+from jobtide.model.forgotten import Forgotten
 from jobtide.model.observations import Observation
 
 REMINDER = 3600  # seconds between events for one limit; Maui logs a full table at every scheduling pass
@@ -20,6 +23,9 @@ class Copy(Observation):
     at: float
     appended: bool = False  # these are only the lines added since the file was last read
 
+    def without(self, forgotten: Forgotten) -> Self:
+        return replace(self, values=_without(self.values, forgotten))
+
 
 class Overflow(Observation):
     limit: str
@@ -34,6 +40,15 @@ class Overflow(Observation):
 def joined(name: str, earlier: str | None, value: str) -> str:
     """Lines such as `USERCFG[ana] ...` are concatenated. For any other parameter, the last line wins."""
     return f"{earlier} {value}" if earlier and ("CFG[" in name or name == "INCLUDE") else value
+
+
+def _without(parameters: dict[str, str], forgotten: Forgotten) -> dict[str, str]:
+    return {
+        forgotten.in_text(name) if _OF_USER.fullmatch(name) else name: (
+            forgotten.in_text(value) if _LISTS_USERS.search(f"{name} {value}") else value
+        )
+        for name, value in parameters.items()
+    }
 
 
 class Settings(Tracker):
@@ -53,6 +68,9 @@ class Settings(Tracker):
             self._limits(observation, context)
         elif observation.at >= self.dated.get("", 0):
             self._parameters(observation, context)
+
+    def forget(self, forgotten: Forgotten) -> None:
+        self.parameters = _without(self.parameters, forgotten)
 
     def _parameters(self, copy: Copy, context: Context) -> None:
         old, new = self.parameters, copy.values

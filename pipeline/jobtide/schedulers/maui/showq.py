@@ -9,6 +9,7 @@ from jobtide.model.observations import UNLIMITED, JobListing, JobReport, Observa
 from jobtide.parsing.dates import read_date
 from jobtide.parsing.format import PARSE_ERRORS, Format, Framing, Snapshot
 from jobtide.parsing.limits import bounded
+from jobtide.parsing.records import matching
 from jobtide.schedulers.maui.job import job_report
 from jobtide.schedulers.maui.settings import Overflow
 
@@ -110,4 +111,12 @@ def _is_complete(data: bytes) -> bool:
 
 
 _SIGNATURE = re.compile(rb"^(?:\xef\xbb\xbf)?[ \t]*(?:active jobs-{5}|%s)" % _HEADER.encode(), re.I | re.MULTILINE)
-FORMAT = Format("showq", "maui", _SIGNATURE, parse, Framing.LISTING, is_complete=_is_complete)
+FORMAT = Format(
+    "showq",
+    "maui",
+    _SIGNATURE,
+    parse,
+    Framing.LISTING,
+    is_complete=_is_complete,
+    records=matching(rb"^\d\S*+ ++\S++ ++[A-Z].*+\n"),
+)

@@ -13,6 +13,7 @@ from jobtide.model.observations import JobFacts, JobListing, JobReport, Notice, 
 from jobtide.parsing import documents
 from jobtide.parsing.dates import read_date
 from jobtide.parsing.format import PARSE_ERRORS, Format, Framing, Snapshot
+from jobtide.parsing.records import matching, starting_with
 from jobtide.schedulers.pbs import job, values
 from jobtide.schedulers.pbs.values import Attributes
 
@@ -184,6 +185,7 @@ TEXT_FORMAT = Format(
     Framing.LISTING,
     is_complete=_is_complete,
     may_be_empty=True,
+    records=starting_with(rb"[ \t]{0,8}Job Id: *\d"),
 )
 JSON_FORMAT = Format(
     "qstat-json",
@@ -191,4 +193,7 @@ JSON_FORMAT = Format(
     re.compile(rb'"pbs_server"\s*:\s*"[^"\n]*"\s*(?:,\s*"Jobs"|\}\s*\Z|\}\s*\n[{c])|"Jobs"\s*:\s*\{\s*"\d'),
     parse_json,
     Framing.JSON,
+    records=matching(
+        rb'^( {1,16})"\d[^"\n]*+": ?\{.*+(?:\n(?!\1\}).*+)*+\n\1\}'
+    ),  # by its indentation: it may be invalid
 )

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 
 from jobtide.model.observations import Observation, Rejected
 from jobtide.parsing.format import Format, Framing, Snapshot
+from jobtide.parsing.records import matching
 from jobtide.schedulers.slurm import sacct_rows
 from jobtide.schedulers.slurm.queue_table import CELL, ROW_END
 from jobtide.schedulers.slurm.table import Row
@@ -52,4 +53,5 @@ FORMAT = Format(
     parse,
     Framing.LISTING,
     is_complete=lambda data: False,  # nothing shows whether more steps are to come
+    records=matching(rb"(?<=\x1e\n)[^\x1e]*+\x1e\n(?:\w*+\x1f\d++\.[^\x1e]*+\x1e\n)*+"),  # a job and its steps
 )

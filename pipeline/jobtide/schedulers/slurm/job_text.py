@@ -9,6 +9,7 @@ import stringzilla
 from jobtide.model.observations import JobListing, JobReport, Observation, Rejected, Usage
 from jobtide.parsing.format import PARSE_ERRORS, Format, Framing, Snapshot
 from jobtide.parsing.limits import MAX_RECORD
+from jobtide.parsing.records import starting_with
 from jobtide.schedulers.slurm import job_fingerprints, values
 from jobtide.schedulers.slurm.job_record import CutRecord, lacks_body, lacks_tail, read_job
 
@@ -130,4 +131,13 @@ def _resumes(data: bytes) -> bool:
     return _STRAY_LINE.search(re.split(rb"JobId=\d|NodeName=|\ncaptured ", data, maxsplit=1)[0]) is not None
 
 
-FORMAT = Format("slurm-jobs", "slurm", _SIGNATURE, parse, Framing.LISTING, is_complete=_is_complete, resumes=_resumes)
+FORMAT = Format(
+    "slurm-jobs",
+    "slurm",
+    _SIGNATURE,
+    parse,
+    Framing.LISTING,
+    is_complete=_is_complete,
+    resumes=_resumes,
+    records=starting_with(rb"[ \t]*JobId=\d"),
+)

@@ -16,6 +16,7 @@ from xxhash import xxh3_64_intdigest
 from jobtide.model.observations import JobFacts, JobListing, JobReport, Observation, Rank, Rejected
 from jobtide.parsing.format import PARSE_ERRORS, Format, Framing, Snapshot
 from jobtide.parsing.limits import MAX_RECORD
+from jobtide.parsing.records import matching
 from jobtide.schedulers.slurm import job, reply, resources, values
 from jobtide.schedulers.slurm.values import optional
 
@@ -205,4 +206,5 @@ FORMAT = Format(
     parse,
     Framing.LISTING,
     is_complete=lambda data: False,  # nothing shows whether more rows, or details, are to come
+    records=matching(rb"(?<=\x1e\n)(?!DETAIL\x1f)[^\x1e]*+\x1e\n"),
 )

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator
+from itertools import pairwise
 
 from jobtide.model.observations import Observation, Rejected
 from jobtide.parsing.format import Format, Framing, Snapshot
@@ -56,6 +57,16 @@ def _clusters(snapshot: Snapshot) -> set[str]:
     return {name for name in names if values.optional(values.cluster, name)}
 
 
+def _records(data: bytes, snapshot: Snapshot) -> list[tuple[int, int]]:
+    """A job's record includes its steps, and ends at the next job or header."""
+    offsets = [0, *(found.end() for found in re.finditer(b"\n", data)), len(data)]
+    rows = (each for rows in _tables(snapshot) for each in rows)
+    jobs = {line for line, row in rows if isinstance(row, Rejected) or not sacct_rows.is_step(row, None)}
+    headers = {line for line, text in enumerate(snapshot.text.split("\n")) if Table.headed(text)}
+    edges = sorted({*jobs, *headers, len(offsets) - 1})
+    return [(offsets[first], offsets[after]) for first, after in pairwise(edges) if first in jobs]
+
+
 def _check_columns(names: str) -> None:
     if not re.fullmatch(r"[a-zA-Z]\w{0,40}(,[a-zA-Z]\w{0,40}){0,200}", names):
         raise ValueError("expected the names of sacct's columns, such as JobID,User,State,Start,End")
@@ -96,4 +107,5 @@ FORMAT = Format(
     heading=_heading,
     clusters=_clusters,
     check_columns=_check_columns,
+    records=_records,
 )

@@ -11,6 +11,7 @@ import msgspec
 from jobtide.changes.context import Context
 from jobtide.changes.tracker import Tracker
 from jobtide.model.events import millis
+from jobtide.model.forgotten import Forgotten
 from jobtide.schedulers.workqueue.logs import Log
 from jobtide.schedulers.workqueue.records import COUNTERS, LEAVING, Catalog, ManagerRecord
 from jobtide.schedulers.workqueue.transactions import Ended, Started, Transaction
@@ -46,6 +47,10 @@ class Managers(Tracker):
             self._catalog(observation, context)
         else:
             self._transaction(observation, context)
+
+    def forget(self, forgotten: Forgotten) -> None:
+        for run in self.runs.values():
+            run.record = run.record.without(forgotten)
 
     def _transaction(self, line: Transaction, context: Context) -> None:
         log = self._log(line, context)

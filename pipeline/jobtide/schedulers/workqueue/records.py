@@ -1,7 +1,11 @@
 """A manager's catalog record."""
 
 from collections.abc import Mapping
+from typing import Self
 
+from msgspec.structs import replace
+
+from jobtide.model.forgotten import Forgotten
 from jobtide.model.observations import Observation
 from jobtide.parsing.clock import checked_time
 from jobtide.parsing.limits import bounded
@@ -41,6 +45,9 @@ class ManagerRecord(Observation):
     def run(self) -> str:
         return f"{self.place}/{self.started_at}"
 
+    def without(self, forgotten: Forgotten) -> Self:
+        return replace(self, labels=self.labels | {"owner": forgotten.name(self.labels["owner"], self.started_at)})
+
 
 class Catalog(Observation):
     """One reply of a catalog server."""
@@ -54,6 +61,13 @@ class Catalog(Observation):
     @property
     def time(self) -> float | None:
         return self.heard_at
+
+    @property
+    def owners(self) -> list[str | None]:
+        return [manager.labels["owner"] for manager in self.managers]
+
+    def without(self, forgotten: Forgotten) -> Self:
+        return replace(self, managers=[manager.without(forgotten) for manager in self.managers])
 
 
 def read_manager(fields: Mapping[str, object]) -> ManagerRecord:

@@ -1,0 +1,39 @@
+"""The `forget` command."""
+
+import sys
+from typing import Annotated
+
+import typer
+
+from jobtide.cli.options import LakeOption, OptionalConfig, config_of, config_or_default, existing_lake
+from jobtide.cli.output import printable, progress_bar
+from jobtide_connectors.errors import JobtideError
+
+
+def forget(
+    user: Annotated[str, typer.Argument(metavar="USER", help="The login, as the scheduler prints it.")],
+    lake: LakeOption = None,
+    config: OptionalConfig = None,
+    yes: Annotated[bool, typer.Option("--yes", help="Do not show the plan and ask first.")] = False,
+) -> None:
+    """Erase a person from the lake. Their jobs stay, under a random pseudonym."""
+    from jobtide.config.settings import load_config
+    from jobtide.operations.forget import Erasure
+
+    folder = existing_lake(load_config(config_or_default(config, lake), lake).lake)
+    settings = config_of(folder, config).model_copy(update={"lake": folder.root})
+    if settings.iceberg:
+        settings.iceberg.check_installed()
+    erasure = Erasure(user.strip(), settings)
+    if not yes:
+        typer.echo("\n".join(map(printable, erasure.plan())))
+        typer.echo("Go on? [y/N] ", nl=False)
+        if sys.stdin.readline().strip().lower() not in ("y", "yes"):
+            typer.echo()
+            raise JobtideError("nothing is changed; --yes skips the question")
+    with progress_bar() as progress:
+        task = progress.add_task("erasing", total=len(folder.all_files()))
+        pseudonym = erasure.run(lambda _: progress.advance(task))
+    typer.echo(f"The user is forgotten, and their jobs are now those of {pseudonym}.")
+    if yes:
+        typer.echo("\n".join(map(printable, erasure.leftovers())))

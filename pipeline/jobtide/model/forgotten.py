@@ -1,0 +1,105 @@
+"""The people whom a lake has forgotten. Their logins are recognised by a salted hash, and are stored nowhere."""
+
+import hashlib
+import re
+from collections.abc import Iterable
+from functools import cached_property, lru_cache
+from typing import Any
+
+import msgspec
+
+from jobtide.model.events import Event, family_of
+
+PERSON_COLUMNS = ("user_name", "owner", "ended_by")
+# The columns that may hold a login as part of a text, by family.
+TEXT_COLUMNS = {
+    "alert": ("summary", "subject"),
+    "config": ("name", "old_value", "value"),
+    "source": ("summary", "reason", "file", "text"),
+}
+# The first of these that an event has is compared with `Person.until`.
+TIME_COLUMNS = ("submitted_at", "started_at", "allocated_at", "fired_at", "occurred_at")
+STAND_IN_MARKS = "~^!+"  # no login starts with one of these
+
+_WORD = re.compile(rf"[{STAND_IN_MARKS}]?\w+(?:[.-]\w+)*|[{STAND_IN_MARKS}]")
+_ADDRESS = re.compile(r"\w+(?:[.@\\-]\w+)+")  # a login may include its domain
+
+
+class Person(msgspec.Struct):
+    pseudonym: str
+    stand_in: str  # replaces the login in raw input, where lengths must not change
+    digests: list[str]  # of the login, and of its keyed pseudonym
+    until: float  # later jobs under the login are someone else's
+
+
+class Forgotten(msgspec.Struct, dict=True):
+    salt: str = ""
+    people: list[Person] = []  # in the order in which they were forgotten
+
+    def __len__(self) -> int:
+        return len(self.people)
+
+    def digest(self, name: str) -> str:
+        return _digest(self.salt, name)
+
+    def person(self, name: str | None, at: float = 0) -> Person | None:
+        """Returns whom this name meant at that time, if they are forgotten."""
+        return next((person for person in self.holders(name) if at <= person.until), None) if name else None
+
+    def holders(self, name: str) -> list[Person]:
+        """A login may have been given to several people in turn."""
+        return self._by_name.get(name) or self._by_name.get(self.digest(name), [])
+
+    def name(self, name: str | None, at: float = 0) -> str | None:
+        if person := self.person(name, at):
+            return person.pseudonym
+        return None if name in self._by_name else name  # a stand-in for a later holder of the login
+
+    def in_text(self, text: str, at: float = 0) -> str:
+        """Replaces each word that is a forgotten login."""
+        for pattern in (_ADDRESS, _WORD):
+            text = pattern.sub(lambda word: self.name(word[0], at) or word[0], text)
+        return text
+
+    def in_values(self, value: Any) -> Any:
+        """Replaces the logins in all the strings of nested lists and dictionaries."""
+        if isinstance(value, dict):
+            return {key: self.in_values(each) for key, each in value.items()}
+        if isinstance(value, list):
+            return [self.in_values(each) for each in value]
+        return self.in_text(value) if isinstance(value, str) else value
+
+    def logins_among(self, words: Iterable[str]) -> list[str]:
+        return [word for word in words if self.digest(word) in self._by_name]
+
+    def in_event(self, event: Event) -> Event:
+        """Returns the event without these people. It also takes a row of a view, which has no type."""
+        family = family_of(event) if "type" in event else None
+        is_dated = family not in ("config", "source")
+        at = next((event[name] / 1000 for name in TIME_COLUMNS if is_dated and event.get(name)), 0)
+        changes = {column: self.name(event[column], at) for column in PERSON_COLUMNS if event.get(column)}
+        is_theirs = changes.get("user_name") != event.get("user_name")
+        if is_theirs and "run_key" in event and event.get("name"):
+            changes["name"] = None
+        if family == "config":
+            has_text = is_theirs or event.get("lists_users")
+        else:
+            has_text = is_theirs or not event.get("user_name")
+        for column in TEXT_COLUMNS.get(family or "", ()) if has_text else ():
+            if (text := event.get(column)) and (hidden := self.in_text(text, at)) != text:
+                changes[column] = None if column == "text" else hidden  # rejected input may say anything of them
+        return event | changes
+
+    @cached_property
+    def _by_name(self) -> dict[str, list[Person]]:
+        """By stand-in and by digest."""
+        found: dict[str, list[Person]] = {}
+        for person in self.people:
+            for name in (person.stand_in, *person.digests):
+                found.setdefault(name, []).append(person)
+        return found
+
+
+@lru_cache(1 << 16)
+def _digest(salt: str, name: str) -> str:
+    return hashlib.blake2b(name.encode(errors="replace"), digest_size=16, key=salt.encode()).hexdigest()
