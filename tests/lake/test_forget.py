@@ -23,12 +23,16 @@ from tests.support.erasure import forget, traces
 from tests.support.kit import EXAMPLES, RECORDINGS, ROOT, jobtide, wait_for
 
 HEADER = "JobID|User|Account|JobName|State|Submit|Start|End|AllocTRES|MaxRSS|WorkDir|Comment\n"
-PERSONAL = ("zelda", "tumour", "Hyrule", "555-0142", "resection")
+PERSONAL = ("zelda", "tumour", "Hyrule", "555-0142", "resection", "19850412", "Impa")
 VIEWS = ("jobs", "gpu_allocations", "managers", "node_states", "accounts")
 
 
 def job(number, user="zelda", state="FAILED", day="2025-03-01", account="bio"):
-    text = ("tumour", f"/home/{user}/Hyrule", "call 555-0142") if user == "zelda" else ("fold", "/scratch/run", "hello")
+    text = (
+        ("tumour", f"/home/{user}/Hyrule", "19850412-1234 Impa=aunt, call 555-0142")
+        if user == "zelda"
+        else ("fold", "/scratch/run", "hello")
+    )
     step = "resection" if user == "zelda" else "relax"
     times = f"{day}T08:00:00|{day}T09:00:01|{day}T11:00:01"
     return (
@@ -70,7 +74,7 @@ def assert_intact(site):
 def test_nothing_of_the_person_is_left_and_all_else_stays(site, new_site, monkeypatch):
     monkeypatch.setattr(summarise, "SMALL", 0)
     site.configure('[[rate]]\nmatch = { user_name = "zelda" }\ngpu_hour = 1\n[[rate]]\ngpu_hour = 2\n')
-    site.ingest(site.write("zelda/sacct.txt", TABLE + "9|zelda|cut short\n"), status=1)
+    site.ingest(site.write("user-zelda.txt", TABLE + "9|zelda|tumour\n"), status=1)
     billing.run(site, "statement", "close", "2025-03")
     before, ids = {view: rows(site, view) for view in (*VIEWS, "statement_lines")}, site.ids()
     assert {place for place, _ in traces(site.lake, "zelda")} >= {
@@ -90,6 +94,24 @@ def test_nothing_of_the_person_is_left_and_all_else_stays(site, new_site, monkey
     assert_intact(site)
     assert billing.total(billing.run(site, "statement", "show", "2025-03")[0]) == 2 * 4 + 3 * 8
     assert not billing.run(site, "statement", "close", "2025-04")[0], "no adjustment"
+
+
+@pytest.mark.parametrize("match", ['{ user_name = { like = "zel*" } }', '{ name = "tumour" }'])
+def test_a_rate_that_no_longer_fits_is_named_and_adjusts_no_closed_month(site, match):
+    site.configure(f"[[rate]]\nmatch = {match}\ngpu_hour = 0\n[[rate]]\ngpu_hour = 2\n").ingest(TABLE)
+    billing.run(site, "statement", "close", "2025-03")
+    assert "Check rate 1" in jobtide("forget", "zelda", "--yes", "--config", site.config).out
+    site.ingest(HEADER + job(7, "link"))
+    assert billing.total(billing.run(site, "statement", "close", "2025-04")[0]) == 8  # for job 7 alone
+
+
+def test_a_record_that_has_the_login_and_is_not_read_loses_its_text_too(site):
+    site.ingest(RECORDINGS / "gridengine" / "reporting.gz", RECORDINGS / "gridengine" / "jobs-full.txt.gz")
+    site.ingest("JobId=2 JobName=tumour\n   UserId=ana(7001) GroupId=lab(7000)\n", status=1)
+    names = site.values("SELECT name FROM jobs GROUP BY name HAVING bool_and(user_name = 'ana')")
+    forget(site, "ana")
+    assert names and not re.findall(rb".*[:>](?:%s)[:<].*" % "|".join(name for (name,) in names).encode(), raw(site))
+    assert not traces(site.lake, "tumour")
 
 
 def inputs_of_each_format():

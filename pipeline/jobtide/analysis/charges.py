@@ -82,6 +82,11 @@ class Tariff:
         step = EXACT_PER_UNIT // 10**self.decimals
         return f"((({exact}) + {step // 2}) // {step})::DECIMAL(18, 0) * {Decimal(1).scaleb(-self.decimals):f}"
 
+    @property
+    def charge(self) -> Sql:
+        """SQL for what `exact_charge` adds to the rounded running `total`."""
+        return Sql(f"{self.rounded('total')}\n        - {self.rounded('total - exact_charge')}")
+
     def lines(
         self, fetch: Fetch, scope: Scope, unit: Unit, order: Sequence[str], edges: Iterable[datetime] = ()
     ) -> Sql:
@@ -98,7 +103,7 @@ class Tariff:
                 prices=table("prices", _PRICE_COLUMNS, prices),
                 gpu_prices=self.gpu_prices,
                 order=Sql(", ".join(dict.fromkeys((*order, "run_key", "since")))),
-                charge=Sql(f"{self.rounded('total')}\n        - {self.rounded('total - exact_charge')}"),
+                charge=self.charge,
             )
         )
 

@@ -99,7 +99,9 @@ def draw_up(
         warnings=list(warnings),
         earlier=[each.month for each in closed],
     )
-    query = _query(scope, month, list(frozen), tariff)
+    query = _query(
+        scope, month, list(frozen), tariff, [f"{each.month}/{name}" for each in closed for name in each.erased]
+    )
     statements.add(target, header, lambda path: fetch(f"COPY ({query}) TO {path_literal(path)} (COMPRESSION zstd)"))
 
 
@@ -121,12 +123,13 @@ def _closed_so_far(lake: Lake, month: str, tz: str) -> list[Header]:
     return closed
 
 
-def _query(scope: Scope, month: str, earlier: list[str], tariff: Tariff) -> str:
+def _query(scope: Scope, month: str, earlier: list[str], tariff: Tariff, final: list[str]) -> str:
     return scope.fill(
         Path(__file__).with_name("statement_lines.sql").read_text(),
         month=month,
         earlier=earlier,
-        charge=Sql(f"{tariff.rounded('total')} - {tariff.rounded('total - exact_charge')}"),
+        final=final,
+        charge=tariff.charge,
         columns=Sql(", ".join(f'"{name}"::{kind} AS "{name}"' for name, kind in statements.LINES.items())),
     )
 

@@ -24,7 +24,8 @@ WITH billed AS (
         bool_or(was_billed) OVER attempts AS is_known
     FROM changes
     WINDOW attempts AS (PARTITION BY period, run_key)
-    QUALIFY exact_charge <> 0
+    -- A rate may have matched on a name that has since been erased.
+    QUALIFY exact_charge <> 0 AND (period || '/' || user_name IN $final) IS NOT true
 ), adjustments AS (
     -- Retention removes an attempt's oldest events first. Without its first, the lake knows less than the statement did.
     SELECT *, coalesce(before, 0) + sum(exact_charge) OVER (

@@ -1,12 +1,12 @@
 """Takes forgotten people out of raw snapshots, without changing their length or what else they report.
 
 No list of personal fields could be complete, since sites add their own. So every word of a person's record is masked,
-except for the names of fields and the words that the parser needs. Those are found by parsing the masked record.
+except for the words that the parser needs. Those are found by parsing the masked record.
 """
 
 import re
-from collections import defaultdict
-from collections.abc import Callable
+from collections import Counter, defaultdict
+from collections.abc import Callable, Set
 from itertools import compress, pairwise
 from typing import NamedTuple, TypeVar
 
@@ -17,17 +17,15 @@ from jobtide.model.forgotten import Forgotten, Person
 from jobtide_connectors.capture import MIB, Capture
 
 CHECKED_WHOLE = 4 * MIB  # a snapshot up to this size is parsed once more, after all its records are redacted
-REMEMBERED = 200_000  # verdicts on records
+REMEMBERED = 20_000  # verdicts on records
 LONG = 1 << 16  # bytes; a longer text that is no record is recognised by what surrounds the login
 
 _IN_LOGINS = re.compile(rb"[\w.@\\\x80-\xff-]")
 _TO_WORDS = bytes(byte if _IN_LOGINS.match(bytes([byte])) else 32 for byte in range(256))
-# The name of a field, or else a word and the numbers that go with it, as in "patient 12-345".
-_TOKEN = re.compile(
-    rb'(?<![\w.])[A-Za-z_][\w.]*+(?==| = |"\s*+:)|</?[\w:]++'
-    rb"|((?:\\.|[A-Za-z\x80-\xff])++)((?:[ _.+/()-]{0,2}+\d++)*+)"
-)
-_NUMBER = re.compile(rb"[1-9]\d*+")
+# A word and the numbers that go with it, as in "patient 12-345", or else a long number.
+_TOKEN = re.compile(rb"((?:\\.|[A-Za-z\x80-\xff])++)((?:[ _.+/()-]{0,2}+\d++)*+)|(?<![\d-])\d[\d-]{6,}+")
+_ZERO = re.compile(rb"(?<!\d)0++(?!\d)")
+_ANY_DIGIT = bytes.maketrans(b"0123456789", b"1" * 10)
 _MASK = bytes(byte if byte in b" _.+/()-" else ord("x") for byte in range(256))
 
 T = TypeVar("T")
@@ -36,7 +34,7 @@ Edit = tuple[int, bytes]  # a position, and the bytes that overwrite those at it
 
 class Verdict(NamedTuple):
     replaces: list[bool]  # for each place where the login stands in a record: does it mean the person?
-    is_theirs: bool
+    masks: frozenset[bytes]  # the words to mask, if the record is theirs
 
 
 class Redactor:
@@ -91,7 +89,7 @@ class Redactor:
             shape = b"\0".join(record[max(at - 100, 0) : at + 100] for at in places)
         # Polls repeat a record with other numbers. But after the erasure, its times decide whose it is.
         if capture.read_at <= person.until:
-            shape = _NUMBER.sub(b"1", shape)
+            shape = _ZERO.sub(b"z", shape).translate(_ANY_DIGIT)
         key = xxh3_128_digest(
             repr((stand_in, len(places), capture.format, capture.heading, capture.columns)).encode() + shape
         )
@@ -99,7 +97,7 @@ class Redactor:
         if (verdict := self._verdicts.get(key)) is None:
             verdict = self._verdicts[key] = self._judge(excerpt, places, stand_in, needed)
         record = _overwritten(record, list(compress(places, verdict.replaces)), stand_in)
-        return record, _masked(record, _words(record) - needed) if verdict.is_theirs else record
+        return record, _masked(record, verdict.masks) if verdict.masks else record
 
     def _judge(self, excerpt: Excerpt, places: list[int], stand_in: bytes, needed: set[bytes]) -> Verdict:
         """Also adds to `needed` the words of this record that its parser needs."""
@@ -110,12 +108,21 @@ class Redactor:
 
         replaced = _most(places, lambda some: is_harmless(_overwritten(record, some, stand_in)))
         record = _overwritten(record, replaced, stand_in)
-        owners = {owner for each in excerpt.observe(record) for owner in each.owners}
-        if is_theirs := _text(stand_in) in owners and (excerpt.is_record or len(owners) == 1):
+        masked = list[bytes]()
+        if replaced and _is_theirs(excerpt, record, _text(stand_in)):
             words = _words(record) - needed
             masked = _most(sorted(words), lambda some: is_harmless(_masked(record, set(some))))
             needed |= words.difference(masked)
-        return Verdict([at in replaced for at in places], is_theirs)
+        return Verdict([at in replaced for at in places], frozenset(masked))
+
+
+def _is_theirs(excerpt: Excerpt, record: bytes, stand_in: str) -> bool:
+    """A record that mentions the person, and has no owner that jobtide reads, counts as theirs too."""
+    with_it, without_it = (
+        Counter(owner for each in excerpt.observe(text) for owner in each.owners if owner) for text in (record, b"")
+    )
+    owners = set(with_it - without_it)
+    return stand_in in owners or not owners if excerpt.is_record else owners == {stand_in}
 
 
 def _most(items: list[T], is_allowed: Callable[[list[T]], bool]) -> list[T]:
@@ -136,20 +143,21 @@ def _pattern(login: bytes) -> re.Pattern[bytes]:
 
 
 def _words(record: bytes) -> set[bytes]:
-    """The numbers after a word count as a word of their own: that word and a #."""
-    found = _TOKEN.findall(record)
-    return {word for word, _ in found if word} | {word + b"#" for word, numbers in found if numbers}
+    return {name for token in _TOKEN.finditer(record) for name, text in _parts(token) if text}
 
 
-def _masked(record: bytes, words: set[bytes]) -> bytes:
+def _masked(record: bytes, words: Set[bytes]) -> bytes:
     def mask(token: re.Match[bytes]) -> bytes:
-        if not (word := token[1]):
-            return token[0]
-        return (b"x" * len(word) if word in words else word) + (
-            token[2].translate(_MASK) if word + b"#" in words else token[2]
-        )
+        return b"".join(text.translate(_MASK) if name in words else text for name, text in _parts(token))
 
     return _TOKEN.sub(mask, record)
+
+
+def _parts(token: re.Match[bytes]) -> list[tuple[bytes, bytes]]:
+    """Returns each part with the name by which it counts as a word. Numbers are named by their word, or their form."""
+    if word := token[1]:
+        return [(word, word), (word + b"#", token[2])]
+    return [(token[0].translate(_ANY_DIGIT), token[0])]
 
 
 def _overwritten(data: bytes, places: list[int], text: bytes) -> bytes:

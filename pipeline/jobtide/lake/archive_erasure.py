@@ -176,7 +176,7 @@ class ArchiveEraser:
 
     def _headers(self, message: Message) -> dict[str, str]:
         texts = {name: text for name in _TEXT_HEADERS if (text := message.headers.get(name))}
-        return message.headers | {name: self._redactor.in_text(text.encode()).decode() for name, text in texts.items()}
+        return message.headers | {name: self._forgotten.in_path(text) for name, text in texts.items()}
 
     def _rewrite(self, group: list[Path], changes: Changes) -> None:
         collected = defaultdict[str, dict[str, bytes]](dict)  # chunks, by key and number

@@ -19,7 +19,8 @@ from jobtide.lake import forgotten, manifest, parquet, rewriting, row_erasure, s
 from jobtide.lake.archive_erasure import ArchiveEraser, Position
 from jobtide.lake.layout import Lake
 from jobtide.lake.row_erasure import JobNames
-from jobtide.model.forgotten import Forgotten
+from jobtide.lake.statements import Header
+from jobtide.model.forgotten import ERASED_COLUMNS, Forgotten
 from jobtide.model.schemas import FAMILIES
 from jobtide_connectors.errors import JobtideError
 
@@ -80,8 +81,12 @@ def _erase_from_tables(lake: Lake, people: Forgotten, on_file: Callable[[Path], 
                 with rewriting.rewriting(lake) as draft_of:
                     parquet.rewrite(path, draft_of(path), lambda rows: row_erasure.without(rows, table, people, names))
             on_file(path)
-    for month in statements.months(lake):
-        _erase_from_statement(lake, month, people)
+    headers = [statements.read(lake, month) for month in statements.months(lake)]
+    matched = {
+        name for each in headers for rates in each.rates.values() for rate in rates for name in rate.get("match", ())
+    }
+    for header in headers:
+        _erase_from_statement(lake, header, people, is_final=not matched.isdisjoint(ERASED_COLUMNS))
     trash.empty(lake)
     shutil.rmtree(lake.state / "statement", ignore_errors=True)
 
@@ -92,10 +97,9 @@ def _mentions(path: Path, table: str, people: Forgotten) -> bool:
     return bool(columns and pc.any(row_erasure.mentioning(file.read(columns), table, people)).as_py())
 
 
-def _erase_from_statement(lake: Lake, month: str, people: Forgotten) -> None:
-    """A frozen rate that names the person goes on pricing their jobs under the pseudonym."""
-    header, lines = statements.read(lake, month), statements.lines_of(lake, month)
-    before = msgspec.json.encode(header)
+def _erase_from_statement(lake: Lake, header: Header, people: Forgotten, *, is_final: bool) -> None:
+    lines, before = statements.lines_of(lake, header.month), msgspec.json.encode(header)
+    header.erased = [person.pseudonym for person in people.people if is_final]
     for rate in (rate for rates in header.rates.values() for rate in rates):
         if "user_name" in rate.get("match", ()):
             rate["match"]["user_name"] = people.in_values(rate["match"]["user_name"])

@@ -39,6 +39,7 @@ class Header(msgspec.Struct, kw_only=True):
     warnings: list[str]
     earlier: list[str]  # the months that were closed before it, so that the loss of one is noticed
     checksum: str = ""  # of the lines
+    erased: list[str] = []  # pseudonyms whose lines are final, because a rate may have matched on what was erased
 
 
 def months(lake: Lake) -> list[str]:

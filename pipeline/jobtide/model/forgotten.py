@@ -11,6 +11,7 @@ import msgspec
 from jobtide.model.events import Event, family_of
 
 PERSON_COLUMNS = ("user_name", "owner", "ended_by")
+ERASED_COLUMNS = ("name", *PERSON_COLUMNS)
 # The columns that may hold a login as part of a text, by family.
 TEXT_COLUMNS = {
     "alert": ("summary", "subject"),
@@ -22,6 +23,7 @@ TIME_COLUMNS = ("submitted_at", "started_at", "allocated_at", "fired_at", "occur
 STAND_IN_MARKS = "~^!+"  # no login starts with one of these
 
 _WORD = re.compile(rf"[{STAND_IN_MARKS}]?\w+(?:[.-]\w+)*|[{STAND_IN_MARKS}]")
+_PART = re.compile(r"[^\W_]+")
 _ADDRESS = re.compile(r"\w+(?:[.@\\-]\w+)+")  # a login may include its domain
 
 
@@ -61,6 +63,10 @@ class Forgotten(msgspec.Struct, dict=True):
             text = pattern.sub(lambda word: self.name(word[0], at) or word[0], text)
         return text
 
+    def in_path(self, text: str) -> str:
+        """Also replaces a login that is part of a file's name, as in user-ana.log."""
+        return _PART.sub(lambda part: self.name(part[0]) or part[0], self.in_text(text))
+
     def in_values(self, value: Any) -> Any:
         """Replaces the logins in all the strings of nested lists and dictionaries."""
         if isinstance(value, dict):
@@ -86,8 +92,13 @@ class Forgotten(msgspec.Struct, dict=True):
         else:
             has_text = is_theirs or not event.get("user_name")
         for column in TEXT_COLUMNS.get(family or "", ()) if has_text else ():
-            if (text := event.get(column)) and (hidden := self.in_text(text, at)) != text:
-                changes[column] = None if column == "text" else hidden  # rejected input may say anything of them
+            if text := event.get(column):
+                changes[column] = self.in_path(text) if family == "source" else self.in_text(text, at)
+        # Rejected input may be anyone's.
+        if (text := event.get("text")) and (
+            changes["text"] != text or event["observed_at"] <= self.people[-1].until * 1000
+        ):
+            changes["text"] = None
         return event | changes
 
     @cached_property

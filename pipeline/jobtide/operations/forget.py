@@ -23,7 +23,7 @@ from jobtide.lake.sql import quoted
 from jobtide.lake.summarise import summarise
 from jobtide.lake.writer import LakeWriter
 from jobtide.model.conditions import suggestion
-from jobtide.model.forgotten import PERSON_COLUMNS, STAND_IN_MARKS, TIME_COLUMNS, Forgotten, Person
+from jobtide.model.forgotten import ERASED_COLUMNS, PERSON_COLUMNS, STAND_IN_MARKS, TIME_COLUMNS, Forgotten, Person
 from jobtide.model.schemas import FAMILIES
 from jobtide.runtime.alerting.outbox import Outbox
 from jobtide.runtime.erasure import erase_from_alerts, erase_from_ledger
@@ -64,14 +64,14 @@ class Erasure:
             raise JobtideError(f"the lake has no user {login!r}, so nothing is changed{suggestion(login, known)}")
 
     def plan(self) -> Iterator[str]:
-        yield f"This replaces {self._login} by a random pseudonym in the lake {self._lake.root}, and cannot be undone."
+        yield f"This replaces {self._login} by a random pseudonym in {self._lake.root.absolute()}, for good."
         yield from (f"  {table}: {counted(count, 'row')}" for table, count in self._rows.items())
         yield "  the summary, the state, and the alerts that are open or waiting"
         files = counted(len(archive.files(self._lake)), "file")
         yield f"  the raw archive ({files}): the login, and the text in their records, such as paths and comments"
         if self._config.iceberg:
             yield f"  the Iceberg tables in {self._config.iceberg.namespace}, whose older snapshots are deleted"
-        yield "Their jobs lose their names. Hours and charges stay as they are."
+        yield "Their jobs lose their names. Hours and closed statements stay as they are."
         yield from self.leftovers()
 
     def leftovers(self) -> Iterator[str]:
@@ -79,16 +79,21 @@ class Erasure:
         yield "  Kafka's topics, until their retention ends, and what consumers and alert routes have received"
         yield "  old backups and copies of the lake; `jobtide backup` brings a backup up to date, erasure included"
         yield "  the scheduler's own files, and the uid in the raw archive"
+        if self._lake.spool.exists():
+            yield "  the first and last 4 KiB of each tailed file, which the spool keeps to recognise the file"
         if not self._config.iceberg:
             yield "  Iceberg, if another config publishes this lake; its next publication erases the person there"
         if any(path.is_file() for path in self._lake.damaged.rglob("*")):
             yield f"  the damaged files in {self._lake.damaged}: delete them"
         yield from (f"  {place}, which is not the name of a user, and stays" for place in self._other_uses())
         rules = [*self._config.rate, *self._config.rule, *self._config.route]
-        if re.search(_as_word(self._login), " ".join(each.model_dump_json() for each in rules)):
-            yield f"  the config, which mentions {self._login}: a rate that names them must name the pseudonym instead"
-        if any("name" in rate.match for rate in self._config.tariff.rates):
-            yield "A [[rate]] matches on job names, so the charges of their jobs may change."
+        if re.search(_as_part(self._login), " ".join(each.model_dump_json() for each in rules)):
+            yield f"  the config, which mentions {self._login}"
+        if rates := [rate.name for rate in self._config.tariff.rates if rate.match.keys() & {*ERASED_COLUMNS}]:
+            yield (
+                f"Check {some(rates)}: a rate that matches on this user or on their jobs' names no longer fits them,"
+                " which changes their charges outside closed statements. Let it match the pseudonym."
+            )
 
     def run(self, on_file: Callable[[Path], object]) -> str:
         """Returns the pseudonym. Every step can be repeated, so a second run completes an interrupted one."""
@@ -150,9 +155,8 @@ class Erasure:
         for table, columns in _KEPT.items():
             for column in columns:
                 others = f" AND user_name NOT IN ({', '.join(map(quoted, self._names))})" * (column == "name")
-                query = (
-                    f"SELECT DISTINCT {column} AS value FROM {table} WHERE {_mentions(column, [self._login])}{others}"
-                )
+                has_login = f"regexp_matches({column}, {quoted(_as_part(self._login))})"
+                query = f"SELECT DISTINCT {column} AS value FROM {table} WHERE {has_login}{others}"
                 if values := sorted(repr(row["value"]) for row in self._fetch(query)):
                     yield f"the {column} {some(values, 3)} in {table}"
 
@@ -167,6 +171,10 @@ class Erasure:
 
 def _as_word(name: str) -> str:
     return rf"(^|[^\w.-]){re.escape(name)}($|[^\w.-]|[.-]($|\W))"
+
+
+def _as_part(name: str) -> str:
+    return rf"(^|[^A-Za-z0-9]){re.escape(name)}($|[^A-Za-z0-9])"
 
 
 def _mentions(column: str, names: list[str]) -> str:

@@ -8,6 +8,7 @@ from msgspec.structs import replace
 from jobtide.changes.context import Context
 from jobtide.changes.tracker import Tracker
 from jobtide.model.events import Event, event_id, millis
+from jobtide.model.forgotten import Forgotten
 from jobtide.schedulers.enricher import Enricher
 from jobtide.schedulers.maqao.folder import run_of
 from jobtide.schedulers.maqao.tree import Dating, Profile, Variables, columns
@@ -43,6 +44,10 @@ class Profiles(Tracker):
         else:
             self.waiting[folder] = observation
             self.waiting = dict(list(self.waiting.items())[-REMEMBERED:])
+
+    def forget(self, forgotten: Forgotten) -> None:
+        self.known = [replace(each, folder=forgotten.in_path(each.folder)) for each in self.known]
+        self.waiting = {forgotten.in_path(folder): each for folder, each in self.waiting.items()}
 
     def _profile(self, profile: Profile, folder: str, context: Context) -> None:
         if (variables := self.waiting.get(folder)) and _describes(variables, profile):

@@ -61,7 +61,7 @@ def _records(data: bytes, snapshot: Snapshot) -> list[tuple[int, int]]:
     """A job's record includes its steps, and ends at the next job or header."""
     offsets = [0, *(found.end() for found in re.finditer(b"\n", data)), len(data)]
     rows = (each for rows in _tables(snapshot) for each in rows)
-    jobs = {line for line, row in rows if isinstance(row, Rejected) or not sacct_rows.is_step(row, None)}
+    jobs = {line for line, row in rows if isinstance(row, Rejected) or "." not in (row.get("jobidraw") or row["jobid"])}
     headers = {line for line, text in enumerate(snapshot.text.split("\n")) if Table.headed(text)}
     edges = sorted({*jobs, *headers, len(offsets) - 1})
     return [(offsets[first], offsets[after]) for first, after in pairwise(edges) if first in jobs]
