@@ -20,7 +20,10 @@ from jobtide.model.schemas import FAMILIES
 from tests.support.browsing import chromium, serving, visit
 
 GPUS, JOBS, TURN = 2000, 1_000_000, 4 * 3600  # each GPU starts a job in each turn
-PAGES = ["", "?last=all", "gpus", "gpus?last=all", "jobs", "jobs?q=fold-77", "job?id=500000"]
+PAGES = ["", "?last=all", "queue", "jobs", "jobs?q=fold-77", "jobs?sort=name", "job?id=500000", "gpus", "gpus?last=all"]
+PAGES += ["gpus?shade=use", "nodes", "node?name=gpu003", "alerts", "charges", "charges?last=all", "budgets"]
+PAGES += ["utilization", "utilization?last=all", "efficiency", "efficiency?last=all", "report?name=pending"]
+BILLING = '[[rate]]\ngpu_hour = 1.5\ncpu_hour = 0.02\n[[budget]]\naccount = "group3"\namount = 1000\n'
 COMMANDS = ["job 500000", "at 2025-02-01T03:12 --node gpu007 --gpu 2", "report gpu-hours", "report idle-gpus"]
 ATTEMPTS = f"""
 CREATE TABLE attempts AS SELECT
@@ -84,7 +87,8 @@ def seconds(action, *arguments):
 def measure(lake):
     if not lake.root.exists():
         apart(make, lake)
-    with serving(lake.root) as address, chromium() as browser:
+    (config := lake.root / "billing.toml").write_text(BILLING)
+    with serving(lake.root, "--config", config) as address, chromium() as browser:
         print(f"first page after the start: {seconds(lambda: urlopen(address).read()):.1f} s")
         page = browser.new_page()
         for path in PAGES:

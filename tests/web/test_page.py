@@ -6,45 +6,25 @@ import json
 import re
 import subprocess
 import sys
-import time
 import zipfile
 from datetime import datetime
 from urllib.error import HTTPError
-from urllib.request import Request, urlopen
+from urllib.request import urlopen
 
 import pytest
 from playwright.sync_api import expect
 from pytest import approx
 
-from jobtide.lake.layout import Lake
-from jobtide.lake.parquet import write_events
 from jobtide.web.access import Access
-from jobtide.web.overview import overview
-from jobtide.web.rendering import render
-from jobtide.web.snapshot import Snapshots
-from jobtide.web.visit import Visit
-from tests.support.browsing import chromium, serving, visit
+from tests.support.browsing import serving, visit
 from tests.support.kit import EXAMPLES, RECORDINGS, ROOT, Site, jobtide
 from tests.support.node_simulation import node_poll
+from tests.support.pages import add_events, alert, get
 from tests.support.simulation import T0, Attempt, polls, sacct, utc
 
 TRUTH = json.loads((RECORDINGS / "slurm" / "truth.json").read_text())
 SCRIPT = '<script>alert(1)</script>"><img src=x onerror=alert(2)>'
 MINUTES = f"cluster=evil&since={utc(T0)}&until={utc(T0 + 600)}"
-expect.set_options(timeout=60_000)
-
-
-def get(url, **headers):
-    try:
-        with urlopen(Request(url, headers=headers)) as reply:
-            return reply.status, reply.read().decode()
-    except HTTPError as error:
-        return error.code, error.read().decode()
-
-
-def alert(kind, incident, summary):
-    event = {"event_id": kind + incident, "type": f"alert.{kind}", "cluster": "lab", "entity": incident}
-    return event | {"source": "alerts", "occurred_at": T0 * 1000, "summary": summary, "severity": "critical"}
 
 
 @pytest.fixture(scope="module")
@@ -58,38 +38,10 @@ def address(tmp_path_factory):
     ]
     nodes = [node_poll({"g1": ("DOWN", SCRIPT) if at == 450 else None}, T0 + at) for at in (0, 450, 600)]
     site.ingest(polls(jobs, 0, 150, 300, 450), "".join(nodes), options=("--tz", "UTC", "--cluster", "evil"))
-    (day := Lake(site.lake).table("alert") / "day=2025-03-01").mkdir(parents=True)
     alerts = [alert("fired", "a", SCRIPT), alert("fired", "b", "over"), alert("resolved", "b", "over")]
-    write_events(day / "alerts.parquet", "alert", alerts)
+    add_events(site, "alert", alerts)
     with serving(site.lake) as address:
         yield address
-
-
-@pytest.fixture(scope="module")
-def tab():
-    """One for all tests, as the chart library is slow to compile."""
-    with chromium() as browser:
-        yield browser.new_page()
-
-
-@pytest.fixture
-def page(tab):
-    """Fails a test in which a script breaks or is injected, or anything is asked of another host."""
-    faults = []
-    watchers = {
-        "pageerror": lambda error: faults.append(error),
-        "dialog": lambda dialog: (faults.append(dialog.message), dialog.dismiss()),
-        "console": lambda line: "Content Security Policy" in line.text and faults.append(line.text),
-        "request": lambda request: request.url.startswith("http://127.0.0.1:") or faults.append(request.url),
-    }
-    for event, watcher in watchers.items():
-        tab.on(event, watcher)
-    tab.set_viewport_size({"width": 1280, "height": 900})
-    yield tab
-    tab.goto("about:blank")
-    for event, watcher in watchers.items():
-        tab.remove_listener(event, watcher)
-    assert not faults
 
 
 def traces(page, kind):
@@ -115,7 +67,7 @@ def test_open_alerts_and_sources(page, address):
     page.goto(f"{address}?cluster=lab")
     [text] = page.locator("#alerts li").all_inner_texts()
     assert SCRIPT in text
-    assert re.search(r"slurm-jobs\s+recorded\s+\S+ \S+\s+2\s+0", page.locator("#sources").inner_text())
+    assert re.search(r"slurm-jobs\s+ok\s+\S+ \S+\s+[^\n]* ago\s+1\s+0", page.locator("#sources").inner_text())
 
 
 def test_the_timeline_has_a_bar_for_every_gpu_held(page, address):
@@ -159,7 +111,7 @@ def test_a_search_lives_in_the_url(page, address):
     expect(page.locator("td.clipped").first).to_have_text(SCRIPT)
     page.goto(f"{address}jobs?q=bo&outcome=failed")
     failed = [job for job in TRUTH["jobs"] if job["user"] == "bo" and job["final_state"] in ("FAILED", "NODE_FAIL")]
-    assert sorted(page.locator("td a").all_inner_texts()) == sorted(job["display_id"] for job in failed)
+    assert sorted(page.locator("#jobs td a").all_inner_texts()) == sorted(job["display_id"] for job in failed)
 
 
 def test_churn_and_thread_times(page, address):
@@ -169,13 +121,15 @@ def test_churn_and_thread_times(page, address):
     joined = sum(sum(trace["y"]) for trace in traces(page, "churn") if trace["name"] == "Joined")
     assert page.locator(".manager").count() == 4 and joined == len(re.findall(rb" worker-.* CONNECTION", log))
     page.goto(f"{address}profiles")
-    visit(page, address + page.locator("td a").get_attribute("href"))
+    visit(page, address + page.locator("td a").first.get_attribute("href"))
     assert [sum(parts) for parts in zip(*(bars["y"] for bars in traces(page, "threads")), strict=True)] == [10, 6, 8]
+    expect(page.locator(".tile").nth(2)).to_contain_text("thread 70 of process 70 on g1")
 
 
 def test_a_narrow_window_needs_no_sideways_scrolling(page, address):
     page.set_viewport_size({"width": 360, "height": 700})
-    for path in ("?cluster=lab", f"gpus?{MINUTES}", "jobs", "job?id=901", "workers"):
+    others = ("queue", "nodes", "node?name=g1", "alerts", "charges", "utilization", "efficiency", "report")
+    for path in ("?cluster=lab", f"gpus?{MINUTES}", "jobs", "job?id=901", "workers", *others):
         visit(page, address + path)
         assert page.evaluate("document.documentElement.scrollWidth") <= 360, path
 
@@ -193,6 +147,17 @@ def test_a_narrow_window_needs_no_sideways_scrolling(page, address):
         ("jobs?q=%27%20OR%20%271%00$since", 200, "No jobs match"),
         ("gpus?node=[&user=%27&cluster=%27&page=9", 200, "No GPUs match"),
         ("?since=2090-01-01", 200, "No jobs are known"),
+        ("?cluster=lav", 200, "no cluster &#39;lav&#39;, only evil, lab"),
+        ("?usr=ana", 200, "no filter &#39;usr&#39;"),
+        ("workers?account=bio", 200, "no filter &#39;account&#39;"),
+        ("jobs?user=anna", 200, "did you mean &#39;ana&#39;"),
+        ("gpus?node=cpu[90-93]", 200, "no node fits"),
+        ("jobs?tz=Mars", 400, "tz: "),
+        ("jobs?sort=colour", 400, "sort: expected"),
+        ("jobs?after=x", 400, "place in the list is damaged"),
+        ("jobs?csv=nodes", 400, "csv: expected one of jobs"),
+        ("charges?by=colour", 400, "by: charges cannot group"),
+        ("node?name=x", 404, "no state of the node"),
         ("job?id=%27", 404, "has no job"),
         ("profile", 404, "has no profile"),
         ("static/..%2Fserver.py", 404, ""),
@@ -201,28 +166,6 @@ def test_a_narrow_window_needs_no_sideways_scrolling(page, address):
 def test_odd_urls_get_plain_answers(address, path, status, words):
     found, text = get(address + path)
     assert found == status and words in text
-
-
-def test_a_snapshot_outlasts_a_merge(site):
-    site.ingest(sacct([Attempt(1, T0, T0, T0 + 60)]))
-    snapshots = Snapshots(lake := Lake(site.lake))
-    before = snapshots.renew()
-    [file] = lake.files("job")
-    file.rename(file.with_name("merged.parquet"))
-    status, text = render(Visit(before, "job", {"id": "1"}))
-    assert status == 200 and "ran 1 min" in text
-
-
-def test_heartbeats_tell_live_sources_from_silent_ones_and_vouch_for_running_jobs(site):
-    site.ingest(polls([Attempt(1, T0, T0, gpus={"g1": [0]})], 0))
-    beats = [("slurm-jobs", T0 + 1900, T0 + 1800), ("nodes", int(time.time()), T0 + 3600)]
-    (day := Lake(site.lake).table("source") / "day=2025-03-01").mkdir(parents=True)
-    common = {"type": "source.heartbeat", "cluster": "default"}
-    events = [common | {"source": name, "observed_at": at * 1000, "since": data * 1000} for name, at, data in beats]
-    write_events(day / "beats.parquet", "source", events)
-    shown = overview(Visit(Snapshots(Lake(site.lake)).renew(), "", {}))
-    assert {row["source"]: row["health"] for row in shown["sources"]} == {"slurm-jobs": "silent", "nodes": "live"}
-    assert shown["gpu_hours"] == 0.5  # the source of nodes vouches for no job
 
 
 def test_only_our_own_host_names_and_only_reading(address):

@@ -1,6 +1,7 @@
 """Silences: periods in which the alerts that match a pattern are recorded, but not sent."""
 
 from collections.abc import Iterable, Mapping
+from datetime import UTC, datetime
 from fnmatch import fnmatchcase
 from typing import Any
 
@@ -11,6 +12,7 @@ from jobtide.model.conditions import listed
 
 # What every alert keeps of its events, besides the fields that its rule groups by or shows.
 KEPT_FIELDS = ("node", "nodes", "partition", "partitions", "user_name", "account", "source", "display_id")
+COLUMNS = ["id", "status", "since", "until", "rule", "match", "reason"]
 _PLURALS = {"node": "nodes", "partition": "partitions"}
 
 
@@ -26,6 +28,18 @@ class Silence(msgspec.Struct):
             any(fnmatchcase(value, pattern.casefold()) for value in _values(fields, name) for pattern in patterns)
             for name, patterns in self.patterns.items()
         )
+
+    def as_row(self, now: float) -> dict[str, Any]:
+        patterns = {name: ",".join(values) for name, values in self.patterns.items()}
+        return {
+            "id": self.id,
+            "status": "active" if self.since <= now else "planned",
+            "since": datetime.fromtimestamp(int(self.since), UTC),
+            "until": datetime.fromtimestamp(int(self.until), UTC),
+            "rule": patterns.pop("rule", "*"),
+            "match": " ".join(f"{name}={values}" for name, values in patterns.items()),
+            "reason": self.reason,
+        }
 
 
 def described(rule: Rule, cluster: str, subject: Mapping[str, Any], of_event: Mapping[str, Any]) -> dict[str, Any]:

@@ -2,13 +2,16 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from decimal import Decimal
 from pathlib import Path
 
 from jobtide.analysis.accounts import Tree
 from jobtide.analysis.budgets import Budget, budget_values
 from jobtide.analysis.charges import Tariff
 from jobtide.analysis.periods import UNITS, Unit, periods
-from jobtide.analysis.scope import Fetch, Scope, Sql, Value
+from jobtide.analysis.scope import Fetch, Row, Scope, Sql, Value
+from jobtide.lake.gpu_map import Mapped
+from jobtide.wording import Money
 from jobtide_connectors.errors import UsageError
 
 _COLUMNS = {"user": "user_name", "type": "gres_type"}
@@ -24,6 +27,8 @@ class Request:
     tree: Tree = field(default_factory=lambda: Tree(()))
     tariff: Tariff = field(default_factory=Tariff)
     budgets: Sequence[Budget] = ()
+    gpu_map: Sequence[Mapped] = ()
+    keep_events: float | None = None
 
     @property
     def unit(self) -> Unit | None:
@@ -67,7 +72,12 @@ def _by(words: str, **columns: str) -> dict[str, str]:
 
 def _of_charges(request: Request) -> dict[str, Value]:
     order = [column for column in request.columns if column != "tree"]
-    return {"lines": request.tariff.lines(request.fetch, request.scope, request.unit or "month", order)}
+    tariff, keys = request.tariff, Sql(", ".join(dict.fromkeys((*order, "cluster", "account"))))
+    return {
+        "lines": tariff.lines(request.fetch, request.scope, request.unit or "month", order),
+        "keys": keys,
+        "charge": tariff.charge,
+    }
 
 
 def _of_budgets(request: Request) -> dict[str, Value]:
@@ -134,6 +144,10 @@ REPORTS = {
         ),
     )
 }
+
+
+def with_money(row: Row) -> Row:
+    return row | {name: Money(row[name]) for name in ("charge", "idle_cost") if isinstance(row.get(name), Decimal)}
 
 
 def find_report(name: str) -> Report:

@@ -28,6 +28,7 @@ class Scope:
     users: Sequence[str] = ()
     partitions: Sequence[str] = ()
     tz: str = "UTC"  # of days and months
+    visible: str | None = None  # a condition that the jobs must also meet, because the viewer may not see all
 
     def __post_init__(self) -> None:
         if self.since and self.until and self.since >= self.until:
@@ -41,7 +42,7 @@ class Scope:
         conditions = {
             "cluster": "true" if self.cluster is None else f"cluster = {literal(self.cluster)}",
             "account": among_accounts(self.accounts) if self.accounts else "true",
-            "user": _among("user_name", self.users),
+            "user": _among("user_name", self.users) + (f" AND {self.visible}" if self.visible else ""),
             # A waiting job may list several partitions.
             "partition": self.has_partition("string_split(lower(partition), ',')"),
         }

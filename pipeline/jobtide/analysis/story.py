@@ -3,13 +3,14 @@
 from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass
-from datetime import timedelta
+from datetime import datetime, timedelta
 
 from jobtide.analysis.caveats import gaps
 from jobtide.analysis.scope import Fetch, Row, Scope, Sql, literal
 from jobtide.schedulers.registry import SCHEDULERS
 
 NOTICED_WITHIN = timedelta(minutes=5)  # an outage that killed a job may take this long to show in a poll
+KILLED_BY_OUTAGE = {"NODE_FAIL": ("DOWN", "DRAIN", "OFF"), "BOOT_FAIL": ("DOWN", "DRAIN"), "REQUEUED": ("DOWN",)}
 _IDS = ("job_id", "display_id", "array_job_id", "het_job_id")
 _NAMED = f"$cluster AND $id IN ({', '.join(_IDS)})"
 _MENTIONS = f"SELECT DISTINCT cluster, job_id, display_id FROM job_events WHERE {_NAMED}"
@@ -77,6 +78,24 @@ def find_attempts(fetch: Fetch, name: str, cluster: str | None) -> list[Row]:
         return fetch(scope.fill(_ATTEMPTS, id=name, ids=ids)) if ids else []
 
     return _look_up(name, named)
+
+
+def separate_jobs(attempts: list[Row]) -> list[list[Row]]:
+    """Divides attempts, in the order of their queueing, among the jobs or arrays that have had one id."""
+    jobs: list[list[Row]] = []
+    latest: dict[tuple[object, ...], tuple[list[Row], set[str], datetime]] = {}  # with its ids, and its end
+    for each in attempts:
+        key = each["cluster"], each["array_job_id"] or each["het_job_id"] or each["job_id"]
+        job, ids, until = latest.get(key) or ([], set(), each["queued_at"])
+        is_other_user = job and len({job[0]["user_name"], each["user_name"]} - {None}) > 1
+        is_new = not each["attempt"] and (each["display_id"] in ids or each["queued_at"] > until + timedelta(hours=1))
+        if not job or is_other_user or is_new:
+            job, ids, until = [], set(), each["queued_at"]
+            jobs.append(job)
+        job.append(each)
+        ids.add(each["display_id"])
+        latest[key] = job, ids, max(until, each["counted_until"])
+    return jobs
 
 
 def _look_up(name: str, named: Callable[[str], list[Row]]) -> list[Row]:

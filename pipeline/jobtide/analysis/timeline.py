@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from jobtide.analysis import gpu_notes
 from jobtide.analysis.scope import Row
-from jobtide.analysis.story import NOTICED_WITHIN, AttemptHistory, Story
+from jobtide.analysis.story import KILLED_BY_OUTAGE, NOTICED_WITHIN, AttemptHistory, Story
 from jobtide.model.states import kind_of_wait
 from jobtide.schedulers.registry import scheduler_named
 from jobtide.wording import counted, duration, ranges, size, some, stamp
@@ -26,7 +26,6 @@ COLUMNS = [
     "run_key",
 ]
 _CHANGEABLE = ("reason", "name", "partition", "qos", "time_limit_seconds", "nodes", "display_id")
-_KILLED_BY_OUTAGE = {"NODE_FAIL": ("DOWN", "DRAIN", "OFF"), "BOOT_FAIL": ("DOWN", "DRAIN"), "REQUEUED": ("DOWN",)}
 _ALIVE = ("PENDING", "CONFIGURING", "RUNNING", "SUSPENDED")
 
 
@@ -189,7 +188,7 @@ def _outages_and_gaps(history: AttemptHistory, story: Story) -> Iterator[Step]:
     job, job_end = history.job, history.job["counted_until"]
     for outage in story.outages:
         own = outage["cluster"] == job["cluster"] and outage["node"] in (job["nodes"] or ())
-        until = job_end + NOTICED_WITHIN * (outage["state"] in _KILLED_BY_OUTAGE.get(job["state"], ()))
+        until = job_end + NOTICED_WITHIN * (outage["state"] in KILLED_BY_OUTAGE.get(job["state"], ()))
         if own and job["started_at"] and job["started_at"] <= outage["began_at"] <= until:
             reasons = ", then ".join(outage["reasons"] or ())
             yield Step(outage["began_at"], "node", None, _join(f"{outage['node']} {outage['state']}", reasons))

@@ -85,6 +85,7 @@ def silence(
     output: OutputOption = Output.table,
 ) -> None:
     """Hold alerts back for a time. They are recorded, and those that are still open afterwards are sent then."""
+    from jobtide.alerts.silence import COLUMNS
     from jobtide.config.settings import load_config
     from jobtide.operations import silences
     from jobtide.parsing.user_times import seconds
@@ -98,11 +99,11 @@ def silence(
         silences.remove(settings, remove)
         return typer.echo(f"Silence {remove} is removed.", err=True)
     if show:
-        return print_rows(silences.COLUMNS, map(silences.row_of, silences.current(settings)), output)
+        return print_rows(COLUMNS, [each.as_row(clock.now()) for each in silences.current(settings)], output)
     if bool(length) == bool(until):
         raise UsageError("give either --for or --until")
     begins, ends = typed_time("--since", since, tz), typed_time("--until", until, tz)
     start = begins.timestamp() if begins else clock.now()
     end = ends.timestamp() if ends else start + (typed("--for", seconds, length) or 0)
     added = silences.add(settings, rule or [], match or [], (start, end), reason)
-    return print_rows(silences.COLUMNS, [silences.row_of(added)], output)
+    return print_rows(COLUMNS, [added.as_row(clock.now())], output)

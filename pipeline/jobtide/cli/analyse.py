@@ -33,7 +33,7 @@ def job(
     output: OutputOption = Output.table,
 ) -> None:
     """Show one job's timeline. It includes all attempts and array tasks."""
-    from jobtide.analysis.story import find_attempts, gather
+    from jobtide.analysis.story import find_attempts, gather, separate_jobs
     from jobtide.analysis.timeline import COLUMNS, timeline
     from jobtide.lake.reader import Reader
 
@@ -48,6 +48,8 @@ def job(
         columns = ["occurred_at", *varying, "step", "state", "detail"]
         steps = [step | {"detail": step["detail"] + " (inferred)" * step["inferred"]} for step in steps]
     print_rows(columns, steps, output)
+    if len(jobs := separate_jobs(attempts)) > 1:
+        print_notes([f"{len(jobs)} different jobs have had this id, and all are shown"])
 
 
 def at(

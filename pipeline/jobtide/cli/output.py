@@ -2,16 +2,14 @@
 
 import csv
 import json
-import math
 import re
 import sys
 from collections.abc import Iterable, Sequence
-from datetime import UTC, date, datetime
-from decimal import Decimal
 from typing import TYPE_CHECKING, Any
 
 from rich.cells import cell_len
 
+from jobtide.analysis.cells import as_json, as_text, csv_cell
 from jobtide.cli.options import Output
 from jobtide.wording import Money
 
@@ -25,18 +23,18 @@ _CONTROL = re.compile("[\x00-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
 def print_rows(columns: Sequence[str], rows: Iterable[Row], output: Output) -> None:
     if output is Output.jsonl:
         for row in rows:
-            print(json.dumps(_plain(row)))
+            print(json.dumps(as_json(row)))
     elif output is Output.json:
         print("[", end="")
         for index, row in enumerate(rows):
-            print("," * bool(index) + "\n" + json.dumps(_plain(row)), end="")
+            print("," * bool(index) + "\n" + json.dumps(as_json(row)), end="")
         print("\n]")
     elif output is Output.csv:
         writer = csv.writer(sys.stdout)
-        writer.writerow(map(_cell, columns))
-        writer.writerows([_cell(row[name]) for name in columns] for row in rows)
+        writer.writerow(map(csv_cell, columns))
+        writer.writerows([csv_cell(row[name]) for name in columns] for row in rows)
     else:
-        table = [[*map(printable, columns)], *([printable(_text(row[name])) for name in columns] for row in rows)]
+        table = [[*map(printable, columns)], *([printable(as_text(row[name])) for name in columns] for row in rows)]
         widths = [max(map(cell_len, column)) for column in zip(*table, strict=True)]
         for cells in table:
             padded = (cell + " " * (width - cell_len(cell)) for cell, width in zip(cells, widths, strict=True))
@@ -48,9 +46,9 @@ def aligned(rows: list[Row]) -> list[Row]:
     rows = [dict(row) for row in rows]
     for name in rows[0] if rows else ():
         amounts = [row for row in rows if isinstance(row[name], Money)]
-        width = max([len(name), *(len(_text(row[name])) for row in amounts)])
+        width = max([len(name), *(len(as_text(row[name])) for row in amounts)])
         for row in amounts:
-            row[name] = _text(row[name]).rjust(width)
+            row[name] = as_text(row[name]).rjust(width)
         numbers = [row[name] for row in rows if type(row[name]) in (int, float)]
         largest = max(map(abs, numbers), default=0)
         integers = all(number == int(number) for number in numbers)
@@ -69,37 +67,6 @@ def print_notes(notes: Iterable[str]) -> None:
 
 def printable(text: str) -> str:
     return _CONTROL.sub(lambda control: repr(control[0])[1:-1], text)
-
-
-def _plain(value: Any) -> Any:
-    if isinstance(value, dict):
-        return {str(key): _plain(item) for key, item in value.items()}
-    if isinstance(value, list):
-        return [_plain(item) for item in value]
-    if isinstance(value, datetime):
-        return (value.astimezone(UTC) if value.tzinfo else value).strftime("%Y-%m-%dT%H:%M:%SZ")
-    if isinstance(value, Decimal):
-        return int(value) if value == int(value) else float(value)
-    if isinstance(value, float) and not math.isfinite(value):
-        return None
-    if isinstance(value, date):
-        return value.isoformat()
-    return value if value is None or isinstance(value, str | int | float) else str(value)
-
-
-def _text(value: Any) -> str:
-    if isinstance(value, Money):
-        return f"{value:f}"
-    value = _plain(value)
-    if isinstance(value, list) and not any(isinstance(item, list | dict) for item in value):
-        return ",".join(map(_text, value))
-    return "" if value is None else value if isinstance(value, str) else json.dumps(value)
-
-
-def _cell(value: Any) -> str:
-    text = _text(value)
-    is_formula = isinstance(value, str | list) and text.startswith(("=", "+", "-", "@", "\t", "\r"))
-    return f"'{text}" if is_formula else text
 
 
 def progress_bar() -> "Progress":

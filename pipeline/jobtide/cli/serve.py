@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from jobtide.cli.options import LakeOption, OptionalConfig, lake_of
+from jobtide.cli.options import LakeOption, OptionalConfig, config_of, lake_of
 from jobtide_connectors.errors import JobtideError, UsageError
 
 TOKEN_VARIABLE = "JOBTIDE_TOKEN"
@@ -35,6 +35,8 @@ def serve(
     except JobtideError as error:
         raise UsageError(str(error)) from None
     host = host.strip("[]") or "0.0.0.0"
-    if token is None and not is_loopback(host):
+    folder = lake_of(lake, config)
+    settings = config_of(folder, config).model_copy(update={"lake": folder.root})
+    if token is None and not is_loopback(host) and not settings.page.proxy:
         raise UsageError(f"listening on {host} needs a token: give --token-file, or set {TOKEN_VARIABLE}")
-    run(lake_of(lake, config), host, port, Access(host, allow_host or [], token))
+    run(settings, host, port, Access(host, [*(allow_host or []), *settings.page.hosts], token))

@@ -10,14 +10,18 @@ from typing import Annotated, Any, Self
 import pydantic
 from pydantic import AfterValidator, BeforeValidator, ByteSize, Field, ValidationInfo, model_validator
 
-from jobtide.analysis.accounts import Account
+from jobtide.analysis.accounts import Account, Tree
 from jobtide.analysis.budgets import Budget
 from jobtide.analysis.charges import Tariff
+from jobtide.analysis.report import Request
+from jobtide.analysis.scope import Fetch
+from jobtide.analysis.scope import Scope as ReportScope
 from jobtide.config.alerts import Route, RuleSettings, check_names, with_builtins
 from jobtide.config.billing import AccountSettings, BudgetSettings, RateSettings, check_billing
 from jobtide.config.gpu_map import GpuMapSettings
 from jobtide.config.iceberg import Iceberg
 from jobtide.config.kafka import Kafka
+from jobtide.config.page import Page
 from jobtide.config.section import Duration, Located, Name, Section
 from jobtide.config.values import (
     base_url,
@@ -121,6 +125,7 @@ class Config(Section, validate_default=True):
     pseudonym_key_env: str | None = None
     kafka: Kafka | None = None
     iceberg: Iceberg | None = None
+    page: Page = Page()
     source: list[Source] = []
     rule: list[RuleSettings] = []
     route: list[Route] = []
@@ -183,6 +188,9 @@ class Config(Section, validate_default=True):
     @property
     def mapped_gpus(self) -> list[Mapped]:
         return [row for section in self.gpu_map for row in section.compiled()]
+
+    def request(self, fetch: Fetch, scope: ReportScope, columns: list[str], tree: Tree) -> Request:
+        return Request(fetch, scope, columns, tree, self.tariff, self.budgets, self.mapped_gpus, self.keep_events)
 
     @property
     def pseudonym_key(self) -> bytes | None:

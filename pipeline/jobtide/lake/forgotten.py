@@ -13,6 +13,7 @@ from jobtide.lake.layout import Lake, sync
 from jobtide.lake.sql import quoted
 from jobtide.model.events import Event
 from jobtide.model.forgotten import Forgotten
+from jobtide_connectors.database import open_to_read
 from jobtide_connectors.errors import JobtideError, UsageError
 
 FORGOTTEN = "forgotten"  # a key in the ledger and in the alerts' database: see `erased_from`
@@ -63,8 +64,7 @@ def check_has_no_key(lake: Lake) -> None:
 
 def erased_from(database: Path) -> int:
     """Returns how many of the forgotten people the role that owns this database knows of."""
-    address = f"{database.absolute().as_uri()}?mode=ro"
-    with suppress(sqlite3.Error), closing(sqlite3.connect(address, uri=True, timeout=60)) as opened:
+    with suppress(sqlite3.Error), closing(open_to_read(database)) as opened:
         return max(
             (int(n) for (n,) in opened.execute("SELECT value FROM saved WHERE name = ?", [FORGOTTEN])), default=0
         )

@@ -69,7 +69,7 @@ class Reader:
         """An `ordered` query has read all its files before its first row, so its rows can be streamed."""
         for _ in range(ATTEMPTS):
             try:
-                return _answer(self._database.execute(sql, parameters or None), ordered)
+                return answer(self._database.execute(sql, parameters or None), ordered=ordered)
             except duckdb.Error as error:
                 if not files_changed(error, self._lake):
                     raise (UsageError if isinstance(error, _USERS_MISTAKE) else JobtideError)(str(error)) from error
@@ -91,7 +91,7 @@ def files_changed(error: duckdb.Error, lake: Lake) -> bool:
     return is_gone or isinstance(error, duckdb.SerializationException)
 
 
-def _answer(result: duckdb.DuckDBPyConnection, ordered: bool) -> Answer:
+def answer(result: duckdb.DuckDBPyConnection, *, ordered: bool) -> Answer:
     names = [column[0] for column in result.description or ()]
     unique = [f"{name}_{count}" if (count := names[:place].count(name)) else name for place, name in enumerate(names)]
     later: Iterator[list[Any]] = iter(lambda: result.fetchmany(5000), [])

@@ -24,7 +24,7 @@ from jobtide.model.events import family_of
 from jobtide.model.forgotten import Forgotten
 from jobtide.model.samples import TELEMETRY, GpuSeries
 from jobtide.operations.gpu_coverage import coverage
-from jobtide.operations.status import losses, problems_by_source
+from jobtide.operations.status import losses
 from jobtide.parsing.format import HEAD, detect
 from jobtide.runtime.alerting.delivery import open_channels
 from jobtide.runtime.alerting.outbox import Outbox
@@ -32,6 +32,7 @@ from jobtide.runtime.connect import connectors, template_for
 from jobtide.schedulers.preset import Preset
 from jobtide.schedulers.registry import FORMATS, PRESETS, scheduler_named
 from jobtide.service.counters import Counters
+from jobtide.service.source_health import problems_by_source
 from jobtide.telemetry.exporters import METRICS
 from jobtide.wording import counted, some
 from jobtide_connectors.command import Runner
@@ -151,7 +152,7 @@ def _failing_sources(config: Config, working: list[Source]) -> Iterator[Finding]
     lake = Lake(config.lake)
     with suppress(JobtideError, OSError):  # `_check_lake` has already reported the problem
         if any(map(lake.is_locked, ("connector", "writer"))):
-            problems = problems_by_source(lake)
+            problems = problems_by_source(Reader(lake).fetch)
             for source in working:
                 if (latest := problems.get((source.cluster, source.name))) and latest["failing"]:
                     detail = f"it is failing in the running pipeline: {latest['last_failure']}"

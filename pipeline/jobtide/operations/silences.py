@@ -5,9 +5,7 @@ import re
 import secrets
 from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager
-from datetime import UTC, datetime
 from fnmatch import fnmatchcase
-from typing import Any
 
 from jobtide.alerts.engine import DAY
 from jobtide.alerts.rule import SEVERITIES
@@ -21,7 +19,6 @@ from jobtide.runtime.alerting.outbox import Outbox
 from jobtide_connectors import clock
 from jobtide_connectors.errors import UsageError
 
-COLUMNS = ["id", "status", "since", "until", "rule", "match", "reason"]
 LONGEST = 366 * DAY
 log = logging.getLogger("jobtide")
 
@@ -53,19 +50,6 @@ def remove(config: Config, silence_id: str) -> None:
 def current(config: Config) -> list[Silence]:
     with _outbox(config) as outbox:
         return [each for each in outbox.silences() if each.until > clock.now()]
-
-
-def row_of(silence: Silence) -> dict[str, Any]:
-    patterns = {name: ",".join(values) for name, values in silence.patterns.items()}
-    return {
-        "id": silence.id,
-        "status": "active" if silence.since <= clock.now() else "planned",
-        "since": datetime.fromtimestamp(int(silence.since), UTC),
-        "until": datetime.fromtimestamp(int(silence.until), UTC),
-        "rule": patterns.pop("rule", "*"),
-        "match": " ".join(f"{name}={values}" for name, values in patterns.items()),
-        "reason": silence.reason,
-    }
 
 
 @contextmanager

@@ -6,62 +6,37 @@ import os
 import time
 from collections import Counter
 from collections.abc import Iterator
-from datetime import UTC, datetime
 from typing import Any
 
 from jobtide.config.kafka import Kafka
 from jobtide.config.settings import Config
 from jobtide.lake import manifest
-from jobtide.lake.freshness import Freshness
 from jobtide.lake.layout import Lake
 from jobtide.lake.reader import Reader
+from jobtide.service.source_health import source_health
 from jobtide.wording import counted
 from jobtide_connectors.errors import JobtideError
 from jobtide_connectors.spool import Spool
 
 COLUMNS = ["cluster", "source", "state", "last_data_at", "age_seconds", "lag", "rejects", "gaps", "last_problem"]
-_PROBLEMS = """
-SELECT
-    cluster, source,
-    count(*) FILTER (type = 'source.rejected') AS rejects,
-    count(*) FILTER (type = 'source.gap') AS gaps,
-    arg_max(type, observed_at) FILTER (type IN ('source.failed', 'source.recovered')) = 'source.failed' AS failing,
-    arg_max(reason, observed_at) FILTER (type = 'source.failed') AS last_failure,
-    arg_max(reason, observed_at) FILTER (type NOT IN ('source.recovered', 'source.heartbeat')) AS last_problem
-FROM source_events
-GROUP BY ALL
-"""
 log = logging.getLogger("jobtide")
 
 
 def status(config: Config) -> list[dict[str, Any]]:
-    lake, now = Lake(config.lake), time.time()
+    lake = Lake(config.lake)
     for problem in losses(lake):
         log.warning("%s", problem)
-    problems = problems_by_source(lake)
-    fresh = Freshness.load(lake).delivered_at
-    delivered = {(cluster, source): at for cluster, sources in fresh.items() for source, at in sources.items()}
-    configured = {(source.cluster, source.name): source for source in config.sources}
-    keys = sorted({*problems, *delivered, *configured})
+    rows = {(row["cluster"], row["source"]): row for row in source_health(config, Reader(lake).fetch, time.time())}
     lag = _spooled(lake, config)
-    if configured:
-        _note_liveness(lake, config, has_landed=bool(delivered))
+    if config.source:
+        _note_liveness(lake, config, has_landed=any(row["last_data_at"] for row in rows.values()))
     if config.kafka:
         try:
-            behind = asyncio.run(_kafka_lag(config.kafka, {cluster for cluster, _ in keys}))
-            lag += Counter({key: behind[key[0]] for key in keys})
+            behind = asyncio.run(_kafka_lag(config.kafka, {cluster for cluster, _ in rows}))
+            lag += Counter({key: behind[key[0]] for key in rows})
         except JobtideError as error:
             log.warning("%s; lag counts the spool only", error)
-    rows = []
-    for key in keys:
-        at, health, source = delivered.get(key), problems.get(key, {}), configured.get(key)
-        polled = source and (source.command or source.url or source.prometheus)
-        stale = at and source and polled and now - at > 4 * source.interval + source.timeout + config.flush
-        state = "failing" if health.get("failing") else "no data" if at is None else "stale" if stale else "ok"
-        freshness = (datetime.fromtimestamp(at, UTC), round(now - at)) if at else (None, None)
-        counts = (lag[key], health.get("rejects", 0), health.get("gaps", 0), health.get("last_problem"))
-        rows.append(dict(zip(COLUMNS, (*key, state, *freshness, *counts), strict=True)))
-    return rows
+    return [{name: (row | {"lag": lag[key]})[name] for name in COLUMNS} for key, row in rows.items()]
 
 
 def losses(lake: Lake) -> Iterator[str]:
@@ -69,10 +44,6 @@ def losses(lake: Lake) -> Iterator[str]:
     yield from filter(None, (manifest.warning(lake), manifest.sample_warning(lake)))
     if os.access(lake.raw, os.X_OK) and (names := manifest.lacking(lake, [lake.raw.name])):
         yield f"the raw archive has lost {counted(len(names), 'file')}: `jobtide verify` names them"
-
-
-def problems_by_source(lake: Lake) -> dict[tuple[str, str], dict[str, Any]]:
-    return {(row["cluster"], row["source"]): row for row in Reader(lake).query(_PROBLEMS).rows}
 
 
 def _note_liveness(lake: Lake, config: Config, *, has_landed: bool) -> None:

@@ -15,6 +15,10 @@ class Access:
         own = ["localhost", listening, *([] if self._local else [socket.gethostname()])]
         self._names = {_name(name) for name in (*own, *names)} - {None}
 
+    @property
+    def has_token(self) -> bool:
+        return self._token is not None
+
     def knows_host(self, header: str) -> bool:
         """Rejects unknown host names, to prevent DNS rebinding. The port is ignored, as a tunnel may change it."""
         name = _name(header)

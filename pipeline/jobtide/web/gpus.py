@@ -1,14 +1,14 @@
 """The GPU timeline."""
 
-import re
 from collections import defaultdict
-from fnmatch import fnmatch
+from itertools import chain
 from typing import Any
 
-from jobtide.analysis.caveats import gaps
 from jobtide.analysis.scope import Row, Sql, literal
+from jobtide.lake.layout import Lake
+from jobtide.web import node_names, nodes, watching
 from jobtide.web.lanes import blended, devices, lanes
-from jobtide.web.overview import shaded
+from jobtide.web.tables import Table
 from jobtide.web.visit import Visit
 
 LANES = 96  # the maximum number of lanes on one page
@@ -18,47 +18,56 @@ MAP_SLICES = 72
 
 
 def gpus(visit: Visit) -> dict[str, Any]:
-    scope, window = visit.drawn, visit.window
-    user = Sql(f"user_name = {literal(visit.filters['user'])}" if "user" in visit.filters else "true")
-    nodes = _chosen(visit, visit.rows("gpu_nodes", scope, user=user))
-    pages = _paged(nodes)
-    shown = pages[visit.page - 1] if visit.page <= len(pages) else []
+    scope, window, page = visit.drawn, visit.window, visit.page()
+    by_use = visit.choice("shade", ("outcome", "use")) == "use"
+    found = _chosen(visit, visit.rows("gpu_nodes", scope, nodes=nodes.chosen(visit)))
+    pages = _paged(found)
+    shown = pages[page - 1] if page <= len(pages) else []
     names = [node["node"] for node in shown]
     among = Sql(f"node IN {literal(names)}")
-    dense = sum(node["bars"] for node in shown) > BARS
-    if dense:
-        cells = _by_node(_slices(visit, SLICES, user, among, "device, outcome,"))
+    # What the samples say of a GPU depends on who else held one, so here the scope hides others' jobs.
+    fetch = visit.snapshot.session().fetch if by_use else visit.fetch
+    source = Sql(f"({visit.sql('bars_by_use', scope, nodes=Sql(f'list_value{literal(names)}'))})" if by_use else "bars")
+    if dense := sum(node["bars"] for node in shown) > BARS:
+        cells = _by_node(fetch(_slices(visit, SLICES, source, among, "device, outcome,")))
         bars = defaultdict(list, {key: blended(rows, window, SLICES) for key, rows in cells.items()})
     else:
-        bars = _by_node(visit.rows("bars", scope, user=user, nodes=names))
-    outages = _by_node(visit.rows("outages", scope, nodes=among, most=BARS))
-    unwatched = gaps(visit.fetch, scope)
+        bars = _by_node(fetch(visit.sql("bars", scope, bars=source, nodes=among)))
+    outages, unwatched = nodes.outages(visit, scope, among, most=10), watching.unwatched(visit)
+    shades = _by_node(visit.fetch(f"{outages.source} LIMIT {BARS}"))
+    no_samples = by_use and not Lake(visit.snapshot.config.lake).has_samples()
     return {
+        "notes": chain(
+            nodes.unknown_node(visit), watching.notes(visit, scope), ["the lake has no GPU samples"] * no_samples
+        ),
         "nodes": [
             node
             | {
                 "lanes": lanes(node, bars[_key(node)]),
-                "outages": outages[_key(node)],
-                "gaps": shaded([gap for gap in unwatched if gap["cluster"] == node["cluster"]], window),
+                "outages": shades[_key(node)],
+                "gaps": unwatched[node["cluster"]],
             }
             for node in shown
         ],
         "dense": dense,
-        "pages": len(pages),
-        "node_count": len(nodes),
-        "gpu_count": sum(len(devices(node)) for node in nodes),
-        "map": _map(visit, pages, user) if len(pages) > 1 else None,
+        "by_use": by_use,
+        "pager": Table(visit, "lanes", [{}] * len(pages), [], most=1, is_main=True),
+        "node_count": len(found),
+        "gpu_count": sum(len(devices(node)) for node in found),
+        "map": _map(visit, pages, unwatched) if len(pages) > 1 else None,
+        "outages": outages,
+        "allocations": Table(
+            visit, "allocations", visit.sql("bars", scope, bars=Sql("bars"), nodes=nodes.chosen(visit)), []
+        ),
     }
 
 
-def _chosen(visit: Visit, nodes: list[Row]) -> list[Row]:
-    """Filters nodes by name or pattern, or else by substring. Sorts them naturally: gpu9 before gpu10."""
-    if "user" in visit.filters:
-        nodes = [node for node in nodes if node["bars"]]
-    if wanted := visit.filters.get("node"):
-        matching = [node for node in nodes if fnmatch(node["node"], wanted)]
-        nodes = matching or [node for node in nodes if wanted.lower() in node["node"].lower()]
-    return sorted(nodes, key=lambda node: (node["cluster"], re.sub(r"\d+", lambda n: n[0].zfill(12), node["node"])))
+def _chosen(visit: Visit, found: list[Row]) -> list[Row]:
+    """With a filter on jobs, only the nodes that have some are shown."""
+    scope = visit.scope
+    if scope.users or scope.accounts or scope.partitions or scope.visible:
+        found = [node for node in found if node["bars"]]
+    return sorted(found, key=lambda node: (node["cluster"], node_names.natural_order(node["node"])))
 
 
 def _paged(nodes: list[Row]) -> list[list[Row]]:
@@ -74,23 +83,34 @@ def _paged(nodes: list[Row]) -> list[list[Row]]:
     return pages
 
 
-def _map(visit: Visit, pages: list[list[Row]], user: Sql) -> dict[str, Any]:
+def _map(visit: Visit, pages: list[list[Row]], unwatched: dict[str, list[watching.Span]]) -> dict[str, Any]:
     """Returns a heat map of all nodes, showing the share of each node's GPUs that was in use."""
-    cells = _by_node(_slices(visit, MAP_SLICES, user, Sql("true"), ""))
+    cells = _by_node(visit.fetch(_slices(visit, MAP_SLICES, Sql("bars"), nodes.chosen(visit), "")))
+    times = [visit.window.moment((index + 0.5) / MAP_SLICES) for index in range(MAP_SLICES)]
+    unknown = {name: [any(a <= at < b for a, b in spans) for at in times] for name, spans in unwatched.items()}
     rows = []
-    for number, nodes in enumerate(pages, 1):
-        for node in nodes:
+    for number, on_page in enumerate(pages, 1):
+        for node in on_page:
             held = {cell["slice"]: cell["held"] for cell in cells[_key(node)]}
             total = len(devices(node)) or max([1, *held.values()])
-            shares = [round(100 * min(held.get(index, 0) / total, 1)) for index in range(MAP_SLICES)]
-            link = visit.link(page=number)
-            rows.append({"node": node["node"], "shares": shares, "link": link, "shown": number == visit.page})
-    return {"times": [visit.window.moment((index + 0.5) / MAP_SLICES) for index in range(MAP_SLICES)], "rows": rows}
+            shares = [
+                None if is_unknown and index not in held else round(100 * min(held.get(index, 0) / total, 1))
+                for index, is_unknown in enumerate(unknown[node["cluster"]])
+            ]
+            rows.append(
+                {
+                    "node": node["node"],
+                    "shares": shares,
+                    "link": visit.link(page=number),
+                    "shown": number == visit.page(),
+                }
+            )
+    return visit.window.frame() | {"times": times, "rows": rows}
 
 
-def _slices(visit: Visit, slices: int, user: Sql, nodes: Sql, keys: str) -> list[Row]:
+def _slices(visit: Visit, slices: int, bars: Sql, among: Sql, keys: str) -> str:
     width = visit.window.seconds / slices
-    return visit.rows("slices", visit.drawn, user=user, nodes=nodes, keys=Sql(keys), slices=slices, width=width)
+    return visit.sql("slices", visit.drawn, bars=bars, nodes=among, keys=Sql(keys), slices=slices, width=width)
 
 
 def _key(row: Row) -> tuple[str, str]:

@@ -1,47 +1,56 @@
 """The first page: the queue, the GPUs, and what is wrong."""
 
 import math
+import time
 from dataclasses import replace
 from typing import Any
 
-from jobtide.analysis.caveats import gaps
-from jobtide.analysis.scope import Row, Sql
+from jobtide.service.source_health import source_health
+from jobtide.web import alerts, nodes, watching
+from jobtide.web.tables import Table
 from jobtide.web.visit import Visit
 from jobtide.web.window import Window
 
 SLICES = 240
-HOLDERS = 7
 LOST = ("failed", "timeout", "requeued")
+_SOURCE_STATES = ["failing", "stale", "no data", "ok"]
 
 
 def overview(visit: Visit) -> dict[str, Any]:
     window, scope = visit.window, visit.drawn
-    hours, unwatched = visit.rows("hours", scope), gaps(visit.fetch, scope)
-    frame = {"range": [window.since, window.until], "gaps": shaded(unwatched, window), **_levels(visit)}
+    hours, present = visit.rows("hours", scope), nodes.totals(visit)
+    now = visit.rows("headline", moment=window.until)
+    counted = {row["cluster"] for row in present if row["gpus"] is not None}
+    unavailable = nodes.listing(visit, "unavailable", "state <> 'UP'", most=6)
     return {
-        "now": visit.rows("headline", moment=window.until)[0],
-        "frame": frame,
-        "gaps": unwatched,
-        "holders": hours[:HOLDERS],
-        "more_holders": len(hours[HOLDERS:]),
-        "gpu_hours": sum(row["total"] for row in hours),
+        "notes": watching.notes(visit, scope),
+        "now": {name: sum(row[name] for row in now) for name in ("running", "waiting", "gpus_held")},
+        # A total would mislead if it left out a cluster whose GPUs are in use.
+        "gpus": all(row["cluster"] in counted for row in now if row["gpus_held"])
+        and sum(row["gpus"] or 0 for row in present),
+        "nodes": sum(row["nodes"] for row in present),
+        "nodes_out": sum(row["nodes"] for row in present if row["state"] != "UP"),
+        "frame": frame(visit),
+        "hours": Table(visit, "hours", hours, ["account", "gpu_hours"], most=7),
+        "gpu_hours": sum(row["gpu_hours"] for row in hours),
         "lost_hours": sum(row["by_outcome"].get(outcome, 0) for row in hours for outcome in LOST),
-        "alerts": visit.rows("alerts"),
-        "outages": visit.rows("outages", scope, nodes=Sql("true"), most=6),
-        "sources": visit.rows("sources"),
+        "alerts": alerts.open_alerts(visit, most=8),
+        "unavailable": unavailable,
+        "sources": _sources(visit) if visit.viewer.sees_all else None,
     }
 
 
-def shaded(unwatched: list[Row], window: Window) -> list[list[Any]]:
-    """Merges the gaps that overlap, or are too close together to be drawn separately."""
-    spans: list[list[Any]] = []
-    for gap in unwatched:
-        began, ended = max(gap["began_at"], window.since), min(gap["ended_at"] or window.until, window.until)
-        if spans and (began - spans[-1][1]).total_seconds() < window.seconds / 1000:
-            spans[-1][1] = max(spans[-1][1], ended)
-        else:
-            spans.append([began, ended])
-    return spans
+def frame(visit: Visit) -> dict[str, Any]:
+    """Returns the data of the charts of levels."""
+    return visit.window.frame() | {"gaps": watching.in_all(watching.unwatched(visit)), **_levels(visit)}
+
+
+def _sources(visit: Visit) -> Table:
+    found = source_health(visit.snapshot.config, visit.fetch, time.time())
+    rows = [row for row in found if visit.scope.cluster in (None, row["cluster"])]
+    return Table(
+        visit, "sources", sorted(rows, key=lambda row: _SOURCE_STATES.index(row["state"])), ["source"], most=12
+    )
 
 
 def _levels(visit: Visit) -> dict[str, Any]:

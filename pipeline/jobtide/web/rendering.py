@@ -1,55 +1,73 @@
-"""Renders pages as HTML. Every value is escaped."""
+"""Renders screens as HTML, and their lists as CSV. Every value is escaped."""
 
-import json
-from collections.abc import Callable
-from datetime import UTC, datetime
+import csv
+import io
+from collections.abc import Callable, Iterator
+from itertools import chain, islice
 from typing import Any
 
 import jinja2
 
 from jobtide import wording
-from jobtide.web import lists
-from jobtide.web.gpus import gpus
-from jobtide.web.overview import overview
+from jobtide.analysis.cells import csv_cell
+from jobtide.lake.reader import Answer
+from jobtide.web import alerts, formatting, gpus, job, jobs, nodes, overview, profiles, reports, workers
+from jobtide.web.screens import SCREENS
+from jobtide.web.tables import Table
 from jobtide.web.visit import NotFound, Visit
-from jobtide.wording import stamp
 from jobtide_connectors.errors import UsageError
 
-# All paths have the same depth, so that relative links also work behind a proxy that adds a prefix.
-PAGES: dict[str, Callable[[Visit], dict[str, Any]]] = {
-    "": overview,
-    "gpus": gpus,
-    "jobs": lists.jobs,
-    "job": lists.job,
-    "workers": lists.workers,
-    "profiles": lists.profiles,
-    "profile": lists.profile,
+# For each path, the function that gathers what it shows, and its template.
+_PAGES: dict[str, tuple[Callable[[Visit], dict[str, Any]], str]] = {
+    "": (overview.overview, "overview"),
+    "queue": (jobs.queue, "queue"),
+    "jobs": (jobs.jobs, "jobs"),
+    "job": (job.job, "job"),
+    "gpus": (gpus.gpus, "gpus"),
+    "nodes": (nodes.nodes, "nodes"),
+    "node": (nodes.node, "node"),
+    "alerts": (alerts.alerts, "alerts"),
+    "charges": (reports.charges, "report"),
+    "budgets": (reports.budgets, "report"),
+    "utilization": (reports.utilization, "report"),
+    "efficiency": (reports.efficiency, "report"),
+    "report": (reports.report, "report"),
+    "workers": (workers.workers, "workers"),
+    "profiles": (profiles.profiles, "profiles"),
+    "profile": (profiles.profile, "profile"),
 }
+
+
+def gather(visit: Visit) -> dict[str, Any]:
+    found = _PAGES[visit.path][0](visit)
+    return found | {"notes": list(dict.fromkeys(chain(visit.notes(), found.get("notes", ()))))}
 
 
 def render(visit: Visit) -> tuple[int, str]:
     """Returns the HTTP status and the HTML."""
-    page = PAGES[visit.path]
     try:
-        return 200, _TEMPLATES.get_template(f"{page.__name__}.html").render(page(visit), visit=visit)
+        return 200, _TEMPLATES.get_template(f"{_PAGES[visit.path][1]}.html").render(gather(visit), visit=visit)
     except (UsageError, NotFound) as error:
-        status = 404 if isinstance(error, NotFound) else 400
-        return status, _TEMPLATES.get_template("problem.html").render(visit=visit, problem=str(error))
+        return problem(visit, error)
 
 
-def _when(moment: datetime | None) -> str:
-    return f"{moment.astimezone(UTC):%Y-%m-%d %H:%M:%S}" if moment else ""
+def problem(visit: Visit, error: Exception) -> tuple[int, str]:
+    html = _TEMPLATES.get_template("problem.html").render(visit=visit, problem=str(error), notes=())
+    return 404 if isinstance(error, NotFound) else 400, html
 
 
-def _number(value: float | None) -> str:
-    if value is None:
-        return "\N{EN DASH}"
-    return f"{value:,.0f}" if value >= 100 or value == int(value) else f"{value:.3g}"
+def download(visit: Visit) -> tuple[str, Iterator[bytes]]:
+    """Returns the name of the list that `csv` asks for, and all its rows, some at a time."""
+    tables = {each.name: each for each in _PAGES[visit.path][0](visit).values() if isinstance(each, Table)}
+    name = visit.choice("csv", list(tables)) or ""
+    return name, _csv(tables[name].everything())
 
 
-def _data(value: object) -> str:
-    """Encodes data as JSON for a chart. Times are in UTC with no zone suffix, as Plotly expects."""
-    return json.dumps(value, default=lambda moment: moment.astimezone(UTC).isoformat(" ", "milliseconds")[:-6])
+def _csv(answer: Answer) -> Iterator[bytes]:
+    lines = chain([answer.columns], ([csv_cell(row[name]) for name in answer.columns] for row in answer.rows))
+    while some := list(islice(lines, 2000)):
+        csv.writer(text := io.StringIO()).writerows(some)
+        yield text.getvalue().encode(errors="replace")
 
 
 _TEMPLATES = jinja2.Environment(
@@ -60,6 +78,12 @@ _TEMPLATES = jinja2.Environment(
     trim_blocks=True,
     lstrip_blocks=True,
 )
-_TEMPLATES.globals["OUTCOMES"] = lists.OUTCOMES
-_TEMPLATES.filters |= {"when": _when, "number": _number, "data": _data, "stamp": stamp}
-_TEMPLATES.filters |= {each.__name__: each for each in (wording.duration, wording.size, wording.some, wording.counted)}
+_TEMPLATES.globals |= {"OUTCOMES": jobs.OUTCOMES, "SCREENS": SCREENS, "REPORTS": reports.TITLES}
+_TEMPLATES.filters |= {
+    each.__name__: each
+    for each in (
+        *(formatting.when, formatting.number, formatting.shown, formatting.heading, formatting.chart_data),
+        *(wording.duration, wording.size, wording.some, wording.counted),
+    )
+}
+_TEMPLATES.tests["quantity"] = formatting.is_number

@@ -3,6 +3,7 @@
 import asyncio
 import logging
 import signal
+from collections.abc import Iterator
 from importlib.metadata import distribution
 from pathlib import Path
 
@@ -10,12 +11,16 @@ import duckdb
 from aiohttp import web
 from aiohttp.typedefs import Handler
 
+from jobtide.config.page import Page
+from jobtide.config.settings import Config
 from jobtide.lake.layout import Lake
 from jobtide.web.access import Access
-from jobtide.web.rendering import PAGES, render
+from jobtide.web.rendering import download, problem, render
+from jobtide.web.screens import SCREENS
 from jobtide.web.snapshot import Snapshots
-from jobtide.web.visit import Visit
-from jobtide_connectors.errors import JobtideError
+from jobtide.web.viewer import Refused, Viewer, identify
+from jobtide.web.visit import NotFound, Visit
+from jobtide_connectors.errors import JobtideError, UsageError
 
 _HEADERS = {
     # Charts and bars are placed by inline styles, and a heat map is a data: image.
@@ -27,18 +32,22 @@ _HEADERS = {
 }
 _TRIES = 3
 
+log = logging.getLogger("jobtide")
 
-def run(lake: Lake, host: str, port: int, access: Access) -> None:
+
+def run(config: Config, host: str, port: int, access: Access) -> None:
     """Serves the pages until SIGINT or SIGTERM."""
-    lake.check_version()
-    asyncio.run(_serve(Snapshots(lake), host, port, access))
+    Lake(config.lake).check_version()
+    if not access.has_token and any(network.is_loopback for network in config.page.proxy):
+        log.warning("any user of this machine can pose as the proxy: set a token, and let the proxy send it")
+    asyncio.run(_serve(Snapshots(config), config.page, host, port, access))
 
 
-async def _serve(snapshots: Snapshots, host: str, port: int, access: Access) -> None:
+async def _serve(snapshots: Snapshots, settings: Page, host: str, port: int, access: Access) -> None:
     stop = asyncio.Event()
     for number in (signal.SIGINT, signal.SIGTERM):
         asyncio.get_running_loop().add_signal_handler(number, stop.set)
-    runner = web.AppRunner(_application(snapshots, access), access_log=None, shutdown_timeout=1)
+    runner = web.AppRunner(_application(snapshots, settings, access), access_log=None, shutdown_timeout=1)
     await runner.setup()
     try:
         try:
@@ -46,56 +55,108 @@ async def _serve(snapshots: Snapshots, host: str, port: int, access: Access) -> 
         except (OSError, UnicodeError) as error:
             raise JobtideError(f"cannot listen on {host}, port {port}: {error}") from error
         address = f"[{host}]" if ":" in host else host
-        logging.getLogger("jobtide").info("serving http://%s:%d/ until Ctrl-C", address, runner.addresses[0][1])
+        log.info("serving http://%s:%d/ until Ctrl-C", address, runner.addresses[0][1])
         snapshots.refresh()
         await stop.wait()
     finally:
         await runner.cleanup()
 
 
-def _application(snapshots: Snapshots, access: Access) -> web.Application:
+def _application(snapshots: Snapshots, settings: Page, access: Access) -> web.Application:
     @web.middleware
     async def guard(request: web.Request, handler: Handler) -> web.StreamResponse:
-        if request.path != "/healthz":
-            if not access.knows_host(request.headers.get("Host", "")):
-                raise web.HTTPForbidden(text="This host name is not allowed: see --allow-host.\n")
-            if not access.admits(request.headers.get("Authorization", "")):
-                challenge = {"WWW-Authenticate": 'Basic realm="jobtide", charset="UTF-8"'}
-                raise web.HTTPUnauthorized(text="Give the token as the password of any user.\n", headers=challenge)
+        if request.match_info.handler is not _health:
+            _admit(request, settings, access)
         try:
             return await handler(request)
         except (JobtideError, OSError) as error:
             raise web.HTTPServiceUnavailable(text=f"{error}\n") from error
 
-    async def page(request: web.Request) -> web.Response:
+    async def page(request: web.Request) -> web.StreamResponse:
+        query = {name: ",".join(filter(None, request.query.getall(name))) for name in request.query}
+        viewer = _admit(request, settings, access)
         for tried in range(_TRIES):
-            snapshot = await snapshots.current(wait=tried > 0)
+            arguments = await snapshots.current(wait=tried > 0), request.path.rpartition("/")[2], query, viewer
             try:
-                status, html = await asyncio.to_thread(
-                    lambda each: render(Visit(each, request.path[1:], request.query)), snapshot
-                )
+                response, content = await asyncio.to_thread(lambda each: _respond(Visit(*each)), arguments)
             except (duckdb.IOException, duckdb.SerializationException) as error:  # the files changed under a query
-                problem = error
+                failure = error
                 continue
-            body = html.encode(errors="replace")
-            return web.Response(status=status, body=body, content_type="text/html", charset="utf-8")
-        raise JobtideError(f"cannot read the lake: {problem}")
+            return await _stream(request, response, content) if content else response
+        raise JobtideError(f"cannot read the lake: {failure}")
 
     async def version(_: web.Request) -> web.Response:
         return web.Response(text=(await snapshots.current()).version)
 
-    async def health(_: web.Request) -> web.Response:
-        return web.Response(text="ok\n")
-
-    async def plotly(_: web.Request) -> web.FileResponse:
-        return web.FileResponse(str(distribution("plotly").locate_file("plotly/package_data/plotly.min.js")))
+    async def into_folder(request: web.Request) -> web.Response:
+        """The page's links are relative, so its address must end in a slash."""
+        raise web.HTTPFound(f"./{request.path.rpartition('/')[2]}/" + f"?{request.query_string}" * bool(request.query))
 
     async def add_headers(_: web.Request, response: web.StreamResponse) -> None:
         response.headers.update(_HEADERS)
 
     app = web.Application(middlewares=[guard])
     app.on_response_prepare.append(add_headers)
-    app.add_routes([web.get(f"/{path}", page) for path in PAGES])
-    app.add_routes([web.get("/healthz", health), web.get("/version", version), web.get("/static/plotly.js", plotly)])
-    app.router.add_static("/static", Path(__file__).parent / "static")
+    others = {"healthz": _health, "version": version, "static/plotly.js": _plotly}
+    for prefix in {settings.prefix, ""}:  # a proxy may or may not take the prefix off
+        app.add_routes(
+            web.get(f"{prefix}/{path}", each) for path, each in (dict.fromkeys(SCREENS, page) | others).items()
+        )
+        app.router.add_static(f"{prefix}/static", Path(__file__).parent / "static")
+    if settings.prefix:
+        app.router.add_get(settings.prefix, into_folder)
     return app
+
+
+def _admit(request: web.Request, settings: Page, access: Access) -> Viewer:
+    if not access.knows_host(request.headers.get("Host", "")):
+        raise web.HTTPForbidden(text="This host name is not allowed: see --allow-host.\n")
+    try:
+        viewer = identify(settings, request.remote, request.headers.getall(settings.user_header or "", []))
+    except Refused as error:
+        raise web.HTTPForbidden(text=f"{error}\n") from None
+    if not access.admits(request.headers.get("Authorization", "")):
+        if settings.proxy:
+            raise web.HTTPForbidden(text="The proxy must send the token, as Authorization: Bearer TOKEN.\n")
+        challenge = {"WWW-Authenticate": 'Basic realm="jobtide", charset="UTF-8"'}
+        raise web.HTTPUnauthorized(text="Give the token as the password of any user.\n", headers=challenge)
+    return viewer
+
+
+def _respond(visit: Visit) -> tuple[web.StreamResponse, Iterator[bytes] | None]:
+    """Returns the response, and its content if that is to be streamed."""
+    try:
+        if "csv" in visit.filters:
+            name, content = download(visit)
+            headers = {
+                "Content-Type": "text/csv; charset=utf-8",
+                "Content-Disposition": f'attachment; filename="{name}.csv"',
+            }
+            return web.StreamResponse(headers=headers), content
+        if link := visit.with_fixed_times():
+            return web.Response(status=302, headers={"Location": link}), None
+        status, html = render(visit)
+    except (UsageError, NotFound) as error:
+        status, html = problem(visit, error)
+    return web.Response(
+        status=status, body=html.encode(errors="replace"), content_type="text/html", charset="utf-8"
+    ), None
+
+
+async def _stream(request: web.Request, response: web.StreamResponse, content: Iterator[bytes]) -> web.StreamResponse:
+    await response.prepare(request)
+    try:
+        while request.method != "HEAD" and (part := await asyncio.to_thread(next, content, b"")):
+            await response.write(part)
+    except (duckdb.Error, OSError):
+        if request.transport:
+            request.transport.close()  # so that a part of the list cannot pass for all of it
+    return response
+
+
+async def _health(_: web.Request) -> web.Response:
+    return web.Response(text="ok\n")
+
+
+async def _plotly(_: web.Request) -> web.FileResponse:
+    return web.FileResponse(str(distribution("plotly").locate_file("plotly/package_data/plotly.min.js")))

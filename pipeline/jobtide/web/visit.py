@@ -1,75 +1,152 @@
-"""One page request: the filters in its URL, and the period that they select."""
+"""One page request: who asks, the filters in its URL, and the period and jobs that they select."""
 
-from collections.abc import Mapping
-from dataclasses import replace
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
 from datetime import UTC, datetime, timedelta
 from functools import cached_property
 from urllib.parse import urlencode
+from zoneinfo import ZoneInfo
 
+from jobtide.analysis import caveats
 from jobtide.analysis.scope import Row, Scope, Value
+from jobtide.config.values import zone_name
+from jobtide.core.privacy import is_pseudonym, pseudonym
+from jobtide.model.conditions import suggestion
 from jobtide.parsing.user_times import read_duration, read_time
+from jobtide.web.screens import OF_JOBS, SCREENS, SHARED
 from jobtide.web.snapshot import QUERIES, Snapshot
+from jobtide.web.viewer import Viewer
 from jobtide.web.window import Window
 from jobtide_connectors.errors import UsageError
 
-SHARED = ("cluster", "since", "until", "last")
 LONGEST = 200  # characters in a filter
+_POSITIONS = ("after", "before")  # in a list; they are not typed, and may be longer
 _DAY = timedelta(days=1)
 
 
 class NotFound(Exception):
-    """The URL names something that the lake does not have."""
+    """The URL names something that the lake does not have, or that the viewer may not see."""
 
 
+@dataclass
 class Visit:
-    def __init__(self, snapshot: Snapshot, path: str, query: Mapping[str, str]) -> None:
-        self.snapshot, self.fetch, self.path = snapshot, snapshot.fetch, path
-        self.filters = {name: value.strip() for name, value in query.items() if value.strip()}
+    snapshot: Snapshot
+    path: str
+    query: Mapping[str, str]
+    viewer: Viewer = Viewer()  # noqa: RUF009 - it is frozen
+
+    def __post_init__(self) -> None:
+        snapshot, self.screen = self.snapshot, SCREENS[self.path]
+        self.visible = self.viewer.condition(snapshot.tree, snapshot.pseudonym_key)
+        self.session = snapshot.session(self.visible)
+        self.fetch = self.session.fetch
         self.clusters = self.fetch(QUERIES["clusters"])
-        self._chosen = [row for row in self.clusters if self.filters.get("cluster") in (None, row["cluster"])]
+        given = {name: value.strip() for name, value in self.query.items() if value.strip()}
+        self.filters = {name: value for name, value in given.items() if self.screen.takes(name)}
+        self._unknown = [name for name in given if name not in self.filters]
+        names = [row["cluster"] for row in self.clusters]
+        if (cluster := self.filters.get("cluster")) and cluster not in names:
+            self.filters["cluster"] = next((name for name in names if name.lower() == cluster.lower()), cluster)
+        self.chosen = [row for row in self.clusters if self.filters.get("cluster") in (None, row["cluster"])]
 
     def rows(self, query: str, scope: Scope | None = None, /, **values: Value) -> list[Row]:
-        return self.fetch((scope or self.scope).fill(QUERIES[query], **values))
+        return self.fetch(self.sql(query, scope, **values))
+
+    def sql(self, query: str, scope: Scope | None = None, /, **values: Value) -> str:
+        return (scope or self.scope).fill(QUERIES[query], **values)
 
     def link(self, path: str | None = None, **changes: object) -> str:
-        """Returns a link to this page with changed filters, or to another page with the filters that all share."""
-        kept = {name: value for name, value in self.filters.items() if path is None or name in SHARED}
-        query = {name: value for name, value in (kept | {"page": None} | changes).items() if value is not None}
-        return f"./{self.path if path is None else path}" + (f"?{urlencode(query, safe=':')}" if query else "")
+        """Returns a link to this page with changed filters, or to another page with the filters that it shares."""
+        shared = [name for name in (*SHARED, *OF_JOBS) if path is None or SCREENS[path].takes(name)]
+        kept = {
+            name: value
+            for name, value in self.filters.items()
+            if name in shared or (path is None and not name.endswith(("page", *_POSITIONS)))
+        }
+        query = {name: value for name, value in (kept | changes).items() if value is not None}
+        return f"./{self.path if path is None else path}" + (f"?{urlencode(query, safe=':/')}" if query else "")
+
+    def notes(self) -> Iterator[str]:
+        """Says what in the URL is unknown, so that an empty page does not pass for a quiet cluster."""
+        yield from filter(None, [self.snapshot.warning])
+        for name in self._unknown[:10]:
+            yield f"this page has no filter {name[:40]!r}, so it is ignored{suggestion(name[:40], self.screen.filters)}"
+        if self.clusters and not self.chosen:
+            known = [row["cluster"] for row in self.clusters]
+            yield f"the lake has no cluster {self.scope.cluster!r}, only {', '.join(known)}"
+        if self.viewer.sees_all:  # otherwise a name may be known, and hidden
+            yield from caveats.name_notes(self.fetch, self.scope)
+            yield from caveats.account_notes(self.fetch, self.snapshot.tree, self.names("account"))
+
+    def names(self, name: str) -> list[str]:
+        return [each.strip() for each in self.filters.get(name, "").split(",") if each.strip()]
+
+    def choice(self, name: str, choices: Sequence[str]) -> str | None:
+        if (given := self.filters.get(name)) is None:
+            return None
+        if found := next((each for each in choices if each.lower() == given.lower()), None):
+            return found
+        raise UsageError(f"{name}: expected one of {', '.join(choices)}")
+
+    def page(self, name: str = "page") -> int:
+        text = self.filters.get(name, "1")
+        if not (text.isascii() and text.isdecimal() and len(text) < 8 and int(text) > 0):
+            raise UsageError(f"{name}: expected a number from 1")
+        return int(text)
 
     def known(self, column: str) -> datetime | None:
-        times = [row[column] for row in self._chosen if row[column]]
+        times = [row[column] for row in self.chosen if row[column]]
         return (min if column == "known_since" else max)(times, default=None)
 
+    def stamp(self, moment: datetime) -> str:
+        """Returns a time for a URL, in the viewer's zone."""
+        return moment.astimezone(self.zone).isoformat(timespec="seconds").replace("+00:00", "Z")
+
+    def with_fixed_times(self) -> str | None:
+        """If `since` or `until` depends on the clock, returns the link that always means what they mean now."""
+        now = datetime.now(UTC)
+        moving = [name for name in ("since", "until") if self._time(name, now) != self._time(name, now - 400 * _DAY)]
+        fixed = {name: self.stamp(self._time(name, now) or now) for name in moving}
+        return f"./{self.path}?{urlencode({**self.query, **fixed}, safe=':/')}" if fixed else None
+
     @cached_property
-    def page(self) -> int:
-        text = self.filters.get("page", "1")
-        if not (text.isascii() and text.isdecimal() and len(text) < 8 and int(text) > 0):
-            raise UsageError("page: expected a number from 1")
-        return int(text)
+    def zone(self) -> ZoneInfo:
+        """An unknown zone is reported by `scope`, on a page that must still show times."""
+        try:
+            return ZoneInfo(zone_name(self.filters.get("tz", "UTC")[:LONGEST]))
+        except ValueError:
+            return ZoneInfo("UTC")
 
     @cached_property
     def scope(self) -> Scope:
-        """The period and cluster in the URL. `last` counts back from the lake's last update, to suit old recordings."""
-        if long := [name for name, value in self.filters.items() if len(value) > LONGEST]:
-            raise UsageError(f"{long[0][:20]}: at most {LONGEST} characters")
-        since, until = self._time("since"), self._time("until")
-        if not since and (last := self.filters.get("last", "all")) != "all":
+        """What the URL selects. `last` counts back from the lake's last update, to suit old recordings."""
+        for name, value in self.filters.items():
+            if len(value) > LONGEST * (10 if name in _POSITIONS else 1):
+                raise UsageError(f"{name[:20]}: at most {LONGEST} characters")
+        try:
+            zone_name(self.filters.get("tz", "UTC"))
+        except ValueError as error:
+            raise UsageError(f"tz: {error}") from None
+        since, until = (self._time(name, datetime.now(UTC)) for name in ("since", "until"))
+        if not since and (last := self.filters.get("last", self.screen.period)) != "all":
             try:
-                since = (until or self._latest) - read_duration(last)
+                since = ((until or self._latest) - read_duration(last)).replace(microsecond=0)
             except ValueError as error:
                 raise UsageError(f"last: {error}") from None
-        return Scope(since, until, self.filters.get("cluster"))
+        key, accounts = self.snapshot.pseudonym_key, self.snapshot.tree.below(self.names("account"))
+        users = [pseudonym(name, key) if key and not is_pseudonym(name) else name for name in self.names("user")]
+        cluster, partitions = self.filters.get("cluster"), self.names("partition")
+        return Scope(since, until, cluster, accounts, users, partitions, self.zone.key, self.visible)
 
     @cached_property
     def window(self) -> Window:
-        """The period that charts show: the last day, unless the URL says otherwise."""
+        """The period that charts show. Unless the URL asks for more, it starts no earlier than the lake's data."""
         since, until = self.scope.since, self.scope.until or self._latest
-        if since is None:
+        if since is None or self.filters.keys().isdisjoint(("since", "last")):
             first = self.known("known_since") or until
-            since = first if "last" in self.filters else max(first, until - _DAY)
+            since = max(first, since or first)
             since = since if since < until else until - timedelta(hours=1)
-        return Window(since, until if since < until else since + timedelta(hours=1))
+        return Window(since, until if since < until else since + timedelta(hours=1), self.zone)
 
     @property
     def drawn(self) -> Scope:
@@ -79,10 +156,10 @@ class Visit:
     def _latest(self) -> datetime:
         """The default end of the period. An undated node list has its file's date, which must not hide older jobs."""
         anything, jobs = self.known("known_until") or datetime.now(UTC), self.known("jobs_known_until")
-        return jobs if jobs and anything - jobs > _DAY else anything
+        return jobs if jobs and anything - jobs > _DAY and self.screen.section != "nodes" else anything
 
-    def _time(self, name: str) -> datetime | None:
+    def _time(self, name: str, now: datetime) -> datetime | None:
         try:
-            return read_time(self.filters[name], datetime.now(UTC)) if name in self.filters else None
+            return read_time(self.filters[name], now, self.zone.key) if name in self.filters else None
         except ValueError as error:
             raise UsageError(f"{name}: {error}") from None

@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import dataclass
-from datetime import UTC, datetime
+from datetime import UTC, datetime, tzinfo
 
 _STEPS = [*(1, 2, 5, 10, 30), *(60 * n for n in (1, 2, 5, 10, 30, 60, 120, 180, 360, 720))]
 _STEPS += [86400 * n for n in (1, 2, 7, 14, 30, 61, 91, 182, 365)]
@@ -13,6 +13,7 @@ _TICKS = 8
 class Window:
     since: datetime
     until: datetime
+    zone: tzinfo = UTC
 
     @property
     def seconds(self) -> float:
@@ -32,14 +33,23 @@ class Window:
     def ticks(self) -> list[tuple[float, str]]:
         """Returns the axis ticks at round times, each as a position in percent and a label."""
         step = next((step for step in _STEPS if step * _TICKS >= self.seconds), self.seconds / _TICKS)
-        numbers = range(math.ceil(self.since.timestamp() / step), math.ceil(self.until.timestamp() / step))
-        moments = [datetime.fromtimestamp(number * step, UTC) for number in numbers]
-        return [(self.percent(moment), moment.strftime(_layout(moment, step))) for moment in moments]
+        first, last = (each.astimezone(self.zone).replace(tzinfo=UTC).timestamp() for each in (self.since, self.until))
+        on_wall = (
+            datetime.fromtimestamp(n * step, UTC) for n in range(math.ceil(first / step), math.ceil(last / step))
+        )
+        # The round trip moves a time that the clocks skipped.
+        moments = dict.fromkeys(each.replace(tzinfo=self.zone).astimezone(UTC) for each in on_wall)
+        return [(self.percent(at), _label(at.astimezone(self.zone), step)) for at in moments]
+
+    def frame(self) -> dict[str, object]:
+        """Returns what a chart needs to draw this period's axis."""
+        ticks = [(self.moment(percent / 100), label) for percent, label in self.ticks()]
+        return {"range": [self.since, self.until], "ticks": ticks, "zone": str(self.zone)}
 
 
-def _layout(moment: datetime, step: float) -> str:
+def _label(moment: datetime, step: float) -> str:
     if step < 60:
-        return "%H:%M:%S"
+        return f"{moment:%H:%M:%S}"
     if step >= 30 * 86400:
-        return "%Y-%m-%d"
-    return "%H:%M" if moment.hour or moment.minute else "%-d %b"
+        return f"{moment:%Y-%m-%d}"
+    return f"{moment:%H:%M}" if moment.hour or moment.minute else f"{moment:%-d %b}"

@@ -3,6 +3,7 @@
 Both change in one transaction, and nothing is sent before that. So a crash never makes the engine emit an alert twice.
 """
 
+import sqlite3
 import threading
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from pathlib import Path
@@ -82,8 +83,7 @@ class Outbox:
 
     def silences(self) -> list[Silence]:
         with self._lock:
-            rows = self._database.execute("SELECT value FROM saved WHERE name GLOB ?", [f"{_SILENCE}*"]).fetchall()
-        return sorted((msgspec.json.decode(value, type=Silence) for (value,) in rows), key=lambda each: each.since)
+            return silences_in(self._database)
 
     def add_silence(self, silence: Silence) -> None:
         self.commit({_SILENCE + silence.id: msgspec.json.encode(silence)})
@@ -130,3 +130,8 @@ class Outbox:
                 database.execute("DELETE FROM queue WHERE route = ?", [gone])
                 database.execute("DELETE FROM open WHERE route = ?", [gone])
         return {route: count for route, count in counts.items() if route not in kept}
+
+
+def silences_in(database: sqlite3.Connection) -> list[Silence]:
+    rows = database.execute("SELECT value FROM saved WHERE name GLOB ?", [f"{_SILENCE}*"]).fetchall()
+    return sorted((msgspec.json.decode(value, type=Silence) for (value,) in rows), key=lambda each: each.since)

@@ -1,5 +1,5 @@
-WITH shown AS (
-    FROM bars WHERE $cluster AND $user AND node IN $nodes AND meets(allocated_at, counted_until, $since, $until)
+WITH shown AS MATERIALIZED (
+    FROM $bars WHERE $jobs AND $nodes AND meets(allocated_at, counted_until, $since, $until)
 )
 SELECT shown.*, name, state
 FROM shown

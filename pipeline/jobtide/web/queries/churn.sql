@@ -7,7 +7,7 @@ WITH changes AS (
     SELECT occurred_at, 0, 0, workers FROM manager_events WHERE run_key = $run AND workers IS NOT NULL AND NOT $logged
 )
 SELECT
-    least(floor(greatest(epoch(occurred_at) - epoch($since), 0) / $width)::INT, $slices - 1) AS slice,
+    least(floor(greatest((epoch(occurred_at) - epoch($since)) / $width, -1))::INT, $slices - 1) AS slice,
     coalesce(sum(joined) FILTER (occurred_at >= $since), 0) AS joined,
     coalesce(sum(departed) FILTER (occurred_at >= $since), 0) AS departed,
     arg_max(if(workers < 0, NULL, workers), occurred_at) AS workers

@@ -1,1 +1,1 @@
-FROM coverage FULL JOIN (SELECT DISTINCT cluster FROM sources) USING (cluster) ORDER BY cluster
+FROM coverage FULL JOIN listed_clusters USING (cluster) ORDER BY cluster

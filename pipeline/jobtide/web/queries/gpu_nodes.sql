@@ -4,7 +4,7 @@ WITH used AS (
         cluster, node, list(DISTINCT gpu_index) FILTER (gpu_index IS NOT NULL) AS indices,
         list(DISTINCT gpu_id) FILTER (gpu_id IS NOT NULL) AS ids,
         list(DISTINCT gres_type) FILTER (gres_type IS NOT NULL) AS types,
-        count(*) FILTER (meets(allocated_at, counted_until, $since, $until) AND $user) AS bars
+        count(*) FILTER (meets(allocated_at, counted_until, $since, $until) AND $jobs) AS bars
     FROM bars
     WHERE $cluster
     GROUP BY ALL
@@ -14,3 +14,4 @@ WITH used AS (
 SELECT cluster, node, gpus, coalesce(indices, []) AS indices, ids, list_sort(types) AS types, coalesce(bars, 0) AS bars
 FROM used
 FULL JOIN polled USING (cluster, node)
+WHERE $nodes

@@ -1,5 +1,21 @@
 -- The tables and views that the page needs in addition to the lake's own.
-CREATE OR REPLACE VIEW gpu_allocations AS FROM gpu_spans;
+CREATE OR REPLACE VIEW jobs AS SELECT * EXCLUDE (queued_at, ongoing, counted_until, outcome, ran) FROM job_spans;
+CREATE OR REPLACE VIEW gpu_allocations AS SELECT * EXCLUDE (display_id, partition, qos, outcome, counted_until) FROM gpu_spans;
+
+-- `jobs`, with how long each attempt has waited and run so far.
+CREATE VIEW job_list AS
+SELECT
+    *,
+    CASE
+        WHEN submitted_at IS NULL THEN NULL
+        WHEN started_at IS NOT NULL OR NOT ran THEN date_diff('second', queued_at, coalesce(started_at, counted_until))
+    END AS waited_seconds,
+    coalesce(run_seconds, CASE
+        WHEN NOT ran THEN 0
+        WHEN ongoing OR counted_until > started_at
+            THEN at_least_zero(date_diff('second', started_at, counted_until) - coalesce(suspended_seconds, 0))
+    END) AS ran_seconds
+FROM job_spans;
 
 -- GPUs known only as a total over several nodes are assigned to those nodes round-robin.
 CREATE TABLE unplaced AS
@@ -12,21 +28,32 @@ SELECT *, true AS placed, coalesce(gpu_index::VARCHAR, gpu_id) AS device FROM gp
 UNION ALL
 SELECT * EXCLUDE (assigned_node) REPLACE (assigned_node AS node), false, NULL FROM unplaced WHERE allocated_at IS NOT NULL;
 
-CREATE TABLE sources AS
-WITH latest AS (
-    SELECT cluster, source, max(observed_at) AS heard_at FROM events WHERE NOT starts_with(type, 'alert.') GROUP BY ALL
-), health AS (
-    SELECT
-        cluster, source,
-        max(observed_at) FILTER (type = 'source.heartbeat') AS beat_at,
-        count(*) FILTER (type = 'source.rejected') AS rejects
-    FROM source_events
-    GROUP BY ALL
-)
-FROM latest LEFT JOIN health USING (cluster, source);
+CREATE TABLE node_names AS
+SELECT cluster, node FROM node_states UNION SELECT cluster, unnest(nodes) FROM job_spans UNION SELECT cluster, node FROM bars;
 
-CREATE TABLE open_alerts AS
-SELECT cluster, rule, severity, summary, occurred_at
+-- The attempts that a node's outage killed, by the same rule as a job's story.
+CREATE TABLE lost_jobs AS
+SELECT killed.* EXCLUDE (node_state), n.began_at AS outage_at, n.reason AS node_reason
+FROM (
+    SELECT
+        cluster, run_key, display_id, name, user_name, account, state, started_at, counted_until AS ended_at, node_state,
+        unnest(nodes) AS node
+    FROM job_spans JOIN $kills ON state = job_state
+) killed
+JOIN node_states n USING (cluster, node)
+WHERE n.state = node_state AND n.began_at BETWEEN started_at AND killed.ended_at + to_seconds($noticed)
+QUALIFY row_number() OVER (PARTITION BY run_key, node ORDER BY abs(epoch(n.began_at) - epoch(killed.ended_at)), n.began_at) = 1;
+
+CREATE TABLE alerts AS
+SELECT
+    cluster, entity,
+    arg_min(COLUMNS(['rule', 'severity', 'summary', 'user_name', 'silence_id']), (type = 'alert.resolved', occurred_at)),
+    min(coalesce(alert_events.fired_at, occurred_at)) AS fired_at,
+    max(occurred_at) FILTER (type = 'alert.resolved') AS resolved_at,
+    bool_or(type = 'alert.notice') AS is_notice
 FROM alert_events
-WHERE type = 'alert.fired' AND entity NOT IN (SELECT entity FROM alert_events WHERE type = 'alert.resolved')
-QUALIFY row_number() OVER (PARTITION BY entity ORDER BY occurred_at) = 1;
+GROUP BY cluster, entity;
+
+CREATE TABLE listed_clusters AS
+SELECT cluster FROM coverage UNION SELECT cluster FROM source_events UNION SELECT cluster FROM profiles
+UNION SELECT cluster FROM alerts UNION SELECT cluster FROM accounts UNION SELECT cluster FROM config_events;

@@ -4,8 +4,8 @@ WITH placed AS (
         cluster, node, device, outcome,
         (epoch(greatest(allocated_at, $since)) - epoch($since)) / $width AS first,
         (epoch(least(counted_until, $until)) - epoch($since)) / $width AS last
-    FROM bars
-    WHERE $cluster AND $user AND $nodes AND allocated_at < $until AND counted_until > $since
+    FROM $bars
+    WHERE $jobs AND $nodes AND allocated_at < $until AND counted_until > $since
 )
 SELECT cluster, node, $keys slice, sum(least(last, slice + 1) - greatest(first, slice)) AS held
 FROM (SELECT *, unnest(range(floor(first)::INT, least(ceil(last)::INT, $slices))) AS slice FROM placed)

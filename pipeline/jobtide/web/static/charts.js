@@ -1,5 +1,5 @@
 // Draws each element of class "chart" from the data that the server put in it.
-import { zoomTo } from "./zoom.js";
+import { isDragging } from "./zoom.js";
 
 const colour = (name) => getComputedStyle(document.documentElement).getPropertyValue(`--${name}`).trim();
 // Plotly interprets HTML tags in labels, so they are escaped.
@@ -13,70 +13,104 @@ function level(name, tone, x, y, more = {}) {
   return { name, x, y: y ?? x.map(() => 0), mode: "lines", line, fill: "tozeroy", fillcolor: `${colour(tone)}30`, ...more };
 }
 
-function overTime({ range, gaps = [] }) {
+const millis = (time) => Date.parse(`${time.replace(" ", "T")}Z`);
+
+// Plotly knows no time zones. So times stay in UTC, and the axis and the hover text get their labels from here.
+function overTime({ range, ticks, gaps = [] }, width) {
   const shade = { ...band, yref: "paper", y0: 0, y1: 1, fillcolor: `${colour("ink")}30`, layer: "below" };
-  return { xaxis: { type: "date", range, fixedrange: false }, shapes: gaps.map(([x0, x1]) => ({ ...shade, x0, x1 })) };
+  const shown = ticks.filter((_, index) => index % Math.ceil((ticks.length * 75) / width) === 0);
+  const xaxis = { type: "date", range, hoverformat: " ", tickvals: column(shown, 0), ticktext: column(shown, 1) };
+  return { xaxis, shapes: gaps.map(([x0, x1]) => ({ ...shade, x0, x1 })) };
 }
 
-const figures = {
-  queue: ({ times, levels, ...frame }) => [
-    [level("Running", "running", times, levels.running), level("Waiting", "timeout", times, levels.waiting, { fill: "none" })],
-    overTime(frame),
-  ],
+function labels(times, zone) {
+  const format = new Intl.DateTimeFormat("sv", { timeZone: zone, dateStyle: "short", timeStyle: "medium" });
+  return times.map((time) => format.format(millis(time)));
+}
 
-  usage({ times, levels, ...frame }) {
-    const dotted = { fill: "none", line: { color: colour("faint"), width: 1.5, dash: "dot", shape: "hv" } };
-    const capacity = levels.up ? [level("Up", "faint", times, levels.up, dotted)] : [];
-    return [[level("In use", "completed", times, levels.held), ...capacity], overTime(frame)];
+const timed = (trace, zone) => ({ ...trace, text: labels(trace.x, zone), hovertemplate: "%{y} at %{text}" });
+
+const figures = {
+  queue({ times, levels, ...frame }, width) {
+    const waiting = level("Waiting", "timeout", times, levels.waiting, { fill: "none" });
+    return [[timed(level("Running", "running", times, levels.running), frame.zone), waiting], overTime(frame, width)];
   },
 
-  churn({ slices, width, ...frame }) {
-    const x = column(slices, "at");
+  usage({ times, levels, ...frame }, width) {
+    const dotted = { fill: "none", line: { color: colour("faint"), width: 1.5, dash: "dot", shape: "hv" } };
+    const capacity = levels.up ? [level("Up", "faint", times, levels.up, dotted)] : [];
+    return [[timed(level("In use", "completed", times, levels.held), frame.zone), ...capacity], overTime(frame, width)];
+  },
+
+  use({ lines, ...frame }, width) {
+    const traces = Object.entries(lines).map(([name, points]) => ({
+      name: plain(name), x: column(points, 0), y: column(points, 1), mode: points.length > 40 ? "lines" : "lines+markers",
+      line: { width: 1.5 }, marker: { size: 4 },
+    }));
+    const legend = { orientation: "h", yanchor: "bottom", y: 1 };
+    return [traces.map((trace) => timed(trace, frame.zone)), { ...overTime(frame, width), yaxis: { range: [-2, 102] }, showlegend: traces.length <= 8, legend }];
+  },
+
+  churn({ times, levels, slices, width: seconds, ...frame }, width) {
     const bars = (name, tone, counts, sign) => ({
-      type: "bar", name, x, y: counts.map((count) => sign * count), customdata: counts, width: width * 800,
-      hovertemplate: "%{customdata}", marker: { color: colour(tone) },
+      type: "bar", name, x: column(slices, "at"), y: counts.map((count) => sign * count), customdata: counts,
+      width: seconds * 800, hovertemplate: "%{customdata}", marker: { color: colour(tone) },
     });
-    const few = slices.every((slice) => Math.max(slice.workers, slice.joined, slice.departed) < 4);
+    const few = Math.max(...levels, ...column(slices, "joined"), ...column(slices, "departed")) < 4;
     const traces = [
-      level("Connected", "running", x, column(slices, "workers"), { connectgaps: true, zorder: -1 }),
+      timed(level("Connected", "running", times, levels, { zorder: -1 }), frame.zone),
       bars("Joined", "completed", column(slices, "joined"), 1),
       bars("Left", "failed", column(slices, "departed"), -1),
     ];
-    return [traces, { ...overTime(frame), barmode: "relative", yaxis: few ? { dtick: 1 } : {} }];
+    return [traces, { ...overTime(frame, width), barmode: "relative", yaxis: few ? { dtick: 1 } : {} }];
   },
 
-  map({ times, rows }) {
+  map({ times, rows, ...frame }, width) {
+    const when = labels(times, frame.zone);
     const names = rows.map((row) => plain(row.node));
     const shown = rows.flatMap((row, index) => (row.shown ? [index] : []));
     const labelled = [...rows.keys()].filter((index) => index % Math.ceil(rows.length / 10) === 0);
     const trace = {
       type: "heatmap", x: times, z: column(rows, "shares"), zmin: 0, zmax: 100, showscale: false,
       colorscale: [[0, colour("well")], [1, colour("completed")]],
-      text: names.map((name) => times.map(() => name)), hovertemplate: "%{text}: %{z}% at %{x}<extra></extra>",
+      text: names.map((name) => when.map((time) => `${name} at ${time}`)), hovertemplate: "%{text}: %{z}%<extra></extra>",
+      hoverongaps: false,
     };
     const outline = { ...band, xref: "paper", x0: 0, x1: 1, y0: shown[0] - 0.5, y1: shown.at(-1) + 0.5 };
     const layout = {
-      xaxis: { type: "date", fixedrange: false },
+      xaxis: overTime(frame, width).xaxis,
+      plot_bgcolor: `${colour("ink")}40`,
       yaxis: { autorange: "reversed", rangemode: "normal", tickvals: labelled, ticktext: labelled.map((index) => names[index]), showgrid: false, zeroline: false },
       shapes: shown.length ? [{ ...outline, line: { color: colour("ink"), width: 1.5 } }] : [],
       hovermode: "closest",
       margin: { l: labelWidth(), r: 1, t: 10, b: 8 },
     };
-    return [[trace], layout, ({ points }) => location.assign(rows[points[0].y].link)];
+    return [[trace], layout, ({ points }) => isDragging() || location.assign(rows[points[0].y].link)];
   },
 
-  threads(rows) {
+  threads(rows, width) {
     const x = rows.map((row) => `${plain(row.node)}<br>${row.process_id} / ${row.thread_id}`);
     const bars = (name, tone, y) => ({ type: "bar", name, x, y, marker: { color: colour(tone) } });
     const useful = rows.map((row) => row.useful_seconds ?? row.seconds);
     const rest = rows.map((row, index) => row.seconds - useful[index]);
     const traces = rest.some(Boolean) ? [bars("Useful", "running", useful), bars("Other", "waiting", rest)] : [bars("Seconds", "running", useful)];
-    return [traces, { barmode: "stack", xaxis: { type: "category", showticklabels: rows.length <= 16, nticks: 16 } }];
+    const widest = 7 * Math.max(...x.flatMap((label) => label.split("<br>")).map((line) => line.length)) + 12;
+    const tickvals = x.filter((_, index) => index % Math.ceil((x.length * widest) / (width - 50)) === 0);
+    return [traces, { barmode: "stack", xaxis: { type: "category", tickvals } }];
   },
 };
 
+const drawn = new WeakMap();
+const look = (element) => `${element.offsetWidth} ${colour("ink")} ${element.dataset.chart}`;
+
 async function draw(element) {
-  const [traces, own, onClick] = figures[element.dataset.kind](JSON.parse(element.dataset.chart));
+  const data = JSON.parse(element.dataset.chart);
+  const [traces, own, onClick] = figures[element.dataset.kind](data, element.offsetWidth);
+  drawn.set(element, look(element));
+  if (data.range && element.dataset.kind !== "use") {
+    const [since, until] = data.range.map((time) => millis(time) / 1000);
+    Object.assign(element.dataset, { since, seconds: until - since });
+  }
   const axis = { gridcolor: colour("line"), zerolinecolor: colour("line"), fixedrange: true, automargin: true };
   const layout = {
     margin: { l: 8, r: 8, t: 8, b: 8 },
@@ -85,23 +119,15 @@ async function draw(element) {
     plot_bgcolor: "rgba(0,0,0,0)",
     hoverlabel: { bgcolor: colour("card"), bordercolor: colour("line"), font: { color: colour("ink") } },
     hovermode: "x unified",
+    dragmode: false, // Plotly's own dragging would stop a finger from scrolling
     showlegend: false,
     ...own,
     xaxis: { ...axis, showgrid: false, tickangle: 0, nticks: 7, ...own.xaxis },
     yaxis: { ...axis, rangemode: "tozero", nticks: 6, ticklabelstandoff: 6, ...own.yaxis },
   };
-  await Plotly.newPlot(element, traces, layout, { displayModeBar: false, responsive: true, doubleClick: false, showTips: false });
+  await Plotly.react(element, traces, layout, { displayModeBar: false, responsive: true, doubleClick: false, showTips: false });
+  element.removeAllListeners("plotly_click");
   if (onClick) element.on("plotly_click", onClick);
-  element.on("plotly_relayout", (change) => {
-    const ends = [change["xaxis.range[0]"], change["xaxis.range[1]"]];
-    if (ends.every(Boolean)) zoomTo(...ends.map(seconds));
-  });
-}
-
-// Plotly leaves out the parts of a time that are 0.
-function seconds(text) {
-  const [day, clock = "00:00"] = text.split(" ");
-  return Date.parse(`${day}T${clock.length < 3 ? `${clock}:00` : clock}Z`) / 1000;
 }
 
 let library;
@@ -120,9 +146,9 @@ function loadLibrary() {
 
 export async function drawCharts() {
   if (!document.querySelector(".chart") || !(await loadLibrary())) return;
-  await Promise.all([...document.querySelectorAll(".chart:not(.js-plotly-plot)")].map(draw));
+  await Promise.all([...document.querySelectorAll(".chart")].filter((each) => drawn.get(each) !== look(each)).map(draw));
 }
 
-export function dropCharts() {
-  for (const element of document.querySelectorAll(".js-plotly-plot")) Plotly.purge(element);
+export function dropCharts(node) {
+  for (const element of [node, ...(node.querySelectorAll?.(".chart") ?? [])]) if (drawn.has(element)) Plotly.purge(element);
 }

@@ -1,23 +1,27 @@
 // Keeps the page up to date as new events arrive.
-import { drawCharts, dropCharts } from "./charts.js";
+import { drawCharts } from "./charts.js";
+import { morph } from "./morph.js";
 import { isDragging } from "./zoom.js";
 
 const EVERY = 2000;
 const STALE = 60_000; // reload at least this often, because a source can go silent without any event
-
 let fetchedAt = Date.now();
 
+// `fetch` refuses an address with a password in it. The browser remembers the one that the page was opened with.
+function get(address) {
+  return fetch(Object.assign(new URL(address, location.href), { username: "", password: "" }));
+}
+
 async function refresh() {
-  const reply = await fetch("version");
+  const reply = await get("version");
   if (!reply.ok) throw new Error(reply.statusText);
   const changed = (await reply.text()) !== document.querySelector("main").dataset.version;
   if (!changed && Date.now() - fetchedAt < STALE) return;
-  const page = new DOMParser().parseFromString(await (await fetch(location.href)).text(), "text/html");
-  if (!page.querySelector("main")) throw new Error("not a page");
+  const page = new DOMParser().parseFromString(await (await get(location.href)).text(), "text/html");
+  if (!page.querySelector("main[data-version]")) throw new Error("not a page");
   if (isDragging()) return;
   fetchedAt = Date.now();
-  dropCharts();
-  for (const part of page.querySelectorAll("[data-live]")) document.getElementById(part.id).replaceWith(part);
+  for (const part of page.querySelectorAll("[data-live]")) morph(document.getElementById(part.id), part);
   document.title = page.title;
 }
 
@@ -37,6 +41,13 @@ async function follow() {
 document.addEventListener("formdata", ({ formData }) => {
   for (const [name, value] of [...formData]) if (!value) formData.delete(name);
 });
+
+// After Back, a browser would show what was typed for the next page, beside this page's data.
+addEventListener("pageshow", ({ persisted }) => persisted && document.querySelector("form").reset());
+
+const ownZone = Intl.DateTimeFormat().resolvedOptions().timeZone;
+const zones = new Set([ownZone, "UTC", ...Intl.supportedValuesOf("timeZone")]);
+document.getElementById("zones").append(...[...zones].map((zone) => new Option("", zone)));
 
 setTimeout(follow, EVERY);
 await drawCharts();

@@ -1,16 +1,19 @@
-// Dragging across the timeline, or across a chart, puts that period in the URL.
-const LEAST = 6; // pixels; less is a click
+// Dragging sideways across the timeline, or across a chart, puts that period in the URL. Dragging down scrolls.
 
+const LEAST = 8; // pixels; less is a click
 let drag = null;
+let zoomedAt = 0;
 
-export const isDragging = () => drag !== null;
+// The click that ends a drag comes just after it.
+export const isDragging = () => drag !== null || Date.now() - zoomedAt < 500;
 
-export function zoomTo(since, until) {
+function zoomTo(since, until) {
   const url = new URL(location.href);
   const stamp = (seconds) => new Date(seconds * 1000).toISOString().replace(".000", "");
   url.searchParams.delete("last");
   url.searchParams.set("since", stamp(Math.floor(since)));
   url.searchParams.set("until", stamp(Math.floor(until) + 1));
+  zoomedAt = Date.now();
   location.assign(url);
 }
 
@@ -19,31 +22,36 @@ function span(event) {
   return [Math.min(x, drag.from), Math.max(x, drag.from)];
 }
 
-document.addEventListener("mousedown", (event) => {
-  const lanes = event.target.closest("[data-since] .lanes");
-  if (!lanes || event.button) return;
+function stop() {
+  drag?.mark.remove();
+  drag = null;
+}
+
+document.addEventListener("pointerdown", (event) => {
+  const area = event.target.closest("[data-since] .lanes, [data-since] .nsewdrag");
+  stop();
+  if (!area || event.button || !event.isPrimary) return;
   const mark = Object.assign(document.createElement("div"), { className: "selection" });
-  drag = { from: event.clientX, box: lanes.getBoundingClientRect(), timeline: lanes.closest(".timeline"), mark };
+  drag = { from: event.clientX, box: area.getBoundingClientRect(), frame: area.closest("[data-since]"), mark };
 });
 
-document.addEventListener("mousemove", (event) => {
+document.addEventListener("pointermove", (event) => {
   if (!drag) return;
   const [left, right] = span(event);
   if (right - left < LEAST) return drag.mark.remove();
-  drag.mark.style.left = `${left - drag.timeline.getBoundingClientRect().left}px`;
+  drag.mark.style.left = `${left - drag.frame.getBoundingClientRect().left}px`;
   drag.mark.style.width = `${right - left}px`;
-  drag.timeline.append(drag.mark);
+  drag.frame.append(drag.mark);
 });
 
-document.addEventListener("mouseup", (event) => {
-  if (!drag) return;
-  const { box, timeline, mark } = drag;
-  const { since, seconds } = timeline.dataset;
-  if (mark.isConnected) {
+document.addEventListener("pointerup", (event) => {
+  if (drag?.mark.isConnected) {
+    const { box, frame } = drag;
     // A drag within one bar would also click it.
     document.addEventListener("click", (click) => click.preventDefault(), { once: true });
-    zoomTo(...span(event).map((x) => Number(since) + ((x - box.left) / box.width) * seconds));
+    zoomTo(...span(event).map((x) => Number(frame.dataset.since) + ((x - box.left) / box.width) * frame.dataset.seconds));
   }
-  mark.remove();
-  drag = null;
+  stop();
 });
+
+document.addEventListener("pointercancel", stop);

@@ -1,0 +1,93 @@
+"""Values and column names as the page shows them."""
+
+import json
+from datetime import UTC, datetime, tzinfo
+from decimal import Decimal
+from typing import Any
+
+from jobtide import wording
+
+NOTHING = "\N{EN DASH}"
+_HEADINGS = {
+    "display_id": "Job",
+    "job_id": "Job",
+    "user_name": "User",
+    "tree": "Account",
+    "gres_type": "GPU type",
+    "why": "Reason",
+    "began_at": "Since",
+    "ended_at": "Ended",
+    "waited_seconds": "Waited",
+    "ran_seconds": "Ran",
+    "outage_seconds": "For",
+    "max_seconds": "Slowest thread (s)",
+    "seconds": "Seconds",
+    "useful_seconds": "Useful seconds",
+    "summary": "Alert",
+    "energy_joules": "Energy (kWh)",
+    "mean_util_percent": "Mean use",
+    "used_percent": "Share used",
+    "qos": "QOS",
+}
+_SHARES = ("_utilization", "_efficiency", "_rate", "_share")
+_PLAIN = ("exit_code", "process_id", "thread_id", "gpu")  # numbers that are names
+
+
+def heading(column: str) -> str:
+    name = column.removesuffix("_at").removesuffix("_seconds").removesuffix("_bytes").removesuffix("_percent")
+    words = (
+        name.replace("gpu", "GPU")
+        .replace("cpu", "CPU")
+        .replace("mig", "MIG")
+        .replace("PU_hours", "PU-hours")
+        .replace("_", " ")
+    )
+    return _HEADINGS.get(column) or words[:1].upper() + words[1:]
+
+
+def shown(value: Any, column: str, zone: tzinfo) -> str:
+    match value:
+        case None:
+            return ""
+        case datetime():
+            return when(value, zone)
+        case list():
+            return ", ".join(map(str, value))
+        case wording.Money():
+            return f"{value:,f}"
+        case int() | float() | Decimal() if column not in _PLAIN:
+            return _quantity(float(value), column)
+    return str(value)
+
+
+def when(moment: datetime | None, zone: tzinfo) -> str:
+    return f"{moment.astimezone(zone):%Y-%m-%d %H:%M:%S}" if moment else ""
+
+
+def number(value: float | None) -> str:
+    if value is None:
+        return NOTHING
+    return f"{value:,.0f}" if abs(value) >= 100 or value == int(value) else f"{Decimal(f'{value:.3g}'):f}"
+
+
+def is_number(value: object) -> bool:
+    return isinstance(value, int | float | Decimal)
+
+
+def chart_data(value: object) -> str:
+    """Encodes data as JSON for a chart. Times are in UTC with no zone suffix, as Plotly expects."""
+    return json.dumps(value, default=lambda moment: moment.astimezone(UTC).isoformat(" ", "milliseconds")[:-6])
+
+
+def _quantity(value: float, column: str) -> str:
+    if column.endswith(_SHARES):
+        return f"{value:.1%}"
+    if column.endswith("_percent"):
+        return f"{value:.1f}%"
+    if column.endswith("_bytes"):
+        return wording.size(int(value))
+    if column.endswith("_seconds") and column not in ("max_seconds", "useful_seconds"):
+        return wording.duration(value)
+    if column in ("budget", "used", "remaining"):
+        return f"{value:,.2f}"
+    return number(value / 3.6e6 if column == "energy_joules" else value)

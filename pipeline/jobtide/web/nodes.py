@@ -1,0 +1,85 @@
+"""The screens of all nodes, and of one."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import Any
+
+from jobtide.analysis.scope import Row, Scope, Sql, literal
+from jobtide.web import node_names
+from jobtide.web.tables import ROWS, Table
+from jobtide.web.visit import NotFound, Visit
+
+STATES = ("DOWN", "DRAIN", "OFF", "UP")
+_OUTAGE_COLUMNS = ["node", "cluster", "state", "reasons", "began_at", "ended_at", "outage_seconds", "jobs_lost"]
+
+
+def nodes(visit: Visit) -> dict[str, Any]:
+    among, state = chosen(visit), visit.choice("state", STATES)
+    condition = f"{among} AND state = {literal(state)}" if state else among
+    counts = dict.fromkeys(STATES, 0)
+    for row in totals(visit, among):
+        counts[row["state"]] += row["nodes"]
+    return {
+        "notes": _notes(visit),
+        "counts": counts,
+        "nodes": replace(listing(visit, "nodes", condition), is_main=True),
+        "outages": outages(visit, visit.scope, condition),
+    }
+
+
+def node(visit: Visit) -> dict[str, Any]:
+    name = visit.filters.get("name", "")
+    among = Sql(f"node = {literal(name)}")
+    if not (found := visit.rows("node_history", Scope(cluster=visit.scope.cluster), nodes=among)):
+        raise NotFound(f"The lake has no state of the node {name}.")
+    lost = ["display_id", "cluster", "name", "user_name", "account", "state", "started_at", "ended_at", "node_reason"]
+    return {
+        "name": name,
+        "latest": list({row["cluster"]: row for row in reversed(found)}.values()),
+        "history": Table(
+            visit, "history", visit.sql("node_history", nodes=among), [*_OUTAGE_COLUMNS[2:], "cluster"], is_main=True
+        ),
+        "lost": Table(visit, "lost", visit.sql("lost_jobs", nodes=among), lost),
+    }
+
+
+def chosen(visit: Visit) -> Sql:
+    """Returns the condition that the filter `node` puts on that column."""
+    return Sql(f"node IN {literal(names(visit))}" if "node" in visit.filters else "true")
+
+
+def names(visit: Visit) -> list[str]:
+    known = (row["node"] for row in visit.rows("node_names"))
+    return node_names.matching(visit.filters["node"], known) if "node" in visit.filters else []
+
+
+def unknown_node(visit: Visit) -> Iterator[str]:
+    if "node" in visit.filters and not names(visit):
+        yield f"no node fits {visit.filters['node']!r}"
+
+
+def listing(visit: Visit, name: str, condition: str, most: int = ROWS) -> Table:
+    columns = ["node", "cluster", "state", "reason", "began_at", "cpus", "gpus", "gpu_types", "partitions"]
+    return Table(visit, name, _present(visit, condition), columns, most)
+
+
+def totals(visit: Visit, condition: str = "true") -> list[Row]:
+    counts = "cluster, state, count(*) AS nodes, sum(gpus) AS gpus"
+    return visit.fetch(f"SELECT {counts} FROM ({_present(visit, condition)}) GROUP BY ALL")
+
+
+def outages(visit: Visit, scope: Scope, condition: str, most: int = ROWS) -> Table:
+    query = visit.sql("node_history", scope, nodes=Sql(f"{condition} AND state <> 'UP' AND NOT inferred"))
+    return Table(visit, "outages", query, _OUTAGE_COLUMNS, most)
+
+
+def _present(visit: Visit, condition: str) -> str:
+    """The nodes at `until` or, without one, as they were last reported, even if that is after the last job event."""
+    return visit.sql("nodes", moment=visit.scope.until, nodes=Sql(condition))
+
+
+def _notes(visit: Visit) -> Iterator[str]:
+    yield from unknown_node(visit)
+    for row in visit.chosen:
+        if row["known_until"] and visit.scope.since and row["known_until"] < visit.scope.since:
+            yield f"{row['cluster']} is left out, as its last data is from {visit.stamp(row['known_until'])}"

@@ -1,0 +1,1 @@
+SELECT DISTINCT node FROM node_names WHERE $cluster

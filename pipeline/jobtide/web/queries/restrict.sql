@@ -1,0 +1,15 @@
+-- Hides from one session all that its viewer may not see. A table that names jobs or users must be listed here.
+CREATE TEMP VIEW job_spans AS FROM memory.main.job_spans WHERE $visible;
+CREATE TEMP VIEW jobs AS FROM memory.main.jobs WHERE $visible;
+CREATE TEMP VIEW job_list AS FROM memory.main.job_list WHERE $visible;
+CREATE TEMP VIEW gpu_spans AS FROM memory.main.gpu_spans WHERE $visible;
+CREATE TEMP VIEW gpu_allocations AS FROM memory.main.gpu_allocations WHERE $visible;
+CREATE TEMP VIEW bars AS FROM memory.main.bars WHERE $visible;
+CREATE TEMP VIEW lost_jobs AS FROM memory.main.lost_jobs WHERE $visible;
+CREATE TEMP VIEW profiles AS FROM memory.main.profiles SEMI JOIN temp.main.job_spans USING (run_key);
+CREATE TEMP VIEW alerts AS
+SELECT * EXCLUDE (account) FROM (SELECT *, NULL::VARCHAR AS account FROM memory.main.alerts) WHERE $visible;
+CREATE TEMP VIEW managers AS
+SELECT * EXCLUDE (user_name, account)
+FROM (SELECT *, owner AS user_name, NULL::VARCHAR AS account FROM memory.main.managers) WHERE $visible;
+CREATE TEMP VIEW worker_changes AS FROM memory.main.worker_changes SEMI JOIN temp.main.managers USING (run_key);

@@ -1,0 +1,135 @@
+"""The screens of reports. They run the same queries as `jobtide report`, and show the same warnings."""
+
+import re
+import shlex
+from collections.abc import Iterator
+from dataclasses import replace
+from itertools import islice
+from typing import Any
+
+from jobtide.analysis import report_notes
+from jobtide.analysis.budgets import Budget
+from jobtide.analysis.report import REPORTS, Report, Request, find_report, with_money
+from jobtide.analysis.scope import Row, Scope, Sql
+from jobtide.lake.layout import Lake
+from jobtide.lake.reader import Answer
+from jobtide.web.tables import Table
+from jobtide.web.visit import Visit
+from jobtide_connectors.errors import UsageError
+
+MOST = 20_000  # rows that can be paged through; a download has all
+_TITLES = {
+    "gpu-efficiency": "GPU efficiency",
+    "gpu-hours": "GPU-hours",
+    "cpu-hours": "CPU-hours",
+    "idle-gpus": "Idle GPUs",
+}
+TITLES = {name: _TITLES.get(name, name.capitalize()) for name in REPORTS}
+
+
+def charges(visit: Visit) -> dict[str, Any]:
+    return _screen(visit, REPORTS["charges"], visit.filters.get("by", "tree"))
+
+
+def budgets(visit: Visit) -> dict[str, Any]:
+    """Each budget is shown at its account's place in the tree."""
+    found = _screen(visit, REPORTS["budgets"], visit.filters.get("by"))
+    table, tree, clusters = found["table"], visit.snapshot.tree, [row["cluster"] for row in visit.chosen]
+    if found["by"] == "account":
+        for row in table.source:
+            lineages = (
+                tree.lineage(each, row["account"]) for each in [row["cluster"]] * bool(row["cluster"]) or clusters
+            )
+            row["tree"] = "/".join(reversed(max(lineages, key=len, default=[row["account"]])))
+        table.source.sort(key=lambda row: row["tree"].split("/"))
+        table.shown = ["tree", *table.shown[1:]]
+    return found
+
+
+def utilization(visit: Visit) -> dict[str, Any]:
+    return _screen(visit, REPORTS["utilization"], visit.filters.get("by"))
+
+
+def efficiency(visit: Visit) -> dict[str, Any]:
+    return _screen(visit, REPORTS["gpu-efficiency"], visit.filters.get("by"))
+
+
+def report(visit: Visit) -> dict[str, Any]:
+    return _screen(visit, find_report(visit.filters.get("name", "gpu-hours")), visit.filters.get("by"))
+
+
+def _screen(visit: Visit, chosen: Report, by: str | None) -> dict[str, Any]:
+    table, notes = _table(visit, chosen, _request(visit, chosen, by))
+    by = (by or next(iter(chosen.groupings))).lower()
+    return {
+        "notes": notes,
+        "report": chosen,
+        "by": by,
+        "table": replace(table, is_main=True),
+        "command": _command(visit, chosen, by),
+    }
+
+
+def _request(visit: Visit, chosen: Report, by: str | None) -> Request:
+    """The scope hides others' jobs here, and not the views: a GPU that someone else holds is not idle."""
+    try:
+        columns = chosen.columns(by)
+    except UsageError as error:
+        raise UsageError(str(error).removeprefix("--")) from None
+    snapshot, scope = visit.snapshot, visit.scope
+    if chosen.name == "budgets" and (scope.users or scope.partitions):
+        raise UsageError("a budget counts all the jobs of its account: remove the filter on users or partitions")
+    return replace(
+        snapshot.config.request(snapshot.session().fetch, scope, columns, snapshot.tree), budgets=_budgets(visit)
+    )
+
+
+def _budgets(visit: Visit) -> list[Budget]:
+    budgets = visit.snapshot.config.budgets
+    if visit.viewer.sees_all:
+        return budgets
+    managed = visit.snapshot.tree.below(visit.viewer.accounts)
+    return [
+        each
+        for each in budgets
+        if any(name == each.account.lower() for _, name in managed) and _sees_whole(visit, each)
+    ]
+
+
+def _sees_whole(visit: Visit, budget: Budget) -> bool:
+    """On another cluster, the account may be in another part of the tree. The budget's use would then be too low."""
+    scope = Scope(cluster=budget.cluster, accounts=visit.snapshot.tree.below([budget.account]))
+    query = scope.fill("FROM jobs WHERE $jobs AND $visible IS NOT true LIMIT 1", visible=Sql(visit.visible))
+    return not visit.snapshot.session().fetch(query)
+
+
+def _table(visit: Visit, chosen: Report, request: Request) -> tuple[Table, list[str]]:
+    query = chosen.sql(request)
+
+    def run() -> Answer:
+        columns, rows = visit.snapshot.session().query(query)
+        return Answer([name for name in columns if name != "notes"], map(with_money, rows))
+
+    columns, found = run()
+    rows = list(islice(found, MOST + 1))
+    notes = list(_notes(visit, chosen, request, rows))
+    return Table(visit, chosen.name, rows[:MOST], columns, download=run), notes
+
+
+def _notes(visit: Visit, chosen: Report, request: Request, rows: list[Row]) -> Iterator[str]:
+    if len(rows) > MOST:
+        yield f"only the first {MOST:,} rows are listed, and the other warnings are about those; the download has all"
+    lake, own = Lake(visit.snapshot.config.lake), replace(request, fetch=visit.fetch)
+    for note in report_notes.notes(chosen, own, visit.names("account"), rows, lake):
+        if visit.viewer.sees_all or not re.match("the lake has no (user|partition)|no job has the account", note):
+            yield note
+
+
+def _command(visit: Visit, chosen: Report, by: str) -> str:
+    scope = visit.scope
+    options = {name: at and visit.stamp(at) for name, at in (("since", scope.since), ("until", scope.until))} | {
+        "by": by
+    }
+    options |= {name: visit.filters.get(name) for name in ("cluster", "user", "account", "partition", "tz")}
+    words = (word for name, value in options.items() if value for word in (f"--{name}", value))
+    return shlex.join(["jobtide", "report", chosen.name, *words])
