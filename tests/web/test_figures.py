@@ -5,12 +5,14 @@ import io
 import random
 import time
 from dataclasses import replace
+from zoneinfo import ZoneInfo
 
 import pytest
 from pytest import approx
 
 from jobtide.analysis.report import REPORTS
 from jobtide.lake.layout import Lake
+from jobtide.web.formatting import with_times_in
 from jobtide.web.rendering import render
 from jobtide.web.screens import SCREENS
 from tests.support import billing, gpus
@@ -113,7 +115,8 @@ def test_a_report_has_the_rows_and_the_warnings_of_the_command(years, name):
     )
     assert numbers(screens.csv(f"{path}{query(filters)}&csv={name}")) == numbers(rows) != []
     text = screens.text(path + query(filters))
-    assert all(line.removeprefix("jobtide: ") in text for line in warnings.splitlines())
+    zone = ZoneInfo(filters.get("tz", "UTC"))
+    assert all(with_times_in(line.removeprefix("jobtide: "), zone) in text for line in warnings.splitlines())
 
 
 def test_every_link_of_every_screen_leads_somewhere_and_each_list_downloads(years):
@@ -131,7 +134,7 @@ def test_every_link_of_every_screen_leads_somewhere_and_each_list_downloads(year
 
 def test_a_total_of_gpus_is_shown_only_if_it_covers_those_in_use(years):
     _, screens = years
-    assert screens.data("?cluster=east")["gpus"] and "old was not watched in this period" in screens.text("")
+    assert screens.data("?cluster=east")["gpus"] and "old counts as not watched in this period" in screens.text("")
     assert "total unknown" in screens.text(f"?until={utc(STARTS['old'] + 300)}")
 
 
@@ -164,6 +167,36 @@ def test_paging_shows_each_job_once_while_jobs_arrive(site, sort):
     assert sorted(each for page in pages for each in page if each < "300") == [str(task.job_id) for task in tasks]
     [back] = links(screens.html(last), 'rel="prev"')
     assert screens.data(back)["jobs"].rows[-1]["job_id"] == pages[-2][-1]
+
+
+def test_paging_by_run_time_skips_no_job_while_they_run_on(site):
+    running = [Attempt(n, T0, T0 + n) for n in range(1, 71)]
+    site.ingest(polls(running, 100))
+    first = (screens := Screens(site)).data("jobs?sort=-ran")["jobs"]
+    site.ingest(polls([*running, Attempt(99, T0 + 130)], 130))
+    rows = first.rows + screens.data(first.next)["jobs"].rows
+    assert [int(row["job_id"]) for row in rows] == [*range(1, 71), 99]
+
+
+def test_jobs_of_a_cluster_that_has_stopped_are_marked_and_wait_no_longer(site):
+    site.ingest(polls([Attempt(1, T0), Attempt(2, T0, T0 + 60)], 60), options=("--cluster", "old"))
+    site.ingest(poll([Attempt(3, T0 + 900 * DAY)], T0 + 900 * DAY + 5))
+    screens = Screens(site)
+    assert "the counts include 1 job of old" in screens.text("")
+    waiting = [
+        (row["display_id"], row["waited_seconds"], row["last_seen_at"]) for row in screens.csv("queue?csv=waiting")
+    ]
+    assert waiting == [("3", "5", ""), ("1", "60", utc(T0 + 60))] and not screens.csv(
+        "jobs?outcome=running&last=24h&csv=jobs"
+    )
+
+
+def test_a_cluster_chooses_budgets_and_does_not_narrow_their_use(years):
+    site, screens = years
+    [whole], [chosen] = (command(site, "budgets", filters)[0] for filters in ({}, {"cluster": "east"}))
+    assert chosen == whole
+    [link] = [link for link in links(screens.html("budgets?cluster=east")) if "by=user" in link]
+    assert sum(row["gpu_hours"] or 0 for row in screens.data(link)["table"].rows) == approx(float(whole["used"]))
 
 
 def test_jobs_are_filtered_sorted_and_downloaded_as_text(site):

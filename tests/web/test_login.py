@@ -33,6 +33,9 @@ gpu_hour = 1
 [[account]]
 name = "physics"
 parent = "science"
+[[account]]
+name = "science"
+parent = "all"
 [[budget]]
 account = "physics"
 amount = 10
@@ -109,6 +112,10 @@ def test_users_managers_and_administrators_see_what_is_theirs(shared):
         )
     assert as_user(address, "job?id=6661", "ana")[0] == 404 and "job 1 failed" in as_user(address, "alerts", "ana")[1]
     assert ["physics" in as_user(address, "budgets?csv=budgets", user)[1] for user in ("ana", "meg")] == [False, True]
+    assert [line.split(",")[0] for line in as_user(address, "charges?csv=charges", "meg")[1].split()[1:]] == [
+        "all/science",
+        "all/science/physics",
+    ]
     assert "No jobs match" in as_user(address, "jobs?user=secretbo", "ana")[1]
 
 

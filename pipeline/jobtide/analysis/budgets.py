@@ -19,7 +19,7 @@ _COLUMNS = {
     **dict.fromkeys(("begins_at", "ends_at"), "TIMESTAMPTZ"),
 }
 _MEMBERS = {"budget_number": "INTEGER", "member_cluster": "VARCHAR", "member": "VARCHAR"}
-_KNOWN = "SELECT min(known_since) AS first, max(jobs_known_until) AS last FROM coverage WHERE $cluster"
+_KNOWN = "SELECT min(known_since) AS first, max(jobs_known_until) AS last FROM coverage"
 
 
 class Budget(NamedTuple):
@@ -34,7 +34,7 @@ class Budget(NamedTuple):
 def budget_values(
     fetch: Fetch, scope: Scope, budgets: Sequence[Budget], tariff: Tariff, tree: Tree, *, by_time: bool
 ) -> dict[str, Value]:
-    """The scope's accounts and start only choose the rows: what remains of a budget depends on all its use."""
+    """The scope's accounts, cluster and start only choose the rows: what remains of a budget depends on all its use."""
     names = {name for _, name in scope.accounts}
     chosen = [
         budget
@@ -44,7 +44,7 @@ def budget_values(
         and not (scope.since and budget.until and budget.until <= scope.since)
         and not (scope.until and budget.since and budget.since >= scope.until)
     ]
-    [known] = fetch(scope.fill(_KNOWN))
+    [known] = fetch(_KNOWN)
     now = min(filter(None, (known["last"], scope.until)), default=None)
     pace_since = now and max(now - PACE, known["first"] or now)
     members = [
@@ -53,6 +53,7 @@ def budget_values(
     starts = [budget.since for budget in chosen if budget.since]
     counted = replace(
         scope,
+        cluster=None,
         since=min(starts) if starts and len(starts) == len(chosen) else None,
         accounts=list(dict.fromkeys((cluster, name) for _, cluster, name in members)) or [(None, "")],
     )

@@ -31,7 +31,7 @@ def _general_notes(chosen: Report, request: Request, accounts: Sequence[str]) ->
     if chosen.name == "budgets":
         accounts = [*accounts, *(budget.account for budget in request.budgets)]
         first = min((budget.since for budget in request.budgets if budget.since), default=None)
-        scope = replace(scope, since=None if first and scope.until and first >= scope.until else first)
+        scope = replace(scope, cluster=None, since=None if first and scope.until and first >= scope.until else first)
     if chosen.about != "profiles":
         subject = "managers" if chosen.about == "managers" else "jobs"
         yield from caveats.gap_notes(fetch, scope, "the period includes", subject)

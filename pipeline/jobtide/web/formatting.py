@@ -1,6 +1,7 @@
 """Values and column names as the page shows them."""
 
 import json
+import re
 from datetime import UTC, datetime, tzinfo
 from decimal import Decimal
 from typing import Any
@@ -62,6 +63,13 @@ def shown(value: Any, column: str, zone: tzinfo) -> str:
 
 def when(moment: datetime | None, zone: tzinfo) -> str:
     return f"{moment.astimezone(zone):%Y-%m-%d %H:%M:%S}" if moment else ""
+
+
+def with_times_in(text: str, zone: tzinfo) -> str:
+    """The commands' warnings have their times in UTC."""
+    return re.sub(
+        r"[\d-]{10}T[\d:]{8}Z", lambda at: datetime.fromisoformat(at[0]).astimezone(zone).isoformat(), text
+    ).replace("+00:00", "Z")
 
 
 def number(value: float | None) -> str:

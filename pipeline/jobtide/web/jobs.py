@@ -1,15 +1,17 @@
 """The list of jobs, and the queue."""
 
 import base64
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import chain
-from typing import Any
+from typing import Any, NamedTuple
 
 import msgspec
 
 from jobtide.analysis.scope import Row, Sql, literal
 from jobtide.analysis.story import goes_by, spellings
+from jobtide.parsing.limits import MAX_TIME
 from jobtide.web import nodes, watching
 from jobtide.web.overview import frame
 from jobtide.web.tables import Table
@@ -28,8 +30,12 @@ _SORTS = {
     "partition": ("partition", "partition[:100]"),
     "queued": ("queued_at", "epoch_ms(queued_at)"),
     "ended": ("ended_at", "epoch_ms(ended_at)"),
-    "waited": ("waited_seconds", "waited_seconds"),
-    "ran": ("ran_seconds", "ran_seconds"),
+    # These two grow, so all pages sort by what they were when the first page was shown.
+    "waited": (
+        "waited_seconds",
+        "waited_seconds - seconds_since($as_of, queued_at, coalesce(started_at, counted_until))",
+    ),
+    "ran": ("ran_seconds", "ran_seconds - if(started_at IS NULL, 0, seconds_since($as_of, started_at, counted_until))"),
     "exit": ("exit_code", "exit_code"),
     "gpus": ("gpus", "gpus"),
 }
@@ -39,19 +45,27 @@ _SHOWN += ["waited_seconds", "ran_seconds", "exit_code", "gpus", "nodes"]
 _PLACE = ("place_rank", "place_value", "place_number", "run_key")  # together they order all rows, and none is null
 
 
+class Position(NamedTuple):
+    as_of: int
+    rank: int
+    value: int | str
+    number: int
+    run_key: str
+
+
 @dataclass
 class JobList(Table):
     """Its links name the row at which a page ends, so jobs that arrive meanwhile shift nothing."""
 
     is_descending: bool = True
-    is_by_text: bool = False
+    as_of: int = 0
+    position: Position | None = None  # of the row before this page or, with the filter `before`, of the row after it
 
     @cached_property
     def rows(self) -> list[Row]:
-        filters = self.visit.filters
-        is_back = "before" in filters
-        is_down, position = self.is_descending != is_back, filters.get("before") or filters.get("after")
-        beyond = f"({', '.join(_PLACE)}) {'<' if is_down else '>'} {self._decoded(position)}" if position else "true"
+        is_back, position = "before" in self.visit.filters, self.position
+        is_down, place = self.is_descending != is_back, ", ".join(map(literal, position[1:] if position else ()))
+        beyond = f"({', '.join(_PLACE)}) {'<' if is_down else '>'} ({place})" if position else "true"
         skip = 0 if position else (self.page - 1) * self.most
         # Only the page's rows are read in full.
         order = _order(is_down)
@@ -66,26 +80,23 @@ class JobList(Table):
         if not self.rows:
             return self.visit.link() if self.page > 1 else None
         is_first = not self._has_more if "before" in self.visit.filters else self.page == 1
-        return None if is_first else self.visit.link(page=max(self.page - 1, 1), before=_encoded(self.rows[0]))
+        return None if is_first else self.visit.link(page=max(self.page - 1, 1), before=self._encoded(self.rows[0]))
 
     @property
     def next(self) -> str | None:
         has_next = self.rows and (self._has_more or "before" in self.visit.filters)
-        return self.visit.link(page=self.page + 1, after=_encoded(self.rows[-1])) if has_next else None
+        return self.visit.link(page=self.page + 1, after=self._encoded(self.rows[-1])) if has_next else None
 
-    def _decoded(self, position: str) -> str:
-        shape = tuple[int, str, int, str] if self.is_by_text else tuple[int, int, int, str]
-        try:
-            place: Any = msgspec.json.decode(base64.urlsafe_b64decode(position), type=shape)
-        except ValueError:
-            raise UsageError("the link's place in the list is damaged: start again from the first page") from None
-        return f"({', '.join(map(literal, place))})"
+    def _encoded(self, row: Row) -> str:
+        return base64.urlsafe_b64encode(msgspec.json.encode([self.as_of, *(row[name] for name in _PLACE)])).decode()
 
 
 def jobs(visit: Visit) -> dict[str, Any]:
     sort = visit.choice("sort", [*_SORTS, *(f"-{name}" for name in _SORTS)]) or "-queued"
     is_descending, key = sort.startswith("-"), sort.lstrip("-")
     sign, (column, value) = 1 if is_descending else -1, _SORTS[key]
+    position, latest = _position(visit, str if key in _TEXTS else int), visit.known("jobs_known_until")
+    as_of = position.as_of if position else int(latest.timestamp()) if latest else 0
     query = visit.sql(
         "jobs",
         text=visit.filters.get("q"),
@@ -98,7 +109,7 @@ def jobs(visit: Visit) -> dict[str, Any]:
             else "true"
         ),
         sign=sign,
-        value=Sql(value),
+        value=Sql(f"({visit.scope.fill(value, as_of=as_of)})"),
         nothing="" if key in _TEXTS else 0,
     )
     # The first click sorts text from A, and all else from the top. The next one turns the order round.
@@ -110,9 +121,9 @@ def jobs(visit: Visit) -> dict[str, Any]:
     table = JobList(
         visit, "jobs", query, _SHOWN, is_main=True, sort_links=links, download=lambda: visit.session.query(download)
     )
-    table.is_descending, table.is_by_text = is_descending, key in _TEXTS
+    table.is_descending, table.as_of, table.position = is_descending, as_of, position
     return {
-        "notes": nodes.unknown_node(visit),
+        "notes": chain(nodes.unknown_node(visit), watching.notes(visit, visit.scope) if visit.scope.since else ()),
         "jobs": table,
         "sorted_by": {column: "descending" if is_descending else "ascending"},
     }
@@ -120,19 +131,21 @@ def jobs(visit: Visit) -> dict[str, Any]:
 
 def queue(visit: Visit) -> dict[str, Any]:
     moment, reason = visit.window.until, visit.filters.get("reason")
-    visit.fetch("CREATE TEMP TABLE waiting AS " + visit.sql("queue", moment=moment))
+    visit.fetch("CREATE TEMP TABLE waiting AS " + visit.sql("queue", visit.drawn, moment=moment))
     reasons = visit.rows("reasons")
-    is_unknown = reason and reason.lower() not in {row["why"].lower() for row in reasons}
-    chosen = f"lower(why) = lower({literal(reason)})" if reason else "true"
+    chosen = f"lower({literal(reason)}) IN (lower(why), lower(reason))" if reason else "true"
+    is_unknown = reason and not visit.fetch(f"FROM waiting WHERE {chosen} LIMIT 1")
+    stale = ["last_seen_at"] * len(visit.fetch("FROM waiting WHERE last_seen_at IS NOT NULL LIMIT 1"))
     shown = ["display_id", "name", "user_name", "account", "partition", "cluster", "reason", "waited_seconds", "tasks"]
-    query = f"SELECT * EXCLUDE (why) FROM waiting WHERE {chosen} ORDER BY waited_seconds DESC NULLS LAST, run_key"
+    order = "last_seen_at DESC NULLS FIRST, waited_seconds DESC NULLS LAST, run_key"
+    query = f"SELECT * EXCLUDE (why) FROM waiting WHERE {chosen} ORDER BY {order}"
     return {
         "notes": chain(
             watching.notes(visit, visit.drawn), [f"nothing waits for the reason {reason!r}"] if is_unknown else []
         ),
         "frame": frame(visit),
         "reasons": Table(visit, "reasons", reasons, ["why", "tasks", "users", "cpus", "gpus", "longest_wait_seconds"]),
-        "waiting": Table(visit, "waiting", query, [*shown, "cpus", "gpus"], is_main=True),
+        "waiting": Table(visit, "waiting", query, [*shown, "cpus", "gpus", *stale], is_main=True),
     }
 
 
@@ -152,5 +165,11 @@ def _order(is_descending: bool) -> str:
     return "ORDER BY " + ", ".join(name + " DESC" * is_descending for name in _PLACE)
 
 
-def _encoded(row: Row) -> str:
-    return base64.urlsafe_b64encode(msgspec.json.encode([row[name] for name in _PLACE])).decode()
+def _position(visit: Visit, kind: type) -> Position | None:
+    if not (text := visit.filters.get("before") or visit.filters.get("after")):
+        return None
+    with suppress(ValueError):
+        position = msgspec.json.decode(base64.urlsafe_b64decode(text), type=Position)
+        if isinstance(position.value, kind) and 0 <= position.as_of < MAX_TIME:
+            return position
+    raise UsageError("the link's place in the list is damaged: start again from the first page")

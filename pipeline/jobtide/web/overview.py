@@ -2,14 +2,18 @@
 
 import math
 import time
+from collections.abc import Iterator
 from dataclasses import replace
+from itertools import chain
 from typing import Any
 
+from jobtide.analysis.scope import Row
 from jobtide.service.source_health import source_health
 from jobtide.web import alerts, nodes, watching
 from jobtide.web.tables import Table
 from jobtide.web.visit import Visit
 from jobtide.web.window import Window
+from jobtide.wording import counted
 
 SLICES = 240
 LOST = ("failed", "timeout", "requeued")
@@ -19,14 +23,14 @@ _SOURCE_STATES = ["failing", "stale", "no data", "ok"]
 def overview(visit: Visit) -> dict[str, Any]:
     window, scope = visit.window, visit.drawn
     hours, present = visit.rows("hours", scope), nodes.totals(visit)
-    now = visit.rows("headline", moment=window.until)
-    counted = {row["cluster"] for row in present if row["gpus"] is not None}
+    now = visit.rows("headline", scope, moment=window.until)
+    polled = {row["cluster"] for row in present if row["gpus"] is not None}
     unavailable = nodes.listing(visit, "unavailable", "state <> 'UP'", most=6)
     return {
-        "notes": watching.notes(visit, scope),
+        "notes": chain(watching.notes(visit, scope), _stale_notes(now)),
         "now": {name: sum(row[name] for row in now) for name in ("running", "waiting", "gpus_held")},
         # A total would mislead if it left out a cluster whose GPUs are in use.
-        "gpus": all(row["cluster"] in counted for row in now if row["gpus_held"])
+        "gpus": all(row["cluster"] in polled for row in now if row["gpus_held"])
         and sum(row["gpus"] or 0 for row in present),
         "nodes": sum(row["nodes"] for row in present),
         "nodes_out": sum(row["nodes"] for row in present if row["state"] != "UP"),
@@ -43,6 +47,13 @@ def overview(visit: Visit) -> dict[str, Any]:
 def frame(visit: Visit) -> dict[str, Any]:
     """Returns the data of the charts of levels."""
     return visit.window.frame() | {"gaps": watching.in_all(watching.unwatched(visit)), **_levels(visit)}
+
+
+def _stale_notes(now: list[Row]) -> Iterator[str]:
+    for row in now:
+        if row["stale"]:
+            jobs = counted(row["stale"], "job")
+            yield f"the counts include {jobs} of {row['cluster']}, as last seen before this period"
 
 
 def _sources(visit: Visit) -> Table:

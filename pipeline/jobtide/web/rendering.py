@@ -40,7 +40,8 @@ _PAGES: dict[str, tuple[Callable[[Visit], dict[str, Any]], str]] = {
 
 def gather(visit: Visit) -> dict[str, Any]:
     found = _PAGES[visit.path][0](visit)
-    return found | {"notes": list(dict.fromkeys(chain(visit.notes(), found.get("notes", ()))))}
+    notes = dict.fromkeys(chain(visit.notes(), found.get("notes", ())))
+    return found | {"notes": [formatting.with_times_in(note, visit.zone) for note in notes]}
 
 
 def render(visit: Visit) -> tuple[int, str]:

@@ -28,7 +28,11 @@ TITLES = {name: _TITLES.get(name, name.capitalize()) for name in REPORTS}
 
 
 def charges(visit: Visit) -> dict[str, Any]:
-    return _screen(visit, REPORTS["charges"], visit.filters.get("by", "tree"))
+    return _screen(
+        visit,
+        REPORTS["charges"],
+        visit.filters.get("by", "tree" if visit.viewer.sees_all or visit.viewer.accounts else "account"),
+    )
 
 
 def budgets(visit: Visit) -> dict[str, Any]:
@@ -42,7 +46,8 @@ def budgets(visit: Visit) -> dict[str, Any]:
             )
             row["tree"] = "/".join(reversed(max(lineages, key=len, default=[row["account"]])))
         table.source.sort(key=lambda row: row["tree"].split("/"))
-        table.shown = ["tree", *table.shown[1:]]
+        first = ["tree", "used_percent", "remaining", "used", "budget", "unit"]  # a phone shows only the first few
+        table.shown = [*first, *(name for name in table.shown if name not in ("account", *first))]
     return found
 
 
@@ -104,21 +109,32 @@ def _sees_whole(visit: Visit, budget: Budget) -> bool:
 
 
 def _table(visit: Visit, chosen: Report, request: Request) -> tuple[Table, list[str]]:
-    query = chosen.sql(request)
+    query, managed = chosen.sql(request), {name.lower() for name in visit.viewer.accounts if not visit.viewer.sees_all}
 
     def run() -> Answer:
         columns, rows = visit.snapshot.session().query(query)
+        if "tree" in columns and managed:  # an account above the viewer's would show only their part of its total
+            rows = (row for row in rows if managed.intersection((row["tree"] or "").lower().split("/")))
         return Answer([name for name in columns if name != "notes"], map(with_money, rows))
 
     columns, found = run()
     rows = list(islice(found, MOST + 1))
     notes = list(_notes(visit, chosen, request, rows))
-    return Table(visit, chosen.name, rows[:MOST], columns, download=run), notes
+    shown = [name for name in columns if name in request.columns or any(row[name] is not None for row in rows)]
+    shown = [name for name in shown if name != "job_id" or "display_id" not in shown]
+    return Table(visit, chosen.name, rows[:MOST], shown or columns, keeps_cluster=True, download=run), notes
 
 
 def _notes(visit: Visit, chosen: Report, request: Request, rows: list[Row]) -> Iterator[str]:
     if len(rows) > MOST:
         yield f"only the first {MOST:,} rows are listed, and the other warnings are about those; the download has all"
+    if chosen.name == "utilization" and (request.scope.users or request.scope.accounts or request.scope.visible):
+        yield "allocated hours and utilization count only the jobs that you see here; the other hours are the cluster's"
+    if chosen.name == "budgets" and not (visit.viewer.sees_all or request.budgets):
+        yield "you manage no account that has a budget"
+        return
+    if "tree" in request.columns and not visit.viewer.sees_all and visit.viewer.accounts:
+        yield "only the accounts that you manage are listed; grouping by account also shows your own jobs elsewhere"
     lake, own = Lake(visit.snapshot.config.lake), replace(request, fetch=visit.fetch)
     for note in report_notes.notes(chosen, own, visit.names("account"), rows, lake):
         if visit.viewer.sees_all or not re.match("the lake has no (user|partition)|no job has the account", note):

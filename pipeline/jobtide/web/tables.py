@@ -20,6 +20,7 @@ class Table:
     shown: Sequence[str]  # the columns on the page; a download has all
     most: int = ROWS
     is_main: bool = False  # its page number is `page` in the URL
+    keeps_cluster: bool = False
     sort_links: dict[str, str] = field(default_factory=dict)  # by column
     download: Callable[[], Answer] | None = None  # if that has more than the source
 
@@ -41,7 +42,7 @@ class Table:
     @property
     def columns(self) -> list[str]:
         """The cluster is left out where all rows must have the same."""
-        return [name for name in self.shown if name != "cluster" or len(self.visit.chosen) > 1 or self.shown[0] == name]
+        return [name for name in self.shown if name != "cluster" or len(self.visit.chosen) > 1 or self.keeps_cluster]
 
     @property
     def page(self) -> int:

@@ -70,7 +70,8 @@ class Visit:
         """Says what in the URL is unknown, so that an empty page does not pass for a quiet cluster."""
         yield from filter(None, [self.snapshot.warning])
         for name in self._unknown[:10]:
-            yield f"this page has no filter {name[:40]!r}, so it is ignored{suggestion(name[:40], self.screen.filters)}"
+            hint = "" if name in OF_JOBS else suggestion(name[:40], self.screen.filters)
+            yield f"this page has no filter {name[:40]!r}, so it is ignored{hint}"
         if self.clusters and not self.chosen:
             known = [row["cluster"] for row in self.clusters]
             yield f"the lake has no cluster {self.scope.cluster!r}, only {', '.join(known)}"
@@ -146,7 +147,8 @@ class Visit:
             first = self.known("known_since") or until
             since = max(first, since or first)
             since = since if since < until else until - timedelta(hours=1)
-        return Window(since, until if since < until else since + timedelta(hours=1), self.zone)
+        until = next(end for end in (until, datetime.now(UTC), since + timedelta(hours=1)) if since < end)
+        return Window(since, until, self.zone)
 
     @property
     def drawn(self) -> Scope:

@@ -2,9 +2,10 @@
 
 from dataclasses import replace
 from datetime import timedelta
-from itertools import accumulate
+from itertools import accumulate, chain
 from typing import Any
 
+from jobtide.analysis import caveats
 from jobtide.analysis.report import REPORTS, Request
 from jobtide.analysis.scope import Row, Sql
 from jobtide.web.tables import Table
@@ -19,7 +20,11 @@ def workers(visit: Visit) -> dict[str, Any]:
     churn = REPORTS["churn"]
     counts = Sql(churn.sql(Request(visit.fetch, visit.scope, churn.columns("run"))))
     runs = Table(visit, "runs", visit.sql("managers", churn=counts), [], MANAGERS, is_main=True)
-    return {"runs": runs, "charts": {run["run_key"]: _chart(visit, run) for run in runs.rows}}
+    notes = chain(
+        caveats.gap_notes(visit.fetch, visit.scope, "the period includes", "managers"),
+        caveats.reach_notes(visit.fetch, visit.scope, of_jobs=False),
+    )
+    return {"notes": notes, "runs": runs, "charts": {run["run_key"]: _chart(visit, run) for run in runs.rows}}
 
 
 def _chart(visit: Visit, run: Row) -> dict[str, Any]:

@@ -9,9 +9,9 @@ WITH used AS (
     WHERE $cluster
     GROUP BY ALL
 ), polled AS (
-    SELECT cluster, node, arg_max(gpus, began_at) AS gpus FROM node_states WHERE $cluster AND gpus > 0 GROUP BY ALL
+    SELECT cluster, node, arg_max(COLUMNS(['gpus', 'gpu_types']), began_at) FROM node_states WHERE $cluster AND gpus > 0 GROUP BY ALL
 )
-SELECT cluster, node, gpus, coalesce(indices, []) AS indices, ids, list_sort(types) AS types, coalesce(bars, 0) AS bars
+SELECT cluster, node, gpus, coalesce(indices, []) AS indices, ids, list_sort(coalesce(nullif(gpu_types, []), types)) AS types, coalesce(bars, 0) AS bars
 FROM used
 FULL JOIN polled USING (cluster, node)
 WHERE $nodes

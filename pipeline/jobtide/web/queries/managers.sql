@@ -14,5 +14,4 @@ WITH changes AS (
 SELECT * EXCLUDE (runs, started_at)
 FROM ($churn) counts
 JOIN runs USING (run_key)
-WHERE known_until >= $since
 ORDER BY began_at DESC, run_key

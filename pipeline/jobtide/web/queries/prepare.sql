@@ -17,6 +17,8 @@ SELECT
     END) AS ran_seconds
 FROM job_spans;
 
+CREATE MACRO seconds_since(moment, began, ended) AS greatest(epoch(ended) - greatest(epoch(began), moment), 0)::BIGINT;
+
 -- GPUs known only as a total over several nodes are assigned to those nodes round-robin.
 CREATE TABLE unplaced AS
 SELECT g.*, coalesce(nodes[row_number() OVER (PARTITION BY run_key) % greatest(len(nodes), 1) + 1], '?') AS assigned_node
