@@ -106,9 +106,8 @@ class LakeWriter:
         by_key: dict[bytes, Event] = {}
         for event in self._filter(events):
             by_key.setdefault(ledger_key(event["event_id"]), event)
-        for key in known_keys(self._ledger, list(by_key)):
+        for key in self._remember(by_key):
             del by_key[key]
-        self._remember(by_key)
         new = list(by_key.values())
         self._events += new
         self.dirty |= bool(new)
@@ -144,9 +143,17 @@ class LakeWriter:
         """Removes the traces of earlier states from the ledger's file."""
         self._ledger.execute("VACUUM")
 
-    def _remember(self, keys: Iterable[bytes]) -> None:
+    def _remember(self, keys: Iterable[bytes]) -> list[bytes]:
+        """Returns the keys that the ledger had already. Usually there are none, so they are looked up only then."""
+        known = []
         for some in _batches(keys):
-            self._ledger.execute(f"INSERT OR IGNORE INTO ids VALUES {', '.join(['(?)'] * len(some))}", some)
+            rows = f"INTO ids VALUES {', '.join(['(?)'] * len(some))}"
+            try:
+                self._ledger.execute(f"INSERT OR ABORT {rows}", some)  # undoes only this statement
+            except sqlite3.IntegrityError:
+                known += known_keys(self._ledger, some)
+                self._ledger.execute(f"INSERT OR IGNORE {rows}", some)
+        return known
 
     @property
     def _staging(self) -> Path:

@@ -2,6 +2,8 @@
 
 import re
 from collections.abc import Iterator
+from itertools import takewhile
+from operator import itemgetter
 from typing import Any
 
 import msgspec
@@ -19,16 +21,23 @@ _NO_JOBS = re.compile(rb"\s*All queues are empty\s*")
 def parse(snapshot: Snapshot) -> Iterator[Observation]:
     text = "[]" if _NO_JOBS.fullmatch(snapshot.data) else snapshot.text
     records: list[msgspec.Raw] = documents.decode(text, list[msgspec.Raw])
-    if records and all(ads.is_left(_ad(record)) for record in records):
+    history = [(ads.time_of(ad), _from_history(ad)) for ad in takewhile(ads.is_left, map(_ad, records))]
+    if records and len(history) == len(records):
         # A history comes newest first, and says nothing about the queue.
-        for record in sorted(records, key=lambda record: ads.time_of(_ad(record))):
-            try:
-                yield from ads.reports(_ad(record), None)
-            except PARSE_ERRORS as error:
-                yield Rejected(str(error))
+        for _, found in sorted(history, key=itemgetter(0)):
+            yield from found
     else:
         hashed = ((xxh3_64_intdigest(_SERVER_TIME.sub(b"", bytes(record))), record) for record in records)
         yield from fingerprints.listing(hashed, lambda record: ads.reports(_ad(record), snapshot.at), snapshot)
+
+
+def _from_history(ad: ads.Ad) -> list[Observation]:
+    found: list[Observation] = []
+    try:
+        found.extend(ads.reports(ad, None))
+    except PARSE_ERRORS as error:
+        found.append(Rejected(str(error)))
+    return found
 
 
 def _ad(record: msgspec.Raw) -> ads.Ad:

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator
 from contextlib import suppress
+from functools import cache
 
 import msgspec
 from xxhash import xxh3_64_intdigest
@@ -81,11 +82,15 @@ def parse(snapshot: Snapshot) -> Iterator[Observation]:
         return
     if document.jobs is None:
         raise ValueError("the JSON has no list of jobs")
-    at = snapshot.at if snapshot.at is not None else document.updated_at or _newest(document.jobs)
+    jobs, stated = document.jobs, snapshot.at if snapshot.at is not None else document.updated_at
+    at = cache(lambda: _newest(jobs) if stated is None else stated)  # accounting needs none
     fingerprints: dict[str, int] = {}
     unread: dict[tuple[str, str], list[str]] = {}  # job ids by unreadable field and reason
     listing = whole = True
-    for number, raw in enumerate(document.jobs, 1):
+    for number, raw in enumerate(jobs, 1):
+        if not listing and (found := _from_accounting(raw)):
+            yield found
+            continue
         entry, lost = tolerant.decode(raw, Job)
         whole &= entry.job_id >= 0
         try:
@@ -97,7 +102,7 @@ def parse(snapshot: Snapshot) -> Iterator[Observation]:
             ):
                 continue
             else:
-                report, lost = _report(entry, lost, at), lost.among(_BILLED)
+                report, lost = _report(entry, lost, at()), lost.among(_BILLED)
         except PARSE_ERRORS as error:
             yield Rejected(f"job {number} of the list: {error}", text=f"job {entry.job_id}" * (entry.job_id >= 0))
             continue
@@ -107,8 +112,16 @@ def parse(snapshot: Snapshot) -> Iterator[Observation]:
     for (path, why), ids in unread.items():
         others = f" and {len(ids) - 1} more" * (len(ids) > 1)
         yield Rejected(f"{path} is left unknown for job {ids[0]}{others}: {why}")
-    if listing and (document.jobs or not _FROM_ACCOUNTING.search(snapshot.data)):
+    if listing and (jobs or not _FROM_ACCOUNTING.search(snapshot.data)):
         yield JobListing(fingerprints, whole)
+
+
+def _from_accounting(raw: msgspec.Raw) -> JobReport | None:
+    """Returns the report of a flawless record, without first decoding it as a job of the queue."""
+    with suppress(*PARSE_ERRORS):
+        report, lost = accounting_json.read_job(raw)
+        return None if lost else report
+    return None
 
 
 def _newest(jobs: list[msgspec.Raw]) -> float | None:
