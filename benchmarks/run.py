@@ -148,27 +148,26 @@ def backfill(work, _):
         csv.writer(file).writerows(line.split("|") for line in sample.read_text().splitlines())
     # slurm2sql asks sacct for its version, even to read a file.
     script = "import slurm2sql, sys; slurm2sql.slurm_version = lambda: (23, 11); slurm2sql.main(sys.argv[1:])"
-    other, cost = (
-        measure(sys.executable, "-c", script, "--csv-input", work / "sample.csv", work / "other.db"),
-        ingest(work, sample),
-    )
+    slurm2sql = (sys.executable, "-c", script, "--csv-input", work / "sample.csv")
+    runs = [(measure(*slurm2sql, work / f"other{number}.db"), ingest(work, sample)) for number in range(3)]
+    other, cost = map(middle, zip(*runs, strict=True))
     yield f"50,000 rows of sacct: {cost}; slurm2sql {other}; {other.seconds / cost.seconds:.1f}x"
     yield f"1,000,000 jobs of sacct: {ingest(work, apart(write_accounting, work / 'sacct.txt', 1_000_000))}"
 
 
 def latency(work, broker):
-    site = Site(work / "latency").configure(
-        '[[source]]\nname = "log"\ntail = "ctl.log"\ntz = "UTC"\n', kafka_section(broker, "latency")
-    )
-    site.run_until_idle()
-    process = site.start()
-    delays = sorted(apart(delays_of, site.folder / "ctl.log", broker.bootstrap))
-    site.stop(process)
-    median, high = delays[len(delays) // 2], delays[len(delays) * 99 // 100]
-    yield f"log line to topic at 200 events/s: median {median:.2f} s, p99 {high:.2f} s, of {len(delays)}"
+    for every in ("250ms", "20ms"):
+        source = f'[[source]]\nname = "log"\ntail = "ctl.log"\ntz = "UTC"\nevery = "{every}"\n'
+        site = Site(work / every).configure(source, kafka_section(broker, prefix := f"every{every}"))
+        site.run_until_idle()
+        process = site.start()
+        delays = sorted(apart(delays_of, site.folder / "ctl.log", broker.bootstrap, prefix))
+        site.stop(process)
+        median, high = delays[len(delays) // 2], delays[len(delays) * 99 // 100]
+        yield f"log line to topic at 200 events/s, read every {every}: median {median:.3f} s, p99 {high:.3f} s"
 
 
-def delays_of(log, bootstrap, warm=2000, count=6000):
+def delays_of(log, bootstrap, prefix, warm=2000, count=6000):
     from jobtide.kafka import codec
     from jobtide_connectors.broker import Broker, started
 
@@ -181,9 +180,9 @@ def delays_of(log, bootstrap, warm=2000, count=6000):
                 file.write(f"[{iso(time.time())}.000] _slurm_rpc_submit_batch_job: JobId={job} InitPrio=1 usec=9\n")
 
     async def listen():
-        broker, written, delays = Broker(bootstrap, "latency"), {}, {}
+        broker, written, delays = Broker(bootstrap, prefix), {}, {}
         async with started(broker.consumer()) as consumer:
-            consumer.assign(await broker.partitions("latency.events.job"))
+            consumer.assign(await broker.partitions(f"{prefix}.events.job"))
             writing = asyncio.create_task(append(written))
             while len(delays) < warm + count:
                 job_id = codec.decode((await consumer.getone()).value)["job_id"]

@@ -33,6 +33,7 @@ class Spool:
         self._database = open_database(path, TABLES, VERSION, IF_DAMAGED)
         self._lock = threading.Lock()
         self._sender = Sender()
+        self._has_grown = threading.Event()
 
     def put(self, captures: Sequence[Capture], source: str = "", positions: Positions | None = None) -> None:
         self.delivered_at |= {capture.source: capture.read_at for capture in captures if capture.data}
@@ -49,6 +50,7 @@ class Spool:
                     database.execute("DELETE FROM positions WHERE source = ? AND name = ?", key)
                 else:
                     database.execute("REPLACE INTO positions VALUES (?, ?, ?)", [*key, value])
+        self._has_grown.set()
 
     def put_first(self, captures: Sequence[Capture], positions: Mapping[str, bytes]) -> None:
         """Puts the captures ahead of all waiting messages. No reader may take messages while this runs."""
@@ -80,6 +82,11 @@ class Spool:
                     break
             cursor.close()
         return batch
+
+    def peek_within(self, seconds: float) -> list[tuple[int, Message]]:
+        """Like `peek`, but if the spool is empty it waits that long, or until this process adds a message."""
+        self._has_grown.clear()
+        return self.peek() or (self.peek() if self._has_grown.wait(seconds) else [])
 
     def release(self, through: int) -> None:
         """Drop messages that are now safe elsewhere."""

@@ -44,10 +44,8 @@ async def forward(spool: Spool, broker: Broker, shutdown: Shutdown) -> None:
     async with started(broker.producer()) as producer:
         while not shutdown.is_overdue:
             stopping = bool(shutdown)
-            if batch := await asyncio.to_thread(spool.peek):
+            if batch := await asyncio.to_thread(spool.peek_within, 0.05):
                 await publish(producer, broker.raw_topic, [message for _, message in batch])
                 await asyncio.to_thread(spool.release, batch[-1][0])
             elif stopping:
                 return
-            else:
-                await shutdown.sleep(0.05)
