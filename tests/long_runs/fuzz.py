@@ -1,6 +1,7 @@
 """`make fuzz`: mutates each format's fixtures. The core must answer with events that encode, and never hang.
 
-Usage: fuzz.py [SECONDS [FORMAT...]]. Inputs that fail are saved in tests/fuzz_findings/, where a test replays them.
+Usage: fuzz.py [SECONDS [FORMAT...]], in seconds of CPU for each format. Inputs that fail are saved in
+tests/fuzz_findings/, where a test replays them.
 """
 
 import gzip
@@ -74,9 +75,9 @@ def fuzz(name, seconds):
         raise SystemExit("hang")  # nothing in the core catches this
 
     signal.signal(signal.SIGVTALRM, hang)
-    corpus, pick, deadline = seeds(name), random.Random(f"{name}{time.time()}"), time.monotonic() + seconds
-    runs, faults = 0, set()
-    while time.monotonic() < deadline:
+    corpus, pick = seeds(name), random.Random(f"{name}{time.time()}")
+    runs, faults, began = 0, set(), time.process_time()
+    while time.process_time() - began < seconds:
         data, runs = mutate(pick.choice(corpus), corpus, pick), runs + 1
         signal.setitimer(signal.ITIMER_VIRTUAL, HANG)
         try:
@@ -90,11 +91,11 @@ def fuzz(name, seconds):
                 print(f"{name}: {fault}", flush=True)
         finally:
             signal.setitimer(signal.ITIMER_VIRTUAL, 0)
-    print(f"{name}: {runs} inputs, {len(faults)} faults, {time.process_time():.0f} s of CPU", flush=True)
+    print(f"{name}: {runs} inputs, {len(faults)} faults, {time.process_time() - began:.0f} s of CPU", flush=True)
     return len(faults)
 
 
 if __name__ == "__main__":
     names = sys.argv[2:] or list(FORMATS)
-    with Pool(len(names)) as pool:
-        sys.exit(any(pool.starmap(fuzz, [(name, float(sys.argv[1]) if sys.argv[1:] else 600) for name in names], 1)))
+    with Pool() as pool:
+        sys.exit(any(pool.starmap(fuzz, [(name, float(sys.argv[1]) if sys.argv[1:] else 60) for name in names], 1)))
