@@ -11,7 +11,7 @@ import typer
 
 from jobtide.cli import alerts, analyse, backup, events, forget, load, operate, read, report, serve, statement
 from jobtide.cli.output import printable
-from jobtide.cli.tuning import tune
+from jobtide.service.tuning import tune
 from jobtide_connectors.database import is_damage
 from jobtide_connectors.errors import JobtideError, UsageError
 

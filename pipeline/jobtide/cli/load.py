@@ -26,7 +26,7 @@ from jobtide.cli.options import (
     with_privacy_of_lake,
 )
 from jobtide.cli.output import print_notes, print_rows, progress_bar
-from jobtide.cli.tuning import expect_snapshots
+from jobtide.service.tuning import expect_snapshots
 from jobtide.wording import counted, some
 from jobtide_connectors.errors import JobtideError, UsageError
 
@@ -57,6 +57,7 @@ def ingest(
     from jobtide.ingest.clusters import ClustersByFile
     from jobtide.ingest.delivery import deliver
     from jobtide.ingest.inputs import list_files
+    from jobtide.ingest.reading_ahead import reading_ahead
     from jobtide.ingest.samples import SampleLoader
     from jobtide.ingest.scan import Sorter
     from jobtide.lake.forgotten import check_has_no_key
@@ -89,15 +90,16 @@ def ingest(
     in_lake = Freshness.load(Lake(settings.lake)).delivered_at
     loader, divided = SampleLoader(settings, counters), ClustersByFile(cluster, in_lake)
     sorter = Sorter(template, Lake(settings.lake).state, divided, loader)
-    with progress_bar() as progress:
-        task = progress.add_task("reading", total=sum(file.stat().st_size for file in files if file.is_file()) or None)
+    size = sum(file.stat().st_size for file in files if file.is_file())
+    with progress_bar() as progress, reading_ahead(sorter.spill, sorter.entries, size) as ahead:
+        task = progress.add_task("reading", total=size or None)
         for file in files:
             sorter.add(file, partial(progress.advance, task))
             expect_snapshots(sorter.largest)
         sorter.finish()
         about_samples = loader.finish()
         captures = progress.track(iter(sorter), total=len(sorter), description="comparing")
-        receiver = deliver(captures, settings, counters, has_config=config is not None)
+        receiver = deliver(captures, settings, counters, has_config=config is not None, ahead=ahead)
     rejects, failed = counters.found["source.rejected"], counters.found["source.failed"]
     if not cluster and template.cluster in in_lake and (new := divided.separate - in_lake.keys()):
         print_notes([f"the lake now has {some(sorted(new))}; a job that is also in {template.cluster} counts twice"])

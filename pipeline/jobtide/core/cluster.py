@@ -17,7 +17,7 @@ from jobtide.core import snapshots, state, time_outliers
 from jobtide.core.state import Saved
 from jobtide.model.events import Event
 from jobtide.model.forgotten import Forgotten
-from jobtide.model.observations import Failed, JobListing, Notice, Rejected
+from jobtide.model.observations import Failed, JobListing, Notice, Rejected, ZoneAssumed
 from jobtide.model.samples import TELEMETRY, GpuSeries, TakeSamples
 from jobtide.parsing.framing import Framer
 from jobtide.schedulers.registry import FORMATS, SCHEDULERS, scheduler_named
@@ -32,12 +32,17 @@ Notify = Callable[[str], None]
 
 class Cluster:
     def __init__(
-        self, checkpoints: Sequence[Saved], forgotten: Forgotten, notify: Notify, take_samples: TakeSamples
+        self,
+        checkpoints: Sequence[Saved],
+        forgotten: Forgotten,
+        notify: Notify,
+        take_samples: TakeSamples,
+        read: snapshots.Read = snapshots.read,
     ) -> None:
         """Restores from a full checkpoint and the incremental ones after it, or starts empty."""
         saved = checkpoints[-1] if checkpoints else Saved()
         self._framers, self._series, self._notify = saved.framers, saved.series, notify
-        self._take_samples, self._forgotten = take_samples, forgotten
+        self._take_samples, self._forgotten, self._read = take_samples, forgotten, read
         self._trackers: dict[type[Tracker], Tracker] = {
             kind: msgspec.msgpack.decode(saved.trackers[kind.key], type=kind) if kind.key in saved.trackers else kind()
             for kind in TRACKERS
@@ -61,6 +66,10 @@ class Cluster:
         self._forgotten = forgotten
         for tracker in self._trackers.values():
             tracker.forget(forgotten)
+
+    def listed(self, source: str) -> dict[str, int]:
+        """Returns the fingerprint of each job in the source's last listing."""
+        return self._jobs.listed(source)
 
     def _tables(self) -> dict[str, Table]:
         trackers = self._trackers.values()
@@ -112,8 +121,7 @@ class Cluster:
 
     def _parse_and_compare(self, capture: Capture, context: Context) -> Iterator[Event]:
         try:
-            fmt = snapshots.format_of(capture)
-            snapshot = snapshots.snapshot_of(capture, self._jobs.listed(capture.source))
+            fmt, at, observations = self._read(capture, self.listed(capture.source))
             if capture.corrections:
                 context.corrections = msgspec.json.decode(capture.corrections, type=dict[str, Correction])
         except ValueError as error:
@@ -121,17 +129,19 @@ class Cluster:
             return
         context.scheduler = fmt.scheduler if fmt else None
         context.job_rules = scheduler_named(context.scheduler).jobs
-        context.dated, context.partial = snapshot.at is not None, capture.scope == "partial"
+        context.dated, context.partial = at is not None, capture.scope == "partial"
         context.partial |= context.scheduler == TELEMETRY  # the pages of many nodes come at no regular interval
-        context.observed_at = capture.captured_at if snapshot.at is None else snapshot.at
+        context.observed_at = capture.captured_at if at is None else at
         rejects, useful = 0, False
-        observations = snapshots.observe(snapshot, fmt)
         if self._forgotten:
             observations = (each.without(self._forgotten) for each in observations)
         for observation in observations:
             if isinstance(observation, Failed):
                 self._sources.failed(observation.reason, capture, context)
                 return
+            if isinstance(observation, ZoneAssumed):
+                self._notify(snapshots.local_zone_notice(capture))
+                continue
             useful |= not isinstance(observation, Rejected)
             if isinstance(observation, NamesCluster) and not self._named.admits(observation, capture, context):
                 continue
@@ -154,6 +164,4 @@ class Cluster:
         self._sources.notices(capture, context)
         if useful or not rejects:
             self._sources.succeeded(capture, context)
-        if snapshot.clock.assumed_local:
-            self._notify(snapshots.local_zone_notice(capture))
         self._jobs.trim()

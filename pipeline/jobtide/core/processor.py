@@ -7,6 +7,7 @@ from zoneinfo import ZoneInfo
 import msgspec
 from zstandard import ZstdError
 
+from jobtide.core import snapshots
 from jobtide.core.cluster import Cluster, Notify
 from jobtide.core.state import STATE_VERSION, Checkpoint, Inbox, State
 from jobtide.model.events import Event
@@ -24,7 +25,11 @@ MAX_CHECKPOINTS = 200  # the most that a restart has to read
 
 class Processor:
     def __init__(
-        self, *checkpoints: bytes, notify: Notify = lambda notice: None, take_samples: TakeSamples = lambda *_: None
+        self,
+        *checkpoints: bytes,
+        notify: Notify = lambda notice: None,
+        take_samples: TakeSamples = lambda *_: None,
+        read: snapshots.Read = snapshots.read,
     ) -> None:
         """Restores from a full checkpoint and the incremental ones after it, or starts empty.
 
@@ -32,7 +37,7 @@ class Processor:
         """
         states = [State.unpack(checkpoint) for checkpoint in checkpoints] or [State()]
         self._inboxes, self._forgotten = states[-1].inboxes, states[-1].forgotten
-        self._new_cluster = partial(Cluster, notify=notify, take_samples=take_samples)
+        self._new_cluster = partial(Cluster, notify=notify, take_samples=take_samples, read=read)
         self._clusters = {
             name: self._new_cluster(
                 [state.clusters[name] for state in states if name in state.clusters], self._forgotten
@@ -68,6 +73,9 @@ class Processor:
             self._forgotten, self._sizes = forgotten, []  # the next checkpoint replaces all that name them
             for cluster in self._clusters.values():
                 cluster.forget(forgotten)
+
+    def listed(self, cluster: str, source: str) -> dict[str, int]:
+        return self._clusters[cluster].listed(source) if cluster in self._clusters else {}
 
     def feed(self, message: Message) -> list[Event]:
         return list(self.stream(message))

@@ -2,11 +2,12 @@
 
 import dataclasses
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from jobtide.model.observations import Failed, JobListing, Observation, Rejected
+from jobtide.model.observations import Failed, JobListing, Observation, Rejected, ZoneAssumed
 from jobtide.model.samples import TELEMETRY
 from jobtide.parsing import documents
 from jobtide.parsing.clock import Clock
@@ -55,6 +56,29 @@ def snapshot_of(capture: Capture, listed: Mapping[str, int]) -> Snapshot:
     data = data.replace(b"\xc2\xa0", b" ") if b"\xc2" in data else data
     about = capture.heading, capture.resumed, listed, capture.columns, capture.origin, capture.node
     return Snapshot(data, clock, at, capture.captured_at, *about, capture.gpu_resource)
+
+
+class Reading(NamedTuple):
+    """A snapshot as its parser reads it."""
+
+    fmt: Format | None
+    at: float | None
+    observations: Iterator[Observation]
+
+
+def read(capture: Capture, listed: Mapping[str, int]) -> Reading:
+    """Raises ValueError if the format or the capture time is invalid. The observations are parsed as they are taken."""
+    fmt, snapshot = format_of(capture), snapshot_of(capture, listed)
+
+    def observations() -> Iterator[Observation]:
+        yield from observe(snapshot, fmt)
+        if snapshot.clock.assumed_local:
+            yield ZoneAssumed()
+
+    return Reading(fmt, snapshot.at, observations())
+
+
+Read = Callable[[Capture, Mapping[str, int]], Reading]  # `read`, or whatever gives the same result sooner
 
 
 def local_zone_notice(capture: Capture) -> str:

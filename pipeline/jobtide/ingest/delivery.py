@@ -6,6 +6,8 @@ from collections.abc import Callable, Iterable
 
 from jobtide.config.kafka import Kafka
 from jobtide.config.settings import Config
+from jobtide.core import snapshots
+from jobtide.ingest.reading_ahead import ReadingAhead
 from jobtide.lake import gpu_map
 from jobtide.lake.layout import Busy, Lake
 from jobtide.lake.upkeep import run_upkeep
@@ -19,7 +21,14 @@ from jobtide_connectors.spool import Spool
 from jobtide_connectors.wire import Message, Sender, pack
 
 
-def deliver(captures: Iterable[Capture], config: Config, counters: Counters, *, has_config: bool) -> str | None:
+def deliver(
+    captures: Iterable[Capture],
+    config: Config,
+    counters: Counters,
+    *,
+    has_config: bool,
+    ahead: ReadingAhead | None = None,
+) -> str | None:
     """Returns a name for the receiver of the captures, or None if they were processed here."""
     if config.kafka:
         asyncio.run(_publish(map(pack, captures), config.kafka))
@@ -34,7 +43,7 @@ def deliver(captures: Iterable[Capture], config: Config, counters: Counters, *, 
         return "the running pipeline"
     with writer:
         erase_from_ledger(writer)
-        _process(captures, writer, config, counters)
+        _process(captures, writer, config, counters, ahead)
         if has_config:
             gpu_map.store(lake, config.mapped_gpus)
         # It reuses the memory that the state has just freed.
@@ -42,8 +51,13 @@ def deliver(captures: Iterable[Capture], config: Config, counters: Counters, *, 
     return None
 
 
-def _process(captures: Iterable[Capture], writer: LakeWriter, config: Config, counters: Counters) -> None:
-    pipeline, sender, committed = Pipeline(writer, config, counters), Sender(), time.monotonic()
+def _process(
+    captures: Iterable[Capture], writer: LakeWriter, config: Config, counters: Counters, ahead: ReadingAhead | None
+) -> None:
+    pipeline = Pipeline(writer, config, counters, ahead.read if ahead else snapshots.read)
+    sender, committed = Sender(), time.monotonic()
+    if ahead:
+        ahead.begin(writer.knows, pipeline.listed)
     for capture in captures:
         if not (capture.digest and writer.knows(capture.digest)):
             pipeline.feed(sender.number(pack(capture, compress=False)))

@@ -6,7 +6,6 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import nullcontext, suppress
 from pathlib import Path
-from typing import NamedTuple
 
 import msgspec
 from xxhash import xxh3_128
@@ -14,33 +13,18 @@ from xxhash import xxh3_128
 from jobtide.core import snapshots, time_outliers
 from jobtide.ingest.clusters import ClustersByFile
 from jobtide.ingest.samples import SampleLoader
+from jobtide.ingest.stored import Entry, Extent, digest_of
 from jobtide.parsing.format import Framing
 from jobtide.parsing.framing import Framer
 from jobtide.schedulers.registry import FORMATS
 from jobtide_connectors.capture import MIB, Capture, Kind
 from jobtide_connectors.files import READ_ERRORS, decompressed, is_compressed
-from jobtide_connectors.wire import Message, pack, unpack
+from jobtide_connectors.wire import pack
 
 STDIN = Path("-")
 SAMPLE = 1 << 15  # bytes of an undated snapshot that are parsed to date it
 LARGE = 2 * MIB  # above this size, reading a snapshot twice is faster than compressing it
 Progress = Callable[[int], None]
-
-
-class Extent(NamedTuple):
-    """The position of a snapshot's bytes in its file."""
-
-    path: Path
-    offset: int
-    size: int
-
-
-class Entry(NamedTuple):
-    at: float
-    offset: int  # in the temporary file
-    size: int
-    extent: Extent | None
-    clusters: frozenset[str]  # that its records name
 
 
 class Sorter:
@@ -49,7 +33,8 @@ class Sorter:
     def __init__(self, template: Capture, folder: Path, files: ClustersByFile, samples: SampleLoader) -> None:
         self._template, self._files, self._samples = template, files, samples
         self._spill = tempfile.TemporaryFile(dir=folder)  # noqa: SIM115 - closed once read out
-        self._entries: list[Entry] = []
+        self.spill = self._spill.fileno()
+        self.entries: list[Entry] = []
         self._digest = xxh3_128(b"done")
         self._series: dict[str, time_outliers.Series] = {}
         self._extents: dict[tuple[str, int, int], Extent | None] = {}  # of held-back snapshots, by file, line and size
@@ -59,7 +44,7 @@ class Sorter:
         self.unreadable: list[str] = []  # input that is known to be invalid before processing starts
 
     def __len__(self) -> int:
-        return len(self._entries)
+        return len(self.entries)
 
     def add(self, path: Path, progress: Progress) -> None:
         self._latest = 0.0
@@ -79,6 +64,8 @@ class Sorter:
         for series in self._series.values():
             self._keep_admitted(series.finish())
         self._files.finish()
+        self.entries.sort()
+        self._spill.flush()
 
     def _keep_admitted(self, captures: Iterator[Capture]) -> None:
         for capture in captures:
@@ -94,20 +81,21 @@ class Sorter:
             self.unreadable.append(f"{capture.origin}:{capture.line}: {reason}")
         self.largest = max(self.largest, len(capture.data))
         capture.source = capture.format or "ingest"
-        capture.digest = _digest(capture)
+        capture.digest = digest_of(capture)
         self._digest.update(capture.digest.encode())
         packed = msgspec.msgpack.encode(pack(capture.replace(data=b"") if extent else capture))
         named = self._files.add(capture)
-        self._entries.append(Entry(self._latest, self._spill.tell(), self._spill.write(packed), extent, named))
+        place = self._spill.tell(), self._spill.write(packed)
+        self.entries.append(
+            Entry(self._latest, *place, extent, named, capture.digest, (capture.cluster, capture.source))
+        )
 
     def __iter__(self) -> Iterator[Capture]:
         with self._spill:
-            for entry in sorted(self._entries):
-                self._spill.seek(entry.offset)
-                capture = unpack(msgspec.msgpack.decode(self._spill.read(entry.size), type=Message))
-                capture = _read_again(capture, entry.extent) if entry.extent else capture
+            for entry in self.entries:
+                capture = entry.load(self.spill)
                 for part in self._files.split(capture, entry.clusters):
-                    yield part if part is capture else part.replace(digest=_digest(part))
+                    yield part if part is capture else part.replace(digest=digest_of(part))
         now = time.time()
         yield self._template.replace(kind="done", captured_at=now, read_at=now, digest=self._digest.hexdigest())
 
@@ -141,15 +129,6 @@ def _snapshots(path: Path, template: Capture, progress: Progress) -> Iterator[tu
         yield from feed("end")
 
 
-def _read_again(capture: Capture, extent: Extent) -> Capture:
-    with suppress(OSError), extent.path.open("rb") as file:
-        file.seek(extent.offset)
-        reread = capture.replace(data=file.read(extent.size))
-        if _digest(reread) == capture.digest:
-            return reread
-    return capture.replace(kind="rejected", note="the file changed while it was being read: ingest it again")
-
-
 def _times(capture: Capture) -> tuple[float | None, float | None]:
     """Returns (capture time, None), or else (None, the newest time that the snapshot mentions)."""
     with suppress(ValueError):
@@ -161,15 +140,3 @@ def _times(capture: Capture) -> tuple[float | None, float | None]:
             snapshot = snapshots.snapshot_of(capture, {})
         return None, max(filter(None, (seen.time for seen in snapshots.observe(snapshot, fmt))), default=None)
     return None, None
-
-
-def _digest(capture: Capture) -> str:
-    fmt = FORMATS.get(capture.format or "")
-    dated = capture.timed or bool(fmt and fmt.dated_by_file)
-    when = capture.stamp or (capture.line, dated and capture.captured_at)
-    digest = xxh3_128(repr((capture.cluster, capture.format, when, capture.job_id)).encode())
-    if capture.columns or capture.shared_with is not None:
-        digest.update(repr((capture.columns, capture.shared_with is None)).encode())
-    digest.update((capture.gpu_resource or "").encode())
-    digest.update(capture.data)
-    return digest.hexdigest()

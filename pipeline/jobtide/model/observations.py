@@ -217,6 +217,10 @@ class Notice(Observation):
     subject: str  # the id of the job or the name of the node
 
 
+class ZoneAssumed(Observation):
+    """The snapshot has times without a zone, and none was given."""
+
+
 class Failed(Observation):
     """The snapshot shows that the scheduler could not answer."""
 

@@ -4,6 +4,7 @@ import logging
 from pathlib import Path
 
 from jobtide.config.settings import Config
+from jobtide.core import snapshots
 from jobtide.core.batches import next_batch
 from jobtide.core.processor import Processor
 from jobtide.lake import archive
@@ -20,12 +21,17 @@ log = logging.getLogger("jobtide")
 
 
 class Pipeline:
-    def __init__(self, writer: LakeWriter, config: Config, counters: Counters) -> None:
+    def __init__(
+        self, writer: LakeWriter, config: Config, counters: Counters, read: snapshots.Read = snapshots.read
+    ) -> None:
         self._writer, self._config, self._counters = writer, config, counters
         self._key = config.pseudonym_key
         checkpoints = writer.saved_like(STATE)
         self._samples, self._checkpoints = SampleWriter(writer.lake), list(checkpoints)
-        self._processor = Processor(*checkpoints.values(), notify=counters.notice, take_samples=self._samples.add)
+        self._processor = Processor(
+            *checkpoints.values(), notify=counters.notice, take_samples=self._samples.add, read=read
+        )
+        self.listed = self._processor.listed
         self._processor.forget(writer.forgotten)
         if (reached := writer.number(STATE_AT)) < writer.committed:
             self._catch_up_with_archive(reached)

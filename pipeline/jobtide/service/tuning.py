@@ -1,4 +1,4 @@
-"""Process-wide performance settings. Only the command line applies them, because a library must not."""
+"""Process-wide performance settings. Only jobtide's own processes apply them, because a library must not."""
 
 import ctypes
 import gc
