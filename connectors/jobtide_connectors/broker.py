@@ -51,6 +51,7 @@ class Broker:
             auto_offset_reset="earliest",
             isolation_level="read_committed",
             max_partition_fetch_bytes=fetch,
+            fetch_max_wait_ms=100,  # every other request on the connection waits behind an idle fetch
         )
 
     def admin(self) -> AIOKafkaAdminClient:

@@ -20,7 +20,7 @@ from jobtide_connectors.bookmarks import Bookmark, Bookmarks
 from jobtide_connectors.broker import Broker, message_of, started
 from jobtide_connectors.capture import MIB
 
-FETCH = 8 * MIB  # per partition. While the sink works off a backlog, each fetch may wait 0.5 s for idle partitions.
+FETCH = 8 * MIB  # per partition. While the sink works off a backlog, each fetch may wait for idle partitions.
 
 
 async def sink(
