@@ -8,6 +8,7 @@ import os
 import platform
 import re
 import shutil
+import statistics
 import subprocess
 import sys
 import tempfile
@@ -81,18 +82,30 @@ def polls(work, _):
 
 def kafka(work, broker):
     files, baseline, *_ = hundred_polls(work)
-    source = f'[[source]]\nname = "polls"\ntail = "{files[0].parent}/*"\n'
-    site = Site(work / "kafka").configure(source, kafka_section(broker, "polls"))
-    cost = jobtide("run", "--until-idle", "--config", site.config)
+
+    def site_named(name):
+        source = f'[[source]]\nname = "polls"\ntail = "{files[0].parent}/*"\n'
+        return Site(work / name).configure(source, kafka_section(broker, name))
+
+    one = site_named("together")
+    cost = jobtide("run", "--until-idle", "--config", one.config)
     yield f"the same through Kafka: {cost}; baseline {baseline}; {baseline.seconds / cost.seconds:.1f}x"
-    two, began = Site(work / "kafka2").configure(source, kafka_section(broker, "two")), time.monotonic()
-    others = [two.start("--role", "connect"), two.start("--role", "alert", "--role", "sink")]
-    two.run_until_idle("--role", "process")
-    for process in others:
-        two.stop(process)
-    seconds, same = time.monotonic() - began, fingerprint(two) == fingerprint(site)
-    yield f"in three processes: {seconds:.1f} s; {baseline.seconds / seconds:.1f}x; same lake: {same}"
-    yield f"its raw archive: 1/{size(files) / size((site.lake / 'raw').rglob('*')):.0f}"
+    sites = [site_named(f"apart{number}") for number in range(3)]
+    usual, seconds = medians((measure(*BASELINE, *files).seconds, with_process_apart(each)) for each in sites)
+    same = all(fingerprint(each) == fingerprint(one) for each in sites)
+    yield f"with the process role apart: {seconds:.1f} s; baseline {usual:.1f} s; {usual / seconds:.1f}x; same: {same}"
+    yield f"its raw archive: 1/{size(files) / size((one.lake / 'raw').rglob('*')):.0f}"
+
+
+def with_process_apart(site):
+    began, others = time.monotonic(), site.start("--role", "connect", "--role", "alert", "--role", "sink")
+    site.run_until_idle("--role", "process")
+    site.stop(others)
+    return time.monotonic() - began
+
+
+def medians(runs):
+    return map(statistics.median, zip(*runs, strict=True))
 
 
 def steady_poll(work, files):
@@ -104,7 +117,8 @@ def steady_poll(work, files):
 
 def large(work, _):
     files = apart(write_polls, work / "large", 100_000, 14)
-    (steady, runs), usual = steady_poll(work, files), measure(*BASELINE, *files[:4]).seconds / 4
+    trials = [(*steady_poll(work, files), measure(*BASELINE, *files[:4]).seconds / 4) for _ in range(3)]
+    (steady, usual), runs = medians((steady, usual) for steady, _, usual in trials), trials[-1][1]
     yield f"steady poll of 100,000 jobs: {steady:.2f} s; baseline {usual:.2f} s; {steady / usual:.2f} of it; {runs}"
     shutil.rmtree(work / "large")
 
@@ -160,9 +174,13 @@ def latency(work, broker):
         source = f'[[source]]\nname = "log"\ntail = "ctl.log"\ntz = "UTC"\nevery = "{every}"\n'
         site = Site(work / every).configure(source, kafka_section(broker, prefix := f"every{every}"))
         site.run_until_idle()
-        process = site.start()
+        processes = [
+            site.start("--role", "connect", "--role", "process"),
+            site.start("--role", "alert", "--role", "sink"),
+        ]
         delays = sorted(apart(delays_of, site.folder / "ctl.log", broker.bootstrap, prefix))
-        site.stop(process)
+        for process in processes:
+            site.stop(process)
         median, high = delays[len(delays) // 2], delays[len(delays) * 99 // 100]
         yield f"log line to topic at 200 events/s, read every {every}: median {median:.3f} s, p99 {high:.3f} s"
 
