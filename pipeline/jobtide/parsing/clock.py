@@ -139,6 +139,7 @@ def _is_steady(day: int, zone: tzinfo) -> bool:
     return len({zone.utcoffset(_NAIVE_EPOCH + timedelta(day + shift)) for shift in (-1, 0, 1, 2)}) == 1
 
 
+@lru_cache(maxsize=16)  # a snapshot's stamp is read at several steps
 def _parse_date(text: str) -> datetime:
     if len(text) > 200:  # dateutil takes seconds on a long text
         raise ValueError(f"cannot read the time {text[:60]!r}: it is too long")
