@@ -1,5 +1,6 @@
 """`ingest` stores the same events whether or not a second process parses ahead of it."""
 
+import gzip
 import os
 import random
 from collections import Counter
@@ -32,12 +33,13 @@ def readings(monkeypatch):
 
 
 @pytest.fixture
-def both_ways(new_site, monkeypatch):
+def both_ways(new_site, monkeypatch, readings):
     """Runs one `ingest` for each list of files. Returns the rows of the plain path, and those with reading ahead."""
 
     def rows(runs, threshold):
         monkeypatch.setattr(reading_ahead, "WORTH_IT", threshold)
         site = new_site()
+        readings.clear()
         statuses = [site.ingest(*files, status=None).status for files in runs]
         return statuses, {table: site.sql(EVENTS.format(table)) for table in TABLES}
 
@@ -76,6 +78,14 @@ def test_a_result_that_was_parsed_against_another_listing_is_not_used(site, both
     plain, ahead = both_ways([first], [second])
     assert plain == ahead
     assert (readings["offered"], readings["used"]) == (6, 4)
+
+
+def test_a_compressed_file_counts_at_its_full_size(site, readings):
+    polls = simulation.polls(simulation.history(random.Random(1), 300), *range(300, 600, 30))
+    file = site.write("polls.gz", gzip.compress(polls.encode()))
+    assert file.stat().st_size < reading_ahead.WORTH_IT < len(polls)
+    site.ingest(file)
+    assert readings["used"] == 10
 
 
 @pytest.mark.parametrize(("step", "status"), [("begin", 0), ("_observations", 1)])

@@ -32,7 +32,7 @@ from jobtide_connectors.errors import JobtideError, UsageError
 
 
 def ingest(
-    paths: Annotated[list[Path], typer.Argument(metavar="PATH...", help="Files, folders, .gz or .zst files, or -.")],
+    paths: Annotated[list[Path], typer.Argument(metavar="PATH...", help="Files, compressed files, folders, or -.")],
     lake: LakeOption = None,
     config: OptionalConfig = None,
     cluster: Annotated[
@@ -57,7 +57,7 @@ def ingest(
     from jobtide.ingest.clusters import ClustersByFile
     from jobtide.ingest.delivery import deliver
     from jobtide.ingest.inputs import list_files
-    from jobtide.ingest.reading_ahead import reading_ahead
+    from jobtide.ingest.reading_ahead import ReadingAhead
     from jobtide.ingest.samples import SampleLoader
     from jobtide.ingest.scan import Sorter
     from jobtide.lake.forgotten import check_has_no_key
@@ -91,12 +91,14 @@ def ingest(
     loader, divided = SampleLoader(settings, counters), ClustersByFile(cluster, in_lake)
     sorter = Sorter(template, Lake(settings.lake).state, divided, loader)
     size = sum(file.stat().st_size for file in files if file.is_file())
-    with progress_bar() as progress, reading_ahead(sorter.spill, sorter.entries, size) as ahead:
+    with progress_bar() as progress, ReadingAhead(sorter.spill, sorter.entries) as ahead:
+        ahead.expect(size)
         task = progress.add_task("reading", total=size or None)
         for file in files:
             sorter.add(file, partial(progress.advance, task))
             expect_snapshots(sorter.largest)
         sorter.finish()
+        ahead.expect(sorter.size)  # only now is the size of compressed files and of standard input known
         about_samples = loader.finish()
         captures = progress.track(iter(sorter), total=len(sorter), description="comparing")
         receiver = deliver(captures, settings, counters, has_config=config is not None, ahead=ahead)

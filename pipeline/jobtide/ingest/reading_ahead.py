@@ -10,8 +10,9 @@ import pickle
 import subprocess
 import sys
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import closing, contextmanager, nullcontext, suppress
+from contextlib import ExitStack, suppress
 from itertools import islice
+from subprocess import DEVNULL, PIPE
 from typing import IO, Any
 
 from jobtide.changes.context import Context
@@ -30,40 +31,39 @@ AT_ONCE = 200  # observations that are sent together
 Listed = Mapping[str, int]
 
 
-@contextmanager
-def reading_ahead(spill: int, entries: list[Entry], size: int) -> Iterator["ReadingAhead | None"]:
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    with closing(ReadingAhead(spill, entries)) if size >= WORTH_IT and cores > 1 else nullcontext() as ahead:
-        yield ahead
+class ReadingAhead(ExitStack):
+    """Without its process, as for small input, it parses each snapshot when asked."""
 
-
-class ReadingAhead:
     def __init__(self, spill: int, entries: list[Entry]) -> None:
-        """The process starts at once, so that it is ready by the time that `entries` is complete and sorted."""
-        self._entries = entries
-        command = [sys.executable, "-P", "-c", f"import {__name__} as module; module.serve({spill})"]
-        self._process = subprocess.Popen(
-            command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL, pass_fds=[spill]
-        )
-        assert self._process.stdin and self._process.stdout
-        self._requests, self._results = self._process.stdin, self._process.stdout
-        with suppress(AttributeError, OSError):  # how far it may run ahead
-            fcntl.fcntl(self._results, fcntl.F_SETPIPE_SZ, MIB)
+        super().__init__()
+        self._spill, self._entries = spill, entries
+        self._process: subprocess.Popen[bytes] | None = None
         self._places: dict[str, int] = {}  # by digest
         self._reached = -1
 
+    def expect(self, size: int) -> None:
+        """Starts the process if there is that much input. Called early, it is ready once `entries` are sorted."""
+        cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+        if self._process or size < WORTH_IT or cores < 2:
+            return
+        command = [sys.executable, "-P", "-c", f"import {__name__} as module; module.serve({self._spill})"]
+        process = subprocess.Popen(command, stdin=PIPE, stdout=PIPE, stderr=DEVNULL, pass_fds=[self._spill])
+        self._process = self.enter_context(process)
+        self.callback(process.kill)
+        assert process.stdin and process.stdout
+        self._requests, self._results = process.stdin, process.stdout
+        with suppress(AttributeError, OSError):  # how far it may run ahead
+            fcntl.fcntl(self._results, fcntl.F_SETPIPE_SZ, MIB)
+
     def begin(self, is_known: Callable[[str], bool], listed: Callable[[str, str], Listed]) -> None:
         """Takes a test for input that the lake has already, and a function for the last listing of a source."""
+        if not self._process:
+            return
         entries = [entry for entry in self._entries if not is_known(entry.digest)]
         self._places = {entry.digest: place for place, entry in reversed(list(enumerate(entries)))}
         listings = {source: dict(listed(*source)) for source in {entry.source for entry in entries}}
         with suppress(BrokenPipeError), self._requests:
             pickle.dump((entries, listings), self._requests)
-
-    def close(self) -> None:
-        self._process.kill()
-        with suppress(BrokenPipeError), self._process:
-            pass  # leaving it closes the pipes, and waits
 
     def read(self, capture: Capture, listed: Listed) -> Reading:
         if (place := self._places.pop(capture.digest or "", -1)) > self._reached:

@@ -40,7 +40,7 @@ class Sorter:
         self._extents: dict[tuple[str, int, int], Extent | None] = {}  # of held-back snapshots, by file, line and size
         self._latest = 0.0
         self.sample_snapshots = 0  # these are loaded at once, and not sorted
-        self.largest = 0  # the size of the largest snapshot, in bytes
+        self.size = self.largest = 0  # the bytes of all sorted snapshots, and of the largest
         self.unreadable: list[str] = []  # input that is known to be invalid before processing starts
 
     def __len__(self) -> int:
@@ -79,7 +79,7 @@ class Sorter:
         if capture.kind == "rejected" or (capture.format is None and not capture.stamp):
             reason = capture.note or snapshots.why_unread(capture.data) or snapshots.UNKNOWN
             self.unreadable.append(f"{capture.origin}:{capture.line}: {reason}")
-        self.largest = max(self.largest, len(capture.data))
+        self.size, self.largest = self.size + len(capture.data), max(self.largest, len(capture.data))
         capture.source = capture.format or "ingest"
         capture.digest = digest_of(capture)
         self._digest.update(capture.digest.encode())
