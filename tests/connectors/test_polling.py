@@ -25,7 +25,7 @@ from jobtide_connectors.spool import Spool
 from jobtide_connectors.window import OVERLAP, SLICE, Window
 from jobtide_connectors.wire import unpack
 from tests.support.kit import ROOT, jobtide, wait_for
-from tests.support.simulation import T0, Attempt, listing
+from tests.support.simulation import T0, Attempt, captured, listing, polls
 
 QUEUE = listing([Attempt(1, T0, T0 + 5)], T0 + 10)
 
@@ -251,6 +251,21 @@ def test_a_failed_fetch_says_why_and_gives_no_secret_away(site, server, path, tr
     assert failure["type"] == "source.failed" and cause in failure["reason"]
     assert len(server.requests) <= 1
     assert not any(b"hunter2" in path.read_bytes() for path in [site.log, *site.lake.rglob("*")] if path.is_file())
+
+
+def test_check_passes_a_tailed_file_whose_polls_work_again(site):
+    site.configure('[[source]]\nname = "polls"\ntail = "polls.txt"\ntz = "UTC"')
+    failed = polls([Attempt(1)], 0) + captured(T0 + 30) + captured(T0 + 60)
+    site.write("polls.txt", failed)
+    result = jobtide("check", "--config", site.config)
+    assert result.status == 1 and "polls.txt: the poll printed nothing" in result.out
+    site.write("polls.txt", failed + polls([Attempt(1)], 90, 120))
+    assert jobtide("check", "--config", site.config).status == 0
+
+
+def test_check_says_when_there_is_no_source(site):
+    result = jobtide("check", "--config", site.configure("").config)
+    assert result.status == 0 and "no [[source]]" in result.out
 
 
 def test_check_says_what_to_fix(site):

@@ -74,6 +74,8 @@ async def check(config: Config) -> AsyncIterator[Finding]:
         yield _check_route(config, route)
     if config.iceberg:
         yield await asyncio.to_thread(_check_iceberg, config.iceberg)
+    if not config.source:
+        yield Finding("sources", "ok", "the config has no [[source]], so it watches no scheduler")
     own_names: dict[str, str] = {}  # what the scheduler behind each source calls its cluster
     working, samples = list[Source](), dict[str, bytes]()
     gpus = defaultdict[str, Gpus](lambda: Gpus({}, []))
@@ -241,16 +243,21 @@ async def _check_source(source: Source, connector: Connector, gpus: Gpus) -> tup
         Cluster([], Forgotten(), lambda notice: None, lambda _, series: gpus.samples.append(series)),
         Counter[str](),
     )
+    failure, where = None, f"{capture.origin}: " * bool(capture.origin)
     for each in (capture.replace(kind="snapshot" if polled else "bytes"), capture.replace(kind="idle", data=b"")):
         for event in cluster.feed(each):
-            if event["type"] in ("source.rejected", "source.failed"):
-                return Finding(subject, "problem", f"{event['reason']}{hint}"), data
+            if event["type"] == "source.rejected":
+                return Finding(subject, "problem", f"{where}{event['reason']}{hint}"), data
+            if event["type"] in ("source.failed", "source.recovered"):  # a tailed file holds many polls
+                failure = event["reason"] if event["type"] == "source.failed" else None
             if event["type"].endswith(".seen"):
                 seen[family_of(event)] += 1
             if family_of(event) == "node" and event.get("gpus"):
                 gpus.by_node[event["node"]] = event["gpus"]
             if event["type"] == "source.notice" and event["scheduler"] == TELEMETRY:
                 return Finding(subject, "problem", event["reason"]), data
+    if failure:
+        return Finding(subject, "problem", f"{where}{failure}{hint}"), data
     if polled and took > source.interval:
         return Finding(subject, "problem", f"a poll takes {took:.1f} s, more than its interval: raise `every`"), data
     found = "".join(f", {counted(count, family)}" for family, count in seen.items())
