@@ -52,7 +52,7 @@ def aligned(rows: list[Row]) -> list[Row]:
         numbers = [row[name] for row in rows if type(row[name]) in (int, float)]
         largest = max(map(abs, numbers), default=0)
         integers = all(number == int(number) for number in numbers)
-        decimals = 0 if integers else 4 if largest < 1 else 2 if largest < 1000 else 1
+        decimals = 0 if integers else 4 if largest < 1 else 2
         width = max(len(name), len(f"{largest:.{decimals}f}"))
         for row in rows:
             if type(row[name]) in (int, float):
