@@ -13,6 +13,7 @@ import pytest
 
 from jobtide import connect
 from jobtide.changes import job_store
+from jobtide.config.settings import load_config
 from jobtide.lake import summarise, upkeep
 from jobtide.lake.layout import Lake
 from jobtide.lake.reader import has_summary, open_lake
@@ -92,7 +93,7 @@ def test_commands_and_the_page_on_a_summary_that_is_behind(site):
 
     def answers():
         commands = [("job", "5_2"), ("events", "--job", "5"), ("at", utc(T0 + 50)), ("report", "gpu-hours")]
-        page = Snapshots(Lake(site.lake)).renew().fetch("FROM gpu_spans ORDER BY ALL")
+        page = Snapshots(load_config(None, site.lake)).renew().fetch("FROM gpu_spans ORDER BY ALL")
         return [page, *(site._rows(*command) for command in commands)]
 
     found = answers()
