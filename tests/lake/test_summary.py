@@ -93,7 +93,7 @@ def test_commands_and_the_page_on_a_summary_that_is_behind(site):
 
     def answers():
         commands = [("job", "5_2"), ("events", "--job", "5"), ("at", utc(T0 + 50)), ("report", "gpu-hours")]
-        page = Snapshots(load_config(None, site.lake)).renew().fetch("FROM gpu_spans ORDER BY ALL")
+        page = Snapshots(load_config(None, site.lake)).renew().session().fetch("FROM gpu_spans ORDER BY ALL")
         return [page, *(site._rows(*command) for command in commands)]
 
     found = answers()
