@@ -29,7 +29,8 @@ _SUBJOB_ENDINGS = {"subjob finished": "COMPLETED", "subjob failed": "FAILED", "s
 _PARENT_ALONE = "an array's parent is left out, as it runs nothing, and its members are not listed: run qstat with -t"
 # PBS leaves out the quotes around any value that looks like a number, such as 007, 1. or inf.
 _BARE_VALUE = re.compile(r'^([ \t]*"(?:[^"\\\n]|\\.)*+":[ \t]*+)([^\s"{\[][^\n"]*?)(,?)$', re.MULTILINE)
-_ENVIRONMENT = re.compile(r'^([ \t]*)"Variable_List":[ \t]*\{$(?s:.*?)^\1\}', re.MULTILINE)
+# An unclosed list takes the rest of the text, so that each later list does not search it again.
+_ENVIRONMENT = re.compile(r'^([ \t]*)"Variable_List":[ \t]*\{$(?s:.*?)(?:^\1\}|\Z)', re.MULTILINE)
 
 
 class Record(NamedTuple):
