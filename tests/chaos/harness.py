@@ -81,11 +81,15 @@ class Harness:
         self.running[name or role] = self.site.start(*(["--role", role] * (role != "all")), program=VICTIM, env=env)
         return self.running[name or role]
 
+    @staticmethod
+    def send(process, how):
+        wait_for(lambda: how == signal.SIGKILL or _catches(process.pid, how))  # Python has to start first
+        process.send_signal(how)
+
     def end(self, name, how=signal.SIGKILL):
         process = self.running.pop(name)
         assert process.poll() is None, f"{name} ended by itself:\n{self.site.log.read_text()[-3000:]}"
-        wait_for(lambda: how == signal.SIGKILL or _catches(process.pid, how))  # Python has to start first
-        process.send_signal(how)
+        self.send(process, how)
         status = process.wait(90)
         assert status == (-how if how == signal.SIGKILL else 0), (name, status, self.site.log.read_text()[-1000:])
 

@@ -37,9 +37,8 @@ def jump_clock(harness):
 
 
 def reload(harness):
-    before = harness.said("running ")
-    harness.running[harness.random.choice(harness.roles)].send_signal(signal.SIGHUP)
-    wait_for(lambda: harness.said("running ") > before)
+    harness.send(harness.running[harness.random.choice(harness.roles)], signal.SIGHUP)
+    wait_for(lambda: "running " in harness.site.log.read_text().partition("reloading the config")[2])
     harness.wait_for_events()
     harness.faults["SIGHUP"] += 1
 
