@@ -193,6 +193,13 @@ def test_a_site_names_its_gpu_resource(site, option, expected):
     assert ("name it as gpu_resource" in result.err) == (expected is None)
 
 
+def test_a_source_names_its_gpu_resource(site):
+    [line] = [line for line in text("gridengine", "accounting").splitlines() if ":mpi:17:" in line]
+    site.write("accounting", line.replace("gpu=1", "nvgpu=1") + "\n")
+    site.configure('[[source]]\nname = "ge"\ntail = "accounting"\ngpu_resource = "NVGPU"').run_until_idle()
+    assert site.values("SELECT gpus FROM jobs") == [(4,)]
+
+
 def test_univas_milliseconds(site):
     fields = text("gridengine", "accounting").splitlines()[4].split(":")
     site.ingest(":".join([*fields[:8], *(f"{at}250" for at in fields[8:11]), *fields[11:], "NONE", "0"]))

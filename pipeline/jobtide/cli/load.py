@@ -79,7 +79,7 @@ def ingest(
     )
     template.columns = typed("--columns", values.column_names, columns)
     template.job_id = (job or "").strip() or None
-    template.gpu_resource = typed("--gpu-resource", values.gpu_resource, gpu_resource)
+    template.gpu_resource = typed("--gpu-resource", values.resource_name, gpu_resource)
     template.node = (node or "").strip() or None
     if not (files := list_files(paths, settings.lake)):
         raise JobtideError(f"there are no files in {paths[0]}")

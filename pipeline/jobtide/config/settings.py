@@ -28,8 +28,8 @@ from jobtide.config.values import (
     column_names,
     folder_mode,
     format_name,
-    gpu_resource,
     listen_address,
+    resource_name,
     zone_name,
 )
 from jobtide.lake.gpu_map import Mapped
@@ -59,7 +59,7 @@ class Source(Section):
     prometheus: Annotated[str, AfterValidator(base_url)] | None = None
     labels: dict[Annotated[str, Field(pattern=r"^[A-Za-z_]\w*$")], str] = {}
     node: Name | None = None
-    gpu_resource: Annotated[str, AfterValidator(gpu_resource)] | None = None
+    gpu_resource: Annotated[str, AfterValidator(resource_name)] | None = None
     tz: Annotated[str, AfterValidator(zone_name)] | None = None
     format: Annotated[str, AfterValidator(format_name)] | None = None
     columns: Annotated[str, BeforeValidator(column_names)] | None = None

@@ -34,7 +34,7 @@ def base_url(value: str) -> str:
     return value
 
 
-def gpu_resource(value: str) -> str:
+def resource_name(value: str) -> str:
     if not re.fullmatch(r"[\w.-]{1,100}(/job)?", value.strip(), re.IGNORECASE):
         raise ValueError(
             "expected the name of a resource, such as ngpus, or ngpus/job if it is not counted for each slot"
