@@ -152,7 +152,7 @@ class Harness:
                     while file.write(bytes(1 << 16)):
                         pass
                 time.sleep(0.02)
-        assert writer.returncode == 1, self.site.log.read_text()[-3000:]
+        assert writer.returncode == 1, (writer.returncode, self.site.log.read_text()[-3000:])
         filler.unlink()
         time.sleep(1)
         for role in [role for role, process in self.running.items() if process.poll() is not None]:

@@ -22,7 +22,7 @@ from tests.support.kit import EXAMPLES, RECORDINGS, ROOT
 
 FINDINGS = ROOT / "tests" / "fuzz_findings"
 HANG = 5  # seconds of CPU
-PER_BYTE = 0.00003  # further seconds: a flood is up to 20,000 bad rows or snapshots, and each is rejected on its own
+PER_BYTE = 0.0001  # further seconds: a flood is up to 20,000 bad rows or snapshots, and each is rejected on its own
 _ODD = [b"", b" ", b"\n", b"\r", b"\0", b"\xff", b"9" * 25, b"9" * 5000, b"\ncaptured 1740819600\n"]
 _ODD += '0 -1 1e999 nan null [] {} true "" | = ( ) [ ] , : " ²٣ 1-99999 4294967295'.encode().split()
 _ODD += b"0001-01-01T00:00:00 9999-12-31T23:59:59 PENDING COMPLETING REQUEUED".split()

@@ -118,7 +118,9 @@ class Framer(msgspec.Struct):
         fmt = self._detect(size, capture, formats)
         # The file may begin with an empty queue, for which some commands print nothing.
         is_blank = not fmt and capture.kind == "end" and not _ANYTHING.search(self.buffer, 0, size)
-        if is_blank and (later := detect(self.buffer, formats.values())) and later.is_empty_when_saved:
+        # The few formats that allow that are tried first, as a file may begin with thousands of empty polls.
+        may_follow = is_blank and detect(self.buffer, [each for each in formats.values() if each.is_empty_when_saved])
+        if may_follow and (later := detect(self.buffer, formats.values())) and later.is_empty_when_saved:
             self.format = (fmt := later).name
         if fmt and fmt.framing is Framing.JSON:
             yield from self._drain_documents(size, capture, formats)

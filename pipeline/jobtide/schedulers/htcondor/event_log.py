@@ -108,23 +108,27 @@ def _reports(event: _Event) -> Iterator[JobReport]:
         yield replace(ended, state="CANCELLED", reason="removed by a policy" if "expression" in text else None)
     elif code == _HELD:
         yield replace(ended, state="REQUEUED")  # a hold kills the job, if it is running
-        yield replace(report, state="PENDING", reason=ads.hold_reason(_number(r"^\s*Code (\d+)", text)))
+        yield replace(report, state="PENDING", reason=ads.hold_reason(_number(r"^[ \t]*Code (\d+)", text)))
     elif code == _RELEASED:
         yield replace(report, state="PENDING")
 
 
 def _started(report: JobReport, text: str) -> JobReport:
     host = re.search(r"SlotName: \S*@([\w.-]+)", text) or re.search(r"[?&]alias=([\w.-]+)", text)
-    node, memory, gpus = host and host[1], _number(r"^\s*Memory = (\d+)", text), _number(r"^\s*GPUs = (\d+)", text)
-    cpus = _number(r"^\s*Cpus = (\d+)", text)
+    node, memory, gpus = (
+        host and host[1],
+        _number(r"^[ \t]*Memory = (\d+)", text),
+        _number(r"^[ \t]*GPUs = (\d+)", text),
+    )
+    cpus = _number(r"^[ \t]*Cpus = (\d+)", text)
     facts = replace(report.facts, started_at=int(report.as_of), nodes=(node,) if node else None, cpus=cpus)
     facts.memory_bytes, facts.gpus = memory and bounded(memory * ads.MIB), gpus or (0 if cpus else None)
     by_model = defaultdict[str | None, list[str]](list)
-    available = re.search(r"^\s*AvailableGPUs = \{([^}]*)\}", text, re.MULTILINE)
+    available = re.search(r"^[ \t]*AvailableGPUs = \{([^}]*)\}", text, re.MULTILINE)
     for name in ads.gpu_ids(available[1] if available and gpus else None):
-        described = re.search(rf"^\s*{re.escape(name)} = (.*)", text, re.MULTILINE)
+        described = re.search(rf"^[ \t]*{re.escape(name)} = (.*)", text, re.MULTILINE)
         strings = {
-            key.lower(): value for key, value in re.findall(r'(\w+) = "([^"]*)"', described[1] if described else "")
+            key.lower(): value for key, value in re.findall(r'\b(\w++) = "([^"]*)"', described[1] if described else "")
         }
         by_model[strings.get("devicename")].append(strings.get("id") or name.removeprefix("GPUs_").replace("_", "-"))
     shares = tuple(Share("gpu", model, len(ids), node, ids=tuple(ids)) for model, ids in by_model.items())
