@@ -69,9 +69,12 @@ def hundred_polls(work):
     return polls, *map(middle, zip(*runs, strict=True)), size((work / "lake" / "raw").rglob("*"))
 
 
-def fingerprint(site):
-    query = "SELECT count(*), bit_xor(hash(e)) FROM (FROM job_events UNION ALL BY NAME FROM gres_events) e"
+def answer(site, query):
     return subprocess.check_output([*PROGRAM, "sql", query, "--lake", site.lake, "-o", "csv"], text=True).split()[1]
+
+
+def fingerprint(site):
+    return answer(site, "SELECT count(*), bit_xor(hash(e)) FROM (FROM job_events UNION ALL BY NAME FROM gres_events) e")
 
 
 def polls(work, _):
@@ -91,17 +94,37 @@ def kafka(work, broker):
     cost = jobtide("run", "--until-idle", "--config", one.config)
     yield f"the same through Kafka: {cost}; baseline {baseline}; {baseline.seconds / cost.seconds:.1f}x"
     sites = [site_named(f"apart{number}") for number in range(3)]
-    usual, seconds = medians((measure(*BASELINE, *files).seconds, with_process_apart(each)) for each in sites)
-    same = all(fingerprint(each) == fingerprint(one) for each in sites)
-    yield f"with the process role apart: {seconds:.1f} s; baseline {usual:.1f} s; {usual / seconds:.1f}x; same: {same}"
+    events = int(answer(one, "SELECT count(*) FROM job_events"))
+    runs = [(measure(*BASELINE, *files).seconds, with_process_apart(each, broker, events)) for each in sites]
+    assert all(fingerprint(each) == fingerprint(one) for each in sites), "the lakes differ"
+    usual, seconds = medians(runs)
+    yield f"with the process role apart: {seconds:.1f} s; baseline {usual:.1f} s; {usual / seconds:.1f}x"
     yield f"its raw archive: 1/{size(files) / size((one.lake / 'raw').rglob('*')):.0f}"
 
 
-def with_process_apart(site):
-    began, others = time.monotonic(), site.start("--role", "connect", "--role", "alert", "--role", "sink")
-    site.run_until_idle("--role", "process")
-    site.stop(others)
+def with_process_apart(site, broker, events):
+    """With `--until-idle`, the worker would stop early whenever it got ahead of the connector."""
+    began = time.monotonic()
+    processes = [site.start("--role", "process"), site.start("--role", "connect", "--role", "alert", "--role", "sink")]
+    apart(wait_for_job_events, broker.bootstrap, site.folder.name, events)
+    for process in processes:
+        site.stop(process)
     return time.monotonic() - began
+
+
+def wait_for_job_events(bootstrap, prefix, count):
+    from jobtide_connectors.broker import Broker, started
+
+    async def wait():
+        broker, topic = Broker(bootstrap, prefix), f"{prefix}.events.job"
+        async with asyncio.timeout(240), started(broker.admin()) as admin, started(broker.consumer()) as consumer:
+            while topic not in await admin.list_topics():
+                await asyncio.sleep(1)
+            partitions = await broker.partitions(topic)
+            while sum((await consumer.end_offsets(partitions)).values()) < count:
+                await asyncio.sleep(0.2)
+
+    asyncio.run(wait())
 
 
 def medians(runs):
