@@ -7,8 +7,8 @@ from unittest.mock import patch
 import pyarrow.parquet as pq
 
 from jobtide.changes.context import Context
-from jobtide.lake import parquet, upkeep
-from jobtide.lake.layout import Lake
+from jobtide.lake import manifest, parquet, upkeep
+from jobtide.lake.layout import Lake, name_in_lake
 from jobtide.lake.reader import open_lake
 
 _EVERY_FAMILY = ["occurred_at", "observed_at", "reported_at"]
@@ -43,6 +43,13 @@ def repeat(day, year, events):
     return daily * days, job_id + days // 2 * IDS
 
 
+def list_in_manifest(lake, paths):
+    """As the writer does. Upkeep merges only the files that are listed."""
+    commit = manifest.last_commit(manifest.read(lake)) + 1
+    lake.manifest.mkdir(exist_ok=True)
+    manifest.update(lake, {name_in_lake(path): manifest.Entry.of(path, commit) for path in paths})
+
+
 def add_live_hours(year):
     """The year's last day, replaced as a running pipeline would leave it: one merged file and an hour's flushes."""
     for family in _TIMES:
@@ -53,6 +60,8 @@ def add_live_hours(year):
         for number in range(60):
             pq.write_table(rows.slice(number * minute, minute), last.with_name(f"{number}.parquet"), compression="zstd")
         last.unlink()
+        manifest.update(Lake(year), {name_in_lake(last): None})
+        list_in_manifest(Lake(year), last.parent.iterdir())
 
 
 def live_month(folder):
@@ -64,10 +73,11 @@ def live_month(folder):
     for hour in range(30 * 24):
         today = lake.table("source") / f"day={date(2025, 3, 1) + timedelta(hours=hour)}"
         today.mkdir(parents=True, exist_ok=True)
-        for minute in range(60):
-            shutil.copy(folder / "flush", today / f"{hour}-{minute}.parquet")
+        flushes = [shutil.copy(folder / "flush", today / f"{hour}-{minute}.parquet") for minute in range(60)]
+        list_in_manifest(lake, flushes)
         most = max(most, len(lake.files("source")))
         with patch.object(upkeep, "_name_of_day", return_value=today.name):
             upkeep.run_upkeep(lake, None, None)
     assert sum(pq.read_metadata(path).num_rows for path in lake.files("source")) == 30 * 1440
+    assert not manifest.warning(lake)
     return most
