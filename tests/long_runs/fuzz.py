@@ -30,6 +30,10 @@ _TOKEN = re.compile(rb"[\w.:-]+|\w+|[^\w]")
 
 
 def exercise(name, data):
+    check(process(name, data))
+
+
+def process(name, data):
     """As a named and as a detected format, whole and in pieces, and through a restart."""
     capture = Capture(kind="bytes", tz="Europe/Paris", captured_at=1_800_000_000, read_at=1_800_000_000)
     processor, cut = Processor(), len(data) // 3
@@ -37,6 +41,10 @@ def exercise(name, data):
     events += processor.handle(capture.replace(data=data[:cut])) + processor.handle(capture.replace(kind="idle"))
     processor = Processor(processor.save())
     events += processor.handle(capture.replace(data=data[cut:])) + processor.handle(capture.replace(kind="end"))
+    return events
+
+
+def check(events):
     for event in events:
         assert codec.decode(codec.encode(event))["event_id"] == event["event_id"]
         assert 0 <= event["observed_at"] < 1 << 45
@@ -82,10 +90,13 @@ def fuzz(name, seconds):
         data, runs = mutate(pick.choice(corpus), corpus, pick), runs + 1
         signal.setitimer(signal.ITIMER_VIRTUAL, HANG + PER_BYTE * len(data))
         try:
-            exercise(name, data)
+            events = process(name, data)
+            # Only the core is timed: a short node range can yield 100,000 events, and checking them takes longer.
+            signal.setitimer(signal.ITIMER_VIRTUAL, 0)
+            check(events)
         except (Exception, SystemExit) as error:
             ours = [frame for frame in traceback.extract_tb(error.__traceback__) if "jobtide" in frame.filename]
-            if (fault := f"{error!r:.60} in {ours[-1].name if ours else 'exercise'}") not in faults:
+            if (fault := f"{error!r:.60} in {ours[-1].name if ours else 'check'}") not in faults:
                 faults.add(fault)
                 FINDINGS.mkdir(exist_ok=True)
                 (FINDINGS / f"{name}.{pick.randrange(10**6)}.gz").write_bytes(gzip.compress(data, mtime=0))
