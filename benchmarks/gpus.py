@@ -14,7 +14,8 @@ from random import Random
 import duckdb
 
 from benchmarks.measuring import apart, jobtide, middle, size
-from jobtide.lake import sample_files, samples
+from jobtide.gpus import samples
+from jobtide.lake import sample_files
 from jobtide.lake.layout import Lake
 from tests.support.simulation import T0, Attempt, utc
 

@@ -7,9 +7,10 @@ from unittest.mock import patch
 import pyarrow.parquet as pq
 
 from jobtide.changes.context import Context
-from jobtide.lake import manifest, parquet, upkeep
+from jobtide.lake import manifest, parquet
 from jobtide.lake.layout import Lake, name_in_lake
 from jobtide.lake.reader import open_lake
+from jobtide.service import upkeep
 
 _EVERY_FAMILY = ["occurred_at", "observed_at", "reported_at"]
 _TIMES = {

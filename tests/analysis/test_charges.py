@@ -6,7 +6,7 @@ from decimal import Decimal
 import pytest
 
 from jobtide.alerts.match import predicate
-from jobtide.analysis.conditions import FIELDS, as_sql
+from jobtide.billing.conditions import FIELDS, as_sql
 from jobtide.lake.reader import new_database
 from jobtide.model.conditions import parse
 from tests.support import pbs

@@ -15,10 +15,10 @@ from itertools import islice
 import pytest
 from aiokafka.errors import KafkaError
 
-from jobtide.analysis.scope import Scope
 from jobtide.analysis.selection import Selection
 from jobtide.consumer import GresEvent, JobEvent, JobtideError, subscribe
 from jobtide.lake.layout import Lake
+from jobtide.queries.scope import Scope
 from jobtide_connectors.broker import Broker
 from tests.support.kafka import records, using
 from tests.support.kit import EXAMPLES, PROGRAM, RECORDINGS, ROOT, Site, jobtide, unavailable, wait_for

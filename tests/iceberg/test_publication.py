@@ -14,7 +14,7 @@ from pyiceberg.table import Transaction
 
 from jobtide.iceberg import records, tables
 from jobtide.lake.layout import Lake
-from jobtide.lake.upkeep import run_upkeep
+from jobtide.service.upkeep import run_upkeep
 from tests.support import billing, gpus, iceberg
 from tests.support.iceberg import assert_same, publish, table
 from tests.support.kit import ROOT, jobtide, unavailable

@@ -10,12 +10,13 @@ import pytest
 
 from jobtide.changes import job_store
 from jobtide.config.settings import load_config
-from jobtide.lake import archive, erasure, summarise
+from jobtide.erasure import lake_files as erasure
+from jobtide.lake import archive, summarise
 from jobtide.lake.layout import Lake
-from jobtide.lake.upkeep import run_upkeep
 from jobtide.lake.writer import LakeWriter
 from jobtide.runtime.pipeline import Pipeline
 from jobtide.service.counters import Counters
+from jobtide.service.upkeep import run_upkeep
 from jobtide_connectors import wire
 from jobtide_connectors.capture import Capture
 from tests.support import billing, iceberg

@@ -17,10 +17,10 @@ import pytest
 import zstandard
 
 from jobtide.changes.context import Context
-from jobtide.lake import upkeep
 from jobtide.lake.layout import Lake
 from jobtide.lake.writer import LakeWriter
 from jobtide.model.schemas import FAMILIES
+from jobtide.service import upkeep
 from tests.support.kit import EXAMPLES, ROOT, jobtide
 from tests.support.simulation import T0, Attempt, polls, utc
 
@@ -104,7 +104,7 @@ def test_files_of_an_older_schema_are_read_and_merged(site):
 )
 def test_a_crash_in_mid_merge(site, step):
     before = two_files(site)
-    chaos = json.dumps([["die_at", f"jobtide.lake.upkeep:{step[0]}", *step[1:]]])
+    chaos = json.dumps([["die_at", f"jobtide.service.upkeep:{step[0]}", *step[1:]]])
     command = [sys.executable, "-m", "tests.chaos.victim", "run", "--until-idle", "--config", site.configure("").config]
     assert subprocess.run(command, env={"CHAOS": chaos}, cwd=ROOT).returncode == -9
     assert everything(site) == before

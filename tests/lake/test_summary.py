@@ -14,9 +14,10 @@ import pytest
 from jobtide import connect
 from jobtide.changes import job_store
 from jobtide.config.settings import load_config
-from jobtide.lake import summarise, upkeep
+from jobtide.lake import summarise
 from jobtide.lake.layout import Lake
 from jobtide.lake.reader import has_summary, open_lake
+from jobtide.service import upkeep
 from jobtide.web.snapshot import Snapshots
 from tests.support.kit import EXAMPLES, ROOT, Site, jobtide
 from tests.support.simulation import T0, Attempt, polls, utc

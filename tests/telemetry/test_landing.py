@@ -6,7 +6,8 @@ from random import Random
 
 import pytest
 
-from jobtide.lake import manifest, samples
+from jobtide.gpus import samples
+from jobtide.lake import manifest
 from jobtide.lake.layout import Lake
 from tests.support import gpus
 from tests.support.gpus import Reading

@@ -7,7 +7,7 @@ from random import Random
 
 import pytest
 
-from jobtide.lake import summarise_samples
+from jobtide.gpus import summarise_samples
 from tests.support import gpus
 from tests.support.gpus import MIB, Reading, job_polls, readings
 from tests.support.kit import jobtide

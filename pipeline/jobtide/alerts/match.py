@@ -56,7 +56,7 @@ def _types_like(pattern: str, known: Iterable[str]) -> list[str]:
 
 
 def predicate(condition: Condition) -> Test:
-    """`analysis/conditions.py` has the same rule in SQL."""
+    """`billing/conditions.py` has the same rule in SQL."""
     _, kind, operator, operands = condition
     if operator == "known":
         return lambda value: bool(listed(value)) == operands[0]

@@ -2,7 +2,7 @@
 
 from datetime import datetime
 
-from jobtide.analysis.scope import Fetch, Row, Scope
+from jobtide.queries.scope import Fetch, Row, Scope
 
 _PRESENT = """
 FROM jobs_at($moment) WHERE $cluster

@@ -5,12 +5,12 @@ from dataclasses import dataclass, field
 from decimal import Decimal
 from pathlib import Path
 
-from jobtide.analysis.accounts import Tree
-from jobtide.analysis.budgets import Budget, budget_values
-from jobtide.analysis.charges import Tariff
-from jobtide.analysis.periods import UNITS, Unit, periods
-from jobtide.analysis.scope import Fetch, Row, Scope, Sql, Value
+from jobtide.billing.budgets import Budget, budget_values
+from jobtide.billing.charges import Tariff
 from jobtide.lake.gpu_map import Mapped
+from jobtide.queries.accounts import Tree
+from jobtide.queries.periods import UNITS, Unit, periods
+from jobtide.queries.scope import Fetch, Row, Scope, Sql, Value
 from jobtide.wording import Money
 from jobtide_connectors.errors import UsageError
 

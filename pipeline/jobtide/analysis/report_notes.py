@@ -4,14 +4,16 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from datetime import UTC, datetime
 
-from jobtide.analysis import billing_notes, caveats, gpu_notes
-from jobtide.analysis.charges import same_prices
-from jobtide.analysis.closing import rates_in_force
-from jobtide.analysis.periods import month_span
 from jobtide.analysis.report import Report, Request
-from jobtide.analysis.scope import Row
+from jobtide.billing import billing_notes
+from jobtide.billing.charges import same_prices
+from jobtide.billing.closing import rates_in_force
+from jobtide.gpus import gpu_notes
 from jobtide.lake import manifest, statements
 from jobtide.lake.layout import Lake
+from jobtide.queries import caveats
+from jobtide.queries.periods import month_span
+from jobtide.queries.scope import Row
 from jobtide.wording import some
 
 

@@ -3,9 +3,9 @@
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
-from jobtide.analysis.scope import Fetch, Row, Scope, Sql, Value, literal
 from jobtide.analysis.story import goes_by, mentions
 from jobtide.model.schemas import FAMILIES
+from jobtide.queries.scope import Fetch, Row, Scope, Sql, Value, literal
 
 _EVERYTHING = Sql(" UNION ALL BY NAME ".join(f"FROM {family}_events" for family in FAMILIES))
 _LISTED = """

@@ -5,8 +5,8 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 
-from jobtide.analysis.caveats import gaps
-from jobtide.analysis.scope import Fetch, Row, Scope, Sql, literal
+from jobtide.queries.caveats import gaps
+from jobtide.queries.scope import Fetch, Row, Scope, Sql, literal
 from jobtide.schedulers.registry import SCHEDULERS
 
 NOTICED_WITHIN = timedelta(minutes=5)  # an outage that killed a job may take this long to show in a poll

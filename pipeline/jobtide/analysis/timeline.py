@@ -6,10 +6,10 @@ from itertools import pairwise
 from signal import Signals
 from typing import Any, NamedTuple
 
-from jobtide.analysis import gpu_notes
-from jobtide.analysis.scope import Row
 from jobtide.analysis.story import KILLED_BY_OUTAGE, NOTICED_WITHIN, AttemptHistory, Story
+from jobtide.gpus import gpu_notes
 from jobtide.model.states import kind_of_wait
+from jobtide.queries.scope import Row
 from jobtide.schedulers.registry import scheduler_named
 from jobtide.wording import counted, duration, ranges, size, some, stamp
 

@@ -6,7 +6,6 @@ from typing import Annotated
 
 import typer
 
-from jobtide.analysis.scope import Scope
 from jobtide.cli.options import (
     Cluster,
     LakeOption,
@@ -19,6 +18,7 @@ from jobtide.cli.options import (
     typed_time,
 )
 from jobtide.cli.output import print_notes, print_rows
+from jobtide.queries.scope import Scope
 from jobtide.wording import stamp
 from jobtide_connectors.errors import JobtideError, UsageError
 
@@ -65,9 +65,9 @@ def at(
     output: OutputOption = Output.table,
 ) -> None:
     """List the jobs that waited or ran at a moment. Each has the state and the GPUs that it had then."""
-    from jobtide.analysis import caveats
     from jobtide.analysis.moment import present
     from jobtide.lake.reader import Reader
+    from jobtide.queries import caveats
 
     moment = typed_time("TIME", time := " ".join(words), tz)
     assert moment

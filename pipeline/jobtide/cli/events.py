@@ -29,11 +29,11 @@ def events(
     ] = None,
 ) -> None:
     """List events, oldest first. As JSON, each has all the columns of its family."""
-    from jobtide.analysis.scope import Scope
     from jobtide.analysis.selection import Selection
     from jobtide.lake.reader import Reader
     from jobtide.model.events import family_of
     from jobtide.model.schemas import ENVELOPE, FAMILIES
+    from jobtide.queries.scope import Scope
 
     patterns = [
         kind if "." in kind or "*" in kind else f"{kind}.*" for kind in ",".join(types or []).lower().split(",") if kind

@@ -129,8 +129,9 @@ def replay(
 ) -> None:
     """Rebuild a lake, or a period, from its raw archive."""
     from jobtide.config.settings import load_config
+    from jobtide.gpus import samples
     from jobtide.ingest.replay import replay
-    from jobtide.lake import archive, forgotten, gpu_map, samples, statements
+    from jobtide.lake import archive, forgotten, gpu_map, statements
     from jobtide.lake.layout import Lake
 
     settings = load_config(config_to_read_by(config, lake), lake)

@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING, Any
 
 from rich.cells import cell_len
 
-from jobtide.analysis.cells import as_json, as_text, csv_cell
 from jobtide.cli.options import Output
+from jobtide.queries.cells import as_json, as_text, csv_cell
 from jobtide.wording import Money
 
 if TYPE_CHECKING:

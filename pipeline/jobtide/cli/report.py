@@ -5,9 +5,7 @@ from typing import Annotated
 
 import typer
 
-from jobtide.analysis.accounts import Tree
 from jobtide.analysis.report import REPORTS, Request, find_report, with_money
-from jobtide.analysis.scope import Scope
 from jobtide.cli.options import (
     Accounts,
     Cluster,
@@ -25,6 +23,8 @@ from jobtide.cli.options import (
     typed_time,
 )
 from jobtide.cli.output import aligned, print_notes, print_rows
+from jobtide.queries.accounts import Tree
+from jobtide.queries.scope import Scope
 
 _GROUPINGS = "; ".join(f"{name}: {', '.join(report.groupings)}" for name, report in REPORTS.items())
 

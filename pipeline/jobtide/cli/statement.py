@@ -27,7 +27,7 @@ from jobtide.wording import counted
 from jobtide_connectors.errors import JobtideError, UsageError
 
 if TYPE_CHECKING:
-    from jobtide.analysis.statement import Statement
+    from jobtide.billing.statement import Statement
 
 app = typer.Typer(no_args_is_help=True, rich_markup_mode=None, help="Close and show monthly statements.")
 Month = Annotated[str, typer.Argument(metavar="YYYY-MM", help="The month.")]
@@ -54,8 +54,8 @@ def close(
     output: OutputOption = Output.table,
 ) -> None:
     """Freeze a month's charges, with adjustments to earlier months. Prints each account's total."""
-    from jobtide.analysis import closing
-    from jobtide.analysis.statement import TOTALS, Statement
+    from jobtide.billing import closing
+    from jobtide.billing.statement import TOTALS, Statement
     from jobtide.config.values import zone_name
     from jobtide.lake.layout import Lake
 
@@ -90,7 +90,7 @@ def show(
     output: Annotated[Form, typer.Option("--output", "-o", case_sensitive=False, help="The format.")] = Form.table,
 ) -> None:
     """Print the lines of a closed month."""
-    from jobtide.analysis.statement import Statement
+    from jobtide.billing.statement import Statement
 
     statement = Statement(lake_of(lake, config), _checked(month), names(account))
     if pages:
@@ -107,7 +107,7 @@ def show(
 @app.command("list")
 def list_closed(lake: LakeOption = None, config: OptionalConfig = None, output: OutputOption = Output.table) -> None:
     """List the closed months."""
-    from jobtide.analysis.statement import Statement
+    from jobtide.billing.statement import Statement
     from jobtide.lake.statements import months
 
     folder, columns = lake_of(lake, config), ["month", "tz", "closed_at", "currency"]
@@ -123,7 +123,7 @@ def _checked(month: str) -> str:
 
 
 def _print_lines(statement: "Statement", output: Output) -> None:
-    from jobtide.analysis.statement import COLUMNS
+    from jobtide.billing.statement import COLUMNS
 
     if output is Output.table:
         print_rows(_IN_A_TABLE, aligned(list(statement.lines())), output)

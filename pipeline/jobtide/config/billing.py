@@ -7,12 +7,12 @@ from typing import Annotated, Any, Self
 
 from pydantic import BeforeValidator, Field, model_validator
 
-from jobtide.analysis.accounts import Account, Tree
-from jobtide.analysis.budgets import Budget
-from jobtide.analysis.charges import PRICE_DECIMALS, Rate
-from jobtide.analysis.conditions import condition_on_jobs
+from jobtide.billing.budgets import Budget
+from jobtide.billing.charges import PRICE_DECIMALS, Rate
+from jobtide.billing.conditions import condition_on_jobs
 from jobtide.config.section import Name, Section
 from jobtide.parsing.user_times import read_time
+from jobtide.queries.accounts import Account, Tree
 
 _PRICES = ("gpu_hour", "cpu_hour", "billing_hour", "gib_hour", "node_hour")
 _SIZES = ("amount", "billing_hours", "gpu_hours", "cpu_hours")

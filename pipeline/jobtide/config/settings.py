@@ -10,12 +10,9 @@ from typing import Annotated, Any, Self
 import pydantic
 from pydantic import AfterValidator, BeforeValidator, ByteSize, Field, ValidationInfo, model_validator
 
-from jobtide.analysis.accounts import Account, Tree
-from jobtide.analysis.budgets import Budget
-from jobtide.analysis.charges import Tariff
 from jobtide.analysis.report import Request
-from jobtide.analysis.scope import Fetch
-from jobtide.analysis.scope import Scope as ReportScope
+from jobtide.billing.budgets import Budget
+from jobtide.billing.charges import Tariff
 from jobtide.config.alerts import Route, RuleSettings, check_names, with_builtins
 from jobtide.config.billing import AccountSettings, BudgetSettings, RateSettings, check_billing
 from jobtide.config.gpu_map import GpuMapSettings
@@ -33,6 +30,9 @@ from jobtide.config.values import (
     zone_name,
 )
 from jobtide.lake.gpu_map import Mapped
+from jobtide.queries.accounts import Account, Tree
+from jobtide.queries.scope import Fetch
+from jobtide.queries.scope import Scope as ReportScope
 from jobtide.schedulers.preset import PresetSource
 from jobtide.schedulers.registry import PRESETS
 from jobtide_connectors.capture import Scope

@@ -9,8 +9,8 @@ from pyiceberg.expressions import AlwaysTrue
 from pyiceberg.io.pyarrow import ArrowScan
 from pyiceberg.table import FileScanTask, Table
 
+from jobtide.erasure import row_erasure
 from jobtide.iceberg import tables
-from jobtide.lake import row_erasure
 from jobtide.model.forgotten import Forgotten
 
 _FORGOTTEN = "jobtide.forgotten"  # a property of the namespace: the pseudonym of the last person who was erased

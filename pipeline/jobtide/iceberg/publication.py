@@ -9,8 +9,8 @@ from functools import partial
 from pyiceberg.catalog import Catalog, load_catalog
 
 from jobtide.config.iceberg import Iceberg
+from jobtide.erasure import lake_files as lake_erasure
 from jobtide.iceberg import erasure, records, views
-from jobtide.lake import erasure as lake_erasure
 from jobtide.lake import forgotten, manifest
 from jobtide.lake.layout import Lake
 from jobtide.lake.reader import open_lake

@@ -10,11 +10,11 @@ from jobtide.core import snapshots
 from jobtide.ingest.reading_ahead import ReadingAhead
 from jobtide.lake import gpu_map
 from jobtide.lake.layout import Busy, Lake
-from jobtide.lake.upkeep import run_upkeep
 from jobtide.lake.writer import LakeWriter
 from jobtide.runtime.erasure import erase_from_ledger
 from jobtide.runtime.pipeline import Pipeline
 from jobtide.service.counters import Counters
+from jobtide.service.upkeep import run_upkeep
 from jobtide_connectors.capture import Capture
 from jobtide_connectors.errors import JobtideError
 from jobtide_connectors.spool import Spool

@@ -6,10 +6,10 @@ from jobtide.core.batches import next_batch
 from jobtide.core.processor import Processor
 from jobtide.lake.forgotten import FORGOTTEN
 from jobtide.lake.layout import Lake
-from jobtide.lake.upkeep import run_upkeep
 from jobtide.lake.writer import STATE_AT, LakeWriter
 from jobtide.model.events import Event
 from jobtide.runtime.pipeline import STATE
+from jobtide.service.upkeep import run_upkeep
 from jobtide_connectors.wire import Message
 
 

@@ -6,8 +6,8 @@ from collections import defaultdict
 from jobtide.config.settings import Config
 from jobtide.core import snapshots
 from jobtide.core.cluster import MAX_REJECTS
+from jobtide.gpus.samples import SampleWriter
 from jobtide.lake.layout import Lake
-from jobtide.lake.samples import SampleWriter
 from jobtide.model.observations import Failed, Notice, Rejected
 from jobtide.model.samples import GpuSeries
 from jobtide.service.counters import Counters

@@ -10,10 +10,10 @@ from aiokafka import AIOKafkaProducer
 
 from jobtide.config.kafka import Kafka
 from jobtide.config.settings import Config
+from jobtide.gpus.samples import SampleWriter
 from jobtide.kafka import codec, topics
 from jobtide.kafka.publishing import register_schema
 from jobtide.lake.layout import Lake
-from jobtide.lake.samples import SampleWriter
 from jobtide.model import samples
 from jobtide.model.samples import GpuSeries
 from jobtide.service.counters import Counters

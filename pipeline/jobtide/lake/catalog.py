@@ -38,6 +38,7 @@ def load(folder: Path) -> dict[str, View]:
 _TABLES = tuple(f"{family}_events" for family in FAMILIES)
 VIEWS = (
     load(Path(__file__).with_name("views"))
+    | load(Path(__file__).parents[1] / "gpus" / "views")
     | {name: View.parse(text) for scheduler in SCHEDULERS for name, text in scheduler.views.items()}
     | {"events": View(" UNION ALL ".join(f"SELECT {', '.join(ENVELOPE)} FROM {table}" for table in _TABLES), _TABLES)}
 )

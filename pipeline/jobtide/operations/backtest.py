@@ -12,10 +12,10 @@ import msgspec
 
 from jobtide.alerts.engine import DAY, Engine
 from jobtide.alerts.rule import Rule
-from jobtide.analysis.idle_gpus import past_changes
 from jobtide.changes.sources import Sources
 from jobtide.config.settings import Config
 from jobtide.core.state import State
+from jobtide.gpus.idle_gpus import past_changes
 from jobtide.lake.layout import Lake
 from jobtide.lake.reader import Reader
 from jobtide.lake.writer import SAVED_LIKE

@@ -12,7 +12,6 @@ from functools import partial
 from pathlib import Path
 from typing import Literal, NamedTuple
 
-from jobtide.analysis.scope import Scope
 from jobtide.config.alerts import Route
 from jobtide.config.iceberg import Iceberg
 from jobtide.config.kafka import Kafka
@@ -26,6 +25,7 @@ from jobtide.model.samples import TELEMETRY, GpuSeries
 from jobtide.operations.gpu_coverage import coverage
 from jobtide.operations.status import losses
 from jobtide.parsing.format import HEAD, detect
+from jobtide.queries.scope import Scope
 from jobtide.runtime.alerting.delivery import open_channels
 from jobtide.runtime.alerting.outbox import Outbox
 from jobtide.runtime.connect import connectors, template_for

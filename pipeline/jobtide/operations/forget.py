@@ -13,12 +13,13 @@ import msgspec
 
 from jobtide.config.settings import Config
 from jobtide.core.privacy import is_pseudonym, pseudonym
+from jobtide.erasure import lake_files as erasure
+from jobtide.erasure.row_erasure import naming_columns
 from jobtide.ingest.delivery import deliver
-from jobtide.lake import archive, erasure, forgotten
+from jobtide.lake import archive, forgotten
 from jobtide.lake.freshness import Freshness
 from jobtide.lake.layout import Busy, Lake
 from jobtide.lake.reader import Reader
-from jobtide.lake.row_erasure import naming_columns
 from jobtide.lake.sql import quoted
 from jobtide.lake.summarise import summarise
 from jobtide.lake.writer import LakeWriter

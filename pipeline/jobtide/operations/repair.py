@@ -19,7 +19,8 @@ from msgspec.structs import replace
 
 from jobtide.core.batches import BATCH, next_batch
 from jobtide.core.processor import Processor
-from jobtide.lake import archive, damage, job_retention, manifest, parquet, reader, trash
+from jobtide.erasure import job_retention
+from jobtide.lake import archive, damage, manifest, parquet, reader, trash
 from jobtide.lake.forgotten import EventFilter, check_has_no_key
 from jobtide.lake.layout import Busy, Lake, name_in_lake, sync
 from jobtide.lake.manifest import Entries, Entry

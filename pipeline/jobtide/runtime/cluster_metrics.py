@@ -11,10 +11,10 @@ from prometheus_client import Metric
 from prometheus_client.core import GaugeMetricFamily
 from prometheus_client.registry import Collector
 
-from jobtide.analysis.scope import Scope
 from jobtide.config.settings import Config
 from jobtide.lake.layout import Lake
 from jobtide.lake.reader import Reader
+from jobtide.queries.scope import Scope
 from jobtide.runtime.alerting.lake_watch import REST
 from jobtide_connectors import clock
 

@@ -9,7 +9,9 @@ import msgspec
 
 from jobtide.alerts.state import State
 from jobtide.core.processor import Processor
-from jobtide.lake import erasure, forgotten, row_erasure
+from jobtide.erasure import lake_files as erasure
+from jobtide.erasure import row_erasure
+from jobtide.lake import forgotten
 from jobtide.lake.forgotten import FORGOTTEN
 from jobtide.lake.layout import Lake
 from jobtide.lake.writer import LakeWriter

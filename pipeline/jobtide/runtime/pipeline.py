@@ -7,8 +7,8 @@ from jobtide.config.settings import Config
 from jobtide.core import snapshots
 from jobtide.core.batches import next_batch
 from jobtide.core.processor import Processor
+from jobtide.gpus.samples import SampleWriter
 from jobtide.lake import archive
-from jobtide.lake.samples import SampleWriter
 from jobtide.lake.writer import STATE_AT, LakeWriter
 from jobtide.model.events import Event
 from jobtide.service.counters import Counters

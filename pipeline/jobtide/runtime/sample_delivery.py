@@ -3,8 +3,8 @@
 import asyncio
 
 from jobtide.config.settings import Config
+from jobtide.gpus.samples import SampleWriter
 from jobtide.lake.layout import Lake
-from jobtide.lake.samples import SampleWriter
 from jobtide.model.samples import GpuSeries
 from jobtide.service.counters import Counters
 

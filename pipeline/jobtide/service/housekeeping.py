@@ -5,8 +5,8 @@ from functools import partial
 
 from jobtide.config.settings import Config
 from jobtide.lake.layout import Lake
-from jobtide.lake.upkeep import run_upkeep
 from jobtide.service.lifecycle import Shutdown, Timer
+from jobtide.service.upkeep import run_upkeep
 
 EVERY = 3600  # seconds
 

@@ -3,10 +3,10 @@
 from contextlib import suppress
 from datetime import UTC, datetime
 
-from jobtide.analysis.scope import Fetch, Row
 from jobtide.config.settings import Config
 from jobtide.lake.freshness import Freshness
 from jobtide.lake.layout import Lake
+from jobtide.queries.scope import Fetch, Row
 
 _PROBLEMS = """
 SELECT

@@ -7,9 +7,9 @@ from contextlib import closing, suppress
 from typing import Any
 
 from jobtide.alerts import silence
-from jobtide.analysis.scope import Row, Sql, literal
 from jobtide.lake.layout import Lake
 from jobtide.model.conditions import suggestion
+from jobtide.queries.scope import Row, Sql, literal
 from jobtide.runtime.alerting.outbox import silences_in
 from jobtide.web.tables import ROWS, Table
 from jobtide.web.visit import Visit

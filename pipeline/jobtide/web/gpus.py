@@ -4,8 +4,8 @@ from collections import defaultdict
 from itertools import chain
 from typing import Any
 
-from jobtide.analysis.scope import Row, Sql, literal
 from jobtide.lake.layout import Lake
+from jobtide.queries.scope import Row, Sql, literal
 from jobtide.web import node_names, nodes, watching
 from jobtide.web.lanes import blended, devices, lanes
 from jobtide.web.tables import Table

@@ -4,9 +4,9 @@ from collections import defaultdict
 from datetime import timedelta
 from typing import Any
 
-from jobtide.analysis.scope import Row, Scope, Sql, literal
 from jobtide.analysis.story import Story, find_attempts, gather, separate_jobs
 from jobtide.analysis.timeline import timeline
+from jobtide.queries.scope import Row, Scope, Sql, literal
 from jobtide.web.tables import Table
 from jobtide.web.visit import NotFound, Visit
 from jobtide.web.window import Window

@@ -9,9 +9,9 @@ from typing import Any, NamedTuple
 
 import msgspec
 
-from jobtide.analysis.scope import Row, Sql, literal
 from jobtide.analysis.story import goes_by, spellings
 from jobtide.parsing.limits import MAX_TIME
+from jobtide.queries.scope import Row, Sql, literal
 from jobtide.web import nodes, watching
 from jobtide.web.overview import frame
 from jobtide.web.tables import Table

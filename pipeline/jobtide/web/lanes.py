@@ -5,7 +5,7 @@ from collections import Counter, defaultdict
 from dataclasses import dataclass, field
 from itertools import groupby
 
-from jobtide.analysis.scope import Row
+from jobtide.queries.scope import Row
 from jobtide.web.window import Window
 
 _FULL = 1000  # the units that make up one GPU held for one full slice

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
-from jobtide.analysis.scope import Row, Scope, Sql, literal
+from jobtide.queries.scope import Row, Scope, Sql, literal
 from jobtide.web import node_names
 from jobtide.web.tables import ROWS, Table
 from jobtide.web.visit import NotFound, Visit

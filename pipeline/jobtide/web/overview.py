@@ -7,7 +7,7 @@ from dataclasses import replace
 from itertools import chain
 from typing import Any
 
-from jobtide.analysis.scope import Row
+from jobtide.queries.scope import Row
 from jobtide.service.source_health import source_health
 from jobtide.web import alerts, nodes, watching
 from jobtide.web.tables import Table

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from jobtide.analysis.scope import Scope
+from jobtide.queries.scope import Scope
 from jobtide.web.tables import Table
 from jobtide.web.visit import NotFound, Visit
 

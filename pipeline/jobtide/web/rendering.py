@@ -9,8 +9,8 @@ from typing import Any
 import jinja2
 
 from jobtide import wording
-from jobtide.analysis.cells import csv_cell
 from jobtide.lake.reader import Answer
+from jobtide.queries.cells import csv_cell
 from jobtide.web import alerts, formatting, gpus, job, jobs, nodes, overview, profiles, reports, workers
 from jobtide.web.screens import SCREENS
 from jobtide.web.tables import Table

@@ -8,11 +8,11 @@ from itertools import islice
 from typing import Any
 
 from jobtide.analysis import report_notes
-from jobtide.analysis.budgets import Budget
 from jobtide.analysis.report import REPORTS, Report, Request, find_report, with_money
-from jobtide.analysis.scope import Row, Scope, Sql
+from jobtide.billing.budgets import Budget
 from jobtide.lake.layout import Lake
 from jobtide.lake.reader import Answer
+from jobtide.queries.scope import Row, Scope, Sql
 from jobtide.web.tables import Table
 from jobtide.web.visit import Visit
 from jobtide_connectors.errors import UsageError

@@ -9,14 +9,14 @@ from pathlib import Path
 import duckdb
 import xxhash
 
-from jobtide.analysis.accounts import Tree
-from jobtide.analysis.scope import Row, Scope, Sql, table
 from jobtide.analysis.story import KILLED_BY_OUTAGE, NOTICED_WITHIN
 from jobtide.config.settings import Config
 from jobtide.lake import catalog, gpu_map, manifest
 from jobtide.lake.layout import Lake
 from jobtide.lake.reader import Answer, answer, open_lake
 from jobtide.model.schemas import FAMILIES
+from jobtide.queries.accounts import Tree
+from jobtide.queries.scope import Row, Scope, Sql, table
 from jobtide_connectors.errors import JobtideError
 
 MAX_WAIT = 1.5  # seconds that a request waits for a newer snapshot before it uses the previous one

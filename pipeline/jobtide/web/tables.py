@@ -5,8 +5,8 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 
-from jobtide.analysis.scope import Row
 from jobtide.lake.reader import Answer
+from jobtide.queries.scope import Row
 from jobtide.web.visit import Visit
 
 ROWS = 50

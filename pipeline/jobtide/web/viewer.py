@@ -4,10 +4,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from ipaddress import IPv6Address, ip_address
 
-from jobtide.analysis.accounts import Tree
-from jobtide.analysis.scope import among_accounts, literal
 from jobtide.config.page import Page
 from jobtide.core.privacy import is_pseudonym, pseudonym
+from jobtide.queries.accounts import Tree
+from jobtide.queries.scope import among_accounts, literal
 
 
 class Refused(Exception):

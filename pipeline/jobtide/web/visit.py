@@ -7,12 +7,12 @@ from functools import cached_property
 from urllib.parse import urlencode
 from zoneinfo import ZoneInfo
 
-from jobtide.analysis import caveats
-from jobtide.analysis.scope import Row, Scope, Value
 from jobtide.config.values import zone_name
 from jobtide.core.privacy import is_pseudonym, pseudonym
 from jobtide.model.conditions import suggestion
 from jobtide.parsing.user_times import read_duration, read_time
+from jobtide.queries import caveats
+from jobtide.queries.scope import Row, Scope, Value
 from jobtide.web.screens import OF_JOBS, SCREENS, SHARED
 from jobtide.web.snapshot import QUERIES, Snapshot
 from jobtide.web.viewer import Viewer

@@ -4,8 +4,8 @@ from collections.abc import Iterator
 from datetime import datetime
 from functools import reduce
 
-from jobtide.analysis import caveats
-from jobtide.analysis.scope import Row, Scope
+from jobtide.queries import caveats
+from jobtide.queries.scope import Row, Scope
 from jobtide.web.visit import Visit
 from jobtide.web.window import Window
 

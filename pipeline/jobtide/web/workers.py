@@ -5,9 +5,9 @@ from datetime import timedelta
 from itertools import accumulate, chain
 from typing import Any
 
-from jobtide.analysis import caveats
 from jobtide.analysis.report import REPORTS, Request
-from jobtide.analysis.scope import Row, Sql
+from jobtide.queries import caveats
+from jobtide.queries.scope import Row, Sql
 from jobtide.web.tables import Table
 from jobtide.web.visit import Visit
 from jobtide.web.window import Window

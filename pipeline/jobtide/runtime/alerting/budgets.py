@@ -3,13 +3,14 @@
 from collections.abc import Iterator
 from datetime import UTC, datetime
 
-from jobtide.analysis import billing_notes, caveats
-from jobtide.analysis.accounts import Tree
 from jobtide.analysis.report import REPORTS, Request
-from jobtide.analysis.scope import Row, Scope
+from jobtide.billing import billing_notes
 from jobtide.changes.context import Context
 from jobtide.lake.layout import Lake
 from jobtide.model.events import Event
+from jobtide.queries import caveats
+from jobtide.queries.accounts import Tree
+from jobtide.queries.scope import Row, Scope
 from jobtide.runtime.alerting.lake_watch import LakeWatch
 from jobtide_connectors import clock
 

@@ -2,8 +2,8 @@
 
 import msgspec
 
-from jobtide.analysis.idle_gpus import Idle, changes_now
 from jobtide.config.settings import Config
+from jobtide.gpus.idle_gpus import Idle, changes_now
 from jobtide.lake.layout import Lake
 from jobtide.model.events import Event
 from jobtide.runtime.alerting.lake_watch import LakeWatch

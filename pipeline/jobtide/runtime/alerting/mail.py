@@ -9,7 +9,6 @@ from email.utils import formatdate, parseaddr
 from urllib.parse import unquote, urlsplit
 
 from jobtide.alerts.message import one_line
-from jobtide.analysis.scope import Row
 from jobtide.analysis.story import find_attempts, gather
 from jobtide.analysis.timeline import timeline
 from jobtide.config.alerts import Route
@@ -17,6 +16,7 @@ from jobtide.config.settings import Config
 from jobtide.lake.layout import Lake
 from jobtide.lake.reader import Reader
 from jobtide.model.events import Event
+from jobtide.queries.scope import Row
 from jobtide.runtime.alerting.channels import TIMEOUT, TRIAL, Channel, Refused, tls_context
 from jobtide.runtime.alerting.recipients import Recipients
 from jobtide.wording import stamp

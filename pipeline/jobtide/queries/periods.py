@@ -6,7 +6,7 @@ from itertools import pairwise
 from typing import Literal
 from zoneinfo import ZoneInfo
 
-from jobtide.analysis.scope import Fetch, Scope, Sql, Value, table
+from jobtide.queries.scope import Fetch, Scope, Sql, Value, table
 from jobtide_connectors.errors import UsageError
 
 Unit = Literal["day", "month"]

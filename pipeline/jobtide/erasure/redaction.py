@@ -12,7 +12,7 @@ from typing import NamedTuple, TypeVar
 
 from xxhash import xxh3_128_digest
 
-from jobtide.core.excerpts import Excerpt, mentions
+from jobtide.erasure.excerpts import Excerpt, mentions
 from jobtide.model.forgotten import Forgotten, Person
 from jobtide_connectors.capture import MIB, Capture
 

@@ -6,9 +6,9 @@ from datetime import datetime, timedelta
 from decimal import Decimal
 from typing import NamedTuple
 
-from jobtide.analysis.accounts import Tree
-from jobtide.analysis.charges import Tariff
-from jobtide.analysis.scope import Fetch, Scope, Sql, Value, literal, table
+from jobtide.billing.charges import Tariff
+from jobtide.queries.accounts import Tree
+from jobtide.queries.scope import Fetch, Scope, Sql, Value, literal, table
 
 PACE = timedelta(30)
 _COLUMNS = {

@@ -15,7 +15,7 @@ import msgspec
 import zstandard
 
 from jobtide.core.processor import Processor
-from jobtide.core.redaction import Edit, Redactor
+from jobtide.erasure.redaction import Edit, Redactor
 from jobtide.lake import archive, manifest, rewriting
 from jobtide.lake.layout import Lake, commit_of
 from jobtide.model.forgotten import Forgotten

@@ -7,14 +7,14 @@ from pathlib import Path
 
 import msgspec
 
-from jobtide.analysis.accounts import Account, Tree
-from jobtide.analysis.charges import Rate
-from jobtide.analysis.periods import month_span
-from jobtide.analysis.scope import Row, Scope, Sql
+from jobtide.billing.charges import Rate
 from jobtide.lake import statements
 from jobtide.lake.layout import Lake
 from jobtide.lake.reader import Reader
 from jobtide.lake.sql import path_literal
+from jobtide.queries.accounts import Account, Tree
+from jobtide.queries.periods import month_span
+from jobtide.queries.scope import Row, Scope, Sql
 from jobtide.wording import Money, some, stamp
 from jobtide_connectors.errors import JobtideError
 

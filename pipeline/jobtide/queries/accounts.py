@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from itertools import accumulate
 from typing import NamedTuple
 
-from jobtide.analysis.scope import Fetch, Scope, Sql, table
+from jobtide.queries.scope import Fetch, Scope, Sql, table
 
 
 class Account(NamedTuple):

@@ -11,10 +11,10 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from jobtide.gpus.sample_buffer import SampleBuffer
 from jobtide.lake import catalog, damage, manifest, sample_files
 from jobtide.lake.layout import Lake, name_in_lake, sync
 from jobtide.lake.manifest import Entry
-from jobtide.lake.sample_buffer import SampleBuffer
 from jobtide.lake.sql import path_literal, quoted
 from jobtide.model.samples import MEASURES, GpuSeries
 

@@ -3,11 +3,11 @@
 from collections.abc import Iterator, Sequence
 from datetime import datetime, timedelta
 
-from jobtide.analysis.accounts import Tree
-from jobtide.analysis.budgets import Budget
-from jobtide.analysis.charges import Rate
-from jobtide.analysis.scope import Fetch
+from jobtide.billing.budgets import Budget
+from jobtide.billing.charges import Rate
 from jobtide.model.conditions import listed, suggestion
+from jobtide.queries.accounts import Tree
+from jobtide.queries.scope import Fetch
 
 _NAMED = ("cluster", "partition", "account", "qos", "user_name")  # columns whose values are typed by hand
 _VALUES = f"""

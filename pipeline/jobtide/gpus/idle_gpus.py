@@ -4,10 +4,10 @@ from collections.abc import Iterator
 from datetime import UTC, datetime
 from pathlib import Path
 
-from jobtide.analysis.scope import Fetch, Row, Scope, Sql, literal, table
 from jobtide.changes.context import Context
 from jobtide.model.events import Event
 from jobtide.model.samples import IDLE_GPU_FIELDS
+from jobtide.queries.scope import Fetch, Row, Scope, Sql, literal, table
 from jobtide.wording import duration
 
 FRESH = 900  # seconds for which a GPU's last sample says how it is now

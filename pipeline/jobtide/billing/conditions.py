@@ -2,9 +2,9 @@
 
 from collections.abc import Mapping
 
-from jobtide.analysis.scope import Sql, literal
 from jobtide.model.conditions import NEGATIONS, PATTERNS, STATES, Condition, field_type, parse, suggestion
 from jobtide.model.schemas import ENVELOPE, FAMILIES
+from jobtide.queries.scope import Sql, literal
 
 _JOB = FAMILIES["job"]
 _OF_EVENTS = {*ENVELOPE, "from_state", "to_state", "changed", "authority", "reported_at", "revision", "restarts"}

@@ -15,10 +15,11 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
-from jobtide.lake import forgotten, manifest, parquet, rewriting, row_erasure, statements, summarise, trash
-from jobtide.lake.archive_erasure import ArchiveEraser, Position
+from jobtide.erasure import row_erasure
+from jobtide.erasure.archive_erasure import ArchiveEraser, Position
+from jobtide.erasure.row_erasure import JobNames
+from jobtide.lake import forgotten, manifest, parquet, rewriting, statements, summarise, trash
 from jobtide.lake.layout import Lake
-from jobtide.lake.row_erasure import JobNames
 from jobtide.lake.statements import Header
 from jobtide.model.forgotten import ERASED_COLUMNS, Forgotten
 from jobtide.model.schemas import FAMILIES

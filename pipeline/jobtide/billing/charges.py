@@ -10,9 +10,9 @@ from typing import Any
 import msgspec
 from msgspec.structs import replace
 
-from jobtide.analysis.conditions import condition_on_jobs
-from jobtide.analysis.periods import Unit, periods
-from jobtide.analysis.scope import Fetch, Scope, Sql, Value, literal, table
+from jobtide.billing.conditions import condition_on_jobs
+from jobtide.queries.periods import Unit, periods
+from jobtide.queries.scope import Fetch, Scope, Sql, Value, literal, table
 
 PRICE_DECIMALS = 12
 EXACT_PER_UNIT = 10**PRICE_DECIMALS * 3_600_000  # an exact amount is a whole-number price times milliseconds

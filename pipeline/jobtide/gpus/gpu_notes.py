@@ -4,8 +4,8 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from fnmatch import fnmatchcase
 
-from jobtide.analysis.scope import Fetch, Row
 from jobtide.lake.gpu_map import Mapped
+from jobtide.queries.scope import Fetch, Row
 from jobtide.wording import duration, size, some
 
 _WHY = {

@@ -2,10 +2,10 @@
 
 from collections.abc import Iterable, Iterator
 
-from jobtide.analysis.accounts import Tree
-from jobtide.analysis.scope import Fetch, Row, Scope, Sql
 from jobtide.model.conditions import suggestion
 from jobtide.model.samples import TELEMETRY
+from jobtide.queries.accounts import Tree
+from jobtide.queries.scope import Fetch, Row, Scope, Sql
 from jobtide.schedulers.registry import BY_NAME
 from jobtide.wording import some, stamp
 

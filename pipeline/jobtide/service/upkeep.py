@@ -16,12 +16,14 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from jobtide.lake import archive, damage, erasure, manifest, parquet, rewriting, samples, trash
-from jobtide.lake.job_retention import expire_jobs
+from jobtide.erasure import lake_files as erasure
+from jobtide.erasure.job_retention import expire_jobs
+from jobtide.gpus import samples
+from jobtide.gpus.summarise_samples import summarise_samples
+from jobtide.lake import archive, damage, manifest, parquet, rewriting, trash
 from jobtide.lake.layout import Lake, commit_of, name_in_lake, sync
 from jobtide.lake.manifest import Entries, Entry
 from jobtide.lake.summarise import summarise
-from jobtide.lake.summarise_samples import summarise_samples
 from jobtide.model.schemas import FAMILIES
 from jobtide_connectors import clock
 

@@ -8,16 +8,17 @@ from pathlib import Path
 
 import msgspec
 
-from jobtide.analysis import billing_notes, caveats
-from jobtide.analysis.accounts import Account, Tree
-from jobtide.analysis.charges import Rate, Tariff, same_prices, unpriced_notes
-from jobtide.analysis.periods import month_span
-from jobtide.analysis.scope import Fetch, Scope, Sql
+from jobtide.billing import billing_notes
+from jobtide.billing.charges import Rate, Tariff, same_prices, unpriced_notes
 from jobtide.lake import manifest, statements
 from jobtide.lake.layout import Lake
 from jobtide.lake.reader import Reader
 from jobtide.lake.sql import path_literal
 from jobtide.lake.statements import Header
+from jobtide.queries import caveats
+from jobtide.queries.accounts import Account, Tree
+from jobtide.queries.periods import month_span
+from jobtide.queries.scope import Fetch, Scope, Sql
 from jobtide.wording import some, stamp
 from jobtide_connectors.errors import JobtideError, UsageError
 

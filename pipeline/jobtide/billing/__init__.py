@@ -1,0 +1,1 @@
+"""Rates, charges, statements and budgets."""

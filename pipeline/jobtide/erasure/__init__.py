@@ -1,0 +1,1 @@
+"""Takes forgotten people and expired jobs out of the files of a lake."""
