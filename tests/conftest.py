@@ -5,6 +5,7 @@ import uuid
 import pytest
 from hypothesis import HealthCheck, settings
 
+from jobtide.lake import commits
 from jobtide_connectors.broker import Broker
 from scripts import kafka as brokers
 from tests.support.kit import ROOT, Site, unavailable
@@ -15,6 +16,12 @@ settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
 )
 settings.load_profile("seeded")
+
+
+@pytest.fixture(autouse=True)
+def no_other_readers(monkeypatch):
+    """A commit in this process need not pause for other programs, unless a test undoes this."""
+    monkeypatch.setattr(commits, "SETTLE", 0)
 
 
 @pytest.fixture

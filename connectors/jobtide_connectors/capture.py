@@ -31,6 +31,7 @@ Kind = Literal[
     "gap",  # input was lost between `since` and `captured_at`; `note` says why
     "done",  # an ingest has passed on all that it was given
     "state",  # a cluster's state from an embedded pipeline, for a worker that has no state for it
+    "recall",  # rows of a lake's table `jobs`, for a worker whose state is new to that lake
     "forget",  # `data` lists the people whom the workers must take out of their state and their events
     "tick",  # the connector is alive
 ]
@@ -68,9 +69,6 @@ class Capture(msgspec.Struct, kw_only=True, omit_defaults=True):
     job_id: str | None = None  # the job that the content is about, if the content does not name it
     node: str | None = None  # the node that GPU samples were taken on, or a pattern that finds it in `origin`
     gpu_resource: str | None = None  # the site's name for a GPU, with /job if it is not counted for each slot
-    # Set by `reconcile`: a JSON object with the only attempts to take from `data`, by run key. Each has the
-    # `reported_at` and the `revision` of its best event in the lake, or zeros, and the columns that differ.
-    corrections: str | None = None
     note: str = ""
     data: bytes = b""
 

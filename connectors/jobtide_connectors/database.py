@@ -7,7 +7,10 @@ from jobtide_connectors.errors import Damaged, JobtideError
 
 
 def open_database(path: Path, tables: str, version: int, advice: str) -> sqlite3.Connection:
-    """Opens or creates the database. `advice` tells the user what to do if the file is damaged."""
+    """Opens or creates the database. `advice` tells the user what to do if the file is damaged.
+
+    A database of an older version gains the tables that it lacks.
+    """
     path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
     if not path.exists():
         _creation_marker(path).touch()
@@ -20,7 +23,7 @@ def open_database(path: Path, tables: str, version: int, advice: str) -> sqlite3
         # A commit removes the journal. Without EXTRA, a power cut could undo that removal.
         database.execute("PRAGMA synchronous = EXTRA")
         (found,) = database.execute("PRAGMA user_version").fetchone()
-        if found == 0:
+        if found < version:
             database.executescript(f"BEGIN IMMEDIATE; {tables}; PRAGMA user_version = {version}; COMMIT")
         database.execute("SELECT count(*) FROM sqlite_master").fetchall()
     except sqlite3.DatabaseError as error:

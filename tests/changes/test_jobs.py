@@ -160,7 +160,7 @@ def test_sources_merge_also_when_the_state_has_forgotten_the_jobs(new_site, monk
     texts = [polls(jobs, 100, 300, 900, 930), controller_log(jobs), sacct(jobs)]
     remembering, forgetful = new_site(), new_site()
     remembering.ingest(*texts)
-    monkeypatch.setattr(job_store, "HORIZON", 1)
+    monkeypatch.setattr(job_store, "CACHE", 1)
     for place in order:
         forgetful.ingest(texts[place])
     for view in ("jobs", "gpu_allocations"):

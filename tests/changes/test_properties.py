@@ -12,6 +12,7 @@ from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 from jobtide.changes.jobs import Jobs
+from jobtide.core.cluster import Ports
 from jobtide.core.processor import Processor
 from jobtide.lake.layout import Lake
 from jobtide.lake.reader import Reader
@@ -62,13 +63,19 @@ def interleaved(streams, random):
         yield random.choice(streams).pop(0)
 
 
+class Events(list):
+    rows = ()
+
+
 def process(captures, restarts=()):
-    processor, events, checkpoints = Processor(), [], []
+    events, checkpoints = Events(), []
+    events.rows = []
+    processor = Processor(ports=(ports := Ports(take_row=events.rows.append)))
     for place, capture in enumerate(captures):
         if restarts and (place % 3 == 0 or place in restarts):
             data, is_whole = processor.checkpoint()
             checkpoints = [data] if is_whole else [*checkpoints, data]
-        processor = Processor(*checkpoints) if place in restarts else processor
+        processor = Processor(*checkpoints, ports=ports) if place in restarts else processor
         events += processor.handle(capture)
     return events
 
@@ -77,6 +84,7 @@ def views(events):
     with tempfile.TemporaryDirectory() as folder:
         with LakeWriter(Lake(Path(folder))) as writer:
             writer.add_events(events)
+            writer.add_rows(events.rows)
             writer.commit()
         reader = Reader(Lake(Path(folder)))
         return [reader.fetch(f"FROM {view} ORDER BY ALL") for view in ("jobs", "gpu_allocations")]

@@ -29,7 +29,7 @@ def test_a_checkpoint_costs_what_has_changed_and_not_what_is_listed():
 
 
 def test_a_restart_after_any_checkpoint_changes_no_event_while_jobs_are_forgotten(monkeypatch):
-    monkeypatch.setattr(job_store, "HORIZON", 5)
+    monkeypatch.setattr(job_store, "CACHE", 5)
     pick = random.Random(1)
     times = [sorted(pick.sample(range(T0, T0 + 3000), 3)) for _ in range(150)]
     jobs = [Attempt(n, submit, start, end) for n, (submit, start, end) in enumerate(times, 1)]

@@ -21,7 +21,7 @@ def reconcile(site, status=0):
 
 @pytest.mark.parametrize("forgotten", [False, True])
 def test_what_differs_lands_and_nothing_else(site, monkeypatch, forgotten):
-    monkeypatch.setattr(job_store, "HORIZON", 1 if forgotten else 1000)
+    monkeypatch.setattr(job_store, "CACHE", 1 if forgotten else 1000)
     moved, lost = (
         Attempt(1, T0, T0 + 5, T0 + 50, name="模型", gpus={"g": [3], "h": [3]}),
         Attempt(2, T0, T0 + 5, T0 + 400, "FAILED"),

@@ -147,7 +147,7 @@ def test_each_recording_replays_as_before(site, new_site, folder):
 
 
 def test_old_jobs_that_come_again_stay_forgotten_and_add_no_event(site, monkeypatch):
-    monkeypatch.setattr(job_store, "HORIZON", 1)
+    monkeypatch.setattr(job_store, "CACHE", 1)
     site.ingest(TABLE)
     pseudonym, ids = forget(site, "zelda"), site.ids()
     site.ingest(HEADER + job(4) + job(1))

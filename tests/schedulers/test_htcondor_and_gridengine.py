@@ -124,7 +124,7 @@ def test_polls_alone_invent_no_outcome_and_skip_what_is_unchanged(new_site, sche
 def test_jobs_that_the_state_has_forgotten_are_not_doubled(site, scheduler, names, monkeypatch):
     site.ingest(copy(site, scheduler, names[0]))
     count = site.values("SELECT count(*) FROM jobs")
-    monkeypatch.setattr(job_store, "HORIZON", 1)
+    monkeypatch.setattr(job_store, "CACHE", 1)
     shutil.rmtree(site.lake / "raw")
     shutil.rmtree(site.lake / "state")
     site.ingest(copy(site, scheduler, names[1]))

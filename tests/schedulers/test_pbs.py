@@ -68,7 +68,7 @@ def test_maui_and_pbs_merge_into_one_row(site, order):
 
 
 def test_they_merge_after_the_state_has_let_the_job_go(site, monkeypatch):
-    monkeypatch.setattr(job_store, "HORIZON", 1)
+    monkeypatch.setattr(job_store, "CACHE", 1)
     site.ingest(STORY["stats"] + "".join(stats(job, T + 3, T + 8, T + 4000) for job in (2, 3)))
     site.ingest(STORY["accounting"])
     assert attempts(site)[:2] == [(0, "FAILED", 2, 10, 1810), (0, "COMPLETED", None, 8, 4000)]

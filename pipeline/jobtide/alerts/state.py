@@ -6,10 +6,11 @@ from typing import Any
 import msgspec
 import zstandard
 
+from jobtide import migrations
 from jobtide.alerts.coverage import Coverage
 from jobtide_connectors.errors import JobtideError
 
-VERSION = 1
+VERSION = 2
 
 
 class Hit(msgspec.Struct, array_like=True):
@@ -98,7 +99,7 @@ class State(Versioned):
     incidents: dict[str, Incident] = {}
     seen: dict[int, None] = {}  # hashes of the ids of recent matches
     coverage: Coverage = msgspec.field(default_factory=Coverage)
-    enrichment: msgspec.Raw = msgspec.field(default=msgspec.Raw(msgspec.msgpack.encode({})), name="surroundings")
+    enrichment: msgspec.Raw = msgspec.Raw(msgspec.msgpack.encode({}))
 
     def pack(self) -> bytes:
         return zstandard.compress(msgspec.msgpack.encode(self), 1)
@@ -110,4 +111,4 @@ class State(Versioned):
             raise JobtideError(
                 f"the alerts' state has format version {version}, and this jobtide reads up to {VERSION}: upgrade it"
             )
-        return msgspec.msgpack.decode(data, type=cls)
+        return msgspec.msgpack.decode(migrations.alert_state(data) if version < VERSION else data, type=cls)

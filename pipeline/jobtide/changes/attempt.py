@@ -14,15 +14,6 @@ from jobtide.model.states import ACTIVE, ENDED, ENDING, INELIGIBLE_REASONS, WAIT
 
 Record = dict[str, Any]
 _NO_USAGE = asdict(Usage())
-# These columns were added after the first release. They must not change the event ids that it produced.
-LATER_COLUMNS = frozenset(("eligible_at", "task_count", "ended_by", "billing", "wckey", "reservation", "energy_joules"))
-LATER_COLUMNS |= {
-    "elapsed_seconds",
-    "may_be_clipped",
-    "peak_gpu_util_percent",
-    "peak_gpu_memory_bytes",
-    "former_run_key",
-}
 
 
 class Holding(msgspec.Struct, array_like=True):
@@ -43,7 +34,8 @@ class Attempt(msgspec.Struct, array_like=True):
     provisional: bool
     dst_ambiguous: bool = False
     requeued: bool = False
-    number: int = 0  # used if no source reports a restart count
+    number: int = 0  # the restarts before it
+    queued_at: float | None = None  # when it began to wait
     reports: list[JobReport] = []  # one for each `source_priority`
     usage: Usage | None = None
     allocation: Allocation | None = None
@@ -54,27 +46,50 @@ class Attempt(msgspec.Struct, array_like=True):
     active_at: float = 0  # when it was last known to wait or run
     # What has been published:
     state: str | None = None
-    revision: int = 0
+    revision: int = 0  # counts its events
+    version: int = 0  # of its row; it grows with each row of the job
+    sources: tuple[str, ...] = ()  # those that gave its events
     emitted_changes: set[str] = set()
     holdings: list[Holding] = []
     ended_by: str | None = None
-    later_events: int = 0  # the events that the first release would not have emitted
-    has_later_columns: bool = False  # false if the first release created this attempt
     notices: tuple[str, ...] = ()
-    former_run_key: str | None = None
+    former_run_keys: tuple[str, ...] = ()
+    is_restored: bool = False  # from a row or an older release, either of which may have left out what was known
 
     @property
-    def place(self) -> int:
-        """Returns the revision as the first release counted it. Event ids are built from this number."""
-        return self.revision - self.later_events
+    def keys(self) -> set[str]:
+        return {self.run_key, *self.former_run_keys}
+
+    def rename(self, run_key: str) -> None:
+        self.former_run_keys = tuple(key for key in (*self.former_run_keys, self.run_key) if key != run_key)
+        self.run_key = run_key
+
+    def absorb(self, other: "Attempt") -> None:
+        """Takes in all that is known of the same attempt under another key, or from the lake."""
+        for report in other.reports:
+            self.add(report)
+        if other.usage:
+            self.usage = self.usage.larger(other.usage) if self.usage else other.usage
+        if other.allocation and other.allocation_grade > self.allocation_grade:
+            self.allocation, self.allocation_grade = other.allocation, other.allocation_grade
+        if self.provisional and not other.provisional:
+            self.rename(other.run_key)
+            self.job_id, self.submitted_at, self.provisional = other.job_id, other.submitted_at, False
+        self.former_run_keys = tuple(sorted((self.keys | other.keys) - {self.run_key}))
+        self.submitted_at = self.submitted_at or other.submitted_at
+        self.inferred_endings = other.inferred_endings | self.inferred_endings
+        self.seen_at, self.active_at = max(self.seen_at, other.seen_at), max(self.active_at, other.active_at)
+        self.revision, self.version = max(self.revision, other.revision), max(self.version, other.version)
+        self.sources = tuple(dict.fromkeys((*other.sources, *self.sources)))
 
     def add(self, report: JobReport) -> list[str]:
         """Merges the report, and returns the notices about it that the attempt has not had yet."""
         notices = list(report.notices)
-        for place, held in enumerate(self.reports):
+        for index, held in enumerate(self.reports):
             wider = conflicts.widened(held, report), conflicts.widened(report, held)
-            notices += [conflicts.CLIPPED] * (wider[0] is not held or wider[1] is not report)
-            self.reports[place], report = wider
+            if wider[0] is not held or wider[1] is not report:
+                notices.append(conflicts.CLIPPED)
+            self.reports[index], report = wider
             notices += conflicts.disagreements(*wider)
         self._merge(report)
         return self.take_new(notices)
@@ -105,11 +120,11 @@ class Attempt(msgspec.Struct, array_like=True):
         elif report.state:
             self.mark_seen(report.as_of, stage(report.state))
         report = replace(report, allocation=None, usage=None, cluster=None, notices=())
-        for place, held in enumerate(self.reports):
+        for index, held in enumerate(self.reports):
             if held.source_priority == report.source_priority:
                 older, newer = (held, report) if _recency(held) <= _recency(report) else (report, held)
                 facts = _overlay(older.facts, _with_suspension(older, newer))
-                self.reports[place] = replace(newer, facts=facts)
+                self.reports[index] = replace(newer, facts=facts)
                 return
         self.reports.append(report)
 
@@ -186,7 +201,7 @@ class Attempt(msgspec.Struct, array_like=True):
             "run_key": self.run_key,
             "job_id": self.job_id,
             "provisional": self.provisional,
-            "attempt": self.number if facts.restarts is None else facts.restarts,
+            "attempt": self.number,
             "display_id": display_id,
             "to_state": state,
             "native_state": None if inferred else current.native_state,
@@ -203,23 +218,27 @@ class Attempt(msgspec.Struct, array_like=True):
             "ended_by": self.ended_by if state == "CANCELLED" else None,
             "elapsed_seconds": None if facts.started_at else facts.elapsed_seconds,
             "may_be_clipped": current.may_be_clipped or None,
-            "former_run_key": self.former_run_key,
+            "former_run_key": self.former_run_keys[-1] if self.former_run_keys else None,
         }
         return record
 
     def precedence(self) -> Record:
-        """Counts a new revision, and returns the columns by which views rank events regardless of arrival order."""
+        """Counts a new revision, and returns the columns by which a consumer can rank the attempt's events."""
         current = self.current
         self.revision += 1
         rank = Rank.LOG if current.indirect else current.rank
         authority = int(rank) if stage(current.state) == ENDED else 0
         return {"authority": authority, "reported_at": millis(self.seen_at), "revision": self.revision}
 
+    def update_identity(self, kind: str) -> tuple[object, ...]:
+        """Returns the parts of an update's id. They hold no text, so neither pseudonyms nor erasure change it."""
+        return self.run_key, kind, self.revision, millis(self.seen_at)
+
     def identity(self, *facts: object) -> tuple[object, ...]:
         """Returns the parts of an event id. The revision is added only if a wrong inference repeats a change."""
         change = "/".join(map(str, facts))
         if change in self.emitted_changes:
-            return (self.run_key, change, self.place)
+            return (self.run_key, change, self.revision)
         self.emitted_changes.add(change)
         return (self.run_key, change)
 

@@ -10,6 +10,7 @@ from msgspec.structs import replace
 
 from jobtide.changes.attempt import Attempt
 from jobtide.changes.by_submit_time import LOG_DELAY
+from jobtide.model.forgotten import are_different
 from jobtide.model.observations import JobReport, Rank
 from jobtide.model.states import ACTIVE, ENDED, stage
 
@@ -28,8 +29,8 @@ def locate(attempts: list[Attempt], report: JobReport, cluster: str) -> tuple[At
     if report.submitted_at and (found.submitted_at is None or (found.provisional and not report.provisional)):
         found.submitted_at = report.submitted_at
     if found.provisional and not report.provisional:
-        found.former_run_key, found.provisional = found.run_key, False
-        found.run_key = _run_key(cluster, report, found.began_at, attempts, is_rerun=found.requeued)
+        found.provisional = False
+        found.rename(_run_key(cluster, report, found.began_at, attempts, is_rerun=found.requeued))
     found.began_at = min(filter(None, (found.began_at, report.facts.started_at)), default=None)
     _share_submit_time(job, found, report)
     return found, report
@@ -44,7 +45,6 @@ def begin(attempts: list[Attempt], report: JobReport, cluster: str) -> Attempt:
     began_at = max(min(began_at or moment, moment), _first_moment(previous) + 1 if previous else 0)
     key = _run_key(cluster, report, began_at, attempts, is_rerun=is_rerun, has_others=bool(job))
     new = Attempt(key, report.job_id, report.submitted_at, began_at, report.provisional, requeued=is_rerun)
-    new.has_later_columns = True
     for other in later:
         other.requeued = True
         other.began_at = max(
@@ -63,12 +63,12 @@ def _run_key(
     is_rerun: bool,
     has_others: bool = False,
 ) -> str:
-    """Where possible a final key depends only on the report, so that it outlasts the state's memory of the job."""
+    """Where possible a final key depends only on the report, and not on the order of the input."""
     key = f"{cluster}/{report.job_id}/" + (f"~{began_at}" if report.provisional else str(report.submitted_at))
     if report.facts.restarts and not report.provisional:
         return f"{key}#{report.facts.restarts}"
     is_own = report.facts.restarts == 0 or report.queued_at == report.submitted_at
-    taken = {name for each in attempts for name in (each.run_key, each.former_run_key)}
+    taken = {name for each in attempts for name in each.keys}
     if key not in taken and not (has_others if report.provisional else is_rerun and not is_own):
         return key
     at = report.facts.started_at or began_at or 0
@@ -82,7 +82,7 @@ def _job(attempts: list[Attempt], report: JobReport) -> list[Attempt]:
 
 def _is_another_job(attempt: Attempt, report: JobReport) -> bool:
     facts, known, reported = attempt.facts, attempt.submitted_at, report.submitted_at
-    if facts.user_name and report.facts.user_name and facts.user_name != report.facts.user_name:
+    if are_different(facts.user_name, report.facts.user_name):
         return True
     # Where each attempt has a submit time of its own, that time does not tell jobs apart.
     if known and reported and report.queued_at != reported:

@@ -1,12 +1,13 @@
 """Finds a report's attempt, for schedulers that give a requeued job a new submit time.
 
 An attempt is identified by its raw job id and its submit time. A report that lacks either is provisional, and is
-matched by id and time. The view `run_aliases` does the same for attempts that are no longer in the state.
+matched by id and time.
 """
 
 from msgspec.structs import replace
 
 from jobtide.changes.attempt import Attempt
+from jobtide.model.forgotten import are_different
 from jobtide.model.observations import JobReport
 from jobtide.model.states import CONTINUED, ENDED, stage
 
@@ -29,7 +30,8 @@ def locate(attempts: list[Attempt], report: JobReport, cluster: str) -> tuple[At
     found = found or (_by_submission if report.submitted_at else by_moment)(candidates, report)
     found = found or next((attempt for attempt in candidates if _is_later_part(attempt, report)), None)
     if found and not report.provisional:
-        found.run_key, found.job_id, found.provisional = run_key(cluster, report), report.job_id, False
+        found.rename(run_key(cluster, report))
+        found.job_id, found.provisional = report.job_id, False
         found.submitted_at = found.began_at = report.submitted_at
     elif found and found.submitted_at is None:
         found.submitted_at = report.submitted_at
@@ -39,7 +41,7 @@ def locate(attempts: list[Attempt], report: JobReport, cluster: str) -> tuple[At
 
 def begin(attempts: list[Attempt], report: JobReport, cluster: str) -> Attempt:
     key = run_key(cluster, report)
-    return Attempt(key, report.job_id, report.submitted_at, _began(report), report.provisional, has_later_columns=True)
+    return Attempt(key, report.job_id, report.submitted_at, _began(report), report.provisional)
 
 
 def run_key(cluster: str, report: JobReport) -> str:
@@ -48,12 +50,9 @@ def run_key(cluster: str, report: JobReport) -> str:
 
 
 def continues(earlier: Attempt, later: Attempt) -> bool:
-    """Returns whether `later` is the same job requeued, and not a new job that reuses the id.
-
-    The view `jobs` has the same rule, and a property test checks that the two agree.
-    """
+    """Returns whether `later` is the same job requeued, and not a new job that reuses the id."""
     before, after = earlier.facts, later.facts
-    if before.user_name and after.user_name and before.user_name != after.user_name:
+    if are_different(before.user_name, after.user_name):
         return False
     if after.restarts is not None:
         return after.restarts > 0

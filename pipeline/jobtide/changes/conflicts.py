@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 from msgspec.structs import replace
 
+from jobtide.model.forgotten import are_different
 from jobtide.model.observations import JobFacts, JobReport, Rank
 from jobtide.model.states import ENDED, stage
 
@@ -14,7 +15,7 @@ _BILLED = ("started_at", "ended_at", "user_name", "account", "partition", "qos",
 
 
 def widened(report: JobReport, other: JobReport) -> JobReport:
-    """Extends a report that may be clipped to cover the other's run. The view `jobs` has the same rule."""
+    """Extends a report that may be clipped to cover the other's run."""
     own, theirs = report.facts, other.facts
     # Until its nodes have booted, a job has a start that accounting does not keep.
     if not report.may_be_clipped or other.rank == Rank.LOG or other.state == "CONFIGURING":
@@ -33,6 +34,8 @@ def disagreements(held: JobReport, report: JobReport) -> Iterator[str]:
         return
     pairs = {name: (getattr(held.facts, name), getattr(report.facts, name)) for name in _BILLED}
     pairs = {name: pair for name, pair in pairs.items() if None not in pair}
+    if not are_different(held.facts.user_name, report.facts.user_name):
+        pairs.pop("user_name", None)
     if held.rank != report.rank:
         names = [name for name in _BILLED[:2] if name in pairs and abs(pairs[name][0] - pairs[name][1]) > SLACK]
         if min(held.rank, report.rank) > Rank.POLL:

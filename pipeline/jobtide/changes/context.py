@@ -1,19 +1,13 @@
 """Holds where and when a snapshot was captured, and collects the events that trackers find in it."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import Any
 
 from jobtide.changes.job_rules import DEFAULT_RULES, JobRules
+from jobtide.changes.shelf import Shelf
 from jobtide.model.events import BACKFILL_AGE, Event, event_id, millis
-
-
-class Correction(NamedTuple):
-    """Identifies an attempt's best event in the lake, and the columns in which accounting differs from it."""
-
-    reported_at: int = 0
-    revision: int = 0
-    columns: tuple[str, ...] = ()
+from jobtide.model.rows import Row
 
 
 @dataclass
@@ -27,8 +21,9 @@ class Context:
     partial: bool = False  # the snapshot covers only some jobs
     origin: str = ""  # the file that it was read from
     job_id: str | None = None  # the job that the snapshot is about, as given by the user
-    corrections: dict[str, Correction] | None = None  # by run key
     job_rules: JobRules = DEFAULT_RULES  # the rules of `scheduler`
+    shelf: Shelf = field(default_factory=Shelf)
+    take_row: Callable[[Row], object] = lambda row: None  # gets each row of `jobs` that is new or has changed
     events: list[Event] = field(default_factory=list)
     notices: dict[str, list[str]] = field(default_factory=dict)  # for each reason, the records that it applies to
 

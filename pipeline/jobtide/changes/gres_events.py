@@ -14,14 +14,12 @@ from jobtide.model.states import STARTED
 _JOB_COLUMNS = ("run_key", "job_id", "attempt", "display_id", "user_name", "account")
 
 
-def publish_gres(attempt: Attempt, record: Record, context: Context, *, reemitted: bool) -> None:
+def publish_gres(attempt: Attempt, record: Record, context: Context) -> None:
     if not (allocation := attempt.allocation):
         return
     published = {_key(holding.share): holding for holding in attempt.holdings}
     terms = (record["user_name"], record["account"]), attempt.facts.started_at, *_release(attempt, record)
     wanted = {_key(share): Holding(share, *terms) for share in allocation.shares}
-    if reemitted and context.corrections and not published:
-        published = dict(wanted)  # no longer in the state, but allocated and released long ago
     gone = [holding for key, holding in published.items() if key not in wanted]
     replaced: dict[str, Holding] = {}
 
@@ -46,7 +44,7 @@ def publish_gres(attempt: Attempt, record: Record, context: Context, *, reemitte
         if was.released_at is None and holding.released_at is not None:
             was = holding
             emit("released", holding)
-        if was != holding or reemitted:
+        if was != holding:
             emit("updated", holding)
     attempt.holdings = list(wanted.values())
 
@@ -66,21 +64,11 @@ def _release(attempt: Attempt, record: Record) -> tuple[float | None, bool]:
     return max(attempt.active_at, facts.started_at or 0), True
 
 
-def _content(holding: Holding) -> str:
-    """An update's event id is built from this text, so it must never change. The holder is left out."""
-    share = holding.share
-    return (
-        f"Holding(share=Share(name={share.name!r}, type={share.type!r}, quantity={share.quantity},"
-        f" node={share.node!r}, indices={share.indices}), holder=(), allocated_at={holding.allocated_at},"
-        f" released_at={holding.released_at}, inferred={holding.inferred})"
-    ) + ",".join(share.ids or ())
-
-
 def _emit(change: str, holding: Holding, attempt: Attempt, record: Record, context: Context) -> None:
     share = holding.share
     assert attempt.allocation
     if change == "updated":
-        identity: tuple[object, ...] = (attempt.run_key, change, attempt.place, _content(holding))
+        identity: tuple[object, ...] = attempt.update_identity("gres")
     else:
         identity = attempt.identity(change, *_key(share))
     at = holding.allocated_at if change == "allocated" else holding.released_at

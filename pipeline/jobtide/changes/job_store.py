@@ -1,84 +1,114 @@
-"""Stores a cluster's attempts: those of all listed jobs, and the most recent of the others."""
+"""Stores a cluster's attempts by job id. Listed and recent jobs are in memory, and all others on the shelf."""
 
-from collections.abc import Callable
+from bisect import bisect_right
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
 from itertools import filterfalse
+from math import inf
 
 import msgspec
 import zstandard
+from msgspec import Raw
 
 from jobtide.changes.attempt import Attempt
-from jobtide.changes.job_rules import IdSyntax
+from jobtide.changes.context import Context
+from jobtide.changes.shelf import Stored
 from jobtide.changes.tracked import Tracked
-from jobtide.model.observations import JobReport
+from jobtide.model.forgotten import Forgotten
+from jobtide.model.states import FINAL
 
-HORIZON = 100_000  # job ids remembered beyond those that a poll lists
-MAX_ATTEMPTS = 100  # of one job id
+CACHE = 10_000  # jobs that stay in memory although no poll lists them
+REACH = 50  # attempts on each side of a report's time that it is compared with
 WIDE = 8192  # a job of more bytes than this is compressed; it is then mostly node names
 _encode = msgspec.msgpack.Encoder().encode
-_decode = msgspec.msgpack.Decoder(list[Attempt]).decode
+_decode = msgspec.msgpack.Decoder(list[Raw] | str).decode
+_decode_attempt = msgspec.msgpack.Decoder(Attempt).decode
 
 
-class Stored(msgspec.Struct, array_like=True, gc=False):
-    """A job's encoded attempts. They take a tenth of the memory, and the GC and checkpoints need not traverse them."""
+@dataclass(slots=True)
+class Job:
+    """The attempts under one job id, in order. Of very many, those far from the time in question stay encoded."""
 
-    seen_at: float
-    ranks: int  # a bit for each rank that has reported it
-    attempts: bytes
+    job_id: str
+    attempts: list[Attempt] = field(default_factory=list)
+    earlier: list[Raw] = field(default_factory=list)
+    later: list[Raw] = field(default_factory=list)
+
+    def add(self, attempt: Attempt) -> None:
+        self.attempts.append(attempt)
+        self.attempts.sort(key=lambda each: each.began_at or 0)
 
 
 class JobStore(msgspec.Struct):
     jobs: dict[str, Stored] = {}
-    raw_ids: dict[str, str] = {}  # by display id
-    forgotten: dict[int, tuple[float, float]] = {}  # the time range of the evicted jobs, by `Stored.ranks`
 
     def __post_init__(self) -> None:
-        self.jobs, self.raw_ids = Tracked(self.jobs), Tracked(self.raw_ids)
+        self.jobs = Tracked(self.jobs)
 
-    def load(self, job_id: str) -> list[Attempt]:
-        if not (stored := self.jobs.get(job_id)):
-            return []
-        is_compressed = stored.attempts.startswith(zstandard.FRAME_HEADER)
-        return _decode(zstandard.decompress(stored.attempts) if is_compressed else stored.attempts)
+    def load(self, job_id: str, context: Context, around: float | None = None) -> Job:
+        """A display id leads to the job with the raw id. Without a time, all attempts are decoded."""
+        found = self._unpacked(job_id, context)
+        if isinstance(found, str):
+            job_id, found = found, self._unpacked(found, context)
+        if not found or isinstance(found, str):
+            return Job(job_id)
+        first, last = 0, len(found)
+        if last > 2 * REACH and around is not None:
+            middle = bisect_right(found, around, key=lambda packed: _decode_attempt(packed).began_at or 0)
+            first, last = max(middle - REACH, 0), middle + REACH
+        return Job(job_id, list(map(_decode_attempt, found[first:last])), found[:first], found[last:])
 
-    def open(self, report: JobReport, ids: IdSyntax) -> tuple[str, list[Attempt]]:
-        """Returns the id under which the job is stored, and its attempts, including those known only by display id."""
-        job_id = self.raw_ids.get(report.job_id, report.job_id)
-        attempts = self.load(job_id)
-        if (shown := report.facts.display_id) and shown != report.job_id and not ids.is_task_range(shown):
-            self.raw_ids |= {shown: job_id}
-            if strays := self.load(shown):
-                del self.jobs[shown]
-                attempts = sorted(attempts + strays, key=lambda attempt: attempt.began_at or 0)
-                self.save(job_id, attempts)
-        return job_id, attempts
+    def save(self, job: Job, at: float) -> None:
+        is_over = not job.later and job.attempts[-1].state in FINAL
+        ended_at = max(attempt.seen_at for attempt in job.attempts) if is_over else inf
+        self.jobs[job.job_id] = Stored(ended_at, at, _packed([*job.earlier, *job.attempts, *job.later]))
 
-    def save(self, job_id: str, attempts: list[Attempt]) -> None:
-        ranks = sum({1 << report.rank for attempt in attempts for report in attempt.reports})
-        seen_at = max(attempt.seen_at for attempt in attempts)
-        packed = _encode(attempts[-MAX_ATTEMPTS:])
-        packed = zstandard.compress(packed, 1) if len(packed) > WIDE else packed
-        self.jobs[job_id] = Stored(seen_at, ranks, bytes(memoryview(packed)))  # the copy drops unused capacity
+    def link(self, display_id: str, job: Job, at: float, context: Context) -> list[Attempt]:
+        """Makes the display id lead to the job. Returns the attempts that were known only by that id."""
+        found = self._unpacked(display_id, context)
+        if found != job.job_id:
+            self.jobs[display_id] = Stored(at, context.observed_at, _packed(job.job_id))
+        return [] if isinstance(found, str) else list(map(_decode_attempt, found))
 
-    def may_have_forgotten(self, report: JobReport) -> bool:
-        """Returns whether another kind of source may have reported this job before it was evicted."""
-        # So may another part of a clipped record. Periods nearly always begin and end on a quarter of an hour.
-        times = (report.facts.started_at, report.facts.ended_at) if report.may_be_clipped else ()
-        return any(
-            (ranks != 1 << report.rank or any(at and at % 900 == 0 for at in times))
-            and (report.submitted_at or report.as_of) <= last
-            and report.as_of >= first - 86400
-            for ranks, (first, last) in self.forgotten.items()
-        )
+    def in_memory(self, context: Context) -> Iterator[Job]:
+        return (job for job_id in list(self.jobs) if (job := self.load(job_id, context)).job_id == job_id)
 
     def is_crowded(self, listed: int) -> bool:
-        return len(self.jobs) > listed + HORIZON * 1.2
+        return len(self.jobs) > listed + listed // 10 + CACHE
 
-    def trim(self, is_listed: Callable[[str], bool]) -> None:
-        unlisted = sorted((self.jobs[job_id].seen_at, job_id) for job_id in filterfalse(is_listed, self.jobs))
-        for _, job_id in unlisted[:-HORIZON]:
-            stored = self.jobs[job_id]
+    def shelve(self, is_listed: Callable[[str], bool], context: Context) -> None:
+        unlisted = {job_id: self.jobs[job_id] for job_id in sorted(filterfalse(is_listed, self.jobs))}
+        context.shelf.put(
+            (f"{context.cluster}/{job_id}", each.ended_at, each.changed_at, each.packed)
+            for job_id, each in unlisted.items()
+        )
+        for job_id in unlisted:
             del self.jobs[job_id]
-            first, last = self.forgotten.get(stored.ranks, (stored.seen_at, stored.seen_at))
-            self.forgotten[stored.ranks] = min(first, stored.seen_at), max(last, stored.seen_at)
-        for shown in [shown for shown, job_id in self.raw_ids.items() if job_id not in self.jobs]:
-            del self.raw_ids[shown]
+
+    def forget(self, forgotten: Forgotten) -> None:
+        for job_id, stored in list(self.jobs.items()):
+            self.jobs[job_id] = Stored(stored.ended_at, stored.changed_at, without(forgotten, stored.packed))
+
+    def _unpacked(self, job_id: str, context: Context) -> list[Raw] | str:
+        stored = self.jobs.get(job_id) or context.shelf.get(f"{context.cluster}/{job_id}")
+        return _unpacked(stored.packed) if stored else []
+
+
+def without(forgotten: Forgotten, packed: bytes) -> bytes:
+    if isinstance(found := _unpacked(packed), str):
+        return packed
+    attempts = list(map(_decode_attempt, found))
+    for attempt in attempts:
+        attempt.forget(forgotten)
+    return _packed(attempts)
+
+
+def _packed(value: object) -> bytes:
+    packed = _encode(value)
+    # The copy drops unused capacity.
+    return bytes(memoryview(zstandard.compress(packed, 1) if len(packed) > WIDE else packed))
+
+
+def _unpacked(packed: bytes) -> list[Raw] | str:
+    found: list[Raw] | str = _decode(zstandard.decompress(packed) if packed[:4] == zstandard.FRAME_HEADER else packed)
+    return found

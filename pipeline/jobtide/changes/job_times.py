@@ -3,12 +3,12 @@
 from msgspec.structs import replace
 
 from jobtide.model.observations import JobReport
+from jobtide.model.rows import LONGEST
 from jobtide.model.states import ENDED, stage
 
 DAY = 86400
 EARLIEST = 315_532_800  # 1980: an earlier time is a zero or a small number that was printed as a date
 AHEAD = 5 * 366 * DAY  # no time is accepted that is further than this after the input was read
-LONGEST = 731 * DAY  # of a run; the view `with_outcome` has the same limit
 BEFORE_SUBMIT = 3660  # seconds by which a start may precede the submit time, because of clocks or daylight saving
 
 NO_SUBMIT = "the submit time is impossible, and is not used"

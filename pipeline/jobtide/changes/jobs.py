@@ -1,100 +1,123 @@
-"""Tracks a cluster's jobs using the reports of all its sources."""
+"""Tracks a cluster's jobs using the reports of all its sources. It alone decides what an attempt is."""
 
 from collections.abc import Iterator
+from copy import deepcopy
+from dataclasses import replace as with_fields
 from itertools import pairwise
 from typing import ClassVar, Self
 
 import msgspec
 from msgspec.structs import replace
 
-from jobtide.changes import by_submit_time, conflicts, job_times
+from jobtide.changes import conflicts, job_rows, job_times, succession
 from jobtide.changes.attempt import Attempt, Record
-from jobtide.changes.context import Context, Correction
+from jobtide.changes.context import Context
 from jobtide.changes.gres_events import publish_gres
 from jobtide.changes.job_events import publish_job
-from jobtide.changes.job_rules import IdSyntax
-from jobtide.changes.job_store import JobStore, Stored
+from jobtide.changes.job_store import Job, JobStore
 from jobtide.changes.listings import Miss, Queue
+from jobtide.changes.shelf import Stored
 from jobtide.changes.tracked import Table
 from jobtide.changes.tracker import Tracker
 from jobtide.model.events import Event
 from jobtide.model.forgotten import Forgotten
 from jobtide.model.observations import JobListing, JobReport, Rank
+from jobtide.model.rows import Row
 from jobtide.model.states import ENDED, stage
+
+Published = dict[int, tuple[Record, int]]  # by an attempt's `id`: its columns and its revision before a change
 
 
 class Jobs(Tracker):
     key: ClassVar = "jobs"
     follows: ClassVar = (JobReport,)
 
-    store: JobStore = msgspec.field(default_factory=JobStore, name="memory")
+    store: JobStore = msgspec.field(default_factory=JobStore)
     queues: dict[str, Queue] = {}  # by source
     logins: dict[str, str] = msgspec.field(default_factory=lambda: {"0": "root"})  # by uid
 
     def tables(self) -> dict[str, Table]:
-        fingerprints = {f"marks/{source}": Table.of(queue.fingerprints, int) for source, queue in self.queues.items()}
-        return {"jobs": Table.of(self.store.jobs, Stored), "raw_ids": Table.of(self.store.raw_ids, str)} | fingerprints
+        listed = {f"fingerprints/{source}": Table.of(queue.fingerprints, int) for source, queue in self.queues.items()}
+        return {"jobs": Table.of(self.store.jobs, Stored)} | listed
 
     def without_tables(self) -> Self:
         queues = {source: replace(queue, fingerprints={}) for source, queue in self.queues.items()}
-        return replace(self, store=replace(self.store, jobs={}, raw_ids={}), queues=queues)
+        return replace(self, store=JobStore(), queues=queues)
 
     def forget(self, forgotten: Forgotten) -> None:
         self.logins = {uid: forgotten.name(login) or uid for uid, login in self.logins.items()}
-        for job_id in list(self.store.jobs):
-            attempts = self.store.load(job_id)
-            for attempt in attempts:
-                attempt.forget(forgotten)
-            self.store.save(job_id, attempts)
+        self.store.forget(forgotten)
 
     def listed(self, source: str) -> dict[str, int]:
         return queue.fingerprints if (queue := self.queues.get(source)) else {}
 
-    def trim(self) -> None:
+    def trim(self, context: Context) -> None:
         queues = self._all_queues()
-        if self.store.is_crowded(sum(len(queue.fingerprints) for queue in queues)):
-            self.store.trim(
-                set().union(*(ids for queue in queues for ids in (queue.fingerprints, queue.missed))).__contains__
-            )
+        if self.store.is_crowded(sum(len(queue.fingerprints) + len(queue.missed) for queue in queues)):
+            listed = set().union(*(ids for queue in queues for ids in (queue.fingerprints, queue.missed)))
+            self.store.shelve(listed.__contains__, context)
 
     def observe(self, report: JobReport, context: Context) -> None:
-        correction, rules = None, context.job_rules
         report = job_times.checked(report, max(context.read_at, context.observed_at))
-        if context.corrections is not None:
-            if (correction := _correction_for(report, context.cluster, context.corrections)) is None:
-                return
-        elif report.user_id and report.facts.user_name:
+        if report.user_id and report.facts.user_name:
             self.logins[report.user_id] = report.facts.user_name
-        job_id, attempts = self.store.open(report, rules.ids)
-        before = {id(attempt): self._record(attempt, rules.ids) for attempt in attempts}
-        if attempts:
-            self._catch_up(attempts[-1], job_id)
-        attempt, report = rules.attempts.locate(attempts, report, context.cluster)
-        reemitted = attempt is None and self.store.may_have_forgotten(report)
+        job, before = self._open(report, context)
+        if job.attempts:
+            self._catch_up(job.attempts[-1], job.job_id)
+        rule = context.job_rules.attempts
+        attempt, report = rule.locate(job.attempts, report, context.cluster)
         if attempt is None:
             if report.state is None or (report.inferred and report.provisional):
-                context.note(report.notices, report.job_id)
-                return  # it only mentions a job that no source has reported
-            attempts.append(attempt := rules.attempts.begin(attempts, report, context.cluster))
-            attempts.sort(key=lambda each: each.began_at or 0)
-        if correction and (reemitted := correction.revision > 0):
-            report = _correcting(attempt, report, correction)
+                return context.note(report.notices, report.job_id)  # it only mentions a job that no source has reported
+            new = rule.begin(job.attempts, report, context.cluster)
+            if not (attempt := _sharing_a_key(job, new)):
+                job.add(attempt := new)
         polled = report.rank == Rank.POLL
         first_poll = polled and all(held.rank != Rank.POLL for held in attempt.reports)
         notices = attempt.add(report)
         attempt.resolve_canceller(self.logins)
-        index = next(index for index, each in enumerate(attempts) if each is attempt)
-        neighbours = attempts[max(index - 1, 0) : index + 2]
+        index = next(index for index, each in enumerate(job.attempts) if each is attempt)
+        neighbours = job.attempts[max(index - 1, 0) : index + 2]
         for earlier, later in pairwise(neighbours):
-            _supersede(earlier, later)
+            succession.supersede(earlier, later)
             if conflicts.overlap(earlier.facts, later.facts):
                 notices += later.take_new([conflicts.OVERLAP])
-        if report.state and not correction:
+        if report.state:
             context.note(notices, report.facts.display_id or report.job_id)
-        for each in neighbours:
-            own = each is attempt
-            self._publish(each, before.get(id(each)), context, polled, reemitted and own, first_poll and own)
-        self.store.save(job_id, attempts)
+        succession.number(job)
+        after = {
+            id(each): self._publish(each, before, context, polled, first_poll and each is attempt)
+            for each in neighbours
+        }
+        return self._store(job, before, after, context)
+
+    def recall(self, rows: list[Row], context: Context) -> None:
+        """Takes in one job id's rows from the lake, which may know more than the state. It has their events already."""
+        job, recalled = self.store.load(rows[0]["job_id"], context), list(map(job_rows.attempt_of, rows))
+        before = self._published(Job(job.job_id, recalled), context)
+        job_id, display_id = job.job_id, rows[-1]["display_id"]
+        if display_id != job_id and not context.job_rules.ids.is_task_range(display_id):
+            for stray in self.store.link(display_id, job, recalled[-1].seen_at, context):
+                job.add(stray)
+        after = {}
+        for attempt in sorted(recalled, key=lambda each: each.provisional):
+            # The lake's own rows are distinct, unless an older release gave an attempt two.
+            is_new = all(id(each) in before and each.provisional == attempt.provisional for each in job.attempts)
+            known = _sharing_a_key(job, attempt) or (None if is_new else _located(job, attempt, context))
+            if known is None or (id(known) in before and known.provisional == attempt.provisional):
+                job.add(attempt)
+            elif not (known.run_key == attempt.run_key and known.version > attempt.version > 0):
+                old = self._record(known, context)
+                known.absorb(attempt)
+                known.emitted_changes |= attempt.emitted_changes
+                revision = known.revision
+                after[id(known)] = self._publish(known, {id(known): (old, 0)}, with_fields(context, events=[]))
+                known.revision = revision
+                # Its row is stored again unless it is the lake's.
+                is_same = (known.sources, known.version) == (attempt.sources, attempt.version)
+                before[id(known)] = (before[id(attempt)][0] if is_same else {}), attempt.revision
+        others = {id(each): (self._record(each, context), each.revision) for each in job.attempts}
+        self._store(job, others | before, after, context)
 
     def take_listing(self, listing: JobListing, context: Context) -> Iterator[Event]:
         """Yields the events of a listing lazily, because a whole queue may vanish at once."""
@@ -113,6 +136,28 @@ class Jobs(Tracker):
         queue = self.queues[context.source]
         yield from self._vanish_all(queue, queue.adopt_late(), context)
 
+    def _open(self, report: JobReport, context: Context) -> tuple[Job, Published]:
+        """Returns the report's job, including the attempts that were known only by its display id."""
+        facts = report.facts
+        job = self.store.load(report.job_id, context, facts.started_at or facts.ended_at or report.as_of)
+        shown, strays = facts.display_id, []
+        if shown and shown != report.job_id and not context.job_rules.ids.is_task_range(shown):
+            strays = self.store.link(shown, job, report.as_of, context)
+        if not strays:
+            return job, self._published(job, context)
+        before = self._published(Job(job.job_id, job.attempts + strays), context)
+        twins = [(_located(job, stray, context), stray) for stray in strays]
+        for known, stray in twins:
+            if known:
+                known.absorb(stray)
+            else:
+                job.add(stray)
+        succession.number(job)
+        self._store(
+            job, before, {id(known): self._publish(known, before, context) for known, _ in twins if known}, context
+        )
+        return job, self._published(job, context)
+
     def _all_queues(self) -> list[Queue]:
         return [each for queue in self.queues.values() for each in (queue, queue.late) if each]
 
@@ -125,14 +170,13 @@ class Jobs(Tracker):
                 yield from context.take_events()
 
     def _vanish(self, job_id: str, miss: Miss, context: Context) -> None:
-        attempts = self.store.load(job_id)
-        gone = next((each for each in reversed(attempts) if (each.began_at or 0) <= miss.first_missed_at), None)
-        if gone and stage(gone.current.state) != ENDED:
-            before = self._record(gone, context.job_rules.ids)
+        job = self.store.load(job_id, context, miss.first_missed_at)
+        gone = next((each for each in reversed(job.attempts) if (each.began_at or 0) <= miss.first_missed_at), None)
+        if gone and job.job_id == job_id and stage(gone.current.state) != ENDED:
+            before = self._published(job, context)
             gone.mark_seen(miss.last_seen_at, stage(gone.current.state))
             gone.infer_ending("UNKNOWN", miss.first_missed_at)
-            self._publish(gone, before, context)
-            self.store.save(job_id, attempts)
+            self._store(job, before, {id(gone): self._publish(gone, before, context)}, context)
 
     def _catch_up(self, attempt: Attempt, job_id: str) -> None:
         """Updates when the job was last seen. Unchanged records are skipped, so only the listings know that."""
@@ -141,59 +185,51 @@ class Jobs(Tracker):
                 if (at := queue.last_seen(job_id)) and at >= (attempt.began_at or 0):
                     attempt.mark_seen(at, stage(attempt.current.state))
 
-    def _record(self, attempt: Attempt, ids: IdSyntax) -> Record:
-        """Returns the attempt's columns as they were last published."""
-        inferred = (
-            attempt.state
-            if attempt.state in attempt.inferred_endings and stage(attempt.current.state) != ENDED
-            else None
-        )
-        record = attempt.record(inferred, ids.task_count)
-        if attempt.state == "PENDING" and not (attempt.has_later_columns or attempt.later_events):
-            record["task_count"] = None  # the first release did not publish it
-        return record
+    def _published(self, job: Job, context: Context) -> Published:
+        return {id(attempt): (self._record(attempt, context), attempt.revision) for attempt in job.attempts}
+
+    def _record(self, attempt: Attempt, context: Context) -> Record:
+        """Returns the attempt's columns, with the state that was last published."""
+        is_inferred = attempt.state in attempt.inferred_endings and stage(attempt.current.state) != ENDED
+        return attempt.record(attempt.state if is_inferred else None, context.job_rules.ids.task_count)
 
     def _publish(
-        self,
-        attempt: Attempt,
-        before: Record | None,
-        context: Context,
-        polled: bool = False,
-        reemitted: bool = False,
-        first_poll: bool = False,
-    ) -> None:
+        self, attempt: Attempt, before: Published, context: Context, polled: bool = False, first_poll: bool = False
+    ) -> Record:
+        """Emits the events for what has changed, and returns the attempt's columns."""
         queues = [queue for queue in self._all_queues() if attempt.job_id in queue.fingerprints]
-        revision = attempt.revision
+        revision, (old, _) = attempt.revision, before.get(id(attempt), (None, 0))
         after = attempt.record(attempt.inferred_ending(polled=polled or bool(queues)), context.job_rules.ids.task_count)
-        publish_job(attempt, before, after, context, reemitted=reemitted, first_poll=first_poll)
-        publish_gres(attempt, after, context, reemitted=reemitted)
+        publish_job(attempt, old, after, context, first_poll=first_poll)
+        if context.source and attempt.revision != revision and context.source not in attempt.sources:
+            attempt.sources = (*attempt.sources, context.source)
+        publish_gres(attempt, after, context)
         if attempt.revision != revision:
             for queue in queues:
                 queue.fingerprints[attempt.job_id] = 0
+        return after
+
+    def _store(self, job: Job, before: Published, after: dict[int, Record], context: Context) -> None:
+        """Saves the job, and passes on the row of each attempt that has changed."""
+        version, previous = max(attempt.version for attempt in job.attempts) + 1, None
+        for attempt in job.attempts:
+            record, queued_at = after.get(id(attempt)) or self._record(attempt, context), attempt.queued_at
+            if previous or not job.earlier:
+                attempt.queued_at = succession.queued_at(attempt, previous)
+            if before.get(id(attempt)) != (record, attempt.revision) or queued_at != attempt.queued_at:
+                attempt.version = version
+                context.take_row(job_rows.row_of(attempt, record, context))
+            previous = attempt
+        self.store.save(job, context.observed_at)
 
 
-def _correction_for(report: JobReport, cluster: str, corrections: dict[str, Correction]) -> Correction | None:
-    """Returns None if the report corrects nothing. A step without its job's row is matched by job id only."""
-    if report.state is None:
-        return Correction() if any(key.startswith(f"{cluster}/{report.job_id}/") for key in corrections) else None
-    return corrections.get(by_submit_time.run_key(cluster, report))
+def _sharing_a_key(job: Job, attempt: Attempt) -> Attempt | None:
+    return next((each for each in job.attempts if not each.keys.isdisjoint(attempt.keys)), None)
 
 
-def _correcting(attempt: Attempt, report: JobReport, correction: Correction) -> JobReport:
-    """Continues from the attempt's best event in the lake, which the state may lack, so that the next event wins."""
-    attempt.seen_at = max(attempt.seen_at, correction.reported_at / 1000)
-    attempt.revision = max(attempt.revision, correction.revision)
-    if attempt.reports:
-        return report
-    # A poll may have reported these more accurately than accounting does.
-    return replace(report, facts=replace(report.facts, name=None, gpus=report.facts.gpus or None))
-
-
-def _supersede(earlier: Attempt, later: Attempt) -> None:
-    """Ends the earlier attempt, because two attempts with one job id cannot both be active."""
-    if later.began_at is None or later.began_at == earlier.began_at:
-        return
-    requeued = by_submit_time.continues(earlier, later)
-    later.number = (earlier.facts.restarts or earlier.number) + 1 if requeued else 0
-    earlier.superseded = True
-    earlier.inferred_endings.setdefault("REQUEUED" if requeued else "UNKNOWN", later.began_at)
+def _located(job: Job, other: Attempt, context: Context) -> Attempt | None:
+    """Returns the job's attempt that is the same run as `other`. The rule gets copies, as it changes them."""
+    copies = deepcopy(job.attempts)
+    report = replace(other.current, facts=other.facts, submitted_at=other.submitted_at, provisional=other.provisional)
+    found, _ = context.job_rules.attempts.locate(copies, report, context.cluster)
+    return next((attempt for attempt, copy in zip(job.attempts, copies, strict=True) if copy is found), None)

@@ -20,7 +20,7 @@ class Queue(msgspec.Struct):
     scheduler: str | None = None
     at: float = 0
     count: int = 0  # the number of complete listings so far
-    fingerprints: dict[str, int] = msgspec.field(default={}, name="marks")  # 0 forces the record to be parsed again
+    fingerprints: dict[str, int] = {}  # 0 forces the record to be parsed again
     missed: dict[str, Miss] = {}
     late: "Queue | None" = None  # listings older than the newest, which say nothing about later jobs
 

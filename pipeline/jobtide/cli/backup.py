@@ -20,13 +20,12 @@ def verify(
 ) -> None:
     """Check every file of the lake. Names those that are missing, damaged or unknown."""
     from jobtide.config.settings import load_config
-    from jobtide.lake import manifest, rewriting
+    from jobtide.lake import manifest
     from jobtide.lake.verification import Fault, faults
     from jobtide.operations import repair as repairing
 
     settings = load_config(config_or_default(config, lake), lake)
     with (folder := existing_lake(settings.lake)).locked("upkeep"), progress_bar() as progress:
-        rewriting.finish(folder)
         track = partial(progress.track, description="verifying")
         found = list(faults(folder, track))
         if found and repair:

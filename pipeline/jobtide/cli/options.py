@@ -128,7 +128,8 @@ def stored_names(users: list[str], lake: Path | None, config: Path | None) -> li
     if not (users and (config := config_or_default(config, lake))):
         return users
     from jobtide.config.settings import load_config
-    from jobtide.core.privacy import is_pseudonym, pseudonym
+    from jobtide.core.privacy import pseudonym
+    from jobtide.model.forgotten import is_pseudonym
 
     settings = load_config(config)
     return [

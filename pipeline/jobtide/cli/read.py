@@ -24,7 +24,9 @@ def sql(
     elif not query.strip(" ;\n"):
         raise UsageError("the query is empty")
     else:
-        print_rows(*Reader(lake_of(lake, config)).query(query), output)
+        reader = Reader(lake_of(lake, config))
+        reader.define()  # the query may list the views
+        print_rows(*reader.query(query), output)
 
 
 def views(

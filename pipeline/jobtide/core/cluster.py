@@ -1,15 +1,17 @@
 """Everything that is known about one cluster, and how one capture changes it."""
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
+from itertools import groupby
 
 import msgspec
 
 from jobtide.changes.accounts import Accounts
-from jobtide.changes.context import Context, Correction
+from jobtide.changes.context import Context
 from jobtide.changes.jobs import Jobs
 from jobtide.changes.named_clusters import NamedClusters, NamesCluster
 from jobtide.changes.nodes import Nodes
+from jobtide.changes.shelf import Shelf
 from jobtide.changes.sources import Sources
 from jobtide.changes.tracked import Table
 from jobtide.changes.tracker import Tracker
@@ -18,6 +20,7 @@ from jobtide.core.state import Saved
 from jobtide.model.events import Event
 from jobtide.model.forgotten import Forgotten
 from jobtide.model.observations import Failed, JobListing, Notice, Rejected, ZoneAssumed
+from jobtide.model.rows import Row
 from jobtide.model.samples import TELEMETRY, GpuSeries, TakeSamples
 from jobtide.parsing.framing import Framer
 from jobtide.schedulers.registry import FORMATS, SCHEDULERS, scheduler_named
@@ -30,19 +33,22 @@ TRACKERS += [kind for each in SCHEDULERS for kind in each.trackers]
 Notify = Callable[[str], None]
 
 
+@dataclass(frozen=True)
+class Ports:
+    """What the core is connected to, apart from its input and its events. By default it keeps and passes on nothing."""
+
+    notify: Notify = lambda notice: None
+    take_samples: TakeSamples = lambda *_: None  # the caller must store them before its next checkpoint
+    take_row: Callable[[Row], object] = lambda row: None  # likewise, each new or changed row of `jobs`
+    shelf: Shelf = field(default_factory=Shelf)  # what is put there must be saved with the next checkpoint
+    read: snapshots.Read = snapshots.read
+
+
 class Cluster:
-    def __init__(
-        self,
-        checkpoints: Sequence[Saved],
-        forgotten: Forgotten,
-        notify: Notify,
-        take_samples: TakeSamples,
-        read: snapshots.Read = snapshots.read,
-    ) -> None:
+    def __init__(self, checkpoints: Sequence[Saved], forgotten: Forgotten, ports: Ports) -> None:
         """Restores from a full checkpoint and the incremental ones after it, or starts empty."""
         saved = checkpoints[-1] if checkpoints else Saved()
-        self._framers, self._series, self._notify = saved.framers, saved.series, notify
-        self._take_samples, self._forgotten, self._read = take_samples, forgotten, read
+        self._framers, self._series, self._forgotten, self._ports = saved.framers, saved.series, forgotten, ports
         self._trackers: dict[type[Tracker], Tracker] = {
             kind: msgspec.msgpack.decode(saved.trackers[kind.key], type=kind) if kind.key in saved.trackers else kind()
             for kind in TRACKERS
@@ -70,6 +76,18 @@ class Cluster:
     def listed(self, source: str) -> dict[str, int]:
         """Returns the fingerprint of each job in the source's last listing."""
         return self._jobs.listed(source)
+
+    def recall(self, rows: list[Row]) -> None:
+        """Takes in rows of the lake's `jobs`, sorted by job id. All rows of an id must come together."""
+        for _, group in groupby(rows, lambda row: row["job_id"]):
+            attempts = [self._forgotten.in_event(row) if self._forgotten else row for row in group]
+            last = max(attempts, key=lambda row: row["changed_at"])
+            at, rules = last["changed_at"] / 1000, scheduler_named(last["scheduler"]).jobs
+            context = Context(last["cluster"], "", last["scheduler"], at, at, job_rules=rules)
+            context.shelf, context.take_row = self._ports.shelf, self._ports.take_row
+            self._jobs.recall(attempts, context)
+        if rows:
+            self._jobs.trim(context)
 
     def _tables(self) -> dict[str, Table]:
         trackers = self._trackers.values()
@@ -101,6 +119,7 @@ class Cluster:
     def _dispatch(self, capture: Capture) -> Iterator[Event]:
         context = Context(capture.cluster, capture.source, None, capture.captured_at, capture.read_at, capture.timed)
         context.origin, context.job_id = capture.origin, capture.job_id
+        context.shelf, context.take_row = self._ports.shelf, self._ports.take_row
         if fmt := FORMATS.get(capture.format or ""):
             context.scheduler = fmt.scheduler
         if capture.kind == "snapshot":
@@ -121,9 +140,7 @@ class Cluster:
 
     def _parse_and_compare(self, capture: Capture, context: Context) -> Iterator[Event]:
         try:
-            fmt, at, observations = self._read(capture, self.listed(capture.source))
-            if capture.corrections:
-                context.corrections = msgspec.json.decode(capture.corrections, type=dict[str, Correction])
+            fmt, at, observations = self._ports.read(capture, self.listed(capture.source))
         except ValueError as error:
             self._sources.rejected(str(error), max(capture.line - bool(capture.stamp), 1), "", capture, context)
             return
@@ -140,7 +157,7 @@ class Cluster:
                 self._sources.failed(observation.reason, capture, context)
                 return
             if isinstance(observation, ZoneAssumed):
-                self._notify(snapshots.local_zone_notice(capture))
+                self._ports.notify(snapshots.local_zone_notice(capture))
                 continue
             useful |= not isinstance(observation, Rejected)
             if isinstance(observation, NamesCluster) and not self._named.admits(observation, capture, context):
@@ -148,7 +165,7 @@ class Cluster:
             if isinstance(observation, Notice):
                 context.note([observation.reason], observation.subject)
             elif isinstance(observation, GpuSeries):
-                self._take_samples(capture.cluster, observation)
+                self._ports.take_samples(capture.cluster, observation)
             elif isinstance(observation, JobListing):
                 yield from self._jobs.take_listing(observation, context)
             elif not isinstance(observation, Rejected):
@@ -164,4 +181,4 @@ class Cluster:
         self._sources.notices(capture, context)
         if useful or not rejects:
             self._sources.succeeded(capture, context)
-        self._jobs.trim()
+        self._jobs.trim(context)

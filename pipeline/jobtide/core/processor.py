@@ -1,18 +1,17 @@
 """Turns one ordered log of raw messages into events. Embedded mode and each Kafka partition have one."""
 
 from collections.abc import Iterator
-from functools import partial
 from zoneinfo import ZoneInfo
 
 import msgspec
 from zstandard import ZstdError
 
-from jobtide.core import snapshots
-from jobtide.core.cluster import Cluster, Notify
+from jobtide.changes import job_store
+from jobtide.core.cluster import Cluster, Ports
 from jobtide.core.state import STATE_VERSION, Checkpoint, Inbox, State
 from jobtide.model.events import Event
 from jobtide.model.forgotten import Forgotten
-from jobtide.model.samples import TakeSamples
+from jobtide.model.rows import Row
 from jobtide.parsing.clock import checked_time
 from jobtide.parsing.limits import bounded
 from jobtide_connectors.capture import MAX_SNAPSHOT, Capture
@@ -24,27 +23,23 @@ MAX_CHECKPOINTS = 200  # the most that a restart has to read
 
 
 class Processor:
-    def __init__(
-        self,
-        *checkpoints: bytes,
-        notify: Notify = lambda notice: None,
-        take_samples: TakeSamples = lambda *_: None,
-        read: snapshots.Read = snapshots.read,
-    ) -> None:
-        """Restores from a full checkpoint and the incremental ones after it, or starts empty.
-
-        GPU samples in the input go to `take_samples`. The caller must store them before its next checkpoint.
-        """
+    def __init__(self, *checkpoints: bytes, ports: Ports | None = None) -> None:
+        """Restores from a full checkpoint and the incremental ones after it, or starts empty."""
         states = [State.unpack(checkpoint) for checkpoint in checkpoints] or [State()]
         self._inboxes, self._forgotten = states[-1].inboxes, states[-1].forgotten
-        self._new_cluster = partial(Cluster, notify=notify, take_samples=take_samples, read=read)
+        self._ports = ports or Ports()
         self._clusters = {
-            name: self._new_cluster(
-                [state.clusters[name] for state in states if name in state.clusters], self._forgotten
+            name: Cluster(
+                [each.clusters[name] for each in states if name in each.clusters], self._forgotten, self._ports
             )
             for name in states[-1].clusters
         }
-        self._sizes = [len(checkpoint) for checkpoint in checkpoints if states[0].version == STATE_VERSION]
+        self.is_migrated = states[0].version < STATE_VERSION
+        self._sizes = [] if self.is_migrated else list(map(len, checkpoints))
+
+    @property
+    def clusters(self) -> list[str]:
+        return list(self._clusters)
 
     def save(self) -> bytes:
         return self.checkpoint(whole=True).data
@@ -62,7 +57,7 @@ class Processor:
         return Checkpoint(data, whole)
 
     def by_cluster(self) -> Iterator[tuple[str, bytes]]:
-        """Yields each cluster's full state, as the data for a capture of the kind `state`."""
+        """Yields each cluster's state without its shelf, as the data for a capture of the kind `state`."""
         for name, cluster in self._clusters.items():
             inboxes = {key: inbox for key, inbox in self._inboxes.items() if key.partition("/")[2] == name}
             yield name, State(STATE_VERSION, inboxes, {name: cluster.save(whole=True)}, self._forgotten).pack()
@@ -73,6 +68,12 @@ class Processor:
             self._forgotten, self._sizes = forgotten, []  # the next checkpoint replaces all that name them
             for cluster in self._clusters.values():
                 cluster.forget(forgotten)
+            self._ports.shelf.rewrite(lambda packed: job_store.without(forgotten, packed))
+
+    def recall(self, rows: list[Row]) -> None:
+        """Takes in one cluster's rows of `jobs`, for a state that is new to the lake. It gives no events."""
+        if rows:
+            self._cluster(rows[0]["cluster"]).recall(rows)
 
     def listed(self, cluster: str, source: str) -> dict[str, int]:
         return self._clusters[cluster].listed(source) if cluster in self._clusters else {}
@@ -95,6 +96,9 @@ class Processor:
             if capture.kind == "state":
                 self._adopt(capture)
                 return
+            if capture.kind == "recall":
+                self.recall(msgspec.msgpack.decode(capture.data, type=list[Row]))
+                return
             if capture.kind == "forget":
                 self.forget(msgspec.json.decode(capture.data, type=Forgotten))
                 return
@@ -105,24 +109,24 @@ class Processor:
         if lost > 0:
             note = f"{lost} raw message{'s' * (lost > 1)} never arrived whole"
             yield from self.handle(capture.replace(kind="gap", captured_at=capture.read_at, since=since, note=note))
-        yield from self._cluster(capture).feed(capture)
+        yield from self._cluster(capture.cluster).feed(capture)
 
     def handle(self, capture: Capture) -> list[Event]:
-        return list(self._cluster(capture).feed(capture))
+        return list(self._cluster(capture.cluster).feed(capture))
 
     def _adopt(self, capture: Capture) -> None:
         if capture.cluster not in self._clusters:
             state = State.unpack(capture.data)
             self.forget(state.forgotten)
-            self._clusters[capture.cluster] = self._new_cluster([state.clusters[capture.cluster]], state.forgotten)
+            self._clusters[capture.cluster] = Cluster([state.clusters[capture.cluster]], state.forgotten, self._ports)
             if len(self._forgotten) > len(state.forgotten):
                 self._clusters[capture.cluster].forget(self._forgotten)
             self._inboxes, self._sizes = state.inboxes | self._inboxes, []  # the next checkpoint is a full one
 
-    def _cluster(self, capture: Capture) -> Cluster:
-        if capture.cluster not in self._clusters:
-            self._clusters[capture.cluster] = self._new_cluster([], self._forgotten)
-        return self._clusters[capture.cluster]
+    def _cluster(self, name: str) -> Cluster:
+        if name not in self._clusters:
+            self._clusters[name] = Cluster([], self._forgotten, self._ports)
+        return self._clusters[name]
 
     def _inbox(self, cluster: str, header: SequenceHeader) -> Inbox:
         key = f"{header.sender}/{cluster}"

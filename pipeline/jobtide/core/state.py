@@ -11,13 +11,14 @@ from typing import NamedTuple
 import msgspec
 import zstandard
 
+from jobtide import migrations
 from jobtide.changes.tracked import Table
 from jobtide.core.time_outliers import Series
 from jobtide.model.forgotten import Forgotten
 from jobtide.parsing.framing import Framer
 from jobtide_connectors.errors import JobtideError
 
-STATE_VERSION = 2  # version 1 had no pieces: its trackers hold their tables
+STATE_VERSION = 3
 PIECE = 10_000  # entries
 
 
@@ -69,7 +70,7 @@ class State(Versioned):
             raise JobtideError(
                 f"the state has format version {version}, and this jobtide reads up to {STATE_VERSION}: upgrade it"
             )
-        return msgspec.msgpack.decode(data, type=cls)
+        return msgspec.msgpack.decode(migrations.checkpoint(data) if version < STATE_VERSION else data, type=cls)
 
 
 def pieces_of(name: str, table: Table, *, whole: bool) -> Iterator[Piece]:

@@ -16,7 +16,7 @@ import zstandard
 
 from jobtide.core.processor import Processor
 from jobtide.erasure.redaction import Edit, Redactor
-from jobtide.lake import archive, manifest, rewriting
+from jobtide.lake import archive, commits, damage, manifest
 from jobtide.lake.layout import Lake, commit_of
 from jobtide.model.forgotten import Forgotten
 from jobtide.parsing.framing import Framer
@@ -87,13 +87,13 @@ class ArchiveEraser:
 
     def run(self) -> Iterator[Path]:
         """Yields each file once it is clean. The position may be saved at that moment."""
-        with self._lake.locked("days"):  # so that no commit is halfway in
+        with commits.locked(self._lake):  # so that no commit is halfway in
             files, entries = archive.files(self._lake), manifest.read(self._lake)
         for path in [path for path in files if commit_of(path) > self._position.commit]:
             with tempfile.TemporaryFile(dir=self._lake.state) as spill:
                 changes = Changes(spill)
                 for place, message in enumerate(
-                    archive.read(path) if rewriting.intact(self._lake, path, entries) else ()
+                    archive.read(path) if damage.is_intact(self._lake, path, entries) else ()
                 ):
                     self._read(message, place, commit_of(path), changes)
                 if (first := changes.first_commit) is not None:
@@ -180,7 +180,7 @@ class ArchiveEraser:
 
     def _rewrite(self, group: list[Path], changes: Changes) -> None:
         collected = defaultdict[str, dict[str, bytes]](dict)  # chunks, by key and number
-        with rewriting.rewriting(self._lake) as draft_of:
+        with commits.changing(self._lake, "upkeep") as draft_of:
             for path in group:
                 draft = archive.ArchiveFile(draft_of(path))
                 for place, message in enumerate(archive.read(path)):

@@ -1,35 +1,34 @@
-"""Removes the jobs that ended before `keep_jobs`, with all their events, whenever those were observed."""
+"""Removes the events of the jobs that ended before `keep_jobs`, whenever they were observed."""
 
 from collections.abc import Iterator
 from datetime import UTC, datetime
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
-from jobtide.lake import catalog, manifest, parquet, rewriting, summarise, trash
-from jobtide.lake.layout import Lake, name_in_lake, sync
+from jobtide.lake import catalog, commits, damage, manifest, parquet
+from jobtide.lake.layout import Lake, name_in_lake
 from jobtide.lake.sql import path_literal
 from jobtide.model.states import FINAL
 from jobtide_connectors import clock
 
-if TYPE_CHECKING:
-    from duckdb import DuckDBPyConnection
-
-_FAMILIES = ("gres", "job")
+# The writer removes the rows of `jobs`, so an expired attempt may have one or not.
 _EXPIRED = f"""
-CREATE TEMP TABLE expired AS
-WITH ended AS (
-    SELECT run_key FROM job_facts WHERE state IN {tuple(sorted(FINAL))} AND coalesce(ended_at, last_seen) < $1
+WITH kept AS (
+    SELECT unnest(list_append(former_run_keys, run_key)) AS run_key FROM stored_jobs
+    WHERE state NOT IN {tuple(sorted(FINAL))} OR coalesce(ended_at, last_seen_at) >= $1
 )
-FROM ended UNION SELECT provisional_key FROM run_aliases SEMI JOIN ended USING (run_key)
+SELECT filename, list(DISTINCT run_key) AS keys FROM ({{events}}) ANTI JOIN kept USING (run_key)
+WHERE least(reported_at, {{ended}}) < $1 GROUP BY filename
 """
-_PLACES = """
-CREATE OR REPLACE TEMP TABLE places AS SELECT DISTINCT filename, run_key FROM ({}) SEMI JOIN expired USING (run_key)
-"""
+
+
+def oldest_kept(keep: float | None) -> float:
+    """Retention counts in whole days."""
+    return (clock.now() - keep) // 86400 * 86400 if keep else 0
 
 
 def ended_before(lake: Lake) -> datetime | None:
@@ -38,30 +37,28 @@ def ended_before(lake: Lake) -> datetime | None:
 
 
 def expire_jobs(lake: Lake, keep: float) -> None:
-    from jobtide.lake.reader import open_lake
-
-    oldest = datetime.fromtimestamp((clock.now() - keep) // 86400 * 86400, UTC)
-    (scratch := trash.new_name(lake)).mkdir()
-    with open_lake(lake, memory_limit="300MB", threads="2", temp_directory=str(scratch / "spill")) as database:
-        if database.execute(_EXPIRED, [oldest]).fetchall() == [(0,)]:
-            return
-        _note(lake, oldest)
-        entries = manifest.read(lake)
-        with rewriting.rewriting(lake) as draft_of:
-            for path, keys in _files_with_expired(lake, database):
-                others = partial(_others, keys)
-                if rewriting.intact(lake, path, entries) and not parquet.rewrite(path, draft_of(path), others):
-                    draft_of(path).write_bytes(b"")
-            summarise.remove(lake)
+    oldest, entries = datetime.fromtimestamp(oldest_kept(keep), UTC), manifest.read(lake)
+    with commits.changing(lake, "upkeep") as draft_of:
+        for number, (path, keys) in enumerate(_files_with_expired(lake, oldest)):
+            if not number:
+                _note(lake, oldest)
+            if damage.is_intact(lake, path, entries) and not parquet.rewrite(
+                path, draft_of(path), partial(_others, keys)
+            ):
+                draft_of(path).write_bytes(b"")
 
 
-def _files_with_expired(lake: Lake, database: "DuckDBPyConnection") -> Iterator[tuple[Path, pa.Array]]:
-    for family in _FAMILIES:
-        pattern = f"{path_literal(lake.table(family))} || '/day=*/*.parquet'"
-        database.execute(_PLACES.format(catalog.table(family, pattern, by_day=True)))
-        for (name,) in database.execute("SELECT DISTINCT filename FROM places").fetchall():
-            keys = database.execute("SELECT run_key FROM places WHERE filename = ?", [name]).fetchall()
-            yield lake.root / name_in_lake(Path(name)), pa.array([key for (key,) in keys])
+def _files_with_expired(lake: Lake, oldest: datetime) -> Iterator[tuple[Path, pa.Array]]:
+    from jobtide.lake.reader import Reader
+
+    if manifest.lacking(lake, ["jobs"]):
+        return  # the events are needed to rebuild it
+    reader = Reader(lake, memory_limit="300MB", threads="2", temp_directory=str(lake.scratch("retention")))
+    for family, ended in (("gres", "released_at"), ("job", "ended_at")):
+        files = [path_literal(lake.root / name) for name in reader.files if name.startswith(f"{family}_events/")]
+        events = catalog.table(family, f"[{', '.join(files)}]" if files else None, with_filename=True)
+        for row in reader.query(_EXPIRED.format(events=events, ended=ended), [oldest]).rows:
+            yield lake.root / name_in_lake(Path(row["filename"])), pa.array(row["keys"])
 
 
 def _others(keys: pa.Array, rows: pa.Table) -> pa.Table:
@@ -70,7 +67,7 @@ def _others(keys: pa.Array, rows: pa.Table) -> pa.Table:
 
 def _note(lake: Lake, oldest: datetime) -> None:
     """Reports on an earlier period warn that they are incomplete."""
-    draft = lake.state / "job_retention.draft"
-    pq.write_table(pa.table({"ended_before": [max(oldest, ended_before(lake) or oldest)]}), draft)
-    sync(draft)
-    draft.replace(lake.job_retention)
+    pq.write_table(
+        pa.table({"ended_before": [max(oldest, ended_before(lake) or oldest)]}), out := pa.BufferOutputStream()
+    )
+    lake.replace(lake.job_retention, out.getvalue().to_pybytes())

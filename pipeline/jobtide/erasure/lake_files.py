@@ -18,7 +18,7 @@ import pyarrow.parquet as pq
 from jobtide.erasure import row_erasure
 from jobtide.erasure.archive_erasure import ArchiveEraser, Position
 from jobtide.erasure.row_erasure import JobNames
-from jobtide.lake import forgotten, manifest, parquet, rewriting, statements, summarise, trash
+from jobtide.lake import commits, damage, forgotten, manifest, parquet, statements
 from jobtide.lake.layout import Lake
 from jobtide.lake.statements import Header
 from jobtide.model.forgotten import ERASED_COLUMNS, Forgotten
@@ -37,7 +37,6 @@ def erase(lake: Lake, on_file: Callable[[Path], object] = lambda path: None) -> 
     """The caller holds the upkeep lock."""
     if not (people := forgotten.read(lake)):
         return
-    rewriting.finish(lake)
     progress, saved_at = _progress(lake), time.monotonic()
     if progress.people < len(people):
         if forgotten.erased_from(lake.ledger) < len(people):
@@ -74,12 +73,13 @@ def job_names(lake: Lake, people: Forgotten) -> JobNames:
 
 def _erase_from_tables(lake: Lake, people: Forgotten, on_file: Callable[[Path], object]) -> None:
     """Alerts come first, while the names of the jobs are still known."""
-    summarise.remove(lake)
-    names, entries = job_names(lake, people), manifest.read(lake)
+    with commits.locked(lake):
+        entries = manifest.read(lake)
+    names = job_names(lake, people)
     for family in sorted(FAMILIES, key=lambda family: family != "alert"):
         for path in lake.files(family):
-            if rewriting.intact(lake, path, entries) and _mentions(path, table := f"{family}_events", people):
-                with rewriting.rewriting(lake) as draft_of:
+            if damage.is_intact(lake, path, entries) and _mentions(path, table := f"{family}_events", people):
+                with commits.changing(lake, "upkeep") as draft_of:
                     parquet.rewrite(path, draft_of(path), lambda rows: row_erasure.without(rows, table, people, names))
             on_file(path)
     headers = [statements.read(lake, month) for month in statements.months(lake)]
@@ -88,7 +88,8 @@ def _erase_from_tables(lake: Lake, people: Forgotten, on_file: Callable[[Path], 
     }
     for header in headers:
         _erase_from_statement(lake, header, people, is_final=not matched.isdisjoint(ERASED_COLUMNS))
-    trash.empty(lake)
+    for leftover in ("upkeep drafts", "repair", "retention"):
+        lake.scratch(leftover)
     shutil.rmtree(lake.state / "statement", ignore_errors=True)
 
 
@@ -105,7 +106,7 @@ def _erase_from_statement(lake: Lake, header: Header, people: Forgotten, *, is_f
         if "user_name" in rate.get("match", ()):
             rate["match"]["user_name"] = people.in_values(rate["match"]["user_name"])
     if _mentions(lines, "statement_lines", people) or msgspec.json.encode(header) != before:
-        with rewriting.rewriting(lake) as draft_of:
+        with commits.changing(lake, "upkeep") as draft_of:
             parquet.rewrite(
                 lines, draft_of(lines), lambda rows: row_erasure.without(rows, "statement_lines", people, {})
             )

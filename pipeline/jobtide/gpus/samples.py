@@ -12,9 +12,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from jobtide.gpus.sample_buffer import SampleBuffer
-from jobtide.lake import catalog, damage, manifest, sample_files
-from jobtide.lake.layout import Lake, name_in_lake, sync
-from jobtide.lake.manifest import Entry
+from jobtide.lake import catalog, commits, damage, manifest, sample_files
+from jobtide.lake.layout import Lake, name_in_lake
 from jobtide.lake.sql import path_literal, quoted
 from jobtide.model.samples import MEASURES, GpuSeries
 
@@ -70,7 +69,7 @@ class SampleWriter:
         import duckdb
 
         def overlapping() -> list[Path]:
-            spans = {path: sample_files.span_of(path) for path in day.glob("*.parquet")}
+            spans = {path: sample_files.span_of(path) for path in day.glob("samples-*.parquet")}
             return [path for path, (since, until) in spans.items() if since <= last and first <= until]
 
         nodes = f"node BETWEEN {quoted(low)} AND {quoted(high)}"
@@ -81,9 +80,11 @@ class SampleWriter:
             for path in overlapping():
                 damage.set_aside_if_damaged(self._lake, path, entries.get(name_in_lake(path)))
             query = self._add_to_known(database, overlapping(), nodes)
-        if count := _write(database, query, draft := _scratch(self._lake) / "draft.parquet"):
-            move_into_place(self._lake, draft, day / sample_files.new_name(first, last))
-            self._landed += count
+        with commits.changing(self._lake, "samples") as draft_of:
+            draft = draft_of(day / sample_files.new_name(first, last))
+            if not (count := _write(database, query, draft)):
+                draft.unlink()
+        self._landed += count
 
     def _add_to_known(self, database: "DuckDBPyConnection", files: list[Path], nodes: str) -> str:
         """Adds the missing values to the samples that these files have. Returns a query for the other samples."""
@@ -95,58 +96,45 @@ class SampleWriter:
             FROM (SELECT *, filename FROM {_read(files)} WHERE {nodes}) old JOIN new ON {_SAME}""")
         for (name,) in database.execute("SELECT DISTINCT filename FROM known WHERE adds").fetchall():
             filled = f"SELECT old.* REPLACE ({_FILLED}) FROM {_read([Path(name)])} old LEFT JOIN new ON {_SAME}"
-            _write(database, f"FROM ({filled}) {_ORDER}", draft := _scratch(self._lake) / "draft.parquet")
-            move_into_place(self._lake, draft, Path(name))
+            with commits.changing(self._lake, "samples") as draft_of:
+                _write(database, f"FROM ({filled}) {_ORDER}", draft_of(Path(name)))
         return f"FROM new ANTI JOIN known old ON {_SAME}"
-
-
-def move_into_place(lake: Lake, draft: Path, target: Path) -> None:
-    """Adds or replaces a file. The manifest is right wherever this is interrupted."""
-    sync(draft)
-    name, entry = name_in_lake(target), Entry.of(draft, 0)
-    with lake.locked("days"):
-        for folder in (lake.manifest, target.parent):
-            folder.mkdir(parents=True, exist_ok=True)
-        manifest.announce(lake, name, entry)
-        draft.replace(target)
-        for folder in (target.parent, lake.samples, lake.root):
-            sync(folder)
-        manifest.update(lake, {name: entry})
 
 
 def copy(lake: Lake, target: Lake, since: float, until: float) -> None:
     """Copies the files that have samples from the period, which is in Unix seconds."""
-    for path in lake.samples.glob("day=*/*.parquet"):
-        first, last = sample_files.span_of(path)
-        if first < until * 1000 and since * 1000 <= last:
-            shutil.copyfile(path, draft := target.state / "samples.parquet")
-            move_into_place(target, draft, target.root / name_in_lake(path))
+    with commits.changing(target, "samples") as draft_of:
+        for path in (lake.root / name for name in commits.listing(lake, [lake.samples.name])):
+            first, last = sample_files.span_of(path)
+            if first < until * 1000 and since * 1000 <= last:
+                shutil.copyfile(path, draft_of(path))
 
 
-def small_files(parts: list[Path]) -> dict[Path, int]:
-    """Returns the files that are worth merging, with their numbers of samples."""
-    return {path: rows for path in parts if (rows := manifest.rows_of(path) or 0) < SMALL}
+def merge_small_files(lake: Lake) -> None:
+    """Each merge is small, because no samples can be written while it runs."""
+    for day in lake.samples.glob("day=*/"):
+        while _merge_some(lake, day):
+            pass
 
 
-def merge(lake: Lake, parts: list[Path], folder: Path) -> None:
-    """Writes a day's samples into the folder. Small files are joined, up to the size of a full one."""
-    small, chosen = small_files(parts), list[Path]()
-    for path in sorted(small, key=sample_files.span_of):
-        if sum(small[each] for each in chosen) < BUFFERED:
-            chosen.append(path)
-    for path in parts:
-        if path not in chosen or len(chosen) == 1:
-            (folder / path.name).hardlink_to(path)
-    if len(chosen) > 1:
+def _merge_some(lake: Lake, day: Path) -> bool:
+    """Joins small files, up to the size of a full one. Returns whether there were any."""
+    with lake.locked("samples"), commits.changing(lake, "samples") as draft_of:
+        entries, chosen, total = manifest.of_month(lake, day.name.removeprefix("day=")), list[Path](), 0
+        for path in sorted(day.glob("samples-*.parquet"), key=sample_files.span_of):
+            size = (entry.rows or 0) if (entry := entries.get(name_in_lake(path))) else SMALL
+            if size < SMALL and total < BUFFERED and damage.is_intact(lake, path, entries):
+                chosen.append(path)
+                total += size
+        if len(chosen) < 2:
+            return False
         with _scratch_database(lake) as database:
-            [span] = database.execute(
-                f"SELECT epoch_ms(min(sampled_at)), epoch_ms(max(sampled_at)) FROM {_read(chosen)}"
-            ).fetchall()
-            _write(database, f"FROM {_read(chosen)} {_ORDER}", folder / sample_files.new_name(*span))
-
-
-def _scratch(lake: Lake) -> Path:
-    return lake.state / "samples"
+            extent = f"SELECT epoch_ms(min(sampled_at)), epoch_ms(max(sampled_at)) FROM {_read(chosen)}"
+            name = sample_files.new_name(*database.execute(extent).fetchall()[0])
+            _write(database, f"FROM {_read(chosen)} {_ORDER}", draft_of(day / name))
+        for path in chosen:
+            draft_of(path).touch()
+    return True
 
 
 @contextmanager
@@ -154,9 +142,7 @@ def _scratch_database(lake: Lake) -> Iterator["DuckDBPyConnection"]:
     """The caller holds the lock "samples"."""
     from jobtide.lake.reader import new_database
 
-    shutil.rmtree(folder := _scratch(lake), ignore_errors=True)
-    folder.mkdir()
-    with new_database(threads="1", memory_limit="450MB", temp_directory=str(folder / "spill")) as database:
+    with new_database(threads="1", memory_limit="450MB", temp_directory=str(lake.scratch("samples"))) as database:
         yield database.execute(catalog.VIEWS["gpu_serial"].statement("gpu_serial"))
 
 

@@ -3,7 +3,6 @@
 import shutil
 from typing import TYPE_CHECKING
 
-from jobtide.lake import trash
 from jobtide.lake.layout import Lake, sync
 from jobtide.lake.sample_summary import VERSION
 from jobtide.lake.sql import quoted
@@ -43,7 +42,7 @@ def summarise_samples(lake: Lake) -> None:
 
     from jobtide.lake.reader import open_lake
 
-    (scratch := trash.new_name(lake)).mkdir()
+    scratch = lake.scratch("sample summary")
     lake.sample_summaries.mkdir(exist_ok=True)
     with open_lake(lake, memory_limit="450MB", threads="1", temp_directory=str(scratch / "spill")) as database:
         days = [day for (day,) in database.execute("SELECT day FROM gpu_sample_days ORDER BY day").fetchall()]

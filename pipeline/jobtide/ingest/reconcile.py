@@ -1,20 +1,18 @@
-"""`jobtide reconcile`: queries accounting again for a period, and stores only what differs from the lake."""
+"""`jobtide reconcile`: queries accounting again for a period, and passes on the replies that differ from the lake."""
 
 import asyncio
 import tempfile
 import time
+import uuid
 from collections.abc import Iterator
 from datetime import UTC, datetime
-from itertools import islice
 from typing import Any
 
 import msgspec
-from xxhash import xxh3_128_hexdigest
 
-from jobtide.changes.context import Correction
 from jobtide.config.settings import Config, Source
 from jobtide.core.batches import next_batch
-from jobtide.core.cluster import Cluster
+from jobtide.core.cluster import Cluster, Ports
 from jobtide.ingest.delivery import deliver
 from jobtide.lake import forgotten
 from jobtide.lake.layout import Lake
@@ -34,7 +32,6 @@ from jobtide_connectors.wire import Message, pack, unpack
 
 Row = dict[str, Any]
 COLUMNS = ["cluster", "display_id", "submitted_at", "column", "before", "after", "run_key"]
-NAMED = 200  # attempts in one raw message's headers
 COMPARED = 20_000  # attempts looked up in the lake at a time
 _USAGE = Usage.__struct_fields__
 _FACTS = (
@@ -42,13 +39,6 @@ _FACTS = (
     *("user_name", "account", "partition", "qos", "wckey", "reservation", "time_limit_seconds", "task_count"),
     *("nodes", "cpus", "memory_bytes", "gpus", "billing", "energy_joules", *_USAGE),
 )
-_LANDED = """
-WITH best AS (
-    SELECT run_key, max(epoch_ms(reported_at)) AS reported_at, max(revision) AS revision
-    FROM job_events WHERE run_key IN ({keys}) GROUP BY run_key
-)
-FROM jobs JOIN best USING (run_key) WHERE run_key IN ({keys})
-"""
 
 
 class Reconciliation:
@@ -92,7 +82,7 @@ class Reconciliation:
     def _attempts(self, capture: Capture, span: Span) -> dict[str, Event]:
         """Returns the last event of each attempt that ended in the period, based on accounting alone."""
         found, attempts = (
-            Cluster([], self._forgotten, self.counters.notice, lambda *_: None).feed(capture),
+            Cluster([], self._forgotten, Ports(self.counters.notice)).feed(capture),
             dict[str, Event](),
         )
         while events := next_batch(found, self._config.pseudonym_key):
@@ -110,17 +100,14 @@ class Reconciliation:
         events = [event for _, attempts in answers for event in attempts.values()]
         reader = Reader(Lake(self._config.lake))
         keys = ", ".join(quoted(event["run_key"]) for event in events)
-        landed = {row["run_key"]: row for row in reader.fetch(_LANDED.format(keys=keys))} if events else {}
+        landed = {row["run_key"]: row for row in reader.fetch(f"FROM jobs WHERE run_key IN ({keys})")} if events else {}
         self.compared |= {hash(event["run_key"]) for event in events}
         for message, attempts in answers:
-            found = {key: self._correction(event, landed.get(key)) for key, event in attempts.items()}
-            differing = ((key, correction) for key, correction in found.items() if correction.columns)
-            while some := dict(islice(differing, NAMED)):
-                corrections = msgspec.json.encode(some).decode()
-                digest = xxh3_128_hexdigest(corrections.encode() + message.value)
-                yield unpack(message).replace(corrections=corrections, digest=digest)
+            if [key for key, event in attempts.items() if self._differs(event, landed.get(key))]:
+                # The same reply may be needed again, after another source has changed the job.
+                yield unpack(message).replace(digest=uuid.uuid4().hex)
 
-    def _correction(self, event: Event, row: Row | None) -> Correction:
+    def _differs(self, event: Event, row: Row | None) -> bool:
         """Records the columns that differ. An attempt that the lake lacks counts as one change, of its state."""
         after = {name: _as_in_the_lake(name, event["to_state" if name == "state" else name]) for name in _FACTS}
         after["inferred"] = False
@@ -129,7 +116,7 @@ class Reconciliation:
         for name in names:
             change = {"column": name, "before": _text(row[name]) if row else None, "after": _text(after[name])}
             self.changes[event["run_key"], name] = about | change
-        return Correction(row["reported_at"], row["revision"], tuple(names)) if row else Correction(columns=("state",))
+        return bool(names)
 
 
 def _answers(source: Source, poll: Poll, span: Span) -> Iterator[Capture]:

@@ -45,19 +45,29 @@ def state_topic(broker: Broker) -> str:
     return f"{group(broker, 'process')}-{STATE_TABLE}-changelog"
 
 
+def shelf_topic(broker: Broker) -> str:
+    return f"{group(broker, 'process')}-shelf-changelog"
+
+
+def row_topic(broker: Broker) -> str:
+    """It takes the rows of `jobs` from the workers to the sink."""
+    return f"{broker.prefix}.rows"
+
+
 def sink_topics(broker: Broker) -> list[str]:
-    return [broker.raw_topic, *(event_topic(broker, family) for family in FAMILIES)]
+    return [broker.raw_topic, row_topic(broker), *(event_topic(broker, family) for family in FAMILIES)]
 
 
 async def create_topics(broker: Broker, kafka: Kafka) -> None:
     """Creates the missing topics that this user is allowed to create. Under ACLs, other roles' topics look missing."""
-    names = [*sink_topics(broker), sample_topic(broker), state_topic(broker)]
+    changelogs = state_topic(broker), shelf_topic(broker)
+    names = [*sink_topics(broker), sample_topic(broker), *changelogs]
     async with started(broker.admin()) as admin:
         existing = set(await admin.list_topics())
         count = len(await broker.partitions(broker.raw_topic)) if broker.raw_topic in existing else kafka.partitions
         replication = kafka.replication or min(len((await admin.describe_cluster())["brokers"]), 3)
         wanted = [
-            NewTopic(name, count, replication, topic_configs=_COMPACTED if name == state_topic(broker) else {})
+            NewTopic(name, count, replication, topic_configs=_COMPACTED if name in changelogs else {})
             for name in names
             if name not in existing
         ]
@@ -69,9 +79,9 @@ async def create_topics(broker: Broker, kafka: Kafka) -> None:
         async with asyncio.timeout(30):
             while not set(names) <= set(await admin.list_topics()):
                 await asyncio.sleep(0.1)
-    paired = [name for name in (state_topic(broker), broker.raw_topic) if name in names]
+    paired = [name for name in (*changelogs, broker.raw_topic) if name in names]
     if len({len(await broker.partitions(name)) for name in paired}) > 1:
-        raise JobtideError(f"{' and '.join(paired)} must have the same number of partitions: recreate the newer one")
+        raise JobtideError(f"{' and '.join(paired)} must have the same number of partitions: recreate the newer ones")
 
 
 async def offsets_name(broker: Broker) -> str:

@@ -15,8 +15,10 @@ from faust.auth import OAuthCredentials
 
 from jobtide.config.kafka import Kafka
 from jobtide.config.settings import Config
+from jobtide.erasure.job_retention import oldest_kept
 from jobtide.kafka import topics
 from jobtide.kafka.partition import Partition
+from jobtide.lake.layout import Lake
 from jobtide.service.counters import Counters
 from jobtide.service.lifecycle import Shutdown, Timer, Watchdog
 from jobtide_connectors.bookmarks import check_ends
@@ -33,7 +35,7 @@ async def process(config: Config, kafka: Kafka, broker: Broker, counters: Counte
         started(broker.admin()) as admin,
     ):
         with tempfile.TemporaryDirectory() as folder:
-            worker = Worker(_app(broker, folder), broker, producer, probe, config.pseudonym_key, counters)
+            worker = Worker(_app(broker, folder), broker, producer, probe, config, counters)
             try:
                 await worker.run(admin, config.flush, kafka.stall_after, shutdown)
             finally:
@@ -54,16 +56,24 @@ class Worker:
         broker: Broker,
         producer: AIOKafkaProducer,
         probe: AIOKafkaConsumer,
-        key: bytes | None,
+        config: Config,
         counters: Counters,
     ) -> None:
         self.app, self._broker, self._probe, self._counters = app, broker, probe, counters
-        self._new_partition = partial(Partition, broker=broker, producer=producer, key=key, counters=counters)
+        self._new_partition = partial(
+            Partition,
+            broker=broker,
+            producer=producer,
+            key=config.pseudonym_key,
+            counters=counters,
+            folder=Lake(config.lake).state,
+        )
+        self._keep = config.keep_jobs, config.keep_events
         self._table = app.Table(topics.STATE_TABLE, key_type=bytes, value_type=bytes)
         self._partitions: dict[int, Partition] = {}
         self._committed: dict[TopicPartition, int] = {}
         self._rebalances = 0  # the number of rebalances at the last checkpoint
-        self._is_handling = False
+        self._is_handling, self._expiring = False, Timer(3600, due=True)
         self._lock = asyncio.Lock()
         self._failure: Exception | None = None
         app.agent(app.topic(broker.raw_topic, key_type=bytes, value_type=bytes, allow_empty=True), name="compare")(
@@ -150,7 +160,10 @@ class Worker:
             for number in self._partitions.keys() - self._assigned() if not self.app.rebalancing else ():
                 del self._partitions[number]
             rebalances, self._rebalances = self._rebalances, self.app.rebalancing_count
+            expires = any(self._keep) and bool(self._partitions) and self._expiring.is_due()
             for partition in self._partitions.values():
+                if expires:
+                    await partition.expire(*map(oldest_kept, self._keep))
                 if rebalances != self._rebalances:
                     partition.start_checkpoints_anew()
                 await partition.save()

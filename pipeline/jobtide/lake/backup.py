@@ -11,7 +11,7 @@ from contextlib import closing, suppress
 from pathlib import Path
 from typing import NamedTuple
 
-from jobtide.lake import damage, forgotten, gpu_map, manifest, rewriting, statements
+from jobtide.lake import commits, damage, forgotten, gpu_map, manifest, statements
 from jobtide.lake.layout import VERSION, Busy, Lake, commit_of, name_in_lake, sync
 from jobtide.lake.manifest import Entries
 from jobtide.lake.writer import LACKS_IDS, TABLES, LakeWriter
@@ -37,15 +37,17 @@ def back_up(lake: Lake, copy: Lake) -> Outcome:
         copy.replace(copy.backup_marker, str(manifest.identity(lake)).encode())
         shutil.rmtree(incoming := copy.state / "incoming", ignore_errors=True)
         incoming.mkdir()
-        rewriting.finish(lake)
+        with commits.locked(lake):
+            pass  # an interrupted erasure may have a statement half replaced
         people = forgotten.read(lake)
         problems = _copy_databases(lake, incoming) + statements.copy(lake, copy, overwrite=bool(people))
         forgotten.write(copy, people)
         if lake.job_retention.exists():
             copy.replace(copy.job_retention, lake.job_retention.read_bytes())
         gpu_map.copy(lake, copy)
-        with lake.locked("days"):
+        with commits.locked(lake):
             entries = manifest.read(lake)
+            lost = [name for name, entry in entries.items() if manifest.size_of(lake, name) != entry.size]
             unlisted = [name_in_lake(path) for path in manifest.unknown(lake, entries)]
         problems += [f"{lake.root / name} is not in the manifest, and is not copied: see `verify`" for name in unlisted]
         held = manifest.read(copy)
@@ -54,13 +56,12 @@ def back_up(lake: Lake, copy: Lake) -> Outcome:
             for name, entry in entries.items()
             if manifest.size_of(copy, name) != entry.size or name not in held or held[name].digest != entry.digest
         ]
-        lost = (name for name, entry in entries.items() if manifest.size_of(lake, name) != entry.size)
         backed_up = sorted(set(lost) - set(new))
         problems += [f"{lake.root / name} is missing or damaged; the backup has it" for name in backed_up]
-        for name in new:
+        for name in sorted(new, key=lambda name: "/month=" not in name):  # those that the writer replaces come first
             (incoming / name).parent.mkdir(parents=True, exist_ok=True)
             with suppress(FileNotFoundError):
-                shutil.copy2(lake.root / name, incoming / name)
+                shutil.copy2(commits.located(lake, name) or lake.root / name, incoming / name)
             if not (incoming / name).exists() or damage.fault_of(incoming / name, entries[name]):
                 problems.append(f"{lake.root / name} is missing or damaged, and is not copied")
                 (incoming / name).unlink(missing_ok=True)
@@ -112,7 +113,7 @@ def _copy_database(lake: Lake, path: Path, target: Path) -> None:
 
 
 def _copy_ledger(lake: Lake, path: Path, target: Path) -> None:
-    """Copies the ledger without its event ids, which are most of it. The copy's first writer reads them from files."""
+    """Copies the ledger without its ids and its shelf, which are most of it. A writer gets them from the tables."""
     with closing(sqlite3.connect(path, timeout=TIMEOUT)) as ledger:
         saved = dict(ledger.execute("SELECT name, value FROM saved"))
     with closing(open_database(target, TABLES, VERSION, "remove it")) as other, other:

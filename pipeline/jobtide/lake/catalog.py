@@ -10,6 +10,7 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import NamedTuple
 
+from jobtide.model import rows
 from jobtide.model.schemas import ENVELOPE, FAMILIES
 from jobtide.schedulers.registry import SCHEDULERS
 
@@ -27,12 +28,16 @@ class View(NamedTuple):
     def statement(self, name: str) -> str:
         """DuckDB binds a view only when a query needs it, so creating all of them takes little time."""
         if self.parameters:
-            return f"CREATE MACRO {name}({self.parameters}) AS {self.sql}"
-        return f"CREATE VIEW {name} WITH (defer_binding) AS {self.sql}"
+            return f"CREATE OR REPLACE MACRO {name}({self.parameters}) AS {self.sql}"
+        return f"CREATE OR REPLACE VIEW {name} WITH (defer_binding) AS {self.sql}"
 
 
 def load(folder: Path) -> dict[str, View]:
     return {path.stem: View.parse(path.read_text()) for path in sorted(folder.glob("*.sql"))}
+
+
+def _narrowed(table: str, columns: Iterable[str]) -> View:
+    return View("SELECT " + ", ".join(f'"{name}"' for name in columns) + f" FROM {table}", (table,))
 
 
 _TABLES = tuple(f"{family}_events" for family in FAMILIES)
@@ -40,6 +45,11 @@ VIEWS = (
     load(Path(__file__).with_name("views"))
     | load(Path(__file__).parents[1] / "gpus" / "views")
     | {name: View.parse(text) for scheduler in SCHEDULERS for name, text in scheduler.views.items()}
+    | {
+        "jobs": _narrowed("stored_jobs", rows.JOBS),
+        "jobs_with_sightings": _narrowed("stored_jobs", rows.JOBS | rows.SIGHTINGS),
+        "gpu_allocations": _narrowed("stored_gpu_allocations", rows.GPU_ALLOCATIONS),
+    }
     | {"events": View(" UNION ALL ".join(f"SELECT {', '.join(ENVELOPE)} FROM {table}" for table in _TABLES), _TABLES)}
 )
 
@@ -51,22 +61,34 @@ def in_order(views: Mapping[str, View], names: Iterable[str]) -> list[str]:
     )
 
 
-def table(family: str, pattern: str | None = None, *, by_day: bool = False) -> str:
-    """A query for a family's events in the files that the SQL expression `pattern` names, or for no events.
-
-    It has today's columns, whichever schemas the files were written with. `by_day` adds `day` and `filename`.
-    """
+def table(family: str, files: str | None = None, *, with_filename: bool = False) -> str:
+    """A query for a family's events in the files that the SQL expression names, or for no events."""
     types = {name: each.value_type.sql + "[]" * each.is_list for name, each in FAMILIES[family].columns.items()}
+    return _with_columns(types, files, with_filename=with_filename)
+
+
+def stored_table(name: str, files: str | None) -> str:
+    share = "STRUCT(" + ", ".join(f'"{field}" {kind}' for field, kind in rows.SHARE.items()) + ")"
+    return _with_columns({column: kind.replace("SHARE", share) for column, kind in rows.TABLES[name].items()}, files)
+
+
+def _with_columns(types: Mapping[str, str], files: str | None, *, with_filename: bool = False) -> str:
+    """The result has today's columns, whichever the files were written with."""
     fields = ", ".join(
         f"'{name}': {{name: '{name}', type: '{kind}', default_value: NULL}}" for name, kind in types.items()
     )
-    partitions = "hive_types = {'day': 'VARCHAR'}, filename = true" if by_day else "hive_partitioning = false"
-    types |= {"day": "VARCHAR", "filename": "VARCHAR"} if by_day else {}
-    return scan(types, pattern, f"schema = MAP {{{fields}}}, {partitions}")
+    options = f"schema = MAP {{{fields}}}, hive_partitioning = false, filename = {with_filename}"
+    return scan({**types, "filename": "VARCHAR"} if with_filename else types, files, options)
 
 
 def scan(types: Mapping[str, str], pattern: str | None, options: str = "hive_partitioning = false") -> str:
-    """With no matching file, DuckDB would not know the columns, so an empty table supplies them."""
+    """`pattern` is SQL for a list of files, which must all exist, or for a pattern.
+
+    If a pattern matches no file, DuckDB would not know the columns, so an empty table supplies them.
+    """
+    names = ", ".join(f'"{name}"' for name in types)
+    if pattern and pattern.startswith("["):
+        return f"SELECT {names} FROM read_parquet({pattern}, {options})"
     empty = "SELECT " + ", ".join(f'NULL::{kind} AS "{name}"' for name, kind in types.items()) + " WHERE false"
     files = f"UNION ALL BY NAME FROM read_parquet({pattern}, allow_empty = true, {options})" if pattern else ""
-    return "SELECT " + ", ".join(f'"{name}"' for name in types) + f" FROM ({empty} {files})"
+    return f"SELECT {names} FROM ({empty} {files})"

@@ -6,7 +6,7 @@ import uuid
 from collections import deque
 from pathlib import Path
 
-from jobtide.lake import archive, manifest, parquet
+from jobtide.lake import archive, commits, manifest, parquet
 from jobtide.lake.layout import Lake, name_in_lake, sync
 from jobtide.lake.manifest import Entry
 from jobtide_connectors.errors import Damaged
@@ -33,11 +33,19 @@ def fault_of(path: Path, entry: Entry | None) -> str | None:
 
 def set_aside_suspects(lake: Lake) -> None:
     """Checks the files that the manifest does not list, or lists with another size. One bad file fails every query."""
-    entries = manifest.read(lake)
-    resized = manifest.lacking(lake, {name.partition("/")[0] for name in entries})
-    for path in (*(lake.root / name for name in resized), *manifest.unknown(lake, entries)):
+    with commits.locked(lake):
+        entries = manifest.read(lake)
+        resized = manifest.lacking(lake, {name.partition("/")[0] for name in entries})
+        suspects = [*(lake.root / name for name in resized), *manifest.unknown(lake, entries)]
+    for path in suspects:
         if path.exists():
             set_aside_if_damaged(lake, path, entries.get(name_in_lake(path)))
+
+
+def is_intact(lake: Lake, path: Path, entries: manifest.Entries) -> bool:
+    """Call this before rewriting a file. The new version gets a new digest, which would hide any damage for good."""
+    set_aside_if_damaged(lake, path, entries.get(name_in_lake(path)))
+    return path.exists()
 
 
 def set_aside_if_damaged(lake: Lake, path: Path, entry: Entry | None) -> None:
@@ -48,7 +56,7 @@ def set_aside_if_damaged(lake: Lake, path: Path, entry: Entry | None) -> None:
         found = Entry.of(path, entry.commit)
         if found.rows == entry.rows and found.size != entry.size:
             log.warning("%s was rewritten by another program, and the new version is accepted", path)
-            with lake.locked("days"):
+            with commits.locked(lake):
                 manifest.update(lake, {name_in_lake(path): found})
             return
     set_aside(lake, path, fault)
@@ -56,7 +64,7 @@ def set_aside_if_damaged(lake: Lake, path: Path, entry: Entry | None) -> None:
 
 def set_aside(lake: Lake, path: Path, why: str) -> None:
     """Moves a damaged file away. It stays in the manifest, so that readers are warned until it is rebuilt."""
-    with lake.locked("days"):
+    with commits.locked(lake):
         # If the lake has a manifest, a file that it does not list was not written by jobtide.
         if (name := name_in_lake(path)) not in manifest.read(lake) and manifest.identity(lake) is None:
             lake.manifest.mkdir(exist_ok=True)

@@ -59,7 +59,7 @@ def write_views(lake: Lake, path: Path) -> None:
     """Writes a DuckDB file of commented views. It replaces the old file by a rename, so open readers keep working."""
     draft = path.with_name(f".{path.name}.{os.getpid()}.duckdb")
     try:
-        with open_lake(lake, str(draft.absolute()), use_summary=True) as connection:
+        with open_lake(lake, str(draft.absolute())) as connection:
             for relation in relations():
                 if relation.kind != "macro":
                     connection.execute(f"COMMENT ON VIEW {relation.name} IS {quoted(relation.about)}")

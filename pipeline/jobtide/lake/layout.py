@@ -3,7 +3,8 @@
 import fcntl
 import os
 import re
-from collections.abc import Iterator
+import shutil
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -11,9 +12,13 @@ from typing import IO, Literal
 
 import msgspec
 
+from jobtide.model import rows
+from jobtide.model.schemas import FAMILIES
 from jobtide_connectors.errors import JobtideError, UsageError
 
-VERSION = 1
+VERSION = 2
+TABLES = (*(f"{family}_events" for family in FAMILIES), *rows.TABLES, "gpu_samples")
+CHANGING = "changing.parquet"  # stands in a folder while its files are replaced, so that other programs fail to read it
 _URL = re.compile(r"(^|/)[A-Za-z][A-Za-z0-9+]+:(/|$)")  # Path turns the // of a URL into one slash
 
 
@@ -49,8 +54,9 @@ class Lake:
         return self.state / "spool.sqlite"
 
     @property
-    def summaries(self) -> Path:
-        return self.root / "summary"
+    def replaced(self) -> Path:
+        """Holds earlier versions of the files of `jobs` for a while, for the readers that began with them."""
+        return self.root / "replaced"
 
     @property
     def samples(self) -> Path:
@@ -105,17 +111,25 @@ class Lake:
         return self.root / f"{family}_events"
 
     def files(self, family: str) -> list[Path]:
-        return sorted(self.table(family).glob("day=*/*.parquet"))
+        return [self.root / name for name in sorted(self.names([f"{family}_events"]))]
 
     def has_samples(self) -> bool:
         return any(self.samples.glob("day=*/*.parquet"))
 
+    def names(self, tables: Iterable[str] = (*TABLES, "raw")) -> list[str]:
+        """Lists the files in the tables' folders. `commits.listing` is safe from changes that are under way."""
+        found = []
+        for table in tables:
+            for part in _entries(f"{self.root}/{table}"):
+                names = _entries(f"{self.root}/{table}/{part}") if part.startswith(("day=", "month=")) else []
+                found += [f"{table}/{part}/{name}" for name in names if _is_data(table, name)]
+        return found
+
     def all_files(self) -> list[Path]:
         """Returns the files of every table and of the raw archive."""
-        events, samples = self.root.glob("*_events/day=*/*.parquet"), self.samples.glob("day=*/*.parquet")
-        return sorted([*events, *samples, *self.raw.glob("day=*/*.zst")])
+        return [self.root / name for name in sorted(self.names())]
 
-    def check_version(self) -> None:
+    def check_version(self) -> int:
         marker = self.root / "lake.json"
         try:
             found = msgspec.json.decode(marker.read_bytes(), type=Marker).format if marker.exists() else VERSION
@@ -125,6 +139,7 @@ class Lake:
             raise JobtideError(
                 f"the lake {self.root} has format version {found}, and this jobtide reads up to {VERSION}: upgrade it"
             )
+        return found
 
     def create(self, mode: int | None = None) -> None:
         """`mode` is that of the lake's folder, and so limits who can reach anything inside it."""
@@ -136,14 +151,23 @@ class Lake:
         for private in (self.raw, self.state):
             private.mkdir(mode=0o700, exist_ok=True)
         if not (self.root / "lake.json").exists():
-            self.replace(self.root / "lake.json", msgspec.json.encode(Marker(VERSION)))
-            sync(self.root)
+            self.mark_version()
+
+    def mark_version(self) -> None:
+        self.replace(self.root / "lake.json", msgspec.json.encode(Marker(VERSION)))
+        sync(self.root)
 
     def replace(self, path: Path, content: bytes, mode: int = 0o666) -> None:
         (draft := self.state / f"{path.name}.{os.getpid()}").touch(mode)
         draft.write_bytes(content)
         sync(draft)
         draft.replace(path)
+
+    def scratch(self, purpose: str) -> Path:
+        """Returns an empty folder. The caller has a lock that makes it the only one with this purpose."""
+        shutil.rmtree(folder := self.state / "scratch" / purpose, ignore_errors=True)
+        folder.mkdir(parents=True, exist_ok=True)
+        return folder
 
     def lock(self, role: str) -> IO[bytes]:
         """Takes the role's lock. It is held until the returned file is closed, or the process ends for any reason."""
@@ -158,7 +182,7 @@ class Lake:
 
     @contextmanager
     def locked(self, at: Literal["days", "upkeep", "samples", "iceberg"]) -> Iterator[None]:
-        """Waits for a lock and holds it. "days" keeps new files out of a day while upkeep swaps or removes it.
+        """Waits for a lock and holds it. Only `commits` takes "days", which guards the files and the manifest.
 
         A process that needs several takes them in the order "iceberg", "upkeep", "samples", "days".
         """
@@ -172,6 +196,17 @@ class Lake:
         except Busy:
             return True
         return False
+
+
+def _entries(folder: str) -> list[str]:
+    try:
+        return os.listdir(folder)  # noqa: PTH208 - Path would take most of the time
+    except (FileNotFoundError, NotADirectoryError):
+        return []
+
+
+def _is_data(table: str, name: str) -> bool:
+    return name.endswith(".zst" if table == "raw" else ".parquet") and name != CHANGING
 
 
 def name_in_lake(file: Path) -> str:

@@ -1,21 +1,21 @@
 """Lists the files that a lake should hold, so that a lost or damaged file is detected.
 
 There is one JSON file for each month. They are outside `state/`, so readers can see them, and restoring an old state
-does not revert them. The caller of any change must hold the lake's "days" lock.
+does not revert them. The caller of any change must be inside `commits.locked`.
 """
 
 import os
 import uuid
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from pathlib import Path
 
 import msgspec
 from xxhash import xxh3_64
 
-from jobtide.lake.layout import Lake, commit_of, name_in_lake, sync
-from jobtide.model.schemas import FAMILIES
+from jobtide import migrations
+from jobtide.lake.layout import TABLES, Lake, commit_of, name_in_lake, sync
 from jobtide.wording import counted, some
 
 
@@ -24,8 +24,6 @@ class Entry(msgspec.Struct, omit_defaults=True):
     commit: int  # the newest commit whose data the file may hold
     rows: int | None = None
     digest: str | None = None  # unknown for a file that an earlier release wrote
-    replaces: list[str] = []  # set during a merge: either these files exist, or this one does
-    becomes: "Entry | None" = None  # set while the file is added or replaced: either entry may be the right one
 
     @classmethod
     def of(cls, path: Path, commit: int, *, with_digest: bool = True) -> "Entry":
@@ -33,7 +31,25 @@ class Entry(msgspec.Struct, omit_defaults=True):
 
 
 Entries = dict[str, Entry]  # by name in the lake
-STAGED = "entries.json"  # in the staging folder of a commit
+
+
+class Journal(msgspec.Struct):
+    """The commit that is under way, if any. Each commit has another id, so a reader can tell that one has passed."""
+
+    id: str = ""
+    folder: str = ""  # of its drafts, within the lake
+    added: Entries = {}
+    removed: list[str] = []
+
+    @property
+    def names(self) -> set[str]:
+        return {*self.added, *self.removed}
+
+
+def journal(lake: Lake) -> Journal:
+    with suppress(FileNotFoundError, NotADirectoryError, ValueError):
+        return msgspec.json.decode((lake.manifest / "journal").read_bytes(), type=Journal)
+    return Journal()
 
 
 def digest_of(path: Path) -> str:
@@ -52,19 +68,10 @@ def of_month(lake: Lake, day: str) -> Entries:
     return _month(lake, lake.manifest / f"{day[:7]}.json")
 
 
-def of_staged(folder: Path) -> Entries:
-    """Returns the entries that a commit wrote down before it moved any file. An earlier release wrote none."""
-    with suppress(FileNotFoundError, msgspec.DecodeError):
-        return msgspec.json.decode((folder / STAGED).read_bytes(), type=Entries)
-    return {}
-
-
-def unfinished(lake: Lake, entries: Entries) -> Entries:
-    """Returns the entries of the files that an interrupted commit has moved into place, but not yet listed."""
-    folders = (folder for folder in lake.staging.glob("[0-9]*") if int(folder.name) > last_commit(entries))
-    return {
-        name: entry for folder in folders for name, entry in of_staged(folder).items() if not (folder / name).exists()
-    }
+def entries_of(lake: Lake, names: Iterable[str]) -> Entries:
+    wanted = set(names)
+    found = (of_month(lake, month) for month in set(map(_month_of, wanted)))
+    return {name: entry for entries in found for name, entry in entries.items() if name in wanted}
 
 
 def last_commit(entries: Entries) -> int:
@@ -76,7 +83,7 @@ def months(lake: Lake) -> list[Path]:
 
 
 def unreadable(lake: Lake) -> list[Path]:
-    return [path for path in months(lake) if _decoded(path) is None]
+    return [path for path in months(lake) if _decoded(lake, path) is None]
 
 
 def identity(lake: Lake) -> str | None:
@@ -98,12 +105,6 @@ def update(lake: Lake, changes: Mapping[str, Entry | None]) -> None:
             path.unlink(missing_ok=True)
     if by_month:
         sync(lake.manifest)
-
-
-def announce(lake: Lake, name: str, entry: Entry) -> None:
-    """Records what a file is about to become. Until it has, its present entry, or the lack of one, stays valid."""
-    present = _month(lake, lake.manifest / f"{_month_of(name)}.json").get(name, Entry(0, 0))
-    update(lake, {name: msgspec.structs.replace(present, becomes=entry)})
 
 
 def adopt(lake: Lake, commit: int) -> None:
@@ -137,23 +138,26 @@ def lacking(lake: Lake, tables: Iterable[str]) -> list[str]:
     """Returns the files of these tables that are missing or have the wrong size. It takes no lock."""
     prefixes = tuple(f"{table}/" for table in tables)
 
-    def look() -> Iterator[str]:
-        for name, entry in read(lake).items():
-            if name.startswith(prefixes) and size_of(lake, name) != entry.size:
-                yield name
+    def look() -> set[str]:
+        wrong = {
+            name
+            for name, entry in read(lake).items()
+            if name.startswith(prefixes) and size_of(lake, name) != entry.size
+        }
+        return wrong and wrong - journal(lake).names
 
-    # Check twice, because a merge may run between reading the manifest and checking the files.
-    return sorted(set(first) & set(look())) if (first := list(look())) else []
+    # Check twice, because a commit may end between reading the manifest and checking the files.
+    return sorted(first & look()) if (first := look()) else []
 
 
 def warning(lake: Lake) -> str | None:
-    """Returns a warning to show with query results if event files are missing, or else None."""
-    if not (names := lacking(lake, [f"{family}_events" for family in FAMILIES])):
+    """Returns a warning to show with query results if files are missing, or else None."""
+    if not (names := lacking(lake, set(TABLES) - {lake.samples.name})):
         return None
-    days = sorted({name.split("/")[1].removeprefix("day=") for name in names})
+    days = sorted({name.split("/")[1].partition("=")[2] for name in names})
     return (
-        f"results may be incomplete: the lake has lost {counted(len(names), 'file')} of events, from {some(days)}."
-        " `jobtide verify` names them, and its --repair rebuilds them"
+        f"results may be incomplete: the lake has lost {counted(len(names), 'file')} of events or jobs,"
+        f" from {some(days)}. `jobtide verify` names them, and its --repair rebuilds them"
     )
 
 
@@ -170,27 +174,18 @@ def size_of(lake: Lake, name: str) -> int | None:
 
 
 def _month_of(name: str) -> str:
-    return name.split("/")[1].removeprefix("day=")[:7]
+    return name.split("/")[1].partition("=")[2][:7]
 
 
 def _month(lake: Lake, path: Path) -> Entries:
-    entries = _decoded(path) or {}
-    for name, entry in [item for item in entries.items() if item[1].replaces]:
-        for outdated in entry.replaces if size_of(lake, name) is not None else [name]:
-            entries.pop(outdated, None)
-        entry.replaces = []
-    for name, entry in [item for item in entries.items() if item[1].becomes]:
-        becomes, entry.becomes = entry.becomes, None
-        if becomes and size_of(lake, name) == becomes.size:
-            entries[name] = becomes
-        elif not entry.size:
-            del entries[name]
-    return entries
+    return _decoded(lake, path) or {}
 
 
-def _decoded(path: Path) -> Entries | None:
+def _decoded(lake: Lake, path: Path) -> Entries | None:
     try:
-        return msgspec.json.decode(path.read_bytes(), type=Entries)
+        if b'"replaces"' in (text := path.read_bytes()) or b'"becomes"' in text:
+            return msgspec.convert(migrations.manifest_entries(msgspec.json.decode(text), lake.root), Entries)
+        return msgspec.json.decode(text, type=Entries)
     except FileNotFoundError:
         return {}
     except ValueError:

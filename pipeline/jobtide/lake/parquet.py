@@ -20,10 +20,12 @@ def arrow_schema(family: str) -> pa.Schema:
     return pa.schema([(name, _arrow_type(column)) for name, column in FAMILIES[family].columns.items()])
 
 
+def tabulated(family: str, events: list[Event]) -> pa.Table:
+    return pa.Table.from_struct_array(pa.array(events, pa.struct(arrow_schema(family))))
+
+
 def write_events(path: Path, family: str, events: list[Event]) -> None:
-    schema = arrow_schema(family)
-    rows = pa.array(events, pa.struct(schema))
-    pq.write_table(pa.Table.from_struct_array(rows), path, compression="zstd")
+    pq.write_table(tabulated(family, events), path, compression="zstd")
 
 
 def concatenate(path: Path, family: str, parts: Iterable[Path]) -> None:

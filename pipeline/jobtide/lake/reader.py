@@ -1,17 +1,21 @@
 """Opens a lake in DuckDB. It takes no lock and writes nothing."""
 
-import time
-from collections.abc import Iterator, Sequence
-from contextlib import suppress
+import re
+import threading
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from copy import copy
 from itertools import chain
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import duckdb
 
-from jobtide.lake import catalog, gpu_map, sample_summary, statements, summary
+from jobtide import migrations
+from jobtide.lake import catalog, commits, gpu_map, sample_summary, statements
 from jobtide.lake.catalog import View
-from jobtide.lake.layout import Lake
-from jobtide.lake.sql import path_literal
+from jobtide.lake.layout import TABLES, Lake
+from jobtide.lake.sql import path_literal, pattern_literal
+from jobtide.model import rows
 from jobtide.model.schemas import FAMILIES
 from jobtide_connectors.errors import JobtideError, UsageError
 
@@ -30,70 +34,113 @@ def new_database(file: str = ":memory:", **settings: str) -> duckdb.DuckDBPyConn
 
 
 def open_lake(
-    lake: Lake, file: str = ":memory:", *, use_summary: bool | None = None, **settings: str
+    lake: Lake, file: str = ":memory:", *, from_events: bool | None = None, **settings: str
 ) -> duckdb.DuckDBPyConnection:
-    """A database with all tables, views and macros. Each query reads the files that the lake holds at that moment.
-
-    By default it uses the summary if the lake has one. Without one, the plain views are quicker.
-    """
+    """A database with all tables, views and macros. Each query reads the files that the lake holds at that moment."""
     lake.check_version()
+    if from_events is None:
+        from_events = not lake.names(["jobs"]) and bool(lake.names(["job_events"]))
     root = f"coalesce(getvariable('lake'), {path_literal(lake.root)})"
-    views = catalog.VIEWS | {
-        f"{family}_events": View(catalog.table(family, f"{root} || '/{family}_events/day=*/*.parquet'"))
-        for family in FAMILIES
-    }
-    views["statement_lines"] = View(catalog.scan(statements.LINES, f"{root} || '/{statements.PATTERN}'"))
-    views["job_retention"] = View(catalog.scan({"ended_before": "TIMESTAMPTZ"}, f"{root} || '/job_retention*.parquet'"))
-    views |= sample_summary.views(root)
-    if "=" not in str(lake.root.absolute()) and (has_summary(lake) if use_summary is None else use_summary):
-        views |= summary.views(root)
+    views = _views(root, lambda table: f"{root} || '/{table}/*=*/*.parquet'", from_events=from_events)
     creations = (views[name].statement(name) for name in catalog.in_order(views, views))
     return new_database(file, **settings).execute(";\n".join(creations))
 
 
-def has_summary(lake: Lake) -> bool:
-    if any(lake.summaries.glob(f"{summary.VERSION}-*")):
-        with suppress(duckdb.Error), open_lake(lake, use_summary=True) as database:
-            return database.execute("FROM summarised_files").fetchone() is not None
-    return False
+def _views(root: str, files_of: Callable[[str], str | None], *, from_events: bool) -> dict[str, View]:
+    """`root` is SQL for the lake's path, and `files_of` gives SQL for the files of a table."""
+    views = catalog.VIEWS | sample_summary.views(root, files_of("gpu_samples"))
+    views |= {f"{family}_events": View(catalog.table(family, files_of(f"{family}_events"))) for family in FAMILIES}
+    views["statement_lines"] = View(catalog.scan(statements.LINES, f"{root} || '/{statements.PATTERN}'"))
+    views["job_retention"] = View(catalog.scan({"ended_before": "TIMESTAMPTZ"}, f"{root} || '/job_retention*.parquet'"))
+    if from_events:
+        return views | catalog.load(migrations.JOBS_FROM_EVENTS)
+    return views | {f"stored_{table}": View(catalog.stored_table(table, files_of(table))) for table in rows.TABLES}
 
 
 class Reader:
-    """Runs jobtide's own queries, and repeats one if upkeep replaces a file under it."""
+    """Runs jobtide's own queries, all on the commit that was the last when it was opened.
+
+    Only if upkeep removes files of that commit does it move on to a later one. A view is defined when a query names it.
+    """
 
     def __init__(self, lake: Lake, **settings: str) -> None:
-        self._lake = lake
-        self._database = open_lake(lake, ":memory:", use_summary=None, parquet_metadata_cache="true", **settings)
+        lake.check_version()
+        self._lake, self._lock = lake, threading.Lock()
+        self.database = new_database(parquet_metadata_cache="true", **settings)
+        self._shared = self.database
+        self.files = commits.listing(lake, TABLES)
+        self._defined: dict[str, View | None] = {}  # None for one that the caller has replaced
+        self._views = self._views_of(f"{lake.root.absolute()}/{name}" for name in self.files)
+
+    def session(self) -> Self:
+        """Returns a reader of the same commit for another thread. Its temporary tables are its own."""
+        other = copy(self)
+        other.database = self._shared.cursor()
+        return other
 
     def query(self, sql: str, parameters: Sequence[object] = (), *, ordered: bool = False) -> Answer:
         """An `ordered` query has read all its files before its first row, so its rows can be streamed."""
         for _ in range(ATTEMPTS):
+            self.define(re.findall(r"\w+", sql.lower()))
             try:
-                return answer(self._database.execute(sql, parameters or None), ordered=ordered)
+                return _answer(self.database.execute(sql, parameters or None), ordered=ordered)
             except duckdb.Error as error:
-                if not files_changed(error, self._lake):
+                if not _is_file_gone(error, self._lake):
                     raise (UsageError if isinstance(error, _USERS_MISTAKE) else JobtideError)(str(error)) from error
-            time.sleep(0.02)
+            self._follow_files()
         raise JobtideError(f"the files of {self._lake.root} keep changing under the query: try again")
-
-    def use_gpu_map(self, rows: Sequence[gpu_map.Mapped]) -> None:
-        """A config's map, if it has one, takes the place of the lake's copy."""
-        if rows:
-            self._database.execute(f"CREATE OR REPLACE VIEW gpu_map AS {gpu_map.query(rows)}")
 
     def fetch(self, sql: str) -> list[dict[str, Any]]:
         return list(self.query(sql).rows)
 
+    def define(self, names: Iterable[str] | None = None) -> None:
+        """Defines these views and all that they build on, or else every view."""
+        with self._lock:
+            views = self._views
+            wanted = catalog.in_order(views, views if names is None else views.keys() & names)
+            if new := [name for name in wanted if self._defined.get(name, "") not in (None, views[name])]:
+                self._shared.cursor().execute(";\n".join(views[name].statement(name) for name in new))
+                self._defined |= {name: views[name] for name in new}
 
-def files_changed(error: duckdb.Error, lake: Lake) -> bool:
-    """Whether a query failed because a file was replaced under it, or because a table got its first file meanwhile."""
-    is_gone = str(lake.root.absolute()) in str(error) and "No such file" in str(error)
-    return is_gone or isinstance(error, duckdb.SerializationException)
+    def keep(self, name: str) -> None:
+        """Computes a view once, for all later queries."""
+        self.fetch(f"CREATE TABLE kept AS FROM {name}")
+        self.database.execute(f"DROP VIEW {name}; ALTER TABLE kept RENAME TO {name}")
+        self._defined[name] = None
+
+    def use_gpu_map(self, mapped: Sequence[gpu_map.Mapped]) -> None:
+        """A config's map, if it has one, takes the place of the lake's copy."""
+        if mapped:
+            self.database.execute(f"CREATE OR REPLACE VIEW gpu_map AS {gpu_map.query(mapped)}")
+            self._defined["gpu_map"] = None
+
+    def _follow_files(self) -> None:
+        with self._lock:
+            if not all(paths := [commits.located(self._lake, name) for name in self.files]):
+                self.files[:] = commits.listing(self._lake, TABLES)
+                paths = [commits.located(self._lake, name) for name in self.files]
+            self._views |= self._views_of(str(path.absolute()) if path else "" for path in paths)
+        self.define(list(self._defined))
+
+    def _views_of(self, paths: Iterable[str]) -> dict[str, View]:
+        found = defaultdict[str, list[str]](list)
+        for name, path in zip(self.files, paths, strict=True):
+            if path:
+                found[name.partition("/")[0]].append(pattern_literal(path))
+        lists = {table: f"[{', '.join(files)}]" for table, files in found.items()}
+        return _views(
+            path_literal(self._lake.root), lists.get, from_events="job_events" in lists and "jobs" not in lists
+        )
 
 
-def answer(result: duckdb.DuckDBPyConnection, *, ordered: bool) -> Answer:
+def _is_file_gone(error: duckdb.Error, lake: Lake) -> bool:
+    is_missing = "No such file" in str(error) or "No files found" in str(error)
+    return (is_missing and str(lake.root.absolute()) in str(error)) or isinstance(error, duckdb.SerializationException)
+
+
+def _answer(result: duckdb.DuckDBPyConnection, *, ordered: bool) -> Answer:
     names = [column[0] for column in result.description or ()]
     unique = [f"{name}_{count}" if (count := names[:place].count(name)) else name for place, name in enumerate(names)]
     later: Iterator[list[Any]] = iter(lambda: result.fetchmany(5000), [])
-    rows = chain(next(later, []), chain.from_iterable(later)) if ordered else result.fetchall()
-    return Answer(unique, (dict(zip(unique, row, strict=True)) for row in rows))
+    found = chain(next(later, []), chain.from_iterable(later)) if ordered else result.fetchall()
+    return Answer(unique, (dict(zip(unique, row, strict=True)) for row in found))

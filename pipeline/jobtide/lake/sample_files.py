@@ -34,11 +34,6 @@ def span_of(path: Path) -> tuple[float, float]:
     return (int(times[0]), int(times[1])) if len(times) == 2 and all(map(str.isdecimal, times)) else (0, float("inf"))
 
 
-def view(root: str) -> str:
-    """`root` is SQL for the lake's path."""
-    return rows(f"{root} || '/{TABLE}/day=*/*.parquet'")
-
-
 def rows(files: str | None) -> str:
     """A query for the samples in the files that the SQL expression names, or for none."""
     return f"SELECT * REPLACE (power_watts::DOUBLE AS power_watts) FROM ({catalog.scan(COLUMNS, files)})"

@@ -1,7 +1,7 @@
 """The summary of GPU samples: the stored results of `measure_gpus`, in one file for each day.
 
 A stored row is used only if its stretch of time is still asked for, and the files of its day are unchanged. So this
-summary too may be stale, missing or deleted without changing any answer.
+summary may be stale, missing or deleted without changing any answer.
 """
 
 from xxhash import xxh3_64_hexdigest
@@ -17,13 +17,12 @@ _COLUMNS |= {"is_mig": "BOOLEAN"} | dict.fromkeys(("sampled_after", "sampled_mil
 _COLUMNS |= {"percent_millis": "DOUBLE", "peak_memory_bytes": "BIGINT", "energy_joules": "DOUBLE"}
 
 
-def views(root: str) -> dict[str, View]:
-    """Returns the views that read files. `root` is SQL for the lake's path."""
+def views(root: str, samples: str | None) -> dict[str, View]:
+    """Returns the views that read files. `root` is SQL for the lake's path, and `samples` for the files of samples."""
+    listed = f"SELECT parse_filename(filename) AS name, size FROM read_blob({samples})"
     return {
-        "gpu_samples": View(sample_files.view(root)),
-        "gpu_sample_files": View(
-            f"SELECT parse_filename(filename) AS name, size FROM read_blob({root} || '/gpu_samples/day=*/*.parquet')"
-        ),
+        "gpu_samples": View(sample_files.rows(samples)),
+        "gpu_sample_files": View(listed if samples else "SELECT '' AS name, 0 AS size WHERE false"),
         "gpu_summary": View(catalog.scan(_COLUMNS, f"{root} || '/gpu_summary/{VERSION}-*.parquet'")),
         "gpu_map": View(catalog.scan(gpu_map.COLUMNS, f"{root} || '/gpu_map*.parquet'")),
     }

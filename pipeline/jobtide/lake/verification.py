@@ -6,8 +6,8 @@ from contextlib import closing
 from pathlib import Path
 from typing import Literal, NamedTuple
 
-from jobtide.lake import damage, manifest, statements
-from jobtide.lake.layout import Lake
+from jobtide.lake import commits, damage, manifest, statements
+from jobtide.lake.layout import TABLES, Lake
 from jobtide_connectors.database import is_damage, is_emptied
 
 
@@ -19,28 +19,26 @@ class Fault(NamedTuple):
 
 def faults(lake: Lake, track: Callable[[list[str]], Iterable[str]] = iter) -> Iterator[Fault]:
     """Reads every file. The caller holds the upkeep lock, so that no file is merged away meanwhile."""
-    with lake.locked("days"):
+    with commits.locked(lake):
         entries, is_kept = manifest.read(lake), manifest.identity(lake) is not None
-        entries |= manifest.unfinished(lake, entries)
-        strays = [
-            *lake.root.glob("*_events/**/*.parquet"),
-            *lake.samples.glob("**/*.parquet"),
+        found = [
+            *(path for table in TABLES for path in lake.root.glob(f"{table}/**/*.parquet")),
             *lake.raw.glob("**/*.zst"),
         ]
-        present = {str(path.relative_to(lake.root)): path for path in strays}
-        # The next writer adds the files of an interrupted commit to the manifest.
-        unfinished = tuple(f"{int(folder.name):012d}-" for folder in lake.staging.glob("[0-9]*"))
-    unlisted = {f"day={path.stem}" for path in manifest.unreadable(lake)}
+        present = {str(path.relative_to(lake.root)): path for path in found}
+    unlisted = {path.stem for path in manifest.unreadable(lake)}
     for path in manifest.unreadable(lake):
         yield Fault(str(path.relative_to(lake.root)), "damaged", "it is not a valid manifest")
     for name in track(sorted(entries.keys() | present.keys())):
         entry, path = entries.get(name), lake.root / name
+        if "/month=" in name and entry and name in present:
+            path = commits.located(lake, name) or path  # the writer may have replaced it by now
         if name not in present and (aside := lake.damaged / name).exists():
             yield Fault(name, "damaged", f"it was set aside as {aside}")
         elif name not in present:
-            kind = "samples" if name.startswith(lake.samples.name) else "events"
+            kind = "events" if "_events/" in name else "rows"
             yield Fault(name, "missing", f"it held {entry.rows:,} {kind}" if entry and entry.rows else "it is gone")
-        elif not entry and is_kept and path.parent.name[:11] not in unlisted and not path.name.startswith(unfinished):
+        elif not entry and is_kept and path.parent.name.partition("=")[2][:7] not in unlisted:
             yield Fault(name, "unknown", "the manifest does not list it, and queries may read it")
         elif detail := damage.fault_of(path, entry):
             yield Fault(name, "damaged", detail)

@@ -1,7 +1,7 @@
 """Writes to a lake, so that each event is stored exactly once, even if the process dies.
 
 Files are written to a staging folder. One ledger transaction then records their ids, the writer's state and the
-commit number. Only after it do the files move into place; a restart finishes the moves, or discards the files.
+commit number. Only after it are the files committed to the lake; a restart finishes that, or discards the files.
 """
 
 import logging
@@ -14,14 +14,23 @@ from contextlib import closing
 from datetime import date, timedelta
 from pathlib import Path
 
-import msgspec
-
-from jobtide.lake import archive, damage, manifest, parquet
-from jobtide.lake.forgotten import EventFilter
+from jobtide import migrations
+from jobtide.lake import (
+    archive,
+    commits,
+    damage,
+    forgotten,
+    job_files,
+    job_history,
+    job_tables,
+    manifest,
+    parquet,
+    shelf,
+)
 from jobtide.lake.freshness import Freshness
-from jobtide.lake.layout import VERSION, Lake, commit_of, name_in_lake, sync
-from jobtide.lake.manifest import Entry
+from jobtide.lake.layout import VERSION, Lake, commit_of, name_in_lake
 from jobtide.model.events import Event, family_of, weight_of
+from jobtide.model.rows import Row, extents_of
 from jobtide.model.schemas import FAMILIES
 from jobtide_connectors import clock
 from jobtide_connectors.database import open_database
@@ -32,7 +41,11 @@ BUFFERED = 20_000  # events held in memory
 SAVED_LIKE = "SELECT name, value FROM saved WHERE name GLOB ? || '*' ORDER BY name"
 STATE_AT = "state_commit"  # ledger key: the last commit whose raw messages the processor's state includes
 LACKS_IDS = "lacks_ids"  # ledger key: set in a backup, whose ledger has no event ids
-TABLES = """
+REINDEX = "reindex"  # ledger key: set while it does not know where the rows of `jobs` are
+RECALL = "recall"  # ledger key: set while `jobs` may know more than the processor's state
+TABLES = f"""
+{shelf.TABLE};
+{job_tables.INDEX};
 CREATE TABLE IF NOT EXISTS ids (id BLOB PRIMARY KEY) WITHOUT ROWID;
 CREATE TABLE IF NOT EXISTS saved (name TEXT PRIMARY KEY, value)
 """
@@ -44,20 +57,28 @@ class LakeWriter:
         self.lake = lake
         self.dirty = False
         self._lock = lake.lock("writer")
-        self._filter = EventFilter(lake)
-        self.forgotten = self._filter.forgotten
+        self.forgotten = forgotten.read(lake)
         lake.backup_marker.unlink(missing_ok=True)
         self._ledger = _open_ledger(lake)
         self._ledger.execute("PRAGMA cache_size = -32768")
         self._freshness = Freshness.load(lake)
         self._events: list[Event] = []
+        self._rows: list[Row] = []
         self._raw: archive.ArchiveFile | None = None
-        self._weight = 0  # the total weight of `_events`
+        self._weight = 0  # the total weight of `_events` and `_rows`
+        self.shelf = shelf.DiskShelf(self._ledger)
+        _upgrade(lake)
+        self._published = 0  # the last commit whose files are in the lake
         self._committed = self._resume()
-        lake.manifest.mkdir(exist_ok=True)
-        self._publish()
-        with lake.locked("days"):
+        with commits.locked(lake):
             manifest.adopt(lake, self._committed)
+        self._publish()
+        self.tables = job_tables.JobTables(lake, self._ledger, self._draft_of)
+        if self.saved(REINDEX):
+            self.tables.index_anew()
+            self._save({REINDEX: None, RECALL: 1 if lake.names(["jobs"]) else None})
+        if self.restore_tables():
+            self.commit()
 
     def __enter__(self) -> "LakeWriter":
         return self
@@ -104,7 +125,7 @@ class LakeWriter:
     def add_events(self, events: Iterable[Event]) -> list[Event]:
         """Adds the events that the lake does not have yet, and returns them."""
         by_key: dict[bytes, Event] = {}
-        for event in self._filter(events):
+        for event in map(self.forgotten.in_event, events) if self.forgotten else events:
             by_key.setdefault(ledger_key(event["event_id"]), event)
         for key in self._remember(by_key):
             del by_key[key]
@@ -116,6 +137,46 @@ class LakeWriter:
             self._stage_events()
         return new
 
+    def add_rows(self, rows: list[Row]) -> None:
+        """Takes new and changed rows of `jobs`."""
+        self._rows += map(self.forgotten.in_event, rows) if self.forgotten else rows
+        self._weight += sum(map(weight_of, rows))
+        self.dirty |= bool(rows)
+        if self._weight >= BUFFERED:
+            self._stage_events()
+
+    def restore_tables(self) -> bool:
+        """Fills `jobs` from the events if it has lost files, or is not stored yet. Returns whether it did."""
+        if self.tables.has_lost_files:
+            if manifest.lacking(self.lake, ["job_events", "gres_events"]):
+                return False  # the warning must stay until the events are back
+            log.warning("the table jobs has lost files, which are rebuilt from the events")
+            self.tables.drop_lost()
+        elif self.lake.names(["jobs"]) or not self.lake.files("job"):
+            return False
+        else:
+            log.info("storing the table jobs, which takes minutes for a large lake")
+            self._ledger.execute("DELETE FROM parts")
+        self.add_rows_from_events()
+        return True
+
+    def add_rows_from_events(self) -> None:
+        """They replace no row that the processor has given."""
+        damage.set_aside_suspects(self.lake)
+        for table, rows in job_history.from_events(self.lake):
+            if table == "jobs":
+                self.tables.add(rows)
+            else:
+                self.tables.add_extents(job_files.rows_of(rows, table))
+        self._ledger.execute("REPLACE INTO saved VALUES (?, 1)", [RECALL])
+        self.dirty = True
+
+    def expire(self, ended_before: float, changed_before: float) -> None:
+        """Removes old attempts from the tables and the shelf. Upkeep removes their events."""
+        self._stage_events()
+        has_changed = self.tables.expire(ended_before, changed_before)
+        self.dirty |= bool(self.shelf.expire(ended_before, changed_before)) or has_changed
+
     def add_raw(self, message: Message) -> None:
         if self._raw is None:
             self._raw = archive.ArchiveFile(self._staged(self.lake.raw, day_of(clock.now() // 86400), "zst"))
@@ -126,16 +187,15 @@ class LakeWriter:
     def commit(self, **state: bytes | int | None) -> None:
         """Atomically commits everything added so far, together with the state. A value of None removes that name."""
         self._stage_events()
+        self.tables.stage()
         if raw := self._raw:
             self._raw = None
             raw.close()
         if self._staging.exists():
-            staged = {name_in_lake(path): Entry.of(path, self._committed + 1) for path in self._staging.glob("*/*/*")}
-            (self._staging / manifest.STAGED).write_bytes(msgspec.json.encode(staged))
-            for path in (*self._staging.rglob("*"), self._staging, self.lake.staging, self.lake.state):
-                sync(path)
+            commits.sync_drafts(self._staging)
         self._record(state)
         self._publish()
+        self.tables.reload()
         self._freshness.save(self.lake)
         self.dirty = False
 
@@ -160,54 +220,41 @@ class LakeWriter:
         return self.lake.staging / str(self._committed + 1)
 
     def _staged(self, table: Path, day: date, suffix: str) -> Path:
-        folder = self._staging / table.name / f"day={day}"
-        folder.mkdir(parents=True, exist_ok=True)
-        return folder / f"{self._committed + 1:012d}-{uuid.uuid4().hex[:8]}.{suffix}"
+        return self._draft_of(f"{table.name}/day={day}/{self._committed + 1:012d}-{uuid.uuid4().hex[:8]}.{suffix}")
+
+    def _draft_of(self, name: str) -> Path:
+        (path := self._staging / name).parent.mkdir(parents=True, exist_ok=True)
+        return path
 
     def _stage_events(self) -> None:
         groups: defaultdict[tuple[str, int], list[Event]] = defaultdict(list)
         for event in self._events:
             groups[family_of(event), event["observed_at"] // 86_400_000].append(event)
         for (family, day), events in groups.items():
-            path = self._staged(self.lake.table(family), day_of(day), "parquet")
-            parquet.write_events(path, family, events)
-        self._events, self._weight = [], 0
+            parquet.write_events(self._staged(self.lake.table(family), day_of(day), "parquet"), family, events)
+            if family == "job":
+                self.tables.add_extents(extents_of(events))
+        if self._rows:
+            self.tables.add(job_files.tabulated(self._rows))
+        self._events, self._rows, self._weight = [], [], 0
 
     def _record(self, state: dict[str, bytes | int | None]) -> None:
+        self._save(state | {"commit": self._committed + 1})
+        self._committed += 1
+
+    def _save(self, state: dict[str, bytes | int | None]) -> None:
         kept = [(name, value) for name, value in state.items() if value is not None]
         with self._ledger:
             self._ledger.executemany("DELETE FROM saved WHERE name = ?", zip(state))
-            self._ledger.executemany("REPLACE INTO saved VALUES (?, ?)", [*kept, ("commit", self._committed + 1)])
-        self._committed += 1
+            self._ledger.executemany("INSERT INTO saved VALUES (?, ?)", kept)
 
     def _publish(self) -> None:
-        for staged in self.lake.staging.glob("[0-9]*"):
-            if int(staged.name) <= self._committed:
-                self._move_into_place(staged)
+        """Files that were restored with an old state are in the lake already, and may be merged by now."""
+        for staged in list(self.lake.staging.glob("[0-9]*")):
+            if self._published < int(staged.name) <= self._committed:
+                commits.apply(self.lake, staged, int(staged.name))
             shutil.rmtree(staged, ignore_errors=int(staged.name) <= self._committed)
         self._published = self._committed
-
-    def _move_into_place(self, staged: Path) -> None:
-        """Moves a commit's files with no pause between them, so that a consumer sees them together.
-
-        The raw file moves last: a state that catches up from it assumes that its events are in the lake.
-        """
-        files = sorted(staged.glob("*/*/*"), key=lambda path: (path.suffix == ".zst", path))
-        targets = {path: self.lake.root / path.relative_to(staged) for path in files}
-        days = {self.lake.root / day.relative_to(staged) for day in staged.glob("*/*")}
-        commit = int(staged.name)
-        with self.lake.locked("days"):
-            for day in days:
-                day.mkdir(parents=True, exist_ok=True)
-            for path, target in targets.items():
-                if commit > self._published:  # otherwise it was restored with an old state, and may be merged by now
-                    path.rename(target)
-            for folder in days | {day.parent for day in days} | {self.lake.root}:
-                sync(folder)
-            # Some may have been moved before a crash, and been lost or damaged since.
-            entries = manifest.of_staged(staged) if commit > self._published else {}
-            landed = (path for day in days for path in day.glob(f"{commit:012d}-*") if not entries)
-            manifest.update(self.lake, entries | {name_in_lake(path): Entry.of(path, commit) for path in landed})
 
     def _resume(self) -> int:
         """Returns the last commit. A new, rebuilt or outdated ledger first loads the event ids from the files."""
@@ -217,6 +264,7 @@ class LakeWriter:
         self._published = manifest.last_commit(entries)
         last = max(recorded, self._published, *map(commit_of, lake.all_files()))
         if last > recorded or LACKS_IDS in numbers or "commit" not in numbers:
+            self._ledger.execute("REPLACE INTO saved VALUES (?, 1)", [REINDEX])
             known = 0 if LACKS_IDS in numbers else recorded
             if 0 < known < last:
                 log.warning("%s is older than the lake, and is brought up to date from the files", lake.ledger)
@@ -238,6 +286,16 @@ class LakeWriter:
             if not (fault := damage.fault_of(path, None)):
                 raise
             damage.set_aside(self.lake, path, fault)
+
+
+def _upgrade(lake: Lake) -> None:
+    """Also finishes an interrupted commit."""
+    with commits.locked(lake):
+        is_old = lake.check_version() < VERSION
+    if is_old:
+        for drafts in migrations.lake_folder(lake.root):
+            commits.apply(lake, drafts)
+        lake.mark_version()
 
 
 def _open_ledger(lake: Lake) -> sqlite3.Connection:

@@ -27,6 +27,15 @@ _PART = re.compile(r"[^\W_]+")
 _ADDRESS = re.compile(r"\w+(?:[.@\\-]\w+)+")  # a login may include its domain
 
 
+def is_pseudonym(name: str) -> bool:
+    return bool(re.fullmatch(r"u-[0-9a-f]{16}", name))
+
+
+def are_different(one: str | None, other: str | None) -> bool:
+    """Returns whether two names are known to be two people's. A pseudonym may stand for any login."""
+    return bool(one and other and one != other and is_pseudonym(one) == is_pseudonym(other))
+
+
 class Person(msgspec.Struct):
     pseudonym: str
     stand_in: str  # replaces the login in raw input, where lengths must not change

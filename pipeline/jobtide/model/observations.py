@@ -125,7 +125,6 @@ class JobReport(Observation):
     requeued: bool = False  # the attempt is known to follow another
     allocation: Allocation | None = None
     usage: Usage | None = None
-    unused: bool = False  # stored state is positional, so this field cannot be removed
     indirect: bool = False  # from a scheduler that sits on top of the one that runs the job
     user_id: str | None = None  # the uid of `facts.user_name`
     may_be_clipped: bool = False  # its start and end may be cut to the period that was asked for

@@ -16,7 +16,7 @@ from jobtide.config.alerts import Route
 from jobtide.config.iceberg import Iceberg
 from jobtide.config.kafka import Kafka
 from jobtide.config.settings import Config, Source
-from jobtide.core.cluster import Cluster
+from jobtide.core.cluster import Cluster, Ports
 from jobtide.lake.layout import Lake
 from jobtide.lake.reader import Reader
 from jobtide.model.events import family_of
@@ -240,7 +240,7 @@ async def _check_source(source: Source, connector: Connector, gpus: Gpus) -> tup
     capture = template_for(source).replace(captured_at=now, read_at=now, timed=polled, data=data)
     capture.origin, before = str(connector.newest()) if isinstance(connector, Tail) else "", len(gpus.samples)
     cluster, seen = (
-        Cluster([], Forgotten(), lambda notice: None, lambda _, series: gpus.samples.append(series)),
+        Cluster([], Forgotten(), Ports(take_samples=lambda _, series: gpus.samples.append(series))),
         Counter[str](),
     )
     failure, where = None, f"{capture.origin}: " * bool(capture.origin)

@@ -12,7 +12,7 @@ from pathlib import Path
 import msgspec
 
 from jobtide.config.settings import Config
-from jobtide.core.privacy import is_pseudonym, pseudonym
+from jobtide.core.privacy import pseudonym
 from jobtide.erasure import lake_files as erasure
 from jobtide.erasure.row_erasure import naming_columns
 from jobtide.ingest.delivery import deliver
@@ -21,10 +21,17 @@ from jobtide.lake.freshness import Freshness
 from jobtide.lake.layout import Busy, Lake
 from jobtide.lake.reader import Reader
 from jobtide.lake.sql import quoted
-from jobtide.lake.summarise import summarise
 from jobtide.lake.writer import LakeWriter
 from jobtide.model.conditions import suggestion
-from jobtide.model.forgotten import ERASED_COLUMNS, PERSON_COLUMNS, STAND_IN_MARKS, TIME_COLUMNS, Forgotten, Person
+from jobtide.model.forgotten import (
+    ERASED_COLUMNS,
+    PERSON_COLUMNS,
+    STAND_IN_MARKS,
+    TIME_COLUMNS,
+    Forgotten,
+    Person,
+    is_pseudonym,
+)
 from jobtide.model.schemas import FAMILIES
 from jobtide.runtime.alerting.outbox import Outbox
 from jobtide.runtime.erasure import erase_from_alerts, erase_from_ledger
@@ -67,7 +74,7 @@ class Erasure:
     def plan(self) -> Iterator[str]:
         yield f"This replaces {self._login} by a random pseudonym in {self._lake.root.absolute()}, for good."
         yield from (f"  {table}: {counted(count, 'row')}" for table, count in self._rows.items())
-        yield "  the summary, the state, and the alerts that are open or waiting"
+        yield "  the tables jobs and gpu_allocations, the state, and the alerts that are open or waiting"
         files = counted(len(archive.files(self._lake)), "file")
         yield f"  the raw archive ({files}): the login, and the text in their records, such as paths and comments"
         if self._config.iceberg:
@@ -107,7 +114,6 @@ class Erasure:
                 _settle(lake, "alerter", lake.alerts, len(people), is_running["alerter"])
             with lake.locked("upkeep"):
                 erasure.erase(lake, on_file)
-                summarise(lake)
             self._clean_spool()
         if self._config.kafka:
             data, clusters = msgspec.json.encode(people), {*Freshness.load(lake).delivered_at}

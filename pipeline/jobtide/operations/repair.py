@@ -7,7 +7,7 @@ import logging
 import sqlite3
 import uuid
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack, closing, suppress
 from pathlib import Path
 
@@ -18,21 +18,25 @@ import pyarrow.parquet as pq
 from msgspec.structs import replace
 
 from jobtide.core.batches import BATCH, next_batch
+from jobtide.core.cluster import Ports
 from jobtide.core.processor import Processor
 from jobtide.erasure import job_retention
-from jobtide.lake import archive, damage, manifest, parquet, reader, trash
-from jobtide.lake.forgotten import EventFilter, check_has_no_key
-from jobtide.lake.layout import Busy, Lake, name_in_lake, sync
+from jobtide.lake import archive, commits, damage, forgotten, manifest, parquet, reader, shelf
+from jobtide.lake.forgotten import check_has_no_key
+from jobtide.lake.layout import Busy, Lake
 from jobtide.lake.manifest import Entries, Entry
 from jobtide.lake.sql import path_literal
 from jobtide.lake.verification import Fault
 from jobtide.lake.writer import LakeWriter, day_of, known_keys, ledger_key, new_ledger
 from jobtide.model.events import Event, family_of
+from jobtide.model.rows import TABLES
 from jobtide.model.states import FINAL
 from jobtide.wording import counted
 from jobtide_connectors import spool
 
 _IF_SAMPLES_ARE_LOST = "copy it back from a backup, or give it up with --forget and read its samples again"
+_SAME_EVENT = ("entity", "type", "occurred_at", "observed_at")
+_IS_UPDATE = "type IN ('job.updated', 'job.usage', 'job.reason_changed', 'gres.updated')"
 log = logging.getLogger("jobtide")
 
 
@@ -47,29 +51,37 @@ def repair(lake: Lake, faults: list[Fault], pseudonym_key: bytes | None) -> None
         for fault in faults:
             if fault.problem == "unknown":
                 _adopt_or_move(lake, fault.file)
-        lost = defaultdict[str, Entries](dict)  # by table and day
-        for name, entry in manifest.read(lake).items():
-            if name.startswith(lake.samples.name) and not (lake.root / name).exists():
-                log.warning("%s cannot be rebuilt, because samples are not archived: %s", name, _IF_SAMPLES_ARE_LOST)
-            elif name.endswith(".parquet") and not (lake.root / name).exists():
-                lost[name.rpartition("/")[0]][name] = entry
-        if not lost:
-            return
-        if pseudonym_key is None:
-            check_has_no_key(lake)
-        (scratch := trash.new_name(lake)).mkdir()
-        problems: list[str] = []
-        expired, events = _expired(lake, pseudonym_key), _replayed(lake, pseudonym_key, problems)
-        _collect((event for event in events if event.get("run_key") not in expired), set(lost), scratch)
-        for day, entries in lost.items():
-            _rebuild(lake, day, entries, scratch, writer, is_archive_intact=not problems)
+        _rebuild_events(lake, writer, pseudonym_key)
+        if writer and writer.restore_tables():
+            writer.commit()
+        elif not writer and manifest.lacking(lake, TABLES):
+            log.warning("the running jobtide rebuilds the table jobs within an hour, or at once after a SIGHUP")
+
+
+def _rebuild_events(lake: Lake, writer: LakeWriter | None, pseudonym_key: bytes | None) -> None:
+    lost = defaultdict[str, Entries](dict)  # by table and day
+    for name, entry in manifest.read(lake).items():
+        if name.startswith(lake.samples.name) and not (lake.root / name).exists():
+            log.warning("%s cannot be rebuilt, because samples are not archived: %s", name, _IF_SAMPLES_ARE_LOST)
+        elif "_events/" in name and not (lake.root / name).exists():
+            lost[name.rpartition("/")[0]][name] = entry
+    if not lost:
+        return
+    if pseudonym_key is None:
+        check_has_no_key(lake)
+    scratch, problems = lake.scratch("repair"), list[str]()
+    expired, events = _expired(lake, pseudonym_key), _replayed(lake, pseudonym_key, problems)
+    _collect((event for event in events if event.get("run_key") not in expired), set(lost), scratch)
+    for day, entries in lost.items():
+        _rebuild(lake, day, entries, scratch, writer, is_archive_intact=not problems)
+    lake.scratch("repair")
 
 
 def forget(lake: Lake, faults: list[Fault]) -> None:
     """Removes permanently lost files from the manifest."""
     for fault in faults:
         _clear_away(lake, fault)
-    with lake.locked("days"):
+    with commits.locked(lake):
         gone = [name for name in manifest.read(lake) if not (lake.root / name).exists()]
         manifest.update(lake, dict.fromkeys(gone))
     for name in gone:
@@ -89,7 +101,7 @@ def _clear_away(lake: Lake, fault: Fault) -> None:
     elif path.parent == lake.statements:
         log.warning("%s cannot be rebuilt, because a closed month never changes: copy it back from a backup", path)
     elif path.parent == lake.manifest:
-        with lake.locked("days"):
+        with commits.locked(lake):
             manifest.adopt(lake, manifest.last_commit(manifest.read(lake)))
     elif fault.problem == "damaged" and (path.exists() or path.is_symlink()):
         damage.set_aside(lake, path, fault.detail)
@@ -99,7 +111,7 @@ def _adopt_or_move(lake: Lake, name: str) -> None:
     """Adds an unlisted file of this lake to the manifest. Moves a copy away, as its events would count twice."""
     path = lake.root / name
     if path in lake.all_files() and not damage.fault_of(path, None) and _belongs_to_lake(lake, path):
-        with lake.locked("days"):
+        with commits.locked(lake):
             manifest.update(lake, {name: Entry.of(path, 0)})
         log.warning("%s is intact, and is now in the manifest", path)
     else:
@@ -109,6 +121,8 @@ def _adopt_or_move(lake: Lake, name: str) -> None:
 def _belongs_to_lake(lake: Lake, path: Path) -> bool:
     if path.suffix == ".zst":
         return True  # duplicates in the archive are skipped
+    if path.parts[-3] in TABLES:
+        return False  # its rows are in other files, or are rebuilt
     with suppress(duckdb.Error):
         listed = [lake.root / name for name in manifest.read(lake) if name.startswith(f"{path.parts[-3]}/")]
         ids = _ids_not_in([path], [other for other in listed if other.exists()])
@@ -117,12 +131,14 @@ def _belongs_to_lake(lake: Lake, path: Path) -> bool:
 
 
 def _replayed(lake: Lake, key: bytes | None, problems: list[str]) -> Iterator[Event]:
-    processor, without_forgotten = Processor(), EventFilter(lake)
-    processor.forget(without_forgotten.forgotten)
-    for message in archive.read_on(archive.with_damaged(lake, problems.append), problems.append):
-        found = processor.stream(message)
-        while events := next_batch(found, key):
-            yield from without_forgotten(events)
+    with closing(sqlite3.connect("")) as database:  # a temporary file
+        processor, people = Processor(ports=Ports(shelf=shelf.DiskShelf(database))), forgotten.read(lake)
+        database.execute(shelf.TABLE)
+        processor.forget(people)
+        for message in archive.read_on(archive.with_damaged(lake, problems.append), problems.append):
+            found = processor.stream(message)
+            while events := next_batch(found, key):
+                yield from map(people.in_event, events) if people else events
 
 
 def _expired(lake: Lake, key: bytes | None) -> set[str]:
@@ -165,50 +181,54 @@ def _rebuild(
     family, parts = day.partition("_events/")[0], sorted((scratch / day).glob("*"))
     expected = sum(entry.rows or 0 for entry in lost.values())
     is_counted = all(entry.rows is not None for entry in lost.values())
-    candidates = _ids_not_in(parts, lake.files(family)) if parts else []
-    ids = candidates if writer and (len(candidates) == expected or not is_counted) else _known(lake, candidates)
+    others = lake.files(family)
+    ids = _known(lake, _ids_not_in(parts, others))
+    # An older release gave some events other ids, so an unknown id may be that of an event that the lake still has.
+    twins = _SAME_EVENT if family in ("job", "gres") else ("event_id",)
+    everything, updates = (list({*ids, *_ids_not_in(parts, others, twins, only)}) for only in ("true", _IS_UPDATE))
+    if writer and (len(everything) == expected or not is_counted):
+        ids = everything
+    elif len(updates) <= expected:
+        ids = updates
     if writer:
         writer.remember(*ids)
         writer.keep_ids()
-    changes: dict[str, Entry | None] = dict.fromkeys(lost)
     first, entry = next(iter(lost.items()))
     if len(ids) < expected or not (is_counted or (is_archive_intact and archive.files(lake))):
         log.warning("%s: the raw archive has only %s of those that were lost", day, counted(len(ids), "event"))
         if not ids:
             return
         rest = replace(entry, rows=expected - len(ids) if is_counted else None, digest=None)
-        changes[f"{first.removesuffix('.parquet')}-rest.parquet"] = rest
-    draft, target = scratch / "rebuilt.parquet", lake.root / day / f"rebuilt-{uuid.uuid4().hex}.parquet"
+        with commits.locked(lake):
+            manifest.update(lake, {f"{first.removesuffix('.parquet')}-rest.parquet": rest})
     wanted = pa.array(ids, pa.string())
     for part in parts:
         table = pq.ParquetFile(part).read()
         pq.write_table(table.filter(pc.is_in(table["event_id"], wanted)), part)
-    parquet.concatenate(draft, family, parts)
-    sync(draft)
-    with lake.locked("days"):
+    with commits.changing(lake, "upkeep") as draft_of:
         if ids:
-            rebuilt = Entry.of(draft, max(entry.commit for entry in lost.values()))
-            manifest.update(lake, {name_in_lake(target): replace(rebuilt, replaces=list(lost))} | _missing(changes))
-            target.parent.mkdir(parents=True, exist_ok=True)
-            draft.rename(target)
-            sync(target.parent)
-            changes[name_in_lake(target)] = rebuilt
-        manifest.update(lake, changes)
+            parquet.concatenate(draft_of(lake.root / day / f"rebuilt-{uuid.uuid4().hex}.parquet"), family, parts)
+        for name in lost:
+            draft_of(lake.root / name).touch()
     log.info("%s: %s rebuilt", day, counted(len(ids), "event"))
 
 
-def _missing(changes: dict[str, Entry | None]) -> Entries:
-    return {name: entry for name, entry in changes.items() if entry}
+def _ids_not_in(
+    files: list[Path], others: list[Path], columns: Sequence[str] = ("event_id",), condition: str = "true"
+) -> list[str]:
+    """Returns the ids of the events in `files` that meet the condition, and whose like is not among `others`."""
 
-
-def _ids_not_in(files: list[Path], others: list[Path]) -> list[str]:
-    def ids(paths: list[Path]) -> str:
+    def events(paths: list[Path]) -> str:
         listed = ", ".join(map(path_literal, paths))
-        return f"SELECT event_id FROM read_parquet([{listed}], hive_partitioning = false)"
+        names = ", ".join(dict.fromkeys(("event_id", "type", *columns)))
+        return f"SELECT {names} FROM read_parquet([{listed}], hive_partitioning = false, union_by_name = true)"
 
+    if not files:
+        return []
+    unlike = f"ANTI JOIN ({events(others)}) USING ({', '.join(columns)})" if others else ""
     with reader.new_database() as database:
-        query = f"FROM ({ids(files)}) ANTI JOIN ({ids(others)}) USING (event_id)" if others else ids(files)
-        return [event_id for (event_id,) in database.execute(query).fetchall()]
+        found = database.execute(f"SELECT event_id FROM ({events(files)}) {unlike} WHERE {condition}").fetchall()
+    return [event_id for (event_id,) in found]
 
 
 def _known(lake: Lake, ids: list[str]) -> list[str]:

@@ -1,6 +1,7 @@
 """The process, sink and alert roles with no Kafka: from the spool into the lake."""
 
 from collections import deque
+from functools import partial
 
 from jobtide.config.settings import Config
 from jobtide.lake.writer import LakeWriter
@@ -23,8 +24,12 @@ async def process(
     if alerter:
         pipeline = await to_completion(AlertingPipeline, writer, config, counters, alerter)
     else:
-        pipeline = Pipeline(writer, config, counters)
-    flush, upkeep, prompt = Timer(config.flush), Housekeeping(config), Timer(PROMPT, due=True)
+        pipeline = await to_completion(Pipeline, writer, config, counters)
+    flush, upkeep, prompt = (
+        Timer(config.flush),
+        Housekeeping(config, writer, partial(to_completion, pipeline.commit)),
+        Timer(PROMPT, due=True),
+    )
     row, backfilled, waiting = 0, False, deque[tuple[int, Message]]()
     while True:
         stopping, looked_at = bool(shutdown), clock.now()
@@ -51,6 +56,6 @@ async def process(
             backfilled = False
         if done:
             return await upkeep.close(shutdown)
-        upkeep.keep_up()
+        await upkeep.keep_up()
         if not busy:
             await shutdown.sleep(0.05)

@@ -8,10 +8,11 @@ from typing import Any
 import msgspec
 
 from jobtide.alerts.state import State
+from jobtide.core.cluster import Ports
 from jobtide.core.processor import Processor
 from jobtide.erasure import lake_files as erasure
 from jobtide.erasure import row_erasure
-from jobtide.lake import forgotten
+from jobtide.lake import commits, forgotten
 from jobtide.lake.forgotten import FORGOTTEN
 from jobtide.lake.layout import Lake
 from jobtide.lake.writer import LakeWriter
@@ -23,9 +24,16 @@ from jobtide.runtime.pipeline import STATE
 def erase_from_ledger(writer: LakeWriter) -> None:
     if writer.number(FORGOTTEN) >= len(writer.forgotten):
         return
+    state: dict[str, bytes | None] = {}
     if checkpoints := writer.saved_like(STATE):
-        (processor := Processor(*checkpoints.values())).forget(writer.forgotten)
-        writer.commit(**dict.fromkeys(checkpoints) | {STATE: processor.save()})
+        (processor := Processor(*checkpoints.values(), ports=Ports(shelf=writer.shelf))).forget(writer.forgotten)
+        state = dict.fromkeys(checkpoints) | {STATE: processor.save()}
+    for rows in writer.tables.parts():
+        if len(theirs := rows.filter(row_erasure.mentioning(rows, "jobs", writer.forgotten))):
+            writer.tables.add(row_erasure.without(theirs, "jobs", writer.forgotten, {}))
+    writer.commit(**state)
+    commits.drop_replaced(writer.lake)
+    writer.lake.scratch("history")
     writer.compact_ledger()
     writer.commit(**{FORGOTTEN: len(writer.forgotten)})
 

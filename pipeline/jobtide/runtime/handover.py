@@ -5,9 +5,8 @@ import sqlite3
 from contextlib import closing
 
 from jobtide.core.processor import Processor
-from jobtide.lake.forgotten import FORGOTTEN
 from jobtide.lake.layout import Lake
-from jobtide.lake.writer import LACKS_IDS, SAVED_LIKE, STATE_AT
+from jobtide.lake.writer import SAVED_LIKE
 from jobtide.runtime.pipeline import STATE
 from jobtide_connectors import clock
 from jobtide_connectors.capture import Capture
@@ -30,7 +29,7 @@ def hand_over(lake: Lake, spool: Spool) -> None:
         if is_damage(error):
             return  # the sink reports it, and rebuilds it
         raise
-    if checkpoints and not names - {*checkpoints, "commit", STATE_AT, LACKS_IDS, FORGOTTEN}:
+    if checkpoints and not any(name.startswith("offsets/") for name in names):
         now, states = clock.now(), Processor(*checkpoints.values()).by_cluster()
         captures = [Capture(kind="state", cluster=name, read_at=now, data=state) for name, state in states]
         spool.put_first(captures, {_DONE: b""})

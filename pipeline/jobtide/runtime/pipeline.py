@@ -6,11 +6,14 @@ from pathlib import Path
 from jobtide.config.settings import Config
 from jobtide.core import snapshots
 from jobtide.core.batches import next_batch
+from jobtide.core.cluster import Ports
+from jobtide.core.privacy import pseudonymise
 from jobtide.core.processor import Processor
 from jobtide.gpus.samples import SampleWriter
-from jobtide.lake import archive
-from jobtide.lake.writer import STATE_AT, LakeWriter
+from jobtide.lake import archive, job_history
+from jobtide.lake.writer import RECALL, STATE_AT, LakeWriter
 from jobtide.model.events import Event
+from jobtide.model.rows import Row
 from jobtide.service.counters import Counters
 from jobtide.wording import counted
 from jobtide_connectors.wire import Message, plain
@@ -28,15 +31,24 @@ class Pipeline:
         self._key = config.pseudonym_key
         checkpoints = writer.saved_like(STATE)
         self._samples, self._checkpoints = SampleWriter(writer.lake), list(checkpoints)
-        self._processor = Processor(
-            *checkpoints.values(), notify=counters.notice, take_samples=self._samples.add, read=read
-        )
+        self._rows: list[Row] = []
+        self._recalled: dict[str, None] = {}  # for the next commit
+        ports = Ports(counters.notice, self._samples.add, self._rows.append, writer.shelf, read)
+        self._processor = Processor(*checkpoints.values(), ports=ports)
         self.listed = self._processor.listed
         self._processor.forget(writer.forgotten)
-        if (reached := writer.number(STATE_AT)) < writer.committed:
-            self._catch_up_with_archive(reached)
+        is_behind = (reached := writer.number(STATE_AT)) < writer.committed and self._catch_up_with_archive(reached)
+        if is_behind or writer.saved(RECALL):
+            self._recall()
 
-    def _catch_up_with_archive(self, reached: int) -> None:
+    def _recall(self) -> None:
+        """The lake may have jobs that the state has never had, or has lost."""
+        for rows in job_history.by_job(self._writer.lake):
+            self._processor.recall(rows)
+            self._land_rows()
+        self._writer.dirty, self._recalled = True, {RECALL: None}
+
+    def _catch_up_with_archive(self, reached: int) -> bool:
         """Replays the archive into an old or empty state, which would otherwise emit events that the lake has."""
         lake, room, files = self._writer.lake, CATCH_UP, list[Path]()
         for path in reversed(archive.with_damaged(lake, log.warning, after=reached)):
@@ -48,7 +60,8 @@ class Pipeline:
         for message in archive.read_on(reversed(files), log.warning):
             rejects = sum(event["type"] == "source.rejected" for event in self._processor.stream(message))
             self._writer.note_input(message, rejected=bool(rejects))
-            self._writer.dirty = True
+            self._rows.clear()
+        return bool(files)
 
     def feed(self, message: Message) -> None:
         digest = message.headers.get("digest")
@@ -59,7 +72,13 @@ class Pipeline:
         found, rejects = self._processor.stream(message), self._counters.found["source.rejected"]
         while events := next_batch(found, self._key):
             self._land(events)
+            self._land_rows()
+        self._land_rows()
         self._writer.note_input(message, rejected=self._counters.found["source.rejected"] > rejects)
+
+    def _land_rows(self) -> None:
+        self._writer.add_rows(pseudonymise(self._rows, self._key))
+        self._rows.clear()
 
     def _land(self, events: list[Event]) -> list[Event]:
         """Stores the events, and returns those that are new to the lake."""
@@ -74,7 +93,8 @@ class Pipeline:
             state: dict[str, bytes | int | None] = dict.fromkeys(self._checkpoints if is_full else ())  # outdated
             self._checkpoints = [STATE] if is_full else [*self._checkpoints, f"{STATE}+{len(self._checkpoints):06}"]
             state[self._checkpoints[-1]], state[STATE_AT] = data, self._writer.committed + 1
-            self._writer.commit(**state)
+            self._writer.commit(**state, **self._recalled)
+            self._recalled = {}
 
 
 def _skipped(message: Message) -> Message:

@@ -86,7 +86,8 @@ async def run(
             stages.append(partial(publish_on_schedule, lake, config.iceberg, counters))
         has_connectors = "connect" in roles and bool(config.source)
         await _supervise(stages, writing, signals, until_idle=until_idle, first_ends_itself=has_connectors)
-    return signals.reloads and not signals.ends
+    has_more = until_idle and counters.has_recalled and "process" in roles  # its worker had ended by then
+    return (signals.reloads or has_more) and not signals.ends
 
 
 def _kafka_stages(

@@ -1,33 +1,41 @@
 """Runs lake upkeep in the background. Merging a large day takes minutes, and must not delay events."""
 
 import asyncio
+from collections.abc import Awaitable, Callable
 from functools import partial
 
 from jobtide.config.settings import Config
-from jobtide.lake.layout import Lake
-from jobtide.service.lifecycle import Shutdown, Timer
-from jobtide.service.upkeep import run_upkeep
+from jobtide.lake.writer import LakeWriter
+from jobtide.service.lifecycle import Shutdown, Timer, to_completion
+from jobtide.service.upkeep import run_upkeep, tend_tables
 
 EVERY = 3600  # seconds
 
 
 class Housekeeping:
-    def __init__(self, config: Config) -> None:
-        self._run_upkeep = partial(run_upkeep, Lake(config.lake), *config.retention)
+    def __init__(self, config: Config, writer: LakeWriter, commit: Callable[[], Awaitable[None]]) -> None:
+        self._tend_tables, self._commit = partial(tend_tables, writer, config.keep_events, config.keep_jobs), commit
+        self._run_upkeep = partial(run_upkeep, writer.lake, *config.retention)
         self._timer = Timer(EVERY, due=True)
         self._round: asyncio.Task[None] | None = None
 
-    def keep_up(self) -> None:
+    async def keep_up(self) -> None:
         """Starts a round when one is due, and re-raises any error of the last round."""
         if self._round and self._round.done():
             self._round.result()
             self._round = None
         if not self._round and self._timer.is_due():
-            self._round = asyncio.create_task(asyncio.to_thread(self._run_upkeep))
+            await self._start()
 
     async def close(self, shutdown: Shutdown) -> None:
         """Runs a last round, except after a signal. Upkeep is safe to interrupt at any moment."""
         if not shutdown.deadline:
             if self._round:
                 await self._round
-            await asyncio.to_thread(self._run_upkeep)
+            await (await self._start())
+
+    async def _start(self) -> asyncio.Task[None]:
+        await to_completion(self._tend_tables)
+        await self._commit()
+        self._round = asyncio.create_task(asyncio.to_thread(self._run_upkeep))
+        return self._round

@@ -119,7 +119,13 @@ def jobs(visit: Visit) -> dict[str, Any]:
     }
     download = f"SELECT * EXCLUDE ({', '.join(_PLACE[:-1])}) FROM ({query}) {_order(is_descending)}"
     table = JobList(
-        visit, "jobs", query, _SHOWN, is_main=True, sort_links=links, download=lambda: visit.session.query(download)
+        visit,
+        "jobs",
+        query,
+        _SHOWN,
+        is_main=True,
+        sort_links=links,
+        download=lambda: visit.session.query(download, ordered=True),
     )
     table.is_descending, table.as_of, table.position = is_descending, as_of, position
     return {

@@ -1,4 +1,4 @@
-"""Caches the lake's views for the page. They are computed once per change of the lake, not once per request."""
+"""The commit of the lake that the page shows. Its small views are computed once, and not for each request."""
 
 import asyncio
 import logging
@@ -6,54 +6,47 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 
-import duckdb
 import xxhash
 
 from jobtide.analysis.story import KILLED_BY_OUTAGE, NOTICED_WITHIN
 from jobtide.config.settings import Config
-from jobtide.lake import catalog, gpu_map, manifest
-from jobtide.lake.layout import Lake
-from jobtide.lake.reader import Answer, answer, open_lake
-from jobtide.model.schemas import FAMILIES
+from jobtide.lake import catalog, commits, manifest
+from jobtide.lake.layout import TABLES, Lake
+from jobtide.lake.reader import Reader
 from jobtide.queries.accounts import Tree
-from jobtide.queries.scope import Row, Scope, Sql, table
+from jobtide.queries.scope import Scope, Sql, table
 from jobtide_connectors.errors import JobtideError
 
 MAX_WAIT = 1.5  # seconds that a request waits for a newer snapshot before it uses the previous one
 QUERIES = {path.stem: path.read_text() for path in (Path(__file__).parent / "queries").glob("*.sql")}
-_KEPT = (  # the views that a snapshot stores as tables
-    *("job_sources", "coverage", "gaps", "node_states", "node_capacity", "run_aliases", "job_spans", "gpu_spans"),
-    *("pending_spans", "accounts", "profiles", "managers", "worker_changes"),
+_KEPT = (
+    "job_sources",
+    "coverage",
+    "gaps",
+    "node_states",
+    "node_capacity",
+    "accounts",
+    "profiles",
+    "managers",
+    "worker_changes",
 )
 
 
 @dataclass(frozen=True)
 class Snapshot:
     version: str
-    connection: duckdb.DuckDBPyConnection
+    reader: Reader
     config: Config
     pseudonym_key: bytes | None
     tree: Tree
     warning: str | None  # that the lake has lost files
 
-    def session(self, visible: str | None = None) -> "Session":
+    def session(self, visible: str | None = None) -> Reader:
         """With a condition, every table that names jobs or users shows only the rows that meet it."""
-        cursor = self.connection.cursor()
+        session = self.reader.session()
         if visible:
-            cursor.execute(Scope().fill(QUERIES["restrict"], visible=Sql(visible)))
-        return Session(cursor)
-
-
-@dataclass(frozen=True)
-class Session:
-    cursor: duckdb.DuckDBPyConnection
-
-    def query(self, sql: str) -> Answer:
-        """The rows are read as they are needed, until the session's next query."""
-        return answer(self.cursor.execute(sql), ordered=True)
-
-    def fetch(self, sql: str) -> list[Row]:
-        return list(self.query(sql).rows)
+            session.fetch(Scope().fill(QUERIES["restrict"], visible=Sql(visible)))
+        return session
 
 
 class Snapshots:
@@ -76,32 +69,28 @@ class Snapshots:
 
     def renew(self) -> Snapshot:
         """Takes a new snapshot if the lake has changed. It blocks, and only one thread may call it at a time."""
-        while (version := _version(self._lake)) != (self._last and self._last.version):
+        if not self._last or _version(self._lake) != self._last.version:
             try:
-                self._last = self._take(version)
-                break
-            except duckdb.Error as error:
-                if _version(self._lake) == version:  # otherwise a day was merged in the meantime, so retry
-                    raise JobtideError(f"cannot read the lake: {error}") from error
-        assert self._last
+                self._last = self._take(_version(self._lake))
+            except JobtideError as error:
+                raise JobtideError(f"cannot read the lake: {error}") from error
         return self._last
 
     def _take(self, version: str) -> Snapshot:
-        connection = open_lake(self._lake, parquet_metadata_cache="true")
+        (reader := Reader(self._lake)).define()
         for name in (name for name in catalog.in_order(catalog.VIEWS, _KEPT) if name in _KEPT):
-            connection.execute(f"CREATE TABLE kept AS FROM {name}; DROP VIEW {name}; ALTER TABLE kept RENAME TO {name}")
-        if mapped := self._config.mapped_gpus:
-            connection.execute(f"CREATE OR REPLACE VIEW gpu_map AS {gpu_map.query(mapped)}")
+            reader.keep(name)
+        reader.use_gpu_map(self._config.mapped_gpus)
         kills = [(state, outage) for state, outages in KILLED_BY_OUTAGE.items() for outage in outages]
         rule = table("kills", {"job_state": "VARCHAR", "node_state": "VARCHAR"}, kills)
-        connection.execute(Scope().fill(QUERIES["prepare"], kills=rule, noticed=NOTICED_WITHIN.total_seconds()))
-        tree = Tree.load(Session(connection).fetch, self._config.accounts)
-        return Snapshot(version, connection, self._config, self._key, tree, manifest.warning(self._lake))
+        reader.fetch(Scope().fill(QUERIES["prepare"], kills=rule, noticed=NOTICED_WITHIN.total_seconds()))
+        tree = Tree.load(reader.fetch, self._config.accounts)
+        return Snapshot(version, reader, self._config, self._key, tree, manifest.warning(self._lake))
 
 
 def _version(lake: Lake) -> str:
     """Returns a hash of the files' names. Only `forget` and retention replace a file under the same name."""
-    names = [str(path) for family in FAMILIES for path in lake.files(family)]
+    names = commits.listing(lake, TABLES)
     if lake.forgotten.exists() or lake.job_retention.exists():
         names += [each.digest or "" for name, each in manifest.read(lake).items() if "_events/" in name]
     return xxhash.xxh3_64_hexdigest("\0".join(names).encode(errors="replace"))

@@ -65,7 +65,7 @@ class Table:
             return self.download()
         if isinstance(self.source, list):
             return Answer(list(self.source[0] if self.source else self.shown), iter(self.source))
-        return self.visit.session.query(self.source)
+        return self.visit.session.query(self.source, ordered=True)
 
     @property
     def _parameter(self) -> str:

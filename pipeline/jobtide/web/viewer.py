@@ -5,7 +5,8 @@ from dataclasses import dataclass
 from ipaddress import IPv6Address, ip_address
 
 from jobtide.config.page import Page
-from jobtide.core.privacy import is_pseudonym, pseudonym
+from jobtide.core.privacy import pseudonym
+from jobtide.model.forgotten import is_pseudonym
 from jobtide.queries.accounts import Tree
 from jobtide.queries.scope import among_accounts, literal
 

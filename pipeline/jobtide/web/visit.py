@@ -8,8 +8,9 @@ from urllib.parse import urlencode
 from zoneinfo import ZoneInfo
 
 from jobtide.config.values import zone_name
-from jobtide.core.privacy import is_pseudonym, pseudonym
+from jobtide.core.privacy import pseudonym
 from jobtide.model.conditions import suggestion
+from jobtide.model.forgotten import is_pseudonym
 from jobtide.parsing.user_times import read_duration, read_time
 from jobtide.queries import caveats
 from jobtide.queries.scope import Row, Scope, Value

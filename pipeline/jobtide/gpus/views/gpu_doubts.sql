@@ -1,7 +1,7 @@
 -- The nodes and days on which the scheduler's index may not be the exporter's. It is a step of `gpu_use`.
 -- A `[[gpu_map]]` settles a mismatch. If the signs of one remain, `doubts_map` says so.
 -- Parameters: cards_table, holdings_table
--- Uses: gres_events, job_facts
+-- Uses: gres_events, jobs
 TABLE
 WITH suspects AS MATERIALIZED (
     SELECT cluster, host, day, began, ended, any_value(is_mapped) AS is_mapped
@@ -18,7 +18,7 @@ WITH suspects AS MATERIALIZED (
     SELECT cluster, node, began, ended FROM query_table(holdings_table) WHERE position IS NULL AND node IS NOT NULL
     UNION ALL
     SELECT cluster, unnest(nodes), epoch_ms(started_at), epoch_ms(ended_at)
-    FROM job_facts
+    FROM jobs
     SEMI JOIN (
         SELECT run_key FROM query_table(holdings_table) WHERE node IS NULL
         UNION ALL SELECT run_key FROM gres_events WHERE gres_name IN ('shard', 'mps')

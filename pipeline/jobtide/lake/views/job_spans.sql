@@ -1,5 +1,5 @@
 -- `jobs`, with a beginning and an end for every attempt, even if the scheduler reported none.
--- Uses: job_facts, with_outcome
+-- Uses: jobs_with_sightings, with_outcome
 SELECT
     *,
     CASE
@@ -7,4 +7,4 @@ SELECT
         WHEN state IN ('PENDING', 'CANCELLED', 'DEADLINE') OR len(nodes) = 0 THEN false
         WHEN state NOT IN ('UNKNOWN', 'REQUEUED') THEN true
     END AS ran
-FROM with_outcome('job_facts')
+FROM with_outcome('jobs_with_sightings')

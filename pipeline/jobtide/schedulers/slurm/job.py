@@ -5,8 +5,9 @@ from itertools import pairwise, product
 from math import inf
 from typing import NamedTuple
 
-from jobtide.changes.job_times import BEFORE_SUBMIT, DAY, LONGEST
+from jobtide.changes.job_times import BEFORE_SUBMIT, DAY
 from jobtide.model.observations import Allocation, JobFacts, JobReport, Rank, Share, Usage
+from jobtide.model.rows import LONGEST
 from jobtide.model.states import ENDED, ENDING, FINAL, STARTED, stage
 from jobtide.parsing.clock import Clock
 from jobtide.schedulers.slurm import resources

@@ -1,6 +1,4 @@
 -- The tables and views that the page needs in addition to the lake's own.
-CREATE OR REPLACE VIEW jobs AS SELECT * EXCLUDE (queued_at, ongoing, counted_until, outcome, ran) FROM job_spans;
-CREATE OR REPLACE VIEW gpu_allocations AS SELECT * EXCLUDE (display_id, partition, qos, outcome, counted_until) FROM gpu_spans;
 
 -- `jobs`, with how long each attempt has waited and run so far.
 CREATE VIEW job_list AS

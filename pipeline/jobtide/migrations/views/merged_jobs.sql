@@ -1,18 +1,21 @@
 -- One row per attempt. The state comes from the best event, ranked by source and report time, never by arrival.
 -- Every other column comes from the best event that has a value for it.
--- Uses: at_least_zero, job_events, run_aliases
+-- Uses: at_least_zero, former_keys, job_events
 WITH ranked AS (
     SELECT
         e.* REPLACE (coalesce(a.run_key, e.run_key) AS run_key),
         (authority::HUGEINT << 96) + (epoch_ms(reported_at)::HUGEINT << 40) + revision AS precedence,
         precedence + ((NOT provisional)::HUGEINT << 100) AS final_precedence
     FROM job_events e
-    LEFT JOIN run_aliases a ON a.provisional_key = e.run_key
+    LEFT JOIN former_keys a ON a.former_key = e.run_key
 ), best AS (
     SELECT
         cluster,
         run_key,
         arg_max(COLUMNS(['scheduler', 'job_id', 'display_id', 'submitted_at', 'provisional']), final_precedence),
+        max(authority) AS authority, max(revision) AS revision, max(observed_at) AS changed_at,
+        min(occurred_at) AS first_event_at, max(occurred_at) AS last_event_at, max(reported_at) AS last_seen_at,
+        list(DISTINCT source) AS sources,
         arg_max_null(task_count, final_precedence) AS task_count,
         arg_max_null(to_state, precedence) AS state,
         arg_max_null(COLUMNS(['native_state', 'reason', 'inferred']), precedence),
@@ -89,5 +92,6 @@ SELECT
     suspended_seconds, nodes, cpus, memory_bytes, gpus,
     max_rss_bytes, max_vm_bytes, cpu_seconds, disk_read_bytes, disk_write_bytes,
     eligible_at, at_least_zero(date_diff('second', eligible_at, started_at)) AS eligible_wait_seconds,
-    task_count, ended_by, billing, wckey, reservation, energy_joules, peak_gpu_util_percent, peak_gpu_memory_bytes
+    task_count, ended_by, billing, wckey, reservation, energy_joules, peak_gpu_util_percent, peak_gpu_memory_bytes,
+    restarts, authority, revision, changed_at, first_event_at, last_event_at, last_seen_at, sources
 FROM chained

@@ -1,0 +1,45 @@
+"""The rows of `jobs` and `gpu_allocations` as Arrow tables."""
+
+from collections.abc import Mapping
+from functools import cache
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from jobtide.model.rows import SHARE, TABLES, TIME, Row, gpus_of
+
+_TYPES = {"VARCHAR": pa.string(), "BIGINT": pa.int64(), "DOUBLE": pa.float64(), "BOOLEAN": pa.bool_()}
+_OWN = ("node", "gres_type", "gpu_index", "gpu_id", "allocated_at", "released_at", "gpu_hours", "inferred")
+
+
+@cache
+def schema(table: str, *, in_millis: bool = False) -> pa.Schema:
+    def fields(columns: Mapping[str, str]) -> list[tuple[str, pa.DataType]]:
+        return [(name, type_of(kind)) for name, kind in columns.items()]
+
+    def type_of(kind: str) -> pa.DataType:
+        if kind.endswith("[]"):
+            return pa.list_(type_of(kind[:-2]))
+        if kind == TIME:
+            return pa.int64() if in_millis else pa.timestamp("ms", "UTC")
+        return _TYPES.get(kind) or pa.struct(fields(SHARE))
+
+    return pa.schema(fields(TABLES[table]))
+
+
+def tabulated(rows: list[Row], table: str = "jobs") -> pa.Table:
+    return pa.Table.from_struct_array(pa.array(rows, pa.struct(schema(table))))
+
+
+def rows_of(rows: pa.Table, table: str = "jobs") -> list[Row]:
+    types = schema(table, in_millis=True)
+    found: list[Row] = rows.cast(pa.schema(map(types.field, rows.column_names))).to_pylist()
+    return found
+
+
+def gpu_allocations(jobs: pa.Table) -> pa.Table:
+    types, jobs = schema("gpu_allocations"), jobs.filter(pc.is_valid(jobs["gres"]))
+    held = list(map(gpus_of, rows_of(jobs.select(["started_at", "ended_at", "inferred", "gres"]))))
+    own = pa.array([gpu for gpus in held for gpu in gpus], pa.struct(map(types.field, _OWN)))
+    holders = pa.array([number for number, gpus in enumerate(held) for _ in gpus], pa.int64())
+    return pa.table([own.field(name) if name in _OWN else jobs[name].take(holders) for name in types.names], types)

@@ -1,0 +1,99 @@
+"""The stored tables `jobs` and `gpu_allocations`. A row is a dictionary, with times in milliseconds."""
+
+from collections.abc import Iterable
+from typing import Any
+
+Row = dict[str, Any]
+TIME = "TIMESTAMPTZ"
+LONGEST = 731 * 86400  # seconds that a run can last
+
+
+def _columns(**names_by_type: str) -> dict[str, str]:
+    return {name: kind for kind, names in names_by_type.items() for name in names.split()}
+
+
+# What an attempt holds of one generic resource on one node. It is stored in the column `gres` of its row.
+SHARE = {
+    **_columns(VARCHAR="name type node", BIGINT="quantity", TIMESTAMPTZ="released_at", BOOLEAN="inferred"),
+    "indices": "BIGINT[]",
+    "ids": "VARCHAR[]",
+}
+JOBS = {
+    **_columns(VARCHAR="cluster scheduler run_key job_id", BIGINT="attempt"),
+    **_columns(VARCHAR="display_id array_job_id het_job_id name user_name account partition qos"),
+    **_columns(BIGINT="time_limit_seconds", BOOLEAN="time_unlimited", VARCHAR="state native_state reason"),
+    **_columns(BOOLEAN="inferred provisional", BIGINT="exit_code signal"),
+    **_columns(TIMESTAMPTZ="submitted_at started_at ended_at", BIGINT="wait_seconds run_seconds suspended_seconds"),
+    "nodes": "VARCHAR[]",
+    **_columns(BIGINT="cpus memory_bytes gpus max_rss_bytes max_vm_bytes", DOUBLE="cpu_seconds"),
+    **_columns(BIGINT="disk_read_bytes disk_write_bytes", TIMESTAMPTZ="eligible_at"),
+    **_columns(BIGINT="eligible_wait_seconds task_count", VARCHAR="ended_by"),
+    **_columns(BIGINT="billing", VARCHAR="wckey reservation"),
+    **_columns(BIGINT="energy_joules peak_gpu_util_percent peak_gpu_memory_bytes"),
+}
+GPU_ALLOCATIONS = {
+    **_columns(VARCHAR="cluster run_key job_id", BIGINT="attempt"),
+    **_columns(VARCHAR="user_name account node gres_type", BIGINT="gpu_index"),
+    **_columns(TIMESTAMPTZ="allocated_at released_at", DOUBLE="gpu_hours", BOOLEAN="inferred", VARCHAR="gpu_id"),
+}
+# The files have further columns, which the views of the same names leave out. Some depend on the order of the input.
+SIGHTINGS = {"queued_at": TIME, "last_seen_at": TIME, "sources": "VARCHAR[]"}
+STORED_JOBS = {
+    **JOBS,
+    **SIGHTINGS,
+    "restarts": "BIGINT",
+    "former_run_keys": "VARCHAR[]",
+    "gres": "SHARE[]",
+    **_columns(BIGINT="gres_detail source_rank revision version", TIMESTAMPTZ="changed_at"),
+}
+_OF_ATTEMPT = "display_id partition qos state started_at ended_at time_limit_seconds suspended_seconds"
+STORED_GPUS = GPU_ALLOCATIONS | {name: JOBS[name] for name in _OF_ATTEMPT.split()} | SIGHTINGS
+# For each source, the earliest and the latest time in its job events.
+STORED_SOURCES = _columns(VARCHAR="cluster source", TIMESTAMPTZ="first_at reported_until")
+TABLES = {"jobs": STORED_JOBS, "gpu_allocations": STORED_GPUS, "job_sources": STORED_SOURCES}
+
+
+def extents_of(events: list[Row]) -> list[Row]:
+    """Returns the rows of `job_sources` for these job events."""
+    return widest(
+        {
+            "cluster": event["cluster"],
+            "source": event["source"],
+            "first_at": min(at, event["submitted_at"] or at, event["started_at"] or at),
+            "reported_until": event["reported_at"],
+        }
+        for event in events
+        for at in [event["occurred_at"]]
+    )
+
+
+def widest(extents: Iterable[Row]) -> list[Row]:
+    found: dict[tuple[str, str], Row] = {}
+    for row in extents:
+        known = found.setdefault((row["cluster"], row["source"]), row)
+        if row["first_at"] < known["first_at"]:
+            known["first_at"] = row["first_at"]
+        if row["reported_until"] > known["reported_until"]:
+            known["reported_until"] = row["reported_until"]
+    return list(found.values())
+
+
+def gpus_of(job: Row) -> list[Row]:
+    """Returns a row for each GPU that the attempt held, without the columns that it shares with the attempt."""
+    rows, start, end = [], job["started_at"], job["ended_at"]
+    for share in (share for share in job["gres"] or () if share["name"] == "gpu"):
+        released, indices, ids = share["released_at"], share["indices"] or (), share["ids"] or ()
+        # A reported release may come before the job's end, if the job shrank.
+        if end is not None and (share["inferred"] or released is None or end < released):
+            released = end
+        hours = None
+        if start is not None and released is not None and released - start <= LONGEST * 1000:
+            # A record may say that the attempt has ended, but not when.
+            is_untimed = share["inferred"] and not job["inferred"] and end is None and released <= start
+            hours = None if is_untimed else max(released // 1000 - start // 1000, 0) / 3600
+        held = {"node": share["node"], "gres_type": share["type"], "allocated_at": start, "released_at": released}
+        held |= {"gpu_hours": hours, "inferred": job["inferred"] and share["inferred"]}
+        for number in range(share["quantity"]):
+            index = indices[number] if number < len(indices) else None
+            rows.append(held | {"gpu_index": index, "gpu_id": ids[number] if number < len(ids) else None})
+    return rows
