@@ -7,11 +7,13 @@ import shutil
 
 import pytest
 
-from jobtide.changes.job_rules import IdSyntax
 from jobtide.changes.job_store import JobStore
 from jobtide.config.settings import Source
+from jobtide.model.ids import IdSyntax
 from jobtide.model.observations import JobFacts, JobReport, Rank
+from jobtide.model.samples import TELEMETRY
 from jobtide.parsing.format import detect
+from jobtide.schedulers.folders import BY_NAME
 from jobtide.schedulers.preset import Preset, PresetSource
 from jobtide.schedulers.registry import FORMATS, PRESETS
 from tests.support.kit import EXAMPLES, ROOT, jobtide
@@ -22,6 +24,10 @@ from tests.support.kit import EXAMPLES, ROOT, jobtide
 )
 def test_another_programs_json_is_not_taken_for_slurms(document):
     assert detect(json.dumps(document).encode(), FORMATS.values()) is None
+
+
+def test_readers_know_every_name_that_a_format_gives_its_scheduler():
+    assert {fmt.scheduler for fmt in FORMATS.values()} == {*BY_NAME, TELEMETRY}
 
 
 def test_brackets_in_an_id_need_not_mean_a_range_of_tasks():
@@ -60,9 +66,10 @@ def test_the_manuals_toy_scheduler_is_one_folder_and_one_line(site):
     output, code = re.search(r"```text\n(TOYQ.*?)```\s*```python\n(.*?)```", page, re.DOTALL).groups()
     shutil.copytree(ROOT / "pipeline", site.folder / "pipeline")
     (site.folder / "schemas").symlink_to(ROOT / "schemas")
-    site.write("pipeline/jobtide/schedulers/toy/__init__.py", code)
-    registry = site.folder / "pipeline/jobtide/schedulers/registry.py"
-    registry.write_text(registry.read_text().replace("FOLDERS = (", 'FOLDERS = ("toy", '))
+    site.write("pipeline/jobtide/schedulers/toy/scheduler.py", code)
+    site.write("pipeline/jobtide/schedulers/toy/__init__.py", "")
+    folders = site.folder / "pipeline/jobtide/schedulers/folders.py"
+    folders.write_text(folders.read_text().replace("FOLDERS = (", 'FOLDERS = ("toy", '))
     site.write("bin/toyq", f"#!/bin/sh\ncat <<END\n{output}2 done bo 1740819600 1740819600 1740823200 4\nEND").chmod(
         0o755
     )

@@ -7,7 +7,7 @@ from datetime import datetime, timedelta
 
 from jobtide.queries.caveats import gaps
 from jobtide.queries.scope import Fetch, Row, Scope, Sql, literal
-from jobtide.schedulers.registry import SCHEDULERS
+from jobtide.schedulers.folders import DIALECTS
 
 NOTICED_WITHIN = timedelta(minutes=5)  # an outage that killed a job may take this long to show in a poll
 KILLED_BY_OUTAGE = {"NODE_FAIL": ("DOWN", "DRAIN", "OFF"), "BOOT_FAIL": ("DOWN", "DRAIN"), "REQUEUED": ("DOWN",)}
@@ -54,7 +54,7 @@ class Story:
 def spellings(name: str) -> list[str]:
     """Returns the id as it was typed, followed by any other id under which a scheduler's job may be stored."""
     name = name.strip()
-    return [name, *filter(None, (each.jobs.ids.fallback_id(name) for each in SCHEDULERS))]
+    return [name, *filter(None, (each.ids.fallback_id(name) for each in DIALECTS.values()))]
 
 
 def goes_by(name: str, event: Row) -> bool:
@@ -129,4 +129,4 @@ def _by_attempt(rows: list[Row]) -> dict[str, list[Row]]:
 
 
 def _may_include(job: Row, name: str) -> bool:
-    return all(each.jobs.ids.may_include(job.get("display_id") or "", name) for each in SCHEDULERS)
+    return all(each.ids.may_include(job.get("display_id") or "", name) for each in DIALECTS.values())

@@ -10,7 +10,8 @@ from jobtide.analysis.story import KILLED_BY_OUTAGE, NOTICED_WITHIN, AttemptHist
 from jobtide.gpus import gpu_notes
 from jobtide.model.states import kind_of_wait
 from jobtide.queries.scope import Row
-from jobtide.schedulers.registry import scheduler_named
+from jobtide.schedulers.dialect import Dialect
+from jobtide.schedulers.folders import BY_NAME
 from jobtide.wording import counted, duration, ranges, size, some, stamp
 
 COLUMNS = [
@@ -80,7 +81,7 @@ def _submission(history: AttemptHistory) -> Step:
     first = next((event for event in history.events if event["to_state"] == "PENDING"), {})
     asked = job | {name: first[name] for name in ("name", "partition", "time_limit_seconds") if first.get(name)}
     submitted_under = next((event["account"] for event in history.events if event["account"]), None)
-    ids = scheduler_named(job["scheduler"]).jobs.ids
+    ids = BY_NAME.get(job["scheduler"], Dialect()).ids
     tasks = max((ids.task_count(event["display_id"]) or 1 for event in history.events), default=1)
     detail = _join(
         asked["name"] and f'"{asked["name"]}"',

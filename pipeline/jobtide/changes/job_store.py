@@ -7,8 +7,8 @@ import msgspec
 import zstandard
 
 from jobtide.changes.attempt import Attempt
-from jobtide.changes.job_rules import IdSyntax
 from jobtide.changes.tracked import Tracked
+from jobtide.model.ids import IdSyntax
 from jobtide.model.observations import JobReport
 
 HORIZON = 100_000  # job ids remembered beyond those that a poll lists

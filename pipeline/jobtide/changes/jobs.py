@@ -12,13 +12,13 @@ from jobtide.changes.attempt import Attempt, Record
 from jobtide.changes.context import Context, Correction
 from jobtide.changes.gres_events import publish_gres
 from jobtide.changes.job_events import publish_job
-from jobtide.changes.job_rules import IdSyntax
 from jobtide.changes.job_store import JobStore, Stored
 from jobtide.changes.listings import Miss, Queue
 from jobtide.changes.tracked import Table
 from jobtide.changes.tracker import Tracker
 from jobtide.model.events import Event
 from jobtide.model.forgotten import Forgotten
+from jobtide.model.ids import IdSyntax
 from jobtide.model.observations import JobListing, JobReport, Rank
 from jobtide.model.states import ENDED, stage
 

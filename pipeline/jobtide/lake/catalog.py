@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from jobtide.model.schemas import ENVELOPE, FAMILIES
-from jobtide.schedulers.registry import SCHEDULERS
+from jobtide.schedulers.folders import DIALECTS
 
 
 class View(NamedTuple):
@@ -39,7 +39,7 @@ _TABLES = tuple(f"{family}_events" for family in FAMILIES)
 VIEWS = (
     load(Path(__file__).with_name("views"))
     | load(Path(__file__).parents[1] / "gpus" / "views")
-    | {name: View.parse(text) for scheduler in SCHEDULERS for name, text in scheduler.views.items()}
+    | {name: View.parse(text) for dialect in DIALECTS.values() for name, text in dialect.views.items()}
     | {"events": View(" UNION ALL ".join(f"SELECT {', '.join(ENVELOPE)} FROM {table}" for table in _TABLES), _TABLES)}
 )
 

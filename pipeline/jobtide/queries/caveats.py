@@ -6,7 +6,7 @@ from jobtide.model.conditions import suggestion
 from jobtide.model.samples import TELEMETRY
 from jobtide.queries.accounts import Tree
 from jobtide.queries.scope import Fetch, Row, Scope, Sql
-from jobtide.schedulers.registry import BY_NAME
+from jobtide.schedulers.folders import BY_NAME
 from jobtide.wording import some, stamp
 
 _GAPS = """

@@ -1,1 +1,1 @@
-"""One folder for each scheduler. Each exports a descriptor, and `registry` lists them."""
+"""One folder for each scheduler. `folders` lists them, and `registry` imports their parsers."""

@@ -1,21 +1,19 @@
-"""The list of schedulers, and of all input formats."""
+"""The descriptors of all schedulers, and all input formats."""
 
 from importlib import import_module
 
 from jobtide.schedulers.descriptor import Scheduler
+from jobtide.schedulers.folders import FOLDERS
 from jobtide.telemetry import nvidia_smi, pages, replies
 
-# To add a scheduler, name its folder here. The folder's `__init__.py` must define `SCHEDULER`.
-FOLDERS = ("slurm", "pbs", "maui", "workqueue", "maqao", "htcondor", "gridengine", "lsf")
-
-SCHEDULERS: list[Scheduler] = [import_module(f"{__package__}.{folder}").SCHEDULER for folder in FOLDERS]
+SCHEDULERS: list[Scheduler] = [import_module(f"{__package__}.{folder}.scheduler").SCHEDULER for folder in FOLDERS]
 FORMATS = {fmt.name: fmt for each in SCHEDULERS for fmt in each.formats}
 FORMATS |= {fmt.name: fmt for fmt in (pages.FORMAT, replies.FORMAT, nvidia_smi.FORMAT)}
 UNREAD = [output for each in SCHEDULERS for output in each.unread]
 PRESETS = {each.preset.name: each.preset for each in SCHEDULERS if each.preset}
-BY_NAME = {fmt.scheduler: each for each in SCHEDULERS for fmt in each.formats}  # as in the column `scheduler`
+_BY_NAME = {fmt.scheduler: each for each in SCHEDULERS for fmt in each.formats}  # as in the column `scheduler`
 _UNKNOWN = Scheduler(())
 
 
 def scheduler_named(name: str | None) -> Scheduler:
-    return BY_NAME.get(name or "", _UNKNOWN)
+    return _BY_NAME.get(name or "", _UNKNOWN)

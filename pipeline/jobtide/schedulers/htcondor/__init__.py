@@ -1,12 +1,16 @@
 """HTCondor."""
 
-from jobtide.changes.job_rules import BY_PERIOD, JobRules
-from jobtide.schedulers.descriptor import Scheduler
-from jobtide.schedulers.htcondor import ad_files, ads_json, attempts, event_log, preset, slots, unread
+import re
 
-SCHEDULER = Scheduler(
-    formats=(ads_json.FORMAT, slots.FORMAT, ad_files.FORMAT, event_log.FORMAT),
-    unread=unread.UNREAD,
-    preset=preset.PRESET,
-    jobs=JobRules(BY_PERIOD._replace(locate=attempts.locate), attempts.CondorIds()),
-)
+from jobtide.model.ids import IdSyntax
+from jobtide.schedulers.dialect import Dialect
+
+
+class CondorIds(IdSyntax):
+    def fallback_id(self, typed: str) -> str | None:
+        """The event log pads ids with zeros."""
+        found = re.fullmatch(r"(\d{3,12})\.(\d{3,9})(\.\d{3})?", typed)
+        return f"{int(found[1])}.{int(found[2])}" if found else None
+
+
+DIALECT = Dialect(CondorIds())

@@ -1,22 +1,12 @@
-"""HTCondor's ids, and how its sources complete one another."""
-
-import re
+"""How HTCondor's sources complete one another."""
 
 from msgspec.structs import replace
 
 from jobtide.changes import by_period
 from jobtide.changes.attempt import Attempt
-from jobtide.changes.job_rules import IdSyntax
 from jobtide.model.observations import Allocation, JobReport, Rank
 
 _ONLY_THE_LAST = "the history has only a job's last run: its earlier runs are in the epoch history and the event log"
-
-
-class CondorIds(IdSyntax):
-    def fallback_id(self, typed: str) -> str | None:
-        """The event log pads ids with zeros."""
-        found = re.fullmatch(r"(\d{3,12})\.(\d{3,9})(\.\d{3})?", typed)
-        return f"{int(found[1])}.{int(found[2])}" if found else None
 
 
 def locate(attempts: list[Attempt], report: JobReport, cluster: str) -> tuple[Attempt | None, JobReport]:

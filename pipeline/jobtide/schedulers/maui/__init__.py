@@ -2,17 +2,16 @@
 
 from pathlib import Path
 
-from jobtide.changes.job_rules import BY_START_TIME, JobRules
-from jobtide.schedulers.descriptor import Scheduler
-from jobtide.schedulers.maui import cfg, header, headroom, log, preset, settings, showq, stats, unread
+from jobtide.schedulers.dialect import Dialect
 
-SCHEDULER = Scheduler(
-    formats=(stats.FORMAT, showq.FORMAT, log.FORMAT, cfg.FORMAT, header.FORMAT),
-    unread=unread.UNREAD,
-    preset=preset.PRESET,
-    jobs=JobRules(BY_START_TIME),
-    trackers=(settings.Settings,),
-    enrichers=(headroom.Headroom,),
-    alert_rules=Path(__file__).with_name("rules.toml"),
-    views={"limit_headroom": headroom.VIEW},
-)
+# Each resource's limit under both its names, and the slots that built-in entries take.
+TABLES = {
+    "nodes": ("MAX_MNODE", "MMAX_NODE", 0),
+    "nodes_per_job": ("MAX_MNODE_PER_JOB", "", 0),
+    "tasks_per_job": ("MAX_MTASK", "MAX_MTASK_PER_JOB", 0),
+    "classes": ("MAX_MCLASS", "MMAX_CLASS", 3),
+    "queued_jobs": ("MMAX_JOB", "MAX_MJOB", 1),
+}
+_ROWS = ", ".join(repr((resource, *table)) for resource, table in TABLES.items())
+_VIEWS = sorted(Path(__file__).with_name("views").glob("*.sql"))
+DIALECT = Dialect(views={path.stem: path.read_text().replace("$tables", _ROWS) for path in _VIEWS})

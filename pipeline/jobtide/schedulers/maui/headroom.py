@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Iterator
-from pathlib import Path
 from typing import Any, ClassVar
 
 import msgspec
@@ -11,17 +10,8 @@ from jobtide.model.events import Event, event_id
 from jobtide.model.schemas import ENVELOPE
 from jobtide.model.states import FINAL
 from jobtide.schedulers.enricher import Enricher
+from jobtide.schedulers.maui import TABLES
 
-# Each resource's limit under both its names, and the slots that built-in entries take.
-TABLES = {
-    "nodes": ("MAX_MNODE", "MMAX_NODE", 0),
-    "nodes_per_job": ("MAX_MNODE_PER_JOB", "", 0),
-    "tasks_per_job": ("MAX_MTASK", "MAX_MTASK_PER_JOB", 0),
-    "classes": ("MAX_MCLASS", "MMAX_CLASS", 3),
-    "queued_jobs": ("MMAX_JOB", "MAX_MJOB", 1),
-}
-_ROWS = ", ".join(repr((resource, *table)) for resource, table in TABLES.items())
-VIEW = Path(__file__).with_name("limit_headroom.sql").read_text().replace("$tables", _ROWS)
 _NUMBER = re.compile(r"[0-9]{1,15}")
 MAX_MEMBERS = 200_000  # remembered for one table
 

@@ -1,12 +1,15 @@
 """Both families of PBS: Torque, and OpenPBS or PBS Pro."""
 
-from jobtide.changes.job_rules import BY_START_TIME, JobRules
-from jobtide.schedulers.descriptor import Scheduler
-from jobtide.schedulers.pbs import accounting, job, nodes, preset, qstat, unread
+import re
 
-SCHEDULER = Scheduler(
-    formats=(accounting.FORMAT, qstat.TEXT_FORMAT, qstat.JSON_FORMAT, nodes.TEXT_FORMAT, nodes.JSON_FORMAT),
-    unread=unread.UNREAD,
-    preset=preset.PRESET,
-    jobs=JobRules(BY_START_TIME._replace(locate=job.locate), job.PbsIds()),
-)
+from jobtide.model.ids import IdSyntax
+from jobtide.schedulers.dialect import Dialect
+
+
+class PbsIds(IdSyntax):
+    def fallback_id(self, typed: str) -> str | None:
+        """Ids are stored without the server's name."""
+        return found[1] if (found := re.fullmatch(r"([\d\[\]]+)\.[a-zA-Z].*", typed)) else None
+
+
+DIALECT = Dialect(PbsIds())

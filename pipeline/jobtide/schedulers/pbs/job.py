@@ -6,7 +6,6 @@ from msgspec.structs import replace
 
 from jobtide.changes import by_start_time
 from jobtide.changes.attempt import Attempt
-from jobtide.changes.job_rules import IdSyntax
 from jobtide.changes.job_times import EARLIEST
 from jobtide.model.observations import JobFacts, JobReport, Usage
 from jobtide.schedulers.pbs import resources, values
@@ -25,12 +24,6 @@ def short_id(text: str) -> str | None:
     if not (match := _ID.fullmatch(text)):
         raise ValueError(f"cannot read the job id {text[:60]!r}")
     return None if match[2] == "[]" else match[1] + (match[2] or "")
-
-
-class PbsIds(IdSyntax):
-    def fallback_id(self, typed: str) -> str | None:
-        """Ids are stored without the server's name."""
-        return found[1] if (found := re.fullmatch(r"([\d\[\]]+)\.[a-zA-Z].*", typed)) else None
 
 
 def locate(attempts: list[Attempt], report: JobReport, cluster: str) -> tuple[Attempt | None, JobReport]:

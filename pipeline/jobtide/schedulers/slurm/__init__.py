@@ -1,42 +1,6 @@
 """Slurm: its commands, slurmrestd and its logs."""
 
-from jobtide.changes.job_rules import BY_SUBMIT_TIME, JobRules
-from jobtide.schedulers.descriptor import Scheduler
-from jobtide.schedulers.slurm import (
-    accounting_table,
-    attempts,
-    controller_log,
-    ids,
-    job_json,
-    job_text,
-    jobcomp,
-    jobcomp_json,
-    node_json,
-    node_text,
-    preset,
-    queue_table,
-    sacct,
-    sacctmgr,
-    sinfo_json,
-    unread,
-)
+from jobtide.schedulers.dialect import Dialect
+from jobtide.schedulers.slurm.ids import SlurmIds
 
-SCHEDULER = Scheduler(
-    formats=(
-        job_text.FORMAT,
-        job_json.FORMAT,
-        queue_table.FORMAT,
-        node_text.FORMAT,
-        sinfo_json.FORMAT,
-        node_json.FORMAT,
-        accounting_table.FORMAT,  # before sacct, whose signature also matches its header
-        sacct.FORMAT,
-        sacctmgr.FORMAT,
-        jobcomp.FORMAT,
-        jobcomp_json.FORMAT,
-        controller_log.FORMAT,
-    ),
-    unread=unread.UNREAD,
-    preset=preset.PRESET,
-    jobs=JobRules(BY_SUBMIT_TIME._replace(locate=attempts.locate), ids.SlurmIds()),
-)
+DIALECT = Dialect(SlurmIds())

@@ -2,7 +2,7 @@
 
 import re
 
-from jobtide.changes.job_rules import IdSyntax
+from jobtide.model.ids import IdSyntax
 
 _COMPLETE_RANGE = re.compile(r"\d+_\[[\d,:-]+(?:%\d+)?\]")
 _TASK = re.compile(r"(\d+)_(\d{1,9})")

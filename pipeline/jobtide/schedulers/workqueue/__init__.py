@@ -1,22 +1,5 @@
 """Work Queue and TaskVine, from CCTools."""
 
-from pathlib import Path
+from jobtide.schedulers.dialect import Dialect
 
-from jobtide.schedulers.descriptor import Scheduler
-from jobtide.schedulers.workqueue import catalog, dropouts, managers, preset, transactions, unread
-
-SCHEDULER = Scheduler(
-    formats=(
-        catalog.JSON_FORMAT,
-        catalog.TEXT_FORMAT,
-        catalog.HTML_FORMAT,
-        transactions.WORK_QUEUE_FORMAT,
-        transactions.TASKVINE_FORMAT,
-    ),
-    unread=unread.UNREAD,
-    preset=preset.PRESET,
-    subject="managers",
-    trackers=(managers.Managers,),
-    enrichers=(dropouts.Dropouts,),
-    alert_rules=Path(__file__).with_name("rules.toml"),
-)
+DIALECT = Dialect(subject="managers", other_names=("taskvine",))

@@ -1,0 +1,13 @@
+"""What a reader of the lake knows about one scheduler."""
+
+from collections.abc import Mapping
+from typing import Literal, NamedTuple
+
+from jobtide.model.ids import IdSyntax
+
+
+class Dialect(NamedTuple):
+    ids: IdSyntax = IdSyntax()
+    subject: Literal["jobs", "managers", "profiles"] = "jobs"  # what a gap in its sources may hide
+    views: Mapping[str, str] = {}  # by name, written as the files in lake/views are
+    other_names: tuple[str, ...] = ()  # in the column `scheduler`, besides the name of its folder
