@@ -13,7 +13,8 @@ from jobtide.cli.options import (
     Output,
     OutputOption,
     Zone,
-    config_of,
+    basics,
+    config_file_of,
     lake_of,
     typed_time,
 )
@@ -38,8 +39,8 @@ def job(
     from jobtide.lake.reader import Reader
 
     fetch = (reader := Reader(folder := lake_of(lake, config))).fetch
-    if folder.has_samples():
-        reader.use_gpu_map(config_of(folder, config).mapped_gpus)
+    if folder.has_samples() and (file := config_file_of(folder, config)):
+        reader.use_gpu_map(basics(file).mapped_gpus)
     if not (attempts := find_attempts(fetch, job_id, cluster)):
         raise JobtideError(f"the lake {folder.root} has no job {job_id!r}" + (f" in {cluster}" if cluster else ""))
     steps, columns = timeline(gather(fetch, attempts)), COLUMNS

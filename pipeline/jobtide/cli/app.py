@@ -5,40 +5,39 @@ import logging
 import os
 import sqlite3
 import sys
+from importlib import import_module
 from typing import Annotated, NoReturn
 
 import typer
 
-from jobtide.cli import alerts, analyse, backup, events, forget, load, operate, read, report, serve, statement
 from jobtide.cli.output import printable
 from jobtide.service.tuning import tune
 from jobtide_connectors.database import is_damage
 from jobtide_connectors.errors import JobtideError, UsageError
 
-app = typer.Typer(no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
-for command in (
-    load.ingest,
-    operate.run,
-    read.sql,
-    events.events,
-    analyse.job,
-    analyse.at,
-    report.report,
-    serve.serve,
-    read.views,
-    operate.init,
-    operate.check,
-    operate.status,
-    load.replay,
-    load.reconcile,
-    operate.publish,
-    backup.verify,
-    backup.backup,
-    forget.forget,
-):
-    app.command()(command)
-app.add_typer(alerts.app, name="alerts")
-app.add_typer(statement.app, name="statement")
+# Each command, with its module. That has a function of the same name, or else a group of commands in `app`.
+_COMMANDS = {
+    "ingest": "load",
+    "run": "operate",
+    "sql": "read",
+    "events": "events",
+    "job": "analyse",
+    "at": "analyse",
+    "report": "report",
+    "serve": "serve",
+    "views": "read",
+    "init": "operate",
+    "check": "operate",
+    "status": "operate",
+    "replay": "load",
+    "reconcile": "load",
+    "publish": "operate",
+    "verify": "backup",
+    "backup": "backup",
+    "forget": "forget",
+    "alerts": "alerts",
+    "statement": "statement",
+}
 
 
 class _Stderr(logging.Handler):
@@ -55,7 +54,6 @@ def _version(wanted: bool) -> None:
         raise typer.Exit
 
 
-@app.callback()
 def _setup(
     version: Annotated[bool, typer.Option("--version", callback=_version, is_eager=True, help="Show version.")] = False,
     verbose: Annotated[bool, typer.Option("--verbose", help="Also show what the Kafka clients log.")] = False,
@@ -65,19 +63,30 @@ def _setup(
     logging.getLogger("jobtide").setLevel(logging.INFO)
 
 
+def _program(arguments: list[str]) -> typer.Typer:
+    """Has only the command that the arguments begin with, if any, because loading the others takes time."""
+    app = typer.Typer(no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None, callback=_setup)
+    for name in _COMMANDS.keys() & arguments[:1] or _COMMANDS:
+        module = import_module(f"{__package__}.{_COMMANDS[name]}")
+        if hasattr(module, "app"):
+            app.add_typer(module.app, name=name)
+        else:
+            app.command()(getattr(module, name))
+    return app
+
+
 def execute(arguments: list[str] | None = None) -> int:
     """Run a command, and return its exit status."""
     try:
         try:
-            app(arguments, prog_name="jobtide")
+            _program(sys.argv[1:] if arguments is None else arguments)(arguments, prog_name="jobtide")
         except* (JobtideError, OSError, sqlite3.DatabaseError) as group:
             raise _first(group) from None
     except SystemExit as end:
         return int(end.code or 0)
     except (JobtideError, OSError, sqlite3.DatabaseError) as error:
-        advice = ": `jobtide verify` names the file and says what to do" * (
-            isinstance(error, sqlite3.Error) and is_damage(error)
-        )
+        is_damaged = isinstance(error, sqlite3.Error) and is_damage(error)
+        advice = ": `jobtide verify` names the file and says what to do" if is_damaged else ""
         for line in f"{error}{advice}".split("\n"):
             print(f"jobtide: {printable(line)}", file=sys.stderr)
         return 2 if isinstance(error, UsageError) else 1

@@ -53,7 +53,7 @@ def ingest(
 ) -> None:
     """Read saved snapshots and logs into the lake. With --config, a running pipeline takes them."""
     from jobtide.config import values
-    from jobtide.config.settings import load_config
+    from jobtide.config.settings import column_names, format_name, load_config
     from jobtide.ingest.clusters import ClustersByFile
     from jobtide.ingest.delivery import deliver
     from jobtide.ingest.inputs import list_files
@@ -75,9 +75,9 @@ def ingest(
         raise UsageError(f"the config has several clusters ({', '.join(clusters)}): choose one with --cluster")
     template = Capture(kind="bytes", cluster=cluster or clusters[0], scope=scope, tz=zone, local_tz=local)
     template = template.replace(
-        format=typed("--format", values.format_name, format), captured_at=taken_at or 0, timed=bool(taken_at)
+        format=typed("--format", format_name, format), captured_at=taken_at or 0, timed=bool(taken_at)
     )
-    template.columns = typed("--columns", values.column_names, columns)
+    template.columns = typed("--columns", column_names, columns)
     template.job_id = (job or "").strip() or None
     template.gpu_resource = typed("--gpu-resource", values.resource_name, gpu_resource)
     template.node = (node or "").strip() or None

@@ -14,6 +14,7 @@ import typer
 from jobtide_connectors.errors import JobtideError, UsageError
 
 if TYPE_CHECKING:
+    from jobtide.config.basics import Basics
     from jobtide.config.settings import Config
     from jobtide.lake.layout import Lake
 
@@ -93,16 +94,22 @@ def warn_of_another_lake(config: Path | None, lake: Path | None) -> None:
 
 
 def config_of(lake: "Lake", config: Path | None) -> "Config":
-    """Returns the given config, or else ./jobtide.toml if it names this lake, or else the defaults."""
     from jobtide.config.settings import load_config
 
-    if (
-        not config
-        and DEFAULT_CONFIG.exists()
-        and (found := load_config(DEFAULT_CONFIG)).lake.resolve() == lake.root.resolve()
-    ):
-        return found
-    return load_config(config)
+    return load_config(config_file_of(lake, config))
+
+
+def config_file_of(lake: "Lake", config: Path | None) -> Path | None:
+    """Returns the given config, or else ./jobtide.toml if it names this lake."""
+    if not config and DEFAULT_CONFIG.exists() and basics(DEFAULT_CONFIG).lake.resolve() == lake.root.resolve():
+        return DEFAULT_CONFIG
+    return config
+
+
+def basics(config: Path | None) -> "Basics":
+    from jobtide.config.basics import Basics, load
+
+    return load(Basics, config)
 
 
 def lake_of(folder: Path | None, config: Path | None) -> "Lake":
@@ -110,9 +117,7 @@ def lake_of(folder: Path | None, config: Path | None) -> "Lake":
     from jobtide.lake.layout import Lake
 
     if not folder and (config := config_to_read_by(config, folder)):
-        from jobtide.config.settings import load_config
-
-        folder = load_config(config).lake
+        folder = basics(config).lake
     lake = Lake(folder or Path("lake"))
     if not lake.root.is_dir():
         typer.echo(f"jobtide: there is no lake at {lake.root} yet, so every table is empty", err=True)
@@ -127,10 +132,9 @@ def stored_names(users: list[str], lake: Path | None, config: Path | None) -> li
     """Returns the names under which the lake has these users: their pseudonyms, if the config has a key."""
     if not (users and (config := config_or_default(config, lake))):
         return users
-    from jobtide.config.settings import load_config
     from jobtide.core.privacy import is_pseudonym, pseudonym
 
-    settings = load_config(config)
+    settings = basics(config)
     return [
         name if is_pseudonym(name) or not (key := settings.pseudonym_key) else pseudonym(name, key) for name in users
     ]

@@ -7,8 +7,6 @@ import sys
 from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING, Any
 
-from rich.cells import cell_len
-
 from jobtide.cli.options import Output
 from jobtide.queries.cells import as_json, as_text, csv_cell
 from jobtide.wording import Money
@@ -35,10 +33,18 @@ def print_rows(columns: Sequence[str], rows: Iterable[Row], output: Output) -> N
         writer.writerows([csv_cell(row[name]) for name in columns] for row in rows)
     else:
         table = [[*map(printable, columns)], *([printable(as_text(row[name])) for name in columns] for row in rows)]
-        widths = [max(map(cell_len, column)) for column in zip(*table, strict=True)]
+        widths = [max(map(_width, column)) for column in zip(*table, strict=True)]
         for cells in table:
-            padded = (cell + " " * (width - cell_len(cell)) for cell, width in zip(cells, widths, strict=True))
+            padded = (cell + " " * (width - _width(cell)) for cell, width in zip(cells, widths, strict=True))
             print("  ".join(padded).rstrip())
+
+
+def _width(text: str) -> int:
+    if text.isascii():
+        return len(text)
+    from rich.cells import cell_len
+
+    return cell_len(text)
 
 
 def aligned(rows: list[Row]) -> list[Row]:

@@ -15,7 +15,8 @@ from jobtide.cli.options import (
     OutputOption,
     Since,
     Until,
-    config_of,
+    basics,
+    config_file_of,
     lake_of,
     names,
     stored_names,
@@ -64,7 +65,7 @@ def report(
     reader = Reader(folder := lake_of(lake, config))
     request = Request(reader.fetch, scope, columns)
     if chosen.is_priced or accounts or "tree" in columns:
-        settings = config_of(folder, config)
+        settings = basics(config_file_of(folder, config))
         reader.use_gpu_map(settings.mapped_gpus)
         tree = Tree.load(reader.fetch, settings.accounts)
         request = settings.request(reader.fetch, replace(scope, accounts=tree.below(accounts)), columns, tree)

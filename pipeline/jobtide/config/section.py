@@ -19,5 +19,5 @@ Located = Annotated[Path, AfterValidator(_from_config_folder)]
 Name = Annotated[str, Field(min_length=1, max_length=100)]
 
 
-class Section(pydantic.BaseModel, extra="forbid", hide_input_in_errors=True):
-    pass
+class Section(pydantic.BaseModel, extra="forbid", hide_input_in_errors=True, defer_build=True):
+    """Its validator is built at first use, so a section that is only part of another costs nothing."""

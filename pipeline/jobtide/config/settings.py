@@ -1,51 +1,50 @@
-"""Loads and validates the config file."""
+"""The whole config file: the basics, and the sections that the services need."""
 
 import os
 import re
-import tomllib
 from pathlib import Path
 from string import Template
-from typing import Annotated, Any, Self
+from typing import Annotated, Self
 
 import pydantic
-from pydantic import AfterValidator, BeforeValidator, ByteSize, Field, ValidationInfo, model_validator
+from pydantic import AfterValidator, BeforeValidator, Field, ValidationInfo, model_validator
 
-from jobtide.analysis.report import Request
-from jobtide.billing.budgets import Budget
-from jobtide.billing.charges import Tariff
 from jobtide.config.alerts import Route, RuleSettings, check_names, with_builtins
-from jobtide.config.billing import AccountSettings, BudgetSettings, RateSettings, check_billing
-from jobtide.config.gpu_map import GpuMapSettings
+from jobtide.config.basics import Basics, load
 from jobtide.config.iceberg import Iceberg
 from jobtide.config.kafka import Kafka
 from jobtide.config.page import Page
 from jobtide.config.section import Duration, Located, Name, Section
 from jobtide.config.values import (
     base_url,
-    column_names,
-    folder_mode,
-    format_name,
-    listen_address,
     resource_name,
     zone_name,
 )
-from jobtide.lake.gpu_map import Mapped
-from jobtide.queries.accounts import Account, Tree
-from jobtide.queries.scope import Fetch
-from jobtide.queries.scope import Scope as ReportScope
+from jobtide.parsing.format import table_with
 from jobtide.schedulers.preset import PresetSource
-from jobtide.schedulers.registry import PRESETS
+from jobtide.schedulers.registry import FORMATS, PRESETS
 from jobtide_connectors.capture import Scope
-from jobtide_connectors.errors import UsageError
-from jobtide_connectors.secret import Secret
 
 _KINDS = ("tail", "command", "url", "topic", "preset", "prometheus")
-_PLAIN_KEYS: tuple[str, ...] = ("lake", "flush", "keep_raw", "keep_events", "metrics", "currency", "currency_decimals")
-_PLAIN_KEYS += ("keep_samples", "keep_jobs", "gpu_idle_after", "lake_mode")
 _ONLY_FOR = {"env": ("command", "preset"), "skip": ("preset",), "timeout": ("command", "url", "preset", "prometheus")}
 _ONLY_FOR |= dict.fromkeys(("token_file", "token_env", "ca_file"), ("url", "prometheus"))
 _ONLY_FOR |= dict.fromkeys(("columns", "node"), ("tail", "command", "url", "topic"))
 _ONLY_FOR["labels"] = ("prometheus",)
+
+
+def format_name(value: str) -> str:
+    if value.lower() not in FORMATS:
+        raise ValueError(f"unknown format {value!r}: choose from {', '.join(FORMATS)}")
+    return value.lower()
+
+
+def column_names(value: object) -> str:
+    """Returns the names separated by commas. A width after a name, as in JobName%30, is dropped."""
+    text = re.sub(r"%-?\d+", "", ",".join(map(str, value)) if isinstance(value, list) else str(value))
+    names = ",".join(re.split(r"\s*[,|;]\s*|\s+", text.strip(" ,|;")))
+    if not table_with(names, FORMATS.values()):
+        next(fmt.check_columns for fmt in FORMATS.values() if fmt.check_columns)(names)
+    return names
 
 
 class Source(Section):
@@ -110,31 +109,13 @@ class Source(Section):
         )
 
 
-class Config(Section, validate_default=True):
-    lake: Located = Path("lake")
-    lake_mode: Annotated[int, BeforeValidator(folder_mode)] | None = None
-    flush: Duration = 60
-    spool_size: ByteSize = ByteSize(1 << 30)
-    keep_raw: Duration | None = None
-    keep_events: Duration | None = None
-    keep_samples: Duration | None = None
-    keep_jobs: Duration | None = None
-    gpu_idle_after: Annotated[Duration, Field(le=86400)] = 3600
-    metrics: Annotated[str, BeforeValidator(str), AfterValidator(listen_address)] | None = None
-    pseudonym_key_file: Located | None = None
-    pseudonym_key_env: str | None = None
+class Config(Basics):
     kafka: Kafka | None = None
     iceberg: Iceberg | None = None
     page: Page = Page()
     source: list[Source] = []
     rule: list[RuleSettings] = []
     route: list[Route] = []
-    currency: Annotated[str, Field(min_length=1, max_length=20)] | None = None
-    currency_decimals: Annotated[int, Field(ge=0, le=6)] = 2
-    rate: list[RateSettings] = []
-    budget: list[BudgetSettings] = []
-    account: list[AccountSettings] = []
-    gpu_map: list[GpuMapSettings] = []
     _folder: Path = pydantic.PrivateAttr(Path())
 
     @model_validator(mode="after")
@@ -146,7 +127,6 @@ class Config(Section, validate_default=True):
         if not self.kafka and any(source.topic for source in self.source):
             raise ValueError("a source with a topic needs a [kafka] section")
         check_names(self.rule, self.route)
-        check_billing(self.tariff.rates, self.budgets, self.accounts)
         return self
 
     @property
@@ -172,70 +152,8 @@ class Config(Section, validate_default=True):
         """The enabled rules, including the built-in ones."""
         return [rule for rule in with_builtins(self.rule, self.route) if rule.enabled]
 
-    @property
-    def tariff(self) -> Tariff:
-        rates = [rate.compiled(number) for number, rate in enumerate(self.rate, 1)]
-        return Tariff(rates, self.currency, self.currency_decimals)
-
-    @property
-    def budgets(self) -> list[Budget]:
-        return [budget.compiled() for budget in self.budget]
-
-    @property
-    def accounts(self) -> list[Account]:
-        return [account.compiled() for account in self.account]
-
-    @property
-    def mapped_gpus(self) -> list[Mapped]:
-        return [row for section in self.gpu_map for row in section.compiled()]
-
-    def request(self, fetch: Fetch, scope: ReportScope, columns: list[str], tree: Tree) -> Request:
-        return Request(fetch, scope, columns, tree, self.tariff, self.budgets, self.mapped_gpus, self.keep_events)
-
-    @property
-    def pseudonym_key(self) -> bytes | None:
-        secret = Secret(self.pseudonym_key_file, self.pseudonym_key_env)
-        return secret.read().encode() if secret else None
-
 
 def load_config(path: Path | None, lake: Path | None = None) -> Config:
     """Without a path, returns the defaults. `lake` overrides the lake in the file."""
-    try:
-        table = tomllib.loads(path.read_text(encoding="utf-8-sig")) if path else {}
-        config = Config.model_validate(table, context={"folder": path.parent if path else Path()})
-    except OSError as error:
-        raise UsageError(f"cannot read {path}: {error.strerror}; `jobtide init` writes a config") from error
-    except pydantic.ValidationError as error:
-        raise UsageError("\n".join(f"{path}: {_explain(problem, table)}" for problem in error.errors())) from None
-    except ValueError as error:
-        raise UsageError(f"{path} is not valid TOML: {error}") from None
+    config = load(Config, path)
     return config.model_copy(update={"lake": lake}) if lake else config
-
-
-def _explain(problem: Any, table: dict[str, Any]) -> str:
-    where = ".".join(f"[{part + 1}]" if isinstance(part, int) else part for part in problem["loc"]).replace(".[", "[")
-    if (named := re.match(r"(rule|route)\[(\d+)\]\.?", where)) and isinstance(
-        section := table[named[1]][int(named[2]) - 1], dict
-    ):
-        where = f"{named[1]} {section.get('name', named[2])!r}: {where[named.end() :]}".removesuffix(": ")
-    elif (named := re.match(r"(rate|budget|account)\[(\d+)\]", where)) and isinstance(
-        section := table[named[1]][int(named[2]) - 1], dict
-    ):
-        label = section.get("account" if named[1] == "budget" else "name")
-        where = where.replace(".*", "") + f" ({label})" * bool(label)
-    message = "unknown key" if problem["type"] == "extra_forbidden" else re.sub("^Value error, ", "", problem["msg"])
-    if problem["type"] == "extra_forbidden" and len(problem["loc"]) > 1 and problem["loc"][-1] in _PLAIN_KEYS:
-        message = "this key belongs at the top of the file, above the first section"
-    elif problem["type"] == "list_type" and where.endswith("command"):
-        message = 'must be a list of arguments, such as ["scontrol", "show", "job"]'
-    elif problem["type"] == "list_type" and where in (
-        "source",
-        "rule",
-        "route",
-        "rate",
-        "budget",
-        "account",
-        "gpu_map",
-    ):
-        message = f"write it as [[{where}]], with two brackets"
-    return f"{where}: {message}" if where else message

@@ -3,29 +3,11 @@
 import re
 from zoneinfo import available_timezones
 
-from jobtide.parsing.format import table_with
-from jobtide.schedulers.registry import FORMATS
-
 
 def zone_name(value: str) -> str:
     if found := next((key for key in available_timezones() if key.lower() == value.lower()), None):
         return found
     raise ValueError(f"unknown time zone {value!r}: expected a name such as Europe/Paris or UTC")
-
-
-def format_name(value: str) -> str:
-    if value.lower() not in FORMATS:
-        raise ValueError(f"unknown format {value!r}: choose from {', '.join(FORMATS)}")
-    return value.lower()
-
-
-def column_names(value: object) -> str:
-    """Returns the names separated by commas. A width after a name, as in JobName%30, is dropped."""
-    text = re.sub(r"%-?\d+", "", ",".join(map(str, value)) if isinstance(value, list) else str(value))
-    names = ",".join(re.split(r"\s*[,|;]\s*|\s+", text.strip(" ,|;")))
-    if not table_with(names, FORMATS.values()):
-        next(fmt.check_columns for fmt in FORMATS.values() if fmt.check_columns)(names)
-    return names
 
 
 def base_url(value: str) -> str:

@@ -1,0 +1,136 @@
+"""Loads the config file. Questions check only the part that they use, since the rest needs every scheduler."""
+
+import re
+import tomllib
+from pathlib import Path
+from typing import Annotated, Any, Self, TypeVar
+
+import pydantic
+from pydantic import AfterValidator, BeforeValidator, ByteSize, Field, model_validator
+
+from jobtide.analysis.report import Request
+from jobtide.billing.budgets import Budget
+from jobtide.billing.charges import Tariff
+from jobtide.config.billing import AccountSettings, BudgetSettings, RateSettings, check_billing
+from jobtide.config.gpu_map import GpuMapSettings
+from jobtide.config.section import Duration, Located, Section
+from jobtide.config.values import (
+    folder_mode,
+    listen_address,
+)
+from jobtide.lake.gpu_map import Mapped
+from jobtide.model.conditions import listed
+from jobtide.queries.accounts import Account, Tree
+from jobtide.queries.scope import Fetch
+from jobtide.queries.scope import Scope as ReportScope
+from jobtide_connectors.errors import UsageError
+from jobtide_connectors.secret import Secret
+
+_PLAIN_KEYS: tuple[str, ...] = ("lake", "flush", "keep_raw", "keep_events", "metrics", "currency", "currency_decimals")
+_PLAIN_KEYS += ("keep_samples", "keep_jobs", "gpu_idle_after", "lake_mode")
+_OF_SERVICES = ("kafka", "iceberg", "page", "source", "rule", "route")  # the sections that `Config` adds
+_MISPLACED = "this key belongs at the top of the file, above the first section"
+
+
+class Basics(Section, validate_default=True):
+    lake: Located = Path("lake")
+    lake_mode: Annotated[int, BeforeValidator(folder_mode)] | None = None
+    flush: Duration = 60
+    spool_size: ByteSize = ByteSize(1 << 30)
+    keep_raw: Duration | None = None
+    keep_events: Duration | None = None
+    keep_samples: Duration | None = None
+    keep_jobs: Duration | None = None
+    gpu_idle_after: Annotated[Duration, Field(le=86400)] = 3600
+    metrics: Annotated[str, BeforeValidator(str), AfterValidator(listen_address)] | None = None
+    pseudonym_key_file: Located | None = None
+    pseudonym_key_env: str | None = None
+    currency: Annotated[str, Field(min_length=1, max_length=20)] | None = None
+    currency_decimals: Annotated[int, Field(ge=0, le=6)] = 2
+    rate: list[RateSettings] = []
+    budget: list[BudgetSettings] = []
+    account: list[AccountSettings] = []
+    gpu_map: list[GpuMapSettings] = []
+
+    @model_validator(mode="after")
+    def _has_usable_billing(self) -> Self:
+        check_billing(self.tariff.rates, self.budgets, self.accounts)
+        return self
+
+    @property
+    def tariff(self) -> Tariff:
+        rates = [rate.compiled(number) for number, rate in enumerate(self.rate, 1)]
+        return Tariff(rates, self.currency, self.currency_decimals)
+
+    @property
+    def budgets(self) -> list[Budget]:
+        return [budget.compiled() for budget in self.budget]
+
+    @property
+    def accounts(self) -> list[Account]:
+        return [account.compiled() for account in self.account]
+
+    @property
+    def mapped_gpus(self) -> list[Mapped]:
+        return [row for section in self.gpu_map for row in section.compiled()]
+
+    def request(self, fetch: Fetch, scope: ReportScope, columns: list[str], tree: Tree) -> Request:
+        return Request(fetch, scope, columns, tree, self.tariff, self.budgets, self.mapped_gpus, self.keep_events)
+
+    @property
+    def pseudonym_key(self) -> bytes | None:
+        secret = Secret(self.pseudonym_key_file, self.pseudonym_key_env)
+        return secret.read().encode() if secret else None
+
+
+Part = TypeVar("Part", bound=Basics)
+
+
+def load(part: type[Part], path: Path | None) -> Part:
+    """Without a path, returns the defaults."""
+    try:
+        table = tomllib.loads(path.read_text(encoding="utf-8-sig")) if path else {}
+        for name in _OF_SERVICES:
+            if name not in part.model_fields and (key := _misplaced_key(table.pop(name, None))):
+                raise UsageError(f"{path}: {name}.{key}: {_MISPLACED}")
+        return part.model_validate(table, context={"folder": path.parent if path else Path()})
+    except OSError as error:
+        raise UsageError(f"cannot read {path}: {error.strerror}; `jobtide init` writes a config") from error
+    except pydantic.ValidationError as error:
+        raise UsageError("\n".join(f"{path}: {_explain(problem, table)}" for problem in error.errors())) from None
+    except ValueError as error:
+        raise UsageError(f"{path} is not valid TOML: {error}") from None
+
+
+def _misplaced_key(sections: object) -> str | None:
+    tables = (section for section in listed(sections) if isinstance(section, dict))
+    return next((key for section in tables for key in _PLAIN_KEYS if key in section), None)
+
+
+def _explain(problem: Any, table: dict[str, Any]) -> str:
+    where = ".".join(f"[{part + 1}]" if isinstance(part, int) else part for part in problem["loc"]).replace(".[", "[")
+    if (named := re.match(r"(rule|route)\[(\d+)\]\.?", where)) and isinstance(
+        section := table[named[1]][int(named[2]) - 1], dict
+    ):
+        where = f"{named[1]} {section.get('name', named[2])!r}: {where[named.end() :]}".removesuffix(": ")
+    elif (named := re.match(r"(rate|budget|account)\[(\d+)\]", where)) and isinstance(
+        section := table[named[1]][int(named[2]) - 1], dict
+    ):
+        label = section.get("account" if named[1] == "budget" else "name")
+        where = where.replace(".*", "") + (f" ({label})" if label else "")
+    message = "unknown key" if problem["type"] == "extra_forbidden" else re.sub("^Value error, ", "", problem["msg"])
+    if problem["type"] == "extra_forbidden" and len(problem["loc"]) > 1 and problem["loc"][-1] in _PLAIN_KEYS:
+        message = _MISPLACED
+    elif problem["type"] == "list_type" and where.endswith("command"):
+        message = 'must be a list of arguments, such as ["scontrol", "show", "job"]'
+    elif problem["type"] == "list_type" and where in (
+        "source",
+        "rule",
+        "route",
+        "rate",
+        "budget",
+        "account",
+        "gpu_map",
+    ):
+        message = f"write it as [[{where}]], with two brackets"
+    return f"{where}: {message}" if where else message
