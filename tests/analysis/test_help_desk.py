@@ -9,7 +9,7 @@ from jobtide.lake import catalog
 from jobtide.model.states import kind_of_wait
 from jobtide.schedulers.slurm.ids import SlurmIds
 from tests.support.faults import node_poll
-from tests.support.kit import jobtide
+from tests.support.kit import RECORDINGS, jobtide
 from tests.support.simulation import T0, Attempt, captured, controller_log, iso, poll, polls, queue_table, sacct, utc
 
 REASONS = ["Dependency", "ReqNodeNotAvail", "ReqNodeNotAvail", "PartitionDown", "None", "Priority", "Resources"]
@@ -235,3 +235,9 @@ def test_reports_say_when_a_list_of_tasks_was_cut_short(site):
     array = Attempt(7, T0).as_json(T0) | {"array_job_id": 7, "array_task_string": "1,3,5,7,11,..."}
     site.ingest(captured(T0 + 10) + json.dumps({"jobs": [array]}))
     assert "number of waiting tasks is unknown: 1 of the arrays" in jobtide("report", "waits", "--lake", site.lake).err
+
+
+def test_a_job_that_was_requeued_by_hand_is_not_blamed_on_a_later_outage(site):
+    site.ingest(*(RECORDINGS / "slurm-requeues").glob("*.gz"), options=("--tz", "America/St_Johns"))
+    requeued, killed = (jobtide("job", job_id, "--lake", site.lake).out for job_id in ("3", "19"))
+    assert "gpu01 DOWN" in killed and "gpu01 DOWN" not in requeued

@@ -12,13 +12,11 @@ from jobtide.model.events import Event, family_of
 from jobtide.model.order import happened_at
 from jobtide.model.samples import IDLE_GPU_FIELDS
 from jobtide.model.schemas import ENVELOPE
-from jobtide.model.states import FINAL
+from jobtide.model.states import FINAL, KILLED_BY_OUTAGE
 from jobtide.schedulers.enricher import Enricher, keep
 from jobtide.schedulers.registry import SCHEDULERS
 
 MAX_RUNNING, MAX_LOST, MAX_ON_GPUS = 200_000, 10_000, 50_000  # the maximum numbers of jobs that are kept
-# End states that a node fault causes, and how many seconds later the fault may show. A requeue has other causes too.
-_KILLED_BY_NODE = {"NODE_FAIL": 120, "BOOT_FAIL": 120, "REQUEUED": 2}
 OF_A_NODE = ("lost_jobs", "running_jobs")  # fields that only messages can use
 DEVICES = 256  # the maximum GPUs tracked per job. The failure of a larger job says nothing about any one GPU.
 
@@ -65,8 +63,8 @@ class JobPlacement(Enricher):
             self.devices.pop(key, None)
         elif (known or current) and event.get("nodes"):
             job = Job(event["cluster"], event["display_id"], list(event["nodes"]))
-            if state in _KILLED_BY_NODE:
-                job.ended_at, job.noticed_within = happened_at(event), _KILLED_BY_NODE[state]
+            if state in KILLED_BY_OUTAGE:
+                job.ended_at, job.noticed_within = happened_at(event), KILLED_BY_OUTAGE[state].noticed_within
                 keep(self.lost, key, job, MAX_LOST)
             elif state not in FINAL:
                 keep(self.running, key, job, MAX_RUNNING)

@@ -5,12 +5,12 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 
+from jobtide.model.states import KILLED_BY_OUTAGE
 from jobtide.queries.caveats import gaps
 from jobtide.queries.scope import Fetch, Row, Scope, Sql, literal
 from jobtide.schedulers.folders import DIALECTS
 
-NOTICED_WITHIN = timedelta(minutes=5)  # an outage that killed a job may take this long to show in a poll
-KILLED_BY_OUTAGE = {"NODE_FAIL": ("DOWN", "DRAIN", "OFF"), "BOOT_FAIL": ("DOWN", "DRAIN"), "REQUEUED": ("DOWN",)}
+_NOTICED_WITHIN = timedelta(seconds=max(outage.noticed_within for outage in KILLED_BY_OUTAGE.values()))
 _IDS = ("job_id", "display_id", "array_job_id", "het_job_id")
 _NAMED = f"$cluster AND $id IN ({', '.join(_IDS)})"
 _MENTIONS = f"SELECT DISTINCT cluster, job_id, display_id FROM job_events WHERE {_NAMED}"
@@ -116,7 +116,7 @@ def gather(fetch: Fetch, jobs: list[Row]) -> Story:
     use = _by_attempt(fetch(query) if sampled and fetch("FROM gpu_sample_files LIMIT 1") else [])
     return Story(
         [AttemptHistory(job, *(each[job["run_key"]] for each in (events, gpus, profiles, use))) for job in jobs],
-        fetch(scope.fill(_OUTAGES, nodes=nodes, last=last + NOTICED_WITHIN)),
+        fetch(scope.fill(_OUTAGES, nodes=nodes, last=last + _NOTICED_WITHIN)),
         gaps(fetch, scope),
     )
 

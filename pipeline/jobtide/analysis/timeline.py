@@ -1,14 +1,14 @@
 """Builds a job's timeline. The main steps come from the best known facts, so accounting data alone is enough."""
 
 from collections.abc import Iterator
-from datetime import datetime
+from datetime import datetime, timedelta
 from itertools import pairwise
 from signal import Signals
 from typing import Any, NamedTuple
 
-from jobtide.analysis.story import KILLED_BY_OUTAGE, NOTICED_WITHIN, AttemptHistory, Story
+from jobtide.analysis.story import AttemptHistory, Story
 from jobtide.gpus import gpu_notes
-from jobtide.model.states import kind_of_wait
+from jobtide.model.states import KILLED_BY_OUTAGE, kind_of_wait
 from jobtide.queries.scope import Row
 from jobtide.schedulers.dialect import Dialect
 from jobtide.schedulers.folders import BY_NAME
@@ -187,9 +187,10 @@ def _profile(profile: Row) -> Step:
 
 def _outages_and_gaps(history: AttemptHistory, story: Story) -> Iterator[Step]:
     job, job_end = history.job, history.job["counted_until"]
+    fatal, noticed_within = KILLED_BY_OUTAGE.get(job["state"], ((), 0))
     for outage in story.outages:
         own = outage["cluster"] == job["cluster"] and outage["node"] in (job["nodes"] or ())
-        until = job_end + NOTICED_WITHIN * (outage["state"] in KILLED_BY_OUTAGE.get(job["state"], ()))
+        until = job_end + timedelta(seconds=noticed_within if outage["state"] in fatal else 0)
         if own and job["started_at"] and job["started_at"] <= outage["began_at"] <= until:
             reasons = ", then ".join(outage["reasons"] or ())
             yield Step(outage["began_at"], "node", None, _join(f"{outage['node']} {outage['state']}", reasons))

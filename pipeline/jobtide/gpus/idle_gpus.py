@@ -6,11 +6,10 @@ from pathlib import Path
 
 from jobtide.changes.context import Context
 from jobtide.model.events import Event
-from jobtide.model.samples import IDLE_GPU_FIELDS
+from jobtide.model.samples import IDLE_GPU_FIELDS, LONGEST_PAUSE
 from jobtide.queries.scope import Fetch, Row, Scope, Sql, literal, table
 from jobtide.wording import duration
 
-FRESH = 900  # seconds for which a GPU's last sample says how it is now
 REPEAT = 3600  # seconds after which an idle GPU is announced again, so that its alert stays open
 DAY = 86400
 # The lake hears only every five minutes that a job is still running, and never from saved polls that show no change.
@@ -34,7 +33,7 @@ Idle = dict[str, Row]  # the GPUs that were announced as idle, each with its fie
 
 def changes_now(fetch: Fetch, idle: Idle, after: float, now: float) -> list[Event]:
     """Returns what has changed since the last call, and updates `idle`."""
-    rows = _histories(fetch, now - after - 2 * FRESH, now, after, {}, is_live=True)
+    rows = _histories(fetch, now - after - 2 * LONGEST_PAUSE, now, after, {}, is_live=True)
     held, events = {_entity(row): row for row in rows if row["is_held"]}, []
     for entity in list(idle):
         row = held.get(entity)
@@ -55,7 +54,7 @@ def past_changes(
     idle, days = set[str](), fetch("SELECT day FROM gpu_sample_days ORDER BY day")
     for start in (row["day"] * DAY for row in days if since < (row["day"] + 1) * DAY and row["day"] * DAY < until):
         moments = []
-        for row in _histories(fetch, start - after - FRESH, start + DAY, after, last_polls, is_live=False):
+        for row in _histories(fetch, start - after - LONGEST_PAUSE, start + DAY, after, last_polls, is_live=False):
             starts = [] if row["is_doubtful"] else row["idle_at"] or []
             ends = [*(row["resumed_at"] or ()), *[row["ended"]] * (not row["is_held"])]
             moments += [(at / 1000, False, row) for at in starts] + [(at / 1000, True, row) for at in ends]
@@ -79,7 +78,7 @@ def _histories(
 
 
 def _is_idle(row: Row, now: float) -> bool:
-    return bool((row["last_idle_at"] or 0) > max(row["last_busy_at"] or 0, (now - FRESH) * 1000))
+    return bool((row["last_idle_at"] or 0) > max(row["last_busy_at"] or 0, (now - LONGEST_PAUSE) * 1000))
 
 
 def _entity(row: Row) -> str:

@@ -12,13 +12,13 @@ WITH $spans, holdings AS MATERIALIZED (
     WINDOW by_time AS (PARTITION BY run_key ORDER BY occurred_at, revision)
     QUALIFY to_state = 'SUSPENDED'
 ), samples AS (
-    SELECT holding, h.run_key, h.began, epoch_ms(sampled_at) AS millis, util_percent >= 1 AS is_busy
+    SELECT holding, h.run_key, h.began, epoch_ms(sampled_at) AS millis, util_percent >= $idle_below AS is_busy
     FROM gpu_samples s
     JOIN holdings h ON s.cluster = h.cluster AND s.node = host AND h.began < epoch_ms(sampled_at) AND epoch_ms(sampled_at) <= h.ended
     WHERE sampled_at BETWEEN $since AND $until AND util_percent IS NOT NULL
         AND gpu_position(devices, s.gpu_index, minor_number, mig_instance) = position
 ), paced AS (
-    SELECT s.*, millis - coalesce(lag(millis) OVER (PARTITION BY holding ORDER BY millis), s.began) > 300000 AS follows_pause
+    SELECT s.*, millis - coalesce(lag(millis) OVER (PARTITION BY holding ORDER BY millis), s.began) > $reach_millis AS follows_pause
     FROM samples s
     ANTI JOIN suspensions p ON s.run_key = p.run_key AND p.began <= millis AND millis <= coalesce(p.ended, millis)
 ), counted AS (

@@ -10,6 +10,7 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import NamedTuple
 
+from jobtide.lake.constants import with_constants
 from jobtide.model.schemas import ENVELOPE, FAMILIES
 from jobtide.schedulers.folders import DIALECTS
 
@@ -32,7 +33,7 @@ class View(NamedTuple):
 
 
 def load(folder: Path) -> dict[str, View]:
-    return {path.stem: View.parse(path.read_text()) for path in sorted(folder.glob("*.sql"))}
+    return {path.stem: View.parse(with_constants(path.read_text())) for path in sorted(folder.glob("*.sql"))}
 
 
 _TABLES = tuple(f"{family}_events" for family in FAMILIES)

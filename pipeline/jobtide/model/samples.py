@@ -15,6 +15,9 @@ TELEMETRY = "telemetry"  # what the events about a source of samples have as the
 LARGEST = {"util_percent": 100, "memory_used_bytes": 1 << 42, "power_watts": 20_000, "energy_counter_joules": 1.4e11}
 MEASURES = tuple(LARGEST)
 LAST_MOMENT = 1000 << 34
+IDLE_BELOW = 1  # percent of utilization
+SAMPLE_REACH = 300  # seconds before it that a sample of utilization stands for, at most
+LONGEST_PAUSE = 900  # seconds; after a longer pause a sample stands for no time, and the last one is not current
 # The fields of the events `gpu.idle` and `gpu.idle_ended`, which only alert rules see.
 IDLE_GPU_FIELDS = (
     *("run_key", "job_id", "display_id", "user_name", "account"),

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from datetime import UTC, datetime
 from typing import Any
 
+from jobtide.lake.constants import with_constants
 from jobtide.lake.sql import quoted
 from jobtide.wording import stamp
 from jobtide_connectors.errors import UsageError
@@ -54,7 +55,7 @@ class Scope:
             "node_partition": Sql(self.has_partition("list_transform(partitions, lambda each: lower(each))")),
             **values,
         }
-        return re.sub(r"\$([a-z_]+)", lambda name: literal(known[name[1]]), template)
+        return re.sub(r"\$([a-z_]+)", lambda name: literal(known[name[1]]), with_constants(template))
 
     def has_partition(self, names: str) -> str:
         wanted = ", ".join(literal(name.lower()) for name in self.partitions)

@@ -9,14 +9,13 @@ from pathlib import Path
 import duckdb
 import xxhash
 
-from jobtide.analysis.story import KILLED_BY_OUTAGE, NOTICED_WITHIN
 from jobtide.config.settings import Config
 from jobtide.lake import catalog, gpu_map, manifest
 from jobtide.lake.layout import Lake
 from jobtide.lake.reader import Answer, answer, open_lake
 from jobtide.model.schemas import FAMILIES
 from jobtide.queries.accounts import Tree
-from jobtide.queries.scope import Row, Scope, Sql, table
+from jobtide.queries.scope import Row, Scope, Sql
 from jobtide_connectors.errors import JobtideError
 
 MAX_WAIT = 1.5  # seconds that a request waits for a newer snapshot before it uses the previous one
@@ -92,9 +91,7 @@ class Snapshots:
             connection.execute(f"CREATE TABLE kept AS FROM {name}; DROP VIEW {name}; ALTER TABLE kept RENAME TO {name}")
         if mapped := self._config.mapped_gpus:
             connection.execute(f"CREATE OR REPLACE VIEW gpu_map AS {gpu_map.query(mapped)}")
-        kills = [(state, outage) for state, outages in KILLED_BY_OUTAGE.items() for outage in outages]
-        rule = table("kills", {"job_state": "VARCHAR", "node_state": "VARCHAR"}, kills)
-        connection.execute(Scope().fill(QUERIES["prepare"], kills=rule, noticed=NOTICED_WITHIN.total_seconds()))
+        connection.execute(Scope().fill(QUERIES["prepare"]))
         tree = Tree.load(Session(connection).fetch, self._config.accounts)
         return Snapshot(version, connection, self._config, self._key, tree, manifest.warning(self._lake))
 

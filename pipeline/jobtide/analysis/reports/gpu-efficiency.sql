@@ -1,5 +1,5 @@
 /* How the GPUs that jobs held were used. Only sampled_hours are known: the rest of gpu_hours is neither idle nor busy.
-   A GPU is idle while its utilization is below 1%. idle_cost prices those hours at the gpu_hour of each job's rate.
+   A GPU is idle while its utilization is below $idle_below%. idle_cost prices those hours at the gpu_hour of each job's rate.
    reported_peak_percent is the scheduler's own figure. It is a peak, summed over a task's GPUs, and never an average. */
 WITH periods AS (
     FROM $periods

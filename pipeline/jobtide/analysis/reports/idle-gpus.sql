@@ -11,7 +11,7 @@ WITH attempts AS (
 ), pending AS (
     SELECT
         waits.cluster, left_at,
-        coalesce(regexp_matches(reason, '^(JobH[eo]ld|DependencyNever|job_requeued_in_held|launch_failed)'), false) AS held,
+        coalesce(regexp_matches(reason, $hold_pattern), false) AS held,
         greatest(occurred_at, queued_at) AS began_at,
         least(lead(occurred_at) OVER (PARTITION BY run_key ORDER BY occurred_at, revision), left_at) AS ended_at
     FROM attempt_events

@@ -1,5 +1,5 @@
 -- Adds up the samples of every GPU on a node, for each stretch of time. A stretch with no samples gives one empty row.
--- A sample stands for the time since the one before, up to 5 minutes, and for none after a pause of over 15 minutes.
+-- A sample stands for the time since the one before, up to $reach_millis ms, and for none after a pause of over $pause_millis ms.
 -- The first sample after a stretch stands for its end. That part has its own row, with the sample's time in
 -- `sampled_after`, because it says nothing about a job that had ended by then.
 -- Parameters: unmeasured, samples := 'gpu_samples'
@@ -10,7 +10,7 @@ WITH asked AS MATERIALIZED (
 ), hours AS MATERIALIZED (
     SELECT
         number, cluster, host AS node, began, ended,
-        unnest(range((began - 900000) // 3600000, (ended + 900000) // 3600000 + 1)) AS hour
+        unnest(range((began - $pause_millis) // 3600000, (ended + $pause_millis) // 3600000 + 1)) AS hour
     FROM asked
 ), needed AS (
     SELECT * EXCLUDE (gpu_uuid, sampled_at, sampled_on), if(gpu_uuid IS NULL, NULL, hash(gpu_serial(gpu_uuid))) AS card,
@@ -34,25 +34,25 @@ WITH asked AS MATERIALIZED (
         if(millis > ended, millis, NULL) AS sampled_after,
         if(millis <= ended, memory_used_bytes, NULL) AS memory,
         if(
-            util_pause <= 900000 AND util_percent IS NOT NULL,
-            greatest(least(millis, ended) - greatest(millis - least(util_pause, 300000), began), 0), 0
+            util_pause <= $pause_millis AND util_percent IS NOT NULL,
+            greatest(least(millis, ended) - greatest(millis - least(util_pause, $reach_millis), began), 0), 0
         ) AS util_millis,
         if(
-            power_pause <= 900000 AND power_watts IS NOT NULL,
+            power_pause <= $pause_millis AND power_watts IS NOT NULL,
             greatest(least(millis, ended) - greatest(millis - power_pause, began), 0), 0
         ) AS power_millis,
         -- A counter that falls or leaps has started again.
         if(
-            counter_pause <= 900000 AND counted_watts BETWEEN 0 AND 20000,
+            counter_pause <= $pause_millis AND counted_watts BETWEEN 0 AND 20000,
             greatest(least(millis, ended) - greatest(millis - counter_pause, began), 0), 0
         ) AS counter_millis
     FROM paced
     JOIN hours USING (cluster, node, hour)
-    WHERE began < millis AND millis < ended + 900000 AND (millis <= ended OR util_millis + power_millis + counter_millis > 0)
+    WHERE began < millis AND millis < ended + $pause_millis AND (millis <= ended OR util_millis + power_millis + counter_millis > 0)
 ), sums AS (
     SELECT
         number, gpu_index, mig_instance, sampled_after, max(minor_number) AS minor_number, bool_or(is_mig) AS is_mig,
-        sum(util_millis)::BIGINT AS sampled_millis, sum(if(util_percent < 1, util_millis, 0))::BIGINT AS idle_millis,
+        sum(util_millis)::BIGINT AS sampled_millis, sum(if(util_percent < $idle_below, util_millis, 0))::BIGINT AS idle_millis,
         sum(util_percent * util_millis) AS percent_millis, max(memory) AS peak_memory_bytes,
         min(card) AS card, max(card) AS other_card,
         -- The mean power draw fills in the time that the counter does not cover.

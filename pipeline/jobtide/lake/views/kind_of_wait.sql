@@ -1,7 +1,3 @@
--- The category of a pending reason. It must match `kind_of_wait` in model/states.py, which produces the events.
+-- A pending reason without the details after its comma, or '' for a job that just waits its turn.
 -- Parameters: reason
-CASE
-    WHEN split_part(reason, ',', 1) NOT IN ('Priority', 'Resources', 'Nodes_required_for_job_are_DOWN')
-    THEN split_part(reason, ',', 1)
-    ELSE ''
-END
+if(split_part(reason, ',', 1) NOT IN $ordinary_reasons, split_part(reason, ',', 1), '')

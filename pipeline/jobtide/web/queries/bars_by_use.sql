@@ -8,7 +8,7 @@ WITH period AS (
 )
 SELECT
     bars.* REPLACE (CASE
-        WHEN percent IS NULL THEN 'unknown' WHEN percent < 1 THEN 'idle' WHEN percent < 25 THEN 'low'
+        WHEN percent IS NULL THEN 'unknown' WHEN percent < $idle_below THEN 'idle' WHEN percent < 25 THEN 'low'
         WHEN percent < 75 THEN 'medium' ELSE 'high'
     END AS outcome),
     percent

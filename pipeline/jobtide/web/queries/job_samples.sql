@@ -14,7 +14,7 @@ WITH own AS MATERIALIZED (
 )
 SELECT
     run_key, node, gpu_index, gpu_id, position, max(sampled_at) AS at, round(avg(util_percent), 1) AS percent,
-    bool_or(coalesce(sampled_at - before > INTERVAL 15 MINUTES, true)) AS follows_pause
+    bool_or(coalesce(sampled_at - before > to_milliseconds($pause_millis), true)) AS follows_pause
 FROM samples
 GROUP BY run_key, node, gpu_index, gpu_id, position, floor((epoch(sampled_at) - epoch($since)) / $width)
 ORDER BY node, position, "at"

@@ -33,17 +33,17 @@ SELECT * EXCLUDE (assigned_node) REPLACE (assigned_node AS node), false, NULL FR
 CREATE TABLE node_names AS
 SELECT cluster, node FROM node_states UNION SELECT cluster, unnest(nodes) FROM job_spans UNION SELECT cluster, node FROM bars;
 
--- The attempts that a node's outage killed, by the same rule as a job's story.
+-- The attempts that a node's outage killed.
 CREATE TABLE lost_jobs AS
-SELECT killed.* EXCLUDE (node_state), n.began_at AS outage_at, n.reason AS node_reason
+SELECT killed.* EXCLUDE (node_state, noticed_within), n.began_at AS outage_at, n.reason AS node_reason
 FROM (
     SELECT
         cluster, run_key, display_id, name, user_name, account, state, started_at, counted_until AS ended_at, node_state,
-        unnest(nodes) AS node
+        noticed_within, unnest(nodes) AS node
     FROM job_spans JOIN $kills ON state = job_state
 ) killed
 JOIN node_states n USING (cluster, node)
-WHERE n.state = node_state AND n.began_at BETWEEN started_at AND killed.ended_at + to_seconds($noticed)
+WHERE n.state = node_state AND n.began_at BETWEEN started_at AND killed.ended_at + to_seconds(noticed_within)
 QUALIFY row_number() OVER (PARTITION BY run_key, node ORDER BY abs(epoch(n.began_at) - epoch(killed.ended_at)), n.began_at) = 1;
 
 CREATE TABLE alerts AS

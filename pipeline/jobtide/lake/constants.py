@@ -1,0 +1,23 @@
+"""The numbers and lists that rules in Python share with SQL, where each is written as $name."""
+
+from string import Template
+
+from jobtide.model import samples, states
+
+_KILLS = (
+    repr((job_state, node_state, outage.noticed_within))
+    for job_state, outage in states.KILLED_BY_OUTAGE.items()
+    for node_state in outage.node_states
+)
+CONSTANTS = {
+    "ordinary_reasons": repr(states.ORDINARY_REASONS),
+    "hold_pattern": repr(f"^({'|'.join(states.BLOCKING_REASONS)})"),
+    "kills": f"(VALUES {', '.join(_KILLS)}) kills (job_state, node_state, noticed_within)",
+    "idle_below": str(samples.IDLE_BELOW),
+    "reach_millis": str(1000 * samples.SAMPLE_REACH),
+    "pause_millis": str(1000 * samples.LONGEST_PAUSE),
+}
+
+
+def with_constants(sql: str) -> str:
+    return Template(sql).safe_substitute(CONSTANTS)
