@@ -72,6 +72,15 @@ def test_files_as_people_save_them(path):
 
 
 @pytest.mark.parametrize("path", INPUTS, ids=name_of)
+def test_joined_files_may_each_begin_with_a_byte_order_mark(path):
+    data = path.read_bytes().rstrip(b"\n") + b"\n"
+    marked, plain = (events_of(each * 2) for each in (b"\xef\xbb\xbf" + data, data))
+    assert [(event["type"], event["entity"]) for event in marked] == [
+        (event["type"], event["entity"]) for event in plain
+    ]
+
+
+@pytest.mark.parametrize("path", INPUTS, ids=name_of)
 def test_damage_gives_rejections_or_valid_events(path):
     chance, data = random.Random(1), path.read_bytes()
     for _ in range(150):

@@ -11,8 +11,7 @@ from jobtide.model.observations import Failed, JobListing, Observation, Rejected
 from jobtide.model.samples import TELEMETRY
 from jobtide.parsing import documents
 from jobtide.parsing.clock import Clock
-from jobtide.parsing.format import PARSE_ERRORS, Format, Framing, Snapshot, detect, table_with
-from jobtide.parsing.framing import BOM
+from jobtide.parsing.format import PARSE_ERRORS, Format, Framing, Snapshot, detect, table_with, unmarked
 from jobtide.schedulers.registry import FORMATS, UNREAD
 from jobtide_connectors.capture import MIB, Capture
 
@@ -48,7 +47,7 @@ def snapshot_of(capture: Capture, listed: Mapping[str, int]) -> Snapshot:
     at = clock.stamped_at = capture.redated_at or clock.stamped_at
     if at is None and (capture.timed or capture.scope == "queue"):
         at = capture.captured_at
-    data = capture.data.removeprefix(BOM)
+    data = unmarked(capture.data)
     if prompt := _PROMPT.search(data, max(len(data) - 200, 0)):
         data = data[: prompt.start()]
     data = data.replace(b"\r\n", b"\n") if b"\r" in data else data
@@ -87,7 +86,7 @@ def local_zone_notice(capture: Capture) -> str:
 
 def why_unread(data: bytes) -> str | None:
     """Names an ordinary output of a scheduler that jobtide does not read, and says what to use instead."""
-    head = data[:_HEAD].removeprefix(BOM)
+    head = unmarked(data[:_HEAD])
     found = [(match.start(), each) for each in UNREAD if (match := re.search(each.signature, head, re.M | re.I))]
     if not found:
         return None

@@ -11,7 +11,7 @@ from jobtide.core import snapshots
 from jobtide.model.forgotten import Forgotten
 from jobtide.model.observations import Failed, JobListing, Observation, Rejected
 from jobtide.parsing import records
-from jobtide.parsing.format import Format, Snapshot
+from jobtide.parsing.format import Format, Snapshot, unmarked
 from jobtide.parsing.records import Span
 from jobtide_connectors.capture import Capture
 
@@ -42,7 +42,7 @@ class Excerpt:
         found: list[object] = [_comparable(each, forgotten) for each in self.observe(record)]
         if fmt := self.fmt:
             so_far = self._around[0] + record
-            found += [len(fmt.signature.findall(so_far + self._around[1])), fmt.is_complete(so_far)]
+            found += [len(fmt.signature.findall(unmarked(so_far + self._around[1]))), fmt.is_complete(so_far)]
             found += [fmt.complete_size(so_far, self.capture.heading, False)]
         return found
 

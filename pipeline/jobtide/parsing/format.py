@@ -10,6 +10,7 @@ from functools import cached_property
 from jobtide.model.observations import Observation
 from jobtide.parsing.clock import Clock
 
+BOM = b"\xef\xbb\xbf"
 HEAD = 1 << 18  # a format's signature must appear within this many bytes
 _SHORT_HEAD = 1 << 13
 # The errors that parsing bad input may raise. Each of them means that the input is rejected.
@@ -18,7 +19,7 @@ PARSE_ERRORS = (ValueError, OverflowError, RecursionError)
 
 @dataclass
 class Snapshot:
-    data: bytes  # with Unix line ends
+    data: bytes  # with Unix line ends, and no byte-order marks
     clock: Clock
     at: float | None  # when the content was true; None for an undated file
     captured_at: float
@@ -82,6 +83,14 @@ class UnreadOutput:
     instead: str  # what to run or read instead
 
 
+def unmarked(data: bytes) -> bytes:
+    """Drops byte-order marks, which begin any line at which two files were joined.
+
+    Received bytes keep theirs until they are detected or parsed, because tail offsets and erasure count them.
+    """
+    return data.removeprefix(BOM).replace(b"\n" + BOM, b"\n") if BOM[0] in data else data
+
+
 def detect(data: bytes | bytearray, formats: Collection[Format], size: int = HEAD) -> Format | None:
     """Returns the format of the first `size` bytes."""
     # Most signatures match near the start, and searching the whole head for all the others takes milliseconds.
@@ -101,9 +110,10 @@ def table_with(columns: str | None, formats: Iterable[Format]) -> Format | None:
 
 def _earliest(data: bytes | bytearray, formats: Collection[Format], size: int) -> tuple[Format | None, int]:
     """Returns the format whose signature matches first, and the offset at which that match ends."""
+    head = unmarked(bytes(data[:size]))
     found, end = None, size
     for candidate in formats:
-        if match := candidate.signature.search(data, 0, size):
+        if match := candidate.signature.search(head, 0, size):
             # Only a match that starts earlier can win now.
             found, (size, end) = candidate, match.span()
     return found, end

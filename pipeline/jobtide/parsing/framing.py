@@ -7,12 +7,11 @@ import msgspec
 import stringzilla  # several times as fast as the methods of bytes
 
 from jobtide.parsing import documents
-from jobtide.parsing.format import HEAD, Format, Framing, detect, table_with
+from jobtide.parsing.format import HEAD, Format, Framing, detect, table_with, unmarked
 from jobtide.parsing.limits import MAX_RECORD
 from jobtide_connectors.capture import MAX_SNAPSHOT, MIB, TOO_LARGE, Capture
 
 Formats = Mapping[str, Format]
-BOM = b"\xef\xbb\xbf"
 LOOKAHEAD = 2048  # more than a job comment can hold
 _HEADER = re.compile(
     rb"(?:\xef\xbb\xbf)?[ \t#]*captured(?: at| on)?:?(?:[ \t]|\xc2\xa0)++([^\n]{0,80}\d[^\n]{0,40})(\n|\Z)", re.I
@@ -150,7 +149,7 @@ class Framer(msgspec.Struct):
             start = documents.START.search(self.buffer, 0, size)
             if (start and start.start(1)) or (not start and capture.kind == "end"):
                 cut = start.start(1) if start else size
-                between = bytes(self.buffer[:cut]).removeprefix(BOM)
+                between = unmarked(bytes(self.buffer[:cut]))
                 is_title = start is not None and not self.resumed
                 if is_title or (self.resumed and _PROMPT.fullmatch(between)):
                     self._note_title(self._take(cut))
@@ -172,9 +171,10 @@ class Framer(msgspec.Struct):
         data = self._take(size)
         self.resumed, self.refused = True, 0
         if fmt:
-            self.format, self.heading = fmt.name, fmt.heading(data, heading) or heading
-            if not resumed and fmt.framing is Framing.LISTING and (first := fmt.signature.search(data, 0, 4096)):
-                self._note_title(data[: first.start()])
+            self.format, self.heading = fmt.name, fmt.heading(unmarked(data), heading) or heading
+            head = unmarked(data[:4096])
+            if not resumed and fmt.framing is Framing.LISTING and (first := fmt.signature.search(head)):
+                self._note_title(head[: first.start()])
         return capture.replace(
             kind="snapshot",
             format=capture.format or (fmt.name if fmt else None),

@@ -15,7 +15,7 @@ def each_line(
     """Calls `read` for each line. Blank lines, comments and a title above the first record are skipped."""
     on_top = not snapshot.resumed
     for number, line in enumerate(snapshot.text.split("\n")):
-        line = line.strip().removeprefix("\ufeff")
+        line = line.strip()
         if not line or line[0] == "#":
             continue
         on_top = on_top and number < _TITLE_LINES and not is_record(line)

@@ -22,7 +22,7 @@ _HEADER = (
     r'^(?:[\w .,;|\t"%\[\]]{0,4000}[,;|\t])?[ "]*(?:utilization\.gpu|memory\.used|power\.draw)[\w .,;|\t"%\[\]]*+\r?$'
 )
 _IS_HEADER = re.compile(_HEADER, re.IGNORECASE)
-_SIGNATURE = re.compile(_HEADER.replace("^", r"^(?:\xef\xbb\xbf)?", 1).encode(), re.IGNORECASE | re.MULTILINE)
+_SIGNATURE = re.compile(_HEADER.encode(), re.IGNORECASE | re.MULTILINE)
 _UNKNOWN = re.compile(r"(\[.*\]|N/A)?", re.IGNORECASE)
 _TIME = re.compile(r"(\d{4})[/-](\d\d)[/-](\d\d)[ T](\d\d:\d\d)(:\d\d)?(?:[.,](\d{1,9}))?(Z|[+-]\d\d:?\d\d)?")
 _REPEATED_HOUR = "samples from the hour that repeats when clocks go back are left out: run nvidia-smi with TZ=UTC"
@@ -121,12 +121,12 @@ def _cells(line: str, separator: str) -> list[str]:
 
 
 def _is_header(line: str) -> bool:
-    return not line[:1].isdigit() and bool(_IS_HEADER.match(line.removeprefix("\ufeff")))
+    return not line[:1].isdigit() and bool(_IS_HEADER.match(line))
 
 
 def _heading(data: bytes, heading: str) -> str | None:
     headers = [found[0] for found in _SIGNATURE.finditer(data)]
-    return headers[-1].decode("utf-8-sig").strip() if headers else None
+    return headers[-1].decode().strip() if headers else None
 
 
 def _check_columns(names: str) -> None:

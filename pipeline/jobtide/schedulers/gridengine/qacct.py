@@ -91,7 +91,7 @@ def _complete_size(data: bytes, heading: str, idle: bool) -> int:
 FORMAT = Format(
     "qacct",
     "gridengine",
-    re.compile(rb"^(?:\xef\xbb\xbf)?={40,}\s+qname +\S", re.MULTILINE),
+    re.compile(rb"^={40,}\s+qname +\S", re.MULTILINE),
     parse,
     Framing.LOG,
     complete_size=_complete_size,

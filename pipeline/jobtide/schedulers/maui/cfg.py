@@ -25,7 +25,7 @@ def parse(snapshot: Snapshot) -> Iterator[Observation]:
 
 
 _SIGNATURE = re.compile(
-    rb"^(?:\xef\xbb\xbf)?[ \t]*"
+    rb"^[ \t]*"
     rb"(?:(?:SERVERHOST|SERVERMODE|RMPOLLINTERVAL|BACKFILLPOLICY|QUEUETIMEWEIGHT|ADMIN1)[ \t]+\S"
     rb"|(?:RM|SCHED|USER|GROUP|CLASS|QOS|ACCOUNT|NODE|SR)CFG\[[^\]\s]+\][ \t]+\w+=)",
     re.MULTILINE,

@@ -11,7 +11,7 @@ from jobtide.parsing.log_clock import LogClock, Stamp, carry
 from jobtide.schedulers.maui.job import job_report
 from jobtide.schedulers.maui.settings import Overflow
 
-_LINE = re.compile(r"^\ufeff?[ \t]*(\d\d/\d\d \d\d:\d\d:\d\d) +(?:(?:INFO|WARNING|ALERT|ERROR): +(.*))?", re.M | re.A)
+_LINE = re.compile(r"^[ \t]*(\d\d/\d\d \d\d:\d\d:\d\d) +(?:(?:INFO|WARNING|ALERT|ERROR): +(.*))?", re.M | re.A)
 _JOB = r"job ' *(?P<id>[^'\s]+)'"
 # This line ends with the scheduling pass's Unix time, which gives the year and time zone of the timestamps.
 _LOADED = re.compile(
@@ -103,7 +103,5 @@ def _heading(data: bytes, heading: str) -> str:
     return carry(heading, map(_stamp, _LINE.finditer(data.decode(errors="replace"))))
 
 
-_SIGNATURE = re.compile(
-    rb"^(?:\xef\xbb\xbf)?[ \t]*\d\d/\d\d \d\d:\d\d:\d\d +(?:(?:INFO|WARNING|ALERT|ERROR):[ \t]|M[A-Z]\w+\()", re.M
-)
+_SIGNATURE = re.compile(rb"^[ \t]*\d\d/\d\d \d\d:\d\d:\d\d +(?:(?:INFO|WARNING|ALERT|ERROR):[ \t]|M[A-Z]\w+\()", re.M)
 FORMAT = Format("maui-log", "maui", _SIGNATURE, parse, Framing.LOG, heading=_heading)

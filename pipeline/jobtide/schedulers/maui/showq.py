@@ -110,7 +110,7 @@ def _is_complete(data: bytes) -> bool:
     return bool(re.search(rb"(?i)total (?:jobs?|backlog): +\d|\d+ jobs? +\d+ of|user +reason", data[-1000:]))
 
 
-_SIGNATURE = re.compile(rb"^(?:\xef\xbb\xbf)?[ \t]*(?:active jobs-{5}|%s)" % _HEADER.encode(), re.I | re.MULTILINE)
+_SIGNATURE = re.compile(rb"^[ \t]*(?:active jobs-{5}|%s)" % _HEADER.encode(), re.I | re.MULTILINE)
 FORMAT = Format(
     "showq",
     "maui",

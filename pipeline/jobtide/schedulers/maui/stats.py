@@ -70,6 +70,6 @@ def _bytes(word: str) -> int:
 
 
 _SIGNATURE = re.compile(
-    rb"^(?:\xef\xbb\xbf)?[ \t]*(?:%s[^\n]{0,200}[<>=]=?[ \t]|# JobID +NRQ |VERSION 230\s*\Z)" % _FRONT.encode(), re.M
+    rb"^[ \t]*(?:%s[^\n]{0,200}[<>=]=?[ \t]|# JobID +NRQ |VERSION 230\s*\Z)" % _FRONT.encode(), re.M
 )
 FORMAT = Format("maui-stats", "maui", _SIGNATURE, parse, Framing.LOG)

@@ -86,5 +86,5 @@ def _heading(data: bytes, heading: str) -> str:
     return carry(heading, map(_stamp, _RECORD.finditer(data.decode(errors="replace"))))
 
 
-_SIGNATURE = re.compile(rb"^(?:\xef\xbb\xbf)?[ \t]*\d\d/\d\d/\d{4} \d\d:\d\d:\d\d;[A-Za-z];[^;\n]*;", re.MULTILINE)
+_SIGNATURE = re.compile(rb"^[ \t]*\d\d/\d\d/\d{4} \d\d:\d\d:\d\d;[A-Za-z];[^;\n]*;", re.MULTILINE)
 FORMAT = Format("pbs-accounting", "pbs", _SIGNATURE, parse, Framing.LOG, heading=_heading)

@@ -181,7 +181,7 @@ def _is_complete(data: bytes) -> bool:
 TEXT_FORMAT = Format(
     "qstat",
     "pbs",
-    re.compile(rb"^(?:\xef\xbb\xbf)?[ \t]{0,8}Job Id: *\d\S*\s+\w[\w.]* = ", re.MULTILINE),
+    re.compile(rb"^[ \t]{0,8}Job Id: *\d\S*\s+\w[\w.]* = ", re.MULTILINE),
     parse_text,
     Framing.LISTING,
     is_complete=_is_complete,

@@ -18,7 +18,7 @@ _FIRST_WORDS = re.compile(rb"\d+ \w+=")
 _LONGEST_JOINED = 1 << 16  # bytes; limited because the whole record is searched again for each added piece
 _EMPTY = b"No jobs in the system"
 _SIGNATURE = re.compile(
-    rf"^(?:\xef\xbb\xbf)?[ \t]*(?:JobId=\d++(?!{values.BEFORE_OWNER}) |No jobs in the system)".encode(), re.MULTILINE
+    rf"^[ \t]*(?:JobId=\d++(?!{values.BEFORE_OWNER}) |No jobs in the system)".encode(), re.MULTILINE
 )
 _STRAY_LINE = re.compile(rb"^   [A-Z][\w/:]*=", re.MULTILINE)
 _LAST_LINE = re.compile(rb"\s(?:Power|StdOut|TresPer\w+|MailType|NtasksPerTRES)[=:][^\n]*+\s*+\Z|\n[^\S\n]*+\n\Z")

@@ -116,7 +116,7 @@ def _complete_size(data: bytes, heading: str, idle: bool) -> int:
 FORMAT = Format(
     "jobcomp",
     "slurm",
-    re.compile(rf"^(?:\xef\xbb\xbf)?JobId=\d+{values.BEFORE_OWNER}\S+{_MORE} GroupId=".encode(), re.MULTILINE),
+    re.compile(rf"^JobId=\d+{values.BEFORE_OWNER}\S+{_MORE} GroupId=".encode(), re.MULTILINE),
     parse,
     Framing.LOG,
     complete_size=_complete_size,

@@ -64,7 +64,7 @@ def _is_complete(data: bytes) -> bool:
 FORMAT = Format(
     "slurm-nodes",
     "slurm",
-    re.compile(rb"^(?:\xef\xbb\xbf)?[ \t]*" + _OPENING.encode(), re.MULTILINE),
+    re.compile(rb"^[ \t]*" + _OPENING.encode(), re.MULTILINE),
     parse,
     Framing.LISTING,
     is_complete=_is_complete,

@@ -9,7 +9,7 @@ from jobtide.parsing.format import Format, Framing, Snapshot
 from jobtide.schedulers.slurm import job, sacct_rows, values
 from jobtide.schedulers.slurm.table import HEADER, Row, Table, full_names
 
-_HEADER = re.compile(HEADER.replace(r"\ufeff", r"\xef\xbb\xbf").encode(), re.IGNORECASE | re.MULTILINE)
+_HEADER = re.compile(HEADER.encode(), re.IGNORECASE | re.MULTILINE)
 _PADDED = rb"^ *JobID(?:Raw)? +\w[^\n]*\n-+ -+"
 _HEADLESS = rb"^\d[\w.+\[\]%-]{0,200}+\|(?:[^\n|]*+\|){0,40}?(?:" + "|".join(job.STATES).encode() + rb")\b"
 _OF_SQUEUE = {"st", "time", "time_limit", "time_left", "submit_time", "start_time", "nodelist(reason)", "tres_alloc"}

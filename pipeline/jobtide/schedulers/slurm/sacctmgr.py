@@ -36,5 +36,5 @@ def _clusters(snapshot: Snapshot) -> set[str]:
     return {each.cluster for each in parse(snapshot) if isinstance(each, AccountReport) and each.cluster}
 
 
-_SIGNATURE = re.compile(_HEADER.replace("^", r"^(?:\xef\xbb\xbf)?", 1).encode(), re.MULTILINE | re.IGNORECASE)
+_SIGNATURE = re.compile(_HEADER.encode(), re.MULTILINE | re.IGNORECASE)
 FORMAT = Format("sacctmgr", "slurm", _SIGNATURE, parse, Framing.LISTING, dated_by_file=True, clusters=_clusters)

@@ -11,7 +11,7 @@ from jobtide.schedulers.slurm.job import STATES, TIME_HINT
 
 Row = dict[str, str]  # by column name in lower case
 _DELIMITER = r' ?([^a-z0-9\s="]{1,64}+|\t) ?'
-HEADER = rf'^(?:\ufeff)? ?(?:"?[a-z][a-z0-9]*+"?{_DELIMITER})*"?jobid(?:raw)?"?(?:{_DELIMITER}"?[a-z]|[ \t\r]*$)'
+HEADER = rf'^ ?(?:"?[a-z][a-z0-9]*+"?{_DELIMITER})*"?jobid(?:raw)?"?(?:{_DELIMITER}"?[a-z]|[ \t\r]*$)'
 _HEADER = re.compile(HEADER, re.IGNORECASE)
 _FREE_TEXT = {"jobname", "submitline", "workdir", "comment", "admincomment", "systemcomment", "constraints", "extra"}
 _FREE_TEXT |= {"stdout", "stderr", "stdin", "wckey", "container"}
@@ -53,7 +53,7 @@ def full_names(names: str) -> list[str]:
 class Table:
     def __init__(self, header: str, delimiter: str) -> None:
         self.header, self._delimiter = header, delimiter
-        self.columns = [name.strip('"\ufeff \t').lower() for name in header.split(delimiter)]
+        self.columns = [name.strip('" \t').lower() for name in header.split(delimiter)]
         self._unfit = f"the row does not fit the {len(self.columns)} columns of the header"
         self._free = [index for index, name in enumerate(self.columns) if name in _FREE_TEXT]
         self._shapes = [
@@ -65,6 +65,7 @@ class Table:
 
     @classmethod
     def headed(cls, line: str) -> "Table | None":
+        line = line.removeprefix("\ufeff")  # a tailed log is measured as it was received
         match = _HEADER.match(line) if len(line) < 16384 else None
         table = cls(line.strip(" "), match[1] or match[2] or "|") if match else None
         return table if table and {"jobid", "jobidraw"} & set(table.columns) else None

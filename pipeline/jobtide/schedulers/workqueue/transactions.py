@@ -125,7 +125,7 @@ def _heading(data: bytes, heading: str) -> str:
 
 
 def _format(scheduler: str, header: bytes, *lines: bytes) -> Format:
-    signature = rb"^(?:\xef\xbb\xbf)?[ \t]*(?:# time \w+_pid %s|\d{15,17}[ \t]+\d+[ \t]+(?:%s))"
+    signature = rb"^[ \t]*(?:# time \w+_pid %s|\d{15,17}[ \t]+\d+[ \t]+(?:%s))"
     pattern = re.compile(signature % (header, b"|".join(lines).replace(b" ", rb"[ \t]+")), re.MULTILINE)
     return Format(f"{scheduler}-log", scheduler, pattern, parse, Framing.LOG, heading=_heading)
 
