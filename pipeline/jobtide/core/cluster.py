@@ -24,7 +24,6 @@ from jobtide.schedulers.registry import FORMATS, SCHEDULERS, scheduler_named
 from jobtide_connectors.capture import Capture
 
 MAX_STREAMS = 2000  # streams whose format, header row and `captured` line are kept in case they grow again
-MAX_REJECTS = 100  # rejected records that are reported individually for one snapshot
 TRACKERS: list[type[Tracker]] = [Jobs, Nodes, Sources, NamedClusters, Accounts]
 TRACKERS += [kind for each in SCHEDULERS for kind in each.trackers]
 Notify = Callable[[str], None]
@@ -132,7 +131,7 @@ class Cluster:
         context.dated, context.partial = at is not None, capture.scope == "partial"
         context.partial |= context.scheduler == TELEMETRY  # the pages of many nodes come at no regular interval
         context.observed_at = capture.captured_at if at is None else at
-        rejects, useful = 0, False
+        is_rejected, useful = False, False
         if self._forgotten:
             observations = (each.without(self._forgotten) for each in observations)
         for observation in observations:
@@ -154,14 +153,11 @@ class Cluster:
             elif not isinstance(observation, Rejected):
                 self._followers[type(observation)].observe(observation, context)
                 yield from context.take_events()
-            elif (rejects := rejects + 1) <= MAX_REJECTS:
+            else:
+                is_rejected = True
                 line = capture.line + observation.line
                 self._sources.rejected(observation.reason, line, observation.text, capture, context)
-        if rejects > MAX_REJECTS:
-            self._sources.rejected(
-                f"{rejects - MAX_REJECTS} more records were rejected", capture.line, "", capture, context
-            )
         self._sources.notices(capture, context)
-        if useful or not rejects:
+        if useful or not is_rejected:
             self._sources.succeeded(capture, context)
         self._jobs.trim()

@@ -16,6 +16,7 @@ from jobtide.schedulers.registry import FORMATS, UNREAD
 from jobtide_connectors.capture import MIB, Capture
 
 PART = 2 * MIB
+MAX_REJECTS = 100  # rejected records that are reported individually for one snapshot
 UNKNOWN = "not in any format that jobtide reads"
 _HEAD = 4096  # bytes in which an output that is not read must be recognised
 _PROMPT = re.compile(rb"(?m)^[^\n=|<]*[$#>%] *\Z")  # copied from a terminal along with the output
@@ -70,7 +71,13 @@ def read(capture: Capture, listed: Mapping[str, int]) -> Reading:
     fmt, snapshot = format_of(capture), snapshot_of(capture, listed)
 
     def observations() -> Iterator[Observation]:
-        yield from observe(snapshot, fmt)
+        rejects = 0
+        for each in observe(snapshot, fmt):
+            rejects += isinstance(each, Rejected)
+            if rejects <= MAX_REJECTS or not isinstance(each, Rejected):
+                yield each
+        if rejects > MAX_REJECTS:
+            yield Rejected(f"{rejects - MAX_REJECTS} more records were rejected")
         if snapshot.clock.assumed_local:
             yield ZoneAssumed()
 

@@ -42,12 +42,12 @@ async def send_samples(
     return deliveries
 
 
-async def publish_samples(kafka: Kafka, cluster: str, found: list[GpuSeries]) -> None:
+async def publish_samples(kafka: Kafka, found: list[tuple[str, GpuSeries]]) -> None:
     broker = kafka.broker()
     async with topics.reaching(broker), asyncio.timeout(300):
         await topics.create_topics(broker, kafka)
         async with started(broker.producer()) as producer:
-            await asyncio.gather(*await send_samples(producer, broker, ((cluster, series) for series in found)))
+            await asyncio.gather(*await send_samples(producer, broker, found))
 
 
 async def sink_samples(config: Config, broker: Broker, counters: Counters, shutdown: Shutdown) -> None:

@@ -4,6 +4,7 @@ import asyncio
 import glob
 import os
 from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
 
 from jobtide.config.settings import Config, Source
@@ -38,9 +39,9 @@ def connectors(config: Config, spool: Spool, counters: Counters) -> Iterator[tup
             yield source, Relay(template, spool, config.kafka.broker(), source.topic)
         elif source.prometheus:
             from jobtide.runtime.prometheus import PrometheusSource
-            from jobtide.runtime.sample_delivery import SampleDelivery
+            from jobtide.runtime.sample_delivery import deliver_samples
 
-            deliver = SampleDelivery(config, counters)
+            deliver = partial(deliver_samples, config, counters)
             yield source, PrometheusSource(source, template, spool, deliver, config.keep_samples)
         else:
             yield source, Poller(template, spool, polls[source.name], source.interval)

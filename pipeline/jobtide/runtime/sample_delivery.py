@@ -8,24 +8,41 @@ from jobtide.lake.layout import Lake
 from jobtide.model.samples import GpuSeries
 from jobtide.service.counters import Counters
 
+PUBLISHED_AT_ONCE = 500_000  # samples
+
 
 class SampleDelivery:
     def __init__(self, config: Config, counters: Counters) -> None:
-        self._kafka, self._counters = config.kafka, counters
-        self._lake = Lake(config.lake)
+        self._kafka, self._counters, self._writer = config.kafka, counters, SampleWriter(Lake(config.lake))
+        self._unpublished: list[tuple[str, GpuSeries]] = []
+        self._size = 0
+        self.end_batch = self._writer.end_batch
 
-    async def __call__(self, cluster: str, found: list[GpuSeries]) -> None:
+    @property
+    def is_full(self) -> bool:
+        return self._size >= PUBLISHED_AT_ONCE
+
+    def add(self, cluster: str, *found: GpuSeries) -> None:
+        for series in found:
+            if self._kafka:
+                self._unpublished.append((cluster, series))
+                self._size += len(series.sampled_at)
+            else:
+                self._writer.add(cluster, series)
+
+    async def flush(self) -> None:
         """Returns once the samples are durable. Raises JobtideError if the broker is away."""
-        if found and self._kafka:
+        if not self._kafka:
+            landed = await asyncio.to_thread(self._writer.flush)
+            self._counters.samples += landed
+        elif self._unpublished:
             from jobtide.kafka.samples import publish_samples
 
-            await publish_samples(self._kafka, cluster, found)
-        elif found:
-            landed = await asyncio.to_thread(self._land, cluster, found)
-            self._counters.samples += landed
+            await publish_samples(self._kafka, self._unpublished)
+            self._unpublished, self._size = [], 0
 
-    def _land(self, cluster: str, found: list[GpuSeries]) -> int:
-        writer = SampleWriter(self._lake)
-        for series in found:
-            writer.add(cluster, series)
-        return writer.flush()
+
+async def deliver_samples(config: Config, counters: Counters, cluster: str, found: list[GpuSeries]) -> None:
+    delivery = SampleDelivery(config, counters)
+    await asyncio.to_thread(delivery.add, cluster, *found)
+    await delivery.flush()
