@@ -1,9 +1,8 @@
 """The clusters' figures at /metrics. They come from the lake, so they cost the scheduler nothing."""
 
 import asyncio
-import logging
-import time
 from collections.abc import Iterator
+from concurrent.futures import Future
 from datetime import UTC, datetime, timedelta
 from importlib.resources import files
 
@@ -15,7 +14,7 @@ from jobtide.config.settings import Config
 from jobtide.lake.layout import Lake
 from jobtide.lake.reader import Reader
 from jobtide.queries.scope import Scope
-from jobtide.runtime.alerting.lake_watch import REST
+from jobtide.runtime.lake_watch import LakeWatch
 from jobtide_connectors import clock
 
 STALE = 900  # seconds without data after which a cluster's figures are unknown
@@ -35,32 +34,29 @@ METRICS = {
     "manager_tasks": ("Tasks of Work Queue and TaskVine managers.", "cluster state"),
     "endings": ("Attempts that ended in the window.", "cluster partition outcome window"),
 }
-log = logging.getLogger("jobtide")
 
 
-class ClusterFigures(Collector):
+class ClusterFigures(LakeWatch[Metric], Collector):
+    subject = "the clusters' metrics"
+
     def __init__(self, config: Config) -> None:
-        self._config, self._due_at = config, 0.0
-        self._metrics: list[Metric] = []
-        self._measuring: asyncio.Task[None] | None = None
+        super().__init__(config)
+        self._every, self._metrics = min(config.flush, 15), list[Metric]()
 
     def collect(self) -> Iterator[Metric]:
         return iter(self._metrics)
 
     async def refresh(self) -> None:
-        """However often it is scraped, measuring takes a twentieth of the time at most."""
-        if time.monotonic() >= self._due_at and (not self._measuring or self._measuring.done()):
-            self._measuring = asyncio.create_task(asyncio.to_thread(self._try_to_measure))
-            await asyncio.wait([self._measuring], timeout=PATIENCE)
+        if running := self._start_if_due():
+            running.add_done_callback(self._keep)
+            await asyncio.wait([asyncio.wrap_future(running)], timeout=PATIENCE)
 
-    def _try_to_measure(self) -> None:
-        began = time.monotonic()
-        try:
-            self._metrics = measure(self._config, datetime.fromtimestamp(clock.now(), UTC))
-        except Exception as error:  # old figures must not pass for present ones
-            log.warning("the clusters' metrics could not be measured: %s", error)
-            self._metrics = []
-        self._due_at = time.monotonic() + max(min(self._config.flush, 15), REST * (time.monotonic() - began))
+    def _keep(self, finished: Future[list[Metric]]) -> None:
+        """A failure gives no metrics, so old figures do not pass for present ones."""
+        self._metrics, self._running = finished.result(), None
+
+    def _measure(self) -> list[Metric]:
+        return measure(self._config, datetime.fromtimestamp(clock.now(), UTC))
 
 
 def measure(config: Config, now: datetime) -> list[Metric]:

@@ -67,7 +67,7 @@ class Alerter:
             if self._silence_check.is_due():
                 self.engine.set_silences(self.outbox.silences())
             for watch in self._watches:
-                for event in watch.measure_now() if last else watch.take_events():
+                for event in watch.measure_now() if last else watch.take_results():
                     self.engine.feed(event)
                     self._dirty = True
             self.engine.advance(now, last=last)

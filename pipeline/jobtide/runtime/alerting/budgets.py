@@ -11,13 +11,13 @@ from jobtide.model.events import Event
 from jobtide.queries import caveats
 from jobtide.queries.accounts import Tree
 from jobtide.queries.scope import Row, Scope
-from jobtide.runtime.alerting.lake_watch import LakeWatch
+from jobtide.runtime.lake_watch import LakeWatch
 from jobtide_connectors import clock
 
 THRESHOLDS = (80, 100)  # percent
 
 
-class BudgetWatch(LakeWatch):
+class BudgetWatch(LakeWatch[Event]):
     subject = "the budgets"
 
     @property

@@ -6,11 +6,11 @@ from jobtide.config.settings import Config
 from jobtide.gpus.idle_gpus import Idle, changes_now
 from jobtide.lake.layout import Lake
 from jobtide.model.events import Event
-from jobtide.runtime.alerting.lake_watch import LakeWatch
+from jobtide.runtime.lake_watch import LakeWatch
 from jobtide_connectors import clock
 
 
-class IdleGpuWatch(LakeWatch):
+class IdleGpuWatch(LakeWatch[Event]):
     subject = "the use of GPUs"
 
     def __init__(self, config: Config, saved: bytes | None) -> None:
@@ -32,8 +32,8 @@ class IdleGpuWatch(LakeWatch):
             )
         return is_in_lake
 
-    def take_events(self) -> list[Event]:
-        if events := super().take_events():
+    def take_results(self) -> list[Event]:
+        if events := super().take_results():
             self._announced = self._measured
         return events
 
