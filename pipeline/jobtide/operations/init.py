@@ -24,27 +24,13 @@ flush = "60s"  # the longest wait before an event is in Parquet
 # [kafka]
 # bootstrap = "127.0.0.1:9092"
 """
-_OTHERS = """
+_SAVED = """
 # Saved polls or logs:
 # [[source]]
 # name = "saved"
 # tail = "spool/*.txt"
-
-# Under PBS, the accounting log is the best record of how jobs ended. Use the same cluster name as for the polls:
-# [[source]]
-# name = "accounting"
-# tail = "/var/spool/torque/server_priv/accounting/*"
-
-# Under HTCondor, only the event log has the models of GPUs:
-# [[source]]
-# name = "events"
-# tail = "/var/log/condor/EventLog*"
-
-# A catalog of Work Queue and TaskVine managers:
-# [[source]]
-# name = "catalog"
-# url = "http://127.0.0.1:9097/query.json"
-
+"""
+_ROUTE = """
 # Alerts are recorded in the lake, and sent only where there is a route. `jobtide alerts test` tests the rules.
 # [[route]]
 # name = "ops"
@@ -58,7 +44,9 @@ async def draft_config(lake: str) -> tuple[str, list[str]]:
     """Returns the config's text and the names of the schedulers found."""
     found = [preset for preset in PRESETS.values() if shutil.which(preset.programs[0])]
     sources = "".join([await _source(preset) for preset in found])
-    return _TOP.format(lake=json.dumps(lake, ensure_ascii=False)) + sources + _OTHERS, [preset.name for preset in found]
+    examples = "".join(preset.example for preset in PRESETS.values())
+    text = _TOP.format(lake=json.dumps(lake, ensure_ascii=False)) + sources + _SAVED + examples + _ROUTE
+    return text, [preset.name for preset in found]
 
 
 async def _source(preset: Preset) -> str:

@@ -1,6 +1,7 @@
 """What a reader of the lake knows about one scheduler."""
 
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Literal, NamedTuple
 
 from jobtide.model.ids import IdSyntax
@@ -11,3 +12,8 @@ class Dialect(NamedTuple):
     subject: Literal["jobs", "managers", "profiles"] = "jobs"  # what a gap in its sources may hide
     views: Mapping[str, str] = {}  # by name, written as the files in lake/views are
     other_names: tuple[str, ...] = ()  # in the column `scheduler`, besides the name of its folder
+
+
+def views_beside(module: str) -> dict[str, str]:
+    """Reads the folder `views` next to a module's file."""
+    return {path.stem: path.read_text() for path in sorted(Path(module).with_name("views").glob("*.sql"))}

@@ -49,3 +49,4 @@ class Preset:
     refusals: tuple[str, ...] = ()  # the messages with which it refuses a query that is too large
     cluster_in: Callable[[str], str | None] = lambda output: None  # finds the cluster's name in settings or a poll
     other_cluster_options: tuple[str, ...] = ()  # with these, a command asks about another cluster than the local one
+    example: str = ""  # a further source, as a comment for the config that `init` writes

@@ -55,6 +55,12 @@ def _review(output: str, every: float, login: str) -> Iterator[str]:
         yield "neither JOB_EPOCH_HISTORY nor EVENT_LOG is set, so short runs that are evicted are missed: set one"
 
 
+_EXAMPLE = """
+# Under HTCondor, only the event log has the models of GPUs:
+# [[source]]
+# name = "events"
+# tail = "/var/log/condor/EventLog*"
+"""
 PRESET = Preset(
     "htcondor",
     (
@@ -76,4 +82,5 @@ PRESET = Preset(
     _suggest,
     _review,
     custom_polls=_polls,
+    example=_EXAMPLE,
 )

@@ -1,5 +1,5 @@
 """MAQAO ONE View: the threads of one profiled run, and how long each worked."""
 
-from jobtide.schedulers.dialect import Dialect
+from jobtide.schedulers.dialect import Dialect, views_beside
 
-DIALECT = Dialect(subject="profiles")
+DIALECT = Dialect(subject="profiles", views=views_beside(__file__))

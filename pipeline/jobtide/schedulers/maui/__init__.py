@@ -1,8 +1,6 @@
 """Maui and Moab. They only decide what runs. PBS owns the jobs, so its report of how a job ended is preferred."""
 
-from pathlib import Path
-
-from jobtide.schedulers.dialect import Dialect
+from jobtide.schedulers.dialect import Dialect, views_beside
 
 # Each resource's limit under both its names, and the slots that built-in entries take.
 TABLES = {
@@ -13,5 +11,4 @@ TABLES = {
     "queued_jobs": ("MMAX_JOB", "MAX_MJOB", 1),
 }
 _ROWS = ", ".join(repr((resource, *table)) for resource, table in TABLES.items())
-_VIEWS = sorted(Path(__file__).with_name("views").glob("*.sql"))
-DIALECT = Dialect(views={path.stem: path.read_text().replace("$tables", _ROWS) for path in _VIEWS})
+DIALECT = Dialect(views={name: sql.replace("$tables", _ROWS) for name, sql in views_beside(__file__).items()})

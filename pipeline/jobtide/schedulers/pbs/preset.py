@@ -25,6 +25,12 @@ def _review(output: str, every: float, login: str) -> Iterator[str]:
         yield f"keep_completed is {kept} s, so polls every {every:g} s miss endings: also tail the accounting log"
 
 
+_EXAMPLE = """
+# Under PBS, the accounting log is the best record of how jobs ended. Use the same cluster name as for the polls:
+# [[source]]
+# name = "accounting"
+# tail = "/var/spool/torque/server_priv/accounting/*"
+"""
 PRESET = Preset(
     "pbs",
     (
@@ -35,4 +41,5 @@ PRESET = Preset(
     ("qmgr", "-c", "print server"),
     _suggest,
     _review,
+    example=_EXAMPLE,
 )

@@ -1,5 +1,5 @@
 """Work Queue and TaskVine, from CCTools."""
 
-from jobtide.schedulers.dialect import Dialect
+from jobtide.schedulers.dialect import Dialect, views_beside
 
-DIALECT = Dialect(subject="managers", other_names=("taskvine",))
+DIALECT = Dialect(subject="managers", views=views_beside(__file__), other_names=("taskvine",))

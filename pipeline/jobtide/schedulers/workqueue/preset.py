@@ -18,6 +18,12 @@ def _review(output: str, every: float, login: str) -> Iterator[str]:
         yield "CATALOG_HOST names no catalog of your own, so other sites' managers are listed too: set it in env"
 
 
+_EXAMPLE = """
+# A catalog of Work Queue and TaskVine managers:
+# [[source]]
+# name = "catalog"
+# url = "http://127.0.0.1:9097/query.json"
+"""
 PRESET = Preset(
     "workqueue",
     (
@@ -28,4 +34,5 @@ PRESET = Preset(
     ("sh", "-c", 'echo "$CATALOG_HOST"'),
     _suggest,
     _review,
+    example=_EXAMPLE,
 )
