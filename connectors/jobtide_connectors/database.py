@@ -1,13 +1,19 @@
 """The small SQLite files in which jobtide keeps what must change atomically."""
 
 import sqlite3
+from collections.abc import Mapping
 from pathlib import Path
 
 from jobtide_connectors.errors import Damaged, JobtideError
 
 
-def open_database(path: Path, tables: str, version: int, advice: str) -> sqlite3.Connection:
-    """Opens or creates the database. `advice` tells the user what to do if the file is damaged."""
+def open_database(
+    path: Path, tables: str, version: int, advice: str, upgrades: Mapping[int, str] | None = None
+) -> sqlite3.Connection:
+    """Opens or creates the database. `advice` tells the user what to do if the file is damaged.
+
+    `upgrades` has, for each version, the SQL that makes it from the one before.
+    """
     path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
     if not path.exists():
         _creation_marker(path).touch()
@@ -22,6 +28,9 @@ def open_database(path: Path, tables: str, version: int, advice: str) -> sqlite3
         (found,) = database.execute("PRAGMA user_version").fetchone()
         if found == 0:
             database.executescript(f"BEGIN IMMEDIATE; {tables}; PRAGMA user_version = {version}; COMMIT")
+        for step, change in (upgrades or {}).items():
+            if 0 < found < step:
+                database.executescript(f"BEGIN IMMEDIATE; {change}; PRAGMA user_version = {step}; COMMIT")
         database.execute("SELECT count(*) FROM sqlite_master").fetchall()
     except sqlite3.DatabaseError as error:
         database.close()

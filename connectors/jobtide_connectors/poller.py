@@ -32,8 +32,8 @@ class Poller:
             self._window = msgspec.msgpack.decode(saved["window"], type=Window)
         if "parts" in saved:
             self._parts = msgspec.msgpack.decode(saved["parts"], type=Parts)
-        if "dialogue" in saved:
-            poll.restore(saved["dialogue"])  # the stored name of the poll's own state
+        if "poll" in saved:
+            poll.restore(saved["poll"])
 
     async def step(self, *, last: bool) -> float:
         capture = self._template.replace(kind="snapshot", timed=True, captured_at=clock.now(), more_to_come=not last)
@@ -86,7 +86,7 @@ class Poller:
 
     def _positions(self) -> dict[str, bytes | None]:
         own = {"window": self._window, "parts": self._parts}
-        return {name: msgspec.msgpack.encode(each) for name, each in own.items()} | {"dialogue": self._poll.save()}
+        return {name: msgspec.msgpack.encode(each) for name, each in own.items()} | {"poll": self._poll.save()}
 
     def _gap(self, capture: Capture) -> list[Capture]:
         since, self._dropping_since = self._dropping_since, None

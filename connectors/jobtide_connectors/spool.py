@@ -13,7 +13,8 @@ from jobtide_connectors.capture import MIB, Capture
 from jobtide_connectors.database import open_database
 from jobtide_connectors.wire import Message, Sender, pack
 
-VERSION = 1
+VERSION = 2
+UPGRADES = {2: "UPDATE positions SET name = CAST('poll' AS BLOB) WHERE name = CAST('dialogue' AS BLOB)"}
 TABLES = """
 CREATE TABLE IF NOT EXISTS messages (id INTEGER PRIMARY KEY AUTOINCREMENT, message BLOB NOT NULL);
 CREATE TABLE IF NOT EXISTS positions (source TEXT, name BLOB, value BLOB NOT NULL, PRIMARY KEY (source, name))
@@ -30,7 +31,7 @@ class Spool:
     def __init__(self, path: Path, limit: int) -> None:
         self.limit = limit
         self.delivered_at: dict[str, float] = {}  # by source
-        self._database = open_database(path, TABLES, VERSION, IF_DAMAGED)
+        self._database = open_database(path, TABLES, VERSION, IF_DAMAGED, UPGRADES)
         self._lock = threading.Lock()
         self._sender = Sender()
         self._has_grown = threading.Event()

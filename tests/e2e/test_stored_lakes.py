@@ -2,8 +2,10 @@
 
 import gzip
 import json
+import sqlite3
 import subprocess
 import time
+from contextlib import closing
 
 import pyarrow.parquet as pq
 import pytest
@@ -14,6 +16,7 @@ from jobtide.core.state import STATE_VERSION
 from jobtide.kafka import codec
 from jobtide.lake.layout import VERSION
 from jobtide_connectors.broker import Broker
+from jobtide_connectors.spool import Spool
 from tests.support import freezing
 from tests.support.faults import node_listing
 from tests.support.freezing import JOBS, OPTIONS, STORED
@@ -78,6 +81,13 @@ def test_state_ledger_and_group_go_on_where_they_were(stored):
         "job 2 PENDING -> RUNNING",
         "job 3 PENDING -> UNKNOWN",
     ]
+
+
+def test_a_released_spool_keeps_the_state_of_its_polls(site, release):
+    path = unpack(site, f"{release}-embedded").lake / "state" / "spool.sqlite"
+    with closing(sqlite3.connect(path)) as old, old:  # its own sources are plain commands, which have no state
+        old.execute("INSERT INTO positions VALUES ('slurm.queue', ?, ?)", [b"dialogue", b"state"])
+    assert Spool(path, 1 << 20).positions("slurm.queue") == {"poll": b"state"}
 
 
 @pytest.mark.parametrize("mode", ["embedded", "kafka"])
