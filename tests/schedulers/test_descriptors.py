@@ -73,7 +73,10 @@ def test_the_manuals_toy_scheduler_is_one_folder_and_one_line(site):
     site.write("bin/toyq", f"#!/bin/sh\ncat <<END\n{output}2 done bo 1740819600 1740819600 1740823200 4\nEND").chmod(
         0o755
     )
-    env = {"PYTHONPATH": str(site.folder / "pipeline"), "PATH": f"{site.folder / 'bin'}:{os.environ['PATH']}"}
+    env = {
+        "PYTHONPATH": f"{site.folder / 'pipeline'}:{ROOT / 'connectors'}",
+        "PATH": f"{site.folder / 'bin'}:{os.environ['PATH']}",
+    }
     site.configure('[[source]]\nname = "toy"\npreset = "toy"').run_until_idle(env=env)
     assert site.values("SELECT scheduler, job_id, state FROM jobs ORDER BY 2") == [
         ("toy", "1", "RUNNING"),
