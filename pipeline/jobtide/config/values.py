@@ -1,11 +1,17 @@
 """Parsers for config and command-line values. Each raises a ValueError that names the accepted form."""
 
 import re
+from functools import cache
 from zoneinfo import available_timezones
 
 
+@cache  # listing them walks hundreds of files
+def _zones() -> dict[str, str]:
+    return {key.lower(): key for key in available_timezones()}
+
+
 def zone_name(value: str) -> str:
-    if found := next((key for key in available_timezones() if key.lower() == value.lower()), None):
+    if found := _zones().get(value.lower()):
         return found
     raise ValueError(f"unknown time zone {value!r}: expected a name such as Europe/Paris or UTC")
 
