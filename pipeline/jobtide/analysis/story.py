@@ -5,12 +5,12 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 
+from jobtide.model.states import KILLED_BY_OUTAGE
 from jobtide.queries.caveats import gaps
 from jobtide.queries.scope import Fetch, Row, Scope, Sql, literal
-from jobtide.schedulers.registry import SCHEDULERS
+from jobtide.schedulers.folders import DIALECTS
 
-NOTICED_WITHIN = timedelta(minutes=5)  # an outage that killed a job may take this long to show in a poll
-KILLED_BY_OUTAGE = {"NODE_FAIL": ("DOWN", "DRAIN", "OFF"), "BOOT_FAIL": ("DOWN", "DRAIN"), "REQUEUED": ("DOWN",)}
+_NOTICED_WITHIN = timedelta(seconds=max(outage.noticed_within for outage in KILLED_BY_OUTAGE.values()))
 _IDS = ("job_id", "display_id", "array_job_id", "het_job_id")
 _NAMED = f"$cluster AND $id IN ({', '.join(_IDS)})"
 _MENTIONS = f"SELECT DISTINCT cluster, job_id, display_id FROM job_events WHERE {_NAMED}"
@@ -54,7 +54,7 @@ class Story:
 def spellings(name: str) -> list[str]:
     """Returns the id as it was typed, followed by any other id under which a scheduler's job may be stored."""
     name = name.strip()
-    return [name, *filter(None, (each.jobs.ids.fallback_id(name) for each in SCHEDULERS))]
+    return [name, *filter(None, (each.ids.fallback_id(name) for each in DIALECTS.values()))]
 
 
 def goes_by(name: str, event: Row) -> bool:
@@ -116,7 +116,7 @@ def gather(fetch: Fetch, jobs: list[Row]) -> Story:
     use = _by_attempt(fetch(query) if sampled and fetch("FROM gpu_sample_files LIMIT 1") else [])
     return Story(
         [AttemptHistory(job, *(each[job["run_key"]] for each in (events, gpus, profiles, use))) for job in jobs],
-        fetch(scope.fill(_OUTAGES, nodes=nodes, last=last + NOTICED_WITHIN)),
+        fetch(scope.fill(_OUTAGES, nodes=nodes, last=last + _NOTICED_WITHIN)),
         gaps(fetch, scope),
     )
 
@@ -129,4 +129,4 @@ def _by_attempt(rows: list[Row]) -> dict[str, list[Row]]:
 
 
 def _may_include(job: Row, name: str) -> bool:
-    return all(each.jobs.ids.may_include(job.get("display_id") or "", name) for each in SCHEDULERS)
+    return all(each.ids.may_include(job.get("display_id") or "", name) for each in DIALECTS.values())

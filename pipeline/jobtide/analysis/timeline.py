@@ -1,16 +1,17 @@
 """Builds a job's timeline. The main steps come from the best known facts, so accounting data alone is enough."""
 
 from collections.abc import Iterator
-from datetime import datetime
+from datetime import datetime, timedelta
 from itertools import pairwise
 from signal import Signals
 from typing import Any, NamedTuple
 
-from jobtide.analysis.story import KILLED_BY_OUTAGE, NOTICED_WITHIN, AttemptHistory, Story
+from jobtide.analysis.story import AttemptHistory, Story
 from jobtide.gpus import gpu_notes
-from jobtide.model.states import kind_of_wait
+from jobtide.model.states import KILLED_BY_OUTAGE, kind_of_wait
 from jobtide.queries.scope import Row
-from jobtide.schedulers.registry import scheduler_named
+from jobtide.schedulers.dialect import Dialect
+from jobtide.schedulers.folders import BY_NAME
 from jobtide.wording import counted, duration, ranges, size, some, stamp
 
 COLUMNS = [
@@ -80,7 +81,7 @@ def _submission(history: AttemptHistory) -> Step:
     first = next((event for event in history.events if event["to_state"] == "PENDING"), {})
     asked = job | {name: first[name] for name in ("name", "partition", "time_limit_seconds") if first.get(name)}
     submitted_under = next((event["account"] for event in history.events if event["account"]), None)
-    ids = scheduler_named(job["scheduler"]).jobs.ids
+    ids = BY_NAME.get(job["scheduler"], Dialect()).ids
     tasks = max((ids.task_count(event["display_id"]) or 1 for event in history.events), default=1)
     detail = _join(
         asked["name"] and f'"{asked["name"]}"',
@@ -186,9 +187,10 @@ def _profile(profile: Row) -> Step:
 
 def _outages_and_gaps(history: AttemptHistory, story: Story) -> Iterator[Step]:
     job, job_end = history.job, history.job["counted_until"]
+    fatal, noticed_within = KILLED_BY_OUTAGE.get(job["state"], ((), 0))
     for outage in story.outages:
         own = outage["cluster"] == job["cluster"] and outage["node"] in (job["nodes"] or ())
-        until = job_end + NOTICED_WITHIN * (outage["state"] in KILLED_BY_OUTAGE.get(job["state"], ()))
+        until = job_end + timedelta(seconds=noticed_within if outage["state"] in fatal else 0)
         if own and job["started_at"] and job["started_at"] <= outage["began_at"] <= until:
             reasons = ", then ".join(outage["reasons"] or ())
             yield Step(outage["began_at"], "node", None, _join(f"{outage['node']} {outage['state']}", reasons))

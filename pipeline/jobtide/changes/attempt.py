@@ -54,6 +54,7 @@ class Attempt(msgspec.Struct, array_like=True):
     ended_by: str | None = None
     notices: tuple[str, ...] = ()
     former_run_keys: tuple[str, ...] = ()
+    scheduler: str | None = None
     is_restored: bool = False  # from a row or an older release, either of which may have left out what was known
 
     @property
@@ -77,6 +78,7 @@ class Attempt(msgspec.Struct, array_like=True):
             self.job_id, self.submitted_at, self.provisional = other.job_id, other.submitted_at, False
         self.former_run_keys = tuple(sorted((self.keys | other.keys) - {self.run_key}))
         self.submitted_at = self.submitted_at or other.submitted_at
+        self.scheduler = self.scheduler or other.scheduler
         self.inferred_endings = other.inferred_endings | self.inferred_endings
         self.seen_at, self.active_at = max(self.seen_at, other.seen_at), max(self.active_at, other.active_at)
         self.revision, self.version = max(self.revision, other.revision), max(self.version, other.version)

@@ -15,7 +15,7 @@ def row_of(attempt: Attempt, record: Record, context: Context) -> Row:
     ran = _seconds(start, end)
     return record | {
         "cluster": context.cluster,
-        "scheduler": context.scheduler,
+        "scheduler": attempt.scheduler or context.scheduler,
         "state": record["to_state"],
         "started_at": start,
         "wait_seconds": _seconds(record["submitted_at"], start),
@@ -52,6 +52,7 @@ def attempt_of(row: Row) -> Attempt:
     attempt.sources, attempt.former_run_keys = tuple(row["sources"] or ()), tuple(row["former_run_keys"] or ())
     usage = Usage(*(row[name] for name in Usage.__struct_fields__))
     attempt.usage, attempt.is_restored = usage if usage != Usage() else None, True
+    attempt.scheduler = row["scheduler"]
     if row["gres"]:
         _restore_holdings(attempt, row)
     return attempt

@@ -25,7 +25,7 @@ from jobtide.model.observations import JobListing, JobReport, Rank
 from jobtide.model.rows import Row
 from jobtide.model.states import ENDED, stage
 
-Published = dict[int, tuple[Record, int]]  # by an attempt's `id`: its columns and its revision before a change
+Published = dict[int, tuple[Record, object]]  # by an attempt's `id`: its columns and `_rest_of_row` before a change
 
 
 class Jobs(Tracker):
@@ -75,6 +75,8 @@ class Jobs(Tracker):
         polled = report.rank == Rank.POLL
         first_poll = polled and all(held.rank != Rank.POLL for held in attempt.reports)
         notices = attempt.add(report)
+        if not (attempt.scheduler and report.indirect):
+            attempt.scheduler = context.scheduler
         attempt.resolve_canceller(self.logins)
         index = next(index for index, each in enumerate(job.attempts) if each is attempt)
         neighbours = job.attempts[max(index - 1, 0) : index + 2]
@@ -115,9 +117,9 @@ class Jobs(Tracker):
                 known.revision = revision
                 # Its row is stored again unless it is the lake's.
                 is_same = (known.sources, known.version) == (attempt.sources, attempt.version)
-                before[id(known)] = (before[id(attempt)][0] if is_same else {}), attempt.revision
-        others = {id(each): (self._record(each, context), each.revision) for each in job.attempts}
-        self._store(job, others | before, after, context)
+                before[id(known)] = before[id(attempt)] if is_same else ({}, None)
+        unseen = Job(job_id, [each for each in job.attempts if id(each) not in before])
+        self._store(job, self._published(unseen, context) | before, after, context)
 
     def take_listing(self, listing: JobListing, context: Context) -> Iterator[Event]:
         """Yields the events of a listing lazily, because a whole queue may vanish at once."""
@@ -186,7 +188,7 @@ class Jobs(Tracker):
                     attempt.mark_seen(at, stage(attempt.current.state))
 
     def _published(self, job: Job, context: Context) -> Published:
-        return {id(attempt): (self._record(attempt, context), attempt.revision) for attempt in job.attempts}
+        return {id(attempt): (self._record(attempt, context), _rest_of_row(attempt)) for attempt in job.attempts}
 
     def _record(self, attempt: Attempt, context: Context) -> Record:
         """Returns the attempt's columns, with the state that was last published."""
@@ -213,14 +215,18 @@ class Jobs(Tracker):
         """Saves the job, and passes on the row of each attempt that has changed."""
         version, previous = max(attempt.version for attempt in job.attempts) + 1, None
         for attempt in job.attempts:
-            record, queued_at = after.get(id(attempt)) or self._record(attempt, context), attempt.queued_at
+            record = after.get(id(attempt)) or self._record(attempt, context)
             if previous or not job.earlier:
                 attempt.queued_at = succession.queued_at(attempt, previous)
-            if before.get(id(attempt)) != (record, attempt.revision) or queued_at != attempt.queued_at:
+            if before.get(id(attempt)) != (record, _rest_of_row(attempt)):
                 attempt.version = version
                 context.take_row(job_rows.row_of(attempt, record, context))
             previous = attempt
         self.store.save(job, context.observed_at)
+
+
+def _rest_of_row(attempt: Attempt) -> object:
+    return attempt.revision, attempt.queued_at, attempt.scheduler, attempt.former_run_keys
 
 
 def _sharing_a_key(job: Job, attempt: Attempt) -> Attempt | None:

@@ -19,7 +19,7 @@ from jobtide.core import snapshots, state, time_outliers
 from jobtide.core.state import Saved
 from jobtide.model.events import Event
 from jobtide.model.forgotten import Forgotten
-from jobtide.model.observations import Failed, JobListing, Notice, Rejected, ZoneAssumed
+from jobtide.model.observations import Failed, JobListing, JobReport, Notice, Rejected, ZoneAssumed
 from jobtide.model.rows import Row
 from jobtide.model.samples import TELEMETRY, GpuSeries, TakeSamples
 from jobtide.parsing.framing import Framer
@@ -27,7 +27,6 @@ from jobtide.schedulers.registry import FORMATS, SCHEDULERS, scheduler_named
 from jobtide_connectors.capture import Capture
 
 MAX_STREAMS = 2000  # streams whose format, header row and `captured` line are kept in case they grow again
-MAX_REJECTS = 100  # rejected records that are reported individually for one snapshot
 TRACKERS: list[type[Tracker]] = [Jobs, Nodes, Sources, NamedClusters, Accounts]
 TRACKERS += [kind for each in SCHEDULERS for kind in each.trackers]
 Notify = Callable[[str], None]
@@ -149,9 +148,12 @@ class Cluster:
         context.dated, context.partial = at is not None, capture.scope == "partial"
         context.partial |= context.scheduler == TELEMETRY  # the pages of many nodes come at no regular interval
         context.observed_at = capture.captured_at if at is None else at
-        rejects, useful = 0, False
+        is_rejected, useful = False, False
         if self._forgotten:
             observations = (each.without(self._forgotten) for each in observations)
+        if capture.only_jobs:
+            wanted = set(capture.only_jobs.split())
+            observations = (each for each in observations if not isinstance(each, JobReport) or each.job_id in wanted)
         for observation in observations:
             if isinstance(observation, Failed):
                 self._sources.failed(observation.reason, capture, context)
@@ -171,14 +173,11 @@ class Cluster:
             elif not isinstance(observation, Rejected):
                 self._followers[type(observation)].observe(observation, context)
                 yield from context.take_events()
-            elif (rejects := rejects + 1) <= MAX_REJECTS:
+            else:
+                is_rejected = True
                 line = capture.line + observation.line
                 self._sources.rejected(observation.reason, line, observation.text, capture, context)
-        if rejects > MAX_REJECTS:
-            self._sources.rejected(
-                f"{rejects - MAX_REJECTS} more records were rejected", capture.line, "", capture, context
-            )
         self._sources.notices(capture, context)
-        if useful or not rejects:
+        if useful or not is_rejected:
             self._sources.succeeded(capture, context)
         self._jobs.trim(context)

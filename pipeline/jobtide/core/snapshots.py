@@ -11,12 +11,12 @@ from jobtide.model.observations import Failed, JobListing, Observation, Rejected
 from jobtide.model.samples import TELEMETRY
 from jobtide.parsing import documents
 from jobtide.parsing.clock import Clock
-from jobtide.parsing.format import PARSE_ERRORS, Format, Framing, Snapshot, detect, table_with
-from jobtide.parsing.framing import BOM
+from jobtide.parsing.format import PARSE_ERRORS, Format, Framing, Snapshot, detect, table_with, unmarked
 from jobtide.schedulers.registry import FORMATS, UNREAD
 from jobtide_connectors.capture import MIB, Capture
 
 PART = 2 * MIB
+MAX_REJECTS = 100  # rejected records that are reported individually for one snapshot
 UNKNOWN = "not in any format that jobtide reads"
 _HEAD = 4096  # bytes in which an output that is not read must be recognised
 _PROMPT = re.compile(rb"(?m)^[^\n=|<]*[$#>%] *\Z")  # copied from a terminal along with the output
@@ -48,7 +48,7 @@ def snapshot_of(capture: Capture, listed: Mapping[str, int]) -> Snapshot:
     at = clock.stamped_at = capture.redated_at or clock.stamped_at
     if at is None and (capture.timed or capture.scope == "queue"):
         at = capture.captured_at
-    data = capture.data.removeprefix(BOM)
+    data = unmarked(capture.data)
     if prompt := _PROMPT.search(data, max(len(data) - 200, 0)):
         data = data[: prompt.start()]
     data = data.replace(b"\r\n", b"\n") if b"\r" in data else data
@@ -71,7 +71,13 @@ def read(capture: Capture, listed: Mapping[str, int]) -> Reading:
     fmt, snapshot = format_of(capture), snapshot_of(capture, listed)
 
     def observations() -> Iterator[Observation]:
-        yield from observe(snapshot, fmt)
+        rejects = 0
+        for each in observe(snapshot, fmt):
+            rejects += isinstance(each, Rejected)
+            if rejects <= MAX_REJECTS or not isinstance(each, Rejected):
+                yield each
+        if rejects > MAX_REJECTS:
+            yield Rejected(f"{rejects - MAX_REJECTS} more records were rejected")
         if snapshot.clock.assumed_local:
             yield ZoneAssumed()
 
@@ -87,7 +93,7 @@ def local_zone_notice(capture: Capture) -> str:
 
 def why_unread(data: bytes) -> str | None:
     """Names an ordinary output of a scheduler that jobtide does not read, and says what to use instead."""
-    head = data[:_HEAD].removeprefix(BOM)
+    head = unmarked(data[:_HEAD])
     found = [(match.start(), each) for each in UNREAD if (match := re.search(each.signature, head, re.M | re.I))]
     if not found:
         return None

@@ -1,4 +1,4 @@
-"""`jobtide reconcile`: queries accounting again for a period, and passes on the replies that differ from the lake."""
+"""`jobtide reconcile`: queries accounting again for a period, and stores only what differs from the lake."""
 
 import asyncio
 import tempfile
@@ -6,6 +6,7 @@ import time
 import uuid
 from collections.abc import Iterator
 from datetime import UTC, datetime
+from itertools import islice
 from typing import Any
 
 import msgspec
@@ -32,6 +33,7 @@ from jobtide_connectors.wire import Message, pack, unpack
 
 Row = dict[str, Any]
 COLUMNS = ["cluster", "display_id", "submitted_at", "column", "before", "after", "run_key"]
+NAMED = 1000  # jobs in one raw message's headers
 COMPARED = 20_000  # attempts looked up in the lake at a time
 _USAGE = Usage.__struct_fields__
 _FACTS = (
@@ -103,9 +105,10 @@ class Reconciliation:
         landed = {row["run_key"]: row for row in reader.fetch(f"FROM jobs WHERE run_key IN ({keys})")} if events else {}
         self.compared |= {hash(event["run_key"]) for event in events}
         for message, attempts in answers:
-            if [key for key, event in attempts.items() if self._differs(event, landed.get(key))]:
+            differing = (event["job_id"] for key, event in attempts.items() if self._differs(event, landed.get(key)))
+            while some := list(islice(differing, NAMED)):
                 # The same reply may be needed again, after another source has changed the job.
-                yield unpack(message).replace(digest=uuid.uuid4().hex)
+                yield unpack(message).replace(only_jobs=" ".join(some), digest=uuid.uuid4().hex)
 
     def _differs(self, event: Event, row: Row | None) -> bool:
         """Records the columns that differ. An attempt that the lake lacks counts as one change, of its state."""

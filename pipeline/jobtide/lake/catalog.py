@@ -10,9 +10,10 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import NamedTuple
 
+from jobtide.lake.constants import with_constants
 from jobtide.model import rows
 from jobtide.model.schemas import ENVELOPE, FAMILIES
-from jobtide.schedulers.registry import SCHEDULERS
+from jobtide.schedulers.folders import DIALECTS
 
 
 class View(NamedTuple):
@@ -33,7 +34,7 @@ class View(NamedTuple):
 
 
 def load(folder: Path) -> dict[str, View]:
-    return {path.stem: View.parse(path.read_text()) for path in sorted(folder.glob("*.sql"))}
+    return {path.stem: View.parse(with_constants(path.read_text())) for path in sorted(folder.glob("*.sql"))}
 
 
 def _narrowed(table: str, columns: Iterable[str]) -> View:
@@ -44,7 +45,7 @@ _TABLES = tuple(f"{family}_events" for family in FAMILIES)
 VIEWS = (
     load(Path(__file__).with_name("views"))
     | load(Path(__file__).parents[1] / "gpus" / "views")
-    | {name: View.parse(text) for scheduler in SCHEDULERS for name, text in scheduler.views.items()}
+    | {name: View.parse(text) for dialect in DIALECTS.values() for name, text in dialect.views.items()}
     | {
         "jobs": _narrowed("stored_jobs", rows.JOBS),
         "jobs_with_sightings": _narrowed("stored_jobs", rows.JOBS | rows.SIGHTINGS),

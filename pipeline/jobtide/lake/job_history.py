@@ -11,7 +11,7 @@ from jobtide.lake.layout import Lake
 from jobtide.model.rows import Row
 
 if TYPE_CHECKING:
-    from duckdb import DuckDBPyConnection
+    from duckdb import DuckDBPyConnection, DuckDBPyRelation
 
 BATCH = 2000  # rows
 SLICE = 300_000  # job events that are merged at a time
@@ -29,7 +29,7 @@ def by_job(lake: Lake, cluster: str | None = None) -> Iterator[list[Row]]:
     with _database(lake, from_events=False) as database:
         query = "FROM stored_jobs WHERE cluster = coalesce(?, cluster) ORDER BY cluster, job_id, queued_at, attempt"
         some: list[Row] = []
-        for row in (row for rows in _tables(database.execute(query, [cluster])) for row in job_files.rows_of(rows)):
+        for row in (row for rows in _tables(database.sql(query, params=[cluster])) for row in job_files.rows_of(rows)):
             is_full = len(some) >= BATCH and row["job_id"] != some[-1]["job_id"]
             if is_full or (some and row["cluster"] != some[-1]["cluster"]):
                 yield some
@@ -41,9 +41,7 @@ def by_job(lake: Lake, cluster: str | None = None) -> Iterator[list[Row]]:
 def from_events(lake: Lake) -> Iterator[tuple[str, pa.Table]]:
     """Yields rows of `job_sources` and `jobs`, with the table's name, for a lake that has only their events."""
     with _database(lake, from_events=True) as database:
-        yield from (
-            ("job_sources", rows) for rows in _tables(database.execute("FROM stored_job_sources"), "job_sources")
-        )
+        yield from (("job_sources", rows) for rows in _tables(database.sql("FROM stored_job_sources"), "job_sources"))
         database.execute("CREATE TEMP TABLE former_keys AS FROM former_keys")
         [(events,)] = database.execute("SELECT count(*) FROM job_events").fetchall()
         slices = events // SLICE + 1
@@ -53,7 +51,7 @@ def from_events(lake: Lake) -> Iterator[tuple[str, pa.Table]]:
             database.execute(
                 "CREATE TEMP TABLE found AS FROM stored_jobs" if not number else "INSERT INTO found FROM stored_jobs"
             )
-        yield from (("jobs", rows) for rows in _tables(database.execute("FROM found ORDER BY ended_at")))
+        yield from (("jobs", rows) for rows in _tables(database.sql("FROM found ORDER BY ended_at")))
 
 
 @contextmanager
@@ -67,7 +65,7 @@ def _database(lake: Lake, *, from_events: bool) -> Iterator["DuckDBPyConnection"
         yield opened
 
 
-def _tables(result: "DuckDBPyConnection", table: str = "jobs") -> Iterator[pa.Table]:
+def _tables(result: "DuckDBPyRelation", table: str = "jobs") -> Iterator[pa.Table]:
     types = job_files.schema(table)
     batches: Any = result.to_arrow_reader(BATCH)
     return (pa.Table.from_batches([batch]).select(types.names).cast(types) for batch in batches)

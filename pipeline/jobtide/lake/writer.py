@@ -300,7 +300,7 @@ def _upgrade(lake: Lake) -> None:
 
 def _open_ledger(lake: Lake) -> sqlite3.Connection:
     try:
-        return open_database(lake.ledger, TABLES, VERSION, "it is rebuilt from the lake's files")
+        return open_database(lake.ledger, TABLES, VERSION, "it is rebuilt from the lake's files", {2: TABLES})
     except Damaged as error:
         log.warning("%s", error)
         return new_ledger(lake)

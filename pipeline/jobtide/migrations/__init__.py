@@ -88,4 +88,4 @@ def _attempt(old: list[Any]) -> list[Any]:
     counts = [count for report in reports if (count := report[3][3]) is not None]
     number, queued_at, version, sources = max(counts, default=old[7]), None, 0, ()
     published = [*old[16:18], version, sources, *old[18:20], ended_by, notices, [former_key] if former_key else []]
-    return [*old[:7], number, queued_at, reports, *old[9:16], *published, not has_all_columns]
+    return [*old[:7], number, queued_at, reports, *old[9:16], *published, None, not has_all_columns]

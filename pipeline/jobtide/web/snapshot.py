@@ -8,13 +8,12 @@ from pathlib import Path
 
 import xxhash
 
-from jobtide.analysis.story import KILLED_BY_OUTAGE, NOTICED_WITHIN
 from jobtide.config.settings import Config
 from jobtide.lake import catalog, commits, manifest
 from jobtide.lake.layout import TABLES, Lake
 from jobtide.lake.reader import Reader
 from jobtide.queries.accounts import Tree
-from jobtide.queries.scope import Scope, Sql, table
+from jobtide.queries.scope import Scope, Sql
 from jobtide_connectors.errors import JobtideError
 
 MAX_WAIT = 1.5  # seconds that a request waits for a newer snapshot before it uses the previous one
@@ -81,9 +80,7 @@ class Snapshots:
         for name in (name for name in catalog.in_order(catalog.VIEWS, _KEPT) if name in _KEPT):
             reader.keep(name)
         reader.use_gpu_map(self._config.mapped_gpus)
-        kills = [(state, outage) for state, outages in KILLED_BY_OUTAGE.items() for outage in outages]
-        rule = table("kills", {"job_state": "VARCHAR", "node_state": "VARCHAR"}, kills)
-        reader.fetch(Scope().fill(QUERIES["prepare"], kills=rule, noticed=NOTICED_WITHIN.total_seconds()))
+        reader.fetch(Scope().fill(QUERIES["prepare"]))
         tree = Tree.load(reader.fetch, self._config.accounts)
         return Snapshot(version, reader, self._config, self._key, tree, manifest.warning(self._lake))
 
