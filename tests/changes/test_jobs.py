@@ -155,7 +155,7 @@ def test_accounting_without_raw_id_or_submit_time_finds_its_job(site, order, col
 
 
 @pytest.mark.parametrize("order", [(0, 1, 2), (2, 1, 0), (1, 2, 0)])
-def test_sources_merge_also_when_the_state_has_forgotten_the_jobs(new_site, monkeypatch, order):
+def test_sources_merge_also_when_the_jobs_have_left_the_cache(new_site, monkeypatch, order):
     jobs = [Attempt(n, T0 + n, T0 + 50 + n, T0 + 200 + n, "FAILED", gpus={f"g{n}": [1]}) for n in range(1, 30)]
     texts = [polls(jobs, 100, 300, 900, 930), controller_log(jobs), sacct(jobs)]
     remembering, forgetful = new_site(), new_site()

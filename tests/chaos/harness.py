@@ -23,7 +23,8 @@ _SPOOL, _WRITER = "jobtide_connectors.spool:Spool", "jobtide.lake.writer:LakeWri
 _PARTITION, _PIPELINE = "jobtide.kafka.partition:Partition", "jobtide.runtime.pipeline:Pipeline"
 _READING = [(f"{_SPOOL}.put_messages", "before"), (f"{_SPOOL}.put_messages", "after"), (f"{_SPOOL}.release", "before")]
 _LANDING = [(f"{_WRITER}._stage_events", "after"), (f"{_WRITER}._record", "before"), (f"{_WRITER}._record", "after")]
-_LANDING += [("jobtide.lake.writer:sync", "after"), (f"{_WRITER}.commit", "after")]
+_LANDING += [(f"jobtide.lake.commits:{step}", "after") for step in ("sync", "_write", "_remove")]
+_LANDING += [(f"{_WRITER}.commit", "after")]
 STEPS = {  # the places between send, state and commit at which a role is killed
     "all": [*_READING, (f"{_PIPELINE}.feed", "after"), *_LANDING],
     "connect": [*_READING, ("jobtide.kafka.forwarding:publish", "before")],
@@ -193,5 +194,6 @@ class Harness:
     def _rows(database):
         # Heartbeats show how long a process has lived, and clock faults are reported.
         wanted = "type <> 'source.heartbeat' AND NOT regexp_matches(summary, 'clock jumped|is far from')"
-        tables = (f"SELECT to_json(e)::TEXT FROM {family}_events e WHERE {wanted}" for family in FAMILIES)
+        tables = [f"SELECT to_json(e)::TEXT FROM {family}_events e WHERE {wanted}" for family in FAMILIES]
+        tables += [f"SELECT to_json(e)::TEXT FROM {view} e" for view in ("jobs", "gpu_allocations")]
         return Counter(row for query in tables for (row,) in database.execute(query).fetchall())

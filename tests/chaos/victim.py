@@ -66,8 +66,10 @@ def hurry(speed, start, began):
     selectors.DefaultSelector.select = lambda self, wait=None: select(self, wait and max(wait / speed, 0.005))
     clock.now.__init__(time.monotonic)
     # At this speed, hourly upkeep would never pause.
+    from jobtide.lake import commits
     from jobtide.service import housekeeping
 
+    commits.SETTLE = 0
     housekeeping.EVERY = 2 * 86400
 
 

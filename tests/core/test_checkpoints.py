@@ -3,6 +3,7 @@
 import random
 
 from jobtide.changes import job_store
+from jobtide.core.cluster import Ports
 from jobtide.core.processor import Processor
 from jobtide.kafka import checkpoint
 from jobtide_connectors.capture import Capture
@@ -28,20 +29,20 @@ def test_a_checkpoint_costs_what_has_changed_and_not_what_is_listed():
     assert sizes[1][0] > 8 * sizes[0][0] and sizes[1][1] < 1.2 * sizes[0][1]
 
 
-def test_a_restart_after_any_checkpoint_changes_no_event_while_jobs_are_forgotten(monkeypatch):
+def test_a_restart_after_any_checkpoint_changes_no_event_while_jobs_are_shelved(monkeypatch):
     monkeypatch.setattr(job_store, "CACHE", 5)
     pick = random.Random(1)
     times = [sorted(pick.sample(range(T0, T0 + 3000), 3)) for _ in range(150)]
     jobs = [Attempt(n, submit, start, end) for n, (submit, start, end) in enumerate(times, 1)]
-    steady, restarted, chain, longest = Processor(), Processor(), [], 0
+    steady, restarted, chain, longest = Processor(), Processor(ports=(ports := Ports())), [], 0
     for at in range(0, 3600, 30):
         for cluster in "ab" if at > 900 else "a":
             assert poll(restarted, jobs, at, cluster) == poll(steady, jobs, at, cluster)
         data, is_whole = restarted.checkpoint()
         chain = [data] if is_whole else [*chain, data]
-        restarted, longest = Processor(*chain), max(longest, len(chain))
-    late = [poll(each, jobs, 1500) for each in (restarted, steady)]  # only what was forgotten is reported again
-    assert late[0] == late[1] != [] and 3 < longest < 60
+        restarted, longest = Processor(*chain, ports=ports), max(longest, len(chain))
+    late = [poll(each, jobs, 1500) for each in (restarted, steady)]
+    assert late[0] == late[1] and not [event for event in late[0] if event["type"] == "job.seen"] and 3 < longest < 60
 
 
 def test_a_changelog_gives_the_newest_chain_that_is_whole():

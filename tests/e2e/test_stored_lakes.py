@@ -2,6 +2,7 @@
 
 import gzip
 import json
+import shutil
 import sqlite3
 import subprocess
 import time
@@ -14,6 +15,7 @@ from jobtide.alerts.match import TYPES
 from jobtide.consumer import subscribe
 from jobtide.core.state import STATE_VERSION
 from jobtide.kafka import codec
+from jobtide.lake import merging
 from jobtide.lake.layout import VERSION
 from jobtide_connectors.broker import Broker
 from jobtide_connectors.spool import Spool
@@ -27,9 +29,8 @@ from tests.support.simulation import polls, queue_table, sacct
 PINNED = {path.name.partition("-")[0]: json.loads(gzip.decompress(path.read_bytes())) for path in STORED.glob("*-ids*")}
 # A later release may find more, but only of these types.
 ADDITIONS = {"job.updated", "job.reason_changed", "node.updated", "source.notice", "alert.notice"}
-# An update's id is made of its content, so it changes where a release read the input wrongly. No other id may.
-UPDATES = {"job.updated", "job.usage", "gres.updated"}
-CORRECTED = {"1": {"tests/recordings/slurm-requeues/sacct.json.gz"}}  # it had no CPU time, and 0 for every exit code
+# Version 3 gave updates other ids. No other id may change.
+UPDATES = {"job.updated", "job.usage", "job.reason_changed", "gres.updated"}
 
 
 def unpack(site, name):
@@ -56,7 +57,7 @@ def test_the_same_input_gives_the_same_ids(new_site, release):
     for case in PINNED[release]:
         found = freezing.ids_of(new_site(), case["inputs"]) if case["inputs"] else freezing.ids_of_a_live_source()
         today, pinned = set(map(tuple, found)), set(map(tuple, case["ids"]))
-        corrected = UPDATES if CORRECTED.get(release, set()).intersection(case["inputs"]) else set()
+        corrected = UPDATES if int(release) < 3 else set()
         assert {kind for kind, _ in pinned - today} <= corrected, case["inputs"]
         assert {kind for kind, _ in today - pinned} <= ADDITIONS | corrected, case["inputs"]
 
@@ -68,6 +69,33 @@ def test_all_events_are_read_and_the_archive_replays(stored):
     query = "SELECT event_id, occurred_at, summary FROM events WHERE cluster = 'stored' ORDER BY ALL"
     before, again = (jobtide("sql", query, "--lake", lake).out for lake in (stored.lake, stored.folder / "again"))
     assert again == before and "job 1 seen RUNNING" in before
+
+
+def test_a_lake_gives_the_same_jobs_before_and_after_it_is_first_written_to(stored):
+    def tables():
+        return [stored.sql(f"FROM {view} ORDER BY ALL") for view in ("jobs", "gpu_allocations")]
+
+    before, ids = tables(), stored.ids()
+    shutil.rmtree(stored.lake / "raw")
+    stored.configure("").run_until_idle()
+    assert list(stored.lake.glob("jobs/month=*/*.parquet")) and not (stored.lake / "summary").exists()
+    assert tables() == before and len(before[0]) > 30 and stored.ids() == ids
+
+
+def test_a_repair_after_the_upgrade_doubles_nothing(stored):
+    """Half of a day is lost, and the archive gives the updates in both halves other ids."""
+    query = (
+        "SELECT run_key, type, occurred_at, count(*) FROM job_events WHERE cluster = 'stored' GROUP BY ALL ORDER BY ALL"
+    )
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(merging, "merge", lambda *_: None)
+        stored.ingest(polls(JOBS, 20), polls(JOBS[:2], 40, 50), sacct(JOBS[:1]), options=OPTIONS)
+    before, usage = stored.values(query), stored.values("SELECT count(*) FROM job_events WHERE type = 'job.usage'")
+    for path in stored.lake.glob("job_events/*/0*.parquet"):
+        path.unlink()
+    jobtide("verify", "--repair", "--lake", stored.lake)
+    assert stored.values(query) == before
+    assert stored.values("SELECT count(*) FROM job_events WHERE type = 'job.usage'") == usage != [(0,)]
 
 
 def test_state_ledger_and_group_go_on_where_they_were(stored):

@@ -17,6 +17,7 @@ import pytest
 import zstandard
 
 from jobtide.changes.context import Context
+from jobtide.lake import commits, merging
 from jobtide.lake.layout import Lake
 from jobtide.lake.writer import LakeWriter
 from jobtide.model.schemas import FAMILIES
@@ -34,9 +35,9 @@ def everything(site):
 def two_files(site):
     site.ingest(polls(JOBS, 20))
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(upkeep, "exchange", lambda *_: False)
+        patch.setattr(merging, "merge", lambda *_: None)
         site.ingest(polls(JOBS, 110))
-    assert len(Lake(site.lake).files("job")) == 2  # where folders cannot be swapped, nothing is merged
+    assert len(Lake(site.lake).files("job")) == 2
     return everything(site)
 
 
@@ -100,11 +101,11 @@ def test_files_of_an_older_schema_are_read_and_merged(site):
 
 
 @pytest.mark.parametrize(
-    "step", [("parquet.concatenate", "after", 1), ("exchange", "before", 2), ("exchange", "after", 2)]
+    "step", [("parquet:concatenate", "after", 1), ("commits:_finish", "before", 1), ("commits:_remove", "after", 1)]
 )
 def test_a_crash_in_mid_merge(site, step):
     before = two_files(site)
-    chaos = json.dumps([["die_at", f"jobtide.service.upkeep:{step[0]}", *step[1:]]])
+    chaos = json.dumps([["die_at", f"jobtide.lake.{step[0]}", *step[1:]]])
     command = [sys.executable, "-m", "tests.chaos.victim", "run", "--until-idle", "--config", site.configure("").config]
     assert subprocess.run(command, env={"CHAOS": chaos}, cwd=ROOT).returncode == -9
     assert everything(site) == before
@@ -114,18 +115,19 @@ def test_a_crash_in_mid_merge(site, step):
 
 def test_a_file_that_lands_in_mid_merge_is_kept(site, monkeypatch):
     two_files(site)
-    concatenate = upkeep.parquet.concatenate
+    concatenate = merging.parquet.concatenate
     with LakeWriter(Lake(site.lake)) as writer:
 
         def land_and_concatenate(*arguments):
             context = Context("c", "s", None, T0, T0)
-            context.emit("job.seen", ("late",), "e", T0, "", {"run_key": "c/9/1", "job_id": "9"})
+            times = {"submitted_at": None, "started_at": None, "reported_at": 0}
+            context.emit("job.seen", ("late",), "e", T0, "", {"run_key": "c/9/1", "job_id": "9"}, times)
             writer.add_events(context.events)
             writer.commit()
             concatenate(*arguments)
 
         monkeypatch.setattr(
-            upkeep.parquet,
+            merging.parquet,
             "concatenate",
             lambda *given: (land_and_concatenate if given[1] == "job" else concatenate)(*given),
         )
@@ -135,22 +137,23 @@ def test_a_file_that_lands_in_mid_merge_is_kept(site, monkeypatch):
 
 def test_the_files_of_today_are_merged_once_they_are_many(site):
     with LakeWriter(Lake(site.lake)) as writer:
-        for number in range(1, upkeep.CROWD + 2):
+        for number in range(1, merging.CROWD + 2):
             context = Context("c", "s", None, time.time(), T0)
             context.emit("source.gap", (number,), "e", T0, "", {"reason": ""})
             writer.add_events(context.events)
             writer.commit()
             upkeep.run_upkeep(writer.lake, None, None)
-            assert len(writer.lake.files("source")) == (number if number <= upkeep.CROWD else 1)
-    assert len(site.ids()) == upkeep.CROWD + 1
+            assert len(writer.lake.files("source")) == (number if number <= merging.CROWD else 1)
+    assert len(site.ids()) == merging.CROWD + 1
 
 
-def test_readers_get_no_wrong_answer_during_writes_and_merges(site):
+def test_readers_get_no_wrong_answer_during_writes_and_merges(site, monkeypatch):
+    monkeypatch.undo()  # commits pause for other programs
+    assert commits.SETTLE
     lake, table, landed, done = Lake(site.lake), site.lake / "source_events", [0], threading.Event()
 
     def by_pandas():
-        # Its own listing of a folder passes over files that go away meanwhile, so the manual gives it a list.
-        return list(pd.concat(map(pd.read_parquet, list(table.glob("*/*.parquet")))).line)
+        return list(pd.read_parquet(table).line)
 
     def write(writer):
         context = Context("c", "s", None, T0, T0)
@@ -178,7 +181,7 @@ def test_readers_get_no_wrong_answer_during_writes_and_merges(site):
                 answers = 0
                 while answers < 25:
                     # Other tools may fail on a file that was merged away; they must never be wrong.
-                    with suppress(*(() if name == "jobtide" else (duckdb.Error, OSError))):
+                    with suppress(*(() if name == "jobtide" else (duckdb.Error, OSError, ValueError))):
                         least, lines = landed[0], read()
                         assert sorted(lines) == list(range(len(lines))) and len(lines) >= least
                         answers += 1

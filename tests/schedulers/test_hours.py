@@ -139,12 +139,12 @@ def test_clipped_rows_give_the_whole_run_in_either_order(site, submit, order):
 
 
 @pytest.mark.parametrize("order", list(permutations(("february", "march"))), ids="-".join)
-def test_clipped_rows_give_the_whole_run_after_the_state_has_forgotten_the_job(site, monkeypatch, order):
+def test_clipped_rows_give_the_whole_run_after_the_job_has_left_the_cache(site, monkeypatch, order):
     monkeypatch.setattr(job_store, "CACHE", 2)
     site.ingest(parts("2025-02-28T20:00:00")[order[0]])
     site.ingest(table(*({"JobID": 10 + n, "Start": "09:00", "End": "10:00", "AllocTRES": "cpu=1"} for n in range(9))))
     site.ingest(parts("2025-02-28T20:00:00")[order[1]])
-    assert (report(site)[0], notices(site)) == (10, [])
+    assert report(site)[0] == 10 and ["sacct -T" in notice for notice in notices(site)] == [True]
 
 
 def document(**more):

@@ -67,7 +67,7 @@ def test_maui_and_pbs_merge_into_one_row(site, order):
     assert [site.types().count(kind) for kind in ("job.seen", "gres.allocated", "gres.released")] == [1, 1, 1]
 
 
-def test_they_merge_after_the_state_has_let_the_job_go(site, monkeypatch):
+def test_they_merge_after_the_job_has_left_the_cache(site, monkeypatch):
     monkeypatch.setattr(job_store, "CACHE", 1)
     site.ingest(STORY["stats"] + "".join(stats(job, T + 3, T + 8, T + 4000) for job in (2, 3)))
     site.ingest(STORY["accounting"])

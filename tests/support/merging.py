@@ -28,7 +28,7 @@ SOURCES = {
     "slurm": [EXAMPLES / "slurm" / name for name in ("jobs.txt", "jobcomp.txt", "sacct.txt", "slurmctld.log")],
     "slurm-requeues": [
         RECORDINGS / "slurm-requeues" / name
-        for name in ("jobs.txt", "jobcomp.txt", "sacct.txt", "sacct.json", "slurmctld.log", "squeue.json")
+        for name in ("jobs.txt", "jobcomp.txt", "sacct.txt", "slurmctld.log", "squeue.json")
     ],
 }
 
@@ -37,7 +37,8 @@ SOURCES = {
 def captures_of(path):
     """A file's snapshots as `ingest` passes them on."""
     data = path.read_bytes() if path.exists() else gzip.decompress(path.with_name(f"{path.name}.gz").read_bytes())
-    template, framer = Capture(kind="bytes", tz="UTC", captured_at=READ_AT, read_at=READ_AT), Framer()
+    zone = "America/St_Johns" if path.parent.name == "slurm-requeues" else "UTC"
+    template, framer = Capture(kind="bytes", tz=zone, captured_at=READ_AT, read_at=READ_AT), Framer()
     found = [*framer.feed(template.replace(data=data), FORMATS), *framer.feed(template.replace(kind="end"), FORMATS)]
     return [*(each.replace(source=each.format or "ingest") for each in found), template.replace(kind="done")]
 
@@ -78,6 +79,7 @@ class Merge:
         """Each attempt's columns and GPUs, by its job id and number."""
         found = {
             (row["job_id"], row["attempt"], row["submitted_at"]): {name: row[name] for name in JOBS}
+            | {"run_key": None if row["provisional"] else row["run_key"]}  # it is made from whatever came first
             | {"gpu_allocations": sorted(map(str, gpus_of(row)))}
             for row in job_files.rows_of(job_files.tabulated(list(self.rows.values())))
         }

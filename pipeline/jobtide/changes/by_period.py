@@ -148,6 +148,13 @@ def _not_yet_started(job: list[Attempt], report: JobReport, start: int) -> Attem
     """Finds an attempt with no known start, which was waiting or running when this run began."""
     slack = MINUTE if report.indirect else LOG_DELAY
     later = next((place for place, each in enumerate(job) if (each.facts.started_at or 0) > start), len(job))
+    # One that began after the start is not meant if the one before it still ran then.
+    while (
+        later > 1
+        and (job[later - 1].began_at or 0) > start <= job[later - 2].active_at
+        and _has_run_by(job[later - 2], inf)
+    ):
+        later -= 1
     for attempt in reversed(job[:later]):
         facts, has_run = attempt.facts, stage(attempt.current.state) >= ACTIVE
         if facts.started_at:
@@ -185,6 +192,8 @@ def _ran_before(attempt: Attempt, report: JobReport) -> bool:
 
 def _running(job: list[Attempt], report: JobReport) -> Attempt | None:
     attempt = _at(job, report.as_of + 1)
+    if any(report.as_of + LOG_DELAY < (held.queued_at or 0) for held in attempt.reports):
+        return None  # it ran before its first known attempt began to wait
     has_ended = (attempt.facts.ended_at or inf) < report.as_of - LOG_DELAY and attempt.current.state == "REQUEUED"
     is_rerun = report.requeued and not attempt.requeued and stage(attempt.current.state) >= ACTIVE
     return None if has_ended or (is_rerun and attempt is job[-1] and _has_reported(attempt, report)) else attempt

@@ -3,6 +3,8 @@
 Only the end of the attempt releases them. Their absence from a record does not, as the record may be truncated.
 """
 
+from math import inf
+
 from msgspec.structs import replace
 
 from jobtide.changes.attempt import Attempt, Holding, Record
@@ -29,9 +31,9 @@ def publish_gres(attempt: Attempt, record: Record, context: Context) -> None:
     for holding in gone:
         if holding.share.indices is not None and allocation.detail == Detail.PER_NODE:
             # The job shrank.
-            if holding.released_at is None:
-                holding = replace(holding, released_at=attempt.allocation_grade[-1])
-                emit("released", holding)
+            if (holding.released_at or inf) > (shrunk_at := attempt.allocation_grade[-1]):
+                change = "released" if holding.released_at is None else "updated"
+                emit(change, holding := replace(holding, released_at=shrunk_at, inferred=False))
             wanted[_key(holding.share)] = published[_key(holding.share)] = holding
         else:
             replaced[holding.share.name] = holding

@@ -76,6 +76,7 @@ def _share(holding: Holding) -> Row:
 
 def _facts(values: Row) -> JobFacts:
     facts = JobFacts(**{name: values[name] for name in JobFacts.__struct_fields__ if name in values})
+    facts.display_id = None if facts.display_id == values["job_id"] else facts.display_id
     facts.nodes = None if facts.nodes is None else tuple(facts.nodes)
     facts.time_limit_seconds = UNLIMITED if values["time_unlimited"] else facts.time_limit_seconds
     facts.elapsed_seconds = None if facts.started_at and facts.ended_at else values["run_seconds"]
@@ -91,7 +92,8 @@ def _restore_holdings(attempt: Attempt, row: Row) -> None:
         released_at = each["released_at"] and each["released_at"] / 1000
         attempt.holdings.append(Holding(share, holder, started_at, released_at, each["inferred"]))
     # A job that shrank has released some shares early, and they are no longer part of its allocation.
-    last = max(attempt.holdings, key=lambda holding: (holding.released_at is None, holding.released_at or 0))
+    ends = (None, attempt.facts.ended_at)
+    last = max(attempt.holdings, key=lambda holding: (holding.released_at in ends, holding.released_at or 0))
     shares = tuple(holding.share for holding in attempt.holdings if holding.released_at == last.released_at)
     attempt.allocation, report = Allocation(Detail(row["gres_detail"]), shares), attempt.reports[0]
     attempt.allocation_grade = row["gres_detail"], shares[0].node is not None, report.rank, report.as_of

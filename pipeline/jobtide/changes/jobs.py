@@ -63,7 +63,7 @@ class Jobs(Tracker):
             self.logins[report.user_id] = report.facts.user_name
         job, before = self._open(report, context)
         if job.attempts:
-            self._catch_up(job.attempts[-1], job.job_id)
+            self._catch_up(job)
         rule = context.job_rules.attempts
         attempt, report = rule.locate(job.attempts, report, context.cluster)
         if attempt is None:
@@ -180,12 +180,18 @@ class Jobs(Tracker):
             gone.infer_ending("UNKNOWN", miss.first_missed_at)
             self._store(job, before, {id(gone): self._publish(gone, before, context)}, context)
 
-    def _catch_up(self, attempt: Attempt, job_id: str) -> None:
+    def _catch_up(self, job: Job) -> None:
         """Updates when the job was last seen. Unchanged records are skipped, so only the listings know that."""
-        if stage(attempt.state) != ENDED:
-            for queue in self._all_queues():
-                if (at := queue.last_seen(job_id)) and at >= (attempt.began_at or 0):
-                    attempt.mark_seen(at, stage(attempt.current.state))
+        for at in filter(None, (queue.last_seen(job.job_id) for queue in self._all_queues())):
+            polled = (
+                each
+                for each in reversed(job.attempts)
+                for held in each.reports
+                if held.rank == Rank.POLL and held.as_of <= at
+            )
+            listed = next(polled, None)
+            if listed and (reached := stage(listed.current.state)) != ENDED:
+                listed.mark_seen(at, reached)
 
     def _published(self, job: Job, context: Context) -> Published:
         return {id(attempt): (self._record(attempt, context), _rest_of_row(attempt)) for attempt in job.attempts}

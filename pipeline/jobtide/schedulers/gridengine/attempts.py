@@ -17,6 +17,8 @@ def locate(attempts: list[Attempt], report: JobReport, cluster: str) -> tuple[At
     found, report = by_period.locate(attempts, report, cluster)
     if found:
         everything = [*found.reports, report := replace(report, facts=replace(report.facts))]
+        for held in found.reports if stage(report.state) >= ACTIVE else ():
+            held.state = "FAILED" if held.reason == IN_ERROR else held.state
         _keep_all_hosts(everything)
         _recognise_deletion(everything)
     return found, report
@@ -32,7 +34,7 @@ def _keep_all_hosts(reports: list[JobReport]) -> None:
 
 def _recognise_deletion(reports: list[JobReport]) -> None:
     """Accounting has only the signal that killed a job. The reporting file says whether someone deleted it."""
-    if any(report.rank == Rank.LOG and report.state == "CANCELLED" for report in reports):
+    if any(report.state == "CANCELLED" for report in reports):
         for report in reports:
             if report.rank == Rank.ACCOUNTING and report.state == "FAILED" and report.facts.signal:
                 report.state = "CANCELLED"
