@@ -16,28 +16,26 @@ from jobtide_connectors.capture import Capture
 from tests.support.kit import EXAMPLES, RECORDINGS
 
 READ_AT = 1_798_268_000  # HTCondor's global event log has no year, so its file's date matters
-SOURCES = {
-    "htcondor": [
-        RECORDINGS / "htcondor" / name
-        for name in ("jobs.txt", "EventLog", "user-ana.log", "history", "epoch_history", "history.json", "epochs.json")
-    ],
-    "gridengine": [
-        RECORDINGS / "gridengine" / name
-        for name in ("jobs.txt", "jobs-full.txt", "accounting", "reporting", "qacct.txt")
-    ],
-    "slurm": [EXAMPLES / "slurm" / name for name in ("jobs.txt", "jobcomp.txt", "sacct.txt", "slurmctld.log")],
-    "slurm-requeues": [
-        RECORDINGS / "slurm-requeues" / name
-        for name in ("jobs.txt", "jobcomp.txt", "sacct.txt", "slurmctld.log", "squeue.json")
-    ],
+_REQUEUES = RECORDINGS / "slurm-requeues"
+_NAMES = {
+    "htcondor": (
+        RECORDINGS / "htcondor",
+        "jobs.txt EventLog user-ana.log history epoch_history history.json epochs.json",
+    ),
+    "gridengine": (RECORDINGS / "gridengine", "jobs.txt jobs-full.txt accounting reporting qacct.txt"),
+    "slurm": (EXAMPLES / "slurm", "jobs.txt jobcomp.txt sacct.txt slurmctld.log"),
+    # Slurm's text and JSON disagree on a requeued run's exit code, and then the later record wins.
+    "slurm-text": (_REQUEUES, "jobs.txt jobcomp.txt sacct.txt slurmctld.log"),
+    "slurm-json": (_REQUEUES, "squeue.json jobcomp.txt sacct.json slurmctld.log"),
 }
+SOURCES = {name: [folder / each for each in files.split()] for name, (folder, files) in _NAMES.items()}
 
 
 @cache
 def captures_of(path):
     """A file's snapshots as `ingest` passes them on."""
     data = path.read_bytes() if path.exists() else gzip.decompress(path.with_name(f"{path.name}.gz").read_bytes())
-    zone = "America/St_Johns" if path.parent.name == "slurm-requeues" else "UTC"
+    zone = "America/St_Johns" if path.parent == _REQUEUES else "UTC"
     template, framer = Capture(kind="bytes", tz=zone, captured_at=READ_AT, read_at=READ_AT), Framer()
     found = [*framer.feed(template.replace(data=data), FORMATS), *framer.feed(template.replace(kind="end"), FORMATS)]
     return [*(each.replace(source=each.format or "ingest") for each in found), template.replace(kind="done")]

@@ -97,16 +97,19 @@ class Jobs(Tracker):
         """Takes in one job id's rows from the lake, which may know more than the state. It has their events already."""
         job, recalled = self.store.load(rows[0]["job_id"], context), list(map(job_rows.attempt_of, rows))
         before = self._published(Job(job.job_id, recalled), context)
+        for attempt, row in zip(recalled, rows, strict=True):
+            before[id(attempt)][0]["task_count"] = row["task_count"]  # the one column that is worked out anew
         job_id, display_id = job.job_id, rows[-1]["display_id"]
         if display_id != job_id and not context.job_rules.ids.is_task_range(display_id):
             for stray in self.store.link(display_id, job, recalled[-1].seen_at, context):
                 job.add(stray)
         after = {}
         for attempt in sorted(recalled, key=lambda each: each.provisional):
-            # The lake's own rows are distinct, unless an older release gave an attempt two.
-            is_new = all(id(each) in before and each.provisional == attempt.provisional for each in job.attempts)
-            known = _sharing_a_key(job, attempt) or (None if is_new else _located(job, attempt, context))
-            if known is None or (id(known) in before and known.provisional == attempt.provisional):
+            # The lake's own rows are distinct, unless an older release left a run under its provisional key too.
+            may_be_twin = attempt.provisional and not attempt.version and attempt.facts.started_at
+            twins = [each for each in job.attempts if id(each) not in before or (may_be_twin and not each.provisional)]
+            known = _sharing_a_key(job, attempt) or (_located(job, attempt, context) if twins else None)
+            if known is None or not any(known is each for each in twins):
                 job.add(attempt)
             elif not (known.run_key == attempt.run_key and known.version > attempt.version > 0):
                 old = self._record(known, context)
@@ -183,13 +186,7 @@ class Jobs(Tracker):
     def _catch_up(self, job: Job) -> None:
         """Updates when the job was last seen. Unchanged records are skipped, so only the listings know that."""
         for at in filter(None, (queue.last_seen(job.job_id) for queue in self._all_queues())):
-            polled = (
-                each
-                for each in reversed(job.attempts)
-                for held in each.reports
-                if held.rank == Rank.POLL and held.as_of <= at
-            )
-            listed = next(polled, None)
+            listed = next((each for each in reversed(job.attempts) if _was_polled_by(each, at)), None)
             if listed and (reached := stage(listed.current.state)) != ENDED:
                 listed.mark_seen(at, reached)
 
@@ -229,6 +226,11 @@ class Jobs(Tracker):
                 context.take_row(job_rows.row_of(attempt, record, context))
             previous = attempt
         self.store.save(job, context.observed_at)
+
+
+def _was_polled_by(attempt: Attempt, at: float) -> bool:
+    """Its newest poll may be later, and from another source."""
+    return any(held.rank == Rank.POLL and min(held.as_of, attempt.queued_at or at) <= at for held in attempt.reports)
 
 
 def _rest_of_row(attempt: Attempt) -> object:

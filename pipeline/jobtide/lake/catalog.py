@@ -49,6 +49,7 @@ VIEWS = (
     | {
         "jobs": _narrowed("stored_jobs", rows.JOBS),
         "jobs_with_sightings": _narrowed("stored_jobs", rows.JOBS | rows.SIGHTINGS),
+        "gpus_with_sightings": _narrowed("stored_gpu_allocations", rows.STORED_GPUS),
         "gpu_allocations": _narrowed("stored_gpu_allocations", rows.GPU_ALLOCATIONS),
     }
     | {"events": View(" UNION ALL ".join(f"SELECT {', '.join(ENVELOPE)} FROM {table}" for table in _TABLES), _TABLES)}

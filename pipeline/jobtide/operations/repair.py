@@ -188,7 +188,7 @@ def _rebuild(
     everything, updates = (list({*ids, *_ids_not_in(parts, others, twins, only)}) for only in ("true", _IS_UPDATE))
     if writer and (len(everything) == expected or not is_counted):
         ids = everything
-    elif len(updates) <= expected:
+    elif len(ids) < expected and (len(updates) <= expected or len(updates) == len(everything)):
         ids = updates
     if writer:
         writer.remember(*ids)

@@ -92,6 +92,7 @@ SELECT
     suspended_seconds, nodes, cpus, memory_bytes, gpus,
     max_rss_bytes, max_vm_bytes, cpu_seconds, disk_read_bytes, disk_write_bytes,
     eligible_at, at_least_zero(date_diff('second', eligible_at, started_at)) AS eligible_wait_seconds,
-    task_count, ended_by, billing, wckey, reservation, energy_joules, peak_gpu_util_percent, peak_gpu_memory_bytes,
+    coalesce(task_count, if(contains(display_id, '_['), NULL, 1)) AS task_count,
+    ended_by, billing, wckey, reservation, energy_joules, peak_gpu_util_percent, peak_gpu_memory_bytes,
     restarts, authority, revision, changed_at, first_event_at, last_event_at, last_seen_at, sources
 FROM chained
