@@ -48,7 +48,8 @@ class Clock:
     def readings(self, text: str) -> tuple[int, ...]:
         """Returns the times that `text` may mean, earliest first: none, one, or two in the repeated DST hour."""
         # This is a fast path for the usual format: times differ from job to job, but their hours repeat.
-        if (past := _PAST_THE_HOUR.get(text[13:])) is not None and (hour := _plain_hour(text[:13], self.zone)):
+        past = _PAST_THE_HOUR.get(text[13:])
+        if past is not None and (hour := _plain_hour(text[:13], self._zone or self.zone)):
             return (hour + past,)
         if len(text) < 19:
             if text.strip('"').lower() in _NO_TIME:
@@ -60,9 +61,10 @@ class Clock:
         return _readings(text, self.zone if len(text) <= 19 or not _has_offset(text) else UTC)
 
     def latest(self, text: str, not_after: float | None) -> int | None:
-        readings = self.readings(text)
-        possible = [at for at in readings if not_after is not None and at <= not_after + 60]
-        return max(possible) if possible else min(readings, default=None)
+        """In the repeated DST hour, returns the later reading unless that is after `not_after`."""
+        if not (readings := self.readings(text)):
+            return None
+        return readings[-1] if not_after is not None and readings[-1] <= not_after + 60 else readings[0]
 
     def _read_stamp(self, stamp: str) -> float:
         if epoch := _EPOCH.fullmatch(stamp):

@@ -6,7 +6,7 @@ from math import prod
 
 from jobtide.parsing.limits import MAX_HOSTS
 
-_HOST = re.compile(r"(?:[^,\[\]\s]|\[[\d,-]+\])+")
+_HOST = re.compile(r"(?:[^,\[\]\s]++|\[[\d,-]++\])++")
 _BRACKET = re.compile(r"\[([^\]]*)\]")
 
 

@@ -4,7 +4,8 @@ import re
 from collections.abc import Iterable
 from contextlib import suppress
 from datetime import UTC, datetime
-from itertools import chain
+from functools import lru_cache
+from itertools import zip_longest
 from typing import NamedTuple
 
 from jobtide.parsing.clock import checked_time
@@ -22,14 +23,7 @@ class Stamp(NamedTuple):
 
     def local(self, near: float) -> datetime:
         """Returns the local time as if it were UTC. A missing year is the one that comes nearest to `near`."""
-        month, day, *year, hour, minute, second = map(int, re.split(r"[/ :]", self.text))
-        middle, options = datetime.fromtimestamp(near, UTC).year, []
-        for candidate in year or range(middle - 4, middle + 2):
-            with suppress(ValueError):
-                options.append(datetime(candidate, month, day, hour, minute, second, tzinfo=UTC))
-        if not options:
-            raise ValueError(f"cannot read the time {self.text!r}: expected the month first")
-        return min(options, key=lambda option: abs(option.timestamp() - near))
+        return _local(self.text, near)
 
     @property
     def offset(self) -> int | None:
@@ -42,17 +36,32 @@ class Stamp(NamedTuple):
         return None
 
 
+@lru_cache(maxsize=16)  # each stamp is read at several steps, and the anchor again for later lines
+def _local(text: str, near: float) -> datetime:
+    month, day, *year, hour, minute, second = map(int, text.replace("/", " ").replace(":", " ").split(" "))
+    middle, options = 0 if year else datetime.fromtimestamp(near, UTC).year, []
+    for candidate in year or range(middle - 4, middle + 2):
+        try:
+            options.append(datetime(candidate, month, day, hour, minute, second, 0, UTC))
+        except ValueError:
+            continue
+    if not options:
+        raise ValueError(f"cannot read the time {text!r}: expected the month first")
+    return options[0] if year else min(options, key=lambda option: abs(option.timestamp() - near))
+
+
 def carry(heading: str, stamps: Iterable[Stamp]) -> str:
     """Returns the stamps needed to restore a `LogClock`: the last with an epoch, the last step back, and the last."""
     anchor: list[Stamp] = []
     turn: list[Stamp] = []
-    last: list[Stamp] = []
-    for stamp in chain(_carried(heading), stamps):
-        if stamp.epoch and stamp.offset is not None:
-            anchor, turn = [stamp], []
-        elif last and stamp.text[:-3] < last[0].text[:-3]:
-            turn = [last[0], Stamp(stamp.text)]
-        last = [Stamp(stamp.text)]
+    newest_first = [*_carried(heading), *stamps][::-1]
+    for stamp, before in zip_longest(newest_first, newest_first[1:]):
+        if stamp.offset is not None:
+            anchor = [stamp]
+            break
+        if not turn and before and stamp.text[:-3] < before.text[:-3]:
+            turn = [Stamp(before.text), Stamp(stamp.text)]
+    last = [Stamp(stamp.text) for stamp in newest_first[:1]]
     return ",".join(f"{text}@{epoch}" if epoch else text for text, epoch in (*anchor, *turn, *last))
 
 
