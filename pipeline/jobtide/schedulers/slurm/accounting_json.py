@@ -227,14 +227,15 @@ def _usage(entry: Job) -> Usage | None:
     of_steps = [_microseconds(step.time.total) for step in steps]
     total = _microseconds(entry.time.total) or (0 if None in of_steps else sum(filter(None, of_steps)))
     seconds, millis = divmod(total // 1000, 1000)
+    peaks = [each for step in steps for each in step.tres.requested.max]
     usage = Usage(
-        max_rss_bytes=_largest([step.tres.requested.max for step in steps], "mem"),
-        max_vm_bytes=_largest([step.tres.requested.max for step in steps], "vmem"),
+        max_rss_bytes=_largest(peaks, "mem"),
+        max_vm_bytes=_largest(peaks, "vmem"),
         cpu_seconds=values.duration(f"{seconds // 60}:{seconds % 60}.{millis * (seconds < 3600):03}") or None,
-        disk_read_bytes=_traffic([step.tres.requested.average for step in steps]),
-        disk_write_bytes=_traffic([step.tres.consumed.average for step in steps]),
-        peak_gpu_util_percent=_largest([step.tres.requested.max for step in steps], "gres", "gpuutil"),
-        peak_gpu_memory_bytes=_largest([step.tres.requested.max for step in steps], "gres", "gpumem"),
+        disk_read_bytes=_traffic([each for step in steps for each in step.tres.requested.average]),
+        disk_write_bytes=_traffic([each for step in steps for each in step.tres.consumed.average]),
+        peak_gpu_util_percent=_largest(peaks, "gres", "gpuutil"),
+        peak_gpu_memory_bytes=_largest(peaks, "gres", "gpumem"),
     )
     return usage if usage != Usage() else None
 
@@ -244,12 +245,13 @@ def _microseconds(cpu: Cpu | None) -> int | None:
     return None if seconds is None or micros is None else seconds * 1_000_000 + micros
 
 
-def _traffic(steps: list[list[Amount]]) -> int | None:
-    return None if (size := _largest(steps, "fs", "disk")) is None else int(round(size / MIB, 2) * MIB)
+def _traffic(amounts: list[Amount]) -> int | None:
+    return None if (size := _largest(amounts, "fs", "disk")) is None else int(round(size / MIB, 2) * MIB)
 
 
-def _largest(steps: list[list[Amount]], kind: str, name: str = "") -> int | None:
-    counts = (
-        reply.amount(each.count) for step in steps for each in step if (each.type, each.name or "") == (kind, name)
-    )
-    return max((count for count in counts if count is not None), default=None)
+def _largest(amounts: list[Amount], kind: str, name: str = "") -> int | None:
+    largest = None
+    for each in amounts:
+        if each.type == kind and (each.name or "") == name and (count := reply.amount(each.count)) is not None:
+            largest = max(count, largest or 0)
+    return largest

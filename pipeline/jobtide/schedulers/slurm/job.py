@@ -1,23 +1,23 @@
 """What Slurm's fields mean. Every job format is reduced to `Fields`, so that all of them agree."""
 
-from dataclasses import dataclass, field
+from functools import lru_cache, partial
 from itertools import pairwise, product
 from math import inf
-from typing import NamedTuple
+
+from msgspec import Struct
 
 from jobtide.changes.job_times import BEFORE_SUBMIT, DAY, LONGEST
 from jobtide.model.observations import Allocation, JobFacts, JobReport, Rank, Share, Usage
 from jobtide.model.states import ENDED, ENDING, FINAL, STARTED, stage
 from jobtide.parsing.clock import Clock
 from jobtide.schedulers.slurm import resources
-from jobtide.schedulers.slurm.resources import Request, Tres
+from jobtide.schedulers.slurm.resources import NO_REQUEST, Request, Tres
 
 # In text output, these flags hide the base state. In accounting, REQUEUED and RESIZING close a record instead.
 _WAITING = ("REQUEUED", "REQUEUE_FED", "REQUEUE_HOLD", "SPECIAL_EXIT", "EXPEDITING", "REVOKED", "RESV_DEL_HOLD")
 _FLAGS = dict.fromkeys(_WAITING, "PENDING") | dict.fromkeys(("RESIZING", "STOPPED", "SIGNALING"), "RUNNING")
 _FLAGS["STAGE_OUT"] = "COMPLETING"
 STATES = {"PENDING", "COMPLETING", *STARTED, *FINAL, *_FLAGS} - {"UNKNOWN"}
-_NO_REQUEST = Request()
 _YEAR = 366 * 86400
 _EPOCH = ("1969-12-31", "1970-01-01")  # the time 0, printed in any zone
 _ROUNDING = 60  # seconds that are lost when a spreadsheet saves times to the minute
@@ -30,15 +30,14 @@ LONG_PAUSE = (
 )
 
 
-class Times(NamedTuple):
+class Times(Struct, frozen=True):
     submit: int | None = None
     start: int | None = None
     end: int | None = None
     dst_ambiguous: bool = False
 
 
-@dataclass(slots=True)
-class Fields:
+class Fields(Struct):
     job_id: str
     native_state: str
     times: Times  # as printed, forecasts included
@@ -49,9 +48,9 @@ class Fields:
     suspend_time: int | None = None
     ran_before_suspension: int | None = None
     tres: Tres | None = None
-    gres: tuple[Share, ...] = field(default=())  # the job's totals, if they are given separately from TRES
+    gres: tuple[Share, ...] = ()  # the job's totals, if they are given separately from TRES
     tres_is_allocated: bool = True  # `tres` is what a job that ran was given, not what it requested
-    request: Request = _NO_REQUEST
+    request: Request = NO_REQUEST
     devices: Allocation | None = None
     usage: Usage | None = None
     user_id: str | None = None
@@ -61,17 +60,18 @@ class Fields:
 
 def report(fields: Fields, rank: Rank, at: float | None) -> JobReport:
     """Builds a report. `at` is when the fields were true, if the poll or file gives that time."""
-    facts, (submit, start, end, dst_ambiguous) = fields.facts, fields.times
-    state = _state(fields.native_state, rank)
-    if requeuing := rank == Rank.POLL and _is_requeuing(state, fields):
+    facts, times, tres = fields.facts, fields.times, fields.tres
+    submit, start, end, is_poll = times.submit, times.start, times.end, rank == Rank.POLL
+    state = _state(fields.native_state, is_poll)
+    if requeuing := is_poll and _is_requeuing(state, fields):
         state, start, end, facts.restarts = "REQUEUED", None, None, facts.restarts - 1 if facts.restarts else None
     reached = stage(state)
-    if rank == Rank.POLL and reached >= ENDING and not requeuing and end is None and fields.can_be_forged:
+    if is_poll and reached >= ENDING and not requeuing and end is None and fields.can_be_forged:
         raise ValueError(f"job {fields.job_id} is {state} with no end time, which Slurm never prints: forged?")
     # A job that is cancelled while it waits is given a start time, but no nodes.
     ran = state != "PENDING" and not (reached == ENDED and fields.nodes == () and (start or inf) >= (end or start or 0))
     notices: tuple[str, ...] = ()
-    if rank > Rank.POLL and ran:
+    if ran and not is_poll:
         start, end, notices = _reconciled(fields, has_ended=reached == ENDED)
         facts.elapsed_seconds = None if fields.run_time is None else int(fields.run_time)
     has_started = ran and bool(start or facts.elapsed_seconds)
@@ -82,42 +82,35 @@ def report(fields: Fields, rank: Rank, at: float | None) -> JobReport:
     # Accounting can miss the start of an attempt that was requeued at once.
     facts.nodes = _nodes(fields, state) if ran or state in ("REQUEUED", "PREEMPTED", "NODE_FAIL") else ()
     facts.suspended_seconds = _suspended(fields) if has_started else None
-    shares = (fields.tres.shares if fields.tres else ()) or fields.gres
-    if fields.gres and any(share.type for share in fields.gres) and not any(share.type for share in shares):
-        shares = fields.gres
-    if (asks_for_gpus := fields.request.has_gpus) and not resources.gpus(shares):
-        nodes = fields.tres.nodes if fields.tres else None
-        shares += resources.requested_gpus(
-            fields.request._replace(nodes=nodes or len(facts.nodes or ()) or fields.request.nodes)
-        )
-    if fields.tres:
-        facts.cpus, facts.memory_bytes = fields.tres.cpus or facts.cpus, fields.tres.memory_bytes or facts.memory_bytes
-        facts.billing = fields.tres.billing if has_started and fields.tres_is_allocated else None
-        facts.energy_joules = (facts.energy_joules or fields.tres.energy_joules) if reached == ENDED else None
-    if shares or fields.tres:
-        facts.gpus = resources.gpus(shares) or (None if asks_for_gpus else 0)
+    shares, gpus = _shares(fields)
+    if tres:
+        facts.cpus, facts.memory_bytes = tres.cpus or facts.cpus, tres.memory_bytes or facts.memory_bytes
+        facts.billing = tres.billing if has_started and fields.tres_is_allocated else None
+        facts.energy_joules = (facts.energy_joules or tres.energy_joules) if reached == ENDED else None
+    if shares or tres:
+        facts.gpus = gpus
     # A begin time that has not come yet is a forecast.
     if (facts.eligible_at or 0) > (facts.started_at or facts.ended_at or max(at or 0, submit or 0) or inf):
         facts.eligible_at = None
     devices = fields.devices
-    if devices and fields.tres and fields.tres_is_allocated and devices.gpus < resources.gpus(fields.tres.shares):
+    if devices and tres and fields.tres_is_allocated and devices.gpus < resources.gpus(tres.shares):
         devices = None  # some devices are missing, and billing would miss them too
     state_at = fields.suspend_time if state in STARTED else None
-    own_time = max(submit or 0, facts.started_at or 0, facts.ended_at or 0, state_at or 0)
-    if at is None and state == "RUNNING" and start and fields.run_time and rank == Rank.POLL:
-        own_time = max(own_time, start + int(fields.run_time) + (facts.suspended_seconds or 0))
+    as_of = max(at or 0, submit or 0, facts.started_at or 0, facts.ended_at or 0, state_at or 0)
+    if at is None and state == "RUNNING" and start and fields.run_time and is_poll:
+        as_of = max(as_of, start + int(fields.run_time) + (facts.suspended_seconds or 0))
     return JobReport(
-        job_id=fields.job_id,
-        rank=rank,
-        as_of=max(at or 0, own_time),
-        facts=facts,
-        state=state,
+        fields.job_id,
+        rank,
+        as_of,
+        facts,
+        state,
         native_state=fields.native_state,
         reason=fields.reason,
         state_at=state_at,
         submitted_at=submit,
         provisional=submit is None or not fields.job_id.isdigit(),
-        dst_ambiguous=dst_ambiguous,
+        dst_ambiguous=times.dst_ambiguous,
         inferred=requeuing,
         allocation=(devices or resources.totals(shares, facts.nodes)) if ran and not requeuing else None,
         usage=fields.usage,
@@ -127,9 +120,21 @@ def report(fields: Fields, rank: Rank, at: float | None) -> JobReport:
     )
 
 
+def _shares(fields: Fields) -> tuple[tuple[Share, ...], int | None]:
+    """Returns the job's generic resources, and its number of GPUs if that is known."""
+    shares, request = (fields.tres.shares if fields.tres else ()) or fields.gres, fields.request
+    if fields.gres and any(share.type for share in fields.gres) and not any(share.type for share in shares):
+        shares = fields.gres
+    if (gpus := resources.gpus(shares) if shares else 0) or not request.has_gpus:
+        return shares, gpus
+    nodes = (fields.tres.nodes if fields.tres else None) or len(fields.facts.nodes or ()) or request.nodes
+    shares += resources.requested_gpus(request._replace(nodes=nodes))
+    return shares, resources.gpus(shares) or None
+
+
 def _reconciled(fields: Fields, *, has_ended: bool) -> tuple[int | None, int | None, tuple[str, ...]]:
     """Returns the start and end of a record from accounting or a completion log, and any notice about them."""
-    submit, start, end, _ = fields.times
+    submit, start, end = fields.times.submit, fields.times.start, fields.times.end
     elapsed, suspended = fields.run_time, fields.facts.suspended_seconds
     is_comparable = has_ended and start and end and elapsed is not None and max(elapsed, end - start) <= LONGEST
     surplus = (end or 0) - (start or 0) - (elapsed or 0) - (suspended or 0) if is_comparable else 0
@@ -155,27 +160,28 @@ def read_times(clock: Clock, texts: tuple[str, str, str], run_time: float | None
         raise ValueError(f"{error}; {TIME_HINT}") from None
     if len(submits) == len(starts) == len(ends) == 1:
         return Times(submits[0], starts[0], ends[0], clock.offset_only)
-
-    def misfit(times: tuple[int | None, ...]) -> tuple[int, float, float]:
-        submit, start, end = times
-        over = end is not None and (now is None or end <= now + 60)
-        past = [at for at in (submit, start if over or run_time else None, end if over else None, now) if at]
-        until = end if over else now
-        off = abs(until - start - run_time) if start and until and run_time is not None else 0
-        disorder = sum(one > other + 60 for one, other in pairwise(past))
-        return disorder, off // 600, past[-1] - past[0] if past else 0
-
-    submit, start, end = min(product(submits, starts, ends), key=misfit)
+    submit, start, end = min(product(submits, starts, ends), key=partial(_misfit, run_time, now))
     return Times(submit, start, end, clock.offset_only or len(submits) > 1)
 
 
-def _state(native: str, rank: Rank) -> str:
+def _misfit(run_time: float | None, now: float | None, times: tuple[int | None, ...]) -> tuple[int, float, float]:
+    submit, start, end = times
+    over = end is not None and (now is None or end <= now + 60)
+    past = [at for at in (submit, start if over or run_time else None, end if over else None, now) if at]
+    until = end if over else now
+    off = abs(until - start - run_time) if start and until and run_time is not None else 0
+    disorder = sum(one > other + 60 for one, other in pairwise(past))
+    return disorder, off // 600, past[-1] - past[0] if past else 0
+
+
+@lru_cache(maxsize=256)
+def _state(native: str, is_poll: bool) -> str:
     words = native.upper().replace("+", " ").split()
     if not words or words[0] not in STATES:
         raise ValueError(f"unknown job state {native[:40]!r}")
     if "REVOKED" in words:
         return "PENDING"  # a sibling cluster has the job, whatever the state beside the flag
-    if rank != Rank.POLL and words[0] in FINAL:
+    if not is_poll and words[0] in FINAL:
         return words[0]
     shown = next((word for word in ("COMPLETING", "STAGE_OUT", "CONFIGURING") if word in words), words[0])
     return _FLAGS.get(shown, shown)

@@ -5,10 +5,8 @@ that only Slurm writes, and a record in which that section appears twice is reje
 """
 
 import re
-from itertools import repeat
-from operator import itemgetter
 
-from jobtide.model.observations import JobFacts, JobReport, Rank
+from jobtide.model.observations import Allocation, JobFacts, JobReport, Rank
 from jobtide.parsing.format import Snapshot
 from jobtide.schedulers.slurm import job, resources, values
 
@@ -32,7 +30,6 @@ _OLD_REQUEST = re.compile(r"\sGres=(\S+)")
 _RESERVATION = re.compile(r"\sReservation=(.*)")
 _UID = re.compile(r"UserId=[^\s(]*\((\d+)")
 _WCKEY = re.compile(r" WCKey=(.*)")
-_KEY_AND_VALUE = itemgetter(0, 2)
 
 
 class CutRecord(ValueError):
@@ -44,7 +41,7 @@ def read_job(record: str, snapshot: Snapshot) -> JobReport:
     owner = first and _only(_OWNER, record, first.end())
     state = owner and _only(_STATE, record, owner.end())
     end = record.find("MinCPUsNode=", state.end()) if state else -1
-    if not (first and owner and state and end > 0 and "WorkDir=" in record[end:]):
+    if not (first and owner and state and end > 0 and "WorkDir=" in (rest := record[end:])):
         if first and all(record.count(key) == 1 for key in _LANDMARKS):
             raise ValueError("the job record is not laid out as Slurm prints it")
         raise CutRecord("the job record is cut short")
@@ -92,17 +89,18 @@ def read_job(record: str, snapshot: Snapshot) -> JobReport:
         tres=resources.tres(values.text(keys.get("AllocTRES")) or keys.get("TRES") or keys.get("ReqTRES")),
         gres=resources.gres(keys.get("JOB_GRES")),
         tres_is_allocated=bool(values.text(keys.get("AllocTRES")) or "TRES" in keys),
-        request=_request(options, record[end:], keys),
+        request=_request(options, rest, keys),
         user_id=uid[1] if (uid := _UID.match(record, owner.start())) else None,
-        devices=resources.per_node((values.hosts(hosts), given) for hosts, given in _DEVICES.findall(core) if given),
+        devices=_devices(core),
     )
     if fields.times.submit is None:
         raise ValueError("the job record has no SubmitTime")
     if state[1] == "COMPLETING" and (facts.restarts is None or run_time is None):
         raise ValueError("without Restarts and RunTime, a requeue cannot be told from an ending")
-    at = snapshot.at if snapshot.at is not None else values.optional(clock.latest, keys.get("LastSchedEval", ""), None)
     report = job.report(fields, Rank.POLL, snapshot.at)
-    report.as_of = max(report.as_of, at or 0)
+    if snapshot.at is None:
+        evaluated_at = values.optional(clock.latest, keys.get("LastSchedEval", ""), None)
+        report.as_of = max(report.as_of, evaluated_at or 0)
     return report
 
 
@@ -113,10 +111,15 @@ def _name(text: str) -> str:
     return plain[1] if (plain := _NAME_AND_LINES.fullmatch(text)) else _AFTER_NAME.sub("", text)
 
 
+def _devices(core: str) -> Allocation | None:
+    rows = [row for row in _DEVICES.findall(core) if row[1]]
+    return resources.per_node((values.hosts(hosts), given) for hosts, given in rows) if rows else None
+
+
 def _request(options: str, rest: str, keys: dict[str, str]) -> resources.Request:
     """Reads the GPU request, which comes after the user's text. In the multi-line form, real keys start a line."""
     if "gpu" not in rest:
-        return resources.Request()
+        return resources.NO_REQUEST
     below = rest[max(map(rest.rfind, (" WorkDir=", " StdOut=", " Power="))) + 1 :]
     asked = {key: value for gap, key, value in _REQUEST.findall(below) if gap != " " or "\n" not in options}
     old = _OLD_REQUEST.search(options)
@@ -141,7 +144,11 @@ def lacks_tail(record: bytes) -> bool:
 
 def _pairs(text: str) -> dict[str, str]:
     """Returns the `key=value` pairs. For a repeated key, the first value wins."""
-    return dict(map(_KEY_AND_VALUE, map(str.partition, reversed(text.split()), repeat("="))))
+    pairs = {}
+    for word in reversed(text.split()):
+        key, _, value = word.partition("=")
+        pairs[key] = value
+    return pairs
 
 
 def _only(pattern: re.Pattern[str], record: str, start: int) -> re.Match[str] | None:

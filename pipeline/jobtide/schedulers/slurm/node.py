@@ -54,6 +54,6 @@ def node_report(fields: NodeFields, at: float) -> NodeReport | None:
         gpus=None if shares is None else resources.gpus(shares),
         gpu_types=None if shares is None else tuple(types),
         gpu_type_counts=counts if len(counts) > 1 else None,
-        memory_bytes=values.optional(values.size, str(fields.memory_mebibytes), unit=1 << 20),
+        memory_bytes=values.optional(values.size, str(fields.memory_mebibytes), 1 << 20),
         partitions=tuple(sorted(filter(values.text, fields.partitions))),
     )

@@ -43,9 +43,11 @@ class Request(NamedTuple):
 
     @property
     def has_gpus(self) -> bool:
-        return any(
-            _GPU_REQUEST.search(text) for text in (self.per_job, self.per_node, self.per_socket, self.per_task) if text
-        )
+        texts = self.per_job, self.per_node, self.per_socket, self.per_task
+        return any(texts) and any(_GPU_REQUEST.search(text) for text in texts if text)
+
+
+NO_REQUEST = Request()
 
 
 @lru_cache(maxsize=4096)
@@ -66,7 +68,7 @@ def tres(value: str | None) -> Tres | None:
     for name, kinds in counts.items():
         kinds[""] = kinds.get("", 0) - sum(quantity for kind, quantity in kinds.items() if kind)
         shares += [Share(name, kind or None, quantity) for kind, quantity in sorted(kinds.items()) if quantity > 0]
-    memory = values.optional(values.size, amounts.get("mem"), unit=1 << 20) or None
+    memory = values.optional(values.size, amounts.get("mem"), 1 << 20) or None
     cpus, nodes, billing = (values.optional(values.count, amounts.get(name)) for name in ("cpu", "node", "billing"))
     return Tres(cpus, memory, nodes, _checked(shares), billing, values.energy(amounts.get("energy")))
 
@@ -117,10 +119,12 @@ def per_node(rows: Iterable[tuple[Iterable[str], str]]) -> Allocation | None:
 
 def totals(shares: tuple[Share, ...], nodes: tuple[str, ...] | None) -> Allocation | None:
     """Builds an allocation from totals. They can be assigned to a node only if the job has just one."""
+    if not shares:
+        return None
     if nodes and len(nodes) == 1:
         shares = tuple(replace(share, node=nodes[0]) for share in shares)
     typed = any(share.type for share in shares)
-    return Allocation(Detail.TYPED_TOTAL if typed else Detail.TOTAL, shares) if shares else None
+    return Allocation(Detail.TYPED_TOTAL if typed else Detail.TOTAL, shares)
 
 
 def _checked(shares: list[Share]) -> tuple[Share, ...]:

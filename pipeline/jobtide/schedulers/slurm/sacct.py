@@ -1,8 +1,10 @@
 """Parses `sacct -P` with any columns in any order."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from itertools import pairwise
+
+import stringzilla
 
 from jobtide.model.observations import Observation, Rejected
 from jobtide.parsing.format import Format, Framing, Snapshot
@@ -21,8 +23,8 @@ def parse(snapshot: Snapshot) -> Iterator[Observation]:
         yield from sacct_rows.reports(rows, snapshot, may_be_clipped=True)
 
 
-def _tables(snapshot: Snapshot) -> Iterator[list[tuple[int, Row | Rejected]]]:
-    """Yields the rows under each header."""
+def _tables(snapshot: Snapshot, skipped: Container[str] = ()) -> Iterator[Iterator[tuple[int, Row | Rejected]]]:
+    """Yields the rows under each header. They must all be taken before the next table is."""
     lines = snapshot.text.split("\n")
     table, index = Table.headed(snapshot.heading), 0
     if table is None and snapshot.columns:
@@ -44,16 +46,17 @@ def _tables(snapshot: Snapshot) -> Iterator[list[tuple[int, Row | Rejected]]]:
             raise ValueError("this is squeue's table, not sacct's: use `scontrol -d show job` or `squeue --json`")
         if "state" not in table.columns:
             raise ValueError("the State column is missing: add it to sacct's --format, or use sacct in place of sstat")
-        *rows, (index, _) = table.rows(lines, index)
-        yield rows
+        yield table.rows(lines, index, skipped)
+        index = table.reached
 
 
 def _clusters(snapshot: Snapshot) -> set[str]:
     names = set[str]()
-    if any("cluster" in text.lower() for text in (snapshot.heading, snapshot.columns or "", snapshot.text)):
-        for rows in _tables(snapshot):
-            jobs = (row for _, row in rows if isinstance(row, dict) and not sacct_rows.is_step(row, None))
-            names.update(row.get("cluster", "").strip() for row in jobs)
+    if any("cluster" in text.lower() for text in (snapshot.heading, snapshot.columns or "", *_headers(snapshot.data))):
+        for rows in _tables(snapshot, skipped=names):
+            for _, row in rows:
+                if isinstance(row, dict) and not sacct_rows.is_step(row, None):
+                    names.add(row.get("cluster", "").strip())
     return {name for name in names if values.optional(values.cluster, name)}
 
 
@@ -75,10 +78,18 @@ def _check_columns(names: str) -> None:
         raise ValueError("the columns must include State, and JobID or JobIDRaw")
 
 
+def _headers(data: bytes) -> Iterator[str]:
+    """Yields the header rows, last first."""
+    lowered, end = data.lower(), len(data)
+    while (word := stringzilla.rfind(lowered, b"jobid", 0, end)) >= 0:
+        end = data.rfind(b"\n", 0, word) + 1
+        line = data[end : end + 16384].partition(b"\n")[0].decode(errors="replace").strip("\r")
+        if Table.headed(line):
+            yield line
+
+
 def _heading(data: bytes, heading: str) -> str | None:
-    starts = [data.rfind(b"\n", 0, found.start()) + 1 for found in re.finditer(b"jobid", data.lower())]
-    lines = (data[at : at + 16384].partition(b"\n")[0].decode(errors="replace").strip("\r") for at in starts[::-1])
-    return next((line for line in lines if Table.headed(line)), None)
+    return next(_headers(data), None)
 
 
 def _complete_size(data: bytes, heading: str, idle: bool) -> int:

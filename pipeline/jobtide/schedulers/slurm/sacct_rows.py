@@ -1,8 +1,8 @@
 """Turns sacct's rows, with any columns, into reports. The usage of steps is merged into their job."""
 
 import re
-from collections.abc import Callable, Iterator
-from typing import TypeVar
+from collections.abc import Iterable, Iterator
+from functools import lru_cache
 
 from jobtide.model.observations import JobFacts, JobReport, Observation, Rank, Rejected, Usage
 from jobtide.model.states import CONTINUED, STARTED
@@ -13,33 +13,41 @@ from jobtide.schedulers.slurm.table import Row
 from jobtide.schedulers.slurm.tolerant import Losses
 from jobtide.schedulers.slurm.values import optional
 
-T = TypeVar("T")
 STEPS_ALONE = "steps are left out, because their job is not listed before them"
 _SHOWN_ID = re.compile(r"(\d+)(?:([_+])(.+))?")
 _NOT_OF_STEPS = ("user", "partition", "qos", "timelimit", "timelimitraw")  # columns that are empty for a step
 _TRES_USAGE = ("tresusageinmax", "tresusageinave", "tresusageintot")  # over the peaks of a step's tasks
+_SIZES = (
+    ("maxrss", "max_rss_bytes"),
+    ("maxvmsize", "max_vm_bytes"),
+    ("avediskread", "disk_read_bytes"),
+    ("avediskwrite", "disk_write_bytes"),
+)
+_GPU_PEAKS = (("gres/gpuutil", "peak_gpu_util_percent"), ("gres/gpumem", "peak_gpu_memory_bytes"))
 _NO_USAGE = Usage()
 _HOSTS_HELD = 200_000  # names in memory at a time
 
 
 def reports(
-    rows: list[tuple[int, Row | Rejected]], snapshot: Snapshot, *, may_be_clipped: bool = False
+    rows: Iterable[tuple[int, Row | Rejected]], snapshot: Snapshot, *, may_be_clipped: bool = False
 ) -> Iterator[Observation]:
     """Yields the reports. Each job is held back for its steps, which follow it or, in sorted output, come later."""
     found: list[Observation] = []
     latest: dict[tuple[str, str], JobReport] = {}  # by cluster and id
     unread: dict[str, Rejected] = {}  # by column
-    hosts = 0
+    hosts, lost = 0, Losses()
     for line, row in rows:
         if isinstance(row, Rejected):
             found.append(row)
             continue
-        job_id = (row.get("jobidraw") or row["jobid"]).partition(".")[0]
-        key = row.get("cluster", ""), job_id
-        is_job = not is_step(row, latest.get(key))
-        usage = _usage(row, lost := Losses())
-        for column in lost.keys() - unread.keys():
-            unread[column] = Rejected(f"{column} is left unknown, here and wherever it is alike: {lost[column]}", line)
+        job_id, _, step = (row.get("jobidraw") or row["jobid"]).partition(".")
+        owner = latest.get(key := (row.get("cluster", ""), job_id))
+        is_job = not (step and is_step(row, owner))
+        # The job's own row already has the sum of its steps' CPU times, which is the larger.
+        usage = _usage(row, owner.usage if owner and not is_job else None, lost)
+        while lost:
+            column, why = lost.popitem()
+            unread.setdefault(column, Rejected(f"{column} is left unknown, here and wherever it is alike: {why}", line))
         if is_job and hosts > _HOSTS_HELD:
             yield from found
             found, latest, hosts = [], {}, 0
@@ -49,11 +57,10 @@ def reports(
                 report.may_be_clipped = may_be_clipped
                 found.append(report)
                 hosts += len(report.facts.nodes or ())
-            elif not (owner := latest.get(key)):
+            elif owner:
+                owner.usage = usage
+            else:
                 found.append(_stray_step(job_id, row, usage, snapshot))
-            elif usage:
-                # The job's own row already has the sum of its steps' CPU times, which is the larger.
-                owner.usage = owner.usage.larger(usage) if owner.usage else usage
         except PARSE_ERRORS as error:
             found.append(Rejected(str(error), line, f"job {job_id}"))
     yield from (*found, *(unread[column] for column in sorted(unread)))
@@ -70,17 +77,21 @@ def is_step(row: Row, owner: JobReport | None) -> bool:
 
 
 def _job(job_id: str, row: Row, usage: Usage | None, snapshot: Snapshot) -> JobReport:
-    shown = _SHOWN_ID.fullmatch(row.get("jobid", "").removesuffix(".0"))
-    if shown and job_id == shown[0] and (shown[3] or "").startswith("["):
-        job_id = shown[1]  # the waiting tasks of an array keep its id
+    display_id = array_job_id = het_job_id = None
+    if shown := _SHOWN_ID.fullmatch(row.get("jobid", "").removesuffix(".0")):
+        display_id, (number, mark, tasks) = shown[0], shown.groups()
+        array_job_id, het_job_id = number if mark == "_" else None, number if mark == "+" else None
+        if mark and job_id == display_id and tasks.startswith("["):
+            job_id = number  # the waiting tasks of an array keep its id
     exit_code, signal = optional(values.exit_status, row.get("exitcode")) or (None, None)
     suspended = values.duration(row.get("suspended"))
     tres = resources.tres(row.get("alloctres") or row.get("reqtres"))
     cpus, run_time = _cpus_and_run_time(row, tres.cpus if tres and row.get("alloctres") else None)
+    state, ended_by = _state(row["state"])
     facts = JobFacts(
-        display_id=shown[0] if shown else None,
-        array_job_id=shown[1] if shown and shown[2] == "_" else None,
-        het_job_id=shown[1] if shown and shown[2] == "+" else None,
+        display_id,
+        array_job_id,
+        het_job_id,
         restarts=optional(values.count, row.get("restarts")),
         name=values.job_name(row.get("jobname")),
         user_name=values.text(row.get("user")),
@@ -92,7 +103,7 @@ def _job(job_id: str, row: Row, usage: Usage | None, snapshot: Snapshot) -> JobR
         signal=signal,
         suspended_seconds=None if suspended is None else int(suspended),
         cpus=cpus or values.count(row.get("reqcpus")),
-        ended_by=row["state"].partition(" by ")[2].rstrip("+") or None,
+        ended_by=ended_by,
         wckey=values.wckey(row.get("wckey")),
         reservation=values.text(row.get("reservation")),
         energy_joules=values.energy(row.get("consumedenergyraw") or row.get("consumedenergy")),
@@ -100,10 +111,11 @@ def _job(job_id: str, row: Row, usage: Usage | None, snapshot: Snapshot) -> JobR
     texts = row.get("submit", ""), row.get("start", ""), row.get("end", "")
     times = job.read_times(snapshot.clock, texts, run_time, None)
     if cpus is None and times.start and (span := (times.end or 0) - times.start - (suspended or 0)) > 0:
-        facts.cpus = round((_seconds(row, "cputime") or 0) / span) or facts.cpus
-    facts.memory_bytes = optional(_requested_memory, row, facts.cpus)
-    facts.eligible_at = optional(snapshot.clock.latest, row.get("eligible", ""), times.start or times.end)
-    state = row["state"].partition(" ")[0].rstrip("+").upper()
+        facts.cpus = round((_cpu_time(row) or 0) / span) or facts.cpus
+    if not (tres and tres.memory_bytes):  # TRES takes precedence over ReqMem
+        facts.memory_bytes = optional(_requested_memory, row, facts.cpus)
+    if eligible := row.get("eligible"):
+        facts.eligible_at = optional(snapshot.clock.latest, eligible, times.start or times.end)
     never_started = (
         times.start is None and not run_time and ("start" in row or _was_never_given_nodes(row, state, run_time))
     )
@@ -132,18 +144,27 @@ def _job(job_id: str, row: Row, usage: Usage | None, snapshot: Snapshot) -> JobR
     return report
 
 
+@lru_cache(maxsize=1024)
+def _state(text: str) -> tuple[str, str | None]:
+    """Returns the state and the uid in `CANCELLED by 7001`."""
+    return text.partition(" ")[0].rstrip("+").upper(), text.partition(" by ")[2].rstrip("+") or None
+
+
 def _cpus_and_run_time(row: Row, allocated: int | None) -> tuple[int | None, float | None]:
     """CPUTime is the product of the two, so it gives whichever is missing."""
     cpus = values.count(row.get("alloccpus") or row.get("ncpus")) or allocated
-    run_time = _seconds(row, "elapsed")
-    if (cpus is None or run_time is None) and (cpu_time := _seconds(row, "cputime")) is not None:
+    run_time = _seconds(row.get("elapsedraw"), row.get("elapsed"))
+    if (cpus is None or run_time is None) and (cpu_time := _cpu_time(row)) is not None:
         return (round(cpu_time / run_time) or None, run_time) if run_time else (cpus, cpus and cpu_time // cpus)
     return cpus, run_time
 
 
-def _seconds(row: Row, column: str) -> float | None:
-    raw = row.get(f"{column}raw")
-    return values.count(raw) if raw else values.duration(row.get(column))
+def _cpu_time(row: Row) -> float | None:
+    return _seconds(row.get("cputimeraw"), row.get("cputime"))
+
+
+def _seconds(raw: str | None, printed: str | None) -> float | None:
+    return values.count(raw) if raw else values.duration(printed)
 
 
 def _was_never_given_nodes(row: Row, state: str, run_time: float | None) -> bool:
@@ -159,7 +180,7 @@ def _was_never_given_nodes(row: Row, state: str, run_time: float | None) -> bool
 def _request(row: Row) -> resources.Request:
     """Up to 20.02, ReqGRES has the GPUs for each node. It is the only count if accounting does not track GPUs."""
     if not (text := row.get("reqgres")):
-        return resources.Request()
+        return resources.NO_REQUEST
     way, _, asked = text.partition(":") if text.startswith("PER_") else ("PER_NODE", "", text)
     return resources.Request(
         per_job=asked if way == "PER_JOB" else None,
@@ -177,26 +198,30 @@ def _requested_memory(row: Row, cpus: int | None) -> int | None:
     return bounded(each * times) if each and times else None
 
 
-def _usage(row: Row, lost: Losses) -> Usage | None:
-    def read(column: str, reader: Callable[[str | None], T]) -> T | None:
-        return lost.read(column, reader, row.get(column))
-
-    cpu_seconds = read("totalcpu", values.duration)
+def _usage(row: Row, before: Usage | None, lost: Losses) -> Usage | None:
+    """Returns the larger of each figure in the row and in `before`, which it changes."""
+    usage = before or Usage()
+    cpu_seconds = lost.read("totalcpu", values.duration, text) if (text := row.get("totalcpu")) else None
     if cpu_seconds is None and "usercpu" in row and "systemcpu" in row:
-        cpu_seconds = (read("usercpu", values.duration) or 0) + (read("systemcpu", values.duration) or 0)
-    # sacct prints a CPU time of zero for what it has not measured.
-    usage = Usage(
-        max_rss_bytes=read("maxrss", values.size),
-        max_vm_bytes=read("maxvmsize", values.size),
-        cpu_seconds=cpu_seconds or None,
-        disk_read_bytes=read("avediskread", values.size),
-        disk_write_bytes=read("avediskwrite", values.size),
-    )
-    if column := next((name for name in _TRES_USAGE if "gres/gpu" in row.get(name, "")), None):
-        peaks = dict(part.strip().partition("=")[::2] for part in row[column].split(","))
-        usage.peak_gpu_util_percent = lost.read(column, values.size, peaks.get("gres/gpuutil"))
-        usage.peak_gpu_memory_bytes = lost.read(column, values.size, peaks.get("gres/gpumem"))
-    return usage if usage != _NO_USAGE else None
+        cpu_seconds = lost.read("usercpu", values.duration, row["usercpu"]) or 0
+        cpu_seconds += lost.read("systemcpu", values.duration, row["systemcpu"]) or 0
+    if cpu_seconds:  # sacct prints zero for what it has not measured
+        _keep_peak(usage, "cpu_seconds", cpu_seconds)
+    for column, name in _SIZES:
+        if text := row.get(column):
+            _keep_peak(usage, name, lost.read(column, values.size, text))
+    for column in _TRES_USAGE:
+        if column in row and "gres/gpu" in row[column]:
+            peaks = dict(part.strip().partition("=")[::2] for part in row[column].split(","))
+            for resource, name in _GPU_PEAKS:
+                _keep_peak(usage, name, lost.read(column, values.size, peaks.get(resource)))
+            break
+    return before or (usage if usage != _NO_USAGE else None)
+
+
+def _keep_peak(usage: Usage, name: str, value: float | None) -> None:
+    if value is not None and value >= (getattr(usage, name) or 0):
+        setattr(usage, name, value)
 
 
 def _stray_step(job_id: str, row: Row, usage: Usage | None, snapshot: Snapshot) -> JobReport:

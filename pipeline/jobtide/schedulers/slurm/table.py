@@ -2,8 +2,9 @@
 
 import csv
 import re
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from itertools import combinations_with_replacement, islice
+from operator import itemgetter
 
 from jobtide.model.observations import Rejected
 from jobtide.parsing.limits import MAX_RECORD
@@ -17,11 +18,11 @@ _FREE_TEXT = {"jobname", "submitline", "workdir", "comment", "admincomment", "sy
 _FREE_TEXT |= {"stdout", "stderr", "stdin", "wckey", "container"}
 _UNREAD_TEXT = _FREE_TEXT - {"jobname"}
 _TIMES = ("submit", "start", "end", "eligible")
-_TIME = r"(?:\d[\dT:+./ APMZ-]+|[\w ,-]{6,20} [\d:]{5,8}|None|Unknown|)"
+_TIME = r"(?:\d[0-9T:+./ APMZ\d-]++|[\w ,-]{6,20} [\d:]{5,8}|None|Unknown|)"
 _SHAPES = {
-    "jobid": r"\d+(?:_\d+|_\[[^\]\n]*\]?|\+\d+)?(?:\.\S+)?",
-    "jobidraw": r"\d+(?:\.\S+)?",
-    "state": rf"(?i:{'|'.join(STATES)})(?: by \S+)?\+?",
+    "jobid": r"\d++(?:_\d++|_\[[^\]\n]*\]?|\+\d++|)(?:\.\S++|)",
+    "jobidraw": r"\d++(?:\.\S++|)",
+    "state": rf"(?i:{'|'.join(sorted(STATES))})(?: by \S++|\+|)",
     "exitcode": r"(?:\d+:\d+|)",
     "user": r"\S*",
     "partition": r"\S*",
@@ -54,14 +55,19 @@ class Table:
     def __init__(self, header: str, delimiter: str) -> None:
         self.header, self._delimiter = header, delimiter
         self.columns = [name.strip('"\ufeff \t').lower() for name in header.split(delimiter)]
+        self._blank = dict.fromkeys(self.columns, "")  # filling a copy is faster than growing a new dict
         self._unfit = f"the row does not fit the {len(self.columns)} columns of the header"
         self._free = [index for index, name in enumerate(self.columns) if name in _FREE_TEXT]
         self._shapes = [
             (p, re.compile(_SHAPES[name]).fullmatch) for p, name in enumerate(self.columns) if name in _SHAPES
         ]
-        self._all_fit = re.compile("\n".join(_SHAPES[self.columns[index]] for index, _ in self._shapes)).fullmatch
+        # One match checks all shapes at once. A single column is taken twice, so that the result is still a tuple.
+        shaped = [index for index, _ in self._shapes] * (2 if len(self._shapes) == 1 else 1)
+        self._shaped = itemgetter(*shaped or [0])
+        self._all_fit = re.compile("\n".join(_SHAPES[self.columns[index]] for index in shaped)).fullmatch
         # These delimiters come from a spreadsheet, which quotes.
         self._quoted = delimiter in (",", ";", "\t") or '"' in header
+        self.reached = 0  # the first line that `rows` has left unread
 
     @classmethod
     def headed(cls, line: str) -> "Table | None":
@@ -88,8 +94,9 @@ class Table:
         cells = self._cells(line)
         return self._row(cells) if len(cells) == len(self.columns) else None
 
-    def rows(self, lines: list[str], start: int) -> Iterator[tuple[int, Row | Rejected]]:
-        """Yields each row with its line number, up to the next header. The last pair holds the next unread line."""
+    def rows(self, lines: list[str], start: int, skipped: Container[str] = ()) -> Iterator[tuple[int, Row | Rejected]]:
+        """Yields each row with its line number, up to the next header. It may leave out the `skipped` clusters."""
+        cluster = self.columns.index("cluster") if "cluster" in self.columns else None
         index, failures, blanks = start, 0, 0
         held: tuple[int, Row] | None = None  # its last cell may continue on the next line
         open_ended = self.columns[-1] in _FREE_TEXT
@@ -97,7 +104,11 @@ class Table:
         max_delimiters = len(self.columns) - 1 if len(self._delimiter) > 8 else 2
         while index < len(lines):
             line, used = lines[index], 1
-            found: Row | str | None = self.whole_row(line)
+            is_whole = len(cells := self._cells(line)) == len(self.columns)
+            if skipped and is_whole and cluster is not None and cells[cluster] in skipped:
+                index, failures = index + 1, 0
+                continue
+            found: Row | str | None = self._row(cells) if is_whole else None
             # With such a long delimiter, a header that uses another delimiter can only be part of a name.
             if found is None and Table.headed(line) and (len(self._delimiter) <= 8 or self._delimiter in line):
                 break
@@ -120,7 +131,7 @@ class Table:
             index += used
         if held:
             yield held
-        yield index, {}
+        self.reached = index
 
     def _join(self, lines: list[str], first: int) -> tuple[Row | str, int]:
         """Reads a row with delimiters or newlines in its text. Returns the row or an error, and the lines used."""
@@ -175,10 +186,12 @@ class Table:
 
     def _row(self, cells: list[str]) -> Row | None:
         cells[-1] = cells[-1].rstrip(" \t")
-        fits = self._all_fit("\n".join([cells[index] for index, _ in self._shapes]))
+        fits = self._all_fit("\n".join(self._shaped(cells)))
         if not fits and self._misfit(cells := [cell.strip(" \t") for cell in cells]):
             return None
-        return dict(zip(self.columns, cells, strict=True))
+        row = self._blank.copy()
+        row.update(zip(self.columns, cells))  # noqa: B905 - the callers have compared the lengths
+        return row
 
     def _misfit(self, cells: list[str]) -> str | None:
         """Describes the first cell whose value is not valid for its column."""

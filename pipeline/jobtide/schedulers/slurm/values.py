@@ -3,30 +3,31 @@
 import re
 from collections.abc import Callable
 from functools import lru_cache
-from typing import ParamSpec, TypeVar
+from typing import TypeVar, TypeVarTuple
 
 from jobtide.model.observations import UNLIMITED
 from jobtide.parsing import host_lists
 from jobtide.parsing.format import PARSE_ERRORS
 from jobtide.parsing.limits import MAX_NUMBER, bounded
 
-P = ParamSpec("P")
+Arguments = TypeVarTuple("Arguments")
 T = TypeVar("T")
 # Matches keys that a later Slurm may add. It cannot connect fake fields in a job name to the real fields.
 ADDED_KEYS = r"(?:\s++(?!UserId=|JobState=)[A-Z][\w/:]{0,40}+=\S{0,256}+){0,8}?"
 # Matches such keys after the id on a jobcomp line. scontrol's lines start the same way, but have the name there.
 BEFORE_OWNER = r"(?: (?!UserId=|JobName=|Name=)[A-Z]\w{0,40}+=\S{0,256}+){0,4}+ UserId="
 _NOTHING = {"", "(null)", "N/A", "None", "Unknown", "None assigned", "n/a"}
-_SIZE = re.compile(r"(\d+(?:\.\d*)?)([KMGTP]?)", re.I)
-_DURATION = re.compile(r"(?:(\d+)-)?(?:(\d+):)?(\d+):(\d+(?:\.\d+)?)")
+_SIZE = re.compile(r"(\d++(?:\.\d*+)?)([KMGTPkmgtp]?)")
+_POWERS = {letter: power for power, letters in enumerate(("Kk", "Mm", "Gg", "Tt", "Pp"), 1) for letter in letters}
+_DURATION = re.compile(r"(?:(\d++)-)?(?:(\d++):)?(\d++):(\d++(?:\.\d++)?)")
 _NEXT_KEY = re.compile(r"\s[A-Z][\w/:]*+=")
 _CLUSTER = re.compile(r"\w[\w.-]{0,99}")
 
 
-def optional(reader: Callable[P, T], *args: P.args, **kwargs: P.kwargs) -> T | None:
+def optional(reader: Callable[[*Arguments], T], *args: *Arguments) -> T | None:
     """Reads a field that billing does not need. An unreadable value becomes None, and the record is kept."""
     try:
-        return reader(*args, **kwargs)
+        return reader(*args)
     except PARSE_ERRORS:
         return None
 
@@ -45,6 +46,7 @@ def job_name(value: str | None) -> str | None:
     return (value or "").strip() or None
 
 
+@lru_cache(maxsize=1024)
 def cluster(value: str | None) -> str | None:
     if (name := text((value or "").strip())) and not _CLUSTER.fullmatch(name):
         raise ValueError(f"cannot read the cluster name {name[:40]!r}")
@@ -62,20 +64,21 @@ def count(value: str | None) -> int | None:
     return size((value or "").partition("-")[0])
 
 
-@lru_cache(maxsize=4096)
+@lru_cache(maxsize=256)
 def size(value: str | None, unit: int = 1) -> int | None:
     """Reads a size. `unit` applies if there is no suffix."""
     if value is None or value in _NOTHING:
         return None
     if not (match := _SIZE.fullmatch(value)):
         raise ValueError(f"cannot read the number {value[:40]!r}")
-    return bounded(float(match[1]) * (1024 ** " KMGTP".index(match[2].upper()) if match[2] else unit))
+    number, suffix = match.groups()
+    return bounded(float(number) * (1 << 10 * _POWERS[suffix] if suffix else unit))
 
 
 def energy(value: str | None) -> int | None:
     """Reads joules, with K for 1,000. If energy is not measured, Slurm prints 0 or a number near 2^64."""
-    match = _SIZE.fullmatch(value or "")
-    joules = float(match[1]) * 1000 ** " KMGTP".index(match[2].upper() or " ") if match else 0
+    match = value and _SIZE.fullmatch(value)
+    joules = float(match[1]) * 1000 ** _POWERS.get(match[2], 0) if match else 0
     return round(joules) if 0 < joules < MAX_NUMBER else None
 
 
@@ -84,6 +87,7 @@ def wckey(value: str | None) -> str | None:
     return None if value == "*" else text(value)
 
 
+@lru_cache(maxsize=256)
 def duration(value: str | None) -> float | None:
     if value is None or value in _NOTHING or value == "INVALID":
         return None
