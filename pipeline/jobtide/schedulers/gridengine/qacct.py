@@ -21,21 +21,21 @@ _NEEDED = (
     "failed",
     "maxvmem",
 )
+_SECONDS = re.compile(r"(\d{1,15}(?:\.\d*)?)s?")
 _UNIVA_TIME = re.compile(r"(\d\d)/(\d\d)/(\d{4}) (\d\d:\d\d:\d\d)(?:\.\d+)?")
 
 
 def parse(snapshot: Snapshot) -> Iterator[Observation]:
     fields, first = dict[str, str](), 0
     for number, line in enumerate([*snapshot.text.split("\n"), "=" * 10]):
-        name, *value = line.split(None, 1) or [""]
         if line.startswith(("=" * 10, "Total System Usage")):
             try:
                 yield from _reports(fields, snapshot) if "qname" in fields else ()
             except PARSE_ERRORS as error:
                 yield Rejected(str(error), first, f"job {fields.get('jobnumber', '')}")
             fields, first = {}, number
-        elif value:
-            fields[name.lower()] = value[0].strip()
+        elif len(pair := line.split(None, 1)) == 2:
+            fields[pair[0].lower()] = pair[1].rstrip()
 
 
 def _reports(fields: dict[str, str], snapshot: Snapshot) -> Iterator[Observation]:
@@ -70,7 +70,7 @@ def _reports(fields: dict[str, str], snapshot: Snapshot) -> Iterator[Observation
 
 
 def _seconds(text: str) -> float | None:
-    return float(found[1]) if (found := re.fullmatch(r"(\d{1,15}(?:\.\d*)?)s?", text)) else None
+    return float(found[1]) if (found := _SECONDS.fullmatch(text)) else None
 
 
 def _time(text: str, snapshot: Snapshot) -> tuple[int | None, bool]:

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator
+from functools import lru_cache
 from math import inf
 from typing import NamedTuple
 
@@ -71,7 +72,8 @@ def reports(record: Record, snapshot: Snapshot, *, dst_ambiguous: bool = False) 
     yield report
 
 
-def _requests(category: str) -> dict[str, str]:
+@lru_cache(maxsize=256)
+def _requests(category: str) -> requests.Requests:
     lists = re.findall(r"(?:^| )-l (\S+)", category.partition("-soft")[0])
     return {
         name.lower(): value for each in lists for name, _, value in (item.partition("=") for item in each.split(","))

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Mapping
+from functools import lru_cache
 
 from jobtide.model.observations import UNLIMITED, Allocation, Detail, JobReport, Share
 from jobtide.parsing.format import Snapshot
@@ -30,6 +31,7 @@ def is_per_job(snapshot: Snapshot) -> bool:
     return (snapshot.gpu_resource or "").endswith("/job")
 
 
+@lru_cache(maxsize=256)
 def count(text: str) -> int:
     try:
         number = {"true": 1, "false": 0}[text.lower()] if text.isalpha() else bounded(float(text))
@@ -38,6 +40,7 @@ def count(text: str) -> int:
     return number
 
 
+@lru_cache(maxsize=256)
 def size(text: str | None) -> int | None:
     """In a request, a small letter stands for a power of 1,000."""
     if not (found := _SIZE.fullmatch(text or "")):
@@ -45,6 +48,7 @@ def size(text: str | None) -> int | None:
     return bounded(float(found[1]) * (1000 if found[2].islower() else 1024) ** " KMGT".index(found[2].upper() or " "))
 
 
+@lru_cache(maxsize=256)
 def seconds(text: str | None) -> int | None:
     if text is None or not re.fullmatch(r"(\d*:){0,3}\d*(\.\d*)?", text):
         return UNLIMITED if (text or "").upper() == "INFINITY" else None

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterator
-from contextlib import suppress
+from functools import cache
 from typing import Any
 
 from jobtide.model.observations import Observation, Rejected
@@ -11,6 +11,9 @@ from jobtide.parsing.records import matching
 from jobtide.schedulers.htcondor import ads
 
 _WANTED = {name.lower() for name in ads.ATTRIBUTES}
+_STRING = re.compile(r'"[^"]*+(?:(?<=\\)"[^"]*+)*+"|"[^"]*+"')
+# It starts at the quote, because a search for a word in any case is slow.
+_SCHEDD = re.compile(r'"(?<=^GlobalJobId = ")([^"#]{1,200})#', re.IGNORECASE | re.MULTILINE)
 _WORDS = {"true": True, "false": False, "undefined": None}
 
 
@@ -18,13 +21,12 @@ def parse(snapshot: Snapshot) -> Iterator[Observation]:
     """A banner closes an ad. In the output of `-long`, an empty line does."""
     values, first = dict[str, Any](), 0
     has_banners = bool(snapshot.heading) or "\n*** " in snapshot.text
-    lines = [line.strip() for line in snapshot.text.split("\n")]
-    for number, line in enumerate([*lines, ""]):
-        name, _, value = line.partition(" = ")
-        if name.lower() in _WANTED:
+    attribute_in = cache(_attribute)  # for this snapshot only, in which most lines repeat from ad to ad
+    for number, line in enumerate(map(str.strip, [*snapshot.text.split("\n"), ""])):
+        if attribute := attribute_in(line):
             first = first if values else number
-            values[name] = _value(value)
-        elif values and (line.startswith("*** ") if has_banners else not line):
+            values[attribute[0]] = attribute[1]
+        elif (line[:4] == "*** " if has_banners else not line) and values:
             kind = re.match(r"\*\*\* ([A-Z]+) ClusterId", line)
             try:
                 yield from ads.reports(ads.Ad(values | ({"EpochAdType": kind[1]} if kind else {})), snapshot.at)
@@ -35,13 +37,21 @@ def parse(snapshot: Snapshot) -> Iterator[Observation]:
         yield Rejected("the last ad has no banner below it, so it is cut short", first)
 
 
+def _attribute(line: str) -> tuple[str, Any] | None:
+    name, _, value = line.partition(" = ")
+    return (name, _value(value)) if name.lower() in _WANTED else None
+
+
 def _value(text: str) -> Any:
     """In a string only the quote is escaped."""
-    if re.fullmatch(r'"(?:[^"]|(?<=\\)")*+"', text) or re.fullmatch(r'"[^"]*"', text):
-        return text[1:-1].replace('\\"', '"')
-    with suppress(ValueError):
+    if text[:1] == '"':
+        return text[1:-1].replace('\\"', '"') if _STRING.fullmatch(text) else ads.EXPRESSION
+    if (word := text.lower()) in _WORDS:
+        return _WORDS[word]
+    try:
         return int(text) if text.lstrip("-").isdecimal() else float(text)
-    return _WORDS.get(text.lower(), ads.EXPRESSION)
+    except ValueError:
+        return ads.EXPRESSION
 
 
 def _complete_size(data: bytes, heading: str, idle: bool) -> int:
@@ -51,8 +61,7 @@ def _complete_size(data: bytes, heading: str, idle: bool) -> int:
 
 
 def _schedds(snapshot: Snapshot) -> set[str]:
-    found = set(re.findall(r'^GlobalJobId = "([^"#]{1,200})#', snapshot.text, re.IGNORECASE | re.MULTILINE))
-    return set(filter(None, map(ads.schedd, found)))
+    return set(filter(None, map(ads.schedd, set(_SCHEDD.findall(snapshot.text)))))
 
 
 FORMAT = Format(

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator, Mapping
+from functools import lru_cache
 from math import inf
 from pathlib import PurePosixPath
 from typing import Any
@@ -30,6 +31,7 @@ _NAMES |= {9: "Blocked", 10: "Preparing"}
 _HOLDS = {3: "policy", 12: "output transfer", 13: "input transfer", 16: "spooling", 26: "policy"}
 _HOLDS |= {34: "over its resources", 46: "time limit", 47: "time limit"}
 _VACATED_BY_REMOVAL = 1023
+_NOT_IN_NAMES = re.compile(r"[^\w.-]")
 MIB = 1 << 20
 
 
@@ -49,10 +51,12 @@ class Ad:
         return isinstance(value := self.get(name), str) and value.startswith(EXPRESSION)
 
     def text(self, name: str) -> str | None:
-        return (value or None) if isinstance(value := self.get(name), str) and not self.is_expression(name) else None
+        value = self._values.get(name.lower())
+        return value if value and isinstance(value, str) and not value.startswith(EXPRESSION) else None
 
     def number(self, name: str) -> int | None:
-        return bounded(value) if type(value := self.get(name)) in (int, float) and value >= 0 else None
+        value: Any = self._values.get(name.lower())
+        return bounded(value) if type(value) in (int, float) and value >= 0 else None
 
     def time(self, name: str) -> int | None:
         return checked_time(self.number(name) or 0) or None
@@ -75,8 +79,7 @@ def gpu_ids(text: str | None) -> tuple[str, ...]:
 
 def schedd(global_job_id: str | None) -> str | None:
     """Ids are unique only within one schedd, so each is a cluster of its own."""
-    name = (global_job_id or "").partition("#")[0]
-    return re.sub(r"[^\w.-]", "_", name)[:100] or None
+    return _NOT_IN_NAMES.sub("_", (global_job_id or "").partition("#")[0])[:100] or None
 
 
 def is_left(ad: Ad) -> bool:
@@ -132,7 +135,7 @@ def _facts(ad: Ad, cluster: int) -> JobFacts:
     memory = ad.number("RequestMemory")
     return JobFacts(
         array_job_id=str(cluster),
-        name=ad.text("JobBatchName") or PurePosixPath(ad.text("Cmd") or "").name or None,
+        name=ad.text("JobBatchName") or _program(ad.text("Cmd")),
         user_name=ad.text("Owner"),
         account=ad.text("AcctGroup"),
         time_limit_seconds=ad.number("AllowedJobDuration"),
@@ -141,6 +144,11 @@ def _facts(ad: Ad, cluster: int) -> JobFacts:
         # An ad without RequestCpus has only some of its attributes.
         gpus=ad.number("RequestGPUs") if "RequestGPUs" in ad or "RequestCpus" not in ad else 0,
     )
+
+
+@lru_cache(maxsize=64)
+def _program(command: str | None) -> str | None:
+    return PurePosixPath(command or "").name or None
 
 
 def _runs(ad: Ad) -> int | None:

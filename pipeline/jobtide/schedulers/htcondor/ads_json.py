@@ -15,6 +15,8 @@ from jobtide.parsing.format import PARSE_ERRORS, Format, Framing, Snapshot
 from jobtide.schedulers.htcondor import ads
 
 _SERVER_TIME = re.compile(rb'"ServerTime": ?\d+')
+# It starts at the colon, because a search for a word in any case is slow.
+_SCHEDD = re.compile(r':(?<="GlobalJobId":) ?"([^"#]{1,200})#', re.IGNORECASE)
 _NO_JOBS = re.compile(rb"\s*All queues are empty\s*")
 
 
@@ -45,8 +47,7 @@ def _ad(record: msgspec.Raw) -> ads.Ad:
 
 
 def _schedds(snapshot: Snapshot) -> set[str]:
-    found = set(re.findall(r'"GlobalJobId": ?"([^"#]{1,200})#', snapshot.text, re.IGNORECASE))
-    return set(filter(None, map(ads.schedd, found)))
+    return set(filter(None, map(ads.schedd, set(_SCHEDD.findall(snapshot.text)))))
 
 
 FORMAT = Format(

@@ -12,13 +12,15 @@ from jobtide.parsing.lines import each_line
 from jobtide.schedulers.lsf import job, records
 from jobtide.schedulers.lsf.records import Fields
 
+_START = re.compile(records.START)
+
 
 def parse(snapshot: Snapshot) -> Iterator[Observation]:
-    return each_line(snapshot, _read, is_record=re.compile(records.START).match)
+    return each_line(snapshot, _read, is_record=_START.match)
 
 
 def _read(line: str) -> Iterator[JobReport]:
-    if not re.match(records.START, line):
+    if not _START.match(line):
         raise ValueError("expected a record's type, version and time")
     if line.startswith('"JOB_FINISH" '):
         yield from finished(Fields(line).skip(2))

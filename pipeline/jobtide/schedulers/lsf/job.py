@@ -34,6 +34,8 @@ _OUTCOMES = {
     "PREEMPTED": ("TERM_PREEMPT",),
     "NODE_FAIL": ("TERM_ZOMBIE",),
 }
+_OUTCOME_OF = {name: state for state, names in _OUTCOMES.items() for name in names}
+_INDICES = re.compile(r"\[[\d,:\- ]+\](%\d+)?$")
 
 
 def job_id(number: int, index: int) -> str:
@@ -46,7 +48,7 @@ def array_id(name: str) -> str | None:
 
 def without_indices(name: str) -> str | None:
     """An array's name ends in its list of tasks, or in the index of one."""
-    return re.sub(r"\[[\d,:\- ]+\](%\d+)?$", "", name) or None
+    return _INDICES.sub("", name) or None
 
 
 def tasks(spans: Iterable[tuple[int, int, int]]) -> list[int]:
@@ -69,7 +71,7 @@ def place(report: JobReport, slots: Counter[str], request: str | None) -> None:
     """Fills in the hosts, and the GPUs of the effective request, which are for each host unless it says /task."""
     facts = report.facts
     facts.nodes, facts.cpus = tuple(slots), slots.total()
-    if not request or re.search(r"ngpus_(?:shared|excl)", request):
+    if not request or "ngpus_shared" in request or "ngpus_excl" in request:
         return
     found = re.search(r"ngpus_physical=(\d{1,6})(?:\.\d*)?(/task)?", request)
     each = int(found[1]) if found else 0
@@ -92,7 +94,7 @@ def give_gpus(report: JobReport, shares: list[Share]) -> None:
 
 
 def end(report: JobReport, termination: str | None, *, is_done: bool, has_run: bool = True) -> None:
-    outcome = next((state for state, names in _OUTCOMES.items() if termination in names), None)
+    outcome = _OUTCOME_OF.get(termination or "")
     report.state = "COMPLETED" if is_done else outcome or ("FAILED" if has_run else "CANCELLED")
     report.native_state, report.reason = "DONE" if is_done else "EXIT", None if is_done else termination
 

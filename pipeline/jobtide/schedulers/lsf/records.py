@@ -6,12 +6,13 @@ from jobtide.parsing.clock import checked_time
 
 START = r'"[A-Z_0-9]+" +"\d+\.\d+" +\d+ '
 DONE, EXIT = 0x40, 0x20
-_FIELD = re.compile(r'"((?:[^"]|"")*+)"|(\S+)')
+_FIELD = re.compile(r'"([^"]*+(?:""[^"]*+)*+)"|(\S++)')
+_REQUEST = re.compile(r"(?:select|order|rusage)\[")
 
 
 class Fields:
     def __init__(self, line: str) -> None:
-        self._fields = [(found[2] or found[1].replace('""', '"'), found[2] is None) for found in _FIELD.finditer(line)]
+        self._fields: list[tuple[str, str]] = _FIELD.findall(line)  # each is a string, or else a number
         self._fields.reverse()
 
     def skip(self, count: int) -> "Fields":
@@ -34,23 +35,23 @@ class Fields:
 
     def texts(self) -> list[str]:
         count = self._next(is_quoted=False)
-        if re.fullmatch(r"0\d+", count):  # some records lack the space between an empty list and the next
-            self._fields.append((count[1:], False))
+        if len(count) > 1 and count[0] == "0" and count.isdecimal():  # some records have no space after an empty list
+            self._fields.append(("", count[1:]))
             return []
         return [self.text() for _ in range(int(count))]
 
     def rest(self) -> list[str]:
-        return [text for text, _ in reversed(self._fields)]
+        return [number or text.replace('""', '"') for text, number in reversed(self._fields)]
 
     def _next(self, *, is_quoted: bool) -> str:
         if not self._fields:
             raise ValueError("the record is cut short")
-        text, has_quotes = self._fields.pop()
-        if has_quotes != is_quoted:
+        text, number = self._fields.pop()
+        if bool(number) == is_quoted:
             raise ValueError(f"expected a {'string' if is_quoted else 'number'}: is a field missing?")
-        return text
+        return number or text.replace('""', '"')
 
 
 def effective_request(rest: list[str]) -> str | None:
     """Its position differs between releases."""
-    return next((text for text in rest if re.search(r"(?:select|order|rusage)\[", text)), None)
+    return next((text for text in rest if "[" in text and _REQUEST.search(text)), None)

@@ -13,8 +13,9 @@ from jobtide.schedulers.pbs.values import Attributes
 
 _HEAD = r"(\d\d/\d\d/\d{4} \d\d:\d\d:\d\d);(\w);([^;\n]*);"
 _RECORD = re.compile(_HEAD + "(.*)", re.A)
-_ITEM = re.compile(r"""(?<!\S)([A-Za-z_][\w.-]{0,200})=(?:"([^"]{0,4096})"(?!\S)|'([^']{0,4096})'(?!\S)|(\S*))""")
+_ITEM = re.compile(r"""(?<!\S)([A-Za-z_][\w.-]{0,200}+)=(?:"([^"]{0,4096}+)"(?!\S)|'([^']{0,4096}+)'(?!\S)|(\S*+))""")
 _MEMBER = re.compile(r";E;(\d+)\[\d")
+_ARRAY = re.compile(r"(\d+)\[\]")
 _PARENT = "an array's parent is left out, as it runs nothing; its members have their own records"
 _TIMES = ("ctime", "start", "end")
 _OWN_TIME = {"S": re.compile(r" start=(\d{9,11})\b"), "E": re.compile(r" end=(\d{9,11})\b")}
@@ -34,7 +35,7 @@ def _read(line: str, clock: LogClock, arrays: set[str]) -> Iterator[Observation]
     at, kind = clock.read(_stamp(match)), match[2]
     if match[4].count(";") > 2 and re.search(_HEAD, match[4]):
         raise ValueError("two records ran together, so the first is cut short")
-    if kind == "E" and (parent := re.match(r"(\d+)\[\]", match[3])) and parent[1] not in arrays:
+    if kind == "E" and (parent := _ARRAY.match(match[3])) and parent[1] not in arrays:
         yield Notice(_PARENT, parent[0])
     if kind not in _STATES or match[3][:1].isalpha() or (job_id := job.short_id(match[3])) is None:
         return  # licences, reservations and the like
@@ -44,7 +45,7 @@ def _read(line: str, clock: LogClock, arrays: set[str]) -> Iterator[Observation]
         yield report
         return
     attributes = _attributes(match[4])
-    submitted_at, started_at, ended_at = (values.moment(values.count(attributes.get(name))) for name in _TIMES)
+    submitted_at, started_at, ended_at = [values.moment(values.count(attributes.get(name))) for name in _TIMES]
     if (kind == "S" and not started_at) or (kind == "E" and not (ended_at and _is_closed(attributes, started_at))):
         raise ValueError(f"the {kind} record is cut short")
     report.submitted_at, report.provisional = submitted_at or (at if kind == "Q" else None), not submitted_at

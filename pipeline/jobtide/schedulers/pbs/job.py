@@ -13,6 +13,8 @@ from jobtide.schedulers.pbs import resources, values
 from jobtide.schedulers.pbs.values import Attributes
 
 _ID = re.compile(r"(\d{1,20})(\[\d{0,10}\]|-\d{1,10})?(?:[.@]\S*)?", re.A)
+_ARRAY_MEMBER = re.compile(r"(\d+)[\[-]")
+_STATUS = re.compile(r"-?\d{1,9}")
 _OPENPBS = ("exec_vnode", "run_count", "project", "resource_list.select")
 # Negative exit statuses are PBS's own, and differ by family.
 _TORQUE_ENDINGS = {-10: "OUT_OF_MEMORY", -11: "TIMEOUT", -12: "TIMEOUT"}
@@ -54,7 +56,7 @@ def describe(report: JobReport, job: Attributes, started_at: int | None) -> None
     cpus, project = resources.cpus(job, cores), job.get("project")
     account = job.get("account") or job.get("account_name") or (project != "_pbs_project_default" and project)
     report.facts = JobFacts(
-        array_job_id=member[1] if (member := re.match(r"(\d+)[\[-]", report.job_id)) else None,
+        array_job_id=member[1] if (member := _ARRAY_MEMBER.match(report.job_id)) else None,
         name=job.get("jobname") or job.get("job_name") or None,
         user_name=job.get("user") or job.get("euser") or job.get("job_owner", "").partition("@")[0] or None,
         account=account or None,
@@ -70,7 +72,7 @@ def describe(report: JobReport, job: Attributes, started_at: int | None) -> None
     if (runs := values.count(job.get("run_count") or job.get("start_count"))) is not None:
         report.facts.restarts = max(runs - bool(started_at), 0)
     if started_at:
-        report.allocation = resources.allocation(job, report.facts.nodes or ())
+        report.allocation = resources.allocation(job, report.facts.nodes or (), report.facts.gpus)
 
 
 def end(report: JobReport, job: Attributes, ended_at: int | None) -> None:
@@ -82,7 +84,7 @@ def end(report: JobReport, job: Attributes, ended_at: int | None) -> None:
         report.state, facts.nodes = "CANCELLED", facts.nodes if facts.started_at else ()
         return
     facts.nodes = () if has_failed_to_launch else facts.nodes
-    if not re.fullmatch(r"-?\d{1,9}", job["exit_status"]):
+    if not _STATUS.fullmatch(job["exit_status"]):
         raise ValueError(f"cannot read the exit status {job['exit_status'][:40]!r}")
     facts.exit_code = status = int(job["exit_status"])
     facts.signal = None if status < 0 else status - _SIGNALLED if _SIGNALLED < status < 2 * _SIGNALLED else 0

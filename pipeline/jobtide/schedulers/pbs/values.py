@@ -2,13 +2,14 @@
 
 import re
 from collections.abc import Mapping
+from functools import lru_cache
 
 from jobtide.parsing.clock import checked_time
 from jobtide.parsing.limits import bounded
 
 Attributes = dict[str, str]  # by lower-case name, because Torque and OpenPBS capitalise differently
 _SIZE = re.compile(r"(\d+(?:\.\d+)?)([kmgtp]?)([bw]?)", re.I)
-_DURATION = re.compile(r"(?:(?:(?:(\d+):)?(\d+):)?(\d+):)?(\d+)(?:\.\d+)?")
+_DURATION = re.compile(r"(?:(?:(?:(\d++):)?(\d++):)?(\d++):)?(\d++)(?:\.\d++)?")
 
 
 def count(value: str | None) -> int | None:
@@ -22,6 +23,7 @@ def moment(epoch: int | None) -> int | None:
     return checked_time(epoch) if epoch else None
 
 
+@lru_cache(maxsize=256)
 def size(value: str | None) -> int | None:
     if value is None:
         return None
@@ -31,12 +33,14 @@ def size(value: str | None) -> int | None:
     return bounded(float(match[1]) * unit)
 
 
+@lru_cache(maxsize=256)
 def duration(value: str | None) -> int | None:
     if value is None:
         return None
     if not (match := _DURATION.fullmatch(value)):
         raise ValueError(f"cannot read the duration {value[:40]!r}")
-    return bounded(sum(int(part or 0) * unit for part, unit in zip(match.groups(), (86400, 3600, 60, 1), strict=True)))
+    days, hours, minutes, seconds = map(int, match.groups("0"))
+    return bounded(((days * 24 + hours) * 60 + minutes) * 60 + seconds)
 
 
 def flatten(record: Mapping[str, object]) -> Attributes:
