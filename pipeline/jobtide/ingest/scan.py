@@ -3,6 +3,7 @@
 import sys
 import tempfile
 import time
+from collections import defaultdict
 from collections.abc import Callable, Iterator
 from contextlib import nullcontext, suppress
 from pathlib import Path
@@ -38,7 +39,7 @@ class Sorter:
         self._digest = xxh3_128(b"done")
         self._series: dict[str, time_outliers.Series] = {}
         self._extents: dict[tuple[str, int, int], Extent | None] = {}  # of held-back snapshots, by file, line and size
-        self._latest = 0.0
+        self._origins: list[str] = []  # of each entry, until they are sorted
         self.sample_snapshots = 0  # these are loaded at once, and not sorted
         self.size = self.largest = 0  # the bytes of all sorted snapshots, and of the largest
         self.unreadable: list[str] = []  # input that is known to be invalid before processing starts
@@ -47,7 +48,6 @@ class Sorter:
         return len(self.entries)
 
     def add(self, path: Path, progress: Progress) -> None:
-        self._latest = 0.0
         for capture, extent in _snapshots(path, self._template, progress):
             if capture.kind == "snapshot" and snapshots.is_telemetry(capture):
                 self.sample_snapshots += 1
@@ -64,8 +64,21 @@ class Sorter:
         for series in self._series.values():
             self._keep_admitted(series.finish())
         self._files.finish()
-        self.entries.sort()
         self._spill.flush()
+        # Dating means parsing, so it is skipped for a single file that has no capture times.
+        if len(set(self._origins)) > 1 or any(entry.at for entry in self.entries):
+            self._date()
+            self.entries.sort()
+
+    def _date(self) -> None:
+        """Snapshots without a capture time keep their order within their file."""
+        latest = defaultdict[str, float](float)
+        for index, (entry, origin) in enumerate(zip(self.entries, self._origins, strict=True)):
+            if not (at := entry.at):
+                capture, before = entry.load(self.spill), latest[origin]
+                at = max(before, _newest_time(capture) or before or capture.captured_at)
+                self.entries[index] = entry._replace(at=at)
+            latest[origin] = at
 
     def _keep_admitted(self, captures: Iterator[Capture]) -> None:
         for capture in captures:
@@ -73,9 +86,6 @@ class Sorter:
             self._keep(capture.replace(more_to_come=False), extent)
 
     def _keep(self, capture: Capture, extent: Extent | None) -> None:
-        stamped, own = _times(capture)
-        # Snapshots without a capture time keep their order within the file.
-        self._latest = stamped or max(self._latest, own or self._latest or capture.captured_at)
         if capture.kind == "rejected" or (capture.format is None and not capture.stamp):
             reason = capture.note or snapshots.why_unread(capture.data) or snapshots.UNKNOWN
             self.unreadable.append(f"{capture.origin}:{capture.line}: {reason}")
@@ -86,9 +96,9 @@ class Sorter:
         packed = msgspec.msgpack.encode(pack(capture.replace(data=b"") if extent else capture))
         named = self._files.add(capture)
         place = self._spill.tell(), self._spill.write(packed)
-        self.entries.append(
-            Entry(self._latest, *place, extent, named, capture.digest, (capture.cluster, capture.source))
-        )
+        source = capture.cluster, capture.source
+        self.entries.append(Entry(_capture_time(capture) or 0, *place, extent, named, capture.digest, source))
+        self._origins.append(capture.origin)
 
     def __iter__(self) -> Iterator[Capture]:
         with self._spill:
@@ -123,20 +133,24 @@ def _snapshots(path: Path, template: Capture, progress: Progress) -> Iterator[tu
                     reported = file.tell()
     except READ_ERRORS as error:
         note = f"cannot be read: {getattr(error, 'strerror', None) or error}"
+        last_line = framer.line + framer.buffer.count(b"\n")
         yield from feed("idle")
-        yield capture.replace(kind="rejected", line=framer.line, note=note), None
+        yield capture.replace(kind="rejected", line=framer.line if framer.buffer else last_line, note=note), None
     else:
         yield from feed("end")
 
 
-def _times(capture: Capture) -> tuple[float | None, float | None]:
-    """Returns (capture time, None), or else (None, the newest time that the snapshot mentions)."""
+def _capture_time(capture: Capture) -> float | None:
     with suppress(ValueError):
-        snapshot = snapshots.snapshot_of(capture.replace(data=capture.data[:SAMPLE]), {})
-        if snapshot.at is not None:
-            return snapshot.at, None
+        return snapshots.snapshot_of(capture.replace(data=b""), {}).at
+    return None
+
+
+def _newest_time(capture: Capture) -> float | None:
+    """Returns the newest time that the start of the snapshot mentions. A JSON document can only be read whole."""
+    with suppress(ValueError):
         fmt = snapshots.format_of(capture)
-        if fmt and fmt.framing is Framing.JSON:
-            snapshot = snapshots.snapshot_of(capture, {})
-        return None, max(filter(None, (seen.time for seen in snapshots.observe(snapshot, fmt))), default=None)
-    return None, None
+        sample = capture if fmt and fmt.framing is Framing.JSON else capture.replace(data=capture.data[:SAMPLE])
+        observations = snapshots.observe(snapshots.snapshot_of(sample, {}), fmt)
+        return max(filter(None, (seen.time for seen in observations)), default=None)
+    return None

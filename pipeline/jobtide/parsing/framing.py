@@ -169,7 +169,8 @@ class Framer(msgspec.Struct):
 
     def _snapshot(self, size: int, capture: Capture, fmt: Format | None) -> Capture:
         line, heading, resumed = self.line, self.heading, self.resumed
-        data = self._take(size)
+        # Counting lines takes long, and is needless if nothing is left: any later capture brings its own line number.
+        data = self._take(size, count_lines=capture.kind == "bytes" or size < len(self.buffer))
         self.resumed, self.refused = True, 0
         if fmt:
             self.format, self.heading = fmt.name, fmt.heading(data, heading) or heading
@@ -213,10 +214,10 @@ class Framer(msgspec.Struct):
         self.line += self.buffer.count(b"\n")
         self.buffer, self.searched, self.discarding, self.resumed = bytearray(), 0, True, True
 
-    def _take(self, size: int) -> bytes:
+    def _take(self, size: int, *, count_lines: bool = True) -> bytes:
         with memoryview(self.buffer) as view:
             data = bytes(view[:size])
         del self.buffer[:size]
-        self.line += stringzilla.count(data, b"\n")
+        self.line += stringzilla.count(data, b"\n") if count_lines else 0
         self.searched = max(self.searched - size, 0)
         return data
