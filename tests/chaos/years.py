@@ -5,7 +5,6 @@ import signal
 import subprocess
 import time
 
-from jobtide.lake import trash
 from jobtide.lake.layout import Lake
 from tests.chaos.feeder import CLUSTERS, ROTATIONS
 from tests.support.kit import PROGRAM, wait_for
@@ -99,6 +98,6 @@ def litter(harness):
         raw = min(lake.raw.glob("*/*.zst"), key=lambda path: path.name)
         raw.write_bytes(raw.read_bytes()[:-9])
         lake.files("job")[0].with_name("000000000001-00000000.parquet").touch()
-        trash.new_name(lake).with_name(".nfs0001").touch()
+        lake.files("job")[0].with_name(".nfs0001").touch()
     harness.wait_for_events()
-    harness.faults["raw file cut, empty Parquet file, stray file in the trash"] += 1
+    harness.faults["raw file cut, empty Parquet file, stray file of NFS"] += 1

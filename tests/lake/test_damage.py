@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from jobtide.lake import manifest, trash
+from jobtide.lake import commits, manifest
 from jobtide.lake.layout import Lake
 from jobtide.lake.writer import LakeWriter
 from jobtide_connectors.wire import Message
@@ -211,7 +211,7 @@ def test_damage_in_a_day_due_for_merging_stops_nothing(used, whole):
     [raw], [events] = lake.raw.glob("*/*.zst"), lake.files("job")
     cut(raw)
     events.with_name("000000000009-00000000.parquet").touch()
-    trash.new_name(lake).with_name(".nfs0001").touch()
+    events.with_name(".nfs0001").touch()
     assert rows(feed(used, POLLS[8:])) == whole
     assert used.log.read_text().count("is damaged, and was moved") == 2
     assert verify(used, status=1) == {(name(used, raw), "damaged")}
@@ -233,11 +233,13 @@ def test_a_damaged_file_does_not_stop_the_alert_rules_from_catching_up(used, who
     assert set(whole) <= set(rows(used))
 
 
-def test_replaced_files_take_no_room(used):
+def test_replaced_files_take_no_room_for_long(used):
     for poll in POLLS[8:11]:
         feed(used, [poll])
-    kept = [path for path in (used.lake / "state" / "trash").rglob("*") if path.is_file()]
-    assert kept and not any(path.stat().st_size for path in kept)
+    assert list(used.lake.glob("replaced/*")) and not list(used.lake.glob("replaced/*_events*"))
+    assert not [path for path in (used.lake / "state" / "scratch").rglob("*") if path.is_file()]
+    commits.drop_replaced(Lake(used.lake), grace=1e-9)
+    assert not list(used.lake.glob("replaced/*"))
 
 
 def back_up(site, copy, status=0):

@@ -11,7 +11,7 @@ import pytest
 from jobtide.changes import job_store
 from jobtide.config.settings import load_config
 from jobtide.erasure import lake_files as erasure
-from jobtide.lake import archive, summarise
+from jobtide.lake import archive
 from jobtide.lake.layout import Lake
 from jobtide.lake.writer import LakeWriter
 from jobtide.runtime.pipeline import Pipeline
@@ -73,7 +73,6 @@ def assert_intact(site):
 
 
 def test_nothing_of_the_person_is_left_and_all_else_stays(site, new_site, monkeypatch):
-    monkeypatch.setattr(summarise, "SMALL", 0)
     site.configure('[[rate]]\nmatch = { user_name = "zelda" }\ngpu_hour = 1\n[[rate]]\ngpu_hour = 2\n')
     site.ingest(site.write("user-zelda.txt", TABLE + "9|zelda|tumour\n"), status=1)
     billing.run(site, "statement", "close", "2025-03")
@@ -81,13 +80,14 @@ def test_nothing_of_the_person_is_left_and_all_else_stays(site, new_site, monkey
     assert {place for place, _ in traces(site.lake, "zelda")} >= {
         "raw",
         "state",
-        "summary",
+        "jobs",
+        "gpu_allocations",
         "statements",
         "source_events",
     }
     pseudonym = forget(site, "zelda")
     assert not traces(site.lake, *PERSONAL) and site.ids() == ids
-    assert job(2, "link").encode() in raw(site) and list((site.lake / "summary").iterdir())
+    assert job(2, "link").encode() in raw(site)
     copy = replayed(site, new_site)
     for view, earlier in before.items():
         assert rows(site, view) == rows(copy, view) == renamed(earlier, "zelda", pseudonym), view

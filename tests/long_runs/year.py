@@ -84,7 +84,7 @@ def main(minutes="20"):
         print(
             "files:",
             len(list(site.lake.glob("*/day=*/*"))),
-            f"trash: {megabytes(site.lake.glob('state/trash/**/*')):.1f} MB",
+            f"replaced files: {megabytes(site.lake.glob('replaced/*')):.1f} MB",
         )
         return jobtide("verify", "--lake", site.lake).status or "Traceback" in site.log.read_text()
 

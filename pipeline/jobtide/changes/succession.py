@@ -17,6 +17,9 @@ def supersede(earlier: Attempt, later: Attempt) -> None:
 
 def number(job: Job) -> None:
     """An attempt without a restart count is numbered from its neighbours. A reused id starts again at 0."""
+    if len(job.attempts) == 1 and not job.earlier:
+        job.attempts[0].number = job.attempts[0].facts.restarts or 0
+        return
     chains = [job.attempts[:1]]
     for earlier, later in pairwise(job.attempts):
         if by_submit_time.continues(earlier, later):

@@ -15,12 +15,14 @@ from itertools import islice
 from subprocess import DEVNULL, PIPE
 from typing import IO, Any
 
+import msgspec
+
 from jobtide.changes.context import Context
 from jobtide.changes.listings import Queue
 from jobtide.core import snapshots
 from jobtide.core.snapshots import Reading
 from jobtide.ingest.stored import Entry
-from jobtide.model.observations import JobListing, Observation
+from jobtide.model.observations import JobListing, JobReport, Observation
 from jobtide.schedulers.registry import FORMATS
 from jobtide.service.tuning import expect_snapshots, tune
 from jobtide_connectors.capture import MIB, Capture
@@ -28,6 +30,7 @@ from jobtide_connectors.errors import JobtideError
 
 WORTH_IT = 2 * MIB  # bytes of input, below which a second process would only have started when the work is done
 AT_ONCE = 200  # observations that are sent together
+_decode_reports = msgspec.msgpack.Decoder(list[JobReport]).decode
 Listed = Mapping[str, int]
 
 
@@ -78,7 +81,7 @@ class ReadingAhead(ExitStack):
     def _observations(self) -> Iterator[Observation]:
         try:
             while some := pickle.load(self._results):
-                yield from some
+                yield from _decode_reports(some) if isinstance(some, bytes) else some
         except (EOFError, pickle.UnpicklingError):
             raise JobtideError("the process that parses ahead has died: run ingest again") from None
 
@@ -112,7 +115,8 @@ def _send(place: int, capture: Capture, queue: Queue, out: IO[Any]) -> None:
     listings = []
     while some := list(islice(observations, AT_ONCE)):
         listings += [each for each in some if isinstance(each, JobListing)]
-        pickle.dump(some, out)
+        # Most are reports, which this is several times as quick for.
+        pickle.dump(msgspec.msgpack.encode(some) if set(map(type, some)) == {JobReport} else some, out)
     pickle.dump([], out)
     out.flush()
     context = Context("", "", None, at or 0, 0, dated=at is not None, partial=capture.scope == "partial")

@@ -47,7 +47,7 @@ def changing(lake: Lake, purpose: str) -> Iterator[Callable[[Path], Path]]:
         return draft
 
     yield draft_of
-    if any(folder.glob("*/*/*")):
+    if any(folder.glob("*/*/[!.]*")):
         sync_drafts(folder)
         apply(lake, folder)
 
@@ -59,7 +59,7 @@ def sync_drafts(folder: Path) -> None:
 
 def apply(lake: Lake, folder: Path, commit: int = 0) -> None:
     """Commits the drafts, which must be on disk. A file that replaces others takes over their commit number."""
-    drafts = {name_in_lake(path): path for path in folder.glob("*/*/*")}
+    drafts = {name_in_lake(path): path for path in folder.glob("*/*/[!.]*")}
     # The raw file moves last: a state that catches up from it assumes that its events are in the lake.
     names = sorted(drafts, key=lambda name: (name.startswith("raw/"), name))
     added = {name: Entry.of(drafts[name], commit) for name in names if drafts[name].stat().st_size}

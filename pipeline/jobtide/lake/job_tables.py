@@ -17,6 +17,7 @@ import pyarrow.parquet as pq
 
 from jobtide.lake import damage, job_files, manifest
 from jobtide.lake.layout import Lake, name_in_lake
+from jobtide.lake.parquet import Writes
 from jobtide.model.rows import TABLES, Row, widest
 from jobtide.model.states import FINAL
 
@@ -28,8 +29,8 @@ _JOBS, _GPUS, _SOURCES = TABLES
 
 
 class JobTables:
-    def __init__(self, lake: Lake, ledger: sqlite3.Connection, draft_of: Callable[[str], Path]) -> None:
-        self._lake, self._ledger, self._draft_of = lake, ledger, draft_of
+    def __init__(self, lake: Lake, ledger: sqlite3.Connection, draft_of: Callable[[str], Path], writes: Writes) -> None:
+        self._lake, self._ledger, self._draft_of, self._writes = lake, ledger, draft_of, writes
         self._waiting: list[pa.Table] = []
         self._extents: list[Row] = []
         self.reload()
@@ -181,6 +182,7 @@ class JobTables:
 
     def _read(self, table: str, part: int, columns: list[str] | None = None) -> pa.Table:
         """A file is checked first, because its next version would hide any damage."""
+        self._writes.wait()
         path, types = self._files.get((table, part)), job_files.schema(table)
         if path and path.exists() and path.is_relative_to(self._lake.root / table):
             damage.set_aside_if_damaged(self._lake, path, self._entries.get(name_in_lake(path)))
@@ -199,12 +201,14 @@ class JobTables:
             if name_in_lake(old) in self._entries:
                 self._draft_of(name_in_lake(old)).touch()
             else:
+                self._writes.wait()
                 old.unlink()
         if len(rows):
             self._files[table, part] = self._draft_of(
                 f"{table}/month={month}/{part:06}-{uuid.uuid4().hex[:12]}.parquet"
             )
-            pq.write_table(rows, self._files[table, part], compression="zstd")
+            self._files[table, part].touch()
+            self._writes.add(self._files[table, part], rows)
 
     def _index(self, part: int, jobs: pa.Table) -> None:
         entries = sorted(zip(jobs["run_key"].to_pylist(), jobs["version"].to_pylist(), strict=True))

@@ -1,6 +1,8 @@
 """Events as Parquet, with types that derive from their Avro schemas."""
 
+from collections import deque
 from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
 from functools import cache
 from pathlib import Path
 
@@ -12,12 +14,31 @@ from jobtide.model.schemas import FAMILIES, Column
 
 ROW_GROUP = 50_000  # a merge holds one in memory
 ROW_GROUP_BYTES = 64 << 20
+WRITES_AHEAD = 3
 VALUES = 1_000_000  # values of the longest column that are read at a time: a large job's event lists every node
 
 
 @cache
 def arrow_schema(family: str) -> pa.Schema:
     return pa.schema([(name, _arrow_type(column)) for name, column in FAMILIES[family].columns.items()])
+
+
+class Writes:
+    """Writes files in another thread, while the caller prepares the next. Arrow lets other threads run meanwhile."""
+
+    def __init__(self) -> None:
+        self._thread, self._pending = ThreadPoolExecutor(1), deque[Future[None]]()
+
+    def add(self, path: Path, rows: pa.Table) -> None:
+        self.wait(WRITES_AHEAD)
+        self._pending.append(self._thread.submit(pq.write_table, rows, path, compression="zstd"))
+
+    def wait(self, left: int = 0) -> None:
+        while len(self._pending) > left:
+            self._pending.popleft().result()
+
+    def close(self) -> None:
+        self._thread.shutdown(cancel_futures=True)
 
 
 def tabulated(family: str, events: list[Event]) -> pa.Table:

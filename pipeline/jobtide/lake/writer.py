@@ -66,6 +66,7 @@ class LakeWriter:
         self._rows: list[Row] = []
         self._raw: archive.ArchiveFile | None = None
         self._weight = 0  # the total weight of `_events` and `_rows`
+        self._writes = parquet.Writes()
         self.shelf = shelf.DiskShelf(self._ledger)
         _upgrade(lake)
         self._published = 0  # the last commit whose files are in the lake
@@ -73,7 +74,7 @@ class LakeWriter:
         with commits.locked(lake):
             manifest.adopt(lake, self._committed)
         self._publish()
-        self.tables = job_tables.JobTables(lake, self._ledger, self._draft_of)
+        self.tables = job_tables.JobTables(lake, self._ledger, self._draft_of, self._writes)
         if self.saved(REINDEX):
             self.tables.index_anew()
             self._save({REINDEX: None, RECALL: 1 if lake.names(["jobs"]) else None})
@@ -88,6 +89,7 @@ class LakeWriter:
 
     def close(self) -> None:
         """Closes the ledger and releases the lock. Uncommitted data is discarded."""
+        self._writes.close()
         self._ledger.close()
         self._lock.close()
 
@@ -188,6 +190,7 @@ class LakeWriter:
         """Atomically commits everything added so far, together with the state. A value of None removes that name."""
         self._stage_events()
         self.tables.stage()
+        self._writes.wait()
         if raw := self._raw:
             self._raw = None
             raw.close()
@@ -231,7 +234,9 @@ class LakeWriter:
         for event in self._events:
             groups[family_of(event), event["observed_at"] // 86_400_000].append(event)
         for (family, day), events in groups.items():
-            parquet.write_events(self._staged(self.lake.table(family), day_of(day), "parquet"), family, events)
+            self._writes.add(
+                self._staged(self.lake.table(family), day_of(day), "parquet"), parquet.tabulated(family, events)
+            )
             if family == "job":
                 self.tables.add_extents(extents_of(events))
         if self._rows:
