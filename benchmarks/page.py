@@ -15,7 +15,7 @@ import duckdb
 from benchmarks.measuring import apart, jobtide
 from jobtide.lake import catalog
 from jobtide.lake.layout import Lake
-from jobtide.lake.summarise import summarise
+from jobtide.lake.writer import LakeWriter
 from jobtide.model.schemas import FAMILIES
 from tests.support.browsing import chromium, serving, visit
 
@@ -75,7 +75,7 @@ def make(lake):
             f"COPY (SELECT {typed}, observed_at::DATE AS day FROM ({rows})) TO '{lake.table(family)}'"
             " (FORMAT parquet, COMPRESSION zstd, PARTITION_BY day)"
         )
-    summarise(lake)
+    LakeWriter(lake).close()  # it stores the table jobs
 
 
 def seconds(action, *arguments):

@@ -14,12 +14,19 @@ _NOTICED_WITHIN = timedelta(seconds=max(outage.noticed_within for outage in KILL
 _IDS = ("job_id", "display_id", "array_job_id", "het_job_id")
 _NAMED = f"$cluster AND $id IN ({', '.join(_IDS)})"
 _MENTIONS = f"SELECT DISTINCT cluster, job_id, display_id FROM job_events WHERE {_NAMED}"
+# DuckDB skips most files for each of these, but none for their OR.
+_RAW_IDS = " UNION ".join(f"SELECT job_id FROM jobs WHERE {column} = $id" for column in _IDS)
 _ATTEMPTS = f"""
 FROM job_spans
 WHERE job_id IN $ids AND {_NAMED}
 ORDER BY queued_at, cluster, try_cast(regexp_extract(display_id, '[_+[]\\[?(\\d+)', 1) AS BIGINT), job_id, attempt
 """
-_EVENTS = "FROM attempt_events WHERE job_id IN $ids AND run_key IN $keys ORDER BY occurred_at, revision"
+_EVENTS = """
+SELECT e.* REPLACE (coalesce(a.run_key, e.run_key) AS run_key)
+FROM (FROM job_events WHERE job_id IN $ids) e
+LEFT JOIN (FROM former_keys WHERE job_id IN $ids) a ON a.former_key = e.run_key
+WHERE coalesce(a.run_key, e.run_key) IN $keys ORDER BY occurred_at, revision
+"""
 _GPUS = """
 SELECT
     run_key, node, gres_type, allocated_at, released_at, inferred, count(*) AS quantity, sum(gpu_hours) AS gpu_hours,
@@ -73,8 +80,7 @@ def find_attempts(fetch: Fetch, name: str, cluster: str | None) -> list[Row]:
     scope = Scope(cluster=cluster)
 
     def named(name: str) -> list[Row]:
-        # Find the raw ids first, because only those can be looked up quickly in the summary.
-        ids = [row["job_id"] for row in fetch(scope.fill(_MENTIONS, id=name))]
+        ids = [row["job_id"] for row in fetch(scope.fill(_RAW_IDS, id=name))]
         return fetch(scope.fill(_ATTEMPTS, id=name, ids=ids)) if ids else []
 
     return _look_up(name, named)
@@ -107,9 +113,8 @@ def gather(fetch: Fetch, jobs: list[Row]) -> Story:
     scope = Scope(since=min(job["queued_at"] for job in jobs))
     keys, last = [job["run_key"] for job in jobs], max(job["counted_until"] for job in jobs)
     ids = sorted({job[name] for job in jobs for name in ("job_id", "display_id")})
-    events, gpus, profiles = (
-        _by_attempt(fetch(scope.fill(sql, keys=keys, ids=ids))) for sql in (_EVENTS, _GPUS, _PROFILES)
-    )
+    events, gpus = (_by_attempt(fetch(scope.fill(sql, keys=keys, ids=ids))) for sql in (_EVENTS, _GPUS))
+    profiles = _by_attempt(fetch("FROM profile_events LIMIT 1") and fetch(scope.fill(_PROFILES, keys=keys)))
     nodes = sorted({node for job in jobs for node in job["nodes"] or ()})
     sampled = sorted({share["node"] for shares in gpus.values() for share in shares if share["node"]})
     query = scope.fill(_GPU_USE, keys=keys, last=last, nodes=Sql(f"list_value{literal(sampled)}"))

@@ -6,7 +6,7 @@ runs AS (
         $rate_number AS rate_number
     FROM timed_runs
     JOIN $periods ON meets(started_at, counted_until, since, until)
-    WHERE $jobs AND meets(started_at, counted_until, $since, $until)
+    WHERE $jobs AND meets(started_at, counted_until, $since, $until) AND may_reach(ended_at, $since)
 ), gpu_prices AS (
     FROM $gpu_prices
 ), held AS (

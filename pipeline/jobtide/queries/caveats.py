@@ -29,7 +29,12 @@ FROM (
         coalesce($quantity > 0 AND started_at IS NULL AND run_seconds IS NOT NULL, false) AS is_unplaced,
         coalesce($quantity > 0 AND started_at IS NOT NULL AND ended_at IS NULL AND NOT inferred, false)
             AND state NOT IN ('CONFIGURING', 'RUNNING', 'SUSPENDED', 'COMPLETING') AS is_endless
-    FROM jobs
+    FROM (  -- DuckDB skips most files for each of these, but none for their OR
+        FROM jobs WHERE started_at IS NULL
+        UNION ALL FROM jobs WHERE started_at IS NOT NULL AND ended_at IS NULL
+        UNION ALL FROM jobs WHERE started_at IS NOT NULL AND ended_at IS NOT NULL AND $quantity IS NULL
+    )
+    WHERE may_reach(ended_at, $since)
 )
 WHERE $jobs AND ($quantity IS NULL OR ($quantity > 0 AND started_at IS NULL) OR is_endless)
     AND (started_at IS NOT NULL OR len(nodes) > 0 OR run_seconds > 0 OR state IN (
@@ -49,13 +54,13 @@ WHERE $jobs AND ($quantity IS NULL OR ($quantity > 0 AND started_at IS NULL) OR 
 _UNCONFIRMED = """
 SELECT count(*) AS attempts, arg_min(display_id, started_at) AS oldest FROM job_spans
 WHERE $jobs AND ended_at IS NULL AND outcome = 'running' AND time_limit_seconds IS NULL AND $quantity > 0
-    AND counted_until > started_at + INTERVAL 30 DAYS AND meets(started_at, counted_until, $since, $until)
+    AND counted_until > started_at + INTERVAL 30 DAYS AND meets(started_at, counted_until, $since, $until) AND may_reach(ended_at, $since)
 """
 _WITHOUT_NODES = """
 SELECT count(*) AS attempts, min(polled_since) AS polled_since
 FROM timed_runs
 LEFT JOIN (SELECT cluster, min(began_at) AS polled_since FROM node_capacity GROUP BY cluster) USING (cluster)
-WHERE $jobs AND meets(started_at, counted_until, $since, $until)
+WHERE $jobs AND meets(started_at, counted_until, $since, $until) AND may_reach(ended_at, $since)
     AND coalesce(greatest(started_at, $since) < polled_since, true)
 """
 _NAMES = {
@@ -67,7 +72,7 @@ _NAMES = {
 }
 _UNSIZED = """
 SELECT count(*) AS arrays FROM job_spans
-WHERE $jobs AND task_count IS NULL AND contains(display_id, '_[') AND meets(queued_at, counted_until, $since, $until)
+WHERE $jobs AND task_count IS NULL AND contains(display_id, '_[') AND meets(queued_at, counted_until, $since, $until) AND may_reach(ended_at, $since)
 """
 
 

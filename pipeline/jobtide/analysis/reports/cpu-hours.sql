@@ -4,7 +4,7 @@
 WITH runs AS (
     FROM timed_runs
     JOIN $periods ON meets(started_at, counted_until, since, until)
-    WHERE $jobs AND meets(started_at, counted_until, $since, $until)
+    WHERE $jobs AND meets(started_at, counted_until, $since, $until) AND may_reach(ended_at, $since)
 ), clipped AS (
     SELECT
         *,

@@ -3,7 +3,7 @@
    GPUs known only as a total over several nodes are spread evenly over those nodes.
    The filters choose the waiting jobs; a filter on partitions also chooses the nodes. */
 WITH attempts AS (
-    FROM job_spans WHERE $cluster AND gpus > 0 AND meets(queued_at, counted_until, $since, $until)
+    FROM job_spans WHERE $cluster AND gpus > 0 AND meets(queued_at, counted_until, $since, $until) AND may_reach(ended_at, $since)
 ), waits AS (
     SELECT cluster, run_key, queued_at, coalesce(started_at, counted_until) AS left_at
     FROM attempts

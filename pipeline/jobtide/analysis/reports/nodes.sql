@@ -7,7 +7,7 @@ WITH outages AS (
     FROM node_states
     JOIN $periods ON meets(began_at, counted_until, since, until)
     WHERE $cluster AND $node_partition AND state <> 'UP' AND NOT inferred AND ($is_for_all OR (cluster, node) IN (
-        SELECT (cluster, unnest(nodes)) FROM timed_runs WHERE $account AND $user AND meets(started_at, counted_until, $since, $until)
+        SELECT (cluster, unnest(nodes)) FROM timed_runs WHERE $account AND $user AND meets(started_at, counted_until, $since, $until) AND may_reach(ended_at, $since)
     ))
 )
 SELECT

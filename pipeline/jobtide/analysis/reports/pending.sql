@@ -2,7 +2,7 @@
    time multiplied by what the job asked for. A change among Priority, Resources and None is not recorded, so such a
    wait has the first of those that was seen. Accounting has no reasons: a wait that no poll saw has a null reason. */
 WITH attempts AS (
-    FROM job_spans WHERE $jobs AND (started_at IS NOT NULL OR NOT ran) AND meets(queued_at, counted_until, $since, $until)
+    FROM job_spans WHERE $jobs AND (started_at IS NOT NULL OR NOT ran) AND meets(queued_at, counted_until, $since, $until) AND may_reach(ended_at, $since)
 ), waits AS (
     SELECT
         attempts.* REPLACE (split_part(spans.reason, ',', 1) AS reason),

@@ -24,7 +24,7 @@ WITH nodes AS (
         if(len(nodes) > 0, nodes, [NULL]) AS places,
         greatest(1 - coalesce(suspended_seconds / nullif(date_diff('second', started_at, counted_until), 0), 0), 0) AS running_share
     FROM timed_runs
-    WHERE $cluster AND meets(started_at, counted_until, $since, $until)
+    WHERE $cluster AND meets(started_at, counted_until, $since, $until) AND may_reach(ended_at, $since)
 ), shares AS (
     SELECT
         cluster, unnest(places) AS node, partition, is_chosen, started_at, counted_until AS left_at,

@@ -1,6 +1,6 @@
 -- The attempts that waited or ran at a moment, with the state, nodes and GPUs that they had then.
 -- Parameters: at_time, spans := 'job_spans'
--- Uses: attempt_events, gpu_allocations, is_held, job_spans_at
+-- Uses: attempt_events, gpus_with_sightings, is_held, job_spans_at, may_reach
 TABLE
 WITH present AS (
     FROM job_spans_at(at_time, spans)
@@ -9,6 +9,7 @@ WITH present AS (
     FROM attempt_events
     SEMI JOIN present USING (run_key)
     WHERE occurred_at <= at_time::TIMESTAMPTZ AND to_state IN ('PENDING', 'CONFIGURING', 'RUNNING', 'SUSPENDED')
+        AND occurred_at >= (SELECT min(least(submitted_at, queued_at)) - INTERVAL 1 DAY FROM present)
     QUALIFY row_number() OVER (PARTITION BY run_key ORDER BY occurred_at DESC, revision DESC) = 1
 ), states AS (
     SELECT
@@ -25,7 +26,7 @@ WITH present AS (
     SELECT
         run_key,
         list(coalesce(node, '?') || ':' || coalesce(gpu_index::TEXT, gpu_id, '?') ORDER BY node, gpu_index, gpu_id) AS gpus_held
-    FROM gpu_allocations g
+    FROM (SELECT * EXCLUDE (ended_at) FROM gpus_with_sightings WHERE may_reach(ended_at, at_time))
     JOIN present USING (run_key)
     WHERE is_held(at_time::TIMESTAMPTZ, released_at, ended_at, counted_until)
     GROUP BY run_key

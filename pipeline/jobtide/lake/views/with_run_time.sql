@@ -7,7 +7,9 @@ TABLE
 WITH suspensions AS (
     SELECT run_key, occurred_at, lead(occurred_at) OVER (PARTITION BY run_key ORDER BY occurred_at, revision) AS resumed_at
     FROM attempt_events
-    WHERE to_state = 'SUSPENDED' OR from_state = 'SUSPENDED'
+    WHERE (to_state = 'SUSPENDED' OR from_state = 'SUSPENDED')
+        AND occurred_at BETWEEN (SELECT min(started_at) - INTERVAL 1 DAY FROM query_table(runs))
+            AND (SELECT max(counted_until) FROM query_table(runs))
     QUALIFY to_state = 'SUSPENDED'
 ), pauses AS (
     SELECT
