@@ -18,7 +18,7 @@ from pathlib import Path
 
 import zstandard
 
-from benchmarks import extremes, large_site
+from benchmarks import extremes, history, large_site
 from benchmarks.feeds import Cluster, write_accounting
 from benchmarks.measuring import apart, finish, jobtide, kafka_section, launch, measure, middle, size
 from scripts.kafka import JarBroker
@@ -172,7 +172,7 @@ def as_json(work, _):
     shutil.rmtree(work / "json")
 
 
-def history(work, _):
+def many_polls(work, _):
     files = apart(write_polls, work / "long", 10_000, 1000, True)
     short, long = ingest(work, *files[:100]), ingest(work, *files)
     ratios = f"{long.seconds / short.seconds:.1f}x the time, {long.mebibytes / short.mebibytes:.2f}x the memory"
@@ -180,7 +180,7 @@ def history(work, _):
 
 
 def backfill(work, _):
-    sample = apart(write_accounting, work / "sample.txt", 25_000)
+    sample = apart(write_accounting, work / "sample.txt", 100_000)
     with (work / "sample.csv").open("w") as file:
         csv.writer(file).writerows(line.split("|") for line in sample.read_text().splitlines())
     # slurm2sql asks sacct for its version, even to read a file.
@@ -188,7 +188,7 @@ def backfill(work, _):
     slurm2sql = (sys.executable, "-c", script, "--csv-input", work / "sample.csv")
     runs = [(measure(*slurm2sql, work / f"other{number}.db"), ingest(work, sample)) for number in range(3)]
     other, cost = map(middle, zip(*runs, strict=True))
-    yield f"50,000 rows of sacct: {cost}; slurm2sql {other}; {other.seconds / cost.seconds:.1f}x"
+    yield f"100,000 jobs of sacct, with their steps: {cost}; slurm2sql {other}; {other.seconds / cost.seconds:.1f}x"
     yield f"1,000,000 jobs of sacct: {ingest(work, apart(write_accounting, work / 'sacct.txt', 1_000_000))}"
 
 
@@ -277,27 +277,16 @@ def year(work, _):
 
     ingest(work, *apart(write_polls, work / "day", 1000, 1100))
     events, job_id = apart(repeat, work / "lake", work / "year", 10_000_000)
-    summarising = jobtide("run", "--until-idle", "--config", Site(work).configure('lake = "year"').config)
-    yield f"{events:,} events, writing their summary from nothing: {summarising}"
+    storing = jobtide("run", "--until-idle", "--config", Site(work).configure('lake = "year"').config)
+    yield f"{events:,} events, storing their jobs and the ledger from nothing: {storing}"
     yield from ask_year(work, f"{events:,} events", job_id)
     apart(add_live_hours, work / "year")
-    yield from ask_year(work, "the same with a day's events since the summary", job_id)
+    yield from ask_year(work, "the same with an hour's flushes", job_id)
     yield f"files of one table after a month of flushes, one a minute: at most {apart(live_month, work / 'month')}"
 
 
-RATES = """
-[[rate]]
-match = { state = "NODE_FAIL" }
-cpu_hour = 0
-[[rate]]
-gpu_hour = { a100 = 2.0, "*" = 1.0 }
-cpu_hour = 0.02
-gib_hour = 0.001
-"""
-
-
 def ask_year(work, label, job_id):
-    config = Site(work).configure(RATES).config
+    config = Site(work).configure(history.RATES).config
     days = sorted(day.name.removeprefix("day=") for day in (work / "year" / "job_events").iterdir())
     month = ("--since", days[len(days) // 2], "--until", days[len(days) // 2 + 30])
     questions = {
@@ -339,7 +328,9 @@ def main(names):
                 latency,
                 year,
                 grid,
-                history,
+                many_polls,
+                history.questions,
+                history.failover,
                 backfill,
                 extremes.long_reply,
                 extremes.wide_jobs,

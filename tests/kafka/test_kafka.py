@@ -40,6 +40,8 @@ def test_the_same_rows_embedded_on_kafka_and_from_the_archive(new_site, kafka, b
     for table in ("job_events", "gres_events", "node_events", "manager_events", "worker_events", "source_events"):
         query = f"SELECT * EXCLUDE (backfill) FROM {table} ORDER BY event_id"
         assert streamed.sql(query) == embedded.sql(query) == replayed.sql(query) != []
+    for query in ("FROM jobs ORDER BY ALL", "FROM gpu_allocations ORDER BY ALL"):
+        assert streamed.sql(query) == embedded.sql(query) == replayed.sql(query) != []
     published = records(broker, f"{broker.prefix}.events.job")
     assert all(record.key.decode() == codec.decode(record.value)["entity"] for record in published)
     assert len(published) == len(embedded.events("--type", "job"))
@@ -102,11 +104,12 @@ def test_poison_is_set_aside(site, kafka, broker):
         await producer.send_and_wait(broker.raw_topic, None, b"default", headers=[("sender", None)])
         await producer.send_and_wait(broker.raw_topic, b"no zstd", b"default", headers=[*place, ("encoding", b"zstd")])
         await producer.send_and_wait(f"{broker.prefix}.events.job", b"junk")
+        await producer.send_and_wait(f"{broker.prefix}.rows", b"junk")
 
     using(broker.producer, poison)
     site.write("spool/b.txt", polls([JOB], 110))
     site.run_until_idle(status=1)
-    assert site.types() == STORY + ["source.rejected"] * 4
+    assert site.types() == STORY + ["source.rejected"] * 5
 
 
 @pytest.mark.parametrize(("slow", "topic"), [("process", "raw"), ("sink", "events.job")])

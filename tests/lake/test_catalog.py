@@ -8,7 +8,9 @@ from jobtide.model.rows import TABLES
 from jobtide.model.schemas import FAMILIES
 
 VIEWS = catalog.VIEWS | {f"{family}_events": catalog.View(catalog.table(family)) for family in FAMILIES}
-VIEWS |= sample_summary.views("'/dev/null'", None) | {"statement_lines": catalog.View(catalog.scan(statements.LINES, None))}
+VIEWS |= sample_summary.views("'/dev/null'", None) | {
+    "statement_lines": catalog.View(catalog.scan(statements.LINES, None))
+}
 VIEWS |= {f"stored_{table}": catalog.View(catalog.stored_table(table, None)) for table in TABLES}
 VIEWS["job_retention"] = catalog.View("SELECT now() AS ended_before WHERE false")
 

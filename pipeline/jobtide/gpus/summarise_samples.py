@@ -6,9 +6,10 @@ from typing import TYPE_CHECKING
 from jobtide.lake.layout import Lake, sync
 from jobtide.lake.sample_summary import VERSION
 from jobtide.lake.sql import quoted
+from jobtide_connectors.errors import JobtideError
 
 if TYPE_CHECKING:
-    from duckdb import DuckDBPyConnection
+    from jobtide.lake.reader import Reader
 
 SMALL = 1 << 20  # bytes of samples up to which a lake is quick as it is
 GPUS_AT_A_TIME = 1000
@@ -38,36 +39,36 @@ FROM measured_gpus('chosen')
 def summarise_samples(lake: Lake) -> None:
     if sum(path.stat().st_size for path in lake.samples.glob("day=*/*.parquet")) <= SMALL:
         return shutil.rmtree(lake.sample_summaries, ignore_errors=True)
-    import duckdb
-
-    from jobtide.lake.reader import open_lake
+    from jobtide.lake.reader import Reader
 
     scratch = lake.scratch("sample summary")
     lake.sample_summaries.mkdir(exist_ok=True)
-    with open_lake(lake, memory_limit="450MB", threads="1", temp_directory=str(scratch / "spill")) as database:
-        days = [day for (day,) in database.execute("SELECT day FROM gpu_sample_days ORDER BY day").fetchall()]
-        for path in set(lake.sample_summaries.iterdir()) - {lake.sample_summaries / _name(day) for day in days}:
-            path.unlink()
-        try:
-            for start in range(0, len(days), DAYS_AT_A_TIME):
-                period = {"first": days[start], "last": days[start : start + DAYS_AT_A_TIME][-1]}
-                for (day,) in database.execute(_STRETCHES, period).execute(_BEHIND, period).fetchall():
-                    _write(database, day, str(draft := scratch / _name(day)))
-                    sync(draft)
-                    draft.replace(lake.sample_summaries / _name(day))
-        except duckdb.Error as error:
-            if lake.sample_summaries.name in str(error):  # a damaged file would fail every query
-                shutil.rmtree(lake.sample_summaries)
-            raise
+    reader = Reader(lake, memory_limit="450MB", threads="1", temp_directory=str(scratch / "spill"))
+    days = [row["day"] for row in reader.fetch("SELECT day FROM gpu_sample_days ORDER BY day")]
+    for path in set(lake.sample_summaries.iterdir()) - {lake.sample_summaries / _name(day) for day in days}:
+        path.unlink()
+    try:
+        for start in range(0, len(days), DAYS_AT_A_TIME):
+            period = {"first": days[start], "last": days[start : start + DAYS_AT_A_TIME][-1]}
+            reader.query(_STRETCHES, period)
+            for day in [row["day"] for row in reader.query(_BEHIND, period).rows]:
+                _write(reader, day, str(draft := scratch / _name(day)))
+                sync(draft)
+                draft.replace(lake.sample_summaries / _name(day))
+    except JobtideError as error:
+        if lake.sample_summaries.name in str(error):  # a damaged file would fail every query
+            shutil.rmtree(lake.sample_summaries)
+        raise
     return None
 
 
-def _write(database: "DuckDBPyConnection", day: int, path: str) -> None:
+def _write(reader: "Reader", day: int, path: str) -> None:
     """Measures some nodes at a time, so that memory does not depend on the size of the cluster."""
-    database.execute(_GROUPS, {"day": day}).execute("CREATE OR REPLACE TEMP TABLE done AS FROM gpu_summary LIMIT 0")
-    for (number,) in database.execute("SELECT DISTINCT number FROM groups").fetchall():
-        database.execute(f"INSERT INTO done BY NAME {_MEASURED}", {"day": day, "number": number})
-    database.execute(f"COPY (FROM done ORDER BY host, began) TO {quoted(path)} (FORMAT parquet, COMPRESSION zstd)")
+    reader.query(_GROUPS, {"day": day})
+    reader.query("CREATE OR REPLACE TEMP TABLE done AS FROM gpu_summary LIMIT 0")
+    for row in reader.fetch("SELECT DISTINCT number FROM groups"):
+        reader.query(f"INSERT INTO done BY NAME {_MEASURED}", row | {"day": day})
+    reader.query(f"COPY (FROM done ORDER BY host, began) TO {quoted(path)} (FORMAT parquet, COMPRESSION zstd)")
 
 
 def _name(day: int) -> str:

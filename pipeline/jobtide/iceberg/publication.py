@@ -1,7 +1,6 @@
 """One publication of all tables. It can be killed at any moment, and run again."""
 
 import re
-import shutil
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import partial
@@ -13,7 +12,7 @@ from jobtide.erasure import lake_files as lake_erasure
 from jobtide.iceberg import erasure, records, views
 from jobtide.lake import forgotten, manifest
 from jobtide.lake.layout import Lake
-from jobtide.lake.reader import open_lake
+from jobtide.lake.reader import Reader
 from jobtide.lake.writer import LakeWriter
 from jobtide_connectors.errors import JobtideError
 
@@ -32,19 +31,22 @@ def publish(lake: Lake, settings: Iceberg, *, takes_over: bool = False) -> int:
             with lake.locked("upkeep"):
                 lake_erasure.erase(lake)
         erasure.erase(store, namespace, forgotten.read(lake))
-        shutil.rmtree(spill := lake.state / "iceberg", ignore_errors=True)
-        with open_lake(lake, memory_limit="500MB", threads="1", temp_directory=str(spill)) as database:
-            steps: list[Callable[..., int | None]] = [partial(records.publish, each, lake) for each in records.RECORDS]
-            if not (incomplete := manifest.warning(lake)):
-                steps += [partial(views.publish, each, lake) for each in views.VIEWS]
-            added, faults = 0, list[Exception]()
-            for step in (*steps, views.publish_statements):
-                try:
-                    added += step(database, store, namespace) or 0
-                except OSError:  # the store is out, and each other table would wait for it as long
-                    raise
-                except Exception as error:
-                    faults.append(error)
+        reader = Reader(lake, memory_limit="500MB", threads="1", temp_directory=str(lake.scratch("iceberg")))
+        steps: list[Callable[..., int | None]] = [
+            partial(records.publish, each, lake, reader.database) for each in records.RECORDS
+        ]
+        if not (incomplete := manifest.warning(lake)):
+            steps += [partial(views.publish, each, reader) for each in views.VIEWS]
+        reader.define(["statement_lines"])
+        steps.append(partial(views.publish_statements, reader.database))
+        added, faults = 0, list[Exception]()
+        for step in steps:
+            try:
+                added += step(store, namespace) or 0
+            except OSError:  # the store is out, and each other table would wait for it as long
+                raise
+            except Exception as error:
+                faults.append(error)
         if faults:
             raise faults[0]
         if incomplete:

@@ -1,6 +1,6 @@
 """Publishes the views whose rows change, such as `jobs`. The months that have changed are replaced in one commit.
 
-The lake's rows replace Iceberg's. But an ended attempt of which the lake no longer has any event stays in Iceberg.
+The lake's rows replace Iceberg's. But an ended attempt that the lake no longer has stays in Iceberg.
 """
 
 from dataclasses import dataclass
@@ -13,7 +13,7 @@ from pyiceberg.expressions import BooleanExpression, parser
 from pyiceberg.transforms import IdentityTransform, MonthTransform
 
 from jobtide.iceberg import tables
-from jobtide.lake.layout import Lake
+from jobtide.lake.reader import Reader
 
 UNENDED = "none"  # the partition of the rows that have no end yet
 # After a restore, the lake may have an attempt under a provisional key, and Iceberg under its final one.
@@ -31,23 +31,19 @@ class View:
     name: str
     started: str
     ended: str  # the column that gives a row its month
-    events: str  # the table of the events that its rows come from
 
 
 VIEWS = [
-    View("jobs", "started_at", "ended_at", "job_events"),
-    View("gpu_allocations", "allocated_at", "released_at", "gres_events"),
+    View("jobs", "started_at", "ended_at"),
+    View("gpu_allocations", "allocated_at", "released_at"),
 ]
 
 
-def publish(view: View, lake: Lake, database: duckdb.DuckDBPyConnection, store: Catalog, namespace: str) -> None:
-    month_of = f"coalesce(strftime({view.ended}, '%Y-%m'), '{UNENDED}')"
-    with lake.locked("upkeep"):
-        database.execute(f"CREATE OR REPLACE TABLE ours AS FROM {view.name}")
-        # An attempt may have had another key when it was published, which its first events still have.
-        database.execute(
-            f"CREATE OR REPLACE TABLE known AS SELECT run_key FROM {view.events} UNION SELECT run_key FROM ours"
-        )
+def publish(view: View, reader: Reader, store: Catalog, namespace: str) -> None:
+    month_of, database = f"coalesce(strftime({view.ended}, '%Y-%m'), '{UNENDED}')", reader.database
+    reader.query(f"CREATE OR REPLACE TABLE ours AS FROM {view.name}")
+    # An attempt may have had another key when it was published.
+    reader.query("CREATE OR REPLACE TABLE known AS SELECT run_key FROM jobs UNION SELECT former_key FROM former_keys")
     schema = database.sql("FROM ours LIMIT 0").to_arrow_table().schema
     table = tables.open_table(store, f"{namespace}.{view.name}", schema, view.ended, MonthTransform())
     fingerprints = f"SELECT {month_of}, md5(sum(hash(ours))::TEXT) FROM ours GROUP BY ALL"

@@ -85,7 +85,7 @@ class Sink:
         if request.is_upgrade:
             await self._read_all_events()
             await self.commit()
-            await to_completion(self._writer.add_rows_from_events)
+            await to_completion(self._add_rows_from_events)
             await self.commit()
         self._counters.has_recalled |= await rows.recall(self._broker, self._writer.lake, request.recall)
 
@@ -94,6 +94,10 @@ class Sink:
         for tp, end in (await self._consumer.end_offsets([tp for tp in self.cursor if tp.topic in wanted])).items():
             while await self._consumer.position(tp) < end:
                 await to_completion(self._land, await self._consumer.getmany(tp, timeout_ms=1000, max_records=5000))
+
+    def _add_rows_from_events(self) -> None:
+        with self._writer.lake.locked("upkeep"):
+            self._writer.add_rows_from_events()
 
     def _land(self, batches: Batches) -> None:
         events: list[Event] = []

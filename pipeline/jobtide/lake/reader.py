@@ -78,12 +78,12 @@ class Reader:
         other.database = self._shared.cursor()
         return other
 
-    def query(self, sql: str, parameters: Sequence[object] = (), *, ordered: bool = False) -> Answer:
+    def query(self, sql: str, parameters: object = None, *, ordered: bool = False) -> Answer:
         """An `ordered` query has read all its files before its first row, so its rows can be streamed."""
         for _ in range(ATTEMPTS):
             self.define(re.findall(r"\w+", sql.lower()))
             try:
-                return _answer(self.database.execute(sql, parameters or None), ordered=ordered)
+                return _answer(self.database.execute(sql, parameters), ordered=ordered)
             except duckdb.Error as error:
                 if not _is_file_gone(error, self._lake):
                     raise (UsageError if isinstance(error, _USERS_MISTAKE) else JobtideError)(str(error)) from error

@@ -54,13 +54,15 @@ WHERE $jobs AND ($quantity IS NULL OR ($quantity > 0 AND started_at IS NULL) OR 
 _UNCONFIRMED = """
 SELECT count(*) AS attempts, arg_min(display_id, started_at) AS oldest FROM job_spans
 WHERE $jobs AND ended_at IS NULL AND outcome = 'running' AND time_limit_seconds IS NULL AND $quantity > 0
-    AND counted_until > started_at + INTERVAL 30 DAYS AND meets(started_at, counted_until, $since, $until) AND may_reach(ended_at, $since)
+    AND counted_until > started_at + INTERVAL 30 DAYS AND meets(started_at, counted_until, $since, $until)
+    AND may_reach(ended_at, $since)
 """
 _WITHOUT_NODES = """
 SELECT count(*) AS attempts, min(polled_since) AS polled_since
 FROM timed_runs
 LEFT JOIN (SELECT cluster, min(began_at) AS polled_since FROM node_capacity GROUP BY cluster) USING (cluster)
-WHERE $jobs AND meets(started_at, counted_until, $since, $until) AND may_reach(ended_at, $since)
+WHERE $jobs AND meets(started_at, counted_until, $since, $until)
+    AND may_reach(ended_at, $since)
     AND coalesce(greatest(started_at, $since) < polled_since, true)
 """
 _NAMES = {
@@ -72,7 +74,8 @@ _NAMES = {
 }
 _UNSIZED = """
 SELECT count(*) AS arrays FROM job_spans
-WHERE $jobs AND task_count IS NULL AND contains(display_id, '_[') AND meets(queued_at, counted_until, $since, $until) AND may_reach(ended_at, $since)
+WHERE $jobs AND task_count IS NULL AND contains(display_id, '_[') AND meets(queued_at, counted_until, $since, $until)
+    AND may_reach(ended_at, $since)
 """
 
 
