@@ -10,7 +10,7 @@ from jobtide.config.settings import Config, Source, load_config
 from jobtide.schedulers.registry import FORMATS
 from tests.support.kit import EXAMPLES, ROOT, jobtide
 
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted((ROOT / "docs").glob("*.md"))]
 
 
 def test_the_readme_shows_real_output_and_the_queries_run(site):

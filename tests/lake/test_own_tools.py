@@ -40,6 +40,7 @@ def test_the_manuals_python_runs_and_three_readers_agree(demo, monkeypatch):
     for code in re.findall(r"```python\n(.*?)```", MANUAL, re.DOTALL):
         exec(code, names)
     assert sorted(names["hours"]["account"]) == ["bio", "physics"]
+    assert names["bill"].to_dict() == pytest.approx(dict(names["hours"].values)) and len(names["jobs"]) == ATTEMPTS
     expected = sorted(demo.values("SELECT event_id, epoch(occurred_at) FROM job_events"))
     for frame in (names["with_duckdb"].df(), names["with_pandas"], names["with_polars"]):
         assert sorted(zip(frame["event_id"], (at.timestamp() for at in frame["occurred_at"]), strict=True)) == expected

@@ -27,7 +27,7 @@ WITH billed AS (
     -- A rate may have matched on a name that has since been erased.
     QUALIFY exact_charge <> 0 AND (period || '/' || user_name IN $final) IS NOT true
 ), adjustments AS (
-    -- An attempt that retention has removed is not refunded.
+    -- Retention removes an attempt's oldest events first. Without its first, the lake may know less than the statement did.
     SELECT *, coalesce(before, 0) + sum(exact_charge) OVER (
         PARTITION BY period, account ORDER BY user_name, run_key ROWS UNBOUNDED PRECEDING
     ) AS total
@@ -35,7 +35,7 @@ WITH billed AS (
     LEFT JOIN (
         SELECT period AS billed_period, account AS billed_account, sum(exact_charge::HUGEINT) AS before FROM billed GROUP BY ALL
     ) ON billed_period = period AND billed_account IS NOT DISTINCT FROM account
-    WHERE NOT is_known OR run_key IN (SELECT run_key FROM jobs)
+    WHERE NOT is_known OR run_key IN (SELECT run_key FROM attempt_events SEMI JOIN jobs USING (run_key) WHERE type = 'job.seen')
 ), all_lines AS (
     SELECT *, 'usage' AS kind FROM fresh WHERE period = $month
     UNION ALL BY NAME
