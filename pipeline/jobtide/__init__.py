@@ -21,4 +21,4 @@ def connect(lake: str | PathLike[str] = "lake") -> "duckdb.DuckDBPyConnection":
         raise FileNotFoundError(f"there is no lake at {folder.root}")
     if warning := manifest.warning(folder):
         logging.getLogger("jobtide").warning("%s", warning)
-    return open_lake(folder)
+    return open_lake(folder, live=True)

@@ -10,10 +10,11 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from jobtide.changes import job_store
+from jobtide.lake import job_files
 from jobtide_connectors.capture import Capture
 from tests.support.kit import RECORDINGS
 from tests.support.merging import READ_AT, SOURCES, Merge, captures_of
-from tests.support.simulation import T0, Attempt, sacct
+from tests.support.simulation import T0, Attempt, polls, sacct
 
 OTHERS = 9_000_000  # the first id of the other work
 BILLED = ("user_name", "account", "state", "ended_at", "cpus", "gpus")
@@ -96,4 +97,16 @@ def test_a_job_with_hundreds_of_attempts_forgets_none(site):
     assert site.values("SELECT attempt, account FROM jobs ORDER BY 1") == [
         (n, run.account) for n, run in enumerate(runs)
     ]
+    site.ingest(polls([Attempt(1, runs[3].submit, restarts=3)], 90_000))  # a stale record, far from its own time
+    assert site.values("SELECT count(*), count(ended_at) FROM jobs") == [(len(runs), len(runs))]
     assert site.types().count("job.seen") == len(runs)
+
+
+def test_rows_that_are_recalled_after_a_new_state_has_passed_their_version_are_not_lost(tmp_path):
+    job, files = Attempt(1, T0, T0 + 100, T0 + 3700, gpus={"g": [0, 1]}), (tmp_path / "sacct", tmp_path / "polls")
+    for path, text in zip(files, (sacct([job]), polls([job], 50, 200)), strict=True):
+        path.write_text(text)
+    lake, new = (Merge().feed(captures_of(path)) for path in files)
+    assert [row["version"] for each in (lake, new) for row in each.rows.values()] == [1, 2]
+    new.processor.recall(job_files.rows_of(job_files.tabulated(list(lake.rows.values()))))
+    assert [(row["state"], row["run_seconds"]) for row in new.rows.values()] == [("COMPLETED", 3600)]

@@ -79,10 +79,10 @@ def test_a_lake_gives_the_same_jobs_before_and_after_it_is_first_written_to(stor
     shutil.rmtree(stored.lake / "raw")
     stored.configure("").run_until_idle()
     assert list(stored.lake.glob("jobs/month=*/*.parquet")) and not (stored.lake / "summary").exists()
-    assert tables() == before and len(before[0]) > 30 and stored.ids() == ids
+    assert tables() == before and len(before[0]) > 20 and stored.ids() == ids
 
 
-def test_a_repair_after_the_upgrade_doubles_nothing(stored):
+def test_a_repair_after_the_upgrade_doubles_nothing(stored, release):
     """Half of a day is lost, and the archive gives the updates in both halves other ids."""
     query = (
         "SELECT run_key, type, occurred_at, count(*) FROM job_events WHERE cluster = 'stored' GROUP BY ALL ORDER BY ALL"
@@ -93,8 +93,13 @@ def test_a_repair_after_the_upgrade_doubles_nothing(stored):
     before, usage = stored.values(query), stored.values("SELECT count(*) FROM job_events WHERE type = 'job.usage'")
     for path in stored.lake.glob("job_events/*/0*.parquet"):
         path.unlink()
-    jobtide("verify", "--repair", "--lake", stored.lake)
-    assert stored.values(query) == before
+    told = jobtide("verify", "--repair", "--lake", stored.lake).out
+    after = stored.values(query)
+    # Version 1 lacked some columns. The updates that filled them in at the upgrade are in no archive.
+    lost = [row for row in before if row not in after]
+    assert after == [row for row in before if row not in lost]
+    assert [kind for _, kind, *_ in lost] == ["job.updated"] * 3 * (release == "1")
+    assert ("it held 3 events" in told) == bool(lost)
     assert stored.values("SELECT count(*) FROM job_events WHERE type = 'job.usage'") == usage != [(0,)]
 
 

@@ -60,3 +60,12 @@ def test_forget_takes_a_person_off_the_shelf_and_out_of_its_changelog(site, kafk
     run(site, "b", controller_log(JOBS))
     [(pseudonym, count)] = site.values("SELECT user_name, count(*) FROM jobs GROUP BY 1")
     assert "zelda" not in shelved() and pseudonym in shelved() and count == 5
+
+
+def test_a_row_that_is_larger_than_a_message_arrives_whole(site, kafka, broker):
+    wide = {f"n{n**3 % 99991:05}x{n:03}": [0] for n in range(300)}
+    small = "import jobtide.kafka.rows as rows; rows.CHUNK = 500; import jobtide.__main__"
+    site.configure(TAIL, kafka).write("spool/a", polls([Attempt(1, T0, T0, gpus=wide)], 60))
+    site.run_until_idle(program=[sys.executable, "-c", small])
+    assert len(records(broker, topics.row_topic(broker))) > 4
+    assert site.values("SELECT node FROM gpu_allocations ORDER BY 1") == [(node,) for node in sorted(wide)]

@@ -12,8 +12,10 @@ import duckdb
 import pandas as pd
 import polars as pl
 import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 
+from jobtide import connect
 from jobtide.lake import job_tables
 from jobtide.lake.layout import Lake
 from jobtide.lake.reader import Reader
@@ -100,7 +102,9 @@ def test_no_reader_of_the_folder_gets_a_wrong_answer_while_jobs_end(site):
         "for path in sys.argv[2:]: assert not execute(['ingest', path, '--tz', 'UTC', '--lake', sys.argv[1]])"
     )
     files, folder = [site.write(f"{job.job_id}.txt", sacct([job])) for job in jobs], site.lake / "jobs"
+    connection = connect(site.lake)
     readers = {
+        "connect": lambda: [job_id for (job_id,) in connection.sql("SELECT job_id FROM jobs").fetchall()],
         "jobtide": lambda: [job_id for (job_id,) in site.values("SELECT job_id FROM jobs")],
         "duckdb": lambda: [
             job_id for (job_id,) in duckdb.connect().sql(f"SELECT job_id FROM '{folder}/*/*.parquet'").fetchall()
@@ -108,13 +112,11 @@ def test_no_reader_of_the_folder_gets_a_wrong_answer_while_jobs_end(site):
         "pandas": lambda: list(pd.read_parquet(folder, columns=["job_id"]).job_id),
         "polars": lambda: list(pl.read_parquet(folder, columns=["job_id"])["job_id"]),
     }
-    answers = Counter()
+    answers, errors = Counter(), (duckdb.Error, OSError, pa.ArrowInvalid, pl.exceptions.PolarsError)
     with subprocess.Popen([sys.executable, "-c", script, site.lake, *files], stderr=subprocess.DEVNULL) as writer:
         while writer.poll() is None:
             for name, read in readers.items():
-                with suppress(
-                    *(() if name == "jobtide" else (duckdb.Error, OSError, pa.ArrowInvalid, pl.exceptions.PolarsError))
-                ):
+                with suppress(*(() if name in ("jobtide", "connect") else errors)):
                     assert sorted(map(int, read())) == [job.job_id for job in jobs], name
                     answers[name] += 1
     assert writer.returncode == 0 and answers.keys() == readers.keys()
@@ -152,6 +154,32 @@ def test_a_lost_file_is_warned_of_and_rebuilt_without_the_archive(site, pattern,
     assert tables(site) == before
     site.ingest(sacct(JOBS[:3]))
     assert site.values("SELECT count(*), sum(gpu_hours) FROM gpu_allocations") == [(6, 51)]
+
+
+def test_giving_up_lost_files_does_not_shorten_the_bill(site):
+    site.ingest(sacct(JOBS[:2]))
+    shutil.rmtree(site.lake / "gpu_allocations")
+    assert jobtide("verify", "--forget", "--lake", site.lake).status == 0
+    assert site.values("SELECT count(*), sum(gpu_hours) FROM gpu_allocations") == [(4, 50)]
+
+
+def test_a_part_holds_a_bounded_number_of_gpus(site, monkeypatch):
+    monkeypatch.setattr(job_tables, "PART", 500 * job_tables.GPU)
+    wide = {f"g{n:02}": list(range(8)) for n in range(25)}
+    site.ingest(sacct([Attempt(n, T0, T0, T0 + 3600, gpus=wide) for n in range(1, 11)]))
+    sizes = [pq.read_metadata(path).num_rows for path in site.lake.glob("gpu_allocations/*/*")]
+    assert sum(sizes) == 2000 and max(sizes) <= 500
+
+
+@pytest.mark.parametrize("lost", ["jobs", "gpu_allocations"])
+def test_a_table_that_is_rebuilt_during_an_erasure_lacks_the_name(site, lost):
+    site.ingest(sacct([Attempt(1, T0, T0, T0 + 3600, gpus=GPUS, user="zelda")]))
+    for path in site.lake.glob(f"{lost}/*/*"):
+        path.write_bytes(path.read_bytes()[:-1] + b"x")
+    assert jobtide("forget", "zelda", "--yes", "--lake", site.lake).status == 0
+    for table, count in zip(TABLES, (1, 2), strict=True):
+        names = pd.read_parquet(site.lake / table).user_name
+        assert len(names) == count and "zelda" not in set(names)
 
 
 def test_a_copy_of_the_events_alone_gives_the_same_tables_read_and_written(new_site):

@@ -41,8 +41,10 @@ def attempt_of(row: Row) -> Attempt:
     report = JobReport(row["job_id"], Rank(row["source_rank"]), (values["ended_at"] or seen_at) - 0.5, _facts(values))
     report.state, report.native_state, report.reason = state, row["native_state"], row["reason"]
     report.submitted_at, report.provisional = values["submitted_at"], row["provisional"]
-    report.queued_at = values["queued_at"] if row["submitted_at"] else None
-    attempt = Attempt(row["run_key"], row["job_id"], values["submitted_at"], values["queued_at"], row["provisional"])
+    # A provisional row may have the submit time of a later attempt.
+    report.queued_at = None if row["provisional"] or not row["submitted_at"] else values["queued_at"]
+    began_at = min(values["queued_at"], int(seen_at))
+    attempt = Attempt(row["run_key"], row["job_id"], values["submitted_at"], began_at, row["provisional"])
     if row["inferred"]:
         report.state = "RUNNING" if row["started_at"] or row["nodes"] else "PENDING"
         attempt.inferred_endings[state] = values["ended_at"] or seen_at + 1

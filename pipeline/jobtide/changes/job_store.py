@@ -1,7 +1,7 @@
 """Stores a cluster's attempts by job id. Listed and recent jobs are in memory, and all others on the shelf."""
 
 from bisect import bisect_right
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from itertools import filterfalse
 from math import inf
@@ -12,7 +12,7 @@ from msgspec import Raw
 
 from jobtide.changes.attempt import Attempt
 from jobtide.changes.context import Context
-from jobtide.changes.shelf import Stored
+from jobtide.changes.shelf import Shelf, Stored
 from jobtide.changes.tracked import Tracked
 from jobtide.model.forgotten import Forgotten
 from jobtide.model.states import FINAL
@@ -37,6 +37,11 @@ class Job:
     def add(self, attempt: Attempt) -> None:
         self.attempts.append(attempt)
         self.attempts.sort(key=lambda each: each.began_at or 0)
+
+    def reaches(self, at: float) -> bool:
+        """Returns whether an attempt that began at that time would be among the decoded ones."""
+        is_before = self.earlier and at < (self.attempts[0].began_at or 0)
+        return not (is_before or (self.later and at > (self.attempts[-1].began_at or 0)))
 
 
 class JobStore(msgspec.Struct):
@@ -70,17 +75,13 @@ class JobStore(msgspec.Struct):
             self.jobs[display_id] = Stored(at, context.observed_at, _packed(job.job_id))
         return [] if isinstance(found, str) else list(map(_decode_attempt, found))
 
-    def in_memory(self, context: Context) -> Iterator[Job]:
-        return (job for job_id in list(self.jobs) if (job := self.load(job_id, context)).job_id == job_id)
-
     def is_crowded(self, listed: int) -> bool:
         return len(self.jobs) > listed + listed // 10 + CACHE
 
-    def shelve(self, is_listed: Callable[[str], bool], context: Context) -> None:
+    def shelve(self, is_listed: Callable[[str], bool], cluster: str, shelf: Shelf) -> None:
         unlisted = {job_id: self.jobs[job_id] for job_id in sorted(filterfalse(is_listed, self.jobs))}
-        context.shelf.put(
-            (f"{context.cluster}/{job_id}", each.ended_at, each.changed_at, each.packed)
-            for job_id, each in unlisted.items()
+        shelf.put(
+            (f"{cluster}/{job_id}", each.ended_at, each.changed_at, each.packed) for job_id, each in unlisted.items()
         )
         for job_id in unlisted:
             del self.jobs[job_id]

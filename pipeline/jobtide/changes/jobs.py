@@ -16,7 +16,7 @@ from jobtide.changes.gres_events import publish_gres
 from jobtide.changes.job_events import publish_job
 from jobtide.changes.job_store import Job, JobStore
 from jobtide.changes.listings import Miss, Queue
-from jobtide.changes.shelf import Stored
+from jobtide.changes.shelf import Shelf, Stored
 from jobtide.changes.tracked import Table
 from jobtide.changes.tracker import Tracker
 from jobtide.model.events import Event
@@ -52,24 +52,32 @@ class Jobs(Tracker):
         return queue.fingerprints if (queue := self.queues.get(source)) else {}
 
     def trim(self, context: Context) -> None:
-        queues = self._all_queues()
-        if self.store.is_crowded(sum(len(queue.fingerprints) + len(queue.missed) for queue in queues)):
-            listed = set().union(*(ids for queue in queues for ids in (queue.fingerprints, queue.missed)))
-            self.store.shelve(listed.__contains__, context)
+        if self.store.is_crowded(sum(len(queue.fingerprints) + len(queue.missed) for queue in self._all_queues())):
+            self.shelve(context.cluster, context.shelf)
+
+    def shelve(self, cluster: str, shelf: Shelf) -> None:
+        """Leaves in memory only the jobs that a poll lists."""
+        listed = set().union(*(ids for queue in self._all_queues() for ids in (queue.fingerprints, queue.missed)))
+        self.store.shelve(listed.__contains__, cluster, shelf)
 
     def observe(self, report: JobReport, context: Context) -> None:
         report = job_times.checked(report, max(context.read_at, context.observed_at))
         if report.user_id and report.facts.user_name:
             self.logins[report.user_id] = report.facts.user_name
-        job, before = self._open(report, context)
+        self._merge(report, context)
+
+    def _merge(self, given: JobReport, context: Context, around: int | None = None) -> None:
+        job, before = self._open(given, context, around)
         if job.attempts:
             self._catch_up(job)
         rule = context.job_rules.attempts
-        attempt, report = rule.locate(job.attempts, report, context.cluster)
+        attempt, report = rule.locate(job.attempts, given, context.cluster)
         if attempt is None:
             if report.state is None or (report.inferred and report.provisional):
                 return context.note(report.notices, report.job_id)  # it only mentions a job that no source has reported
             new = rule.begin(job.attempts, report, context.cluster)
+            if not around and new.began_at and not job.reaches(new.began_at):
+                return self._merge(given, context, new.began_at)
             if not (attempt := _sharing_a_key(job, new)):
                 job.add(attempt := new)
         polled = report.rank == Rank.POLL
@@ -111,7 +119,7 @@ class Jobs(Tracker):
             known = _sharing_a_key(job, attempt) or (_located(job, attempt, context) if twins else None)
             if known is None or not any(known is each for each in twins):
                 job.add(attempt)
-            elif not (known.run_key == attempt.run_key and known.version > attempt.version > 0):
+            elif not _is_ahead(known, attempt):
                 old = self._record(known, context)
                 known.absorb(attempt)
                 known.emitted_changes |= attempt.emitted_changes
@@ -141,10 +149,10 @@ class Jobs(Tracker):
         queue = self.queues[context.source]
         yield from self._vanish_all(queue, queue.adopt_late(), context)
 
-    def _open(self, report: JobReport, context: Context) -> tuple[Job, Published]:
+    def _open(self, report: JobReport, context: Context, around: int | None) -> tuple[Job, Published]:
         """Returns the report's job, including the attempts that were known only by its display id."""
         facts = report.facts
-        job = self.store.load(report.job_id, context, facts.started_at or facts.ended_at or report.as_of)
+        job = self.store.load(report.job_id, context, around or facts.started_at or facts.ended_at or report.as_of)
         shown, strays = facts.display_id, []
         if shown and shown != report.job_id and not context.job_rules.ids.is_task_range(shown):
             strays = self.store.link(shown, job, report.as_of, context)
@@ -219,7 +227,7 @@ class Jobs(Tracker):
         version, previous = max(attempt.version for attempt in job.attempts) + 1, None
         for attempt in job.attempts:
             record = after.get(id(attempt)) or self._record(attempt, context)
-            if previous or not job.earlier:
+            if previous or not job.earlier or attempt.queued_at is None:
                 attempt.queued_at = succession.queued_at(attempt, previous)
             if before.get(id(attempt)) != (record, _rest_of_row(attempt)):
                 attempt.version = version
@@ -235,6 +243,12 @@ def _was_polled_by(attempt: Attempt, at: float) -> bool:
 
 def _rest_of_row(attempt: Attempt) -> object:
     return attempt.revision, attempt.queued_at, attempt.scheduler, attempt.former_run_keys
+
+
+def _is_ahead(known: Attempt, recalled: Attempt) -> bool:
+    """A higher version alone does not show it, as a new state counts from 1 again."""
+    has_all = {*known.sources} >= {*recalled.sources} and stage(known.current.state) >= stage(recalled.current.state)
+    return has_all and known.run_key == recalled.run_key and known.version > recalled.version > 0
 
 
 def _sharing_a_key(job: Job, attempt: Attempt) -> Attempt | None:

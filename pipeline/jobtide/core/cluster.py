@@ -88,6 +88,9 @@ class Cluster:
         if rows:
             self._jobs.trim(context)
 
+    def shelve(self, name: str) -> None:
+        self._jobs.shelve(name, self._ports.shelf)
+
     def _tables(self) -> dict[str, Table]:
         trackers = self._trackers.values()
         return {f"{tracker.key}/{name}": table for tracker in trackers for name, table in tracker.tables().items()}

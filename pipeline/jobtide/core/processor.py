@@ -75,6 +75,12 @@ class Processor:
         if rows:
             self._cluster(rows[0]["cluster"]).recall(rows)
 
+    def shelve(self) -> None:
+        """Moves all jobs that no poll lists to the shelf, where retention finds them."""
+        for name, cluster in self._clusters.items():
+            cluster.shelve(name)
+        self._sizes = []  # the next checkpoint replaces all that hold them
+
     def listed(self, cluster: str, source: str) -> dict[str, int]:
         return self._clusters[cluster].listed(source) if cluster in self._clusters else {}
 

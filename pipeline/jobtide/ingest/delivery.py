@@ -14,7 +14,7 @@ from jobtide.lake.writer import LakeWriter
 from jobtide.runtime.erasure import erase_from_ledger
 from jobtide.runtime.pipeline import Pipeline
 from jobtide.service.counters import Counters
-from jobtide.service.upkeep import run_upkeep, tend_tables
+from jobtide.service.upkeep import run_upkeep
 from jobtide_connectors.capture import Capture
 from jobtide_connectors.errors import JobtideError
 from jobtide_connectors.spool import Spool
@@ -64,7 +64,7 @@ def _process(
         if time.monotonic() - committed > max(config.flush, 60):
             pipeline.commit()
             committed = time.monotonic()
-    tend_tables(writer, config.keep_events, config.keep_jobs)
+    pipeline.tend_tables()
     pipeline.commit()
 
 

@@ -84,6 +84,7 @@ class Partition:
                 await self._ask_for_rows(cluster, is_upgrade=self._processor.is_migrated)
 
     async def expire(self, ended_before: float, changed_before: float) -> None:
+        await asyncio.to_thread(self._processor.shelve)
         await asyncio.to_thread(self._shelf.expire, ended_before, changed_before)
 
     def start_checkpoints_anew(self) -> None:

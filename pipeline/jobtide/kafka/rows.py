@@ -25,23 +25,27 @@ class Rows(msgspec.Struct):
 
 
 def encoded(message: Rows) -> Iterator[bytes]:
-    """Divides a message that is too large for the broker."""
+    """Divides a message that is too large for the broker. Only a single row is cut into numbered pieces."""
     rows, packed = message.rows, zstandard.compress(msgspec.msgpack.encode(message), 1)
-    if len(packed) <= CHUNK:
-        yield packed
-    elif len(rows) == 1:
-        yield from encoded(Rows([rows[0] | {"name": None, "nodes": None}]))
-    else:
+    if len(packed) > CHUNK and len(rows) > 1:
         yield from encoded(Rows(rows[: len(rows) // 2]))
         yield from encoded(Rows(rows[len(rows) // 2 :]))
+        return
+    starts = range(0, len(packed), CHUNK)
+    for number, start in enumerate(starts):
+        yield msgspec.msgpack.encode((number, len(starts), packed[start : start + CHUNK]))
 
 
-def decoded(value: bytes) -> Rows:
-    """Raises ValueError for a message that no worker sent."""
+def decoded(value: bytes, pieces: list[bytes]) -> Rows | None:
+    """Adds a piece, and returns the message once it is whole. Raises ValueError for one that no worker sent."""
+    number, count, piece = msgspec.msgpack.decode(value, type=tuple[int, int, bytes])
+    pieces[number:] = [piece]  # a worker that died in the middle of a message sends it again
+    if number + 1 < min(count, LARGEST // CHUNK):
+        return None
     try:
-        if zstandard.frame_content_size(value) > LARGEST:
+        if zstandard.frame_content_size(packed := b"".join(pieces)) > LARGEST:
             raise ValueError("too large")
-        return msgspec.msgpack.decode(zstandard.decompress(value), type=Rows)
+        return msgspec.msgpack.decode(zstandard.decompress(packed), type=Rows)
     except zstandard.ZstdError as error:
         raise ValueError(str(error)) from error
 

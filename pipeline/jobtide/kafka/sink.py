@@ -2,6 +2,7 @@
 
 import asyncio
 from contextlib import suppress
+from functools import partial
 from typing import Any
 
 from aiokafka import AIOKafkaConsumer, TopicPartition
@@ -15,6 +16,7 @@ from jobtide.model.events import Event
 from jobtide.service.counters import Counters
 from jobtide.service.housekeeping import Housekeeping
 from jobtide.service.lifecycle import Shutdown, Timer, Watchdog, to_completion
+from jobtide.service.upkeep import tend_tables
 from jobtide_connectors import bookmarks
 from jobtide_connectors.bookmarks import Bookmark
 from jobtide_connectors.broker import Broker, message_of, started
@@ -29,7 +31,8 @@ async def sink(
 ) -> None:
     async with started(broker.consumer(topics.group(broker, "sink"), FETCH)) as consumer:
         await (work := Sink(consumer, broker, writer, counters)).resume()
-        flush, upkeep, measuring = Timer(config.flush), Housekeeping(config, writer, work.commit), Timer(1)
+        flush, measuring = Timer(config.flush), Timer(1)
+        upkeep = Housekeeping(config, partial(tend_tables, writer, config), work.commit)
         watchdog, done = Watchdog("sink", kafka.stall_after), False
         while not done:
             stopping = bool(shutdown)
@@ -61,6 +64,7 @@ class Sink:
         )
         self.cursor = await bookmarks.resume(self._consumer, bookmarks.unpack(self._saved, partitions))
         self._committed = dict(self.cursor)
+        self._pieces: dict[TopicPartition, tuple[Bookmark, list[bytes]]] = {}  # of a message, and where it begins
 
     async def read(self) -> bool:
         """Returns whether there was anything to read."""
@@ -74,11 +78,12 @@ class Sink:
         return bool(batches or of_rows)
 
     async def commit(self) -> None:
-        if self.cursor != self._committed or self._writer.dirty:
-            await to_completion(self._writer.commit, **{self._name: bookmarks.pack(self.cursor, self._saved)})
-            self._committed = dict(self.cursor)
+        cursor = self.cursor | {tp: start for tp, (start, _) in self._pieces.items()}
+        if cursor != self._committed or self._writer.dirty:
+            await to_completion(self._writer.commit, **{self._name: bookmarks.pack(cursor, self._saved)})
+            self._committed = cursor
             with suppress(*topics.BROKER_ERRORS):
-                await asyncio.wait_for(self._consumer.commit(bookmarks.offsets(self.cursor)), 2)
+                await asyncio.wait_for(self._consumer.commit(bookmarks.offsets(cursor)), 2)
 
     async def _answer(self, request: rows.Rows) -> None:
         assert request.recall
@@ -86,7 +91,7 @@ class Sink:
             await self._read_all_events()
             await self.commit()
             await to_completion(self._add_rows_from_events)
-            await self.commit()
+        await self.commit()
         self._counters.has_recalled |= await rows.recall(self._broker, self._writer.lake, request.recall)
 
     async def _read_all_events(self) -> None:
@@ -119,8 +124,11 @@ class Sink:
     def _land_rows(self, tp: TopicPartition, record: Any) -> rows.Rows | None:
         """Returns the message if it is a request."""
         self._note_losses(tp, record)
+        start, pieces = self._pieces.pop(tp, (self.cursor[tp], []))
         try:
-            message = rows.decoded(record.value or b"")
+            if not (message := rows.decoded(record.value or b"", pieces)):
+                self._pieces[tp] = start, pieces
+                return None
         except ValueError as error:
             self._report("rejected", record, f"skipped a message that holds no rows of jobs ({error})")
             return None

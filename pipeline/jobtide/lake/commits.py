@@ -87,7 +87,7 @@ def listing(lake: Lake, tables: Iterable[str]) -> list[str]:
 
 def located(lake: Lake, name: str) -> Path | None:
     """Returns where a file of a recent commit is now."""
-    return next((path for path in (lake.root / name, _kept(lake, name)) if path.exists()), None)
+    return next((path for path in (lake.root / name, kept(lake, name)) if path.exists()), None)
 
 
 def drop_replaced(lake: Lake, grace: float = 0) -> None:
@@ -140,12 +140,12 @@ def _remove(lake: Lake, name: str) -> None:
     with suppress(FileNotFoundError):
         if name.partition("/")[0] in rows.TABLES:
             lake.replaced.mkdir(exist_ok=True)
-            (lake.root / name).replace(_kept(lake, name))
+            (lake.root / name).replace(kept(lake, name))
         else:
             (lake.root / name).unlink()
 
 
-def _kept(lake: Lake, name: str) -> Path:
+def kept(lake: Lake, name: str) -> Path:
     return lake.replaced / f"{name.partition('/')[0]}-{name.rpartition('/')[2]}.old"
 
 

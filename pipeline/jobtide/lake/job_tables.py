@@ -24,6 +24,7 @@ from jobtide.model.states import FINAL
 # An attempt that has got another key keeps an entry without a part, so that a stale row cannot bring it back.
 INDEX = "CREATE TABLE IF NOT EXISTS parts (run_key TEXT PRIMARY KEY, part INTEGER, version INTEGER) WITHOUT ROWID"
 PART = 16 << 20  # bytes in memory, or about 30,000 attempts
+GPU = 150  # bytes that each GPU adds, as a row of `gpu_allocations`
 OPEN = "open"
 _JOBS, _GPUS, _SOURCES = TABLES
 
@@ -48,7 +49,7 @@ class JobTables:
     def add(self, rows: pa.Table) -> None:
         """Each row replaces the one that has its key, or one of its former keys, unless that one is newer."""
         self._waiting.append(rows)
-        if sum(each.nbytes for each in self._waiting) > PART:
+        if sum(map(_size, self._waiting)) > PART:
             self.stage()
 
     def add_extents(self, extents: list[Row]) -> None:
@@ -145,7 +146,7 @@ class JobTables:
         for part, keys in sorted(leaving.items()):
             if (month := month_of.get(part)) and not (part == last[month] and month in arriving):
                 jobs, gpus = self._without(part, keys)
-                if jobs.nbytes < PART // 4 and part != last[month] and self._is_whole(part):
+                if _size(jobs) < PART // 4 and part != last[month] and self._is_whole(part):
                     arriving[month].append(jobs)  # so that a month does not crumble into small files
                     jobs, gpus = jobs.slice(0, 0), gpus.slice(0, 0)
                 self._write_part(part, month, jobs, gpus)
@@ -156,16 +157,16 @@ class JobTables:
         """Fills the month's last part, and then new ones."""
         if part is not None:
             jobs, gpus = self._without(part, leaving.get(part, []))
-            room = max(PART - jobs.nbytes, 0) if self._is_whole(part) else 0
-            fitting = new.slice(0, room * len(new) // max(new.nbytes, 1))
+            room = max(PART - _size(jobs), 0) if self._is_whole(part) else 0
+            fitting = _first(new, room)
             if len(fitting) or part in leaving:
                 gpus = pa.concat_tables([gpus, job_files.gpu_allocations(fitting)])
                 self._write_part(part, month, pa.concat_tables([jobs, fitting]), gpus)
                 self._index(part, fitting)
             new = new.slice(len(fitting))
-        size = max(PART * len(new) // max(new.nbytes, 1), 1)
-        for start in range(0, len(new), size):
-            part, jobs = max((part for _, part in self._files), default=0) + 1, new.slice(start, size)
+        while len(new):
+            part, jobs = max((part for _, part in self._files), default=0) + 1, _first(new, PART, at_least=1)
+            new = new.slice(len(jobs))
             self._write_part(part, month, jobs, job_files.gpu_allocations(jobs))
             self._index(part, jobs)
 
@@ -218,6 +219,16 @@ class JobTables:
         query = "SELECT run_key, part, version FROM parts WHERE run_key IN (SELECT value FROM json_each(?))"
         found = self._ledger.execute(query, [msgspec.json.encode(list(keys)).decode()])
         return {key: (part, version) for key, part, version in found}
+
+
+def _size(jobs: pa.Table) -> int:
+    return int(jobs.nbytes + GPU * (pc.sum(jobs["gpus"]).as_py() or 0))
+
+
+def _first(jobs: pa.Table, room: int, at_least: int = 0) -> pa.Table:
+    """Returns as many rows as fit."""
+    sizes = pc.add(pc.multiply(pc.fill_null(jobs["gpus"], 0), float(GPU)), jobs.nbytes / max(len(jobs), 1))
+    return jobs.slice(0, max(pc.sum(pc.less_equal(pc.cumulative_sum(sizes), room)).as_py() or 0, at_least))
 
 
 def _before(times: pa.ChunkedArray, seconds: float) -> pa.ChunkedArray:

@@ -34,16 +34,24 @@ def new_database(file: str = ":memory:", **settings: str) -> duckdb.DuckDBPyConn
 
 
 def open_lake(
-    lake: Lake, file: str = ":memory:", *, from_events: bool | None = None, **settings: str
+    lake: Lake, file: str = ":memory:", *, from_events: bool | None = None, live: bool = False, **settings: str
 ) -> duckdb.DuckDBPyConnection:
-    """A database with all tables, views and macros. Each query reads the files that the lake holds at that moment."""
+    """A database with all tables, views and macros. Each query reads the files that the lake holds at that moment.
+
+    Only if it is `live` can it be used while a flush replaces files. Then it works in this process alone.
+    """
     lake.check_version()
     if from_events is None:
         from_events = not lake.names(["jobs"]) and bool(lake.names(["job_events"]))
     root = f"coalesce(getvariable('lake'), {path_literal(lake.root)})"
-    views = _views(root, lambda table: f"{root} || '/{table}/*=*/*.parquet'", from_events=from_events)
-    creations = (views[name].statement(name) for name in catalog.in_order(views, views))
-    return new_database(file, **settings).execute(";\n".join(creations))
+    database, files = new_database(file, **settings), {table: f"{root} || '/{table}/*=*/*.parquet'" for table in TABLES}
+    if live:
+        from jobtide.lake.live_files import LiveFiles
+
+        database.register_filesystem(LiveFiles(lake))
+        files |= {table: f"'{LiveFiles.protocol}://{table}/*'" for table in rows.TABLES}
+    views = _views(root, files.get, from_events=from_events)
+    return database.execute(";\n".join(views[name].statement(name) for name in catalog.in_order(views, views)))
 
 
 def _views(root: str, files_of: Callable[[str], str | None], *, from_events: bool) -> dict[str, View]:
@@ -134,7 +142,7 @@ class Reader:
 
 
 def _is_file_gone(error: duckdb.Error, lake: Lake) -> bool:
-    is_missing = "No such file" in str(error) or "No files found" in str(error)
+    is_missing = any(words in str(error) for words in ("No such file", "No files found", "Stale file handle"))
     return (is_missing and str(lake.root.absolute()) in str(error)) or isinstance(error, duckdb.SerializationException)
 
 

@@ -166,7 +166,9 @@ class LakeWriter:
         """They replace no row that the processor has given."""
         damage.set_aside_suspects(self.lake)
         for table, rows in job_history.from_events(self.lake):
-            if table == "jobs":
+            if table == "jobs" and self.forgotten:
+                self.add_rows(job_files.rows_of(rows))
+            elif table == "jobs":
                 self.tables.add(rows)
             else:
                 self.tables.add_extents(job_files.rows_of(rows, table))

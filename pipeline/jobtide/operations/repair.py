@@ -8,7 +8,7 @@ import sqlite3
 import uuid
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import ExitStack, closing, suppress
+from contextlib import ExitStack, closing, contextmanager, suppress
 from pathlib import Path
 
 import duckdb
@@ -44,18 +44,12 @@ def repair(lake: Lake, faults: list[Fault], pseudonym_key: bytes | None) -> None
     """The caller must hold the upkeep lock. A pipeline may be running."""
     for fault in faults:
         _clear_away(lake, fault)
-    with ExitStack() as stack:
-        writer = None
-        with suppress(Busy):
-            writer = stack.enter_context(LakeWriter(lake))
+    with _writer_if_free(lake) as writer:
         for fault in faults:
             if fault.problem == "unknown":
                 _adopt_or_move(lake, fault.file)
         _rebuild_events(lake, writer, pseudonym_key)
-        if writer and writer.restore_tables():
-            writer.commit()
-        elif not writer and manifest.lacking(lake, TABLES):
-            log.warning("the running jobtide rebuilds the table jobs within an hour, or at once after a SIGHUP")
+        _restore_tables(lake, writer)
 
 
 def _rebuild_events(lake: Lake, writer: LakeWriter | None, pseudonym_key: bytes | None) -> None:
@@ -78,14 +72,33 @@ def _rebuild_events(lake: Lake, writer: LakeWriter | None, pseudonym_key: bytes 
 
 
 def forget(lake: Lake, faults: list[Fault]) -> None:
-    """Removes permanently lost files from the manifest."""
+    """Removes permanently lost files from the manifest. Those of `jobs` are rebuilt from the events that are left."""
     for fault in faults:
         _clear_away(lake, fault)
     with commits.locked(lake):
-        gone = [name for name in manifest.read(lake) if not (lake.root / name).exists()]
+        gone = [name for name in manifest.read(lake) if "/month=" not in name and not (lake.root / name).exists()]
         manifest.update(lake, dict.fromkeys(gone))
     for name in gone:
         log.warning("%s is removed from the manifest, and will cause no more warnings", name)
+    if manifest.lacking(lake, TABLES):
+        with _writer_if_free(lake) as writer:
+            _restore_tables(lake, writer)
+
+
+@contextmanager
+def _writer_if_free(lake: Lake) -> Iterator[LakeWriter | None]:
+    with ExitStack() as stack:
+        writer = None
+        with suppress(Busy):
+            writer = stack.enter_context(LakeWriter(lake))
+        yield writer
+
+
+def _restore_tables(lake: Lake, writer: LakeWriter | None) -> None:
+    if writer and writer.restore_tables():
+        writer.commit()
+    elif not writer and manifest.lacking(lake, TABLES):
+        log.warning("the running jobtide rebuilds the table jobs within an hour, or at once after a SIGHUP")
 
 
 def _clear_away(lake: Lake, fault: Fault) -> None:

@@ -27,7 +27,7 @@ async def process(
         pipeline = await to_completion(Pipeline, writer, config, counters)
     flush, upkeep, prompt = (
         Timer(config.flush),
-        Housekeeping(config, writer, partial(to_completion, pipeline.commit)),
+        Housekeeping(config, pipeline.tend_tables, partial(to_completion, pipeline.commit)),
         Timer(PROMPT, due=True),
     )
     row, backfilled, waiting = 0, False, deque[tuple[int, Message]]()

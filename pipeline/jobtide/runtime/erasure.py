@@ -31,6 +31,8 @@ def erase_from_ledger(writer: LakeWriter) -> None:
     for rows in writer.tables.parts():
         if len(theirs := rows.filter(row_erasure.mentioning(rows, "jobs", writer.forgotten))):
             writer.tables.add(row_erasure.without(theirs, "jobs", writer.forgotten, {}))
+    writer.tables.stage()
+    writer.restore_tables()  # reading the tables may have shown damage
     writer.commit(**state)
     commits.drop_replaced(writer.lake)
     writer.lake.scratch("history")

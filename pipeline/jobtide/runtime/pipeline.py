@@ -15,6 +15,7 @@ from jobtide.lake.writer import RECALL, STATE_AT, LakeWriter
 from jobtide.model.events import Event
 from jobtide.model.rows import Row
 from jobtide.service.counters import Counters
+from jobtide.service.upkeep import tend_tables
 from jobtide.wording import counted
 from jobtide_connectors.wire import Message, plain
 
@@ -85,6 +86,11 @@ class Pipeline:
         self._counters.count(events)
         self._counters.landed += len(new := self._writer.add_events(events))
         return new
+
+    def tend_tables(self) -> None:
+        if self._config.keep_events or self._config.keep_jobs:
+            self._processor.shelve()
+        tend_tables(self._writer, self._config)
 
     def commit(self) -> None:
         self._counters.samples += self._samples.flush()

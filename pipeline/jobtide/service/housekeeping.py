@@ -5,17 +5,17 @@ from collections.abc import Awaitable, Callable
 from functools import partial
 
 from jobtide.config.settings import Config
-from jobtide.lake.writer import LakeWriter
+from jobtide.lake.layout import Lake
 from jobtide.service.lifecycle import Shutdown, Timer, to_completion
-from jobtide.service.upkeep import run_upkeep, tend_tables
+from jobtide.service.upkeep import run_upkeep
 
 EVERY = 3600  # seconds
 
 
 class Housekeeping:
-    def __init__(self, config: Config, writer: LakeWriter, commit: Callable[[], Awaitable[None]]) -> None:
-        self._tend_tables, self._commit = partial(tend_tables, writer, config.keep_events, config.keep_jobs), commit
-        self._run_upkeep = partial(run_upkeep, writer.lake, *config.retention)
+    def __init__(self, config: Config, tend_tables: Callable[[], None], commit: Callable[[], Awaitable[None]]) -> None:
+        self._tend_tables, self._commit = tend_tables, commit
+        self._run_upkeep = partial(run_upkeep, Lake(config.lake), *config.retention)
         self._timer = Timer(EVERY, due=True)
         self._round: asyncio.Task[None] | None = None
 

@@ -11,6 +11,7 @@ from datetime import UTC, datetime
 from functools import partial
 from pathlib import Path
 
+from jobtide.config.settings import Config
 from jobtide.erasure import job_retention, lake_files
 from jobtide.gpus import samples
 from jobtide.gpus.summarise_samples import summarise_samples
@@ -24,11 +25,11 @@ AT_A_TIME = 30  # folders that are merged in one commit
 log = logging.getLogger("jobtide")
 
 
-def tend_tables(writer: LakeWriter, keep_events: float | None, keep_jobs: float | None) -> None:
+def tend_tables(writer: LakeWriter, config: Config) -> None:
     """The part of upkeep that only the writer can do. The caller commits it, and then runs the rest."""
     writer.restore_tables()
-    if keep_events or keep_jobs:
-        writer.expire(job_retention.oldest_kept(keep_jobs), job_retention.oldest_kept(keep_events))
+    if config.keep_events or config.keep_jobs:
+        writer.expire(job_retention.oldest_kept(config.keep_jobs), job_retention.oldest_kept(config.keep_events))
 
 
 def run_upkeep(
