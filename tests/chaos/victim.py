@@ -97,10 +97,12 @@ def publish_files_before_the_ledger():
     from jobtide.lake.writer import LakeWriter
 
     def record(self, state):
+        has_events = (self._staging / "job_events").exists()
         self._committed += 1
         self._publish()
         self._committed -= 1
-        LakeWriter.between(self)
+        if has_events:
+            LakeWriter.between(self)
         original(self, state)
 
     def resume(self):

@@ -12,9 +12,11 @@ import pytest
 from pyiceberg.io.pyarrow import PyArrowFile, PyArrowFileIO
 from pyiceberg.table import Transaction
 
+from jobtide.config.settings import Config
 from jobtide.iceberg import records, tables
 from jobtide.lake.layout import Lake
-from jobtide.service.upkeep import run_upkeep
+from jobtide.lake.writer import LakeWriter
+from jobtide.service.upkeep import run_upkeep, tend_tables
 from tests.support import billing, gpus, iceberg
 from tests.support.iceberg import assert_same, publish, table
 from tests.support.kit import ROOT, jobtide, unavailable
@@ -116,7 +118,10 @@ def test_another_lake_publishes_only_if_it_takes_over(site, few_tables):
 def test_iceberg_keeps_what_retention_removes_from_the_lake(site, few_tables):
     site.ingest(polls([Attempt(1, T0, T0 + 5, T0 + 50, gpus={"g1": [0]})], 60))
     publish(site)
-    run_upkeep(Lake(site.lake), None, DAY)
+    with LakeWriter(lake := Lake(site.lake)) as writer:
+        tend_tables(writer, Config(keep_events="1d"))
+        writer.commit()
+        run_upkeep(lake, None, DAY)
     assert not site.sql("FROM jobs")
     site.ingest(polls([Attempt(2, T0 + 100, T0 + 105, T0 + 150)], 160))
     publish(site)

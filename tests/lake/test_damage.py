@@ -316,16 +316,18 @@ def test_a_backup_keeps_a_database_that_the_lake_has_lost_the_content_of(used, t
 
 @pytest.mark.parametrize("moves", range(1, 4))
 def test_an_old_state_put_back_after_a_commit_was_cut_short(site, tmp_path, monkeypatch, moves):
-    def rename(path, target):
+    def move(path, target):
+        if "staging" not in path.parts:
+            return shutil.move(path, target)
         if len(moved) == moves:
             raise OSError("the machine stops")
-        moved.append(shutil.move(path, target))
+        return moved.append(shutil.move(path, target))
 
     log, moved = RECORDINGS / "workqueue" / "wq-transactions.log.gz", []
     site.ingest(POLLS[0])
     shutil.copytree(site.lake / "state", tmp_path / "old")
     with monkeypatch.context() as patch:
-        patch.setattr(Path, "rename", rename)
+        patch.setattr(Path, "replace", move)
         site.ingest(log, status=1)
     shutil.rmtree(site.lake / "state")
     shutil.copytree(tmp_path / "old", site.lake / "state")

@@ -5,7 +5,11 @@ from datetime import UTC, datetime
 
 import pytest
 
+from jobtide.core.cluster import Ports
+from jobtide.core.processor import Processor
 from jobtide.lake.layout import Lake
+from jobtide.lake.writer import LakeWriter
+from jobtide.runtime.pipeline import STATE
 from tests.support import billing
 from tests.support.kit import jobtide
 
@@ -54,3 +58,11 @@ def test_repair_does_not_bring_them_back(site):
         path.unlink()
     assert jobtide("verify", "--repair", "--lake", site.lake).status == 0
     assert jobs(site) == [[("2",), ("3",)]] * 2
+
+
+def test_they_leave_the_state_too(site):
+    upkeep(site)
+    with LakeWriter(Lake(site.lake)) as writer:
+        processor = Processor(*writer.saved_like(STATE).values(), ports=Ports(shelf=writer.shelf))
+        processor.shelve()
+        assert sorted(key.partition("/")[2] for page in writer.shelf.pages() for key, *_ in page) == ["2", "3"]

@@ -55,9 +55,9 @@ def test_a_crash_while_a_file_is_moved_leaves_the_lake_sound(site, monkeypatch, 
     replace = Path.replace
 
     def crash(path, target):
-        if has_moved or path.name != "draft.parquet":
+        if has_moved or "samples drafts" not in path.parts:
             replace(path, target)
-        if path.name == "draft.parquet":
+        if "samples drafts" in path.parts:
             raise OSError("crashed")
 
     with monkeypatch.context() as patch:

@@ -180,7 +180,8 @@ class Cluster:
                 is_rejected = True
                 line = capture.line + observation.line
                 self._sources.rejected(observation.reason, line, observation.text, capture, context)
-        self._sources.notices(capture, context)
+        if not capture.only_jobs:  # a correction is meant to disagree
+            self._sources.notices(capture, context)
         if useful or not is_rejected:
             self._sources.succeeded(capture, context)
         self._jobs.trim(context)

@@ -102,8 +102,9 @@ def _finish(lake: Lake, journal: Journal) -> None:
     drafts, root = lake.root / journal.folder, lake.root
     folders = {(root / name).parent for name in journal.names}
     notices = [each / CHANGING for each in folders if journal.removed and each.parent != lake.raw]
-    if not all((drafts / name).exists() or (root / name).exists() for name in journal.added):
-        # The drafts were lost with `state/`, so the change is taken back.
+    is_in_ledger = drafts.name.isdecimal() and drafts.exists()  # its files count, and one that is gone is reported
+    if not is_in_ledger and not all((drafts / name).exists() or (root / name).exists() for name in journal.added):
+        # The drafts were lost, as with `state/`, so the change is taken back.
         new = journal.added.keys() - manifest.entries_of(lake, journal.added).keys()
         journal = Journal(journal.id, removed=[name for name in new if "=" in name])
     for folder in folders:

@@ -36,7 +36,7 @@ def faults(lake: Lake, track: Callable[[list[str]], Iterable[str]] = iter) -> It
         if name not in present and (aside := lake.damaged / name).exists():
             yield Fault(name, "damaged", f"it was set aside as {aside}")
         elif name not in present:
-            kind = "events" if "_events/" in name else "rows"
+            kind = "events" if "_events/" in name else "rows" if "/month=" in name else "samples"
             yield Fault(name, "missing", f"it held {entry.rows:,} {kind}" if entry and entry.rows else "it is gone")
         elif not entry and is_kept and path.parent.name.partition("=")[2][:7] not in unlisted:
             yield Fault(name, "unknown", "the manifest does not list it, and queries may read it")
