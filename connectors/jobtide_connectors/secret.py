@@ -17,7 +17,7 @@ class Secret:
 
     def read(self) -> str:
         try:
-            value = self.file.read_text("utf-8-sig", "replace") if self.file else os.environ.get(self.env or "", "")
+            value = self.file.read_text(errors="replace") if self.file else os.environ.get(self.env or "", "")
         except OSError as error:
             raise JobtideError(f"cannot read the secret in {self.file}: {error.strerror}") from error
         if not value.strip():
