@@ -29,7 +29,7 @@ class LiveFiles(AbstractFileSystem):  # type: ignore[misc]
         return datetime.fromtimestamp(0)  # a file's name is never used again
 
     def _open(self, path: str, *_: object, **__: object) -> BinaryIO:
-        name = self._strip_protocol(path)
+        name: str = self._strip_protocol(path)
         try:
             return (self._lake.root / name).open("rb")
         except FileNotFoundError:
