@@ -46,6 +46,7 @@ async def sink(
             done |= shutdown.is_overdue
             if done or flush.is_due():
                 await work.commit()
+                flush.restart()
             await upkeep.keep_up()
         await upkeep.close(shutdown)
 

@@ -53,6 +53,7 @@ async def process(
         if done or is_urgent or flush.is_due():
             await to_completion(pipeline.commit)
             await to_completion(spool.release, row)
+            flush.restart()
             backfilled = False
         if done:
             return await upkeep.close(shutdown)

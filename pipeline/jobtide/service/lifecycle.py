@@ -72,8 +72,12 @@ class Timer:
 
     def is_due(self) -> bool:
         if due := self._now() >= self._next:
-            self._next = self._now() + self._every
+            self.restart()
         return due
+
+    def restart(self) -> None:
+        """Call this after work that may outlast the interval, or it would leave no time for anything else."""
+        self._next = self._now() + self._every
 
 
 class Watchdog:
