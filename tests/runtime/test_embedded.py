@@ -1,10 +1,13 @@
 """`jobtide run` in one process, and its config."""
 
 import gzip
+import sys
 import urllib.request
 
 import pytest
 
+from jobtide.lake import manifest
+from jobtide.lake.layout import Lake
 from scripts.kafka import free_port
 from tests.support.kit import EXAMPLES, jobtide, wait_for
 from tests.support.simulation import T0, Attempt, polls, sacct
@@ -128,3 +131,15 @@ def test_pseudonyms_are_keyed_and_stable(new_site):
 def test_a_mistake_in_the_config(site, text, cause):
     result = jobtide("run", "--config", site.configure(text).config)
     assert result.status == 2 and cause in result.err and "hunter2" not in result.err
+
+
+def test_commits_that_outlast_the_flush_interval_leave_time_for_a_backlog(site):
+    slow = (
+        "import time; from jobtide.lake.writer import LakeWriter as W; publish = W._publish\n"
+        "W._publish = lambda self: time.sleep(0.6) or publish(self)\nimport jobtide.__main__"
+    )
+    for number in range(30):
+        site.write(f"spool/{number:02}", polls([Attempt(number + 1, T0)], 10 * number))
+    site.configure(f'flush = "0.5s"\n{TAIL}').run_until_idle(program=[sys.executable, "-c", slow])
+    assert site.types().count("job.seen") == 30
+    assert manifest.last_commit(manifest.read(Lake(site.lake))) < 15
