@@ -89,6 +89,23 @@ def test_htcondors_history_meets_its_log_after_other_jobs_have_filled_the_cache(
     assert site.values(f"SELECT count(*) FROM jobs WHERE job_id::DOUBLE < {OTHERS}") == [(len(truth),)]
 
 
+@pytest.mark.parametrize("recording", SOURCES)
+def test_attempts_that_are_rebuilt_from_events_meet_their_other_sources(site, recording):
+    def ingest(path):
+        packed = path if path.exists() else path.with_name(f"{path.name}.gz")
+        os.utime(copy := site.write(packed.name, packed.read_bytes()), (READ_AT, READ_AT))
+        site.ingest(copy, options=("--tz", captures_of(path)[0].tz))
+
+    first, *others = SOURCES[recording]
+    ingest(first)
+    for folder in ("state", "raw", "manifest", "jobs", "gpu_allocations", "job_sources"):
+        shutil.rmtree(site.lake / folder)
+    for path in others:
+        ingest(path)
+    expected = [(row["job_id"], row["attempt"], row["state"]) for row in in_turn(SOURCES[recording]).rows.values()]
+    assert sorted(site.values("SELECT job_id, attempt, state FROM jobs")) == sorted(expected)
+
+
 def test_a_job_with_hundreds_of_attempts_forgets_none(site):
     runs = [Attempt(1, T0 + 100 * n, T0 + 100 * n + 1, T0 + 100 * n + 61, "REQUEUED", restarts=n) for n in range(260)]
     site.ingest(sacct(runs))

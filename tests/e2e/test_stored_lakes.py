@@ -82,6 +82,11 @@ def test_a_lake_gives_the_same_jobs_before_and_after_it_is_first_written_to(stor
     assert tables() == before and len(before[0]) > 20 and stored.ids() == ids
 
 
+def test_a_backup_has_the_format_of_its_lake(stored):
+    assert jobtide("backup", copy := stored.folder / "copy", "--lake", stored.lake).status == 0
+    assert (copy / "lake.json").read_text() == (stored.lake / "lake.json").read_text()
+
+
 def test_a_repair_after_the_upgrade_doubles_nothing(stored, release):
     """Half of a day is lost, and the archive gives the updates in both halves other ids."""
     query = (

@@ -12,6 +12,7 @@ from jobtide.lake.writer import LakeWriter
 from jobtide.runtime.pipeline import STATE
 from tests.support import billing
 from tests.support.kit import jobtide
+from tests.support.simulation import T0, Attempt, sacct
 
 
 def job(number, started, ended, state="COMPLETED"):
@@ -66,3 +67,11 @@ def test_they_leave_the_state_too(site):
         processor = Processor(*writer.saved_like(STATE).values(), ports=Ports(shelf=writer.shelf))
         processor.shelve()
         assert sorted(key.partition("/")[2] for page in writer.shelf.pages() for key, *_ in page) == ["2", "3"]
+
+
+def test_no_trace_stays_in_the_ledgers_file(new_site):
+    site = new_site().configure('keep_jobs = "90d"')
+    site.ingest(sacct([Attempt(n, T0 - 10**8, T0 - 10**8, T0 - 10**8 + 9, user="zelda") for n in range(1, 200)]))
+    assert site.values("SELECT count(*) FROM jobs") == [(199,)]
+    upkeep(site)
+    assert not site.sql("FROM jobs") and b"zelda" not in Lake(site.lake).ledger.read_bytes()

@@ -98,13 +98,17 @@ def test_no_reader_of_the_folder_gets_a_wrong_answer_while_jobs_end(site):
     jobs = [Attempt(n, T0, T0 + 1, T0 + 40 * DAY * (n % 3) + 100, gpus=GPUS) for n in range(1, 13)]
     site.ingest(polls(jobs, 30))
     script = (
-        "import sys; from jobtide.cli.app import execute\n"
+        "import sys; from jobtide.cli.app import execute; from jobtide.lake import merging\n"
+        "merging.crowded_days = lambda *_: []\n"
         "for path in sys.argv[2:]: assert not execute(['ingest', path, '--tz', 'UTC', '--lake', sys.argv[1]])"
     )
     files, folder = [site.write(f"{job.job_id}.txt", sacct([job])) for job in jobs], site.lake / "jobs"
     connection = connect(site.lake)
     readers = {
         "connect": lambda: [job_id for (job_id,) in connection.sql("SELECT job_id FROM jobs").fetchall()],
+        "connect to events": lambda: [
+            job_id for (job_id,) in connection.sql("SELECT DISTINCT job_id FROM job_events").fetchall()
+        ],
         "jobtide": lambda: [job_id for (job_id,) in site.values("SELECT job_id FROM jobs")],
         "duckdb": lambda: [
             job_id for (job_id,) in duckdb.connect().sql(f"SELECT job_id FROM '{folder}/*/*.parquet'").fetchall()
@@ -116,7 +120,7 @@ def test_no_reader_of_the_folder_gets_a_wrong_answer_while_jobs_end(site):
     with subprocess.Popen([sys.executable, "-c", script, site.lake, *files], stderr=subprocess.DEVNULL) as writer:
         while writer.poll() is None:
             for name, read in readers.items():
-                with suppress(*(() if name in ("jobtide", "connect") else errors)):
+                with suppress(*(() if name.startswith(("jobtide", "connect")) else errors)):
                     assert sorted(map(int, read())) == [job.job_id for job in jobs], name
                     answers[name] += 1
     assert writer.returncode == 0 and answers.keys() == readers.keys()
@@ -161,6 +165,18 @@ def test_giving_up_lost_files_does_not_shorten_the_bill(site):
     shutil.rmtree(site.lake / "gpu_allocations")
     assert jobtide("verify", "--forget", "--lake", site.lake).status == 0
     assert site.values("SELECT count(*), sum(gpu_hours) FROM gpu_allocations") == [(4, 50)]
+
+
+@pytest.mark.parametrize("lost", [("gpu_allocations",), ("gpu_allocations", "job_sources")], ids=str)
+def test_a_table_that_is_lost_along_with_the_manifest_is_noticed(site, lost):
+    site.ingest(sacct(JOBS[:2]))
+    for folder in (*lost, "manifest"):
+        shutil.rmtree(site.lake / folder)
+    if "job_sources" in lost:  # as in a partial copy, which nothing writes to
+        assert site.values("SELECT sum(gpu_hours) FROM gpu_allocations") == [(50,)]
+    site.ingest(sacct(JOBS[2:3]))
+    assert pd.read_parquet(site.lake / "gpu_allocations").gpu_hours.sum() == 51
+    assert jobtide("verify", "--lake", site.lake).status == 0
 
 
 def test_a_part_holds_a_bounded_number_of_gpus(site, monkeypatch):

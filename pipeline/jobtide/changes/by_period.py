@@ -117,7 +117,8 @@ def _by_start(job: list[Attempt], report: JobReport, start: int) -> Attempt | No
 
 def _is_same_run(attempt: Attempt, report: JobReport, start: int) -> bool:
     timed = [held for held in attempt.reports if held.facts.started_at]
-    if alike := [held for held in timed if held.source_priority == report.source_priority]:
+    alike = [held for held in timed if held.source_priority == report.source_priority]
+    if alike and not attempt.is_restored:  # a row does not say which source gave its start
         return alike[0].facts.started_at == start
     known = attempt.facts.started_at or 0
     if known == start:

@@ -7,7 +7,7 @@ from itertools import pairwise
 from typing import ClassVar, Self
 
 import msgspec
-from msgspec.structs import replace
+from msgspec.structs import astuple, replace
 
 from jobtide.changes import conflicts, job_rows, job_times, succession
 from jobtide.changes.attempt import Attempt, Record
@@ -121,6 +121,8 @@ class Jobs(Tracker):
                 job.add(attempt)
             elif not _is_ahead(known, attempt):
                 old = self._record(known, context)
+                if not attempt.version and _knows_as_much(known, attempt):
+                    attempt.reports, attempt.allocation = [], None  # made up from events, they could only mislead
                 known.absorb(attempt)
                 known.emitted_changes |= attempt.emitted_changes
                 revision = known.revision
@@ -249,6 +251,16 @@ def _is_ahead(known: Attempt, recalled: Attempt) -> bool:
     """A higher version alone does not show it, as a new state counts from 1 again."""
     has_all = {*known.sources} >= {*recalled.sources} and stage(known.current.state) >= stage(recalled.current.state)
     return has_all and known.run_key == recalled.run_key and known.version > recalled.version > 0
+
+
+def _knows_as_much(known: Attempt, recalled: Attempt) -> bool:
+    facts = zip(astuple(known.facts), astuple(recalled.facts), strict=True)
+    return (
+        all(own is not None or other is None for own, other in facts)
+        and known.revision >= recalled.revision
+        and stage(known.current.state) >= stage(recalled.current.state)
+        and known.allocation_grade[:2] >= recalled.allocation_grade[:2]
+    )
 
 
 def _sharing_a_key(job: Job, attempt: Attempt) -> Attempt | None:

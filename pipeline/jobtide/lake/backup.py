@@ -68,6 +68,7 @@ def back_up(lake: Lake, copy: Lake) -> Outcome:
         arrived = [name for name in new if (incoming / name).exists()]
         failed = {*new, *unlisted} - set(arrived)
         _move_into_place(copy, incoming, _entries_to_keep(entries, held, failed), manifest.identity(lake) or "")
+        copy.mark_version(lake.check_version())
     return Outcome(len(arrived), sum(entries[name].size for name in arrived), problems)
 
 

@@ -101,7 +101,8 @@ def _finish(lake: Lake, journal: Journal) -> None:
     """Every step can be repeated."""
     drafts, root = lake.root / journal.folder, lake.root
     folders = {(root / name).parent for name in journal.names}
-    notices = [each / CHANGING for each in folders if journal.removed and each.parent != lake.raw]
+    replacing = {(root / name).parent.parent for name in journal.removed} - {lake.raw}
+    notices = [each / CHANGING for each in folders if each.parent in replacing]
     is_in_ledger = drafts.name.isdecimal() and drafts.exists()  # its files count, and one that is gone is reported
     if not is_in_ledger and not all((drafts / name).exists() or (root / name).exists() for name in journal.added):
         # The drafts were lost, as with `state/`, so the change is taken back.

@@ -37,6 +37,10 @@ def rows_of(rows: pa.Table, table: str = "jobs") -> list[Row]:
     return found
 
 
+def holds_gpus(jobs: pa.Table) -> bool:
+    return "gpu" in pc.struct_field(pc.list_flatten(jobs["gres"]), "name").unique().to_pylist()
+
+
 def gpu_allocations(jobs: pa.Table) -> pa.Table:
     types, jobs = schema("gpu_allocations"), jobs.filter(pc.is_valid(jobs["gres"]))
     held = list(map(gpus_of, rows_of(jobs.select(["started_at", "ended_at", "inferred", "gres"]))))

@@ -106,6 +106,16 @@ class JobTables:
     def has_lost_files(self) -> bool:
         return not all(path.exists() for path in self._files.values())
 
+    def refill_gpus(self) -> bool:
+        """Writes the files of GPUs that were lost along with the manifest. Returns whether there were any."""
+        self.stage()
+        alone = [part for table, part in self._files if table == _JOBS and (_GPUS, part) not in self._files]
+        lacking = [part for part in alone if job_files.holds_gpus(self._read(_JOBS, part, ["gres"]))]
+        for part in lacking:
+            jobs = self._read(_JOBS, part)
+            self._write(_GPUS, part, self._files[_JOBS, part].parent.name[6:], job_files.gpu_allocations(jobs))
+        return bool(lacking)
+
     def drop_lost(self) -> None:
         """Gives up the parts that have lost a file. The rows that are left of them are stored again."""
         lost = [key for key, path in self._files.items() if not path.exists()]

@@ -137,7 +137,7 @@ class Lake:
             raise JobtideError(f"{marker} is damaged: {error}") from error
         if found > VERSION:
             raise JobtideError(
-                f"the lake {self.root} has format version {found}, and this jobtide reads up to {VERSION}: upgrade it"
+                f"the lake {self.root} has format version {found}, and this jobtide reads up to {VERSION}: upgrade jobtide"
             )
         return found
 
@@ -153,8 +153,8 @@ class Lake:
         if not (self.root / "lake.json").exists():
             self.mark_version()
 
-    def mark_version(self) -> None:
-        self.replace(self.root / "lake.json", msgspec.json.encode(Marker(VERSION)))
+    def mark_version(self, version: int = VERSION) -> None:
+        self.replace(self.root / "lake.json", msgspec.json.encode(Marker(version)))
         sync(self.root)
 
     def replace(self, path: Path, content: bytes, mode: int = 0o666) -> None:
@@ -212,6 +212,12 @@ def _is_data(table: str, name: str) -> bool:
 def name_in_lake(file: Path) -> str:
     """Returns `table/day/name` for a file, which stays the same when the lake is moved."""
     return "/".join(file.parts[-3:])
+
+
+def lacks_tables(names: Iterable[str]) -> bool:
+    """Returns whether these files have events but not their jobs, as in an old lake or a partial copy."""
+    tables = {name.partition("/")[0] for name in names}
+    return "job_events" in tables and not {"jobs", "job_sources"} <= tables
 
 
 def commit_of(file: Path) -> int:

@@ -13,7 +13,7 @@ import duckdb
 from jobtide import migrations
 from jobtide.lake import catalog, commits, gpu_map, sample_summary, statements
 from jobtide.lake.catalog import View
-from jobtide.lake.layout import TABLES, Lake
+from jobtide.lake.layout import TABLES, Lake, lacks_tables
 from jobtide.lake.sql import path_literal, pattern_literal
 from jobtide.model import rows
 from jobtide.model.schemas import FAMILIES
@@ -42,7 +42,7 @@ def open_lake(
     """
     lake.check_version()
     if from_events is None:
-        from_events = not lake.names(["jobs"]) and bool(lake.names(["job_events"]))
+        from_events = lacks_tables(lake.names(["jobs", "job_sources", "job_events"]))
     root = f"coalesce(getvariable('lake'), {path_literal(lake.root)})"
     database, files = new_database(file, **settings), {table: f"{root} || '/{table}/*=*/*.parquet'" for table in TABLES}
     if live:
@@ -136,9 +136,7 @@ class Reader:
             if path:
                 found[name.partition("/")[0]].append(pattern_literal(path))
         lists = {table: f"[{', '.join(files)}]" for table, files in found.items()}
-        return _views(
-            path_literal(self._lake.root), lists.get, from_events="job_events" in lists and "jobs" not in lists
-        )
+        return _views(path_literal(self._lake.root), lists.get, from_events=lacks_tables(lists))
 
 
 def _is_file_gone(error: duckdb.Error, lake: Lake) -> bool:

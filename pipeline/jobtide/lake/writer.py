@@ -28,7 +28,7 @@ from jobtide.lake import (
     shelf,
 )
 from jobtide.lake.freshness import Freshness
-from jobtide.lake.layout import VERSION, Lake, commit_of, name_in_lake
+from jobtide.lake.layout import VERSION, Lake, commit_of, lacks_tables, name_in_lake
 from jobtide.model.events import Event, family_of, weight_of
 from jobtide.model.rows import Row, extents_of
 from jobtide.model.schemas import FAMILIES
@@ -61,6 +61,7 @@ class LakeWriter:
         lake.backup_marker.unlink(missing_ok=True)
         self._ledger = _open_ledger(lake)
         self._ledger.execute("PRAGMA cache_size = -32768")
+        self._ledger.execute("PRAGMA secure_delete = ON")  # expired jobs must not stay in free pages
         self._freshness = Freshness.load(lake)
         self._events: list[Event] = []
         self._rows: list[Row] = []
@@ -154,11 +155,14 @@ class LakeWriter:
                 return False  # the warning must stay until the events are back
             log.warning("the table jobs has lost files, which are rebuilt from the events")
             self.tables.drop_lost()
-        elif self.lake.names(["jobs"]) or not self.lake.files("job"):
-            return False
+        elif not lacks_tables(self.lake.names(["jobs", "job_sources", "job_events"])):
+            has_refilled = self.tables.refill_gpus()
+            self.dirty |= has_refilled
+            return has_refilled
         else:
             log.info("storing the table jobs, which takes minutes for a large lake")
-            self._ledger.execute("DELETE FROM parts")
+            self.tables.index_anew()
+            self.tables.refill_gpus()
         self.add_rows_from_events()
         return True
 

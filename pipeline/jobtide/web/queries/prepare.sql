@@ -1,7 +1,7 @@
 -- The tables and views that the page needs in addition to the lake's own.
 
 -- `jobs`, with how long each attempt has waited and run so far.
-CREATE VIEW job_list AS
+CREATE OR REPLACE VIEW job_list AS
 SELECT
     *,
     CASE
@@ -15,24 +15,24 @@ SELECT
     END) AS ran_seconds
 FROM job_spans;
 
-CREATE MACRO seconds_since(moment, began, ended) AS greatest(epoch(ended) - greatest(epoch(began), moment), 0)::BIGINT;
+CREATE OR REPLACE MACRO seconds_since(moment, began, ended) AS greatest(epoch(ended) - greatest(epoch(began), moment), 0)::BIGINT;
 
 -- GPUs known only as a total over several nodes are assigned to those nodes round-robin.
-CREATE TABLE unplaced AS
+CREATE OR REPLACE TABLE unplaced AS
 SELECT g.*, coalesce(nodes[row_number() OVER (PARTITION BY run_key) % greatest(len(nodes), 1) + 1], '?') AS assigned_node
 FROM (FROM gpu_spans WHERE node IS NULL) g
 JOIN job_spans USING (run_key);
 
-CREATE VIEW bars AS
+CREATE OR REPLACE VIEW bars AS
 SELECT *, true AS placed, coalesce(gpu_index::VARCHAR, gpu_id) AS device FROM gpu_spans WHERE node IS NOT NULL AND allocated_at IS NOT NULL
 UNION ALL
 SELECT * EXCLUDE (assigned_node) REPLACE (assigned_node AS node), false, NULL FROM unplaced WHERE allocated_at IS NOT NULL;
 
-CREATE TABLE node_names AS
+CREATE OR REPLACE TABLE node_names AS
 SELECT cluster, node FROM node_states UNION SELECT cluster, unnest(nodes) FROM job_spans UNION SELECT cluster, node FROM bars;
 
 -- The attempts that a node's outage killed.
-CREATE TABLE lost_jobs AS
+CREATE OR REPLACE TABLE lost_jobs AS
 SELECT killed.* EXCLUDE (node_state, noticed_within), n.began_at AS outage_at, n.reason AS node_reason
 FROM (
     SELECT
@@ -44,7 +44,7 @@ JOIN node_states n USING (cluster, node)
 WHERE n.state = node_state AND n.began_at BETWEEN started_at AND killed.ended_at + to_seconds(noticed_within)
 QUALIFY row_number() OVER (PARTITION BY run_key, node ORDER BY abs(epoch(n.began_at) - epoch(killed.ended_at)), n.began_at) = 1;
 
-CREATE TABLE alerts AS
+CREATE OR REPLACE TABLE alerts AS
 SELECT
     cluster, entity,
     arg_min(COLUMNS(['rule', 'severity', 'summary', 'user_name', 'silence_id']), (type = 'alert.resolved', occurred_at)),
@@ -54,6 +54,6 @@ SELECT
 FROM alert_events
 GROUP BY cluster, entity;
 
-CREATE TABLE listed_clusters AS
+CREATE OR REPLACE TABLE listed_clusters AS
 SELECT cluster FROM coverage UNION SELECT cluster FROM source_events UNION SELECT cluster FROM profiles
 UNION SELECT cluster FROM alerts UNION SELECT cluster FROM accounts UNION SELECT cluster FROM config_events;
