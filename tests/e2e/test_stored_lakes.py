@@ -124,7 +124,10 @@ def test_state_ledger_and_group_go_on_where_they_were(stored):
 def test_a_released_spool_keeps_the_state_of_its_polls(site, release):
     path = unpack(site, f"{release}-embedded").lake / "state" / "spool.sqlite"
     with closing(sqlite3.connect(path)) as old, old:  # its own sources are plain commands, which have no state
-        old.execute("INSERT INTO positions VALUES ('slurm.queue', ?, ?)", [b"dialogue", b"state"])
+        old.execute(
+            "INSERT INTO positions VALUES ('slurm.queue', ?, ?)",
+            [b"dialogue" if int(release) < 3 else b"poll", b"state"],
+        )
     assert Spool(path, 1 << 20).positions("slurm.queue") == {"poll": b"state"}
 
 

@@ -137,7 +137,7 @@ class Lake:
             raise JobtideError(f"{marker} is damaged: {error}") from error
         if found > VERSION:
             raise JobtideError(
-                f"the lake {self.root} has format version {found}, and this jobtide reads up to {VERSION}: upgrade jobtide"
+                f"{self.root} has format version {found}, and this release reads up to {VERSION}: upgrade jobtide"
             )
         return found
 
