@@ -1,12 +1,17 @@
 """Reloading on SIGHUP, and settings that cannot work."""
 
+import asyncio
 import os
 import signal
 import socket
 import subprocess
+import threading
+import time
 
 import pytest
 
+from jobtide.runtime import roles
+from jobtide.service.lifecycle import Signals, to_completion
 from tests.support.kit import PROGRAM, jobtide, wait_for
 from tests.support.simulation import T0, Attempt, poll, polls
 
@@ -82,3 +87,23 @@ def test_an_ingest_beside_the_config_keeps_the_lakes_pseudonyms_and_mode_and_a_b
     assert site.values("SELECT user_name[:2] FROM jobs") == [("u-",)]
     assert jobtide("backup", "copy").status == 0
     assert {(site.folder / name).stat().st_mode & 0o777 for name in ("lake", "copy")} == {0o710}
+
+
+def test_a_role_that_fails_waits_for_the_write_that_is_under_way():
+    began, finished = threading.Event(), []
+
+    def write():
+        began.set()
+        finished.append(time.sleep(0.3))
+
+    async def fail(_):
+        await asyncio.to_thread(began.wait)
+        raise OSError("No space left on device")
+
+    async def supervise():
+        with pytest.raises(OSError, match="No space"):
+            stages = [fail, lambda _: to_completion(write)]
+            await roles._supervise(stages, 1, Signals(bool), until_idle=False, first_ends_itself=True)
+        return len(finished)
+
+    assert asyncio.run(supervise()) == 1

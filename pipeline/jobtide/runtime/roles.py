@@ -26,6 +26,7 @@ from jobtide_connectors.spool import Spool
 Stage = Callable[[Shutdown], Awaitable[None]]
 DRAIN = 5  # seconds that each stage keeps working after a signal
 COMMIT_GRACE = 5  # further seconds that it gets to commit its work
+LAST_WRITE = 60  # seconds for which a role that has failed waits for the one that writes the lake
 log = logging.getLogger("jobtide")
 
 
@@ -157,5 +158,8 @@ async def _supervise(
             running = [each for each in tasks if not each.done()]
             ended, _ = await asyncio.wait(running, timeout=0.05, return_when="FIRST_COMPLETED")
             for each in ended:
-                if not each.cancelled():
-                    each.result()
+                if not each.cancelled() and (error := each.exception()):
+                    # The caller closes the lake next, which must not happen in the middle of a write.
+                    tasks[writing].cancel()
+                    await asyncio.wait([tasks[writing]], timeout=LAST_WRITE)
+                    raise error
