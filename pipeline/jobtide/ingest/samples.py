@@ -1,6 +1,5 @@
 """Takes the GPU samples out of the input of `ingest`. Their order does not matter, and they are not archived."""
 
-import asyncio
 from collections import defaultdict
 
 from jobtide.config.settings import Config
@@ -47,7 +46,7 @@ class SampleLoader:
             self._counters.notice(f"notice: {reason} ({some(sorted(subjects))})")
         if not self._read:
             return None
-        asyncio.run(self._delivery.flush())
+        self._delivery.flush_blocking()
         outcome = "handed to Kafka" if self._kafka else f"which gave {counted(self._counters.samples, 'new row')}"
         return f"{counted(self._read, 'GPU sample')} from {some(sorted(self._nodes))}, {outcome}"
 
@@ -56,4 +55,4 @@ class SampleLoader:
         self._nodes.add(series.node)
         self._delivery.add(cluster, series)
         if self._delivery.is_full:
-            asyncio.run(self._delivery.flush())
+            self._delivery.flush_blocking()

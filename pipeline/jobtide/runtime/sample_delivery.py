@@ -30,6 +30,12 @@ class SampleDelivery:
             else:
                 self._writer.add(cluster, series)
 
+    def flush_blocking(self) -> None:
+        if self._kafka:
+            asyncio.run(self.flush())
+        else:
+            self._counters.samples += self._writer.flush()
+
     async def flush(self) -> None:
         """Returns once the samples are durable. Raises JobtideError if the broker is away."""
         if not self._kafka:
