@@ -7,9 +7,9 @@ import shutil
 
 import pytest
 
-from jobtide.changes.job_store import JobStore
+from jobtide.changes.context import Context
+from jobtide.changes.jobs import Jobs
 from jobtide.config.settings import Source
-from jobtide.model.ids import IdSyntax
 from jobtide.model.observations import JobFacts, JobReport, Rank
 from jobtide.model.samples import TELEMETRY
 from jobtide.parsing.format import detect
@@ -17,6 +17,7 @@ from jobtide.schedulers.folders import BY_NAME
 from jobtide.schedulers.preset import Preset, PresetSource
 from jobtide.schedulers.registry import FORMATS, PRESETS
 from tests.support.kit import EXAMPLES, ROOT, jobtide
+from tests.support.simulation import T0
 
 
 @pytest.mark.parametrize(
@@ -31,9 +32,9 @@ def test_readers_know_every_name_that_a_format_gives_its_scheduler():
 
 
 def test_brackets_in_an_id_need_not_mean_a_range_of_tasks():
-    store = JobStore()
-    store.open(JobReport("900", Rank.POLL, 0, JobFacts(display_id="123[4]")), IdSyntax())
-    assert store.raw_ids == {"123[4]": "900"}
+    jobs, context = Jobs(), Context("c", "queue", None, T0, T0)
+    jobs.observe(JobReport("900", Rank.POLL, T0, JobFacts(display_id="123[4]"), "PENDING", submitted_at=T0), context)
+    assert jobs.store.load("123[4]", context).job_id == "900"
 
 
 def test_a_preset_can_tail_files_and_fetch_urls(site, monkeypatch):
