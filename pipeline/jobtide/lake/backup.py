@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from jobtide.lake import commits, damage, forgotten, gpu_map, manifest, statements
-from jobtide.lake.layout import VERSION, Busy, Lake, commit_of, name_in_lake, sync
+from jobtide.lake.layout import VERSION, Busy, Lake, commit_of, is_of_jobs, name_in_lake, sync
 from jobtide.lake.manifest import Entries
 from jobtide.lake.writer import LACKS_IDS, TABLES, LakeWriter
 from jobtide_connectors.database import is_emptied, open_database
@@ -58,7 +58,7 @@ def back_up(lake: Lake, copy: Lake) -> Outcome:
         ]
         backed_up = sorted(set(lost) - set(new))
         problems += [f"{lake.root / name} is missing or damaged; the backup has it" for name in backed_up]
-        for name in sorted(new, key=lambda name: "/month=" not in name):  # those that the writer replaces come first
+        for name in sorted(new, key=lambda name: not is_of_jobs(name)):  # those that the writer replaces come first
             (incoming / name).parent.mkdir(parents=True, exist_ok=True)
             with suppress(FileNotFoundError):
                 shutil.copy2(commits.located(lake, name) or lake.root / name, incoming / name)

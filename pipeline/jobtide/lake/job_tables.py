@@ -16,7 +16,7 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from jobtide.lake import damage, job_files, manifest
-from jobtide.lake.layout import Lake, name_in_lake
+from jobtide.lake.layout import Lake, is_of_jobs, name_in_lake
 from jobtide.lake.parquet import Writes
 from jobtide.model.rows import TABLES, Row, widest
 from jobtide.model.states import FINAL
@@ -38,7 +38,7 @@ class JobTables:
 
     def reload(self) -> None:
         """Call this after each commit."""
-        self._entries = {name: entry for name, entry in manifest.read(self._lake).items() if "/month=" in name}
+        self._entries = {name: entry for name, entry in manifest.read(self._lake).items() if is_of_jobs(name)}
         # By table and part. A file that is lost stays here until `drop_lost`.
         self._files = {
             (name.partition("/")[0], int(number)): self._lake.root / name
@@ -113,7 +113,7 @@ class JobTables:
         lacking = [part for part in alone if job_files.holds_gpus(self._read(_JOBS, part, ["gres"]))]
         for part in lacking:
             jobs = self._read(_JOBS, part)
-            self._write(_GPUS, part, self._files[_JOBS, part].parent.name[6:], job_files.gpu_allocations(jobs))
+            self._write(_GPUS, part, _month_of(self._files[_JOBS, part]), job_files.gpu_allocations(jobs))
         return bool(lacking)
 
     def drop_lost(self) -> None:
@@ -151,7 +151,7 @@ class JobTables:
         months = pc.fill_null(pc.strftime(new["ended_at"].cast(pa.timestamp("ms")), "%Y-%m"), OPEN)
         for month in months.unique().to_pylist():
             arriving[month].append(new.filter(pc.equal(months, month)))
-        month_of = {part: path.parent.name[6:] for (table, part), path in self._files.items() if table != _SOURCES}
+        month_of = {part: _month_of(path) for (table, part), path in self._files.items() if table != _SOURCES}
         last = {month_of[part]: part for part in sorted(month_of)}
         for part, keys in sorted(leaving.items()):
             if (month := month_of.get(part)) and not (part == last[month] and month in arriving):
@@ -229,6 +229,10 @@ class JobTables:
         query = "SELECT run_key, part, version FROM parts WHERE run_key IN (SELECT value FROM json_each(?))"
         found = self._ledger.execute(query, [msgspec.json.encode(list(keys)).decode()])
         return {key: (part, version) for key, part, version in found}
+
+
+def _month_of(path: Path) -> str:
+    return path.parent.name.removeprefix("month=")
 
 
 def _size(jobs: pa.Table) -> int:

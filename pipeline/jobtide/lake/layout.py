@@ -125,6 +125,9 @@ class Lake:
                 found += [f"{table}/{part}/{name}" for name in names if _is_data(table, name)]
         return found
 
+    def has_only_events(self) -> bool:
+        return lacks_tables(self.names(["jobs", "job_sources", "job_events"]))
+
     def all_files(self) -> list[Path]:
         """Returns the files of every table and of the raw archive."""
         return [self.root / name for name in sorted(self.names())]
@@ -212,6 +215,11 @@ def _is_data(table: str, name: str) -> bool:
 def name_in_lake(file: Path) -> str:
     """Returns `table/day/name` for a file, which stays the same when the lake is moved."""
     return "/".join(file.parts[-3:])
+
+
+def is_of_jobs(name: str) -> bool:
+    """Returns whether the file belongs to `jobs` or a table beside it, whose files each flush may replace."""
+    return "/month=" in name
 
 
 def lacks_tables(names: Iterable[str]) -> bool:

@@ -42,7 +42,7 @@ def open_lake(
     """
     lake.check_version()
     if from_events is None:
-        from_events = lacks_tables(lake.names(["jobs", "job_sources", "job_events"]))
+        from_events = lake.has_only_events()
     root = f"coalesce(getvariable('lake'), {path_literal(lake.root)})"
     database, files = new_database(file, **settings), {table: f"{root} || '/{table}/*=*/*.parquet'" for table in TABLES}
     if live:

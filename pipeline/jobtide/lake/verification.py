@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Literal, NamedTuple
 
 from jobtide.lake import commits, damage, manifest, statements
-from jobtide.lake.layout import TABLES, Lake
+from jobtide.lake.layout import TABLES, Lake, is_of_jobs
 from jobtide_connectors.database import is_damage, is_emptied
 
 
@@ -31,12 +31,12 @@ def faults(lake: Lake, track: Callable[[list[str]], Iterable[str]] = iter) -> It
         yield Fault(str(path.relative_to(lake.root)), "damaged", "it is not a valid manifest")
     for name in track(sorted(entries.keys() | present.keys())):
         entry, path = entries.get(name), lake.root / name
-        if "/month=" in name and entry and name in present:
+        if is_of_jobs(name) and entry and name in present:
             path = commits.located(lake, name) or path  # the writer may have replaced it by now
         if name not in present and (aside := lake.damaged / name).exists():
             yield Fault(name, "damaged", f"it was set aside as {aside}")
         elif name not in present:
-            kind = "events" if "_events/" in name else "rows" if "/month=" in name else "samples"
+            kind = "events" if "_events/" in name else "rows" if is_of_jobs(name) else "samples"
             yield Fault(name, "missing", f"it held {entry.rows:,} {kind}" if entry and entry.rows else "it is gone")
         elif not entry and is_kept and path.parent.name.partition("=")[2][:7] not in unlisted:
             yield Fault(name, "unknown", "the manifest does not list it, and queries may read it")

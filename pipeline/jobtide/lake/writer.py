@@ -28,7 +28,7 @@ from jobtide.lake import (
     shelf,
 )
 from jobtide.lake.freshness import Freshness
-from jobtide.lake.layout import VERSION, Lake, commit_of, lacks_tables, name_in_lake
+from jobtide.lake.layout import VERSION, Lake, commit_of, name_in_lake
 from jobtide.model.events import Event, family_of, weight_of
 from jobtide.model.rows import Row, extents_of
 from jobtide.model.schemas import FAMILIES
@@ -155,7 +155,7 @@ class LakeWriter:
                 return False  # the warning must stay until the events are back
             log.warning("the table jobs has lost files, which are rebuilt from the events")
             self.tables.drop_lost()
-        elif not lacks_tables(self.lake.names(["jobs", "job_sources", "job_events"])):
+        elif not self.lake.has_only_events():
             has_refilled = self.tables.refill_gpus()
             self.dirty |= has_refilled
             return has_refilled

@@ -23,7 +23,7 @@ from jobtide.core.processor import Processor
 from jobtide.erasure import job_retention
 from jobtide.lake import archive, commits, damage, forgotten, manifest, parquet, reader, shelf
 from jobtide.lake.forgotten import check_has_no_key
-from jobtide.lake.layout import Busy, Lake
+from jobtide.lake.layout import Busy, Lake, is_of_jobs
 from jobtide.lake.manifest import Entries, Entry
 from jobtide.lake.sql import path_literal
 from jobtide.lake.verification import Fault
@@ -76,7 +76,7 @@ def forget(lake: Lake, faults: list[Fault]) -> None:
     for fault in faults:
         _clear_away(lake, fault)
     with commits.locked(lake):
-        gone = [name for name in manifest.read(lake) if "/month=" not in name and not (lake.root / name).exists()]
+        gone = [name for name in manifest.read(lake) if not is_of_jobs(name) and not (lake.root / name).exists()]
         manifest.update(lake, dict.fromkeys(gone))
     for name in gone:
         log.warning("%s is removed from the manifest, and will cause no more warnings", name)
