@@ -32,6 +32,7 @@ async def process(
     )
     row, backfilled, waiting = 0, False, deque[tuple[int, Message]]()
     while True:
+        await upkeep.keep_up()  # before any input, because a round begins with a commit
         stopping, looked_at = bool(shutdown), clock.now()
         if not waiting:
             waiting += await to_completion(spool.peek, row)
@@ -57,6 +58,5 @@ async def process(
             backfilled = False
         if done:
             return await upkeep.close(shutdown)
-        await upkeep.keep_up()
         if not busy:
             await shutdown.sleep(0.05)
