@@ -16,6 +16,7 @@ RUNS = """
 SELECT display_id, user_name, epoch(started_at)::BIGINT, epoch(ended_at)::BIGINT, gpus FROM jobs
 WHERE started_at IS NOT NULL ORDER BY ALL
 """
+TROUBLES = "SELECT source, reason FROM source_events WHERE type IN ('source.rejected', 'source.failed')"
 
 
 class Lab:
@@ -115,7 +116,7 @@ def test_htcondor():
             assert abs(end - ad["EpochWriteDate"]) <= 2 and gpus == ad.get("RequestGPUs", 0)
         held = lab.site.values("SELECT node, gpu_id, gpu_index FROM gpu_allocations WHERE attempt = 0 ORDER BY ALL")
         assert held == [("gpu02", "GPU-72f1e520", None), ("gpu02", "GPU-c8035d21", None)]
-        assert not lab.site.values("FROM source_events WHERE type IN ('source.rejected', 'source.failed')")
+        assert not lab.site.values(TROUBLES)
         assert "hunter2" not in str(lab.site.events())
 
 
@@ -168,4 +169,4 @@ def test_gridengine():
         ]
         assert lab.site.values("SELECT node, gpus FROM node_states WHERE state = 'DOWN'") == [("gpu02", 2)]
         for site in (lab.site, by_qacct):
-            assert not site.values("FROM source_events WHERE type IN ('source.rejected', 'source.failed')")
+            assert not site.values(TROUBLES)
