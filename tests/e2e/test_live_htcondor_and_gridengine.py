@@ -78,9 +78,10 @@ def test_htcondor():
         until_told = "until test -e /lab/tmp/stop; do sleep 0.3; done"
         submit("ana", until_told, "request_gpus=2", 'requirements=Machine=="gpu02" || NumShadowStarts > 0')
         submit("bo", "exit $(Process)", count=2)
-        submit("bo", until_told)
+        elsewhere = 'requirements=Machine!="gpu02"'  # only the first job is to be lost with that machine
+        submit("bo", until_told, elsewhere)
         submit("cy", "sleep 600")
-        submit("cy", "exit 7", "max_retries=1")
+        submit("cy", "exit 7", "max_retries=1", elsewhere)
         for job_id in ("1.0", "3.0", "4.0"):
             lab.wait(job_id, "RUNNING")
         lab("bo", "condor_hold", "3")
