@@ -1,6 +1,6 @@
 """Holds where and when a snapshot was captured, and collects the events that trackers find in it."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Container, Iterable
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -24,6 +24,7 @@ class Context:
     job_rules: JobRules = DEFAULT_RULES  # the rules of `scheduler`
     shelf: Shelf = field(default_factory=Shelf)
     take_row: Callable[[Row], object] = lambda row: None  # gets each row of `jobs` that is new or has changed
+    adopted: Container[str] = ()  # the jobs whose next reports have been merged already, in another process
     events: list[Event] = field(default_factory=list)
     notices: dict[str, list[str]] = field(default_factory=dict)  # for each reason, the records that it applies to
 

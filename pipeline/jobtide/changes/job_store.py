@@ -1,7 +1,7 @@
 """Stores a cluster's attempts by job id. Listed and recent jobs are in memory, and all others on the shelf."""
 
 from bisect import bisect_right
-from collections.abc import Callable
+from collections.abc import Callable, Set
 from dataclasses import dataclass, field
 from itertools import filterfalse
 from math import inf
@@ -62,6 +62,10 @@ class JobStore(msgspec.Struct):
             middle = bisect_right(found, around, key=lambda packed: _decode_attempt(packed).began_at or 0)
             first, last = max(middle - REACH, 0), middle + REACH
         return Job(job_id, list(map(_decode_attempt, found[first:last])), found[:first], found[last:])
+
+    def known(self, ids: Set[str], context: Context) -> set[str]:
+        keys = {f"{context.cluster}/{each}": each for each in ids}
+        return {keys[key] for key in context.shelf.known(list(keys))} | (self.jobs.keys() & ids)
 
     def save(self, job: Job, at: float) -> None:
         is_over = not job.later and job.attempts[-1].state in FINAL

@@ -64,7 +64,17 @@ class Jobs(Tracker):
         report = job_times.checked(report, max(context.read_at, context.observed_at))
         if report.user_id and report.facts.user_name:
             self.logins[report.user_id] = report.facts.user_name
-        self._merge(report, context)
+        if report.job_id not in context.adopted:
+            self._merge(report, context)
+
+    def adopt(self, owners: dict[str, str], stored: dict[str, Stored], context: Context) -> set[str]:
+        """Takes the jobs that were merged apart, unless one of their ids is known. Returns their raw ids."""
+        known = self.store.known(owners.keys(), context)
+        for queue in self._all_queues():
+            known |= {name for name in owners if queue.last_seen(name) is not None}
+        adopted = set(owners.values()) - {owners[name] for name in known}
+        self.store.jobs |= {name: each for name, each in stored.items() if owners.get(name) in adopted}
+        return adopted
 
     def _merge(self, given: JobReport, context: Context, around: int | None = None) -> None:
         job, before = self._open(given, context, around)

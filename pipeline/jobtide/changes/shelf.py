@@ -25,6 +25,9 @@ class Shelf:
     def get(self, key: str) -> Stored | None:
         return self._entries.get(key)
 
+    def known(self, keys: list[str]) -> list[str]:
+        return list(filter(self.get, keys))
+
     def put(self, entries: Iterable[Shelved]) -> None:
         self._entries |= {key: Stored(*fields) for key, *fields in entries}  # type: ignore[arg-type]
 

@@ -7,6 +7,7 @@ from itertools import groupby
 import msgspec
 
 from jobtide.changes.accounts import Accounts
+from jobtide.changes.apart import MergedApart
 from jobtide.changes.context import Context
 from jobtide.changes.jobs import Jobs
 from jobtide.changes.named_clusters import NamedClusters, NamesCluster
@@ -21,7 +22,7 @@ from jobtide.model.events import Event
 from jobtide.model.forgotten import Forgotten
 from jobtide.model.observations import Failed, JobListing, JobReport, Notice, Rejected, ZoneAssumed
 from jobtide.model.rows import Row
-from jobtide.model.samples import TELEMETRY, GpuSeries, TakeSamples
+from jobtide.model.samples import GpuSeries, TakeSamples
 from jobtide.parsing.framing import Framer
 from jobtide.schedulers.registry import FORMATS, SCHEDULERS, scheduler_named
 from jobtide_connectors.capture import Capture
@@ -119,11 +120,8 @@ class Cluster:
             yield from self._frame(capture.replace(kind="end", stream=oldest, origin="", data=b""))
 
     def _dispatch(self, capture: Capture) -> Iterator[Event]:
-        context = Context(capture.cluster, capture.source, None, capture.captured_at, capture.read_at, capture.timed)
-        context.origin, context.job_id = capture.origin, capture.job_id
+        context = snapshots.context_of(capture)
         context.shelf, context.take_row = self._ports.shelf, self._ports.take_row
-        if fmt := FORMATS.get(capture.format or ""):
-            context.scheduler = fmt.scheduler
         if capture.kind == "snapshot":
             yield from self._parse_and_compare(capture, context)
         elif capture.kind == "failed":
@@ -142,16 +140,12 @@ class Cluster:
 
     def _parse_and_compare(self, capture: Capture, context: Context) -> Iterator[Event]:
         try:
-            fmt, at, observations = self._ports.read(capture, self.listed(capture.source))
+            reading = self._ports.read(capture, self.listed(capture.source))
         except ValueError as error:
             self._sources.rejected(str(error), max(capture.line - bool(capture.stamp), 1), "", capture, context)
             return
-        context.scheduler = fmt.scheduler if fmt else None
-        context.job_rules = scheduler_named(context.scheduler).jobs
-        context.dated, context.partial = at is not None, capture.scope == "partial"
-        context.partial |= context.scheduler == TELEMETRY  # the pages of many nodes come at no regular interval
-        context.observed_at = capture.captured_at if at is None else at
-        is_rejected, useful = False, False
+        reading.describe(capture, context)
+        observations, is_rejected, useful = reading.observations, False, False
         if self._forgotten:
             observations = (each.without(self._forgotten) for each in observations)
         if capture.only_jobs:
@@ -171,6 +165,9 @@ class Cluster:
                 context.note([observation.reason], observation.subject)
             elif isinstance(observation, GpuSeries):
                 self._ports.take_samples(capture.cluster, observation)
+            elif isinstance(observation, MergedApart):
+                context.adopted = self._jobs.adopt(observation.owners, observation.stored, context)
+                observation.land(context.adopted)
             elif isinstance(observation, JobListing):
                 yield from self._jobs.take_listing(observation, context)
             elif not isinstance(observation, Rejected):

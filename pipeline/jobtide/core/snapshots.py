@@ -7,12 +7,13 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
+from jobtide.changes.context import Context
 from jobtide.model.observations import Failed, JobListing, Observation, Rejected, ZoneAssumed
 from jobtide.model.samples import TELEMETRY
 from jobtide.parsing import documents
 from jobtide.parsing.clock import Clock
 from jobtide.parsing.format import PARSE_ERRORS, Format, Framing, Snapshot, detect, table_with, unmarked
-from jobtide.schedulers.registry import FORMATS, UNREAD
+from jobtide.schedulers.registry import FORMATS, UNREAD, scheduler_named
 from jobtide_connectors.capture import MIB, Capture
 
 PART = 2 * MIB
@@ -64,6 +65,22 @@ class Reading(NamedTuple):
     fmt: Format | None
     at: float | None
     observations: Iterator[Observation]
+
+    def describe(self, capture: Capture, context: Context) -> None:
+        """Completes the context with what the snapshot says of itself."""
+        context.scheduler = self.fmt.scheduler if self.fmt else None
+        context.job_rules = scheduler_named(context.scheduler).jobs
+        context.dated, context.partial = self.at is not None, capture.scope == "partial"
+        context.partial |= context.scheduler == TELEMETRY  # the pages of many nodes come at no regular interval
+        context.observed_at = capture.captured_at if self.at is None else self.at
+
+
+def context_of(capture: Capture) -> Context:
+    context = Context(capture.cluster, capture.source, None, capture.captured_at, capture.read_at, capture.timed)
+    context.origin, context.job_id = capture.origin, capture.job_id
+    if fmt := FORMATS.get(capture.format or ""):
+        context.scheduler = fmt.scheduler
+    return context
 
 
 def read(capture: Capture, listed: Mapping[str, int]) -> Reading:

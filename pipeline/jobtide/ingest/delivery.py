@@ -57,7 +57,7 @@ def _process(
     pipeline = Pipeline(writer, config, counters, ahead.read if ahead else snapshots.read)
     sender, committed = Sender(), time.monotonic()
     if ahead:
-        ahead.begin(writer.knows, pipeline.listed)
+        ahead.begin(pipeline, writer, config.pseudonym_key)
     for capture in captures:
         if not (capture.digest and writer.knows(capture.digest)):
             pipeline.feed(sender.number(pack(capture, compress=False)))

@@ -1,7 +1,7 @@
-"""Parses the snapshots of an `ingest` in a second process, while the first compares and stores the earlier ones.
+"""Has other processes read the snapshots of an `ingest`, while this one compares and stores the earlier ones.
 
-A listing is parsed against the one before it, which the second process can only predict. So each result says what it
-was parsed against, and is used only if that is right. Otherwise the first process parses the snapshot itself.
+A listing is parsed against the one before it, which a helper can only predict. So each result says what it was parsed
+against, and is used only if that is right. Otherwise this process parses the snapshot itself.
 """
 
 import fcntl
@@ -9,117 +9,92 @@ import os
 import pickle
 import subprocess
 import sys
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import ExitStack, suppress
-from itertools import islice
+from functools import partial
 from subprocess import DEVNULL, PIPE
-from typing import IO, Any
+from typing import IO
 
 import msgspec
 
-from jobtide.changes.context import Context
-from jobtide.changes.listings import Queue
 from jobtide.core import snapshots
 from jobtide.core.snapshots import Reading
+from jobtide.ingest import helper
+from jobtide.ingest.helper import Head, Listed
 from jobtide.ingest.stored import Entry
-from jobtide.model.observations import JobListing, JobReport, Observation
+from jobtide.lake.writer import LakeWriter
+from jobtide.model.observations import JobReport, Observation
+from jobtide.runtime.pipeline import Pipeline
 from jobtide.schedulers.registry import FORMATS
-from jobtide.service.tuning import expect_snapshots, tune
 from jobtide_connectors.capture import MIB, Capture
 from jobtide_connectors.errors import JobtideError
 
-WORTH_IT = 2 * MIB  # bytes of input, below which a second process would only have started when the work is done
-AT_ONCE = 200  # observations that are sent together
-_decode_reports = msgspec.msgpack.Decoder(list[JobReport]).decode
-Listed = Mapping[str, int]
+WORTH_IT = 2 * MIB  # bytes of input for each helper; with less, it would only have started when the work is done
+MAX_HELPERS = 6  # more would only wait for this process
+_decode_reports = msgspec.msgpack.Decoder(list[JobReport | None]).decode
 
 
 class ReadingAhead(ExitStack):
-    """Without its process, as for small input, it parses each snapshot when asked."""
+    """Without helpers, as for small input, it parses each snapshot when asked."""
 
     def __init__(self, spill: int, entries: list[Entry]) -> None:
         super().__init__()
         self._spill, self._entries = spill, entries
-        self._process: subprocess.Popen[bytes] | None = None
-        self._places: dict[str, int] = {}  # by digest
+        self._helpers: list[subprocess.Popen[bytes]] = []
+        self._places: dict[str, tuple[int, IO[bytes]]] = {}  # by digest, with the output of the helper that has it
         self._reached = -1
 
     def expect(self, size: int) -> None:
-        """Starts the process if there is that much input. Called early, it is ready once `entries` are sorted."""
+        """Starts the helpers for that much input. Called early, they are ready once `entries` are sorted."""
         cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-        if self._process or size < WORTH_IT or cores < 2:
-            return
-        command = [sys.executable, "-P", "-c", f"import {__name__} as module; module.serve({self._spill})"]
-        process = subprocess.Popen(command, stdin=PIPE, stdout=PIPE, stderr=DEVNULL, pass_fds=[self._spill])
-        self._process = self.enter_context(process)
-        self.callback(process.kill)
-        assert process.stdin and process.stdout
-        self._requests, self._results = process.stdin, process.stdout
-        with suppress(AttributeError, OSError):  # how far it may run ahead
-            fcntl.fcntl(self._results, fcntl.F_SETPIPE_SZ, MIB)
+        command = [sys.executable, "-P", "-c", f"from {helper.__name__} import serve; serve({self._spill})"]
+        while (
+            cores > 1 and len(self._helpers) < min(cores, MAX_HELPERS) and size >= WORTH_IT * (len(self._helpers) + 1)
+        ):
+            process = subprocess.Popen(command, stdin=PIPE, stdout=PIPE, stderr=DEVNULL, pass_fds=[self._spill])
+            self._helpers.append(self.enter_context(process))
+            self.callback(process.kill)
+            assert process.stdout
+            with suppress(AttributeError, OSError):  # a larger pipe takes fewer reads
+                fcntl.fcntl(process.stdout, fcntl.F_SETPIPE_SZ, MIB)
 
-    def begin(self, is_known: Callable[[str], bool], listed: Callable[[str, str], Listed]) -> None:
-        """Takes a test for input that the lake has already, and a function for the last listing of a source."""
-        if not self._process:
-            return
-        entries = [entry for entry in self._entries if not is_known(entry.digest)]
-        self._places = {entry.digest: place for place, entry in reversed(list(enumerate(entries)))}
-        listings = {source: dict(listed(*source)) for source in {entry.source for entry in entries}}
-        with suppress(BrokenPipeError), self._requests:
-            pickle.dump((entries, listings), self._requests)
+    def begin(self, pipeline: Pipeline, writer: LakeWriter, pseudonym_key: bytes | None) -> None:
+        """The helpers take the parts of logs in turn. The first takes all polls, as each needs the one before it."""
+        self._pipeline = pipeline
+        new = {
+            entry.digest: entry for entry in reversed(self._entries) if self._helpers and not writer.knows(entry.digest)
+        }
+        entries = [entry for entry in self._entries if new.get(entry.digest) is entry]
+        for number, process in enumerate(self._helpers):
+            assert process.stdin and process.stdout
+            own = {
+                place: entry
+                for place, entry in enumerate(entries)
+                if number == (place % len(self._helpers) if entry.is_log else 0)
+            }
+            self._places |= {entry.digest: (place, process.stdout) for place, entry in own.items()}
+            listings = {source: dict(pipeline.listed(*source)) for source in {entry.source for entry in own.values()}}
+            with suppress(BrokenPipeError), process.stdin:
+                pickle.dump(helper.Task(own, listings, pseudonym_key, writer.forgotten), process.stdin)
 
     def read(self, capture: Capture, listed: Listed) -> Reading:
-        if (place := self._places.pop(capture.digest or "", -1)) > self._reached:
+        place, results = self._places.pop(capture.digest or "", (-1, None))
+        if results and place > self._reached:
+            self._reached = place
             with suppress(EOFError, pickle.UnpicklingError):
-                while not (isinstance(head := pickle.load(self._results), tuple) and head[0] >= place):
+                while not (isinstance(head := pickle.load(results), Head) and head.place == place):
                     pass  # what is left of the results that were not used
-                self._reached, basis, name, at = head
-                if (self._reached, basis) == (place, _basis(capture, listed)):
-                    return Reading(FORMATS.get(name), at, self._observations())
+                if head.basis == helper.basis(capture, listed):
+                    return Reading(FORMATS.get(head.format or ""), head.at, self._observations(results))
         return snapshots.read(capture, listed)
 
-    def _observations(self) -> Iterator[Observation]:
+    def _observations(self, results: IO[bytes]) -> Iterator[Observation]:
         try:
-            while some := pickle.load(self._results):
-                yield from _decode_reports(some) if isinstance(some, bytes) else some
+            while batch := pickle.load(results):
+                if batch.merged:
+                    batch.merged.land = partial(self._pipeline.land_jobs, batch.events, batch.rows)
+                    yield batch.merged
+                others = iter(batch.others)
+                yield from (report or next(others) for report in _decode_reports(batch.reports))
         except (EOFError, pickle.UnpicklingError):
-            raise JobtideError("the process that parses ahead has died: run ingest again") from None
-
-
-def _basis(capture: Capture, listed: Listed) -> object:
-    """Returns what a reading depends on besides the snapshot. A fingerprint is a hash of a record with its job's id."""
-    unhashed = sorted(job_id for job_id, each in listed.items() if not each) if 0 in listed.values() else []
-    return capture.redated_at, capture.captured_at, len(listed), sum(listed.values()), unhashed
-
-
-def serve(spill: int) -> None:
-    """The second process. For each snapshot it writes a tuple, then lists of observations, then an empty list."""
-    tune()
-    entries, listings = pickle.load(sys.stdin.buffer)
-    expect_snapshots(max((entry.extent.size for entry in entries if entry.extent), default=0))
-    queues = {source: Queue(fingerprints=listed) for source, listed in listings.items()}
-    for place, entry in enumerate(entries):
-        _send(place, entry.load(spill), queues[entry.source], sys.stdout.buffer)
-
-
-def _send(place: int, capture: Capture, queue: Queue, out: IO[Any]) -> None:
-    reading = None
-    with suppress(ValueError):  # the first process finds the same fault, and reports it
-        reading = snapshots.read(capture, queue.fingerprints) if capture.kind == "snapshot" else None
-    if reading is None:
-        pickle.dump((place, None, None, None), out)
-        out.flush()
-        return
-    fmt, at, observations = reading
-    pickle.dump((place, _basis(capture, queue.fingerprints), fmt and fmt.name, at), out)
-    listings = []
-    while some := list(islice(observations, AT_ONCE)):
-        listings += [each for each in some if isinstance(each, JobListing)]
-        # Most are reports, which this is several times as quick for.
-        pickle.dump(msgspec.msgpack.encode(some) if set(map(type, some)) == {JobReport} else some, out)
-    pickle.dump([], out)
-    out.flush()
-    context = Context("", "", None, at or 0, 0, dated=at is not None, partial=capture.scope == "partial")
-    for listing in listings:
-        queue.update(listing, context)
-        queue.missed.clear()
+            raise JobtideError("a process that parses ahead has died: run ingest again") from None

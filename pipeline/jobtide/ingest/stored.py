@@ -8,6 +8,7 @@ from typing import NamedTuple
 import msgspec
 from xxhash import xxh3_128
 
+from jobtide.parsing.format import Framing
 from jobtide.schedulers.registry import FORMATS
 from jobtide_connectors.capture import Capture
 from jobtide_connectors.wire import Message, unpack
@@ -29,6 +30,11 @@ class Entry(NamedTuple):
     clusters: frozenset[str]  # that its records name
     digest: str
     source: tuple[str, str]  # with its cluster
+
+    @property
+    def is_log(self) -> bool:
+        """Returns whether it can be parsed without the snapshots before it."""
+        return self.source[1] in FORMATS and FORMATS[self.source[1]].framing is Framing.LOG
 
     def load(self, spill: int) -> Capture:
         """`spill` is the descriptor of the temporary file."""

@@ -6,7 +6,6 @@ Values are complete and uncompressed inside the stream. The compression window i
 
 import io
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
 from typing import BinaryIO
 
@@ -14,6 +13,7 @@ import msgspec
 import zstandard
 
 from jobtide.lake import manifest
+from jobtide.lake.background import Background
 from jobtide.lake.layout import Lake, commit_of
 from jobtide_connectors.errors import Damaged
 from jobtide_connectors.files import READ_ERRORS, decompressed
@@ -30,9 +30,7 @@ class ArchiveFile:
         self._stream: BinaryIO | None = None
         self._window_log = 0
         self._chunks: list[Message] = []
-        # zstd lets other threads run, so one message is compressed while the next is compared.
-        self._compressor = ThreadPoolExecutor(1)
-        self._pending: Future[None] | None = None
+        self._compressor = Background(1)
 
     def append(self, message: Message) -> None:
         """Consecutive chunks of a message are joined, and stored as one message."""
@@ -50,8 +48,8 @@ class ArchiveFile:
 
     def close(self) -> None:
         self._write_chunks()
-        self._wait()
-        self._compressor.shutdown()
+        self._compressor.wait()
+        self._compressor.close()
         if self._stream:
             self._stream.close()
         self._file.close()
@@ -62,15 +60,11 @@ class ArchiveFile:
         self._chunks = []
 
     def _write(self, message: Message) -> None:
-        self._wait()
         if len(message.value) > CHUNK:
-            self._pending = self._compressor.submit(self._compress, message)
+            self._compressor.add(self._compress, message)
         else:
+            self._compressor.wait()
             self._compress(message)
-
-    def _wait(self) -> None:
-        if self._pending:
-            self._pending.result()
 
     def _compress(self, message: Message) -> None:
         wanted = min(max((len(message.value) * 5 // 4).bit_length(), _WINDOW_LOGS[0]), _WINDOW_LOGS[-1])

@@ -37,6 +37,21 @@ def rows_of(rows: pa.Table, table: str = "jobs") -> list[Row]:
     return found
 
 
+def extents_of(events: pa.Table) -> pa.Table:
+    """Returns the rows of `job_sources` for these job events."""
+    first_at = pc.min_element_wise(
+        *(events[name].cast("int64") for name in ("occurred_at", "submitted_at", "started_at"))
+    )
+    return widest(
+        pa.table([events["cluster"], events["source"], first_at, events["reported_at"]], schema("job_sources"))
+    )
+
+
+def widest(extents: pa.Table) -> pa.Table:
+    by_source = extents.group_by(["cluster", "source"], use_threads=False)
+    return by_source.aggregate([("first_at", "min"), ("reported_until", "max")]).rename_columns(extents.column_names)
+
+
 def holds_gpus(jobs: pa.Table) -> bool:
     return "gpu" in pc.struct_field(pc.list_flatten(jobs["gres"]), "name").unique().to_pylist()
 

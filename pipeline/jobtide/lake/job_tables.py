@@ -15,10 +15,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
-from jobtide.lake import damage, job_files, manifest
+from jobtide.lake import damage, job_files, manifest, parquet
+from jobtide.lake.background import Background
 from jobtide.lake.layout import Lake, is_of_jobs, name_in_lake
-from jobtide.lake.parquet import Writes
-from jobtide.model.rows import TABLES, Row, widest
+from jobtide.model.rows import TABLES
 from jobtide.model.states import FINAL
 
 # An attempt that has got another key keeps an entry without a part, so that a stale row cannot bring it back.
@@ -30,10 +30,12 @@ _JOBS, _GPUS, _SOURCES = TABLES
 
 
 class JobTables:
-    def __init__(self, lake: Lake, ledger: sqlite3.Connection, draft_of: Callable[[str], Path], writes: Writes) -> None:
+    def __init__(
+        self, lake: Lake, ledger: sqlite3.Connection, draft_of: Callable[[str], Path], writes: Background
+    ) -> None:
         self._lake, self._ledger, self._draft_of, self._writes = lake, ledger, draft_of, writes
         self._waiting: list[pa.Table] = []
-        self._extents: list[Row] = []
+        self._extents: list[pa.Table] = []
         self.reload()
 
     def reload(self) -> None:
@@ -48,22 +50,22 @@ class JobTables:
 
     def add(self, rows: pa.Table) -> None:
         """Each row replaces the one that has its key, or one of its former keys, unless that one is newer."""
-        self._waiting.append(rows)
+        self._waiting += [rows] if len(rows) else []
         if sum(map(_size, self._waiting)) > PART:
             self.stage()
 
-    def add_extents(self, extents: list[Row]) -> None:
+    def add_extents(self, extents: pa.Table) -> None:
         """Takes rows of `job_sources`, which widen those that it has."""
-        self._extents += extents
+        self._extents.append(extents)
 
     def stage(self) -> None:
         if self._waiting:
             rows, self._waiting = pa.concat_tables(self._waiting), []
             self._replace(*self._newest(rows))
         if self._extents:
-            extents = widest([*job_files.rows_of(self._read(_SOURCES, 0), _SOURCES), *self._extents])
+            extents = job_files.widest(pa.concat_tables([self._read(_SOURCES, 0), *self._extents]))
             if not self._is_lost(_SOURCES, 0):
-                self._write(_SOURCES, 0, OPEN, job_files.tabulated(extents, _SOURCES))
+                self._write(_SOURCES, 0, OPEN, extents)
             self._extents = []
 
     def parts(self, columns: list[str] | None = None) -> Iterator[pa.Table]:
@@ -148,7 +150,8 @@ class JobTables:
         for key, part in stale.items():
             if part is not None:
                 leaving[part].append(key)
-        months = pc.fill_null(pc.strftime(new["ended_at"].cast(pa.timestamp("ms")), "%Y-%m"), OPEN)
+        days = new["ended_at"].cast(pa.timestamp("ms")).cast(pa.date32(), safe=False).cast(pa.string())
+        months = pc.fill_null(pc.utf8_slice_codeunits(days, 0, len("YYYY-MM")), OPEN)  # strftime is slow
         for month in months.unique().to_pylist():
             arriving[month].append(new.filter(pc.equal(months, month)))
         month_of = {part: _month_of(path) for (table, part), path in self._files.items() if table != _SOURCES}
@@ -219,7 +222,7 @@ class JobTables:
                 f"{table}/month={month}/{part:06}-{uuid.uuid4().hex[:12]}.parquet"
             )
             self._files[table, part].touch()
-            self._writes.add(self._files[table, part], rows)
+            self._writes.add(parquet.write, self._files[table, part], rows)
 
     def _index(self, part: int, jobs: pa.Table) -> None:
         entries = sorted(zip(jobs["run_key"].to_pylist(), jobs["version"].to_pylist(), strict=True))

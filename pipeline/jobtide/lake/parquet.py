@@ -1,8 +1,6 @@
 """Events as Parquet, with types that derive from their Avro schemas."""
 
-from collections import deque
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
 from functools import cache
 from pathlib import Path
 
@@ -14,7 +12,6 @@ from jobtide.model.schemas import FAMILIES, Column
 
 ROW_GROUP = 50_000  # a merge holds one in memory
 ROW_GROUP_BYTES = 64 << 20
-WRITES_AHEAD = 3
 VALUES = 1_000_000  # values of the longest column that are read at a time: a large job's event lists every node
 
 
@@ -23,30 +20,16 @@ def arrow_schema(family: str) -> pa.Schema:
     return pa.schema([(name, _arrow_type(column)) for name, column in FAMILIES[family].columns.items()])
 
 
-class Writes:
-    """Writes files in another thread, while the caller prepares the next. Arrow lets other threads run meanwhile."""
-
-    def __init__(self) -> None:
-        self._thread, self._pending = ThreadPoolExecutor(1), deque[Future[None]]()
-
-    def add(self, path: Path, rows: pa.Table) -> None:
-        self.wait(WRITES_AHEAD)
-        self._pending.append(self._thread.submit(pq.write_table, rows, path, compression="zstd"))
-
-    def wait(self, left: int = 0) -> None:
-        while len(self._pending) > left:
-            self._pending.popleft().result()
-
-    def close(self) -> None:
-        self._thread.shutdown(cancel_futures=True)
-
-
 def tabulated(family: str, events: list[Event]) -> pa.Table:
     return pa.Table.from_struct_array(pa.array(events, pa.struct(arrow_schema(family))))
 
 
+def write(path: Path, rows: pa.Table) -> None:
+    pq.write_table(rows, path, compression="zstd")
+
+
 def write_events(path: Path, family: str, events: list[Event]) -> None:
-    pq.write_table(tabulated(family, events), path, compression="zstd")
+    write(path, tabulated(family, events))
 
 
 def concatenate(path: Path, family: str, parts: Iterable[Path]) -> None:

@@ -1,5 +1,6 @@
 """The shelf of jobs in an SQLite database. Its owner commits."""
 
+import json
 import sqlite3
 from collections.abc import Callable, Iterable, Iterator
 
@@ -16,6 +17,10 @@ class DiskShelf(Shelf):
     def get(self, key: str) -> Stored | None:
         row = self._database.execute("SELECT ended_at, changed_at, packed FROM shelf WHERE key = ?", (key,)).fetchone()
         return Stored(*row) if row else None
+
+    def known(self, keys: list[str]) -> list[str]:
+        query = "SELECT key FROM shelf WHERE key IN (SELECT value FROM json_each(?))"
+        return [key for (key,) in self._database.execute(query, [json.dumps(keys)])]
 
     def put(self, entries: Iterable[Shelved]) -> None:
         self._database.executemany("REPLACE INTO shelf VALUES (?, ?, ?, ?)", entries)

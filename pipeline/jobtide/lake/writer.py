@@ -5,6 +5,7 @@ commit number. Only after it are the files committed to the lake; a restart fini
 """
 
 import logging
+import math
 import shutil
 import sqlite3
 import uuid
@@ -13,6 +14,8 @@ from collections.abc import Iterable
 from contextlib import closing
 from datetime import date, timedelta
 from pathlib import Path
+
+import pyarrow as pa
 
 from jobtide import migrations
 from jobtide.lake import (
@@ -27,10 +30,11 @@ from jobtide.lake import (
     parquet,
     shelf,
 )
+from jobtide.lake.background import Background
 from jobtide.lake.freshness import Freshness
 from jobtide.lake.layout import VERSION, Lake, commit_of, name_in_lake
 from jobtide.model.events import Event, family_of, weight_of
-from jobtide.model.rows import Row, extents_of
+from jobtide.model.rows import Row
 from jobtide.model.schemas import FAMILIES
 from jobtide_connectors import clock
 from jobtide_connectors.database import open_database
@@ -38,6 +42,8 @@ from jobtide_connectors.errors import Damaged
 from jobtide_connectors.wire import Message
 
 BUFFERED = 20_000  # events held in memory
+EVENT_SIZE = 1000  # bytes of tabulated events that weigh as much as one event
+WRITES_AHEAD = 4  # files
 SAVED_LIKE = "SELECT name, value FROM saved WHERE name GLOB ? || '*' ORDER BY name"
 STATE_AT = "state_commit"  # ledger key: the last commit whose raw messages the processor's state includes
 LACKS_IDS = "lacks_ids"  # ledger key: set in a backup, whose ledger has no event ids
@@ -49,6 +55,7 @@ TABLES = f"""
 CREATE TABLE IF NOT EXISTS ids (id BLOB PRIMARY KEY) WITHOUT ROWID;
 CREATE TABLE IF NOT EXISTS saved (name TEXT PRIMARY KEY, value)
 """
+Folder = tuple[str, int]  # a family of events, and the number of a day
 log = logging.getLogger("jobtide")
 
 
@@ -65,9 +72,10 @@ class LakeWriter:
         self._freshness = Freshness.load(lake)
         self._events: list[Event] = []
         self._rows: list[Row] = []
+        self._tabulated: defaultdict[Folder, list[pa.Table]] = defaultdict(list)
         self._raw: archive.ArchiveFile | None = None
-        self._weight = 0  # the total weight of `_events` and `_rows`
-        self._writes = parquet.Writes()
+        self._weight = 0  # the total weight of all that is buffered
+        self._writes = Background(WRITES_AHEAD)
         self.shelf = shelf.DiskShelf(self._ledger)
         _upgrade(lake)
         self._published = 0  # the last commit whose files are in the lake
@@ -134,19 +142,23 @@ class LakeWriter:
             del by_key[key]
         new = list(by_key.values())
         self._events += new
-        self.dirty |= bool(new)
-        self._weight += sum(map(weight_of, new))
-        if self._weight >= BUFFERED:
-            self._stage_events()
+        self._note_buffered(sum(map(weight_of, new)))
         return new
+
+    def add_tabulated(self, folder: Folder, events: pa.Table) -> int:
+        """Like `add_events`, for distinct events that name no forgotten person. Returns how many were new."""
+        keys = list(map(ledger_key, events["event_id"].to_pylist()))
+        if known := set(self._remember(keys)):
+            events = events.filter([key not in known for key in keys])
+        if len(events):
+            self._tabulated[folder].append(events)
+        self._note_buffered(math.ceil(events.nbytes / EVENT_SIZE))
+        return len(events)
 
     def add_rows(self, rows: list[Row]) -> None:
         """Takes new and changed rows of `jobs`."""
         self._rows += map(self.forgotten.in_event, rows) if self.forgotten else rows
-        self._weight += sum(map(weight_of, rows))
-        self.dirty |= bool(rows)
-        if self._weight >= BUFFERED:
-            self._stage_events()
+        self._note_buffered(sum(map(weight_of, rows)))
 
     def restore_tables(self) -> bool:
         """Fills `jobs` from the events if it has lost files, or is not stored yet. Returns whether it did."""
@@ -175,7 +187,7 @@ class LakeWriter:
             elif table == "jobs":
                 self.tables.add(rows)
             else:
-                self.tables.add_extents(job_files.rows_of(rows, table))
+                self.tables.add_extents(rows)
         self._ledger.execute("REPLACE INTO saved VALUES (?, 1)", [RECALL])
         self.dirty = True
 
@@ -235,16 +247,21 @@ class LakeWriter:
         (path := self._staging / name).parent.mkdir(parents=True, exist_ok=True)
         return path
 
+    def _note_buffered(self, weight: int) -> None:
+        self.dirty |= weight > 0
+        self._weight += weight
+        if self._weight >= BUFFERED:
+            self._stage_events()
+
     def _stage_events(self) -> None:
-        groups: defaultdict[tuple[str, int], list[Event]] = defaultdict(list)
-        for event in self._events:
-            groups[family_of(event), event["observed_at"] // 86_400_000].append(event)
-        for (family, day), events in groups.items():
-            self._writes.add(
-                self._staged(self.lake.table(family), day_of(day), "parquet"), parquet.tabulated(family, events)
-            )
+        for folder, events in by_folder(self._events).items():
+            self._tabulated[folder].append(events)
+        while self._tabulated:
+            (family, day), tables = self._tabulated.popitem()
+            events = pa.concat_tables(tables)
+            self._writes.add(parquet.write, self._staged(self.lake.table(family), day_of(day), "parquet"), events)
             if family == "job":
-                self.tables.add_extents(extents_of(events))
+                self.tables.add_extents(job_files.extents_of(events))
         if self._rows:
             self.tables.add(job_files.tabulated(self._rows))
         self._events, self._rows, self._weight = [], [], 0
@@ -297,6 +314,13 @@ class LakeWriter:
             if not (fault := damage.fault_of(path, None)):
                 raise
             damage.set_aside(self.lake, path, fault)
+
+
+def by_folder(events: Iterable[Event]) -> dict[Folder, pa.Table]:
+    groups: defaultdict[Folder, list[Event]] = defaultdict(list)
+    for event in events:
+        groups[family_of(event), event["observed_at"] // 86_400_000].append(event)
+    return {(family, day): parquet.tabulated(family, some) for (family, day), some in groups.items()}
 
 
 def _upgrade(lake: Lake) -> None:

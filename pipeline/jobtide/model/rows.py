@@ -1,6 +1,5 @@
 """The stored tables `jobs` and `gpu_allocations`. A row is a dictionary, with times in milliseconds."""
 
-from collections.abc import Iterable
 from typing import Any
 
 Row = dict[str, Any]
@@ -51,31 +50,6 @@ STORED_GPUS = GPU_ALLOCATIONS | {name: JOBS[name] for name in _OF_ATTEMPT.split(
 # For each source, the earliest and the latest time in its job events.
 STORED_SOURCES = _columns(VARCHAR="cluster source", TIMESTAMPTZ="first_at reported_until")
 TABLES = {"jobs": STORED_JOBS, "gpu_allocations": STORED_GPUS, "job_sources": STORED_SOURCES}
-
-
-def extents_of(events: list[Row]) -> list[Row]:
-    """Returns the rows of `job_sources` for these job events."""
-    return widest(
-        {
-            "cluster": event["cluster"],
-            "source": event["source"],
-            "first_at": min(at, event["submitted_at"] or at, event["started_at"] or at),
-            "reported_until": event["reported_at"],
-        }
-        for event in events
-        for at in [event["occurred_at"]]
-    )
-
-
-def widest(extents: Iterable[Row]) -> list[Row]:
-    found: dict[tuple[str, str], Row] = {}
-    for row in extents:
-        known = found.setdefault((row["cluster"], row["source"]), row)
-        if row["first_at"] < known["first_at"]:
-            known["first_at"] = row["first_at"]
-        if row["reported_until"] > known["reported_until"]:
-            known["reported_until"] = row["reported_until"]
-    return list(found.values())
 
 
 def gpus_of(job: Row) -> list[Row]:

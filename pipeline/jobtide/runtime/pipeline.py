@@ -3,6 +3,9 @@
 import logging
 from pathlib import Path
 
+import pyarrow as pa
+import pyarrow.compute as pc
+
 from jobtide.config.settings import Config
 from jobtide.core import snapshots
 from jobtide.core.batches import next_batch
@@ -11,7 +14,7 @@ from jobtide.core.privacy import pseudonymise
 from jobtide.core.processor import Processor
 from jobtide.gpus.samples import SampleWriter
 from jobtide.lake import archive, job_history
-from jobtide.lake.writer import RECALL, STATE_AT, LakeWriter
+from jobtide.lake.writer import RECALL, STATE_AT, Folder, LakeWriter
 from jobtide.model.events import Event
 from jobtide.model.rows import Row
 from jobtide.service.counters import Counters
@@ -76,6 +79,13 @@ class Pipeline:
             self._land_rows()
         self._land_rows()
         self._writer.note_input(message, rejected=self._counters.found["source.rejected"] > rejects)
+
+    def land_jobs(self, events: dict[Folder, pa.Table], rows: pa.Table, job_ids: set[str]) -> None:
+        """Stores those of the events and rows that are of these jobs."""
+        wanted = pa.array(job_ids, pa.string())
+        for folder, table in events.items():
+            self._counters.landed += self._writer.add_tabulated(folder, table.filter(pc.is_in(table["job_id"], wanted)))
+        self._writer.tables.add(rows.filter(pc.is_in(rows["job_id"], wanted)))
 
     def _land_rows(self) -> None:
         self._writer.add_rows(pseudonymise(self._rows, self._key))

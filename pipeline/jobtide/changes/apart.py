@@ -1,0 +1,47 @@
+"""Merges jobs apart from their cluster's state, on the guess that it has never heard of them, as in a backfill.
+
+Any number of processes can do that at once. The state then adopts the jobs for which the guess was right, and merges
+the reports of the others as usual, so the result is the same either way.
+"""
+
+from collections import defaultdict
+from collections.abc import Callable
+from dataclasses import replace
+
+from jobtide.changes.context import Context
+from jobtide.changes.jobs import Jobs
+from jobtide.changes.shelf import Stored
+from jobtide.model.events import Event
+from jobtide.model.observations import JobReport, Observation
+from jobtide.model.rows import Row
+
+
+class MergedApart(Observation):
+    """Comes before the reports that it was made from."""
+
+    owners: dict[str, str]  # for each raw id and display id, the job that has it
+    stored: dict[str, Stored]  # by the same ids
+    land: Callable[[set[str]], object] = len  # stores the events and rows of the adopted jobs
+
+
+def merge(reports: list[JobReport], context: Context) -> tuple[MergedApart, list[Event], list[Row]]:
+    """Leaves out the jobs whose result would depend on other jobs."""
+    owners, left_out = dict[str, str](), set[str]()
+    by_job: defaultdict[str, list[JobReport]] = defaultdict(list)
+    for report in reports:
+        by_job[report.job_id].append(report)
+        for name in (report.job_id, report.facts.display_id or report.job_id):
+            if owners.setdefault(name, report.job_id) != report.job_id:
+                left_out |= {owners[name], report.job_id}
+        if report.facts.ended_by not in (None, report.user_id):
+            left_out.add(report.job_id)  # only another job can tell the login of that uid
+    jobs, rows = Jobs(), list[Row]()
+    context = replace(context, take_row=rows.append, events=[], notices={})
+    for job_id in sorted(by_job.keys() - left_out):
+        for report in by_job[job_id]:
+            jobs.observe(report, context)
+        if context.notices:  # they are told together, in the order of the input
+            context.notices.clear()
+            left_out.add(job_id)
+    owners = {name: job_id for name, job_id in owners.items() if job_id not in left_out}
+    return MergedApart(owners, dict(jobs.store.jobs)), context.events, rows
