@@ -19,6 +19,8 @@ from jobtide import connect
 from jobtide.lake import job_tables
 from jobtide.lake.layout import Lake
 from jobtide.lake.reader import Reader
+from jobtide.lake.writer import LakeWriter
+from tests.changes.test_properties import chunks, process
 from tests.support.kit import ROOT, jobtide
 from tests.support.simulation import T0, Attempt, polls, sacct
 
@@ -207,3 +209,17 @@ def test_a_copy_of_the_events_alone_gives_the_same_tables_read_and_written(new_s
     for each in (site, copy):
         each.ingest(sacct(JOBS[:3]))
     assert tables(copy) == tables(site) and by_month(copy, "jobs") == by_month(site, "jobs")
+
+
+def test_a_stale_row_does_not_bring_back_a_job_that_retention_has_removed(site):
+    """A worker that was frozen sends what it had, while a late record of the ending starts again at version 1."""
+    running, *_, ended = process(chunks("polls", polls([Attempt(1, T0, T0 + 10, T0 + 100)], 50, 150))).rows
+    assert (running["state"], ended["state"]) == ("RUNNING", "COMPLETED")
+    Lake(site.lake).create()
+    with LakeWriter(Lake(site.lake)) as writer:
+        writer.add_rows([ended])
+        writer.expire(T0 + 1000, 0)
+        for row, expected in ((running, []), (ended | {"version": 1}, [("COMPLETED",)])):
+            writer.add_rows([row])
+            writer.commit()
+            assert site.values("SELECT state FROM jobs") == expected

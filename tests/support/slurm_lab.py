@@ -76,13 +76,19 @@ class Lab:
     def truth(self):
         """What `sacct -D` says of each attempt that has ended, by raw id and submit time."""
         options = ("-aDPn", "--noconvert", "--delimiter=\x1f", _ENDINGS, "-S", "now-30days", "-E", "now+1hour")
-        attempts = {}
+        attempts, records = {}, []
         for text in re.split(r"\n(?=\d[\w.]*\x1f)", self("sacct", *options, "-o", f"{_COLUMNS},UID")):
             row = dict(zip(_COLUMNS.split(","), text.split("\x1f"), strict=False))
-            if "." not in row["JobIDRaw"]:
-                attempt = attempts[row["JobIDRaw"], int(row["Submit"])] = self._attempt(row)
-            elif row["MaxRSS"]:
-                attempt["max_rss_bytes"] = max(attempt["max_rss_bytes"] or 0, _bytes(row["MaxRSS"]))
+            if "." in row["JobIDRaw"]:
+                records[-1][1].append(row)
+            else:
+                records.append((row, []))
+        for row, steps in records:
+            scripts = [step["Start"] for step in steps if step["JobIDRaw"].endswith(".batch")]
+            if row["Start"] == "None" and scripts:  # 22.05 can lose the start of an attempt whose script ran
+                row |= {"Start": scripts[0], "ElapsedRaw": int(row["End"]) - int(scripts[0])}
+            peak = max((_bytes(step["MaxRSS"]) for step in steps if step["MaxRSS"]), default=None)
+            attempts[row["JobIDRaw"], int(row["Submit"])] = self._attempt(row) | {"max_rss_bytes": peak}
         return attempts
 
     def differences(self, site=None, ignoring=()):
@@ -119,7 +125,6 @@ class Lab:
             "ended_at": int(row["End"]),
             "time_limit_seconds": int(row["TimelimitRaw"]) * 60,
             "inferred": False,
-            "max_rss_bytes": None,
             "ended_by": LOGINS.get(canceller),
             "cpu_seconds": round(cpu_seconds, 3) or None,
         }

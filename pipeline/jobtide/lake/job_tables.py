@@ -23,6 +23,7 @@ from jobtide.model.states import FINAL
 
 # An attempt that has got another key keeps an entry without a part, so that a stale row cannot bring it back.
 INDEX = "CREATE TABLE IF NOT EXISTS parts (run_key TEXT PRIMARY KEY, part INTEGER, version INTEGER) WITHOUT ROWID"
+EXPIRED = 0  # the part of an attempt that retention has removed: a frozen worker may still send it as running
 PART = 16 << 20  # bytes in memory, or about 30,000 attempts
 GPU = 150  # bytes that each GPU adds, as a row of `gpu_allocations`
 OPEN = "open"
@@ -79,14 +80,14 @@ class JobTables:
         for part in self.parts(["cluster", "run_key", "state", "ended_at", "last_seen_at", "changed_at", "queued_at"]):
             ended_at = pc.coalesce(part["ended_at"], part["last_seen_at"])
             is_old = pc.or_(_before(ended_at, ended_before), _before(part["changed_at"], changed_before))
-            is_expired = pc.and_(is_old, pc.is_in(part["state"], pa.array(FINAL)))
+            is_expired = pc.and_(is_old, _has_ended(part))
             keys += part["run_key"].filter(is_expired).to_pylist()
             kept = part.filter(pc.invert(is_expired)).group_by("cluster").aggregate([("queued_at", "min")])
             for cluster, at in zip(kept["cluster"].to_pylist(), kept[1].cast(pa.int64()).to_pylist(), strict=True):
                 earliest[cluster] = min(at, earliest.get(cluster, at))
         if keys:
             stale = {key: part for key, (part, _) in self._look_up(keys).items()}
-            self._ledger.executemany("DELETE FROM parts WHERE run_key = ?", zip(keys))
+            self._ledger.executemany(f"UPDATE parts SET part = {EXPIRED} WHERE run_key = ?", zip(keys))
             self._replace(job_files.tabulated([]), stale)
             sources = (
                 row for row in job_files.rows_of(self._read(_SOURCES, 0), _SOURCES) if row["cluster"] in earliest
@@ -133,7 +134,8 @@ class JobTables:
         """Returns the rows to store, and the part of each stored row that they replace."""
         keys, versions, formers = (rows[name].to_pylist() for name in ("run_key", "version", "former_run_keys"))
         known = self._look_up([*keys, *(key for each in formers if each for key in each)])
-        newest = {key: version for key, (_, version) in known.items()}
+        ended = set(rows["run_key"].filter(_has_ended(rows)).to_pylist()) if known else set()
+        newest = {key: version for key, (part, version) in known.items() if not (part == EXPIRED and key in ended)}
         chosen: dict[str, int | None] = {}  # the number of a row, or None for a former key
         for number, (key, version, former) in enumerate(zip(keys, versions, formers, strict=True)):
             if version >= newest.get(key, 0):
@@ -246,6 +248,10 @@ def _first(jobs: pa.Table, room: int, at_least: int = 0) -> pa.Table:
     """Returns as many rows as fit."""
     sizes = pc.add(pc.multiply(pc.fill_null(jobs["gpus"], 0), float(GPU)), jobs.nbytes / max(len(jobs), 1))
     return jobs.slice(0, max(pc.sum(pc.less_equal(pc.cumulative_sum(sizes), room)).as_py() or 0, at_least))
+
+
+def _has_ended(jobs: pa.Table) -> pa.ChunkedArray:
+    return pc.is_in(jobs["state"], pa.array(FINAL))
 
 
 def _before(times: pa.ChunkedArray, seconds: float) -> pa.ChunkedArray:

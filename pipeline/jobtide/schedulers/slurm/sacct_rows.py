@@ -14,7 +14,7 @@ from jobtide.schedulers.slurm.tolerant import Losses
 from jobtide.schedulers.slurm.values import optional
 
 STEPS_ALONE = "steps are left out, because their job is not listed before them"
-_SHOWN_ID = re.compile(r"(\d+)(?:([_+])(.+))?")
+_SHOWN_ID = re.compile(r"(\d+)([_+])(.+)")  # after a restart, accounting may briefly show a task by its raw id
 _NOT_OF_STEPS = ("user", "partition", "qos", "timelimit", "timelimitraw")  # columns that are empty for a step
 _TRES_USAGE = ("tresusageinmax", "tresusageinave", "tresusageintot")  # over the peaks of a step's tasks
 _SIZES = (
@@ -24,6 +24,7 @@ _SIZES = (
     ("avediskwrite", "disk_write_bytes"),
 )
 _GPU_PEAKS = (("gres/gpuutil", "peak_gpu_util_percent"), ("gres/gpumem", "peak_gpu_memory_bytes"))
+_FROM_START = ("elapsed", "elapsedraw", "cputime", "cputimeraw")  # zero if the job has no start
 _NO_USAGE = Usage()
 _HOSTS_HELD = 200_000  # names in memory at a time
 
@@ -34,6 +35,7 @@ def reports(
     """Yields the reports. Each job is held back for its steps, which follow it or, in sorted output, come later."""
     found: list[Observation] = []
     latest: dict[tuple[str, str], JobReport] = {}  # by cluster and id
+    unstarted: dict[tuple[str, str], tuple[int, Row]] = {}  # likewise: those with no start, by place in `found`
     unread: dict[str, Rejected] = {}  # by column
     hosts, lost = 0, Losses()
     for line, row in rows:
@@ -50,13 +52,18 @@ def reports(
             unread.setdefault(column, Rejected(f"{column} is left unknown, here and wherever it is alike: {why}", line))
         if is_job and hosts > _HOSTS_HELD:
             yield from found
-            found, latest, hosts = [], {}, 0
+            found, latest, unstarted, hosts = [], {}, {}, 0
         try:
             if is_job:
-                latest[key] = report = _job(job_id, row, usage, snapshot)
-                report.may_be_clipped = may_be_clipped
+                latest[key] = report = _job(job_id, row, usage, snapshot, may_be_clipped)
+                if not report.facts.started_at:
+                    unstarted[key] = len(found), row
                 found.append(report)
                 hosts += len(report.facts.nodes or ())
+            elif owner and step == "batch" and key in unstarted and has_lost_start(owner, _start(row, snapshot)):
+                place, own = unstarted[key]
+                own = {name: text for name, text in own.items() if name not in _FROM_START} | {"start": row["start"]}
+                found[place] = latest[key] = _job(job_id, own, usage, snapshot, may_be_clipped)
             elif owner:
                 owner.usage = usage
             else:
@@ -76,12 +83,12 @@ def is_step(row: Row, owner: JobReport | None) -> bool:
     return not (any(map(row.get, _NOT_OF_STEPS)) and (owner is None or owner.state in CONTINUED))
 
 
-def _job(job_id: str, row: Row, usage: Usage | None, snapshot: Snapshot) -> JobReport:
+def _job(job_id: str, row: Row, usage: Usage | None, snapshot: Snapshot, may_be_clipped: bool) -> JobReport:
     display_id = array_job_id = het_job_id = None
     if shown := _SHOWN_ID.fullmatch(row.get("jobid", "").removesuffix(".0")):
         display_id, (number, mark, tasks) = shown[0], shown.groups()
         array_job_id, het_job_id = number if mark == "_" else None, number if mark == "+" else None
-        if mark and job_id == display_id and tasks.startswith("["):
+        if job_id == display_id and tasks.startswith("["):
             job_id = number  # the waiting tasks of an array keep its id
     exit_code, signal = optional(values.exit_status, row.get("exitcode")) or (None, None)
     suspended = values.duration(row.get("suspended"))
@@ -141,6 +148,7 @@ def _job(job_id: str, row: Row, usage: Usage | None, snapshot: Snapshot) -> JobR
         # With -T, the End of a running job is the end of the period.
         report.as_of = times.start + run_time + (suspended or 0) if run_time else max(report.as_of, times.end or 0)
     report.as_of = report.as_of or snapshot.at or snapshot.captured_at
+    report.may_be_clipped = may_be_clipped
     return report
 
 
@@ -224,9 +232,20 @@ def _keep_peak(usage: Usage, name: str, value: float | None) -> None:
         setattr(usage, name, value)
 
 
+def _start(row: Row, snapshot: Snapshot) -> int | None:
+    return snapshot.clock.latest(row.get("start", ""), None)
+
+
 def _stray_step(job_id: str, row: Row, usage: Usage | None, snapshot: Snapshot) -> JobReport:
     """The notice is given only if the job is not known from earlier input either."""
-    at = snapshot.clock.latest(row.get("start", ""), None)
+    at = _start(row, snapshot)
     report = JobReport(job_id, Rank.ACCOUNTING, at or 0, JobFacts(), state_at=at, provisional=True, usage=usage)
     report.cluster, report.notices = values.cluster(row.get("cluster")), (STEPS_ALONE,)
     return report
+
+
+def has_lost_start(job: JobReport, batch_start: int | None) -> bool:
+    """Slurm 22.05 may store no start for a requeued attempt, although its script ran."""
+    facts = job.facts
+    is_within = batch_start and (job.submitted_at or 0) <= batch_start <= (facts.ended_at or 0)
+    return bool(is_within and not facts.started_at and not facts.elapsed_seconds)

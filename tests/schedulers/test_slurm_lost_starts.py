@@ -1,0 +1,38 @@
+"""What Slurm 22.05's accounting loses of a requeued attempt: its start, and for a while its place in an array."""
+
+import json
+
+import pytest
+
+from tests.support.simulation import T0, iso
+
+TRES = "billing=2,cpu=2,gres/gpu=1,node=1"
+RUNS = "SELECT epoch(started_at)::BIGINT, run_seconds, nodes, billing FROM jobs ORDER BY submitted_at"
+
+
+def table(batch_start):
+    return f"""JobID|State|Submit|Start|End|Elapsed|NodeList|AllocTRES
+7|REQUEUED|{iso(T0)}|None|{iso(T0 + 4000)}|00:00:00|gpu02|{TRES}
+7.batch|CANCELLED|{iso(batch_start)}|{iso(batch_start)}|{iso(T0 + 4000)}|01:00:00|gpu02|cpu=2,node=1
+7|CANCELLED|{iso(T0 + 4001)}|None|{iso(T0 + 5000)}|00:00:00|None assigned|
+"""
+
+
+@pytest.mark.parametrize("export", [table])
+def test_the_batch_step_gives_a_start_that_accounting_has_lost(site, export):
+    site.ingest(export(T0 + 400))
+    assert site.values(RUNS) == [(T0 + 400, 3600, ["gpu02"], 2), (None, None, [], None)]
+    assert site.values("SELECT sum(gpu_hours) FROM gpu_allocations") == [(1,)]
+
+
+@pytest.mark.parametrize("export", [table])
+def test_a_step_from_before_the_attempt_gives_no_start(site, export):
+    site.ingest(export(T0 - 400))
+    assert site.values("SELECT count(*), count(started_at) FROM jobs") == [(2, 0)]
+
+
+def test_a_task_that_is_briefly_shown_by_its_raw_id_keeps_its_display_id(site):
+    for shown in ("5_3", "7"):
+        site.ingest(f"JobID|JobIDRaw|State|Submit|Start|End\n{shown}|7|FAILED|{iso(T0)}|{iso(T0)}|{iso(T0 + 9)}\n")
+    assert site.values("SELECT display_id, array_job_id FROM jobs") == [("5_3", "5")]
+    assert site.types("--type", "job.*") == ["job.seen"]
