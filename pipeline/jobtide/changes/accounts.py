@@ -1,12 +1,10 @@
 """Tracks a cluster's tree of accounts. A deleted account stays in the tree, because its past jobs belong there."""
 
-from typing import ClassVar, Self
+from typing import ClassVar
 
 import msgspec
-from msgspec.structs import replace
 
 from jobtide.changes.context import Context
-from jobtide.changes.tracked import Table, Tracked
 from jobtide.changes.tracker import Tracker
 from jobtide.model.observations import AccountReport
 
@@ -20,18 +18,10 @@ class Account(msgspec.Struct, array_like=True):
 class Accounts(Tracker):
     key: ClassVar = "accounts"
     follows: ClassVar = (AccountReport,)
+    growing: ClassVar = {"accounts": Account}
 
     accounts: dict[str, Account] = {}
     listed_at: float = 0
-
-    def __post_init__(self) -> None:
-        self.accounts = Tracked(self.accounts)
-
-    def tables(self) -> dict[str, Table]:
-        return {"accounts": Table.of(self.accounts, Account)}
-
-    def without_tables(self) -> Self:
-        return replace(self, accounts={})
 
     def observe(self, report: AccountReport, context: Context) -> None:
         name, known = report.account, self.accounts.get(report.account)

@@ -1,13 +1,12 @@
 """Tracks nodes. A short history of each node's states prevents a log and polls from reporting one change twice."""
 
 from bisect import bisect_right
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar
 
 import msgspec
 from msgspec.structs import replace
 
 from jobtide.changes.context import Context
-from jobtide.changes.tracked import Table, Tracked
 from jobtide.changes.tracker import Tracker
 from jobtide.model.observations import NodeListing, NodeReport
 
@@ -54,20 +53,12 @@ class Node(msgspec.Struct, array_like=True):
 class Nodes(Tracker):
     key: ClassVar = "nodes"
     follows: ClassVar = (NodeReport, NodeListing)
+    growing: ClassVar = {"nodes": Node}
 
     nodes: dict[str, Node] = {}
     polled_at: float = 0
     listed_at: dict[str, float] = {}  # the time of each source's newest complete listing
     missed_at: dict[str, float] = {}  # the nodes that one listing has omitted
-
-    def __post_init__(self) -> None:
-        self.nodes = Tracked(self.nodes)
-
-    def tables(self) -> dict[str, Table]:
-        return {"nodes": Table.of(self.nodes, Node)}
-
-    def without_tables(self) -> Self:
-        return replace(self, nodes={})
 
     def observe(self, observation: NodeReport | NodeListing, context: Context) -> None:
         if isinstance(observation, NodeListing):

@@ -3,9 +3,10 @@
 from typing import Any, ClassVar, Self
 
 import msgspec
+from msgspec.structs import replace
 
 from jobtide.changes.context import Context
-from jobtide.changes.tracked import Table
+from jobtide.changes.tracked import Table, Tracked
 from jobtide.model.forgotten import Forgotten
 from jobtide.model.observations import Observation
 
@@ -15,6 +16,11 @@ class Tracker(msgspec.Struct):
 
     key: ClassVar[str]  # its name in stored state
     follows: ClassVar[tuple[type[Observation], ...]]
+    growing: ClassVar[dict[str, type]] = {}  # the dictionaries that grow with a cluster, and the types of their values
+
+    def __post_init__(self) -> None:
+        for name in self.growing:
+            setattr(self, name, Tracked(getattr(self, name)))
 
     def observe(self, observation: Any, context: Context) -> None:
         raise NotImplementedError
@@ -24,7 +30,7 @@ class Tracker(msgspec.Struct):
 
     def tables(self) -> dict[str, Table]:
         """Returns, by name, the fields of which a checkpoint stores only the changes."""
-        return {}
+        return {name: Table.of(getattr(self, name), kind) for name, kind in self.growing.items()}
 
     def without_tables(self) -> Self:
-        return self
+        return replace(self, **{name: {} for name in self.growing})

@@ -83,10 +83,8 @@ class Reconciliation:
 
     def _attempts(self, capture: Capture, span: Span) -> dict[str, Event]:
         """Returns the last event of each attempt that ended in the period, based on accounting alone."""
-        found, attempts = (
-            Cluster([], self._forgotten, Ports(self.counters.notice)).feed(capture),
-            dict[str, Event](),
-        )
+        found = Cluster([], self._forgotten, Ports(self.counters.notice)).feed(capture)
+        attempts: dict[str, Event] = {}
         while events := next_batch(found, self._config.pseudonym_key):
             self.counters.count(events)
             if failure := next((event for event in events if event["type"] == "source.failed"), None):

@@ -59,10 +59,8 @@ class Sink:
 
     async def resume(self) -> None:
         self._name = await topics.offsets_name(self._broker)
-        self._saved, partitions = (
-            self._writer.saved(self._name),
-            await self._broker.partitions(*topics.sink_topics(self._broker)),
-        )
+        self._saved = self._writer.saved(self._name)
+        partitions = await self._broker.partitions(*topics.sink_topics(self._broker))
         self.cursor = await bookmarks.resume(self._consumer, bookmarks.unpack(self._saved, partitions))
         self._committed = dict(self.cursor)
         self._pieces: dict[TopicPartition, tuple[Bookmark, list[bytes]]] = {}  # of a message, and where it begins

@@ -6,7 +6,6 @@ import re
 import shutil
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
 from pathlib import Path
 from typing import IO, Literal
 
@@ -30,82 +29,30 @@ class Marker(msgspec.Struct):
     format: int
 
 
-@dataclass(frozen=True)
 class Lake:
-    root: Path
-
-    def __post_init__(self) -> None:
-        if _URL.search(str(self.root)) and not self.root.exists():
+    def __init__(self, root: Path) -> None:
+        if _URL.search(str(root)) and not root.exists():
             raise UsageError(
-                f"the lake {self.root} looks like a URL, but a lake is a folder: use a local or NFS path. To have it in"
+                f"the lake {root} looks like a URL, but a lake is a folder: use a local or NFS path. To have it in"
                 " object storage too, add an [iceberg] section, or copy the folder that `jobtide backup` writes"
             )
-
-    @property
-    def raw(self) -> Path:
-        return self.root / "raw"
-
-    @property
-    def state(self) -> Path:
-        return self.root / "state"
-
-    @property
-    def spool(self) -> Path:
-        return self.state / "spool.sqlite"
-
-    @property
-    def replaced(self) -> Path:
-        """Holds earlier versions of the files of `jobs` for a while, for the readers that began with them."""
-        return self.root / "replaced"
-
-    @property
-    def samples(self) -> Path:
-        return self.root / "gpu_samples"
-
-    @property
-    def sample_summaries(self) -> Path:
-        return self.root / "gpu_summary"
-
-    @property
-    def gpu_map(self) -> Path:
-        return self.root / "gpu_map.parquet"
-
-    @property
-    def statements(self) -> Path:
-        return self.root / "statements"
-
-    @property
-    def forgotten(self) -> Path:
-        return self.root / "forgotten.json"
-
-    @property
-    def job_retention(self) -> Path:
-        return self.root / "job_retention.parquet"
-
-    @property
-    def ledger(self) -> Path:
-        return self.state / "ledger.sqlite"
-
-    @property
-    def alerts(self) -> Path:
-        return self.state / "alerts.sqlite"
-
-    @property
-    def staging(self) -> Path:
-        return self.state / "staging"
-
-    @property
-    def damaged(self) -> Path:
-        return self.state / "damaged"
-
-    @property
-    def manifest(self) -> Path:
-        return self.root / "manifest"
-
-    @property
-    def backup_marker(self) -> Path:
-        """This file exists in a backup as long as only `jobtide backup` has written to it."""
-        return self.state / "backup"
+        self.root = root
+        self.raw = root / "raw"
+        self.manifest = root / "manifest"
+        self.replaced = root / "replaced"  # earlier files of `jobs`, kept a while for the readers that began with them
+        self.samples = root / "gpu_samples"
+        self.sample_summaries = root / "gpu_summary"
+        self.gpu_map = root / "gpu_map.parquet"
+        self.statements = root / "statements"
+        self.forgotten = root / "forgotten.json"
+        self.job_retention = root / "job_retention.parquet"
+        self.state = root / "state"
+        self.spool = self.state / "spool.sqlite"
+        self.ledger = self.state / "ledger.sqlite"
+        self.alerts = self.state / "alerts.sqlite"
+        self.staging = self.state / "staging"
+        self.damaged = self.state / "damaged"
+        self.backup_marker = self.state / "backup"  # exists as long as only `jobtide backup` has written to a backup
 
     def table(self, family: str) -> Path:
         return self.root / f"{family}_events"

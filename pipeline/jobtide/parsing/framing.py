@@ -45,10 +45,8 @@ class Framer(msgspec.Struct):
         """Takes a capture of the kind `bytes`, `idle` or `end`, and yields snapshots and rejections."""
         if capture.offset is not None:
             # A connector whose positions were restored from a backup sends some bytes again.
-            seen, self.reached = (
-                max(self.reached - capture.offset, 0),
-                max(self.reached, capture.offset + len(capture.data)),
-            )
+            seen = max(self.reached - capture.offset, 0)
+            self.reached = max(self.reached, capture.offset + len(capture.data))
             capture = capture.replace(data=capture.data[seen:], line=capture.line + capture.data.count(b"\n", 0, seen))
         if not self.buffer and capture.data:
             self.line = capture.line

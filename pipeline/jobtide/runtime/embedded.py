@@ -25,11 +25,8 @@ async def process(
         pipeline = await to_completion(AlertingPipeline, writer, config, counters, alerter)
     else:
         pipeline = await to_completion(Pipeline, writer, config, counters)
-    flush, upkeep, prompt = (
-        Timer(config.flush),
-        Housekeeping(config, pipeline.tend_tables, partial(to_completion, pipeline.commit)),
-        Timer(PROMPT, due=True),
-    )
+    flush, prompt = Timer(config.flush), Timer(PROMPT, due=True)
+    upkeep = Housekeeping(config, pipeline.tend_tables, partial(to_completion, pipeline.commit))
     row, backfilled, waiting = 0, False, deque[tuple[int, Message]]()
     while True:
         await upkeep.keep_up()  # before any input, because a round begins with a commit
