@@ -8,9 +8,9 @@ from functools import lru_cache
 from jobtide.parsing.clock import checked_time
 from jobtide.parsing.format import Snapshot
 
-_MONTHS = ("jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec")
+MONTHS = ("jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec")
 _WEEKDAYS = ("mon", "tue", "wed", "thu", "fri", "sat", "sun")
-_DATE = re.compile(rf"({'|'.join(_WEEKDAYS)}) +({'|'.join(_MONTHS)}) +(\d\d?) +(\d\d:\d\d:\d\d)(?: +(\d{{4}}))?", re.A)
+_DATE = re.compile(rf"({'|'.join(_WEEKDAYS)}) +({'|'.join(MONTHS)}) +(\d\d?) +(\d\d:\d\d:\d\d)(?: +(\d{{4}}))?", re.A)
 
 
 def read_date(text: str, snapshot: Snapshot) -> tuple[int, bool]:
@@ -31,7 +31,7 @@ def _iso(text: str, not_after: date) -> str:
         weekday, month, day, time, stated = match.groups()
         for year in [int(stated)] if stated else range(not_after.year, not_after.year - 40, -1):
             with suppress(ValueError):
-                found = date(year, _MONTHS.index(month) + 1, int(day))
+                found = date(year, MONTHS.index(month) + 1, int(day))
                 if stated or (found <= not_after and _WEEKDAYS[found.weekday()] == weekday):
                     return f"{found}T{time}"
     raise ValueError(f"cannot read the date {text[:40]!r}: expected one such as Thu Jan  1 00:05:00, in English")

@@ -3,6 +3,8 @@
 from collections.abc import Callable, Iterable, Iterator
 from typing import TypeVar
 
+from xxhash import xxh3_64_intdigest
+
 from jobtide.model.observations import JobListing, JobReport, Observation, Rejected
 from jobtide.parsing.format import PARSE_ERRORS, Snapshot
 
@@ -10,16 +12,17 @@ T = TypeVar("T")
 
 
 def listing(
-    records: Iterable[tuple[int, T]], read: Callable[[T], Iterable[Observation]], snapshot: Snapshot
+    records: Iterable[tuple[bytes, T]], read: Callable[[T, Snapshot], Iterable[Observation]], snapshot: Snapshot
 ) -> Iterator[Observation]:
-    """Each record comes with a hash of its relevant parts, and is about one job. The listing comes last."""
+    """Each record comes with its relevant parts, which are hashed, and is about one job. The listing comes last."""
     listed, is_whole = dict[str, int](), True
-    for fingerprint, record in records:
+    for relevant, record in records:
+        fingerprint = xxh3_64_intdigest(relevant)
         if fingerprint and (job_id := snapshot.known.get(fingerprint)):
             listed[job_id] = fingerprint
             continue
         try:
-            found = list(read(record))
+            found = list(read(record, snapshot))
         except PARSE_ERRORS as error:
             found, is_whole = [Rejected(str(error))], False
         listed |= {each.job_id: fingerprint for each in found if isinstance(each, JobReport)}

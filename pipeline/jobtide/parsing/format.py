@@ -6,8 +6,9 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from enum import Enum
 from functools import cached_property
+from typing import TypeVarTuple
 
-from jobtide.model.observations import Observation
+from jobtide.model.observations import Observation, Rejected
 from jobtide.parsing.clock import Clock
 
 BOM = b"\xef\xbb\xbf"
@@ -15,6 +16,7 @@ HEAD = 1 << 18  # a format's signature must appear within this many bytes
 _SHORT_HEAD = 1 << 13
 # The errors that parsing bad input may raise. Each of them means that the input is rejected.
 PARSE_ERRORS = (ValueError, OverflowError, RecursionError)
+Arguments = TypeVarTuple("Arguments")
 
 
 @dataclass
@@ -30,6 +32,10 @@ class Snapshot:
     origin: str = ""  # the file that it was read from
     node: str | None = None  # of GPU samples, as the user names it
     gpu_resource: str | None = None  # what the site calls a GPU, under a scheduler that leaves that to it
+
+    @property
+    def as_of(self) -> float:
+        return self.at or self.captured_at
 
     @cached_property
     def known(self) -> dict[int, str]:
@@ -81,6 +87,16 @@ class UnreadOutput:
     signature: bytes  # a pattern, in which ^ matches at each line
     name: str
     instead: str  # what to run or read instead
+
+
+def or_rejected(
+    read: Callable[[*Arguments], Iterable[Observation]], *args: *Arguments, line: int = 0, text: str = ""
+) -> Iterator[Observation]:
+    """Reads one record. An error becomes a rejection, so that a bad record does not affect the others."""
+    try:
+        yield from read(*args)
+    except PARSE_ERRORS as error:
+        yield Rejected(str(error), line, text)
 
 
 def unmarked(data: bytes) -> bytes:

@@ -1,7 +1,7 @@
 """Reads log timestamps that are local and may lack the year, using the lines that also give Unix seconds."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Callable
 from contextlib import suppress
 from datetime import UTC, datetime
 from functools import lru_cache
@@ -50,11 +50,11 @@ def _local(text: str, near: float) -> datetime:
     return options[0] if year else min(options, key=lambda option: abs(option.timestamp() - near))
 
 
-def carry(heading: str, stamps: Iterable[Stamp]) -> str:
+def carry(line: re.Pattern[str], stamp_of: Callable[[re.Match[str]], Stamp], data: bytes, heading: str) -> str:
     """Returns the stamps needed to restore a `LogClock`: the last with an epoch, the last step back, and the last."""
     anchor: list[Stamp] = []
     turn: list[Stamp] = []
-    newest_first = [*_carried(heading), *stamps][::-1]
+    newest_first = [*_carried(heading), *map(stamp_of, line.finditer(data.decode(errors="replace")))][::-1]
     for stamp, before in zip_longest(newest_first, newest_first[1:]):
         if stamp.offset is not None:
             anchor = [stamp]

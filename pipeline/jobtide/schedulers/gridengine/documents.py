@@ -31,7 +31,7 @@ def node_report(host: str, queues: Mapping[str, tuple[str, int]], snapshot: Snap
     is_down = all("u" in letters for letters in states)
     return NodeReport(
         host,
-        snapshot.at or snapshot.captured_at,
+        snapshot.as_of,
         polled=True,
         down=is_down,
         drain=all(reasons),

@@ -3,24 +3,14 @@
 import re
 from collections.abc import Iterator
 
-from jobtide.model.observations import Observation, Rejected
+from jobtide.model.observations import Observation
 from jobtide.parsing.dates import read_date
-from jobtide.parsing.format import PARSE_ERRORS, Format, Framing, Snapshot
+from jobtide.parsing.format import Format, Framing, Snapshot, or_rejected
 from jobtide.parsing.records import starting_with
 from jobtide.schedulers.gridengine import record, requests
 
-_NEEDED = (
-    "qname",
-    "hostname",
-    "owner",
-    "jobnumber",
-    "qsub_time",
-    "start_time",
-    "end_time",
-    "slots",
-    "failed",
-    "maxvmem",
-)
+_TIMES = ("qsub_time", "start_time", "end_time")
+_NEEDED = ("qname", "hostname", "owner", "jobnumber", *_TIMES, "slots", "failed", "maxvmem", "exit_status")
 _SECONDS = re.compile(r"(\d{1,15}(?:\.\d*)?)s?")
 _UNIVA_TIME = re.compile(r"(\d\d)/(\d\d)/(\d{4}) (\d\d:\d\d:\d\d)(?:\.\d+)?")
 
@@ -29,21 +19,20 @@ def parse(snapshot: Snapshot) -> Iterator[Observation]:
     fields, first = dict[str, str](), 0
     for number, line in enumerate([*snapshot.text.split("\n"), "=" * 10]):
         if line.startswith(("=" * 10, "Total System Usage")):
-            try:
-                yield from _reports(fields, snapshot) if "qname" in fields else ()
-            except PARSE_ERRORS as error:
-                yield Rejected(str(error), first, f"job {fields.get('jobnumber', '')}")
+            yield from or_rejected(_reports, fields, snapshot, line=first, text=f"job {fields.get('jobnumber', '')}")
             fields, first = {}, number
         elif len(pair := line.split(None, 1)) == 2:
             fields[pair[0].lower()] = pair[1].rstrip()
 
 
 def _reports(fields: dict[str, str], snapshot: Snapshot) -> Iterator[Observation]:
-    if lacking := [name for name in (*_NEEDED, "exit_status") if name not in fields]:
+    if "qname" not in fields:
+        return  # a title or a summary
+    if lacking := [name for name in _NEEDED if name not in fields]:
         raise ValueError(f"the record lacks {lacking[0]}: is it cut short?")
     if fields.get("pe_taskid", "NONE") != "NONE":
         return
-    times, ambiguous = zip(*(_time(fields[name], snapshot) for name in _NEEDED[4:7]), strict=True)
+    times, ambiguous = zip(*(_time(fields[name], snapshot) for name in _TIMES), strict=True)
     task, rss = fields.get("taskid", ""), fields.get("ru_maxrss", "")
     run = record.Record(
         job_id=requests.job_id(fields["jobnumber"], task if task.isdecimal() else None),

@@ -3,11 +3,8 @@
 import re
 from collections import Counter, defaultdict
 from collections.abc import Iterator
-from functools import partial
 from typing import NamedTuple
 from xml.etree.ElementTree import Element
-
-from xxhash import xxh3_64_intdigest
 
 from jobtide.model.observations import JobFacts, JobReport, Observation, Rank
 from jobtide.parsing import fingerprints
@@ -17,16 +14,8 @@ from jobtide.schedulers.gridengine import documents, requests
 from jobtide.schedulers.gridengine.attempts import IN_ERROR
 
 MAX_TASKS = 1_000_000  # in one poll
-_TEXTS: tuple[str, ...] = (
-    "state",
-    "JB_name",
-    "full_job_name",
-    "JB_owner",
-    "JB_project",
-    "JB_submission_time",
-    "JAT_start_time",
-)
-_TEXTS += ("queue_name", "hard_req_queue", "slots", "granted_pe")
+_NAMES = ("JB_name", "full_job_name", "JB_owner", "JB_project", "queue_name", "hard_req_queue")
+_TEXTS = {*_NAMES, "state", "JB_submission_time", "JAT_start_time", "slots", "granted_pe"}
 _SPAN = re.compile(r"(\d{1,9})(?:-(\d{1,9})(?::([1-9]\d{0,8}))?)?")
 
 
@@ -46,9 +35,8 @@ def parse(snapshot: Snapshot) -> Iterator[Observation]:
         if job.findtext("master") != "MASTER" or not job.findtext("granted_pe"):
             for job_id in _ids(job, MAX_TASKS - len(jobs)):
                 jobs[job_id].append(_Row(texts, asked, queue))
-    hashed = ((xxh3_64_intdigest(repr(job).encode()), job) for job in jobs.items())
     yield from _nodes(queues, jobs, snapshot)
-    yield from fingerprints.listing(hashed, partial(_reports, snapshot=snapshot), snapshot)
+    yield from fingerprints.listing(((repr(job).encode(), job) for job in jobs.items()), _reports, snapshot)
 
 
 def _ids(job: Element, room: int) -> list[str]:
@@ -65,14 +53,14 @@ def _reports(job: tuple[str, list[_Row]], snapshot: Snapshot) -> Iterator[JobRep
     texts, letters = rows[0].texts, rows[0].texts.get("state", "")
     if "z" in letters:
         return  # it has ended, in a way that is not shown
-    state, at = _state(letters), snapshot.at or snapshot.captured_at
+    state, at = _state(letters), snapshot.as_of
     is_waiting, place = state == "PENDING", rows[0].queue or texts.get("queue_name") or ""
     local = texts.get("JB_submission_time" if is_waiting else "JAT_start_time", "").partition(".")[0]
     time = snapshot.clock.latest(local, at)
+    name = texts.get("full_job_name") or texts.get("JB_name", "")
     facts = JobFacts(
         array_job_id=job_id.partition(".")[0] if "." in job_id else None,
-        name=(texts.get("full_job_name") or texts.get("JB_name", "")).replace("%lt;", "<")
-        or None,  # qstat misspells it
+        name=name.replace("%lt;", "<") or None,  # qstat misspells it
         user_name=texts.get("JB_owner"),
         account=texts.get("JB_project") or None,
         partition=(place or texts.get("hard_req_queue", "")).partition("@")[0] or None,

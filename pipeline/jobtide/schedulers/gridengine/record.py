@@ -37,20 +37,19 @@ class Record(NamedTuple):
     max_vm_bytes: int | None
 
 
+def facts_of(job_id: str, name: str, owner: str, project: str) -> JobFacts:
+    array_job_id = job_id.partition(".")[0] if "." in job_id else None
+    account = None if project in ("", "NONE") else project
+    return JobFacts(array_job_id=array_job_id, name=name, user_name=owner, account=account)
+
+
 def reports(record: Record, snapshot: Snapshot, *, dst_ambiguous: bool = False) -> Iterator[Observation]:
     if not (record.submitted_at or record.started_at or record.ended_at):
         yield Notice(_UNTIMED, record.job_id)
         return
-    facts = JobFacts(
-        array_job_id=record.job_id.partition(".")[0] if "." in record.job_id else None,
-        name=record.name,
-        user_name=record.owner,
-        account=None if record.project == "NONE" else record.project or None,
-        partition=record.queue,
-        started_at=record.started_at,
-        ended_at=record.ended_at,
-        nodes=(record.host,),
-    )
+    facts = facts_of(record.job_id, record.name, record.owner, record.project)
+    facts.partition, facts.nodes = record.queue, (record.host,)
+    facts.started_at, facts.ended_at = record.started_at, record.ended_at
     as_of = record.ended_at or record.started_at or record.submitted_at or 0
     report = JobReport(record.job_id, Rank.ACCOUNTING, as_of, facts, "FAILED", dst_ambiguous=dst_ambiguous)
     report.submitted_at = report.queued_at = record.submitted_at

@@ -6,32 +6,16 @@ from functools import partial
 
 from msgspec.structs import replace
 
-from jobtide.model.observations import JobFacts, JobReport, Observation, Rank
+from jobtide.model.observations import JobReport, Observation, Rank
 from jobtide.parsing.format import Format, Framing, Snapshot
 from jobtide.parsing.lines import each_line
-from jobtide.schedulers.gridengine import accounting, requests
+from jobtide.schedulers.gridengine import accounting, record, requests
 
 _START = r"\d{10}(?:\d{3})?:(?:acct|job_log|new_job|queue|host|queue_consumable|host_consumable|sharelog):"
 _DAEMONS = ("scheduler", "execution daemon", "master")
 _STATES = {"delivered": "RUNNING", "suspended": "SUSPENDED", "unsuspended": "RUNNING"}
 _STATES |= {"restart": "REQUEUED", "error": "FAILED", "deleted": "CANCELLED"}
-_FIELDS = (
-    "at",
-    "event",
-    "job",
-    "task",
-    "pe_task",
-    "state",
-    "user",
-    "host",
-    "",
-    "",
-    "submitted",
-    "name",
-    "owner",
-    "",
-    "project",
-)
+_FIELDS = 18  # of a change to a job
 
 
 def parse(snapshot: Snapshot) -> Iterator[Observation]:
@@ -44,29 +28,25 @@ def _read(line: str, snapshot: Snapshot) -> Iterator[Observation]:
     if found[2] == "acct":
         yield from accounting.read(found[3], snapshot, accounting.time(found[1]))
     elif found[2] == "job_log":
-        if len(values := found[3].split(":")) < len(_FIELDS) + 3:
-            raise ValueError("the record is cut short")
-        yield from _change(dict(zip(_FIELDS, values, strict=False)))
+        yield from _change(found[3].split(":"))
 
 
-def _change(fields: dict[str, str]) -> Iterator[JobReport]:
+def _change(fields: list[str]) -> Iterator[JobReport]:
     """A submission is left out, because it does not say whether the job is an array, or which tasks it has."""
-    event, at = fields["event"], accounting.time(fields["at"]) or 0
+    if len(fields) < _FIELDS:
+        raise ValueError("the record is cut short")
+    time, event, number, task, pe_task, _, user, _, _, _, submitted, name, owner, _, project = fields[:15]
+    at = accounting.time(time) or 0
     # Every job that ran is deleted by the scheduler in the end.
-    is_routine = event == "deleted" and fields["user"] in _DAEMONS
-    if event not in _STATES or is_routine or fields["pe_task"] != "NONE" or fields["task"] == "-1":
+    is_routine = event == "deleted" and user in _DAEMONS
+    if event not in _STATES or is_routine or pe_task != "NONE" or task == "-1":
         return
-    job_id = requests.job_id(fields["job"], fields["task"])
-    facts = JobFacts(
-        array_job_id=job_id.partition(".")[0] if "." in job_id else None,
-        name=fields["name"],
-        user_name=fields["owner"],
-        account=None if fields["project"] in ("", "NONE") else fields["project"],
-        started_at=at if event == "delivered" else None,
-        ended_at=at if event in ("restart", "error", "deleted") else None,
-        ended_by=fields["user"] if event == "deleted" else None,
-    )
-    submitted_at = accounting.time(fields["submitted"])
+    job_id = requests.job_id(number, task)
+    facts = record.facts_of(job_id, name, owner, project)
+    facts.started_at = at if event == "delivered" else None
+    facts.ended_at = at if event in ("restart", "error", "deleted") else None
+    facts.ended_by = user if event == "deleted" else None
+    submitted_at = accounting.time(submitted)
     report = JobReport(job_id, Rank.LOG, at, facts, _STATES[event], submitted_at=submitted_at, queued_at=submitted_at)
     yield replace(report, state_at=at if "suspended" in event else None, provisional=submitted_at is None)
 

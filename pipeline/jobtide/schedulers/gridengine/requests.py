@@ -34,10 +34,9 @@ def is_per_job(snapshot: Snapshot) -> bool:
 @lru_cache(maxsize=256)
 def count(text: str) -> int:
     try:
-        number = {"true": 1, "false": 0}[text.lower()] if text.isalpha() else bounded(float(text))
+        return {"true": 1, "false": 0}[text.lower()] if text.isalpha() else bounded(float(text))
     except (KeyError, ValueError):
         raise ValueError(f"cannot read the count {text[:40]!r}") from None
-    return number
 
 
 @lru_cache(maxsize=256)
@@ -61,9 +60,8 @@ def apply(report: JobReport, requests: Requests, slots_by_host: Mapping[str | No
     facts, name = report.facts, gpu_name(requests, snapshot)
     facts.cpus = slots = sum(slots_by_host.values())
     facts.time_limit_seconds = seconds(requests.get("h_rt"))
-    memory = next(
-        filter(None, (size(requests.get(each)) for each in ("h_vmem", "mem_free", "m_mem_free", "h_rss"))), None
-    )
+    sizes = (size(requests.get(each)) for each in ("h_vmem", "mem_free", "m_mem_free", "h_rss"))
+    memory = next(filter(None, sizes), None)
     facts.memory_bytes = memory and bounded(memory * slots)
     each = count(requests[name]) if name else 0
     counts = {next(iter(slots_by_host)): 1} if is_per_job(snapshot) else slots_by_host

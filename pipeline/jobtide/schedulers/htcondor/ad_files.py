@@ -2,11 +2,11 @@
 
 import re
 from collections.abc import Iterator
-from functools import cache
+from functools import cache, partial
 from typing import Any
 
 from jobtide.model.observations import Observation, Rejected
-from jobtide.parsing.format import PARSE_ERRORS, Format, Framing, Snapshot
+from jobtide.parsing.format import Format, Framing, Snapshot, or_rejected
 from jobtide.parsing.records import matching
 from jobtide.schedulers.htcondor import ads
 
@@ -28,10 +28,8 @@ def parse(snapshot: Snapshot) -> Iterator[Observation]:
             values[attribute[0]] = attribute[1]
         elif (line[:4] == "*** " if has_banners else not line) and values:
             kind = re.match(r"\*\*\* ([A-Z]+) ClusterId", line)
-            try:
-                yield from ads.reports(ads.Ad(values | ({"EpochAdType": kind[1]} if kind else {})), snapshot.at)
-            except PARSE_ERRORS as error:
-                yield Rejected(str(error), first)
+            ad = ads.Ad(values | ({"EpochAdType": kind[1]} if kind else {}))
+            yield from or_rejected(ads.reports, ad, snapshot.at, line=first)
             values = {}
     if values:
         yield Rejected("the last ad has no banner below it, so it is cut short", first)
@@ -60,10 +58,6 @@ def _complete_size(data: bytes, heading: str, idle: bool) -> int:
     return 0 if heading else max((empty.end() for empty in re.finditer(rb"\n\r?\n", data)), default=0)
 
 
-def _schedds(snapshot: Snapshot) -> set[str]:
-    return set(filter(None, map(ads.schedd, set(_SCHEDD.findall(snapshot.text)))))
-
-
 FORMAT = Format(
     "htcondor-history",
     "htcondor",
@@ -72,6 +66,6 @@ FORMAT = Format(
     Framing.LOG,
     complete_size=_complete_size,
     heading=lambda data, heading: "banners" if b"\n*** " in data else None,
-    clusters=_schedds,
+    clusters=partial(ads.schedds, _SCHEDD),
     records=matching(rb"^(?:(?!\*\*\* ).*\S.*+\n)++(?:\*\*\* .*+\n|\r?\n)?"),
 )

@@ -11,6 +11,7 @@ from msgspec.structs import replace
 
 from jobtide.model.observations import Allocation, Detail, JobFacts, JobReport, Rank, Share, Usage
 from jobtide.parsing.clock import checked_time
+from jobtide.parsing.format import Snapshot
 from jobtide.parsing.limits import MAX_DEVICES, bounded
 
 ATTRIBUTES = (
@@ -67,8 +68,11 @@ def hold_reason(code: int | None) -> str:
     return "JobHeldUser" if code in (1, 15) else "JobHeld" + (f", {_HOLDS[code]}" if code in _HOLDS else "")
 
 
-def canceller(reason: str | None) -> str | None:
-    return found[1] if (found := re.search(r"\(by user ([^\s@)]+)", reason or "")) else None
+def removed(report: JobReport, reason: str | None) -> JobReport:
+    """`reason` is the scheduler's text, which names the user or the policy that removed the job."""
+    user = re.search(r"\(by user ([^\s@)]+)", reason or "")
+    report.facts.ended_by = user[1] if user else None
+    return replace(report, state="CANCELLED", reason="removed by a policy" if "expression" in (reason or "") else None)
 
 
 def gpu_ids(text: str | None) -> tuple[str, ...]:
@@ -80,6 +84,10 @@ def gpu_ids(text: str | None) -> tuple[str, ...]:
 def schedd(global_job_id: str | None) -> str | None:
     """Ids are unique only within one schedd, so each is a cluster of its own."""
     return _NOT_IN_NAMES.sub("_", (global_job_id or "").partition("#")[0])[:100] or None
+
+
+def schedds(global_job_ids: re.Pattern[str], snapshot: Snapshot) -> set[str]:
+    return set(filter(None, map(schedd, set(global_job_ids.findall(snapshot.text)))))
 
 
 def is_left(ad: Ad) -> bool:
@@ -111,12 +119,13 @@ def reports(ad: Ad, polled_at: float | None) -> Iterator[JobReport]:
     if rank == Rank.COMPLETION_LOG:
         yield _epoch(_run(job, ad), ad)
     elif status in _ACTIVE and not _has_no_shadow_yet(ad):
-        yield _active(_run(job, ad), ad, _ACTIVE[status])
+        run, state = _run(job, ad), _ACTIVE[status]
+        yield replace(run, state=state, state_at=ad.time("LastSuspensionTime") if state == "SUSPENDED" else None)
     elif status == _COMPLETED or (status == _REMOVED and ad.number("LastJobStatus") == _COMPLETED):
         # A finished job that was left in the queue has to be removed from it.
         yield _exited(_ended(_run(job, ad), ad, "COMPLETED", ad.time("CompletionDate") or entered), ad)
     elif status == _REMOVED and start and (ad.number("LastJobStatus") or _RUNNING) in _ACTIVE:
-        yield _removed(_ended(_run(job, ad), ad, "CANCELLED", entered), ad)
+        yield removed(_ended(_run(job, ad), ad, "CANCELLED", entered), ad.text("RemoveReason"))
     else:
         if start:
             run = _ended(_run(job, ad), ad, "REQUEUED", _end_of_last_run(ad, start) or entered)
@@ -124,11 +133,10 @@ def reports(ad: Ad, polled_at: float | None) -> Iterator[JobReport]:
         job.facts.restarts = _runs(ad)
         if status == _REMOVED:
             job.facts.nodes, job.facts.ended_at = (), entered
-            yield _removed(replace(job, state="CANCELLED", as_of=entered or as_of), ad)
+            yield removed(replace(job, as_of=entered or as_of), ad.text("RemoveReason"))
         else:
-            yield replace(
-                job, state="PENDING", reason=hold_reason(ad.number("HoldReasonCode")) if status == _HELD else None
-            )
+            reason = hold_reason(ad.number("HoldReasonCode")) if status == _HELD else None
+            yield replace(job, state="PENDING", reason=reason)
 
 
 def _facts(ad: Ad, cluster: int) -> JobFacts:
@@ -190,10 +198,6 @@ def _run(job: JobReport, ad: Ad) -> JobReport:
     return replace(job, facts=facts, allocation=held if facts.gpus and facts.started_at else None)
 
 
-def _active(run: JobReport, ad: Ad, state: str) -> JobReport:
-    return replace(run, state=state, state_at=ad.time("LastSuspensionTime") if state == "SUSPENDED" else None)
-
-
 def _ended(run: JobReport, ad: Ad, state: str, ended_at: int | None) -> JobReport:
     cpu_seconds = float((ad.number("RemoteUserCpu") or 0) + (ad.number("RemoteSysCpu") or 0))
     usage = Usage(
@@ -225,17 +229,12 @@ def _exited(run: JobReport, ad: Ad) -> JobReport:
     return replace(run, state="FAILED" if has_failed else "UNKNOWN" if facts.exit_code is None else "COMPLETED")
 
 
-def _removed(report: JobReport, ad: Ad) -> JobReport:
-    report.facts.ended_by = canceller(reason := ad.text("RemoveReason"))
-    return replace(report, reason="removed by a policy" if "expression" in (reason or "") else None)
-
-
 def _epoch(run: JobReport, ad: Ad) -> JobReport:
     """The ad is written before the schedd decides what follows. Where that is open, the run stays COMPLETING."""
     run = _exited(_ended(replace(run, native_state=None), ad, "COMPLETED", ad.time("EpochWriteDate")), ad)
     code, retries = ad.number("VacateReasonCode"), ad.number("JobMaxRetries")
     if "RemoveReason" in ad or code == _VACATED_BY_REMOVAL:
-        return _removed(replace(run, state="CANCELLED"), ad)
+        return removed(run, ad.text("RemoveReason"))
     if code is not None or abs((ad.time("LastVacateTime") or 0) - run.as_of) <= 1 or run.state == "UNKNOWN":
         run.facts.exit_code = None  # it may be from an earlier run
         return replace(run, state="REQUEUED" if code else "COMPLETING")

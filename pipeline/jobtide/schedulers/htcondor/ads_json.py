@@ -2,16 +2,16 @@
 
 import re
 from collections.abc import Iterator
+from functools import partial
 from itertools import takewhile
 from operator import itemgetter
 from typing import Any
 
 import msgspec
-from xxhash import xxh3_64_intdigest
 
-from jobtide.model.observations import Observation, Rejected
+from jobtide.model.observations import Observation
 from jobtide.parsing import documents, fingerprints
-from jobtide.parsing.format import PARSE_ERRORS, Format, Framing, Snapshot
+from jobtide.parsing.format import Format, Framing, Snapshot, or_rejected
 from jobtide.schedulers.htcondor import ads
 
 _SERVER_TIME = re.compile(rb'"ServerTime": ?\d+')
@@ -23,31 +23,19 @@ _NO_JOBS = re.compile(rb"\s*All queues are empty\s*")
 def parse(snapshot: Snapshot) -> Iterator[Observation]:
     text = "[]" if _NO_JOBS.fullmatch(snapshot.data) else snapshot.text
     records: list[msgspec.Raw] = documents.decode(text, list[msgspec.Raw])
-    history = [(ads.time_of(ad), _from_history(ad)) for ad in takewhile(ads.is_left, map(_ad, records))]
+    left = takewhile(ads.is_left, map(_ad, records))
+    history = [(ads.time_of(ad), list(or_rejected(ads.reports, ad, None))) for ad in left]
     if records and len(history) == len(records):
         # A history comes newest first, and says nothing about the queue.
         for _, found in sorted(history, key=itemgetter(0)):
             yield from found
     else:
-        hashed = ((xxh3_64_intdigest(_SERVER_TIME.sub(b"", bytes(record))), record) for record in records)
-        yield from fingerprints.listing(hashed, lambda record: ads.reports(_ad(record), snapshot.at), snapshot)
-
-
-def _from_history(ad: ads.Ad) -> list[Observation]:
-    found: list[Observation] = []
-    try:
-        found.extend(ads.reports(ad, None))
-    except PARSE_ERRORS as error:
-        found.append(Rejected(str(error)))
-    return found
+        queue = ((_SERVER_TIME.sub(b"", bytes(record)), record) for record in records)
+        yield from fingerprints.listing(queue, lambda record, _: ads.reports(_ad(record), snapshot.at), snapshot)
 
 
 def _ad(record: msgspec.Raw) -> ads.Ad:
     return ads.Ad(documents.decode(bytes(record).decode(), dict[str, Any]))
-
-
-def _schedds(snapshot: Snapshot) -> set[str]:
-    return set(filter(None, map(ads.schedd, set(_SCHEDD.findall(snapshot.text)))))
 
 
 FORMAT = Format(
@@ -58,5 +46,5 @@ FORMAT = Format(
     Framing.JSON,
     may_be_empty=True,
     is_empty_when_saved=True,
-    clusters=_schedds,
+    clusters=partial(ads.schedds, _SCHEDD),
 )

@@ -9,7 +9,7 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from jobtide.model.observations import Allocation, Detail, JobFacts, JobReport, Observation, Rank, Rejected, Share
-from jobtide.parsing.format import PARSE_ERRORS, Format, Framing, Snapshot
+from jobtide.parsing.format import PARSE_ERRORS, Format, Framing, Snapshot, or_rejected
 from jobtide.parsing.limits import bounded
 from jobtide.parsing.records import starting_with
 from jobtide.schedulers.htcondor import ads
@@ -18,13 +18,8 @@ _HEAD = (
     r"(\d{3}) \((-?\d{1,12})\.(-?\d{1,9})\.-?\d+\) (?:(\d{4})-(\d\d)-|(\d\d)/)(\d\d)[ T](\d\d:\d\d:\d\d)(?:\.\d+)?(Z?) "
 )
 _EVENT = re.compile(_HEAD)
-_SUBMITTED, _EXECUTING, _EVICTED, _TERMINATED, _REMOVED, _SUSPENDED, _RESUMED, _HELD, _RELEASED = (
-    0,
-    1,
-    4,
-    5,
-    *range(9, 14),
-)
+_SUBMITTED, _EXECUTING, _EVICTED, _TERMINATED = 0, 1, 4, 5
+_REMOVED, _SUSPENDED, _RESUMED, _HELD, _RELEASED = range(9, 14)
 _INTERRUPTIONS = {_EVICTED: None, 7: "the shadow failed", 24: "the machine could not be reached"}
 _FOLLOWS_WITHIN = 5  # seconds between an eviction and the removal that caused it
 _HELD_BACK = 2000  # bytes, which is a few events
@@ -46,10 +41,7 @@ def parse(snapshot: Snapshot) -> Iterator[Observation]:
         if isinstance(event, Rejected):
             yield event
         elif not (event.code == _EVICTED and 0 <= removed.get(event.job_id, 0) - event.at <= _FOLLOWS_WITHIN):
-            try:
-                yield from _reports(event)
-            except PARSE_ERRORS as error:
-                yield Rejected(str(error), event.line, f"job {event.job_id}")
+            yield from or_rejected(_reports, event, line=event.line, text=f"job {event.job_id}")
 
 
 def _events(snapshot: Snapshot) -> Iterator[_Event | Rejected]:
@@ -57,9 +49,8 @@ def _events(snapshot: Snapshot) -> Iterator[_Event | Rejected]:
     for number, line in enumerate(snapshot.text.split("\n")):
         if line.rstrip() == "...":
             try:
-                yield from (
-                    [_event(head, first, "\n".join(body), snapshot)] if head and "-" not in head[2] + head[3] else []
-                )
+                if head and "-" not in head[2] + head[3]:
+                    yield _event(head, first, "\n".join(body), snapshot)
             except PARSE_ERRORS as error:
                 yield Rejected(str(error), first, head[0] if head else "")
             head = None
@@ -76,13 +67,12 @@ def _events(snapshot: Snapshot) -> Iterator[_Event | Rejected]:
 
 def _event(head: re.Match[str], line: int, text: str, snapshot: Snapshot) -> _Event:
     code, cluster, proc, year, iso_month, month, day, time, zone = head.groups()
-    read_at = snapshot.at or snapshot.captured_at
     if not year:  # the latest year in which that day has already come
-        latest = datetime.fromtimestamp(read_at + 86400, UTC)
+        latest = datetime.fromtimestamp(snapshot.as_of + 86400, UTC)
         number = latest.year - (f"{month}-{day}" > f"{latest:%m-%d}")
         year = str(number - number % 4 * ((month, day) == ("02", "29")))
     local = f"{year}-{iso_month or month}-{day}T{time}{zone}"
-    at = snapshot.clock.latest(local, read_at) or 0
+    at = snapshot.clock.latest(local, snapshot.as_of) or 0
     return _Event(line, int(code), f"{int(cluster)}.{int(proc)}", at, len(snapshot.clock.readings(local)) > 1, text)
 
 
@@ -104,8 +94,7 @@ def _reports(event: _Event) -> Iterator[JobReport]:
             raise ValueError("the event does not say how the job ended")
         yield replace(ended, state="COMPLETED" if ended.facts.exit_code == 0 else "FAILED")
     elif code == _REMOVED:
-        ended.facts.ended_by = ads.canceller(text)
-        yield replace(ended, state="CANCELLED", reason="removed by a policy" if "expression" in text else None)
+        yield ads.removed(ended, text)
     elif code == _HELD:
         yield replace(ended, state="REQUEUED")  # a hold kills the job, if it is running
         yield replace(report, state="PENDING", reason=ads.hold_reason(_number(r"^[ \t]*Code (\d+)", text)))
@@ -115,12 +104,8 @@ def _reports(event: _Event) -> Iterator[JobReport]:
 
 def _started(report: JobReport, text: str) -> JobReport:
     host = re.search(r"SlotName: \S*@([\w.-]+)", text) or re.search(r"[?&]alias=([\w.-]+)", text)
-    node, memory, gpus = (
-        host and host[1],
-        _number(r"^[ \t]*Memory = (\d+)", text),
-        _number(r"^[ \t]*GPUs = (\d+)", text),
-    )
-    cpus = _number(r"^[ \t]*Cpus = (\d+)", text)
+    node = host and host[1]
+    memory, gpus, cpus = (_number(rf"^[ \t]*{name} = (\d+)", text) for name in ("Memory", "GPUs", "Cpus"))
     facts = replace(report.facts, started_at=int(report.as_of), nodes=(node,) if node else None, cpus=cpus)
     facts.memory_bytes, facts.gpus = memory and bounded(memory * ads.MIB), gpus or (0 if cpus else None)
     by_model = defaultdict[str | None, list[str]](list)
@@ -132,19 +117,14 @@ def _started(report: JobReport, text: str) -> JobReport:
         }
         by_model[strings.get("devicename")].append(strings.get("id") or name.removeprefix("GPUs_").replace("_", "-"))
     shares = tuple(Share("gpu", model, len(ids), node, ids=tuple(ids)) for model, ids in by_model.items())
-    held = (
-        Allocation(Detail.PER_NODE, shares)
-        if shares
-        else Allocation(Detail.TOTAL, (Share("gpu", None, gpus or 0, node),))
-    )
+    total = Share("gpu", None, gpus or 0, node)
+    held = Allocation(Detail.PER_NODE, shares) if shares else Allocation(Detail.TOTAL, (total,))
     return replace(report, facts=facts, state="RUNNING", allocation=held if gpus else None)
 
 
 def _with_exit(report: JobReport, text: str) -> JobReport:
-    code, signal = (
-        _number(r"Normal termination \(return value (\d+)", text),
-        _number(r"Abnormal termination \(signal (\d+)", text),
-    )
+    code = _number(r"Normal termination \(return value (\d+)", text)
+    signal = _number(r"Abnormal termination \(signal (\d+)", text)
     return replace(report, facts=replace(report.facts, exit_code=code, signal=signal))
 
 

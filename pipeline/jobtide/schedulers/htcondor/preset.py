@@ -22,10 +22,8 @@ class _HistoryPoll(Poll):
 
     async def poll(self, now: float, span: Span) -> Answer:
         stop = f"{self._time} < {span.since - 600} && {self._is_in_order}"
-        return Answer(await self._run([*self._command, "-since", stop, "-constraint", self._within(span)]))
-
-    def _within(self, span: Span) -> str:
-        return f"{self._time} >= {span.since} && {self._time} <= {span.until}"
+        within = f"{self._time} >= {span.since} && {self._time} <= {span.until}"
+        return Answer(await self._run([*self._command, "-since", stop, "-constraint", within]))
 
 
 def _polls(run: Run, live: bool) -> dict[str, Poll]:

@@ -66,9 +66,7 @@ def _models(slots: list[Ad]) -> dict[str, int]:
         for name in gpu_ids(slot.text("AssignedGPUs"))
     }
     models = [Ad(each).text("DeviceName") if isinstance(each, dict) else None for each in described.values()]
-    if models and all(models):
-        return dict(sorted(Counter(filter(None, models)).items()))
-    return {}
+    return dict(sorted(Counter(filter(None, models)).items())) if all(models) else {}
 
 
 FORMAT = Format(

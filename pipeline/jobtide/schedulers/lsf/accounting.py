@@ -2,28 +2,15 @@
 
 import re
 from collections.abc import Iterator
+from functools import partial
 
 from msgspec.structs import replace
 
-from jobtide.model.observations import JobFacts, JobReport, Observation, Rank, Usage
-from jobtide.parsing.format import Format, Framing, Snapshot
+from jobtide.model.observations import JobFacts, JobReport, Rank, Usage
+from jobtide.parsing.format import Format, Framing
 from jobtide.parsing.limits import bounded
-from jobtide.parsing.lines import each_line
 from jobtide.schedulers.lsf import job, records
 from jobtide.schedulers.lsf.records import Fields
-
-_START = re.compile(records.START)
-
-
-def parse(snapshot: Snapshot) -> Iterator[Observation]:
-    return each_line(snapshot, _read, is_record=_START.match)
-
-
-def _read(line: str) -> Iterator[JobReport]:
-    if not _START.match(line):
-        raise ValueError("expected a record's type, version and time")
-    if line.startswith('"JOB_FINISH" '):
-        yield from finished(Fields(line).skip(2))
 
 
 def finished(fields: Fields) -> Iterator[JobReport]:
@@ -63,10 +50,5 @@ def _task_ranges(rest: list[str]) -> list[int]:
     raise ValueError("the record is about several tasks of an array, but does not say which")
 
 
-FORMAT = Format(
-    "lsb-acct",
-    "lsf",
-    re.compile(rb'^"(?:JOB_FINISH|JOB_RESIZE|EVENT_ADRSV_FINISH)" +"\d', re.MULTILINE),
-    parse,
-    Framing.LOG,
-)
+_SIGNATURE = re.compile(rb'^"(?:JOB_FINISH|JOB_RESIZE|EVENT_ADRSV_FINISH)" +"\d', re.MULTILINE)
+FORMAT = Format("lsb-acct", "lsf", _SIGNATURE, partial(records.parse, {"JOB_FINISH": finished}), Framing.LOG)

@@ -8,11 +8,8 @@ from jobtide.parsing.format import Format, Framing, Snapshot
 from jobtide.schedulers.lsf.replies import records_of
 
 FIELDS = "host_name status max ngpus"
-_DOWN, _DRAINED, _OFF = (
-    ("unavail", "unreach", "closed_lim", "unlicensed"),
-    ("closed_adm", "closed_lock"),
-    ("closed_power",),
-)
+_DOWN = ("unavail", "unreach", "closed_lim", "unlicensed")
+_DRAINED = ("closed_adm", "closed_lock")
 
 
 def parse(snapshot: Snapshot) -> Iterator[Observation]:
@@ -24,26 +21,17 @@ def parse(snapshot: Snapshot) -> Iterator[Observation]:
             is_whole = False
             yield Rejected("the record lacks HOST_NAME or STATUS")
             continue
-        cpus, gpus = (
-            int(text) if (text := record.get(key, "")).isdecimal() and len(text) < 10 else None
-            for key in ("MAX", "NGPUS")
-        )
-        down, drain, off = (status.lower() in kinds for kinds in (_DOWN, _DRAINED, _OFF))
+        report = NodeReport(name, snapshot.as_of, polled=True, native_state=status, reason=status)
+        report.down, report.drain = status.lower() in _DOWN, status.lower() in _DRAINED
+        report.off = report.planned = status.lower() == "closed_power"
+        report.cpus, report.gpus = _count(record.get("MAX", "")), _count(record.get("NGPUS", ""))
         names.add(name)
-        yield NodeReport(
-            name,
-            snapshot.at or snapshot.captured_at,
-            True,
-            down,
-            drain,
-            off,
-            status,
-            status,
-            cpus=cpus,
-            gpus=gpus,
-            planned=off,
-        )
+        yield report
     yield NodeListing(names, is_whole)
+
+
+def _count(text: str) -> int | None:
+    return int(text) if text.isdecimal() and len(text) < 10 else None
 
 
 FORMAT = Format("bhosts-json", "lsf", re.compile(rb'"COMMAND": ?"bhosts"'), parse, Framing.JSON)

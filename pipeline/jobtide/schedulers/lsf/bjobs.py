@@ -3,12 +3,10 @@
 import re
 from collections.abc import Iterator
 from datetime import UTC, datetime
-from functools import partial
-
-from xxhash import xxh3_64_intdigest
 
 from jobtide.model.observations import JobFacts, JobReport, Observation, Rank, Share, Usage
 from jobtide.parsing import fingerprints
+from jobtide.parsing.dates import MONTHS
 from jobtide.parsing.format import Format, Framing, Snapshot
 from jobtide.parsing.limits import MAX_DEVICES, bounded
 from jobtide.schedulers.lsf import job
@@ -21,29 +19,15 @@ FIELDS = (
 _STATES = {"PEND": "PENDING", "PSUSP": "PENDING", "WAIT": "PENDING", "PROV": "CONFIGURING", "RUN": "RUNNING"}
 _STATES |= {"SSUSP": "SUSPENDED", "USUSP": "SUSPENDED", "DONE": "COMPLETED", "EXIT": "FAILED"}
 _OUT_OF_REACH = ("UNKWN", "ZOMBI")
-_VOLATILE = (
-    "RUN_TIME",
-    "CPU_USED",
-    "MAX_MEM",
-    "MEM",
-    "AVG_MEM",
-    "SWAP",
-    "PIDS",
-    "TIME_LEFT",
-    "PEND_TIME",
-    "FINISH_TIME",
-)
-_MONTHS = ("jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec")
-_TIME = re.compile(rf"({'|'.join(_MONTHS)}) +(\d\d?) +(\d\d:\d\d)(:\d\d)?(?: +(\d{{4}}))?(?: +[a-z])?")
+_CLOCKS = ("RUN_TIME", "TIME_LEFT", "PEND_TIME", "FINISH_TIME")
+_VOLATILE = {*_CLOCKS, "CPU_USED", "MAX_MEM", "MEM", "AVG_MEM", "SWAP", "PIDS"}
+_TIME = re.compile(rf"({'|'.join(MONTHS)}) +(\d\d?) +(\d\d:\d\d)(:\d\d)?(?: +(\d{{4}}))?(?: +[a-z])?")
 
 
 def parse(snapshot: Snapshot) -> Iterator[Observation]:
     found = (record for record in records_of(snapshot) if "ERROR" not in record)  # it names a job that does not exist
-    hashed = (
-        (xxh3_64_intdigest(repr([item for item in each.items() if item[0] not in _VOLATILE]).encode()), each)
-        for each in found
-    )
-    return fingerprints.listing(hashed, partial(_reports, snapshot=snapshot), snapshot)
+    records = ((repr([item for item in each.items() if item[0] not in _VOLATILE]).encode(), each) for each in found)
+    return fingerprints.listing(records, _reports, snapshot)
 
 
 def _reports(record: Record, snapshot: Snapshot) -> Iterator[JobReport]:
@@ -61,8 +45,7 @@ def _reports(record: Record, snapshot: Snapshot) -> Iterator[JobReport]:
         record.get(key) or None for key in ("USER", "QUEUE", "PROJ_NAME")
     )
     facts.time_limit_seconds = _seconds(record.get("RUNTIMELIMIT"), 60)
-    at = snapshot.at or snapshot.captured_at
-    report = JobReport(job_id, Rank.POLL, at, facts, _STATES.get(status), status)
+    report = JobReport(job_id, Rank.POLL, snapshot.as_of, facts, _STATES.get(status), status)
     report.submitted_at, is_exact = _time(record.get("SUBMIT_TIME"), report, snapshot)
     # Times to the minute give way to those of the logs.
     report.provisional, report.indirect = not is_exact, not is_exact
@@ -104,10 +87,8 @@ def _describe_end(report: JobReport, record: Record, snapshot: Snapshot) -> None
     reason = re.match(r"TERM_\w+", record.get("EXIT_REASON", ""))
     job.end(report, reason and reason[0], is_done=is_done, has_run=bool(facts.started_at) or "START_TIME" not in record)
     facts.exit_code = 0 if is_done else _count(record.get("EXIT_CODE")) if facts.started_at else None
-    peak, cpu_seconds = (
-        re.fullmatch(r"([\d.]+) ?([KMGT])(?:bytes)?", record.get("MAX_MEM", "")),
-        _seconds(record.get("CPU_USED"), 1),
-    )
+    peak = re.fullmatch(r"([\d.]+) ?([KMGT])(?:bytes)?", record.get("MAX_MEM", ""))
+    cpu_seconds = _seconds(record.get("CPU_USED"), 1)
     usage = Usage(max_rss_bytes=peak and bounded(float(peak[1]) * 1024 ** " KMGT".index(peak[2])))
     usage.cpu_seconds = float(cpu_seconds) if cpu_seconds else None
     report.usage = usage if usage != Usage() else None
@@ -119,10 +100,8 @@ def _time(text: str | None, report: JobReport, snapshot: Snapshot) -> tuple[int 
         return None, False
     if not (found := _TIME.fullmatch(text.lower())):
         raise ValueError(f"cannot read the time {text[:40]!r}: expected one such as Jan  7 09:59, in English")
-    day, latest = (
-        f"{_MONTHS.index(found[1]) + 1:02}-{int(found[2]):02}",
-        datetime.fromtimestamp(report.as_of + 86400, UTC),
-    )
+    day = f"{MONTHS.index(found[1]) + 1:02}-{int(found[2]):02}"
+    latest = datetime.fromtimestamp(report.as_of + 86400, UTC)
     local = f"{found[5] or latest.year - (day > f'{latest:%m-%d}')}-{day}T{found[3]}{found[4] or ':00'}"
     report.dst_ambiguous |= len(snapshot.clock.readings(local)) > 1
     return snapshot.clock.latest(local, report.as_of), bool(found[4])

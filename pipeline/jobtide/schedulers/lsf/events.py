@@ -2,28 +2,17 @@
 
 import re
 from collections.abc import Callable, Iterator
+from functools import partial
 
 from msgspec.structs import replace
 
-from jobtide.model.observations import JobFacts, JobReport, Observation, Rank, Usage
-from jobtide.parsing.format import Format, Framing, Snapshot
+from jobtide.model.observations import JobFacts, JobReport, Rank, Usage
+from jobtide.parsing.format import Format, Framing
 from jobtide.parsing.limits import bounded
-from jobtide.parsing.lines import each_line
 from jobtide.schedulers.lsf import accounting, job, records
 from jobtide.schedulers.lsf.records import DONE, EXIT, Fields
 
 _PENDING, _HELD, _RUNNING, _SUSPENDED, _POST_PROCESSED = 0x1, 0x2, 0x4, 0x18, 0x180
-
-
-def parse(snapshot: Snapshot) -> Iterator[Observation]:
-    return each_line(snapshot, _read, is_record=re.compile(records.START).match)
-
-
-def _read(line: str) -> Iterator[JobReport]:
-    if not re.match(records.START, line):
-        raise ValueError("expected a record's type, version and time")
-    if read := _READERS.get(line[1:].partition('"')[0]):
-        yield from read(Fields(line).skip(2))
 
 
 def _report(number: int, index: int, at: int | None, facts: JobFacts, state: str | None) -> JobReport:
@@ -87,4 +76,5 @@ _READERS: dict[str, Callable[[Fields], Iterator[JobReport]]] = {
     "JOB_REQUEUE": _requeued,
     "JOB_FINISH": accounting.finished,
 }
-FORMAT = Format("lsb-events", "lsf", re.compile(f"^{records.START}".encode(), re.MULTILINE), parse, Framing.LOG)
+_SIGNATURE = re.compile(f"^{records.START}".encode(), re.MULTILINE)
+FORMAT = Format("lsb-events", "lsf", _SIGNATURE, partial(records.parse, _READERS), Framing.LOG)

@@ -74,15 +74,9 @@ def place(report: JobReport, slots: Counter[str], request: str | None) -> None:
     if not request or "ngpus_shared" in request or "ngpus_excl" in request:
         return
     found = re.search(r"ngpus_physical=(\d{1,6})(?:\.\d*)?(/task)?", request)
-    each = int(found[1]) if found else 0
-    give_gpus(
-        report,
-        [
-            Share("gpu", None, each * (count if found and found[2] else 1), host)
-            for host, count in slots.items()
-            if each
-        ],
-    )
+    each, is_per_task = (int(found[1]), bool(found[2])) if found else (0, False)
+    shares = [Share("gpu", None, each * count if is_per_task else each, host) for host, count in slots.items() if each]
+    give_gpus(report, shares)
 
 
 def give_gpus(report: JobReport, shares: list[Share]) -> None:

@@ -1,11 +1,16 @@
 """Reads a record of `lsb.acct` or `lsb.events`. Its fields go by position, and a list has its length in front."""
 
 import re
+from collections.abc import Callable, Iterable, Iterator, Mapping
 
+from jobtide.model.observations import JobReport, Observation
 from jobtide.parsing.clock import checked_time
+from jobtide.parsing.format import Snapshot
+from jobtide.parsing.lines import each_line
 
 START = r'"[A-Z_0-9]+" +"\d+\.\d+" +\d+ '
 DONE, EXIT = 0x40, 0x20
+_START = re.compile(START)
 _FIELD = re.compile(r'"([^"]*+(?:""[^"]*+)*+)"|(\S++)')
 _REQUEST = re.compile(r"(?:select|order|rusage)\[")
 
@@ -50,6 +55,18 @@ class Fields:
         if bool(number) == is_quoted:
             raise ValueError(f"expected a {'string' if is_quoted else 'number'}: is a field missing?")
         return number or text.replace('""', '"')
+
+
+def parse(readers: Mapping[str, Callable[[Fields], Iterator[JobReport]]], snapshot: Snapshot) -> Iterator[Observation]:
+    """Gives each record to the reader for its type, from its time on. Other types are skipped."""
+
+    def read(line: str) -> Iterable[JobReport]:
+        if not _START.match(line):
+            raise ValueError("expected a record's type, version and time")
+        reader = readers.get(line[1 : line.index('"', 1)])
+        return reader(Fields(line).skip(2)) if reader else ()
+
+    return each_line(snapshot, read, is_record=_START.match)
 
 
 def effective_request(rest: list[str]) -> str | None:

@@ -69,7 +69,8 @@ def _profile(settings: str, rows: list[Row]) -> Profile:
     if found := re.search(r"(?:Number|NB) processes:\s*(\d{1,9})", settings, re.I):
         profile.declared_processes = int(found[1])
     if found := re.search(r"(?:Number|NB) nodes:\s*(\d{1,9})", settings, re.I):
-        profile.cut |= len(profile.nodes) < int(found[1]) and _shown(profile) < (profile.declared_processes or 0)
+        shown = sum(node.process_count or 0 for node in profile.nodes)
+        profile.cut |= len(profile.nodes) < int(found[1]) and shown < (profile.declared_processes or 0)
     if found := re.search(r"OV - (.{1,200}) - Topology", settings):
         profile.program = found[1]
     return profile
@@ -84,10 +85,6 @@ def _add(nodes: list[Node], kind: str, name: str, processes: int | None, threads
         nodes[-1].processes.append(Process(bounded(number(name)), seconds, threads))
     else:
         nodes[-1].processes[-1].threads.append(Thread(bounded(number(name)), seconds))
-
-
-def _shown(profile: Profile) -> int:
-    return sum(node.process_count or 0 for node in profile.nodes)
 
 
 def _count(text: str) -> int | None:

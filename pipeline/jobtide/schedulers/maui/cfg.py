@@ -21,7 +21,7 @@ def parse(snapshot: Snapshot) -> Iterator[Observation]:
             values[name] = joined(name, values.get(name), value)
     if not values and not snapshot.resumed:
         raise ValueError("no parameter such as RMPOLLINTERVAL 00:00:30")
-    yield Copy("parameter", values, snapshot.at or snapshot.captured_at, appended=snapshot.resumed)
+    yield Copy("parameter", values, snapshot.as_of, appended=snapshot.resumed)
 
 
 _SIGNATURE = re.compile(

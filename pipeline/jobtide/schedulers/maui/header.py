@@ -36,7 +36,7 @@ def parse(snapshot: Snapshot) -> Iterator[Observation]:
     limits = {name: str(numbers[name]) for name in macros if name in numbers and _LIMIT.fullmatch(name)}
     if not limits and not snapshot.resumed:
         raise ValueError("no limit such as #define MAX_MNODE 5120")
-    yield Copy("limit", limits, snapshot.at or snapshot.captured_at)
+    yield Copy("limit", limits, snapshot.as_of)
 
 
 def _macros(text: str) -> dict[str, str]:

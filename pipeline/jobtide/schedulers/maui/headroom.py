@@ -75,19 +75,19 @@ class Headroom(Enricher):
     def derive(self, event: Event, *, current: bool) -> Iterator[Event]:
         if event["scheduler"] == "maui" or event.get("kind") == "limit":
             self.limits.setdefault(event["cluster"], Limits())
-        for usage in limits.follow(event, current=current) if (limits := self.limits.get(event["cluster"])) else ():
-            yield (
-                {name: event[name] for name in ENVELOPE}
-                | usage
-                | {
-                    "event_id": event_id(event["event_id"], usage["name"]),
-                    "type": "limit.usage",
-                    "entity": f"{event['cluster']}/{usage['name']}",
-                    # A table counts as full from the time of the report, even if its last job was submitted long ago.
-                    "occurred_at": max(event["occurred_at"], event.get("reported_at") or 0),
-                    "cause_id": event["event_id"],
-                }
-            )
+        if event["cluster"] not in self.limits:
+            return
+        for usage in self.limits[event["cluster"]].follow(event, current=current):
+            yield {
+                **{name: event[name] for name in ENVELOPE},
+                **usage,
+                "event_id": event_id(event["event_id"], usage["name"]),
+                "type": "limit.usage",
+                "entity": f"{event['cluster']}/{usage['name']}",
+                # A table counts as full from the time of the report, even if its last job was submitted long ago.
+                "occurred_at": max(event["occurred_at"], event.get("reported_at") or 0),
+                "cause_id": event["event_id"],
+            }
 
 
 def _host(node: str) -> str:

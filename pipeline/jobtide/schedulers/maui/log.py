@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator
+from functools import partial
 
 from jobtide.model.observations import JobReport, Observation, Rank, Rejected
 from jobtide.parsing.clock import checked_time
@@ -99,9 +100,5 @@ def _stamp(line: re.Match[str]) -> Stamp:
     return Stamp(line[1], int(loaded["now"]) if loaded else None)
 
 
-def _heading(data: bytes, heading: str) -> str:
-    return carry(heading, map(_stamp, _LINE.finditer(data.decode(errors="replace"))))
-
-
 _SIGNATURE = re.compile(rb"^[ \t]*\d\d/\d\d \d\d:\d\d:\d\d +(?:(?:INFO|WARNING|ALERT|ERROR):[ \t]|M[A-Z]\w+\()", re.M)
-FORMAT = Format("maui-log", "maui", _SIGNATURE, parse, Framing.LOG, heading=_heading)
+FORMAT = Format("maui-log", "maui", _SIGNATURE, parse, Framing.LOG, heading=partial(carry, _LINE, _stamp))

@@ -6,14 +6,11 @@ from collections.abc import Iterator
 from jobtide.schedulers.preset import Advice, Preset, PresetSource
 
 
-def _pass_seconds(output: str) -> int | None:
-    found = re.search(r"^RMPOLLINTERVAL\S*\s+(\d+):(\d\d):(\d\d)", output, re.MULTILINE)
-    return int(found[1]) * 3600 + int(found[2]) * 60 + int(found[3]) if found else None
-
-
 def _suggest(output: str) -> Advice:
     """Suggests polling once per scheduling pass, because the output of showq changes only then."""
-    return Advice(None, min(max(_pass_seconds(output) or 60, 30), 300), [])
+    found = re.search(r"^RMPOLLINTERVAL\S*\s+(\d+):(\d\d):(\d\d)", output, re.MULTILINE)
+    seconds = int(found[1]) * 3600 + int(found[2]) * 60 + int(found[3]) if found else None
+    return Advice(every=min(max(seconds or 60, 30), 300))
 
 
 def _review(output: str, every: float, login: str) -> Iterator[str]:

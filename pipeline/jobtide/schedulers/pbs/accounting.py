@@ -83,9 +83,5 @@ def _stamp(record: re.Match[str]) -> Stamp:
     return Stamp(record[1], int(own[1]) if own else None)
 
 
-def _heading(data: bytes, heading: str) -> str:
-    return carry(heading, map(_stamp, _RECORD.finditer(data.decode(errors="replace"))))
-
-
 _SIGNATURE = re.compile(rb"^[ \t]*\d\d/\d\d/\d{4} \d\d:\d\d:\d\d;[A-Za-z];[^;\n]*;", re.MULTILINE)
-FORMAT = Format("pbs-accounting", "pbs", _SIGNATURE, parse, Framing.LOG, heading=_heading)
+FORMAT = Format("pbs-accounting", "pbs", _SIGNATURE, parse, Framing.LOG, heading=partial(carry, _RECORD, _stamp))

@@ -33,7 +33,7 @@ def parse_text(snapshot: Snapshot) -> Iterator[Observation]:
             records[-1][2].setdefault(match[1].lower(), match[2].strip())
     if not records and not snapshot.resumed:
         raise ValueError("no node record: expected the output of `pbsnodes -a`")
-    yield from _reports((record for record in records if record[2]), snapshot.at or snapshot.captured_at)
+    yield from _reports((record for record in records if record[2]), snapshot.as_of)
 
 
 def parse_json(snapshot: Snapshot) -> Iterator[Observation]:

@@ -8,16 +8,8 @@ from jobtide.schedulers.preset import Advice, Preset, PresetSource
 _ENV = {"LC_ALL": "C"}
 
 
-def _settings(output: str) -> dict[str, str]:
-    return dict(re.findall(r"^set server (\w+) = (.*?) *$", output, re.MULTILINE))
-
-
-def _suggest(output: str) -> Advice:
-    return Advice(None, 60, [])
-
-
 def _review(output: str, every: float, login: str) -> Iterator[str]:
-    settings = _settings(output)
+    settings = dict(re.findall(r"^set server (\w+) = (.*?) *$", output, re.MULTILINE))
     privileged = login == "root" or re.search(rf"(?:managers|operators) \+?= {re.escape(login)}@", output)
     if settings.get("query_other_jobs", "False").lower() != "true" and not privileged:
         yield f"query_other_jobs is off, so polls by {login} hide other users' jobs and still look complete: turn it on"
@@ -39,7 +31,7 @@ PRESET = Preset(
     ),
     ("qmgr", "qstat"),  # Slurm ships a qstat too
     ("qmgr", "-c", "print server"),
-    _suggest,
+    lambda output: Advice(every=60),
     _review,
     example=_EXAMPLE,
 )

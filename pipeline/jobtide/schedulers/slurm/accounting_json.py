@@ -5,7 +5,7 @@ import re
 import msgspec
 from msgspec import Struct, field
 
-from jobtide.model.observations import JobFacts, JobReport, Rank, Usage
+from jobtide.model.observations import JobReport, Rank, Usage
 from jobtide.model.states import FINAL
 from jobtide.parsing.limits import MAX_RECORD
 from jobtide.schedulers.slurm import job, reply, resources, tolerant, values
@@ -130,30 +130,17 @@ def read_job(raw: msgspec.Raw) -> tuple[JobReport, Losses]:
     if entry.job_id < 0:
         raise ValueError("it has no job_id")
     job_id, time, state = str(entry.job_id), entry.time, _state(entry.state.current)
+    facts = job.facts_of(entry.name, entry.user, entry.account, entry.partition, entry.qos)
     array, het = reply.group_id(entry.array.job_id), reply.group_id(entry.het.job_id)
-    exit_code, signal = reply.exit_status(entry.exit_code)
-    is_success = isinstance(entry.exit_code, reply.Exit) and entry.exit_code.status == "SUCCESS"
-    if is_success and state == "FAILED":
-        exit_code = None  # up to v0.0.39, every exit code is printed as a success
-    facts = JobFacts(
-        display_id=values.display_id(job_id, array, _tasks(entry.array), het, reply.label(entry.het.job_offset)),
-        array_job_id=array,
-        het_job_id=het,
-        restarts=reply.amount(entry.restart_cnt),
-        name=values.job_name(entry.name),
-        user_name=values.text(entry.user),
-        account=values.text(entry.account),
-        partition=values.text(entry.partition),
-        qos=values.text(entry.qos),
-        time_limit_seconds=reply.minutes(time.limit),
-        exit_code=exit_code,
-        signal=signal,
-        suspended_seconds=reply.amount(time.suspended),
-        eligible_at=values.optional(reply.moment, time.eligible),
-        ended_by=values.text(entry.kill_request_user),
-        wckey=wckey(entry.wckey),
-        reservation=values.text(name) if isinstance(name := entry.reservation.name, str) else None,
-    )
+    job.identify(facts, job_id, array, _tasks(entry.array), het, reply.label(entry.het.job_offset))
+    facts.exit_code, facts.signal = reply.exit_status(entry.exit_code)
+    if state == "FAILED" and isinstance(entry.exit_code, reply.Exit) and entry.exit_code.status == "SUCCESS":
+        facts.exit_code = None  # up to v0.0.39, every exit code is printed as a success
+    facts.restarts, facts.ended_by = reply.amount(entry.restart_cnt), values.text(entry.kill_request_user)
+    facts.time_limit_seconds, facts.suspended_seconds = reply.minutes(time.limit), reply.amount(time.suspended)
+    facts.eligible_at = values.optional(reply.moment, time.eligible)
+    facts.wckey = wckey(entry.wckey)
+    facts.reservation = values.text(entry.reservation.name) if isinstance(entry.reservation.name, str) else None
     is_allocated = bool(entry.tres.allocated) or "tres.allocated" in lost
     fields = job.Fields(
         job_id=job_id,
@@ -185,7 +172,7 @@ def read_job(raw: msgspec.Raw) -> tuple[JobReport, Losses]:
 def wckey(value: str | Key | None) -> str | None:
     """Returns the WCKey, with the star that every other format puts before the user's default key."""
     if isinstance(value, Key):
-        value = "*" * ("ASSIGNED_DEFAULT" in value.flags) + (value.wckey or "")
+        value = f"*{value.wckey or ''}" if "ASSIGNED_DEFAULT" in value.flags else value.wckey
     return values.wckey(value)
 
 

@@ -3,16 +3,18 @@
 The records are requested by id, because sacct leaves out the steps that ended before `--starttime`.
 """
 
+import logging
 import re
 from collections.abc import Iterable
 from contextlib import suppress
+from itertools import count
 from math import inf
 from typing import NamedTuple
 
 import msgspec
 
+from jobtide.schedulers.slurm import sacctmgr
 from jobtide.schedulers.slurm.accounting_table import COLUMNS, WITHOUT_STEPS
-from jobtide.schedulers.slurm.accounts_poll import AccountsPoll
 from jobtide.schedulers.slurm.awaited import Awaited, selector
 from jobtide.schedulers.slurm.queue_table import CELL, ROW_END
 from jobtide_connectors.errors import JobtideError, NoAnswer, TooMuch
@@ -22,6 +24,7 @@ from jobtide_connectors.simple_polls import utc_text
 BATCH = 500  # attempts whose records are asked for at a time
 # A job's last steps are recorded after its end, so a record that was fetched within this many seconds is fetched again.
 SETTLING, SETTLING_IF_KILLED = 10, 60
+ACCOUNTS_EVERY = 60  # polls from one request for the tree of accounts to the next
 TRIES = 3  # timeouts after which one job's record is taken without its steps
 REMEMBERED = 3600  # seconds for which an ended job may still appear in the requested spans
 # After a restart, the controller resends the ended jobs that it still lists, with changes. Steps that ended while
@@ -39,6 +42,7 @@ _HEADER = CELL.join(COLUMNS).encode() + ROW_END
 _FORMAT = ",".join(f"{name}%40" if name in ("Submit", "Eligible", "Start", "End") else name for name in COLUMNS)
 _AGENT_QUEUE = re.compile(rb"DBD Agent queue size: *(\d+)")
 _COUNTING_SINCE = re.compile(rb"Data since.*")  # the controller's start, or the midnight after it
+log = logging.getLogger("jobtide")
 
 
 class Ending(NamedTuple):
@@ -67,7 +71,7 @@ class AccountingPoll(Poll):
     widest = 2 * 3600  # slurmdbd and sacct hold a whole listing in memory
 
     def __init__(self, run: Run, awaited: Awaited | None) -> None:
-        self._run, self._awaited, self._accounts = run, awaited, AccountsPoll(run)
+        self._run, self._awaited, self._polls = run, awaited, count()
         self._complete_until: float | None = None  # when the controller last had no records left to send
         self._controller_asked_at, self._is_sending = 0.0, False
         self._counting_since, self._answered_at = list[bytes](), 0.0  # from sdiag's last answer
@@ -78,7 +82,19 @@ class AccountingPoll(Poll):
         self._logins: dict[bytes, bytes] = {}
 
     async def extras(self) -> dict[str, bytes]:
-        return await self._accounts.when_due()
+        """Asks for the tree of accounts. A failure loses no job, so it is logged, and is not a failed poll."""
+        if next(self._polls) % ACCOUNTS_EVERY:
+            return {}
+        try:
+            settings = await self._run(("scontrol", "show", "config"))
+            if not (cluster := re.search(rb"^ClusterName += *([\w.-]+)", settings, re.MULTILINE)):
+                raise JobtideError("`scontrol show config` gives no ClusterName")
+            request = ("sacctmgr", "--parsable2", "--readonly", "show", "account", "withassoc")
+            tree = await self._run((*request, f"cluster={cluster[1].decode()}", sacctmgr.COLUMNS))
+        except JobtideError as error:
+            log.warning("the tree of accounts could not be read, and will be tried again later: %s", error)
+            return {}
+        return {sacctmgr.FORMAT.name: tree}
 
     def save(self) -> bytes | None:
         if self._awaited is None:

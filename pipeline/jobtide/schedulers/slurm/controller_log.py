@@ -4,14 +4,14 @@ import re
 from collections.abc import Iterator
 
 from jobtide.model.observations import JobFacts, JobReport, NodeReport, Observation, Rank, Rejected
+from jobtide.parsing.dates import MONTHS
 from jobtide.parsing.format import PARSE_ERRORS, Format, Framing, Snapshot
 from jobtide.parsing.limits import MAX_RECORD
 from jobtide.parsing.log_clock import Stamp
 from jobtide.schedulers.slurm import values
 
 _TIME = r"\d{4}-\d\d-\d\d[T ]\d\d:\d\d:\d\d(?:[.,]\d+)?(?:Z|[+-]\d\d:?\d\d)?"
-_MONTHS = "jan feb mar apr may jun jul aug sep oct nov dec".split()  # noqa: SIM905
-_SYSLOG_TIME = rf"(?i:{'|'.join(_MONTHS)}) {{1,2}}\d\d? \d\d:\d\d:\d\d(?:\.\d+)?"
+_SYSLOG_TIME = rf"(?i:{'|'.join(MONTHS)}) {{1,2}}\d\d? \d\d:\d\d:\d\d(?:\.\d+)?"
 _PROGRAM = r"(?:\S*/)?slurmctld(?:\[\d+\])?: "
 # Slurm's own timestamp is preferred, because it says when the line was written and not when it was received.
 _LINES = [
@@ -86,7 +86,7 @@ def _readings(time: str, snapshot: Snapshot) -> tuple[int, ...]:
     """A time without a year is taken to be in the twelve months before the log was captured or last written."""
     if time[0].isalpha():
         month, day, clock = time.lower().split()
-        local = Stamp(f"{_MONTHS.index(month) + 1}/{day} {clock}").local(max(snapshot.captured_at - 181 * 86400, 0))
+        local = Stamp(f"{MONTHS.index(month) + 1}/{day} {clock}").local(max(snapshot.captured_at - 181 * 86400, 0))
         return snapshot.clock.readings(local.replace(tzinfo=None).isoformat())
     # journalctl prints the zone's abbreviation, which may be ambiguous, but the log was written in the source's zone.
     return snapshot.clock.readings(time[:19] + "Z" * time.endswith("UTC") if time[19:20] == " " else time)

@@ -11,7 +11,7 @@ from jobtide.model.observations import Allocation, JobFacts, JobReport, Rank, Sh
 from jobtide.model.rows import LONGEST
 from jobtide.model.states import ENDED, ENDING, FINAL, STARTED, stage
 from jobtide.parsing.clock import Clock
-from jobtide.schedulers.slurm import resources
+from jobtide.schedulers.slurm import resources, values
 from jobtide.schedulers.slurm.resources import NO_REQUEST, Request, Tres
 
 # In text output, these flags hide the base state. In accounting, REQUEUED and RESIZING close a record instead.
@@ -57,6 +57,26 @@ class Fields(Struct):
     user_id: str | None = None
     cluster: str | None = None
     can_be_forged: bool = True  # a job name or comment can imitate fields in text output
+
+
+def facts_of(
+    name: str | None, user: str | None, account: str | None, partition: str | None, qos: str | None
+) -> JobFacts:
+    """Begins a job's facts with the names that every format has, as they are printed."""
+    facts = JobFacts(name=values.job_name(name), user_name=values.text(user), account=values.text(account))
+    facts.partition, facts.qos = values.text(partition), values.text(qos)
+    return facts
+
+
+def identify(
+    facts: JobFacts, job_id: str, array: str | None, tasks: str | None, het: str | None, offset: str | None
+) -> None:
+    """Fills in the ids. The display id is as sacct writes it: `12`, `12_3`, `12_[4-9%2]` or `12+0`."""
+    facts.array_job_id, facts.het_job_id = array, het
+    if array and tasks:
+        facts.display_id = f"{array}_{tasks}" if tasks.isdigit() else f"{array}_[{tasks}]"
+    else:
+        facts.display_id = f"{het}+{offset or 0}" if het else job_id
 
 
 def report(fields: Fields, rank: Rank, at: float | None) -> JobReport:

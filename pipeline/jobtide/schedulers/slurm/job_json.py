@@ -8,7 +8,7 @@ from functools import cache
 import msgspec
 from xxhash import xxh3_64_intdigest
 
-from jobtide.model.observations import JobFacts, JobListing, JobReport, Observation, Rank, Rejected
+from jobtide.model.observations import JobListing, JobReport, Observation, Rank, Rejected
 from jobtide.model.states import ENDING, stage
 from jobtide.parsing.format import PARSE_ERRORS, Format, Framing, Snapshot
 from jobtide.schedulers.slurm import accounting_json, job, reply, resources, tolerant, values
@@ -16,20 +16,8 @@ from jobtide.schedulers.slurm.reply import ABSENT, Number, Reply, Stated
 from jobtide.schedulers.slurm.tolerant import Losses
 
 _GPUS = frozenset(("gres_detail", "tres_per_job", "tres_per_node", "tres_per_socket", "tres_per_task"))
-_BILLED = _GPUS.union(
-    [
-        "start_time",
-        "end_time",
-        "suspend_time",
-        "pre_sus_time",
-        "nodes",
-        "tres_alloc_str",
-        "user_name",
-        "account",
-        "partition",
-        "qos",
-    ]
-)
+_TIMES = ("start_time", "end_time", "suspend_time", "pre_sus_time")
+_BILLED = _GPUS.union(_TIMES, ("nodes", "tres_alloc_str", "user_name", "account", "partition", "qos"))
 
 
 class Job(tolerant.Record):
@@ -76,7 +64,7 @@ _FROM_ACCOUNTING = re.compile(rb'openapi\\?/(dbv|slurmdbd)|sacct"')  # there, an
 
 
 def parse(snapshot: Snapshot) -> Iterator[Observation]:
-    document = Reply.of(snapshot)
+    document = Reply.of(snapshot.text)
     if failure := document.failure():
         yield failure
         return
@@ -151,30 +139,16 @@ def _report(entry: Job, lost: Losses, at: float | None) -> JobReport:
     tasks = entry.array_task_string or reply.label(entry.array_task_id)
     if entry.array_task_string and "%" not in entry.array_task_string and (most := reply.amount(entry.array_max_tasks)):
         tasks = f"{tasks}%{most}"
-    exit_code, signal = reply.exit_status(entry.exit_code)
-    facts = JobFacts(
-        display_id=values.display_id(job_id, array, tasks, het, reply.label(entry.het_job_offset)),
-        array_job_id=array,
-        het_job_id=het,
-        restarts=reply.amount(entry.restart_cnt),
-        name=values.job_name(entry.name),
-        user_name=values.text(entry.user_name),
-        account=values.text(entry.account),
-        partition=values.text(entry.partition),
-        qos=values.text(entry.qos),
-        time_limit_seconds=reply.minutes(entry.time_limit),
-        exit_code=exit_code,
-        signal=signal,
-        cpus=reply.amount(entry.cpus),
-        eligible_at=values.optional(reply.moment, entry.eligible_time),
-        wckey=accounting_json.wckey(entry.wckey),
-        reservation=values.text(entry.resv_name),
-    )
+    facts = job.facts_of(entry.name, entry.user_name, entry.account, entry.partition, entry.qos)
+    job.identify(facts, job_id, array, tasks, het, reply.label(entry.het_job_offset))
+    facts.exit_code, facts.signal = reply.exit_status(entry.exit_code)
+    facts.restarts, facts.cpus = reply.amount(entry.restart_cnt), reply.amount(entry.cpus)
+    facts.time_limit_seconds = reply.minutes(entry.time_limit)
+    facts.eligible_at = values.optional(reply.moment, entry.eligible_time)
+    facts.wckey, facts.reservation = accounting_json.wckey(entry.wckey), values.text(entry.resv_name)
     state, nodes = reply.words(entry.job_state), lost.read("nodes", values.hosts, entry.nodes)
-    start, end = (
-        lost.read("start_time", reply.moment, entry.start_time),
-        lost.read("end_time", reply.moment, entry.end_time),
-    )
+    start = lost.read("start_time", reply.moment, entry.start_time)
+    end = lost.read("end_time", reply.moment, entry.end_time)
     if state == "COMPLETING":
         lost.insist_on("restart_cnt", "start_time", "end_time")  # needed to tell a requeue from an ending
     suspend_time = lost.read("suspend_time", reply.moment, entry.suspend_time)

@@ -6,7 +6,7 @@ that only Slurm writes, and a record in which that section appears twice is reje
 
 import re
 
-from jobtide.model.observations import Allocation, JobFacts, JobReport, Rank
+from jobtide.model.observations import Allocation, JobReport, Rank
 from jobtide.parsing.format import Snapshot
 from jobtide.schedulers.slurm import job, resources, values
 
@@ -48,27 +48,16 @@ def read_job(record: str, snapshot: Snapshot) -> JobReport:
     core = record[state.end(2) : end]
     if " " in core[(submit := core.find("SubmitTime=")) + 21 : submit + 22]:
         core = _SPACED_TIME.sub(r"\1T", core)
-    keys, ids = _pairs(core), _pairs(first[2])
-    array, het = ids.get("ArrayJobId"), ids.get("HetJobId") or ids.get("PackJobId")
-    offset = ids.get("HetJobOffset") or ids.get("PackJobOffset")
+    keys = _pairs(core)
     # This is the rest of the section that only Slurm writes, above the command.
     options = record[end : max(record.find(" Contiguous=", end), end)]
-    exit_code, signal = values.optional(values.exit_status, keys.get("ExitCode")) or (None, None)
-    facts = JobFacts(
-        display_id=values.display_id(first[1], array, ids.get("ArrayTaskId"), het, offset),
-        array_job_id=array,
-        het_job_id=het,
-        restarts=values.optional(values.count, keys.get("Restarts")),
-        name=values.job_name(_name(record[first.end() : owner.start()])),
-        user_name=values.text(owner[1]),
-        account=values.text(values.before_keys(owner[2])),
-        partition=values.text(keys.get("Partition")),
-        qos=values.text(owner[3]),
-        time_limit_seconds=values.optional(values.time_limit, keys.get("TimeLimit")),
-        exit_code=exit_code,
-        signal=signal,
-        cpus=values.optional(values.count, keys.get("NumCPUs")),
-    )
+    name = _name(record[first.end() : owner.start()])
+    facts = job.facts_of(name, owner[1], values.before_keys(owner[2]), keys.get("Partition"), owner[3])
+    job.identify(facts, first[1], *values.ids_in(_pairs(first[2])))
+    facts.exit_code, facts.signal = values.optional(values.exit_status, keys.get("ExitCode")) or (None, None)
+    facts.restarts = values.optional(values.count, keys.get("Restarts"))
+    facts.cpus = values.optional(values.count, keys.get("NumCPUs"))
+    facts.time_limit_seconds = values.optional(values.time_limit, keys.get("TimeLimit"))
     run_time, clock = values.optional(values.duration, keys.get("RunTime")), snapshot.clock
     facts.eligible_at = values.optional(clock.latest, keys.get("EligibleTime", ""), snapshot.at)
     if wckey := _WCKEY.search(record, owner.end(), state.start()):

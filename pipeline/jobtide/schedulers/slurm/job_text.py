@@ -54,10 +54,8 @@ def parse(snapshot: Snapshot) -> Iterator[Observation]:
             if isinstance(error, CutRecord):
                 whole = False
                 continue
-        job_id, fingerprint = (
-            record[:20].partition(b" ")[0].decode(errors="replace"),
-            job_fingerprints.vetted(fingerprint, record),
-        )
+        job_id = record[:20].partition(b" ")[0].decode(errors="replace")
+        fingerprint = job_fingerprints.vetted(fingerprint, record)
         was_skipped = job_id in listed and job_id not in stale
         if (fingerprints.setdefault(job_id, fingerprint) != fingerprint or was_skipped) and snapshot.at is not None:
             repeated.add(job_id)

@@ -5,8 +5,8 @@ from collections.abc import Iterator
 
 from msgspec.structs import replace
 
-from jobtide.model.observations import JobFacts, JobReport, Observation, Rank, Rejected
-from jobtide.parsing.format import PARSE_ERRORS, Format, Framing, Snapshot, complete_lines
+from jobtide.model.observations import JobReport, Observation, Rank, Rejected
+from jobtide.parsing.format import Format, Framing, Snapshot, complete_lines, or_rejected
 from jobtide.parsing.limits import MAX_RECORD
 from jobtide.schedulers.slurm import job, resources, values
 
@@ -26,14 +26,11 @@ def parse(snapshot: Snapshot) -> Iterator[Observation]:
         yield Rejected("not a line of jobcomp/filetxt", text=top[:200])
     line = top.count("\n")
     for record in records:
-        try:
-            yield _read(record, snapshot)
-        except PARSE_ERRORS as error:
-            yield Rejected(str(error), line, record[:200])
+        yield from or_rejected(_read, record, snapshot, line=line, text=record[:200])
         line += record.count("\n")
 
 
-def _read(record: str, snapshot: Snapshot) -> JobReport:
+def _read(record: str, snapshot: Snapshot) -> Iterator[JobReport]:
     if len(record) > MAX_RECORD:
         raise ValueError("the line is longer than the limit of 1 MiB")
     start, middles = _START.match(record), list(_MIDDLE.finditer(record))
@@ -46,26 +43,15 @@ def _read(record: str, snapshot: Snapshot) -> JobReport:
         raise ValueError("the line is cut short")
     state, partition, limit, started, ended, nodes, cpus = middles[0].groups()
     keys = _keys(f"ReservationName={rest}")
-    array, het = keys.get("ArrayJobId"), keys.get("HetJobId") or keys.get("PackJobId")
-    offset = keys.get("HetJobOffset") or keys.get("PackJobOffset")
-    exit_code, signal = values.optional(values.exit_status, keys.get("ExitCode")) or (None, None)
-    shown = values.display_id(start[1], array, keys.get("ArrayTaskId"), het, offset)  # a task range has no id here
-    facts = JobFacts(
-        display_id=shown if shown != start[1] else None,
-        array_job_id=array,
-        het_job_id=het,
-        name=values.job_name(record[start.end() : middles[0].start()]),
-        user_name=values.user(start[2]),
-        account=values.text(keys.get("Account")),
-        partition=values.text(partition),
-        qos=values.text(keys.get("QOS")),
-        time_limit_seconds=values.optional(values.time_limit, limit),
-        exit_code=exit_code,
-        signal=signal,
-        cpus=values.optional(values.count, cpus) or None,
-        wckey=values.wckey(keys.get("WcKey")),
-        reservation=values.text(keys.get("ReservationName")),
-    )
+    name, user = record[start.end() : middles[0].start()], start[2].partition("(")[0]
+    facts = job.facts_of(name, user, keys.get("Account"), partition, keys.get("QOS"))
+    job.identify(facts, start[1], *values.ids_in(keys))
+    if facts.display_id == start[1]:
+        facts.display_id = None  # a task range has no id here
+    facts.exit_code, facts.signal = values.optional(values.exit_status, keys.get("ExitCode")) or (None, None)
+    facts.cpus = values.optional(values.count, cpus) or None
+    facts.time_limit_seconds = values.optional(values.time_limit, limit)
+    facts.wckey, facts.reservation = values.wckey(keys.get("WcKey")), values.text(keys.get("ReservationName"))
     started = "" if state == "RESIZING" else started  # this start is the time of the resize
     hosts = values.hosts(nodes)
     times = job.read_times(snapshot.clock, (keys.get("SubmitTime", ""), started, ended), None, None)
@@ -92,7 +78,7 @@ def _read(record: str, snapshot: Snapshot) -> JobReport:
     )
     report = job.report(fields, Rank.COMPLETION_LOG, None)
     facts.gpus = (facts.gpus or None) if got_more else facts.gpus
-    return report
+    yield report
 
 
 def _keys(text: str) -> dict[str, str]:

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 import msgspec
 from msgspec import field
 
-from jobtide.model.observations import JobFacts, JobReport, Notice, Observation, Rank, Rejected
+from jobtide.model.observations import JobReport, Notice, Observation, Rank, Rejected
 from jobtide.model.states import FINAL
 from jobtide.parsing import documents
 from jobtide.parsing.clock import Clock
@@ -93,40 +93,27 @@ def _unwrapped(raw: msgspec.Raw) -> Iterator[str | Notice]:
         yield from _unwrapped(member)
 
 
-def _exit_status(value: str | int | reply.Exit | None) -> tuple[int | None, int | None]:
-    if isinstance(value, str):
-        return values.optional(values.exit_status, value) or (None, None)
-    return reply.exit_status(value)
-
-
 def _report(entry: Document) -> JobReport:
-    job_id, array = str(bounded(entry.jobid)), reply.group_id(entry.array_job_id)
-    het, offset = reply.group_id(entry.het_job_id or entry.pack_job_id), entry.het_job_offset or entry.pack_job_offset
-    shown = values.display_id(job_id, array, reply.label(entry.array_task_id), het, reply.label(offset))
+    job_id = str(bounded(entry.jobid))
     # The document of a requeued attempt is written after the job is back in the queue.
     state = "REQUEUED" if entry.state == "PENDING" and entry.end else entry.state
     started = "" if state == "RESIZING" else entry.start  # this start is the time of the resize
     times = job.read_times(_UTC, (entry.submit, started, entry.end), None, None)
     if state in FINAL and not (times.end or (times.start and entry.elapsed is not None)):
         raise ValueError(f"job {job_id} has ended, but the document has no @end")
-    exit_code, signal = _exit_status(entry.exit_code)
-    facts = JobFacts(
-        display_id=shown if shown != job_id else None,
-        array_job_id=array,
-        het_job_id=het,
-        name=values.job_name(entry.job_name),
-        user_name=values.text(entry.username),
-        account=values.text(entry.account),
-        partition=values.text(entry.partition),
-        qos=values.text(entry.qos),
-        time_limit_seconds=reply.amount(entry.time_limit),
-        exit_code=exit_code,
-        signal=signal,
-        cpus=reply.amount(entry.total_cpus) or None,
-        eligible_at=values.optional(_UTC.latest, entry.eligible, None),
-        wckey=values.wckey(entry.wc_key),
-        reservation=values.text(entry.reservation_name),
-    )
+    facts = job.facts_of(entry.job_name, entry.username, entry.account, entry.partition, entry.qos)
+    array, het = reply.group_id(entry.array_job_id), reply.group_id(entry.het_job_id or entry.pack_job_id)
+    offset = reply.label(entry.het_job_offset or entry.pack_job_offset)
+    job.identify(facts, job_id, array, reply.label(entry.array_task_id), het, offset)
+    if facts.display_id == job_id:
+        facts.display_id = None  # a task range has no id here
+    if isinstance(entry.exit_code, str):
+        facts.exit_code, facts.signal = values.optional(values.exit_status, entry.exit_code) or (None, None)
+    else:
+        facts.exit_code, facts.signal = reply.exit_status(entry.exit_code)
+    facts.cpus, facts.time_limit_seconds = reply.amount(entry.total_cpus) or None, reply.amount(entry.time_limit)
+    facts.eligible_at = values.optional(_UTC.latest, entry.eligible, None)
+    facts.wckey, facts.reservation = values.wckey(entry.wc_key), values.text(entry.reservation_name)
     fields = job.Fields(
         job_id=job_id,
         native_state=state,

@@ -7,7 +7,7 @@ from msgspec.structs import replace
 from jobtide.model.observations import NodeListing, Observation, Rejected
 from jobtide.parsing.format import PARSE_ERRORS, Format, Framing, Snapshot
 from jobtide.schedulers.slurm import reply, tolerant, values
-from jobtide.schedulers.slurm.node import NodeFields, node_report
+from jobtide.schedulers.slurm.node import add_capacity, node_report, partitions
 from jobtide.schedulers.slurm.reply import Number, Reply
 
 # If these fields cannot be read, the facts are unknown rather than empty.
@@ -27,7 +27,7 @@ class Node(tolerant.Record):
 
 
 def parse(snapshot: Snapshot) -> Iterator[Observation]:
-    document = Reply.of(snapshot)
+    document = Reply.of(snapshot.text)
     if failure := document.failure():
         yield failure
         return
@@ -43,24 +43,15 @@ def parse(snapshot: Snapshot) -> Iterator[Observation]:
                 raise ValueError("it has no name")
             names.add(node.name)
             lost.insist_on("state", "state_flags")
-            if report := node_report(_fields(node), at):
+            state = reply.words([reply.words(node.state), *node.state_flags])
+            reason_at = values.optional(reply.moment, node.reason_changed_at)
+            if report := node_report(node.name, at, state, node.reason, reason_at):
+                add_capacity(report, reply.amount(node.cpus), reply.amount(node.real_memory), node.gres)
+                report.partitions = partitions(node.partitions or [])
                 yield replace(report, **{fact: None for path in lost for fact in _FACTS.get(path, ())})
         except PARSE_ERRORS as error:
             yield Rejected(f"node {number} of the list: {error}", text=node.name[:200])
     yield NodeListing(names, whole and bool(names))
-
-
-def _fields(node: Node) -> NodeFields:
-    return NodeFields(
-        name=node.name,
-        state=reply.words([reply.words(node.state), *node.state_flags]),
-        reason=node.reason,
-        reason_at=values.optional(reply.moment, node.reason_changed_at),
-        cpus=reply.amount(node.cpus),
-        memory_mebibytes=reply.amount(node.real_memory),
-        gres=node.gres,
-        partitions=node.partitions.split(",") if isinstance(node.partitions, str) else node.partitions or [],
-    )
 
 
 _KEYS = "boot_time|gres|real_memory|reason_changed_at|state_flags|slurmd_version"

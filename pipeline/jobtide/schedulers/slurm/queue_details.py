@@ -7,10 +7,9 @@ from itertools import accumulate, takewhile
 from typing import NamedTuple
 
 from jobtide.parsing.format import PARSE_ERRORS
-from jobtide.schedulers.slurm import reply, resources, tolerant, values
+from jobtide.schedulers.slurm import job_json, reply, resources, tolerant, values
 from jobtide.schedulers.slurm.awaited import selector
 from jobtide.schedulers.slurm.queue_table import Detail, Row
-from jobtide.schedulers.slurm.reply import Number
 from jobtide_connectors.errors import JobtideError
 from jobtide_connectors.poll import SECRET_MARK, Run
 
@@ -35,17 +34,6 @@ class Identity(NamedTuple):
     submit: str
     start: str
     is_suspended: bool
-
-
-class Entry(tolerant.Record):
-    job_id: int = 0
-    job_state: str | list[str] = ""
-    submit_time: Number = None
-    start_time: Number = None
-    suspend_time: Number = None
-    pre_sus_time: Number = None
-    nodes: str | None = None
-    gres_detail: list[str | None] | None = None
 
 
 Found = dict[Identity, Detail]
@@ -106,9 +94,7 @@ class Details:
 
 def has_devices(row: Row) -> bool:
     """Returns whether the job has generic resources, even if the site's TRES do not count them."""
-    return "gres" in row.tres or any(
-        "gres" in asked for asked in (row.per_job, row.per_node, row.per_socket, row.per_task)
-    )
+    return any("gres" in text for text in (row.tres, *row.requests))
 
 
 def _identity(row: Row) -> Identity:
@@ -122,9 +108,9 @@ def _width(row: Row) -> int:
 
 
 def _read_json(output: bytes) -> Iterator[tuple[Identity, Detail]]:
-    for raw in reply.Reply.of_text(output.decode(errors="replace")).jobs or ():
+    for raw in reply.Reply.of(output.decode(errors="replace")).jobs or ():
         with suppress(*PARSE_ERRORS):
-            entry, _ = tolerant.decode(raw, Entry)
+            entry, _ = tolerant.decode(raw, job_json.Job)
             submit, start, suspend, ran = (
                 reply.label(each) or ""
                 for each in (entry.submit_time, entry.start_time, entry.suspend_time, entry.pre_sus_time)

@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 from xxhash import xxh3_64_intdigest
 
-from jobtide.model.observations import JobFacts, JobListing, JobReport, Observation, Rank, Rejected
+from jobtide.model.observations import JobListing, JobReport, Observation, Rank, Rejected
 from jobtide.parsing.format import PARSE_ERRORS, Format, Framing, Snapshot
 from jobtide.parsing.limits import MAX_RECORD
 from jobtide.parsing.records import matching
@@ -71,6 +71,10 @@ class Row(NamedTuple):
         if len(cells) < len(COLUMNS) or not cells[4].isdecimal():
             raise ValueError(f"the row does not fit the {len(COLUMNS)} columns of the table")
         return cls(*(cells if len(cells) == len(COLUMNS) else cells[:_TRUSTED_COLUMNS]))
+
+    @property
+    def requests(self) -> tuple[str, str, str, str]:
+        return self.per_job, self.per_node, self.per_socket, self.per_task
 
 
 class Detail(NamedTuple):
@@ -134,29 +138,16 @@ def _details(data: bytes) -> dict[str, Detail]:
 
 
 def _report(row: Row, detail: Detail | None, snapshot: Snapshot) -> JobReport:
-    parent_id, part, _ = row.display_id.replace("+", "_").partition("_")
-    exit_code, signal = optional(_exit_status, row.exit_code) or (None, None)
-    facts = JobFacts(
-        display_id=row.display_id,
-        array_job_id=parent_id if "_" in row.display_id else None,
-        het_job_id=parent_id if part and "+" in row.display_id else None,
-        restarts=optional(values.count, row.restarts),
-        name=values.job_name(row.name),
-        user_name=values.text(row.user_name),
-        account=values.text(row.account),
-        partition=values.text(row.partition),
-        qos=values.text(row.qos),
-        time_limit_seconds=optional(values.time_limit, row.time_limit),
-        exit_code=exit_code,
-        signal=signal,
-        eligible_at=optional(snapshot.clock.latest, row.eligible, snapshot.at),
-        wckey=values.wckey(row.wckey),
-        reservation=values.text(row.reservation),
-    )
-    run_time, request = (
-        optional(values.duration, row.run_time),
-        (row.per_job, row.per_node, row.per_socket, row.per_task),
-    )
+    facts = job.facts_of(row.name, row.user_name, row.account, row.partition, row.qos)
+    facts.display_id, parent_id = row.display_id, row.display_id.replace("+", "_").partition("_")[0]
+    facts.array_job_id = parent_id if "_" in row.display_id else None
+    facts.het_job_id = parent_id if "+" in row.display_id else None
+    facts.exit_code, facts.signal = optional(_exit_status, row.exit_code) or (None, None)
+    facts.restarts = optional(values.count, row.restarts)
+    facts.time_limit_seconds = optional(values.time_limit, row.time_limit)
+    facts.eligible_at = optional(snapshot.clock.latest, row.eligible, snapshot.at)
+    facts.wckey, facts.reservation = values.wckey(row.wckey), values.text(row.reservation)
+    run_time = optional(values.duration, row.run_time)
     fields = job.Fields(
         job_id=row.job_id,
         native_state=row.state,
@@ -166,7 +157,7 @@ def _report(row: Row, detail: Detail | None, snapshot: Snapshot) -> JobReport:
         reason=_reason(row.reason),
         run_time=run_time,
         tres=resources.tres(row.tres),
-        request=resources.Request(*request, tasks=reply.amount(optional(values.count, row.tasks))),
+        request=resources.Request(*row.requests, tasks=reply.amount(optional(values.count, row.tasks))),
         user_id=row.user_id,
         can_be_forged=False,
     )

@@ -38,12 +38,8 @@ class Reply(tolerant.Record):
     meta: Any = None
 
     @classmethod
-    def of(cls, snapshot: Snapshot) -> "Reply":
-        # Decode from text, because Slurm passes on names that are not valid UTF-8.
-        return cls.of_text(snapshot.text)
-
-    @classmethod
-    def of_text(cls, text: str) -> "Reply":
+    def of(cls, text: str) -> "Reply":
+        """It takes text, because Slurm passes on names that are not valid UTF-8."""
         with suppress(ValueError):
             return documents.decode(text, cls)
         if "Infinity" in text or "NaN" in text:

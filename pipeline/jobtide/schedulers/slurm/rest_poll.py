@@ -94,7 +94,7 @@ class RestPoll(Poll):
     async def _records(self, url: str, span: Span) -> dict[Key, msgspec.Raw]:
         """Fetches a span's records. 22.05 returns errors with status 200, and reports an empty list as an error."""
         try:
-            document = Reply.of_text((await self._ask(url, span)).decode(errors="replace"))
+            document = Reply.of((await self._ask(url, span)).decode(errors="replace"))
         except PARSE_ERRORS as error:
             raise JobtideError(f"the reply is not slurmrestd's: {error}") from None
         if (failure := _failure(document)) and _NOTHING_FOUND not in str(failure):
@@ -119,7 +119,7 @@ class RestPoll(Poll):
             return await self._get(url, self._authorise)
         except HttpError as error:
             with suppress(*PARSE_ERRORS):
-                raise _failure(Reply.of_text(error.body.decode(errors="replace"))) or error from None
+                raise _failure(Reply.of(error.body.decode(errors="replace"))) or error from None
             raise
 
 

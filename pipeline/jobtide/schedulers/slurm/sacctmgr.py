@@ -26,7 +26,7 @@ def parse(snapshot: Snapshot) -> Iterator[Observation]:
                 raise ValueError(f"the row does not fit the {len(names)} columns of the header")
             # A user's association has no parent, and neither has an account that is not on this cluster.
             if not row.get("user") and (row["parentname"] or row["account"] == "root"):
-                at, cluster = snapshot.at or snapshot.captured_at, values.cluster(row.get("cluster"))
+                at, cluster = snapshot.as_of, values.cluster(row.get("cluster"))
                 yield AccountReport(row["account"], at, row["parentname"] or None, row.get("descr") or None, cluster)
         except ValueError as error:
             yield Rejected(str(error), number, line[:200])

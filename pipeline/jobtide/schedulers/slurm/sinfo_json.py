@@ -11,7 +11,7 @@ from jobtide.model.observations import NodeReport, Observation, Rejected
 from jobtide.parsing import documents
 from jobtide.parsing.format import PARSE_ERRORS, Format, Framing, Snapshot
 from jobtide.schedulers.slurm import reply, values
-from jobtide.schedulers.slurm.node import NodeFields, node_report
+from jobtide.schedulers.slurm.node import add_capacity, node_report
 from jobtide.schedulers.slurm.reply import Number, Reply
 
 
@@ -56,7 +56,7 @@ class Document(Struct):
 
 def parse(snapshot: Snapshot) -> Iterator[Observation]:
     """sinfo leaves out hidden partitions, so it yields no listing, and leaves each node's partitions unknown."""
-    if failure := Reply.of(snapshot).failure():
+    if failure := Reply.of(snapshot.text).failure():
         yield failure
         return
     document: Document = documents.decode(snapshot.text, Document)
@@ -64,24 +64,13 @@ def parse(snapshot: Snapshot) -> Iterator[Observation]:
     for number, raw in enumerate(document.sinfo, 1):
         try:
             group: Group = documents.decode(bytes(raw).decode(), Group)
-            if report := node_report(_fields(group), snapshot.at or snapshot.captured_at):
-                reports |= {name: replace(report, node=name, partitions=None) for name in group.nodes.nodes}
+            state, reason_at = reply.words(group.node.state), values.optional(reply.moment, group.reason.time)
+            if report := node_report("", snapshot.as_of, state, group.reason.description, reason_at):
+                add_capacity(report, group.cpus.common, group.memory.common, group.gres.total)
+                reports |= {name: replace(report, node=name) for name in group.nodes.nodes}
         except PARSE_ERRORS as error:
             yield Rejected(f"group {number} of the list: {error}")
     yield from reports.values()
-
-
-def _fields(group: Group) -> NodeFields:
-    return NodeFields(
-        name="",
-        state=reply.words(group.node.state),
-        reason=group.reason.description,
-        reason_at=values.optional(reply.moment, group.reason.time),
-        cpus=group.cpus.common,
-        memory_mebibytes=group.memory.common,
-        gres=group.gres.total,
-        partitions=[],
-    )
 
 
 _SIGNATURE = re.compile(rb'"(?:openapi|data_parser)\\?/(?s:.){0,4096}?"sinfo"\s*:\s*\[|"sinfo"\s*:\s*\[')

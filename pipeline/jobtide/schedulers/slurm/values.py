@@ -1,16 +1,15 @@
 """Parsers for Slurm's numbers, sizes, durations and host lists. Each raises ValueError on anything else."""
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from functools import lru_cache
-from typing import TypeVar, TypeVarTuple
+from typing import TypeVar
 
 from jobtide.model.observations import UNLIMITED
 from jobtide.parsing import host_lists
-from jobtide.parsing.format import PARSE_ERRORS
+from jobtide.parsing.format import PARSE_ERRORS, Arguments
 from jobtide.parsing.limits import MAX_NUMBER, bounded
 
-Arguments = TypeVarTuple("Arguments")
 T = TypeVar("T")
 # Matches keys that a later Slurm may add. It cannot connect fake fields in a job name to the real fields.
 ADDED_KEYS = r"(?:\s++(?!UserId=|JobState=)[A-Z][\w/:]{0,40}+=\S{0,256}+){0,8}?"
@@ -51,11 +50,6 @@ def cluster(value: str | None) -> str | None:
     if (name := text((value or "").strip())) and not _CLUSTER.fullmatch(name):
         raise ValueError(f"cannot read the cluster name {name[:40]!r}")
     return name
-
-
-def user(value: str | None) -> str | None:
-    """Returns the login in `ana(7001)`. Some sites add the full name inside the brackets."""
-    return text((value or "").partition("(")[0])
 
 
 @lru_cache(maxsize=1024)
@@ -119,11 +113,10 @@ def exit_status(value: str | None) -> tuple[int | None, int | None]:
     return bounded(int(code)), bounded(int(signal))
 
 
-def display_id(job_id: str, array: str | None, tasks: str | None, het: str | None, offset: str | None) -> str:
-    """Returns the id as sacct writes it: `12`, `12_3`, `12_[4-9%2]` or `12+0`."""
-    if array and tasks:
-        return f"{array}_{tasks}" if tasks.isdigit() else f"{array}_[{tasks}]"
-    return f"{het}+{offset or 0}" if het else job_id
+def ids_in(keys: Mapping[str, str]) -> tuple[str | None, str | None, str | None, str | None]:
+    """Returns the id and tasks of an array, and the id and offset of a heterogeneous job, once called a pack."""
+    het, offset = keys.get("HetJobId") or keys.get("PackJobId"), keys.get("HetJobOffset") or keys.get("PackJobOffset")
+    return keys.get("ArrayJobId"), keys.get("ArrayTaskId"), het, offset
 
 
 def hosts(value: str | None) -> tuple[str, ...]:
