@@ -1,12 +1,27 @@
-"""The descriptor of Grid Engine."""
+"""The descriptor of Grid Engine, with the ordinary outputs that jobtide does not read."""
 
 from jobtide.changes.job_rules import BY_PERIOD, JobRules
+from jobtide.parsing.format import UnreadOutput
 from jobtide.schedulers.descriptor import Scheduler
-from jobtide.schedulers.gridengine import accounting, attempts, preset, qacct, qhost, qstat, reporting, unread
+from jobtide.schedulers.gridengine import accounting, attempts, preset, qacct, qhost, qstat, reporting
+
+_QUEUE = "`qstat -xml -f -r -ext -pri -F -u '*'`"
+_ACCOUNTING = "the accounting or reporting file, or `qacct -j`"
+
+_UNREAD = (
+    UnreadOutput(rb"^job-ID +prior|^queuename +qtype", "the table of Grid Engine's qstat", _QUEUE),
+    UnreadOutput(rb"<detailed_job_info|^job_number: +\d", "the output of `qstat -j`", _QUEUE),
+    UnreadOutput(rb"^HOSTNAME +ARCH +NCPU", "the table of qhost", "`qhost -xml -q`"),
+    UnreadOutput(rb"^(?:\w+ +)*WALLCLOCK +UTIME +STIME", "a summary by qacct", _ACCOUNTING),
+    UnreadOutput(
+        rb"^\d\d/\d\d/\d{4} [\d:.]+\| *\w+\|\S+\|[IWEC]\|", "the messages of a Grid Engine daemon", _ACCOUNTING
+    ),
+    UnreadOutput(rb'^\{"job_name":.*"job_number":', "accounting as JSON lines", "`qacct -j`"),
+)
 
 SCHEDULER = Scheduler(
     formats=(qstat.FORMAT, qhost.FORMAT, reporting.FORMAT, accounting.FORMAT, qacct.FORMAT),
-    unread=unread.UNREAD,
+    unread=_UNREAD,
     preset=preset.PRESET,
     jobs=JobRules(BY_PERIOD._replace(locate=attempts.locate)),
 )
