@@ -35,6 +35,7 @@ class Snapshot:
 
     @property
     def as_of(self) -> float:
+        """Returns when the content was true or, for an undated file, when it was last written."""
         return self.at or self.captured_at
 
     @cached_property

@@ -54,7 +54,8 @@ def carry(line: re.Pattern[str], stamp_of: Callable[[re.Match[str]], Stamp], dat
     """Returns the stamps needed to restore a `LogClock`: the last with an epoch, the last step back, and the last."""
     anchor: list[Stamp] = []
     turn: list[Stamp] = []
-    newest_first = [*_carried(heading), *map(stamp_of, line.finditer(data.decode(errors="replace")))][::-1]
+    stamps = map(stamp_of, line.finditer(data.decode(errors="replace")))
+    newest_first = [*_carried(heading), *stamps][::-1]
     for stamp, before in zip_longest(newest_first, newest_first[1:]):
         if stamp.offset is not None:
             anchor = [stamp]

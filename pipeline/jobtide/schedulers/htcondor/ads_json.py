@@ -31,7 +31,7 @@ def parse(snapshot: Snapshot) -> Iterator[Observation]:
             yield from found
     else:
         queue = ((_SERVER_TIME.sub(b"", bytes(record)), record) for record in records)
-        yield from fingerprints.listing(queue, lambda record, _: ads.reports(_ad(record), snapshot.at), snapshot)
+        yield from fingerprints.listing(queue, lambda record, poll: ads.reports(_ad(record), poll.at), snapshot)
 
 
 def _ad(record: msgspec.Raw) -> ads.Ad:

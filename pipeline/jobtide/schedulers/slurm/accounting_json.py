@@ -142,27 +142,25 @@ def read_job(raw: msgspec.Raw) -> tuple[JobReport, Losses]:
     facts.wckey = wckey(entry.wckey)
     facts.reservation = values.text(entry.reservation.name) if isinstance(entry.reservation.name, str) else None
     is_allocated = bool(entry.tres.allocated) or "tres.allocated" in lost
+    submit = reply.moment(time.submission)
+    start, end = lost.read("time.start", reply.moment, time.start), lost.read("time.end", reply.moment, time.end)
+    nodes = lost.read("nodes", values.hosts, entry.nodes)
+    tres = lost.read("tres.allocated", _tres, entry.tres.allocated)
     fields = job.Fields(
         job_id=job_id,
         native_state=state,
-        times=job.Times(
-            reply.moment(time.submission),
-            lost.read("time.start", reply.moment, time.start),
-            lost.read("time.end", reply.moment, time.end),
-        ),
+        times=job.Times(submit, start, end),
         facts=facts,
-        nodes=lost.read("nodes", values.hosts, entry.nodes),
-        tres=lost.read("tres.allocated", _tres, entry.tres.allocated)
-        if is_allocated
-        else values.optional(_tres, entry.tres.requested),
+        nodes=nodes,
+        tres=tres if is_allocated else values.optional(_tres, entry.tres.requested),
         tres_is_allocated=is_allocated,
         usage=_usage(entry),
         cluster=values.cluster(entry.cluster),
     )
-    if fields.times.submit is None and time.submission != ABSENT:
+    if submit is None and time.submission != ABSENT:
         raise ValueError("it has no time of submission, by which its attempts are told apart")
     report = job.report(fields, Rank.ACCOUNTING, None)
-    if fields.nodes == ():
+    if nodes == ():
         lost.pop("time.start", None)  # 22.05 prints null if the job never started
     if report.state in FINAL and facts.started_at and not facts.ended_at:
         lost.setdefault("time.end", "the job has ended, but no time is given")

@@ -164,13 +164,13 @@ def _reconciled(fields: Fields, *, has_ended: bool) -> tuple[int | None, int | N
             return start, end, ()  # the tracker drops this start, and takes another from Elapsed
         # The record that follows a resizing repeats the job's first start, and would count that time twice.
         fields.run_time = None
-        return submit, end, (STARTS_AT_SUBMIT,) * (submit - start > _ROUNDING)
+        return submit, end, (STARTS_AT_SUBMIT,) if submit - start > _ROUNDING else ()
     if start and elapsed and not suspended and (surplus < -_ROUNDING or (surplus > _ROUNDING and suspended == 0)):
         if abs(surplus) > DAY:
             fields.run_time = None
             return start, end, (TIMES_WIN,)
         return start, start + int(elapsed), (ELAPSED_WINS,)
-    return start, end, (LONG_PAUSE,) * (suspended is None and surplus >= 3600 - _ROUNDING)
+    return start, end, (LONG_PAUSE,) if suspended is None and surplus >= 3600 - _ROUNDING else ()
 
 
 def read_times(clock: Clock, texts: tuple[str, str, str], run_time: float | None, now: float | None) -> Times:

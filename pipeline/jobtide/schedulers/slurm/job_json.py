@@ -80,25 +80,24 @@ def parse(snapshot: Snapshot) -> Iterator[Observation]:
             yield found
             continue
         entry, lost = tolerant.decode(raw, Job)
-        whole &= entry.job_id >= 0
+        has_id = entry.job_id >= 0
+        whole &= has_id
         try:
             if not entry.job_state and entry.submit_time == ABSENT and "job_state" not in lost:
                 listing = False  # accounting has another schema
                 report, lost = accounting_json.read_job(raw)
-            elif (
-                entry.job_id >= 0 and fingerprints.setdefault(str(entry.job_id), _fingerprint(entry)) in snapshot.known
-            ):
+            elif has_id and fingerprints.setdefault(str(entry.job_id), _fingerprint(entry)) in snapshot.known:
                 continue
             else:
                 report, lost = _report(entry, lost, at()), lost.among(_BILLED)
         except PARSE_ERRORS as error:
-            yield Rejected(f"job {number} of the list: {error}", text=f"job {entry.job_id}" * (entry.job_id >= 0))
+            yield Rejected(f"job {number} of the list: {error}", text=f"job {entry.job_id}" if has_id else "")
             continue
         yield report
         for loss in lost.items() if report.state != "PENDING" else ():
             unread.setdefault(loss, []).append(report.job_id)
     for (path, why), ids in unread.items():
-        others = f" and {len(ids) - 1} more" * (len(ids) > 1)
+        others = f" and {len(ids) - 1} more" if len(ids) > 1 else ""
         yield Rejected(f"{path} is left unknown for job {ids[0]}{others}: {why}")
     if listing and (jobs or not _FROM_ACCOUNTING.search(snapshot.data)):
         yield JobListing(fingerprints, whole)

@@ -18,8 +18,8 @@ _TYPES = rb"(?:wq_(?:master|manager|factory)|vine_(?:manager|factory)|catalog|ch
 
 def parse_json(snapshot: Snapshot) -> Iterator[Observation]:
     reply: list[Fields] | Fields = documents.decode(snapshot.text, list[Fields] | Fields)
-    listed = isinstance(reply, list)
-    yield from _catalog([(0, fields) for fields in (reply if isinstance(reply, list) else [reply])], listed)
+    records = reply if isinstance(reply, list) else [reply]
+    yield from _catalog([(0, fields) for fields in records], listed=isinstance(reply, list))
 
 
 def parse_text(snapshot: Snapshot) -> Iterator[Observation]:

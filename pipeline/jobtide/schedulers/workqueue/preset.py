@@ -10,7 +10,7 @@ _PUBLIC = "cse.nd.edu"
 
 def _suggest(output: str) -> Advice:
     """Sets CATALOG_HOST, because by default the commands list every manager that reports to a public catalog."""
-    return Advice(None, 30, [], {"CATALOG_HOST": output.strip() or "127.0.0.1:9097"})
+    return Advice(env={"CATALOG_HOST": output.strip() or "127.0.0.1:9097"})
 
 
 def _review(output: str, every: float, login: str) -> Iterator[str]:
