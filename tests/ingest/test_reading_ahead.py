@@ -29,9 +29,9 @@ def readings(monkeypatch):
     def counted(name, method):
         return lambda *arguments: counts.update([name]) or method(*arguments)
 
-    def adopt(self, owners, *rest, method=Jobs.adopt):
-        adopted = method(self, owners, *rest)
-        counts.update(adopted=len(adopted), known=len(set(owners.values()) - adopted))
+    def adopt(self, job_of, *rest, method=Jobs.adopt):
+        adopted = method(self, job_of, *rest)
+        counts.update(adopted=len(adopted), known=len(set(job_of.values()) - adopted))
         return adopted
 
     monkeypatch.setattr(ReadingAhead, "read", counted("offered", ReadingAhead.read))

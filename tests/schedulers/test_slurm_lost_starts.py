@@ -18,14 +18,23 @@ def table(batch_start):
 """
 
 
-@pytest.mark.parametrize("export", [table])
+def document(batch_start):
+    tres = [{"type": "cpu", "count": 2}, {"type": "billing", "count": 2}, {"type": "gres", "name": "gpu", "count": 1}]
+    ran = {"state": {"current": "REQUEUED"}, "time": {"submission": T0, "start": 0, "end": T0 + 4000}, "nodes": "gpu02"}
+    ran |= {"tres": {"allocated": tres}, "steps": [{"step": {"name": "batch"}, "time": {"start": batch_start}}]}
+    waited = {"state": {"current": "CANCELLED"}, "time": {"submission": T0 + 4001, "start": 0, "end": T0 + 5000}}
+    jobs = [{"job_id": 7} | each for each in (ran, waited | {"nodes": "None assigned"})]
+    return json.dumps({"meta": {"plugin": {"type": "openapi/dbv0.0.38"}}, "jobs": jobs})
+
+
+@pytest.mark.parametrize("export", [table, document])
 def test_the_batch_step_gives_a_start_that_accounting_has_lost(site, export):
     site.ingest(export(T0 + 400))
     assert site.values(RUNS) == [(T0 + 400, 3600, ["gpu02"], 2), (None, None, [], None)]
     assert site.values("SELECT sum(gpu_hours) FROM gpu_allocations") == [(1,)]
 
 
-@pytest.mark.parametrize("export", [table])
+@pytest.mark.parametrize("export", [table, document])
 def test_a_step_from_before_the_attempt_gives_no_start(site, export):
     site.ingest(export(T0 - 400))
     assert site.values("SELECT count(*), count(started_at) FROM jobs") == [(2, 0)]

@@ -19,20 +19,20 @@ from jobtide.model.rows import Row
 class MergedApart(Observation):
     """Comes before the reports that it was made from."""
 
-    owners: dict[str, str]  # for each raw id and display id, the job that has it
+    job_of: dict[str, str]  # for each raw id and display id, the job that has it
     stored: dict[str, Stored]  # by the same ids
-    land: Callable[[set[str]], object] = len  # stores the events and rows of the adopted jobs
+    land: Callable[[set[str]], object] | None = None  # stores the events and rows of the adopted jobs
 
 
 def merge(reports: list[JobReport], context: Context) -> tuple[MergedApart, list[Event], list[Row]]:
     """Leaves out the jobs whose result would depend on other jobs."""
-    owners, left_out = dict[str, str](), set[str]()
+    job_of, left_out = dict[str, str](), set[str]()
     by_job: defaultdict[str, list[JobReport]] = defaultdict(list)
     for report in reports:
         by_job[report.job_id].append(report)
         for name in (report.job_id, report.facts.display_id or report.job_id):
-            if owners.setdefault(name, report.job_id) != report.job_id:
-                left_out |= {owners[name], report.job_id}
+            if job_of.setdefault(name, report.job_id) != report.job_id:
+                left_out |= {job_of[name], report.job_id}
         if report.facts.ended_by not in (None, report.user_id):
             left_out.add(report.job_id)  # only another job can tell the login of that uid
     jobs, rows = Jobs(), list[Row]()
@@ -43,5 +43,5 @@ def merge(reports: list[JobReport], context: Context) -> tuple[MergedApart, list
         if context.notices:  # they are told together, in the order of the input
             context.notices.clear()
             left_out.add(job_id)
-    owners = {name: job_id for name, job_id in owners.items() if job_id not in left_out}
-    return MergedApart(owners, dict(jobs.store.jobs)), context.events, rows
+    job_of = {name: job_id for name, job_id in job_of.items() if job_id not in left_out}
+    return MergedApart(job_of, dict(jobs.store.jobs)), context.events, rows

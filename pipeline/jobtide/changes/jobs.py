@@ -67,13 +67,13 @@ class Jobs(Tracker):
         if report.job_id not in context.adopted:
             self._merge(report, context)
 
-    def adopt(self, owners: dict[str, str], stored: dict[str, Stored], context: Context) -> set[str]:
+    def adopt(self, job_of: dict[str, str], stored: dict[str, Stored], context: Context) -> set[str]:
         """Takes the jobs that were merged apart, unless one of their ids is known. Returns their raw ids."""
-        known = self.store.known(owners.keys(), context)
+        known = self.store.known(job_of.keys(), context)
         for queue in self._all_queues():
-            known |= {name for name in owners if queue.last_seen(name) is not None}
-        adopted = set(owners.values()) - {owners[name] for name in known}
-        self.store.jobs |= {name: each for name, each in stored.items() if owners.get(name) in adopted}
+            known |= {name for name in job_of if queue.last_seen(name) is not None}
+        adopted = set(job_of.values()) - {job_of[name] for name in known}
+        self.store.jobs |= {name: each for name, each in stored.items() if job_of.get(name) in adopted}
         return adopted
 
     def _merge(self, given: JobReport, context: Context, around: int | None = None) -> None:

@@ -165,8 +165,8 @@ class Cluster:
                 context.note([observation.reason], observation.subject)
             elif isinstance(observation, GpuSeries):
                 self._ports.take_samples(capture.cluster, observation)
-            elif isinstance(observation, MergedApart):
-                context.adopted = self._jobs.adopt(observation.owners, observation.stored, context)
+            elif isinstance(observation, MergedApart) and observation.land:
+                context.adopted = self._jobs.adopt(observation.job_of, observation.stored, context)
                 observation.land(context.adopted)
             elif isinstance(observation, JobListing):
                 yield from self._jobs.take_listing(observation, context)

@@ -37,7 +37,7 @@ class Task(NamedTuple):
 class Head(NamedTuple):
     place: int
     basis: object = None  # None if the snapshot was not read
-    format: str | None = None
+    format: str = ""
     at: float | None = None
 
 
@@ -80,7 +80,7 @@ def _results(place: int, capture: Capture, queue: Queue, task: Task) -> Iterator
     if reading is None:
         yield Head(place)
         return
-    yield Head(place, basis(capture, queue.fingerprints), reading.fmt and reading.fmt.name, reading.at)
+    yield Head(place, basis(capture, queue.fingerprints), reading.fmt.name if reading.fmt else "", reading.at)
     context, listings = snapshots.context_of(capture), list[JobListing]()
     reading.describe(capture, context)
     for some in _batches(reading.observations):

@@ -85,7 +85,7 @@ class ReadingAhead(ExitStack):
                 while not (isinstance(head := pickle.load(results), Head) and head.place == place):
                     pass  # what is left of the results that were not used
                 if head.basis == helper.basis(capture, listed):
-                    return Reading(FORMATS.get(head.format or ""), head.at, self._observations(results))
+                    return Reading(FORMATS.get(head.format), head.at, self._observations(results))
         return snapshots.read(capture, listed)
 
     def _observations(self, results: IO[bytes]) -> Iterator[Observation]:

@@ -83,11 +83,17 @@ class StepTres(Record):
     consumed: Figures = field(default_factory=Figures)  # what the step wrote
 
 
+class StepName(Record):
+    name: str = ""
+
+
 class StepTime(Record):
+    start: Number = None
     total: Cpu | None = None
 
 
 class Step(Record):
+    step: StepName = field(default_factory=StepName)
     tres: StepTres = field(default_factory=StepTres)
     time: StepTime = field(default_factory=StepTime)
 
@@ -144,6 +150,10 @@ def read_job(raw: msgspec.Raw) -> tuple[JobReport, Losses]:
     is_allocated = bool(entry.tres.allocated) or "tres.allocated" in lost
     submit = reply.moment(time.submission)
     start, end = lost.read("time.start", reply.moment, time.start), lost.read("time.end", reply.moment, time.end)
+    steps = [tolerant.decode(raw, Step)[0] for raw in entry.steps]
+    for step in steps if not start else ():
+        batch_start = values.optional(reply.moment, step.time.start)
+        start = batch_start if step.step.name == "batch" and job.is_lost_start(batch_start, submit, end) else start
     nodes = lost.read("nodes", values.hosts, entry.nodes)
     tres = lost.read("tres.allocated", _tres, entry.tres.allocated)
     fields = job.Fields(
@@ -154,7 +164,7 @@ def read_job(raw: msgspec.Raw) -> tuple[JobReport, Losses]:
         nodes=nodes,
         tres=tres if is_allocated else values.optional(_tres, entry.tres.requested),
         tres_is_allocated=is_allocated,
-        usage=_usage(entry),
+        usage=_usage(entry, steps),
         cluster=values.cluster(entry.cluster),
     )
     if submit is None and time.submission != ABSENT:
@@ -205,9 +215,8 @@ def _as_text(amount: Amount) -> str:
     return f"{amount.type}{f'/{amount.name}' if amount.name else ''}={reply.label(amount.count) or ''}"
 
 
-def _usage(entry: Job) -> Usage | None:
+def _usage(entry: Job, steps: list[Step]) -> Usage | None:
     """Returns usage rounded as in `sacct -P`, so that reading a job in both formats does not cause an update."""
-    steps = [tolerant.decode(raw, Step)[0] for raw in entry.steps]
     # slurmrestd leaves the job's own total at zero.
     of_steps = [_microseconds(step.time.total) for step in steps]
     total = _microseconds(entry.time.total) or (0 if None in of_steps else sum(filter(None, of_steps)))

@@ -86,6 +86,8 @@ def report(fields: Fields, rank: Rank, at: float | None) -> JobReport:
     state = _state(fields.native_state, is_poll)
     if requeuing := is_poll and _is_requeuing(state, fields):
         state, start, end, facts.restarts = "REQUEUED", None, None, facts.restarts - 1 if facts.restarts else None
+    if not is_poll and facts.display_id == fields.job_id and fields.job_id.isdigit():
+        facts.display_id = None  # a task may be shown by its raw id, in jobcomp or just after a restart
     reached = stage(state)
     if is_poll and reached >= ENDING and not requeuing and end is None and fields.can_be_forged:
         raise ValueError(f"job {fields.job_id} is {state} with no end time, which Slurm never prints: forged?")
@@ -139,6 +141,11 @@ def report(fields: Fields, rank: Rank, at: float | None) -> JobReport:
         cluster=fields.cluster,
         notices=notices,
     )
+
+
+def is_lost_start(batch_start: int | None, submit: int | None, end: int | None) -> bool:
+    """Slurm 22.05 may store no start for a requeued attempt, although its script ran."""
+    return bool(batch_start and (submit or 0) <= batch_start <= (end or 0))
 
 
 def _shares(fields: Fields) -> tuple[tuple[Share, ...], int | None]:

@@ -46,8 +46,6 @@ def _read(record: str, snapshot: Snapshot) -> Iterator[JobReport]:
     name, user = record[start.end() : middles[0].start()], start[2].partition("(")[0]
     facts = job.facts_of(name, user, keys.get("Account"), partition, keys.get("QOS"))
     job.identify(facts, start[1], *values.ids_in(keys))
-    if facts.display_id == start[1]:
-        facts.display_id = None  # a task range has no id here
     facts.exit_code, facts.signal = values.optional(values.exit_status, keys.get("ExitCode")) or (None, None)
     facts.cpus = values.optional(values.count, cpus) or None
     facts.time_limit_seconds = values.optional(values.time_limit, limit)

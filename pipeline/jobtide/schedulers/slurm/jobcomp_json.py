@@ -105,8 +105,6 @@ def _report(entry: Document) -> JobReport:
     array, het = reply.group_id(entry.array_job_id), reply.group_id(entry.het_job_id or entry.pack_job_id)
     offset = reply.label(entry.het_job_offset or entry.pack_job_offset)
     job.identify(facts, job_id, array, reply.label(entry.array_task_id), het, offset)
-    if facts.display_id == job_id:
-        facts.display_id = None  # a task range has no id here
     if isinstance(entry.exit_code, str):
         facts.exit_code, facts.signal = values.optional(values.exit_status, entry.exit_code) or (None, None)
     else:

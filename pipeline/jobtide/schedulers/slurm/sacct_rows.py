@@ -14,7 +14,7 @@ from jobtide.schedulers.slurm.tolerant import Losses
 from jobtide.schedulers.slurm.values import optional
 
 STEPS_ALONE = "steps are left out, because their job is not listed before them"
-_SHOWN_ID = re.compile(r"(\d+)([_+])(.+)")  # after a restart, accounting may briefly show a task by its raw id
+_SHOWN_ID = re.compile(r"(\d+)([_+])(.+)")
 _NOT_OF_STEPS = ("user", "partition", "qos", "timelimit", "timelimitraw")  # columns that are empty for a step
 _TRES_USAGE = ("tresusageinmax", "tresusageinave", "tresusageintot")  # over the peaks of a step's tasks
 _SIZES = (
@@ -60,7 +60,7 @@ def reports(
                     unstarted[key] = len(found), row
                 found.append(report)
                 hosts += len(report.facts.nodes or ())
-            elif owner and step == "batch" and key in unstarted and has_lost_start(owner, _start(row, snapshot)):
+            elif owner and step == "batch" and key in unstarted and _gives_start(row, owner, snapshot):
                 place, own = unstarted[key]
                 own = {name: text for name, text in own.items() if name not in _FROM_START} | {"start": row["start"]}
                 found[place] = latest[key] = _job(job_id, own, usage, snapshot, may_be_clipped)
@@ -147,7 +147,7 @@ def _job(job_id: str, row: Row, usage: Usage | None, snapshot: Snapshot, may_be_
     if report.state in STARTED and times.start:
         # With -T, the End of a running job is the end of the period.
         report.as_of = times.start + run_time + (suspended or 0) if run_time else max(report.as_of, times.end or 0)
-    report.as_of = report.as_of or snapshot.at or snapshot.captured_at
+    report.as_of = report.as_of or snapshot.as_of
     report.may_be_clipped = may_be_clipped
     return report
 
@@ -236,16 +236,14 @@ def _start(row: Row, snapshot: Snapshot) -> int | None:
     return snapshot.clock.latest(row.get("start", ""), None)
 
 
+def _gives_start(batch: Row, owner: JobReport, snapshot: Snapshot) -> bool:
+    has_own = owner.facts.started_at or owner.facts.elapsed_seconds
+    return not has_own and job.is_lost_start(_start(batch, snapshot), owner.submitted_at, owner.facts.ended_at)
+
+
 def _stray_step(job_id: str, row: Row, usage: Usage | None, snapshot: Snapshot) -> JobReport:
     """The notice is given only if the job is not known from earlier input either."""
     at = _start(row, snapshot)
     report = JobReport(job_id, Rank.ACCOUNTING, at or 0, JobFacts(), state_at=at, provisional=True, usage=usage)
     report.cluster, report.notices = values.cluster(row.get("cluster")), (STEPS_ALONE,)
     return report
-
-
-def has_lost_start(job: JobReport, batch_start: int | None) -> bool:
-    """Slurm 22.05 may store no start for a requeued attempt, although its script ran."""
-    facts = job.facts
-    is_within = batch_start and (job.submitted_at or 0) <= batch_start <= (facts.ended_at or 0)
-    return bool(is_within and not facts.started_at and not facts.elapsed_seconds)
