@@ -1,14 +1,11 @@
 """The clusters' figures at /metrics. They come from the lake, so they cost the scheduler nothing."""
 
 import asyncio
-from collections.abc import Iterator
-from concurrent.futures import Future
 from datetime import UTC, datetime, timedelta
 from importlib.resources import files
 
 from prometheus_client import Metric
 from prometheus_client.core import GaugeMetricFamily
-from prometheus_client.registry import Collector
 
 from jobtide.config.settings import Config
 from jobtide.lake.layout import Lake
@@ -36,27 +33,20 @@ METRICS = {
 }
 
 
-class ClusterFigures(LakeWatch[Metric], Collector):
-    subject = "the clusters' metrics"
-
+class ClusterFigures:
     def __init__(self, config: Config) -> None:
-        super().__init__(config)
-        self._every, self._metrics = min(config.flush, 15), list[Metric]()
-
-    def collect(self) -> Iterator[Metric]:
-        return iter(self._metrics)
+        self.metrics: list[Metric] = []
+        subject, every = "the clusters' metrics", min(config.flush, 15)
+        self._watch = LakeWatch(subject, every, lambda: measure(config, datetime.fromtimestamp(clock.now(), UTC)))
 
     async def refresh(self) -> None:
-        if running := self._start_if_due():
+        if running := self._watch.start_if_due():
             running.add_done_callback(self._keep)
             await asyncio.wait([asyncio.wrap_future(running)], timeout=PATIENCE)
 
-    def _keep(self, finished: Future[list[Metric]]) -> None:
+    def _keep(self, _: object) -> None:
         """A failure gives no metrics, so old figures do not pass for present ones."""
-        self._metrics, self._running = finished.result(), None
-
-    def _measure(self) -> list[Metric]:
-        return measure(self._config, datetime.fromtimestamp(clock.now(), UTC))
+        self.metrics = self._watch.take() or []
 
 
 def measure(config: Config, now: datetime) -> list[Metric]:

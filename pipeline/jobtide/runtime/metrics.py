@@ -1,6 +1,6 @@
 """Prometheus metrics at /metrics, and a health check at /healthz."""
 
-from collections.abc import AsyncIterator, Iterator
+from collections.abc import AsyncIterator, Iterator, Mapping
 from contextlib import asynccontextmanager
 
 from aiohttp import web
@@ -15,32 +15,31 @@ from jobtide_connectors.spool import Spool
 
 
 class _Figures(Collector):
-    def __init__(self, counters: Counters, spool: Spool | None) -> None:
-        self._counters, self._spool = counters, spool
+    def __init__(self, counters: Counters, spool: Spool | None, clusters: ClusterFigures | None) -> None:
+        self._counters, self._spool, self._clusters = counters, spool, clusters
 
     def collect(self) -> Iterator[Metric]:
+        counters = self._counters
         found = CounterMetricFamily("jobtide_events", "Events found by this process.", labels=["type"])
-        for kind, count in dict(self._counters.found).items():
-            found.add_metric([kind], count)
+        yield _filled(found, counters.found)
         lag = GaugeMetricFamily("jobtide_lag_messages", "Messages waiting for a role.", labels=["role"])
-        for role, count in dict(self._counters.lag).items():
-            lag.add_metric([role], count)
-        yield from (
-            found,
-            lag,
-            CounterMetricFamily("jobtide_landed_events", "Events new to the lake.", self._counters.landed),
-            CounterMetricFamily("jobtide_landed_samples", "GPU samples new to the lake.", self._counters.samples),
-        )
-        if (at := self._counters.published_at) is not None:
+        yield _filled(lag, counters.lag)
+        yield CounterMetricFamily("jobtide_landed_events", "Events new to the lake.", counters.landed)
+        yield CounterMetricFamily("jobtide_landed_samples", "GPU samples new to the lake.", counters.samples)
+        if (at := counters.published_at) is not None:
             yield GaugeMetricFamily("jobtide_iceberg_published_seconds", "Unix time of the last publication, or 0.", at)
         if self._spool:
             yield GaugeMetricFamily("jobtide_spool_bytes", "Size of the spool.", self._spool.size())
-            fresh = GaugeMetricFamily(
-                "jobtide_source_last_data_seconds", "Unix time of a source's last data.", labels=["source"]
-            )
-            for source, at in dict(self._spool.delivered_at).items():
-                fresh.add_metric([source], at)
-            yield fresh
+            name, meaning = "jobtide_source_last_data_seconds", "Unix time of a source's last data."
+            yield _filled(GaugeMetricFamily(name, meaning, labels=["source"]), self._spool.delivered_at)
+        if self._clusters:
+            yield from self._clusters.metrics
+
+
+def _filled(family: CounterMetricFamily | GaugeMetricFamily, values: Mapping[str, float]) -> Metric:
+    for label, value in dict(values).items():  # a copy, because other threads add to them
+        family.add_metric([label], value)
+    return family
 
 
 @asynccontextmanager
@@ -48,10 +47,8 @@ async def serve_metrics(
     address: str, counters: Counters, spool: Spool | None, clusters: ClusterFigures | None
 ) -> AsyncIterator[None]:
     registry = CollectorRegistry()
-    registry.register(_Figures(counters, spool))
+    registry.register(_Figures(counters, spool, clusters))
     ProcessCollector(registry=registry)
-    if clusters:
-        registry.register(clusters)
 
     async def metrics(_: web.Request) -> web.Response:
         if clusters:
