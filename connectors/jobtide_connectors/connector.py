@@ -1,6 +1,9 @@
-"""The interface that every connector implements."""
+"""The interface that every connector implements, and the captures in which one reports on its source."""
 
 from typing import Protocol
+
+from jobtide_connectors import clock
+from jobtide_connectors.capture import Capture, Kind
 
 
 class Connector(Protocol):
@@ -12,3 +15,8 @@ class Connector(Protocol):
 
     async def probe(self) -> bytes:
         """Return a sample of the source without moving its position, or raise JobtideError saying what is wrong."""
+
+
+def made_now(template: Capture, kind: Kind, **fields: object) -> Capture:
+    now = clock.now()
+    return template.replace(kind=kind, captured_at=now, read_at=now).replace(**fields)

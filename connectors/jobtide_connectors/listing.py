@@ -45,13 +45,11 @@ class Listing(msgspec.Struct):
             elif _is_copy(path, name):
                 copies[path] = signature
         if self.history is None:
-            newest, self.history = max((each.modified_ns for each in followed.values()), default=inf), {}
-            for at, path in sorted((each.modified_ns, path) for path, each in copies.items()):
-                self.history |= {unrotated(path): at} if at < newest else {}
-        history = self.history
-        return files | {
-            path: each for path, each in copies.items() if each.modified_ns > history.get(unrotated(path), -1)
-        }
+            newest = max((each.modified_ns for each in followed.values()), default=inf)
+            by_age = sorted((each.modified_ns, path) for path, each in copies.items())
+            self.history = {unrotated(path): at for at, path in by_age if at < newest}
+        new = {path: each for path, each in copies.items() if each.modified_ns > self.history.get(unrotated(path), -1)}
+        return files | new
 
 
 @lru_cache(maxsize=1 << 17)

@@ -11,6 +11,7 @@ from jobtide_connectors import bookmarks, clock
 from jobtide_connectors.bookmarks import Bookmark, Bookmarks
 from jobtide_connectors.broker import Broker, message_of, started
 from jobtide_connectors.capture import Capture
+from jobtide_connectors.connector import made_now
 from jobtide_connectors.errors import JobtideError
 from jobtide_connectors.spool import Spool
 
@@ -36,9 +37,8 @@ class Relay:
             return await self._relay(last)
         except (KafkaError, JobtideError, TimeoutError) as error:
             await self.close()
-            at = clock.now()
             note = f"cannot read topic {self._topic}: {error}"
-            self._spool.put([self._template.replace(kind="failed", timed=True, captured_at=at, read_at=at, note=note)])
+            self._spool.put([made_now(self._template, "failed", timed=True, note=note)])
             return 5
 
     async def probe(self) -> bytes:

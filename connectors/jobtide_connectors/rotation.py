@@ -32,6 +32,10 @@ class Signature(msgspec.Struct, frozen=True):
     def of(cls, stat: os.stat_result) -> "Signature":
         return cls(stat.st_ino, stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns)
 
+    @property
+    def modified_at(self) -> float:
+        return self.modified_ns / 1e9
+
 
 class Stream(msgspec.Struct):
     """Records how much of one file has been read, with enough of that content to recognise the file again."""

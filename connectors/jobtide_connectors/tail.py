@@ -15,7 +15,8 @@ from pathlib import Path
 import msgspec
 
 from jobtide_connectors import clock
-from jobtide_connectors.capture import MIB, Capture
+from jobtide_connectors.capture import MIB, Capture, Kind
+from jobtide_connectors.connector import made_now
 from jobtide_connectors.errors import JobtideError
 from jobtide_connectors.files import READ_ERRORS, decompressed, is_compressed
 from jobtide_connectors.listing import Files, Listing
@@ -113,14 +114,14 @@ class Tail:
                     self._report(path, signature, error, last)
             if (file := self._files.get(path)) and file.signature == signature and file.stream:
                 stream = self._streams[file.stream]
-                if not stream.idle and (last or abs(clock.now() - signature.modified_ns / 1e9) > QUIET):
+                if not stream.idle and (last or abs(clock.now() - signature.modified_at) > QUIET):
                     stream.idle = True
                     idle = self._capture("idle", file.stream, path, signature).replace(more_to_come=bool(unread))
                     self._save(file.stream, idle)
                     self._more_announced = idle.more_to_come
         if self._more_announced:
             self._more_announced = False
-            self._spool.put([self._template.replace(kind="idle", **_times())])
+            self._spool.put([made_now(self._template, "idle")])
         self._restarts = 0
         self._forget()
         return not self._spool.is_full()
@@ -133,9 +134,8 @@ class Tail:
             while key and (data := content.read(BLOCK)):
                 if content is file and not self._streams[key].is_continued_by(data, file.fileno()):
                     raise _Rotated
-                capture = self._capture("bytes", key, path, signature).replace(
-                    data=data, offset=self._streams[key].offset
-                )
+                capture = self._capture("bytes", key, path, signature)
+                capture.data, capture.offset = data, self._streams[key].offset
                 self._streams[key].advance(data)
                 self._save(key, capture)
                 if self._spool.is_full():
@@ -182,12 +182,13 @@ class Tail:
         """Marks this path's earlier streams idle, so that their last record comes before the new file's first."""
         assert self._candidates
         for key in sorted(self._candidates.before(path) | self._rotated_before(path)):
-            if not (stream := self._streams[key]).idle:
-                stream.idle = True
-                self._save(
-                    key,
-                    self._template.replace(kind="idle", stream=key, origin=stream.name, more_to_come=True, **_times()),
-                )
+            if not self._streams[key].idle:
+                self._mark_idle(key, more_to_come=True)
+
+    def _mark_idle(self, key: str, *, more_to_come: bool = False) -> None:
+        stream = self._streams[key]
+        stream.idle = True
+        self._save(key, made_now(self._template, "idle", stream=key, origin=stream.name, more_to_come=more_to_come))
 
     def _rotated_before(self, path: str) -> set[str]:
         """For a copy that was rotated before it was ever read, returns the streams of the copies read so far."""
@@ -212,11 +213,12 @@ class Tail:
         return sum(map(len, iter(lambda: content.read(MIB), b""))) < stream.offset
 
     def _report(self, path: str, signature: Signature, error: Exception, last: bool) -> None:
-        being_written = is_compressed(Path(path)) and clock.now() - signature.modified_ns / 1e9 < COMPRESSION_TIME
+        being_written = is_compressed(Path(path)) and clock.now() - signature.modified_at < COMPRESSION_TIME
         if self._failures.get(path) != signature and (last or not being_written):
             self._failures[path] = signature
             note = f"cannot be read: {getattr(error, 'strerror', None) or error}"
-            self._spool.put([self._template.replace(kind="rejected", origin=path, note=note, **_times(signature))])
+            rejected = made_now(self._template, "rejected", origin=path, note=note, captured_at=signature.modified_at)
+            self._spool.put([rejected])
 
     def _forget(self) -> None:
         if gone := self._files.keys() - self._present.keys():
@@ -230,12 +232,11 @@ class Tail:
                 stream.lost_at = now
                 self._save(key)
             elif not stream.idle and now - stream.lost_at > QUIET:
-                stream.idle = True
-                self._save(key, self._template.replace(kind="idle", stream=key, origin=stream.name, **_times()))
+                self._mark_idle(key)
             elif now - stream.lost_at > (
                 REMEMBERED if key in self._families[unrotated(stream.name)][-20:] else COMPRESSION_TIME
             ):
-                end = self._template.replace(kind="end", stream=key, origin=stream.name, **_times())
+                end = made_now(self._template, "end", stream=key, origin=stream.name)
                 self._spool.put([end], self._template.source, {f"stream:{key}": None})
                 self._families[unrotated(self._streams.pop(key).name)].remove(key)
 
@@ -243,15 +244,9 @@ class Tail:
         self._streams[key] = stream
         self._families[unrotated(stream.name)].append(key)
 
-    def _capture(self, kind: str, key: str, path: str, signature: Signature) -> Capture:
-        return self._template.replace(
-            kind=kind, stream=key, origin=path, line=self._streams[key].line, **_times(signature)
-        )
+    def _capture(self, kind: Kind, key: str, path: str, signature: Signature) -> Capture:
+        line = self._streams[key].line
+        return made_now(self._template, kind, stream=key, origin=path, line=line, captured_at=signature.modified_at)
 
     def _save(self, key: str, *captures: Capture) -> None:
         self._spool.put(captures, self._template.source, {f"stream:{key}": msgspec.msgpack.encode(self._streams[key])})
-
-
-def _times(signature: Signature | None = None) -> dict[str, float]:
-    now = clock.now()
-    return {"captured_at": signature.modified_ns / 1e9 if signature else now, "read_at": now}

@@ -36,7 +36,7 @@ from jobtide.service.source_health import problems_by_source
 from jobtide.telemetry.exporters import METRICS
 from jobtide.wording import counted, some
 from jobtide_connectors.command import Runner
-from jobtide_connectors.connector import Connector
+from jobtide_connectors.connector import Connector, made_now
 from jobtide_connectors.errors import Damaged, JobtideError
 from jobtide_connectors.spool import Spool
 from jobtide_connectors.tail import Tail
@@ -80,9 +80,8 @@ async def check(config: Config) -> AsyncIterator[Finding]:
     working, samples = list[Source](), dict[str, bytes]()
     gpus = defaultdict[str, Gpus](lambda: Gpus({}, []))
     with tempfile.TemporaryDirectory() as folder:
-        for source, connector in connectors(
-            config, Spool(Path(folder) / "spool.sqlite", config.spool_size), Counters()
-        ):
+        spool = Spool(Path(folder) / "spool.sqlite", config.spool_size)
+        for source, connector in connectors(config, spool, Counters()):
             finding, sample = await _check_source(source, connector, gpus[source.cluster])
             samples[source.name] = sample[:HEAD]
             yield finding
@@ -166,12 +165,10 @@ def _check_gpus(config: Config, clusters: dict[str, Gpus]) -> Iterator[Finding]:
     for cluster, (by_node, found) in clusters.items():
         if found:
             with suppress(JobtideError):
-                fetch = Reader(Lake(config.lake)).fetch
-                by_node = by_node or {
-                    row["node"]: row["gpus"] for row in fetch(Scope(cluster=cluster).fill(_GPU_NODES))
-                }
+                fetch, scope = Reader(Lake(config.lake)).fetch, Scope(cluster=cluster)
+                by_node = by_node or {row["node"]: row["gpus"] for row in fetch(scope.fill(_GPU_NODES))}
                 if any(source.tail and source.cluster == cluster for source in config.sources):
-                    found = found + [GpuSeries(**row) for row in fetch(Scope(cluster=cluster).fill(_LAST_SAMPLES))]
+                    found = found + [GpuSeries(**row) for row in fetch(scope.fill(_LAST_SAMPLES))]
             is_complete, detail = coverage(cluster, by_node, found, config.mapped_gpus)
             if not by_node and (others := sorted({source.cluster for source in config.sources} - {cluster})):
                 is_complete, detail = False, f"{detail}: should its cluster be {some(others)}?"
@@ -236,15 +233,13 @@ async def _check_source(source: Source, connector: Connector, gpus: Gpus) -> tup
         data = await connector.probe()
     except JobtideError as error:
         return Finding(subject, "problem", f"{error}{hint}"), b""
-    took, now, polled = time.monotonic() - began, time.time(), bool(source.command or source.url or source.prometheus)
-    capture = template_for(source).replace(captured_at=now, read_at=now, timed=polled, data=data)
-    capture.origin, before = str(connector.newest()) if isinstance(connector, Tail) else "", len(gpus.samples)
-    cluster, seen = (
-        Cluster([], Forgotten(), Ports(take_samples=lambda _, series: gpus.samples.append(series))),
-        Counter[str](),
-    )
-    failure, where = None, f"{capture.origin}: " * bool(capture.origin)
-    for each in (capture.replace(kind="snapshot" if polled else "bytes"), capture.replace(kind="idle", data=b"")):
+    took, polled = time.monotonic() - began, bool(source.command or source.url or source.prometheus)
+    origin = str(connector.newest()) if isinstance(connector, Tail) else ""
+    capture = made_now(template_for(source), "snapshot" if polled else "bytes", timed=polled, origin=origin, data=data)
+    cluster = Cluster([], Forgotten(), Ports(take_samples=lambda _, series: gpus.samples.append(series)))
+    before, seen = len(gpus.samples), Counter[str]()
+    failure, where = None, f"{origin}: " if origin else ""
+    for each in (capture, capture.replace(kind="idle", data=b"")):
         for event in cluster.feed(each):
             if event["type"] == "source.rejected":
                 return Finding(subject, "problem", f"{where}{event['reason']}{hint}"), data
@@ -275,7 +270,5 @@ def _check_iceberg(iceberg: Iceberg) -> Finding:
         exists = iceberg.namespace.partition(".")[0] in list_namespaces(iceberg)
     except JobtideError as error:
         return Finding("iceberg", "problem", str(error))
-    namespace = "exists" if exists else "will be created"
-    return Finding(
-        "iceberg", "ok", f"the catalog answers; the namespace {namespace}. `jobtide publish` tries the store"
-    )
+    detail = f"the catalog answers; the namespace {'exists' if exists else 'will be created'}"
+    return Finding("iceberg", "ok", f"{detail}. `jobtide publish` tries the store")

@@ -15,7 +15,7 @@ from jobtide.service.lifecycle import Shutdown, Timer
 from jobtide_connectors import clock
 from jobtide_connectors.capture import Capture
 from jobtide_connectors.command import Runner
-from jobtide_connectors.connector import Connector
+from jobtide_connectors.connector import Connector, made_now
 from jobtide_connectors.poll import Poll
 from jobtide_connectors.poller import Poller
 from jobtide_connectors.secret import Secret
@@ -80,16 +80,13 @@ async def _drain(connector: Connector, shutdown: Shutdown) -> None:
 
 
 async def _watch(connector: Connector, source: Source, spool: Spool, shutdown: Shutdown) -> None:
-    heartbeat = Timer(HEARTBEAT)
+    heartbeat, template = Timer(HEARTBEAT), template_for(source)
     while not shutdown:
         delay = await connector.step(last=False)
         if heartbeat.is_due() and not spool.is_full():
-            now = clock.now()
-            spool.put([template_for(source).replace(kind="tick", captured_at=now, read_at=now)])
+            spool.put([made_now(template, "tick")])
         while clock.now.steps:  # each clock jump is reported once, by the first source that gets here
-            now, note = clock.now(), clock.describe(clock.now.steps.pop(0))
-            jump = template_for(source).replace(kind="rejected", timed=True, captured_at=now, read_at=now, note=note)
-            spool.put([jump])
+            spool.put([made_now(template, "rejected", timed=True, note=clock.describe(clock.now.steps.pop(0)))])
         await shutdown.sleep(max(delay, 0.02))
 
 

@@ -23,6 +23,7 @@ from jobtide.telemetry.exporters import METRICS
 from jobtide.telemetry.unread_spans import Span, UnreadSpans
 from jobtide_connectors import clock
 from jobtide_connectors.capture import Capture
+from jobtide_connectors.connector import made_now
 from jobtide_connectors.errors import HttpError, JobtideError, NoAnswer, TooMuch
 from jobtide_connectors.http import Client
 from jobtide_connectors.secret import Secret
@@ -159,7 +160,7 @@ class PrometheusSource:
     def _parse(self, data: bytes) -> list[GpuSeries]:
         if (reply := replies.decode(data)).warnings:
             raise JobtideError(f"Prometheus warned that its reply may be incomplete: {reply.warnings[0][:200]}")
-        found, now = list[GpuSeries](), clock.now()
+        found: list[GpuSeries] = []
         for each in replies.observations(reply, snapshots.snapshot_of(self._template, {})):
             if isinstance(each, GpuSeries):
                 found.append(each)
@@ -168,14 +169,11 @@ class PrometheusSource:
             elif each.reason not in self._reported:
                 self._reported.add(each.reason)
                 note = each.reason + (f" (such as on {each.subject})" if isinstance(each, Notice) else "")
-                self._spool.put(
-                    [self._template.replace(kind="rejected", note=note, captured_at=now, read_at=now, timed=True)]
-                )
+                self._spool.put([made_now(self._template, "rejected", timed=True, note=note)])
         return found
 
     async def _report(self, problem: str | None, *, is_regular: bool) -> None:
-        now = clock.now()
-        capture = self._template.replace(kind="snapshot", timed=True, captured_at=now, read_at=now, data=_NO_SAMPLES)
+        capture = made_now(self._template, "snapshot", timed=True, data=_NO_SAMPLES)
         health = [capture.replace(kind="failed", note=problem, data=b"")] if problem else [capture] * is_regular
         positions = {"unread": msgspec.msgpack.encode(self._unread)}
         await asyncio.to_thread(self._spool.put, [] if self._spool.is_full() else health, capture.source, positions)
