@@ -37,9 +37,14 @@ class Refused(JobtideError):
 class Channel:
     def __init__(self, route: Route) -> None:
         self.route = route
+        self._thread = ThreadPoolExecutor(1)  # a receiver that hangs must not use up the pipeline's threads
 
     async def send(self, alerts: list[Event]) -> int:
         """Sends one or more alerts from the start of the list, and returns how many. Raises JobtideError if none."""
+        return await asyncio.get_running_loop().run_in_executor(self._thread, self._send, alerts)
+
+    def _send(self, alerts: list[Event]) -> int:
+        """A channel whose library blocks defines this in place of `send`."""
         raise NotImplementedError
 
     async def remind(self, alerts: list[Event]) -> None:
@@ -96,11 +101,7 @@ class AppriseService(Channel):
         logging.getLogger("apprise").propagate = False
         logging.getLogger("urllib3").propagate = False
         super().__init__(route)
-        self._thread = ThreadPoolExecutor(1)  # a service that hangs must not use up the pipeline's threads
         self._service()
-
-    async def send(self, alerts: list[Event]) -> int:
-        return await asyncio.get_running_loop().run_in_executor(self._thread, self._send, alerts)
 
     def _send(self, alerts: list[Event]) -> int:
         """Sends as many queued alerts as fit in one message, such as those of a whole rack."""
@@ -132,11 +133,7 @@ class AppriseService(Channel):
         return service
 
 
-CHANNELS: dict[str, type[Channel]] = {
-    "apprise": AppriseService,
-    "webhook": Webhook,
-    "alertmanager": Alertmanager,
-}
+CHANNELS = {"apprise": AppriseService, "webhook": Webhook, "alertmanager": Alertmanager}
 
 
 def tls_context(route: Route) -> ssl.SSLContext:

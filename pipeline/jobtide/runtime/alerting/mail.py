@@ -1,9 +1,7 @@
 """Mails an alert or a notice to the owner of its jobs, with the story of the first job."""
 
-import asyncio
 import logging
 import smtplib
-from concurrent.futures import ThreadPoolExecutor
 from email.message import EmailMessage
 from email.utils import formatdate, parseaddr
 from urllib.parse import unquote, urlsplit
@@ -31,7 +29,6 @@ class Mail(Channel):
     def __init__(self, route: Route, config: Config) -> None:
         super().__init__(route)
         self._recipients, self._lake = Recipients(route, config.pseudonym_key), Lake(config.lake)
-        self._thread = ThreadPoolExecutor(1)  # a server that hangs must not use up the pipeline's threads
         try:
             url = urlsplit(route.address())
             is_valid = url.scheme in _PORTS and url.hostname and url.port != 0
@@ -46,11 +43,8 @@ class Mail(Channel):
             raise JobtideError("`from` must be a mail address")
         self._tls = tls_context(route)
 
-    async def send(self, alerts: list[Event]) -> int:
-        await asyncio.get_running_loop().run_in_executor(self._thread, self._send, alerts[0])
-        return 1
-
-    def _send(self, alert: Event) -> None:
+    def _send(self, alerts: list[Event]) -> int:
+        alert = alerts[0]
         user = alert.get("user_name")
         if address := self._recipients.address_of(user):
             self._submit(self._compose(alert, address), address)
@@ -58,6 +52,7 @@ class Mail(Channel):
             raise JobtideError(f"{user} has no address" if user else "this route mails users: name one with --user")
         else:
             log.info("route %s has no address for %s: %s", self.route.name, user or "a single user", alert["summary"])
+        return 1
 
     def _compose(self, alert: Event, address: str) -> EmailMessage:
         """The headers hold no text that a user of the cluster wrote."""
@@ -79,9 +74,8 @@ class Mail(Channel):
         name = alert["display_ids"][0]
         try:
             fetch = Reader(self._lake).fetch
-            own = [
-                job for job in find_attempts(fetch, name, alert["cluster"]) if job["user_name"] == alert["user_name"]
-            ]
+            attempts = find_attempts(fetch, name, alert["cluster"])
+            own = [job for job in attempts if job["user_name"] == alert["user_name"]]
             first = max((place for place, job in enumerate(own) if job["attempt"] == 0), default=0)
             steps = timeline(gather(fetch, own[first:])) if own else []
         except JobtideError as error:  # the message is worth more than the story

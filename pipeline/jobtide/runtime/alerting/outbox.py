@@ -7,7 +7,7 @@ import sqlite3
 import threading
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import msgspec
 
@@ -27,8 +27,6 @@ CREATE TABLE IF NOT EXISTS queue (id INTEGER PRIMARY KEY AUTOINCREMENT, route TE
 CREATE INDEX IF NOT EXISTS queue_by_route ON queue (route, id);
 CREATE TABLE IF NOT EXISTS open (entity TEXT, route TEXT, alert BLOB, PRIMARY KEY (entity, route))
 """
-
-
 Routed = Iterable[tuple[Event, Sequence[str]]]  # each alert with the names of its routes
 
 
@@ -46,9 +44,12 @@ class Outbox:
         with self._lock:
             self._database.close()
 
+    def _execute(self, statement: str, *values: object) -> list[Any]:
+        with self._lock, self._database as database:
+            return database.execute(statement, values).fetchall()
+
     def saved(self, name: str) -> bytes | None:
-        with self._lock:
-            rows = self._database.execute("SELECT value FROM saved WHERE name = ?", [name]).fetchall()
+        rows = self._execute("SELECT value FROM saved WHERE name = ?", name)
         return rows[0][0] if rows else None
 
     def commit(self, state: Mapping[str, bytes], alerts: Routed = (), unsilenced: Routed = ()) -> None:
@@ -89,37 +90,30 @@ class Outbox:
         self.commit({_SILENCE + silence.id: msgspec.json.encode(silence)})
 
     def remove_silence(self, silence: Silence) -> None:
-        with self._lock, self._database as database:
-            database.execute("DELETE FROM saved WHERE name = ?", [_SILENCE + silence.id])
+        self._execute("DELETE FROM saved WHERE name = ?", _SILENCE + silence.id)
 
     def waiting(self, route: str, most: int = -1) -> list[Queued]:
-        with self._lock:
-            query = "SELECT id, alert, queued_at FROM queue WHERE route = ? ORDER BY id LIMIT ?"
-            rows = self._database.execute(query, [route, most]).fetchall()
+        rows = self._execute("SELECT id, alert, queued_at FROM queue WHERE route = ? ORDER BY id LIMIT ?", route, most)
         return [Queued(number, msgspec.json.decode(alert), at) for number, alert, at in rows]
 
     def length(self, route: str) -> int:
-        with self._lock:
-            return int(self._database.execute("SELECT count(*) FROM queue WHERE route = ?", [route]).fetchall()[0][0])
+        return int(self._execute("SELECT count(*) FROM queue WHERE route = ?", route)[0][0])
 
     def release(self, route: str, through: int) -> None:
-        with self._lock, self._database as database:
-            database.execute("DELETE FROM queue WHERE route = ? AND id <= ?", [route, through])
+        self._execute("DELETE FROM queue WHERE route = ? AND id <= ?", route, through)
 
     def still_open(self, route: str) -> list[Event]:
-        with self._lock:
-            rows = self._database.execute("SELECT alert FROM open WHERE route = ?", [route]).fetchall()
+        rows = self._execute("SELECT alert FROM open WHERE route = ?", route)
         return [msgspec.json.decode(alert) for (alert,) in rows]
 
     def rewrite_alerts(self, change: Callable[[Event], Event]) -> None:
         """Changes every stored alert, and leaves no trace of what it was."""
-        with self._lock:
-            with self._database as database:
-                for table in ("queue", "open"):
-                    for row, alert in database.execute(f"SELECT rowid, alert FROM {table}").fetchall():
-                        packed = msgspec.json.encode(change(msgspec.json.decode(alert)))
-                        database.execute(f"UPDATE {table} SET alert = ? WHERE rowid = ?", [packed, row])
-            self._database.execute("VACUUM")
+        with self._lock, self._database as database:
+            for table in ("queue", "open"):
+                for row, alert in database.execute(f"SELECT rowid, alert FROM {table}").fetchall():
+                    packed = msgspec.json.encode(change(msgspec.json.decode(alert)))
+                    database.execute(f"UPDATE {table} SET alert = ? WHERE rowid = ?", [packed, row])
+        self._execute("VACUUM")
 
     def keep_only(self, routes: Collection[str]) -> dict[str, int]:
         """Removes all other routes. Returns how many queued alerts each removed route had."""
