@@ -36,7 +36,7 @@ class KafkaFeed(ConsumerRebalanceListener):  # type: ignore[misc]
         self._fetched_at = 0.0
         self._handled: dict[TopicPartition, int] = {}  # the next offset to deliver, for each assigned partition
         self._committed: dict[TopicPartition, int] = {}
-        self._is_assigned = self._is_drained = False
+        self._is_assigned = self.is_drained = False
         self._failure: Exception | None = None
         self._lock = threading.Lock()  # shared by the caller and the rebalance callbacks
         self._loop, self._opened = asyncio.new_event_loop(), AsyncExitStack()
@@ -74,9 +74,6 @@ class KafkaFeed(ConsumerRebalanceListener):  # type: ignore[misc]
                 if tp in self._handled:
                     self._handled[tp] = max(self._handled[tp], record.offset + 1)
                 keep(self._seen[tp], _identity(record), None, DEDUP_WINDOW * 10 // 9)
-
-    def is_drained(self) -> bool:
-        return self._is_drained
 
     def close(self) -> None:
         try:
@@ -138,10 +135,10 @@ class KafkaFeed(ConsumerRebalanceListener):  # type: ignore[misc]
                 raise self._failure
             with self._lock:
                 self._fetched += (each for batch in batches.values() for each in batch if self._is_assigned)
-            self._is_drained = False
+            self.is_drained = False
             if not (batches or self._follow) and self._is_assigned:
                 backlog = await topics.backlog(self._consumer, self._handled) if self._handled else {}
-                self._is_drained = not any(backlog.values())
+                self.is_drained = not any(backlog.values())
 
     async def _keep_committing(self) -> None:
         while True:

@@ -44,13 +44,13 @@ class LakeFeed:
             self._opened = stack.pop_all()
         self._round: Iterator[tuple[str, Event]] = iter(())
         self._current: tuple[str, Event] | None = None
-        self._is_quiet = False  # the last scan found no new file
+        self.is_drained = False  # the last scan found no new file
         self._next_scan = 0.0
 
     def take(self) -> Event | None:
         self._current = next(self._round, None)
         if self._current is None:
-            if self._is_quiet:
+            if self.is_drained:
                 time.sleep(min(max(self._next_scan - time.monotonic(), 0), PAUSE))
                 if time.monotonic() < self._next_scan:
                     return None
@@ -62,15 +62,12 @@ class LakeFeed:
         if self._current:
             self._bookmark.add(self._current[0], self._current[1]["event_id"])
 
-    def is_drained(self) -> bool:
-        return self._is_quiet
-
     def close(self) -> None:
         self._opened.close()
 
     def _scan(self) -> Iterator[tuple[str, Event]]:
         began, files = time.monotonic(), self._new_files()
-        self._is_quiet = not files
+        self.is_drained = not files
         # A large lake is listed less often.
         self._next_scan = began + min(max(10 * (time.monotonic() - began), PAUSE), 5)
         if files:

@@ -10,12 +10,11 @@ from datetime import UTC, datetime, timedelta
 from functools import partial
 from math import inf
 from pathlib import Path
-from typing import Any, Generic, Self, TypeVar, cast, overload
+from typing import Any, Generic, Protocol, Self, TypedDict, TypeVar, Unpack, cast, overload
 
 from jobtide.alerts.match import TYPES, Match, compile_match
 from jobtide.config.settings import load_config
 from jobtide.consumer.events import CLASSES, Event
-from jobtide.consumer.feed import Feed
 from jobtide.lake.layout import Lake
 from jobtide.model.schemas import TIME_COLUMNS
 from jobtide_connectors.errors import JobtideError, UsageError
@@ -23,6 +22,20 @@ from jobtide_connectors.errors import JobtideError, UsageError
 E = TypeVar("E", bound=Event, covariant=True)
 StrPath = str | os.PathLike[str]
 _EPOCH = datetime.fromtimestamp(0, UTC)
+
+
+class Feed(Protocol):
+    """Where a subscription's events come from."""
+
+    is_drained: bool  # the last `take` found that nothing is left
+
+    def take(self) -> dict[str, Any] | None:
+        """Returns the next event that the group has not handled, or None after a short wait if there is none."""
+
+    def handled(self) -> None:
+        """Marks the event that was last taken, if any, as handled."""
+
+    def close(self) -> None: ...
 
 
 class Subscription(Generic[E]):
@@ -82,7 +95,7 @@ class Subscription(Generic[E]):
             raise JobtideError("this subscription is already in a loop")
 
     def _continues(self) -> bool:
-        return self._feed is not None and (self._follow or not self._feed.is_drained())
+        return self._feed is not None and (self._follow or not self._feed.is_drained)
 
     def _step(self) -> E | None:
         """Returns within about a second, however many events the filter rejects."""
@@ -95,26 +108,19 @@ class Subscription(Generic[E]):
         return None
 
 
+class _Options(TypedDict, total=False):
+    config: StrPath | None
+    lake: StrPath | None
+    group: str | None
+    where: Mapping[str, object] | None
+    since: datetime | None
+    follow: bool
+
+
 @overload
-def subscribe(
-    *what: type[E],
-    config: StrPath | None = None,
-    lake: StrPath | None = None,
-    group: str | None = None,
-    where: Mapping[str, object] | None = None,
-    since: datetime | None = None,
-    follow: bool = True,
-) -> Subscription[E]: ...
+def subscribe(*what: type[E], **options: Unpack[_Options]) -> Subscription[E]: ...
 @overload
-def subscribe(
-    *what: str | type[Event],
-    config: StrPath | None = None,
-    lake: StrPath | None = None,
-    group: str | None = None,
-    where: Mapping[str, object] | None = None,
-    since: datetime | None = None,
-    follow: bool = True,
-) -> Subscription[Event]: ...
+def subscribe(*what: str | type[Event], **options: Unpack[_Options]) -> Subscription[Event]: ...
 def subscribe(
     *what: str | type[Event],
     config: StrPath | None = None,
