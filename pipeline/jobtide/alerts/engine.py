@@ -283,9 +283,8 @@ class Engine:
 
 def families_for(rules: Iterable[Rule]) -> list[str]:
     """Returns the event families that an engine with these rules needs."""
-    named = {
-        kind.partition(".")[0] for rule in rules for match in (rule.match, rule.until) if match for kind in match.types
-    }
+    matches = [match for rule in rules for match in (rule.match, rule.until) if match]
+    named = {kind.partition(".")[0] for match in matches for kind in match.types}
     return sorted((named & FAMILIES.keys()).union({"source"}, *(enricher.families for enricher in ENRICHERS)))
 
 

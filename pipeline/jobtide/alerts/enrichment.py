@@ -94,9 +94,7 @@ RULE_TYPES = {  # the event types that rules can match, with their fields
 RULE_TYPES["budget.usage"] = _ENVELOPE | dict.fromkeys(("account", "unit", "level"), str)
 RULE_TYPES["budget.usage"] |= dict.fromkeys(("threshold", "percent", "used", "budget"), float) | {"runs_out_on": str}
 # It makes these from the samples: a GPU has been idle for `gpu_idle_after`, and it is then used or released.
-RULE_TYPES |= dict.fromkeys(
-    ("gpu.idle", "gpu.idle_ended"), _ENVELOPE | dict.fromkeys((*IDLE_GPU_FIELDS, "idle_for"), str)
-)
+RULE_TYPES["gpu.idle"] = RULE_TYPES["gpu.idle_ended"] = _ENVELOPE | dict.fromkeys((*IDLE_GPU_FIELDS, "idle_for"), str)
 
 
 class Enrichment:

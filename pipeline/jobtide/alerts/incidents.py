@@ -128,9 +128,8 @@ class Incidents:
         """A silence also covers what began during it and is found later, as when jobtide was down for maintenance."""
         if not self.silences:
             return None
-        fields = described(
-            self._rules[watch.rule], watch.cluster, watch.subject, watch.hits[-1].fields if watch.hits else {}
-        )
+        of_event = watch.hits[-1].fields if watch.hits else {}
+        fields = described(self._rules[watch.rule], watch.cluster, watch.subject, of_event)
         if not (silence := covering(self.silences, fields, at, self._state.now)):
             return None
         watch.silenced = fields

@@ -37,7 +37,3 @@ class Rule:
     def shape(self) -> str:
         """The settings that the rule's stored state depends on. All others may change while an alert is open."""
         return repr((self.by, self.merge, self.distinct, self.sum, bool(self.absent), bool(self.lasting)))
-
-    @property
-    def span(self) -> float:
-        return max(self.within, self.lasting, self.absent, self.resolve_after or 0)

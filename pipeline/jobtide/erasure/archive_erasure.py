@@ -92,9 +92,8 @@ class ArchiveEraser:
         for path in [path for path in files if commit_of(path) > self._position.commit]:
             with tempfile.TemporaryFile(dir=self._lake.state) as spill:
                 changes = Changes(spill)
-                for place, message in enumerate(
-                    archive.read(path) if damage.is_intact(self._lake, path, entries) else ()
-                ):
+                messages = archive.read(path) if damage.is_intact(self._lake, path, entries) else ()
+                for place, message in enumerate(messages):
                     self._read(message, place, commit_of(path), changes)
                 if (first := changes.first_commit) is not None:
                     group = [each for each in files if first <= commit_of(each) <= commit_of(path) and each.exists()]

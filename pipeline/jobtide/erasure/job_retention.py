@@ -42,10 +42,10 @@ def expire_jobs(lake: Lake, keep: float) -> None:
         for number, (path, keys) in enumerate(_files_with_expired(lake, oldest)):
             if not number:
                 _note(lake, oldest)
-            if damage.is_intact(lake, path, entries) and not parquet.rewrite(
-                path, draft_of(path), partial(_others, keys)
-            ):
-                draft_of(path).write_bytes(b"")
+            if damage.is_intact(lake, path, entries):
+                rows_left = parquet.rewrite(path, draft_of(path), partial(_others, keys))
+                if not rows_left:
+                    draft_of(path).write_bytes(b"")
 
 
 def _files_with_expired(lake: Lake, oldest: datetime) -> Iterator[tuple[Path, pa.Array]]:
@@ -67,7 +67,6 @@ def _others(keys: pa.Array, rows: pa.Table) -> pa.Table:
 
 def _note(lake: Lake, oldest: datetime) -> None:
     """Reports on an earlier period warn that they are incomplete."""
-    pq.write_table(
-        pa.table({"ended_before": [max(oldest, ended_before(lake) or oldest)]}), out := pa.BufferOutputStream()
-    )
+    newest, out = max(oldest, ended_before(lake) or oldest), pa.BufferOutputStream()
+    pq.write_table(pa.table({"ended_before": [newest]}), out)
     lake.replace(lake.job_retention, out.getvalue().to_pybytes())

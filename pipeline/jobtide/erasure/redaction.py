@@ -61,9 +61,8 @@ class Redactor:
         words = set[bytes]()
         for start in range(0, len(data), MIB):
             words.update(data[start : start + MIB + 256].translate(_TO_WORDS).split())
-        words.update(
-            [part for word in words if b"@" in word or b"\\" in word for part in re.split(rb"@|\\[nt]?", word)]
-        )
+        compound = [word for word in words if b"@" in word or b"\\" in word]
+        words.update(part for word in compound for part in re.split(rb"@|\\[nt]?", word))
         fitting = (word for each in words if len(word := each.strip(b".-")) in self._lengths)
         return sorted({each.encode() for each in self._forgotten.logins_among(map(_text, fitting))})
 
@@ -90,9 +89,8 @@ class Redactor:
         # Polls repeat a record with other numbers. But after the erasure, its times decide whose it is.
         if capture.read_at <= person.until:
             shape = _ZERO.sub(b"z", shape).translate(_ANY_DIGIT)
-        key = xxh3_128_digest(
-            repr((stand_in, len(places), capture.format, capture.heading, capture.columns)).encode() + shape
-        )
+        setting = stand_in, len(places), capture.format, capture.heading, capture.columns
+        key = xxh3_128_digest(repr(setting).encode() + shape)
         needed = self._needed[excerpt.fmt.name if excerpt.fmt else None]
         if (verdict := self._verdicts.get(key)) is None:
             verdict = self._verdicts[key] = self._judge(excerpt, places, stand_in, needed)

@@ -35,9 +35,8 @@ def without(rows: pa.Table, table: str, forgotten: Forgotten, names: JobNames) -
     changed = [in_row(row, forgotten, names) for row in _with_millis(rows.filter(chosen)).to_pylist()]
     for name in {*naming_columns(table, rows.column_names), "name"}.intersection(rows.column_names):
         field = rows.schema.field(name)
-        column = pc.replace_with_mask(
-            rows[name].combine_chunks(), chosen, pa.array([row[name] for row in changed], field.type)
-        )
+        values = pa.array([row[name] for row in changed], field.type)
+        column = pc.replace_with_mask(rows[name].combine_chunks(), chosen, values)
         rows = rows.set_column(rows.schema.get_field_index(name), field, column)
     return rows
 

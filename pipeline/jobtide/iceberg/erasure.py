@@ -42,6 +42,5 @@ def _mentioning(name: str, table: Table, people: Forgotten) -> Iterator[FileScan
 
 
 def _read(table: Table, task: FileScanTask, columns: tuple[str, ...]) -> pa.Table:
-    return ArrowScan(table.metadata, table.io, table.scan(selected_fields=columns).projection(), AlwaysTrue()).to_table(
-        [task]
-    )
+    projection = table.scan(selected_fields=columns).projection()
+    return ArrowScan(table.metadata, table.io, projection, AlwaysTrue()).to_table([task])

@@ -108,9 +108,8 @@ def expire_snapshots(table: Table, kept_commits: int = KEPT_COMMITS) -> None:
     if not (expired := [each for each in snapshots if each not in kept]):
         return
     needed = set(_files(table, kept, missing_ok=False))
-    for path in reversed(
-        [path for path in dict.fromkeys(_files(table, expired, missing_ok=True)) if path not in needed]
-    ):
+    unneeded = [path for path in dict.fromkeys(_files(table, expired, missing_ok=True)) if path not in needed]
+    for path in reversed(unneeded):
         with suppress(FileNotFoundError):
             table.io.delete(path)
     table.maintenance.expire_snapshots().by_ids([each.snapshot_id for each in expired]).commit()

@@ -3,8 +3,8 @@
 The lake's rows replace Iceberg's. But an ended attempt that the lake no longer has stays in Iceberg.
 """
 
-from dataclasses import dataclass
 from datetime import UTC, datetime
+from typing import NamedTuple
 
 import duckdb
 from dateutil.relativedelta import relativedelta
@@ -17,7 +17,8 @@ from jobtide.lake.reader import Reader
 
 UNENDED = "none"  # the partition of the rows that have no end yet
 # After a restore, the lake may have an attempt under a provisional key, and Iceberg under its final one.
-_KEPT = """
+_KEEP = """
+CREATE OR REPLACE TABLE kept AS
 FROM (FROM stored ANTI JOIN known USING (run_key) WHERE {ended} IS NOT NULL) theirs
 ANTI JOIN ours ON ours.cluster = theirs.cluster AND ours.job_id = theirs.job_id AND (
     abs(epoch(ours.{ended}) - epoch(theirs.{ended})) <= 5
@@ -26,17 +27,13 @@ ANTI JOIN ours ON ours.cluster = theirs.cluster AND ours.job_id = theirs.job_id 
 """
 
 
-@dataclass(frozen=True)
-class View:
+class View(NamedTuple):
     name: str
     started: str
     ended: str  # the column that gives a row its month
 
 
-VIEWS = [
-    View("jobs", "started_at", "ended_at"),
-    View("gpu_allocations", "allocated_at", "released_at"),
-]
+VIEWS = [View("jobs", "started_at", "ended_at"), View("gpu_allocations", "allocated_at", "released_at")]
 
 
 def publish(view: View, reader: Reader, store: Catalog, namespace: str) -> None:
@@ -48,16 +45,13 @@ def publish(view: View, reader: Reader, store: Catalog, namespace: str) -> None:
     table = tables.open_table(store, f"{namespace}.{view.name}", schema, view.ended, MonthTransform())
     fingerprints = f"SELECT {month_of}, md5(sum(hash(ours))::TEXT) FROM ours GROUP BY ALL"
     now, before = dict(database.execute(fingerprints).fetchall()), tables.published(table)
-    if changed := {
-        month: now.get(month) for month in now.keys() | before.keys() if now.get(month) != before.get(month)
-    }:
+    changed = {month: now.get(month) for month in now.keys() | before.keys() if now.get(month) != before.get(month)}
+    if changed:
         with tables.changing(table, changed) as change:
             for month in sorted(changed):
                 rows = _rows_of(view, month)
                 database.register("stored", tables.read(table, rows))
-                database.execute(
-                    f"CREATE OR REPLACE TABLE kept AS {_KEPT.format(started=view.started, ended=view.ended)}"
-                )
+                database.execute(_KEEP.format(started=view.started, ended=view.ended))
                 change.delete(rows)
                 change.append(database.sql(f"FROM kept UNION ALL BY NAME FROM ours WHERE {month_of} = '{month}'"))
     tables.expire_snapshots(table)

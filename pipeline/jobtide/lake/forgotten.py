@@ -44,21 +44,17 @@ def check_has_no_key(lake: Lake) -> None:
     random = {person.pseudonym for person in read(lake).people}
     for path in reversed(lake.files("job")[-20:]):
         with suppress(OSError, ValueError):  # `verify` reports it
-            if names := set(pq.ParquetFile(path).read(["user_name"])["user_name"].unique().to_pylist()) - {
-                None,
-                *random,
-            }:
-                if all(map(is_pseudonym, names)):
-                    raise UsageError(
-                        "this lake has pseudonyms in place of user names: give the --config with their key"
-                    )
+            column = pq.ParquetFile(path).read(["user_name"])["user_name"]
+            names = set(column.unique().to_pylist()) - {None, *random}
+            if names and all(map(is_pseudonym, names)):
+                raise UsageError("this lake has pseudonyms in place of user names: give the --config with their key")
+            if names:
                 return
 
 
 def erased_from(database: Path) -> int:
     """Returns how many of the forgotten people the role that owns this database knows of."""
     with suppress(sqlite3.Error), closing(open_to_read(database)) as opened:
-        return max(
-            (int(n) for (n,) in opened.execute("SELECT value FROM saved WHERE name = ?", [FORGOTTEN])), default=0
-        )
+        for (count,) in opened.execute("SELECT value FROM saved WHERE name = ?", [FORGOTTEN]).fetchall():
+            return int(count)
     return 0

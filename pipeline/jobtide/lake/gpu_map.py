@@ -18,13 +18,9 @@ class Mapped(NamedTuple):
 
 def query(rows: Sequence[Mapped]) -> str:
     def literal(value: Sequence[str] | None) -> str:
-        return (
-            "NULL"
-            if value is None
-            else quoted(value)
-            if isinstance(value, str)
-            else f"[{', '.join(map(quoted, value))}]"
-        )
+        if value is None:
+            return "NULL"
+        return quoted(value) if isinstance(value, str) else f"[{', '.join(map(quoted, value))}]"
 
     values = ", ".join(f"({number}, {', '.join(map(literal, row))})" for number, row in enumerate(rows))
     typed = ", ".join(f"{name}::{kind} AS {name}" for name, kind in COLUMNS.items())
@@ -34,14 +30,14 @@ def query(rows: Sequence[Mapped]) -> str:
 def store(lake: Lake, rows: Sequence[Mapped]) -> None:
     """Only the lake's writer may call this."""
     if not rows:
-        return lake.gpu_map.unlink(missing_ok=True)
+        lake.gpu_map.unlink(missing_ok=True)
+        return
     from jobtide.lake.reader import new_database
 
     with new_database() as database:
         database.sql(query(rows)).write_parquet(str(draft := lake.state / "gpu_map.draft"))
     sync(draft)
     draft.replace(lake.gpu_map)
-    return None
 
 
 def copy(lake: Lake, target: Lake) -> None:

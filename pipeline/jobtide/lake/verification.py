@@ -21,15 +21,12 @@ def faults(lake: Lake, track: Callable[[list[str]], Iterable[str]] = iter) -> It
     """Reads every file. The caller holds the upkeep lock, so that no file is merged away meanwhile."""
     with commits.locked(lake):
         entries, is_kept = manifest.read(lake), manifest.identity(lake) is not None
-        found = [
-            *(path for table in TABLES for path in lake.root.glob(f"{table}/**/*.parquet")),
-            *lake.raw.glob("**/*.zst"),
-        ]
-        present = {str(path.relative_to(lake.root)): path for path in found}
+        patterns = [*(f"{table}/**/*.parquet" for table in TABLES), f"{lake.raw.name}/**/*.zst"]
+        present = {str(path.relative_to(lake.root)) for pattern in patterns for path in lake.root.glob(pattern)}
     unlisted = {path.stem for path in manifest.unreadable(lake)}
     for path in manifest.unreadable(lake):
         yield Fault(str(path.relative_to(lake.root)), "damaged", "it is not a valid manifest")
-    for name in track(sorted(entries.keys() | present.keys())):
+    for name in track(sorted(entries.keys() | present)):
         entry, path = entries.get(name), lake.root / name
         if is_of_jobs(name) and entry and name in present:
             path = commits.located(lake, name) or path  # the writer may have replaced it by now
@@ -43,9 +40,8 @@ def faults(lake: Lake, track: Callable[[list[str]], Iterable[str]] = iter) -> It
         elif detail := damage.fault_of(path, entry):
             yield Fault(name, "damaged", detail)
     for month, detail in statements.faults(lake):
-        yield Fault(
-            f"{lake.statements.name}/{month}", "damaged" if month in statements.months(lake) else "missing", detail
-        )
+        is_there = month in statements.months(lake)
+        yield Fault(f"{lake.statements.name}/{month}", "damaged" if is_there else "missing", detail)
     # Skip databases in use: a check would block the writing process, which detects damage itself.
     for path, role in ((lake.ledger, "writer"), (lake.spool, "connector"), (lake.alerts, "alerter")):
         if path.exists() and not lake.is_locked(role) and (detail := _fault_of_database(path)):

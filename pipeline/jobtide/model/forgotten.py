@@ -104,9 +104,8 @@ class Forgotten(msgspec.Struct, dict=True):
             if text := event.get(column):
                 changes[column] = self.in_path(text) if family == "source" else self.in_text(text, at)
         # Rejected input may be anyone's.
-        if (text := event.get("text")) and (
-            changes["text"] != text or event["observed_at"] <= self.people[-1].until * 1000
-        ):
+        text = event.get("text")
+        if text and (changes["text"] != text or event["observed_at"] <= self.people[-1].until * 1000):
             changes["text"] = None
         return event | changes
 

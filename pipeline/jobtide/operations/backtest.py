@@ -47,9 +47,8 @@ def backtest(lake: Lake, config: Config, since: float = -inf, until: float = inf
     alerts = engine.take_alerts()
     resolved = {alert["entity"]: alert for alert in alerts if alert["type"] == "alert.resolved"}
     counts = engine.open_counts() | {entity: alert["count"] for entity, alert in resolved.items()}
-    fired = [
-        each for each in alerts if each["type"] != "alert.resolved" and since <= each["occurred_at"] / 1000 < until
-    ]
+    in_period = [alert for alert in alerts if since <= alert["occurred_at"] / 1000 < until]
+    fired = [alert for alert in in_period if alert["type"] != "alert.resolved"]
     return [
         {name: alert.get(name) for name in COLUMNS}
         | {"occurred_at": _time(alert), "resolved_at": _time(resolved.get(alert["entity"]))}
@@ -76,7 +75,7 @@ def _ends_of_recordings(lake: Lake) -> dict[str, float]:
 
     The state may be unreadable, locked or on Kafka. Such a lake is live, so its heartbeats give the same information.
     """
-    address = f"{(lake.state / 'ledger.sqlite').absolute().as_uri()}?mode=ro"
+    address = f"{lake.ledger.absolute().as_uri()}?mode=ro"
     try:
         with closing(sqlite3.connect(address, uri=True, timeout=1)) as ledger:
             rows = ledger.execute(f"{SAVED_LIKE} DESC LIMIT 1", [STATE]).fetchall()

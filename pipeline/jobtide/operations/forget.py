@@ -169,10 +169,8 @@ class Erasure:
 
     def _is_in_archive(self) -> bool:
         """Retention may have removed their events, and left the raw input."""
-        word, messages = (
-            re.compile(_as_word(self._login).encode()),
-            archive.read_on(archive.files(self._lake), log.warning),
-        )
+        word = re.compile(_as_word(self._login).encode())
+        messages = archive.read_on(archive.files(self._lake), log.warning)
         return any(self._login.encode() in each.value and word.search(each.value) for each in messages)
 
 

@@ -21,10 +21,8 @@ def coverage(
             by_host[series.node].append(series)
     if not (total := sum(nodes.values())):
         sampled = len({(host, each.gpu_index) for host, own in by_host.items() for each in own})
-        return (
-            True,
-            f"{counted(sampled, 'GPU')} sampled; no source lists the GPU nodes of {cluster} to compare them with",
-        )
+        gpus = counted(sampled, "GPU")
+        return True, f"{gpus} sampled; no source lists the GPU nodes of {cluster} to compare them with"
     twins = [host for host, own in sorted(by_host.items()) if _has_twins(own)]
     lacking, missing = list[str](), 0
     for node, count in sorted(nodes.items()):
@@ -35,12 +33,13 @@ def coverage(
             lacking.append(node if len(absent) == count else f"{node} [{ranges(list(absent))}]")
             missing += len(absent)
     parts = [f"{total - missing} of {counted(total, 'GPU')} have samples"]
-    parts += [f"these have none: {some(lacking, NAMED)}"] * bool(lacking)
+    if lacking:
+        parts.append(f"these have none: {some(lacking, NAMED)}")
     if lacking and by_host:
-        parts.append(
-            f"these hosts have samples and match no node, which host in [[gpu_map]] mends: {some(sorted(by_host))}"
-        )
-    parts += [f"several machines have these names, so choose one with `labels`: {some(twins)}"] * bool(twins)
+        hosts = some(sorted(by_host))
+        parts.append(f"these hosts have samples and match no node, which host in [[gpu_map]] mends: {hosts}")
+    if twins:
+        parts.append(f"several machines have these names, so choose one with `labels`: {some(twins)}")
     return not (lacking or twins), "; ".join(parts)
 
 
@@ -52,12 +51,7 @@ def _has_twins(found: list[GpuSeries]) -> bool:
 def position(series: GpuSeries, devices: Sequence[str]) -> int | None:
     """As the macro `gpu_position`."""
     if devices[0] in ("index", "minor"):
-        return (
-            None
-            if series.mig_instance is not None
-            else series.gpu_index
-            if devices[0] == "index"
-            else series.minor_number
-        )
+        number = series.gpu_index if devices[0] == "index" else series.minor_number
+        return number if series.mig_instance is None else None
     name = ":".join(str(part) for part in (series.gpu_index, series.mig_instance) if part is not None)
     return devices.index(name) if name in devices else None

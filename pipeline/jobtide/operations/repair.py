@@ -8,7 +8,7 @@ import sqlite3
 import uuid
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import ExitStack, closing, contextmanager, suppress
+from contextlib import AbstractContextManager, closing, nullcontext, suppress
 from pathlib import Path
 
 import duckdb
@@ -85,13 +85,11 @@ def forget(lake: Lake, faults: list[Fault]) -> None:
             _restore_tables(lake, writer)
 
 
-@contextmanager
-def _writer_if_free(lake: Lake) -> Iterator[LakeWriter | None]:
-    with ExitStack() as stack:
-        writer = None
-        with suppress(Busy):
-            writer = stack.enter_context(LakeWriter(lake))
-        yield writer
+def _writer_if_free(lake: Lake) -> AbstractContextManager[LakeWriter | None]:
+    try:
+        return LakeWriter(lake)
+    except Busy:
+        return nullcontext()
 
 
 def _restore_tables(lake: Lake, writer: LakeWriter | None) -> None:

@@ -31,9 +31,8 @@ async def publish_on_schedule(lake: Lake, settings: Iceberg, counters: Counters,
 async def _publish(lake: Lake, settings: Iceberg, shutdown: Shutdown) -> bool:
     command = sys.executable, "-P", "-m", "jobtide.iceberg"
     process = await asyncio.create_subprocess_exec(*command, stdin=PIPE, stderr=PIPE)
-    ended = asyncio.create_task(
-        process.communicate(json.dumps([str(lake.root), settings.model_dump(mode="json")]).encode())
-    )
+    request = json.dumps([str(lake.root), settings.model_dump(mode="json")])
+    ended = asyncio.create_task(process.communicate(request.encode()))
     try:
         while not (ended.done() or shutdown.deadline):
             await asyncio.wait([ended], timeout=0.1)
@@ -42,8 +41,7 @@ async def _publish(lake: Lake, settings: Iceberg, shutdown: Shutdown) -> bool:
             process.kill()
     _, errors = await ended
     if process.returncode and not shutdown.deadline:
-        lines = errors.decode(errors="replace").splitlines() or [
-            f"publishing to Iceberg ended with {process.returncode}"
-        ]
-        log.warning("%s; nothing is lost, and the next publication catches up", lines[-1])
+        lines = errors.decode(errors="replace").splitlines()
+        why = lines[-1] if lines else f"publishing to Iceberg ended with {process.returncode}"
+        log.warning("%s; nothing is lost, and the next publication catches up", why)
     return process.returncode == 0

@@ -30,8 +30,8 @@ def is_valid(load: Callable[[], Config], running: Config, roles: Collection[str]
             open_channels(config, config.route)
         if config.kafka:
             config.kafka.broker()
-        if config.metrics and not (running.metrics and running.metrics.endswith(_port(config.metrics))):
-            host, _, port = config.metrics.rpartition(":")
+        host, _, port = (config.metrics or "").rpartition(":")
+        if port and not (running.metrics or "").endswith(f":{port}"):
             family = socket.AF_INET6 if "[" in host else socket.AF_INET
             socket.create_server((host.strip("[]"), int(port)), family=family).close()
     except (JobtideError, OSError) as error:
@@ -47,7 +47,3 @@ def start_again() -> NoReturn:
     signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGHUP])  # delay another SIGHUP until the new process is ready
     sys.stderr.flush()
     os.execv(sys.executable, sys.orig_argv)
-
-
-def _port(address: str) -> str:
-    return address[address.rindex(":") :]

@@ -51,7 +51,8 @@ async def run(
     channels = open_channels(config, config.route) if "alert" in roles else []
     async with AsyncExitStack() as stack:
         spool, erasures = None, forgotten.version(lake)
-        if "connect" in roles and config.source:
+        has_connectors = "connect" in roles and bool(config.source)
+        if has_connectors:
             stack.enter_context(lake.lock("connector"))
             spool = Spool(lake.spool, config.spool_size)
             stages.append(partial(connect, config, spool, counters, until_idle=until_idle))
@@ -85,7 +86,6 @@ async def run(
             stages.append(partial(deliver, channels, alerter.outbox, counters))
         if writer and config.iceberg:
             stages.append(partial(publish_on_schedule, lake, config.iceberg, counters))
-        has_connectors = "connect" in roles and bool(config.source)
         await _supervise(stages, writing, signals, until_idle=until_idle, first_ends_itself=has_connectors)
     has_more = until_idle and counters.has_recalled and "process" in roles  # its worker had ended by then
     return (signals.reloads or has_more) and not signals.ends
