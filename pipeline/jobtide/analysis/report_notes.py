@@ -17,9 +17,8 @@ from jobtide.queries.scope import Row
 from jobtide.wording import some
 
 
-def notes(chosen: Report, request: Request, accounts: Sequence[str], rows: list[Row], lake: Lake) -> Iterator[str]:
-    """`accounts` are those that the user named."""
-    yield from dict.fromkeys(_general_notes(chosen, request, accounts))
+def row_notes(chosen: Report, request: Request, rows: list[Row], lake: Lake) -> Iterator[str]:
+    """The warnings that depend on the result. They follow the general ones."""
     if chosen.name == "gpu-efficiency":
         yield from _sample_notes(request, rows, lake)
     elif chosen.is_priced:
@@ -28,7 +27,8 @@ def notes(chosen: Report, request: Request, accounts: Sequence[str], rows: list[
         yield from billing_notes.budget_notes(request.fetch, request.budgets, request.keep_events, datetime.now(UTC))
 
 
-def _general_notes(chosen: Report, request: Request, accounts: Sequence[str]) -> Iterator[str]:
+def general_notes(chosen: Report, request: Request, accounts: Sequence[str]) -> Iterator[str]:
+    """`accounts` are those that the user named. A warning may come twice."""
     fetch, scope = request.fetch, request.scope
     if chosen.name == "budgets":
         accounts = [*accounts, *(budget.account for budget in request.budgets)]

@@ -40,7 +40,7 @@ runs AS (
             OR (charges_gpus AND gpu_hours IS NULL) OR (has_gpu_prices AND coalesce(lacks_gpu_price, false)) AS unpriced,
         coalesce(gpu_charge, 0)
             + milliseconds * (cpu_hour * coalesce(cpus, 0) + billing_hour * coalesce(billing, 0) + node_hour * coalesce(node_count, 0))
-            + milliseconds * gib_hour * (coalesce(memory_bytes, 0) // 1024) // 1048576 AS known_charge,
+            + ((milliseconds * gib_hour * (coalesce(memory_bytes, 0) // 1024)) >> 20) AS known_charge,  -- dividing a HUGEINT is slow
         if(unpriced, nullif(known_charge, 0), known_charge) AS exact_charge
     FROM with_run_time('runs')
     LEFT JOIN $prices USING (rate_number)

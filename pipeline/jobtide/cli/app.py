@@ -95,6 +95,7 @@ def execute(arguments: list[str] | None = None) -> int:
 
 def main() -> NoReturn:
     tune()
+    os.environ.setdefault("PYDANTIC_DISABLE_PLUGINS", "__all__")  # looking for them reads every installed package
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
     try:

@@ -47,23 +47,21 @@ def _width(text: str) -> int:
     return cell_len(text)
 
 
-def aligned(rows: list[Row]) -> list[Row]:
-    """Right-aligns numbers for a table, with a number of decimals that suits each column's values."""
-    rows = [dict(row) for row in rows]
-    for name in rows[0] if rows else ():
-        amounts = [row for row in rows if isinstance(row[name], Money)]
-        width = max([len(name), *(len(as_text(row[name])) for row in amounts)])
-        for row in amounts:
-            row[name] = as_text(row[name]).rjust(width)
-        numbers = [row[name] for row in rows if type(row[name]) in (int, float)]
+def print_figures(columns: Sequence[str], rows: Iterable[Row], output: Output) -> None:
+    """In a table, numbers are right-aligned, with a number of decimals that suits each column's values."""
+    shown = [{name: row[name] for name in columns} for row in rows]
+    for name in columns if output is Output.table else ():
+        numbers = [row[name] for row in shown if type(row[name]) in (int, float)]
         largest = max(map(abs, numbers), default=0)
-        integers = all(number == int(number) for number in numbers)
-        decimals = 0 if integers else 4 if largest < 1 else 2
-        width = max(len(name), len(f"{largest:.{decimals}f}"))
-        for row in rows:
-            if type(row[name]) in (int, float):
+        decimals = 0 if all(number == int(number) for number in numbers) else 4 if largest < 1 else 2
+        amounts = [as_text(row[name]) for row in shown if isinstance(row[name], Money)]
+        width = max(map(len, (name, f"{largest:.{decimals}f}", *amounts)))
+        for row in shown:
+            if isinstance(row[name], Money):
+                row[name] = as_text(row[name]).rjust(width)
+            elif type(row[name]) in (int, float):
                 row[name] = f"{row[name]:{width}.{decimals}f}"
-    return rows
+    print_rows(columns, shown, output)
 
 
 def print_notes(notes: Iterable[str]) -> None:

@@ -1,5 +1,6 @@
 """The `report` command."""
 
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from typing import Annotated
 
@@ -23,7 +24,7 @@ from jobtide.cli.options import (
     typed,
     typed_time,
 )
-from jobtide.cli.output import aligned, print_notes, print_rows
+from jobtide.cli.output import print_figures, print_notes
 from jobtide.queries.accounts import Tree
 from jobtide.queries.scope import Scope
 
@@ -53,7 +54,7 @@ def report(
     output: OutputOption = Output.table,
 ) -> None:
     """Report on a period. Choose hours, GPU efficiency, charges, budgets, utilization, waiting, failures and more."""
-    from jobtide.analysis.report_notes import notes
+    from jobtide.analysis.report_notes import general_notes, row_notes
     from jobtide.config.values import zone_name
     from jobtide.lake.reader import Reader
 
@@ -72,10 +73,10 @@ def report(
     if sql:
         print(chosen.sql(request), end="")
         return
-    columns, found = reader.query(chosen.sql(request))
+    with ThreadPoolExecutor(1) as pool:  # DuckDB plans a query on one core, so the warnings can use another
+        general = pool.submit(list, general_notes(chosen, replace(request, fetch=reader.session().fetch), accounts))
+        columns, found = reader.query(chosen.sql(request))
     rows = [with_money(row) for row in found]
-    shown = [{name: value for name, value in row.items() if name != "notes"} for row in rows]
-    print_rows(
-        [name for name in columns if name != "notes"], aligned(shown) if output is Output.table else shown, output
-    )
-    print_notes(notes(chosen, request, accounts, rows, folder))
+    print_figures([name for name in columns if name != "notes"], rows, output)
+    print_notes(dict.fromkeys(general.result()))
+    print_notes(row_notes(chosen, request, rows, folder))

@@ -22,7 +22,7 @@ from jobtide.cli.options import (
     names,
     typed,
 )
-from jobtide.cli.output import aligned, print_notes, print_rows
+from jobtide.cli.output import print_figures, print_notes, print_rows
 from jobtide.wording import counted
 from jobtide_connectors.errors import JobtideError, UsageError
 
@@ -74,7 +74,7 @@ def close(
         return
     closing.close(folder, month, zone, settings.tariff, settings.accounts, datetime.now(UTC), reprice=reprice)
     totals = (statement := Statement(folder, month)).totals()
-    print_rows(TOTALS, aligned(totals) if output is Output.table else totals, output)
+    print_figures(TOTALS, totals, output)
     _print_footer(statement)
 
 
@@ -113,7 +113,7 @@ def list_closed(lake: LakeOption = None, config: OptionalConfig = None, output: 
     folder, columns = lake_of(lake, config), ["month", "tz", "closed_at", "currency"]
     closed = (Statement(folder, month) for month in months(folder))
     rows = [{name: getattr(each.header, name) for name in columns} | {"charge": each.total()} for each in closed]
-    print_rows([*columns, "charge"], aligned(rows) if output is Output.table else rows, output)
+    print_figures([*columns, "charge"], rows, output)
 
 
 def _checked(month: str) -> str:
@@ -126,7 +126,7 @@ def _print_lines(statement: "Statement", output: Output) -> None:
     from jobtide.billing.statement import COLUMNS
 
     if output is Output.table:
-        print_rows(_IN_A_TABLE, aligned(list(statement.lines())), output)
+        print_figures(_IN_A_TABLE, statement.lines(), output)
     else:
         print_rows(COLUMNS, statement.lines(), output)
 

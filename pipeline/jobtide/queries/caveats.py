@@ -30,9 +30,9 @@ FROM (
         coalesce($quantity > 0 AND started_at IS NOT NULL AND ended_at IS NULL AND NOT inferred, false)
             AND state NOT IN ('CONFIGURING', 'RUNNING', 'SUSPENDED', 'COMPLETING') AS is_endless
     FROM (  -- DuckDB skips most files for each of these, but none for their OR
-        FROM jobs WHERE started_at IS NULL
-        UNION ALL FROM jobs WHERE started_at IS NOT NULL AND ended_at IS NULL
-        UNION ALL FROM jobs WHERE started_at IS NOT NULL AND ended_at IS NOT NULL AND $quantity IS NULL
+        FROM jobs WHERE started_at IS NULL AND (submitted_at IS NULL OR submitted_at < $until)
+        UNION ALL FROM jobs WHERE started_at < $until AND ended_at IS NULL
+        UNION ALL FROM jobs WHERE started_at < $until AND ended_at IS NOT NULL AND $quantity IS NULL
     )
     WHERE may_reach(ended_at, $since)
 )

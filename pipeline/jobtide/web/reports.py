@@ -4,11 +4,11 @@ import re
 import shlex
 from collections.abc import Iterator
 from dataclasses import replace
-from itertools import islice
+from itertools import chain, islice
 from typing import Any
 
-from jobtide.analysis import report_notes
 from jobtide.analysis.report import REPORTS, Report, Request, find_report, with_money
+from jobtide.analysis.report_notes import general_notes, row_notes
 from jobtide.billing.budgets import Budget
 from jobtide.lake.layout import Lake
 from jobtide.lake.reader import Answer
@@ -136,7 +136,7 @@ def _notes(visit: Visit, chosen: Report, request: Request, rows: list[Row]) -> I
     if "tree" in request.columns and not visit.viewer.sees_all and visit.viewer.accounts:
         yield "only the accounts that you manage are listed; grouping by account also shows your own jobs elsewhere"
     lake, own = Lake(visit.snapshot.config.lake), replace(request, fetch=visit.fetch)
-    for note in report_notes.notes(chosen, own, visit.names("account"), rows, lake):
+    for note in chain(general_notes(chosen, own, visit.names("account")), row_notes(chosen, own, rows, lake)):
         if visit.viewer.sees_all or not re.match("the lake has no (user|partition)|no job has the account", note):
             yield note
 

@@ -2,14 +2,20 @@
 -- in that period without being suspended, and their share of its run. If only the total suspended time is known, it
 -- is spread evenly over the run.
 -- Parameters: runs
--- Uses: attempt_events, seconds_within
+-- Uses: job_events, seconds_within, stored_jobs
 TABLE
-WITH suspensions AS (
+WITH reach AS MATERIALIZED (
+    SELECT min(started_at) AS first, max(counted_until) AS last FROM query_table(runs)
+), renamed AS (
+    -- As in `attempt_events`, but DuckDB reads only the files of this period.
+    SELECT unnest(former_run_keys) AS former_key, run_key AS final_key
+    FROM stored_jobs, reach
+    WHERE former_run_keys IS NOT NULL AND started_at BETWEEN first AND last
+), suspensions AS (
     SELECT run_key, occurred_at, lead(occurred_at) OVER (PARTITION BY run_key ORDER BY occurred_at, revision) AS resumed_at
-    FROM attempt_events
-    WHERE (to_state = 'SUSPENDED' OR from_state = 'SUSPENDED')
-        AND occurred_at BETWEEN (SELECT min(started_at) - INTERVAL 1 DAY FROM query_table(runs))
-            AND (SELECT max(counted_until) FROM query_table(runs))
+    FROM (SELECT * REPLACE (coalesce(final_key, run_key) AS run_key) FROM job_events LEFT JOIN renamed ON former_key = run_key)
+    JOIN reach ON occurred_at BETWEEN first - INTERVAL 1 DAY AND last
+    WHERE to_state = 'SUSPENDED' OR from_state = 'SUSPENDED'
     QUALIFY to_state = 'SUSPENDED'
 ), pauses AS (
     SELECT
@@ -22,7 +28,7 @@ WITH suspensions AS (
 )
 SELECT
     r.*,
-    date_diff('second', started_at, counted_until) AS elapsed,
+    epoch_ms(counted_until) // 1000 - epoch_ms(started_at) // 1000 AS elapsed,  -- date_diff takes eight times as long
     seconds_within(started_at, counted_until, since, until) AS inside,
     coalesce((inside - paused_within) / nullif(elapsed - paused, 0), inside / nullif(elapsed, 0), 1) AS share,
     share * greatest(coalesce(run_seconds, elapsed - greatest(suspended_seconds, paused, 0)), 0) AS seconds
