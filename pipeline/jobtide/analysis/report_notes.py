@@ -73,8 +73,7 @@ def _price_notes(chosen: Report, request: Request, rows: list[Row], lake: Lake) 
         if any(row.get(column) for row in rows):
             yield f"some attempts are not priced in full, as no rate fits them or a quantity is unknown: see {column}"
     yield from billing_notes.hidden_rates(tariff.rates)
-    damaged = dict(statements.faults(lake))
-    closed = [statements.read(lake, month) for month in statements.months(lake) if month not in damaged]
+    closed, _ = statements.survey(lake)
     changed = [
         month
         for month, rates in rates_in_force(closed).items()

@@ -1,13 +1,12 @@
 """Collects everything that the lake has about one job."""
 
-from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 
 from jobtide.model.states import KILLED_BY_OUTAGE
 from jobtide.queries.caveats import gaps
-from jobtide.queries.scope import Fetch, Row, Scope, Sql, literal
+from jobtide.queries.scope import Fetch, Row, Scope, grouped, list_literal
 from jobtide.schedulers.folders import DIALECTS
 
 _NOTICED_WITHIN = timedelta(seconds=max(outage.noticed_within for outage in KILLED_BY_OUTAGE.values()))
@@ -113,24 +112,18 @@ def gather(fetch: Fetch, jobs: list[Row]) -> Story:
     scope = Scope(since=min(job["queued_at"] for job in jobs))
     keys, last = [job["run_key"] for job in jobs], max(job["counted_until"] for job in jobs)
     ids = sorted({job[name] for job in jobs for name in ("job_id", "display_id")})
-    events, gpus = (_by_attempt(fetch(scope.fill(sql, keys=keys, ids=ids))) for sql in (_EVENTS, _GPUS))
-    profiles = _by_attempt(fetch("FROM profile_events LIMIT 1") and fetch(scope.fill(_PROFILES, keys=keys)))
+    events, gpus = (fetch(scope.fill(sql, keys=keys, ids=ids)) for sql in (_EVENTS, _GPUS))
+    profiles = fetch(scope.fill(_PROFILES, keys=keys)) if fetch("FROM profile_events LIMIT 1") else []
     nodes = sorted({node for job in jobs for node in job["nodes"] or ()})
-    sampled = sorted({share["node"] for shares in gpus.values() for share in shares if share["node"]})
-    query = scope.fill(_GPU_USE, keys=keys, last=last, nodes=Sql(f"list_value{literal(sampled)}"))
-    use = _by_attempt(fetch(query) if sampled and fetch("FROM gpu_sample_files LIMIT 1") else [])
+    sampled = sorted({share["node"] for share in gpus if share["node"]})
+    query = scope.fill(_GPU_USE, keys=keys, last=last, nodes=list_literal(sampled))
+    use = fetch(query) if sampled and fetch("FROM gpu_sample_files LIMIT 1") else []
+    by_attempt = [grouped(rows, "run_key") for rows in (events, gpus, profiles, use)]
     return Story(
-        [AttemptHistory(job, *(each[job["run_key"]] for each in (events, gpus, profiles, use))) for job in jobs],
+        [AttemptHistory(job, *(each[job["run_key"]] for each in by_attempt)) for job in jobs],
         fetch(scope.fill(_OUTAGES, nodes=nodes, last=last + _NOTICED_WITHIN)),
         gaps(fetch, scope),
     )
-
-
-def _by_attempt(rows: list[Row]) -> dict[str, list[Row]]:
-    found = defaultdict(list)
-    for row in rows:
-        found[row["run_key"]].append(row)
-    return found
 
 
 def _may_include(job: Row, name: str) -> bool:

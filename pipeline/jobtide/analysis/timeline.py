@@ -54,7 +54,8 @@ def _steps(history: AttemptHistory, story: Story) -> Iterator[Step]:
     changes = list(_changes(history))
     yield from (step for step in changes if step.state == "PENDING")
     if job["started_at"]:
-        waited = job["submitted_at"] and f"after waiting {_between(job['queued_at'], job['started_at'])}"
+        wait = job["started_at"] - job["queued_at"]
+        waited = job["submitted_at"] and f"after waiting {duration(wait.total_seconds())}"
         was_blocked = waited and (job["eligible_at"] or job["queued_at"]) > job["queued_at"]
         eligible = was_blocked and f"{duration(job['eligible_wait_seconds'])} of that eligible"
         where = job["nodes"] and f"on {some(job['nodes'])}"
@@ -207,11 +208,7 @@ def _devices(share: Row) -> str:
     kind = f"{share['gres_type']} GPU" if share["gres_type"] else "GPU"
     where = f" on {share['node']}" if share["node"] else " over its nodes"
     which = ranges(share["indices"]) if share["indices"] else ",".join(share["ids"] or ())
-    return counted(share["quantity"], kind) + where + f" [{which}]" * bool(which)
-
-
-def _between(first: datetime, last: datetime) -> str:
-    return duration((last - first).total_seconds())
+    return counted(share["quantity"], kind) + where + (f" [{which}]" if which else "")
 
 
 def _shown(value: Any) -> str:

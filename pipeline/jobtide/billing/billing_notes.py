@@ -42,9 +42,7 @@ def unknown_names(fetch: Fetch, rates: Sequence[Rate]) -> Iterator[str]:
 
 
 def budget_notes(fetch: Fetch, budgets: Sequence[Budget], keep_events: float | None, now: datetime) -> Iterator[str]:
-    clusters = (
-        [row["cluster"] for row in fetch("SELECT cluster FROM coverage")] if any(b.cluster for b in budgets) else []
-    )
+    clusters = [row["cluster"] for row in fetch("SELECT cluster FROM coverage")]
     kept_since = now - timedelta(seconds=keep_events) if keep_events else None
     for budget in budgets:
         if budget.cluster and clusters and budget.cluster not in clusters:

@@ -1,6 +1,6 @@
 """Prices runs. Amounts are whole numbers of a very small unit until they are rounded, so nothing depends on floats."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from datetime import datetime
 from decimal import Decimal
@@ -38,9 +38,9 @@ class Rate(msgspec.Struct, omit_defaults=True):
     @property
     def condition(self) -> str:
         """Periods are cut at every rate's edges, so each lies either inside or outside."""
-        limits = [f"periods.since >= {literal(self.since)}"] * bool(self.since)
-        limits += [f"periods.until <= {literal(self.until)}"] * bool(self.until)
-        return " AND ".join([condition_on_jobs(self.match), *limits])
+        limits = {"periods.since >=": self.since, "periods.until <=": self.until}
+        in_force = (f"{test} {literal(at)}" for test, at in limits.items() if at)
+        return " AND ".join([condition_on_jobs(self.match), *in_force])
 
 
 @dataclass(frozen=True)
@@ -110,11 +110,6 @@ class Tariff:
 
 def same_prices(one: Sequence[Rate], other: Sequence[Rate]) -> bool:
     return [replace(rate, name="") for rate in one] == [replace(rate, name="") for rate in other]
-
-
-def unpriced_notes(attempts: int) -> Iterator[str]:
-    if attempts:
-        yield f"not priced in full, as no rate fits them or a priced quantity is unknown: {attempts} of the attempts"
 
 
 def _prices(rate: Rate) -> list[Value]:

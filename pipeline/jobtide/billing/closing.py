@@ -1,15 +1,14 @@
 """Closes a month: freezes its charges, and adds an adjustment for all that has changed in earlier closed months."""
 
 from collections.abc import Iterator
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from datetime import datetime
-from itertools import chain
 from pathlib import Path
 
 import msgspec
 
 from jobtide.billing import billing_notes
-from jobtide.billing.charges import Rate, Tariff, same_prices, unpriced_notes
+from jobtide.billing.charges import Rate, Tariff, same_prices
 from jobtide.lake import manifest, statements
 from jobtide.lake.layout import Lake
 from jobtide.lake.reader import Reader
@@ -22,6 +21,8 @@ from jobtide.queries.scope import Fetch, Scope, Sql
 from jobtide.wording import some, stamp
 from jobtide_connectors.errors import JobtideError, UsageError
 
+_LINES = Path(__file__).with_name("statement_lines.sql").read_text()
+_TYPED = Sql(", ".join(f'"{name}"::{kind} AS "{name}"' for name, kind in statements.LINES.items()))
 _FRESH = """
 WITH $lines
 SELECT
@@ -46,64 +47,60 @@ FROM fresh WHERE period = $month
 """
 
 
-def close(
-    lake: Lake, month: str, tz: str, tariff: Tariff, configured: list[Account], now: datetime, *, reprice: bool
-) -> None:
-    if now < (until := month_span(month, tz)[1]):
-        raise JobtideError(f"{month} is not over: it ends at {stamp(until)}; --preview shows it so far")
-    with lake.lock("statement closer"):
-        draw_up(lake, lake, month, tz, tariff, configured, now, reprice=reprice)
+@dataclass(frozen=True)
+class Closing:
+    lake: Lake
+    month: str
+    tz: str
+    tariff: Tariff
+    accounts: list[Account]  # those of the config
+    reprice: bool
 
+    def close(self, now: datetime) -> None:
+        if now < (until := month_span(self.month, self.tz)[1]):
+            raise JobtideError(f"{self.month} is not over: it ends at {stamp(until)}; --preview shows it so far")
+        with self.lake.lock("statement closer"):
+            self.draw_up(self.lake, stamp(now))
 
-def draw_up(
-    lake: Lake,
-    target: Lake,
-    month: str,
-    tz: str,
-    tariff: Tariff,
-    configured: list[Account],
-    now: datetime,
-    *,
-    reprice: bool,
-) -> None:
-    """Writes the lake's statement for the month into `target`, which is another folder for a preview."""
-    if not tariff.rates:
-        raise UsageError("the config has no [[rate]], so nothing could be priced; name the config with --config")
-    closed = _closed_so_far(lake, month, tz)
-    alike = [each for each in closed if each.currency in (None, tariff.currency) and each.decimals == tariff.decimals]
-    frozen = {name: rates for name, rates in rates_in_force(alike).items() if name < month}
-    current = {name: tariff.within(*month_span(name, tz)) for name in (*frozen, month)}
-    changed = [name for name, rates in frozen.items() if not same_prices(rates, current[name])]
-    stored = {name: current[name] for name in (*changed * reprice, month)}
-    fetch, scope = Reader(lake).fetch, Scope(*month_span(month, tz), tz=tz)
-    for number, (name, rates) in enumerate((frozen | stored).items()):
-        one = Scope(*month_span(name, tz), tz=tz)
-        lines = replace(tariff, rates=rates).lines(fetch, one, "month", ["user_name"])
-        into = "INSERT INTO fresh" if number else "CREATE TEMP TABLE fresh AS"
-        fetch(into + one.fill(_FRESH, lines=lines, month=name))
-    tree = Tree.load(fetch, configured)
-    warnings = chain(
-        billing_notes.hidden_rates(tariff.rates),
-        billing_notes.unknown_names(fetch, current[month]),
-        billing_notes.tree_notes(tree),
-        _doubts(fetch, scope, month),
-        _history_notes(month, closed, alike, changed * (not reprice)),
-    )
-    header = Header(
-        month=month,
-        tz=tz,
-        closed_at=stamp(now) if target == lake else None,
-        currency=tariff.currency,
-        decimals=tariff.decimals,
-        rates=msgspec.to_builtins(stored),
-        accounts=[*tree.accounts],
-        warnings=list(warnings),
-        earlier=[each.month for each in closed],
-    )
-    query = _query(
-        scope, month, list(frozen), tariff, [f"{each.month}/{name}" for each in closed for name in each.erased]
-    )
-    statements.add(target, header, lambda path: fetch(f"COPY ({query}) TO {path_literal(path)} (COMPRESSION zstd)"))
+    def draw_up(self, target: Lake, closed_at: str | None) -> None:
+        """Writes the lake's statement for the month into `target`, which is another folder for a preview."""
+        month, tz, tariff = self.month, self.tz, self.tariff
+        if not tariff.rates:
+            raise UsageError("the config has no [[rate]], so nothing could be priced; name the config with --config")
+        closed = _closed_so_far(self.lake, month, tz)
+        alike = [old for old in closed if old.currency in (None, tariff.currency) and old.decimals == tariff.decimals]
+        frozen = {name: rates for name, rates in rates_in_force(alike).items() if name < month}
+        current = {name: tariff.within(*month_span(name, tz)) for name in (*frozen, month)}
+        changed = [name for name, rates in frozen.items() if not same_prices(rates, current[name])]
+        repriced, outdated = (changed, []) if self.reprice else ([], changed)
+        stored = {name: current[name] for name in (*repriced, month)}
+        fetch, scope = Reader(self.lake).fetch, Scope(*month_span(month, tz), tz=tz)
+        for number, (name, rates) in enumerate((frozen | stored).items()):
+            one = Scope(*month_span(name, tz), tz=tz)
+            lines = replace(tariff, rates=rates).lines(fetch, one, "month", ["user_name"])
+            into = "INSERT INTO fresh" if number else "CREATE TEMP TABLE fresh AS"
+            fetch(into + one.fill(_FRESH, lines=lines, month=name))
+        tree = Tree.load(fetch, self.accounts)
+        header = Header(
+            month=month,
+            tz=tz,
+            closed_at=closed_at,
+            currency=tariff.currency,
+            decimals=tariff.decimals,
+            rates=msgspec.to_builtins(stored),
+            accounts=[*tree.accounts],
+            warnings=[
+                *billing_notes.hidden_rates(tariff.rates),
+                *billing_notes.unknown_names(fetch, current[month]),
+                *billing_notes.tree_notes(tree),
+                *_doubts(fetch, scope, month),
+                *_history_notes(month, closed, alike, outdated),
+            ],
+            earlier=[each.month for each in closed],
+        )
+        final = [f"{each.month}/{name}" for each in closed for name in each.erased]
+        query = scope.fill(_LINES, month=month, earlier=list(frozen), final=final, charge=tariff.charge, columns=_TYPED)
+        statements.add(target, header, lambda path: fetch(f"COPY ({query}) TO {path_literal(path)} (COMPRESSION zstd)"))
 
 
 def rates_in_force(closed: list[Header]) -> dict[str, list[Rate]]:
@@ -116,23 +113,12 @@ def _closed_so_far(lake: Lake, month: str, tz: str) -> list[Header]:
     """Returns the closed statements. Raises if a new one would be wrong."""
     if month in statements.months(lake):
         raise JobtideError(f"{month} is already closed, and never changes: `jobtide statement show {month}` prints it")
-    if problem := manifest.warning(lake) or next((problem for _, problem in statements.faults(lake)), None):
+    closed, problems = statements.survey(lake)
+    if problem := manifest.warning(lake) or next(iter(problems.values()), None):
         raise JobtideError(f"no month can be closed: {problem}")
-    closed = [statements.read(lake, each) for each in statements.months(lake)]
     if closed and month_span(month, closed[0].tz) != month_span(month, tz):
         raise UsageError(f"the other statements are in {closed[0].tz}, and months must not overlap: give that as --tz")
     return closed
-
-
-def _query(scope: Scope, month: str, earlier: list[str], tariff: Tariff, final: list[str]) -> str:
-    return scope.fill(
-        Path(__file__).with_name("statement_lines.sql").read_text(),
-        month=month,
-        earlier=earlier,
-        final=final,
-        charge=tariff.charge,
-        columns=Sql(", ".join(f'"{name}"::{kind} AS "{name}"' for name, kind in statements.LINES.items())),
-    )
 
 
 def _doubts(fetch: Fetch, scope: Scope, month: str) -> Iterator[str]:
@@ -145,7 +131,8 @@ def _doubts(fetch: Fetch, scope: Scope, month: str) -> Iterator[str]:
         yield f"without a price for their own type of GPU, as it is unknown: {row['untyped']} of the attempts"
     if row["twice"]:
         yield f"job {row['twice']} is charged in two clusters with the same user and times: was it ingested twice?"
-    yield from unpriced_notes(row["unpriced"])
+    if unpriced := row["unpriced"]:
+        yield f"not priced in full, as no rate fits them or a priced quantity is unknown: {unpriced} of the attempts"
     yield from caveats.uncounted_notes(fetch, scope, None)
 
 

@@ -18,6 +18,7 @@ from jobtide.cli.options import (
     config_or_default,
     lake_of,
     moment,
+    settings_of,
     typed,
     typed_time,
 )
@@ -39,10 +40,9 @@ def test(
     output: OutputOption = Output.table,
 ) -> None:
     """Try the rules on the lake's history. Prints the alerts that would have fired, and sends and stores nothing."""
-    from jobtide.config.settings import load_config
     from jobtide.operations.backtest import COLUMNS, backtest
 
-    settings = load_config(config_or_default(config, lake), lake)
+    settings = settings_of(config, lake)
     span = typed("--since", moment, since) or -inf, typed("--until", moment, until) or inf
     print_rows(COLUMNS, backtest(lake_of(settings.lake, None), settings, *span), output)
 
@@ -56,10 +56,9 @@ def send(
     """Send one test notification, to check that a route works."""
     import asyncio
 
-    from jobtide.config.settings import load_config
     from jobtide.runtime.alerting.delivery import open_channels, send_trial
 
-    settings = load_config(config)
+    settings = settings_of(config, None)
     routes = {each.name: each for each in settings.route}
     if route.lower() not in routes:
         raise UsageError(f"{config} has no route {route!r}, only: {', '.join(routes) or 'none'}")
@@ -86,12 +85,11 @@ def silence(
 ) -> None:
     """Hold alerts back for a time. They are recorded, and those that are still open afterwards are sent then."""
     from jobtide.alerts.silence import COLUMNS
-    from jobtide.config.settings import load_config
     from jobtide.operations import silences
     from jobtide.parsing.user_times import seconds
 
-    settings = load_config(file := config_or_default(config, lake), lake)
-    if not (file or settings.lake.is_dir()):
+    settings = settings_of(config, lake)
+    if not (config_or_default(config, lake) or settings.lake.is_dir()):
         raise UsageError(f"there is no lake at {settings.lake}: give the --config or --lake that `jobtide run` uses")
     if sum(map(bool, (show, remove, rule or match or length or since or until or reason))) != 1:
         raise UsageError("give either --list, or --remove ID, or a new silence with --for or --until")

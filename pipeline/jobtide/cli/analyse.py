@@ -38,12 +38,13 @@ def job(
     from jobtide.analysis.timeline import COLUMNS, timeline
     from jobtide.lake.reader import Reader
 
-    fetch = (reader := Reader(folder := lake_of(lake, config))).fetch
+    folder = lake_of(lake, config)
+    reader = Reader(folder)
     if folder.has_samples() and (file := config_file_of(folder, config)):
         reader.use_gpu_map(basics(file).mapped_gpus)
-    if not (attempts := find_attempts(fetch, job_id, cluster)):
+    if not (attempts := find_attempts(reader.fetch, job_id, cluster)):
         raise JobtideError(f"the lake {folder.root} has no job {job_id!r}" + (f" in {cluster}" if cluster else ""))
-    steps, columns = timeline(gather(fetch, attempts)), COLUMNS
+    steps, columns = timeline(gather(reader.fetch, attempts)), COLUMNS
     if output is Output.table:
         varying = [name for name in ("cluster", "display_id", "attempt") if len({each[name] for each in attempts}) > 1]
         columns = ["occurred_at", *varying, "step", "state", "detail"]

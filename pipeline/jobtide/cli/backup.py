@@ -6,8 +6,9 @@ from typing import Annotated
 
 import typer
 
-from jobtide.cli.options import LakeOption, OptionalConfig, Output, OutputOption, config_or_default, existing_lake
+from jobtide.cli.options import LakeOption, OptionalConfig, Output, OutputOption, existing_lake, settings_of
 from jobtide.cli.output import print_notes, print_rows, progress_bar
+from jobtide.lake.layout import Lake
 from jobtide.wording import counted, size
 
 
@@ -19,18 +20,17 @@ def verify(
     output: OutputOption = Output.table,
 ) -> None:
     """Check every file of the lake. Names those that are missing, damaged or unknown."""
-    from jobtide.config.settings import load_config
     from jobtide.lake import manifest
     from jobtide.lake.verification import Fault, faults
     from jobtide.operations import repair as repairing
 
-    settings = load_config(config_or_default(config, lake), lake)
-    with (folder := existing_lake(settings.lake)).locked("upkeep"), progress_bar() as progress:
+    folder = existing_lake(lake, config)
+    with folder.locked("upkeep"), progress_bar() as progress:
         track = partial(progress.track, description="verifying")
         found = list(faults(folder, track))
         if found and repair:
             progress.add_task("repairing", total=None)
-            repairing.repair(folder, found, settings.pseudonym_key)
+            repairing.repair(folder, found, settings_of(config, lake).pseudonym_key)
             found = list(faults(folder, track))
         if found and forget:
             repairing.forget(folder, found)
@@ -51,11 +51,9 @@ def backup(
     config: OptionalConfig = None,
 ) -> None:
     """Copy the lake, even while jobtide runs. The copy is itself a lake, and a later run adds only what is new."""
-    from jobtide.config.settings import load_config
     from jobtide.lake.backup import back_up
-    from jobtide.lake.layout import Lake
 
-    outcome = back_up(existing_lake(load_config(config_or_default(config, lake), lake).lake), Lake(target))
+    outcome = back_up(existing_lake(lake, config), Lake(target))
     print_notes(outcome.problems)
     typer.echo(f"{counted(outcome.files, 'new file')} ({size(outcome.size)}) copied to {target}", err=True)
     raise typer.Exit(1 if outcome.problems else 0)

@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from jobtide.cli.options import LakeOption, OptionalConfig, config_of, config_or_default, existing_lake
+from jobtide.cli.options import LakeOption, OptionalConfig, config_of, existing_lake
 from jobtide.cli.output import printable, progress_bar
 from jobtide_connectors.errors import JobtideError
 
@@ -17,11 +17,10 @@ def forget(
     yes: Annotated[bool, typer.Option("--yes", help="Do not show the plan and ask first.")] = False,
 ) -> None:
     """Erase a person from the lake. Their jobs stay, under a random pseudonym."""
-    from jobtide.config.settings import load_config
     from jobtide.operations.forget import Erasure
 
-    folder = existing_lake(load_config(config_or_default(config, lake), lake).lake)
-    settings = config_of(folder, config).model_copy(update={"lake": folder.root})
+    folder = existing_lake(lake, config)
+    settings = config_of(folder, config)
     if settings.iceberg:
         settings.iceberg.check_installed()
     erasure = Erasure(user.strip(), settings)

@@ -15,9 +15,10 @@ from jobtide.cli.options import (
     OptionalConfig,
     Output,
     OutputOption,
-    config_or_default,
+    settings_of,
 )
 from jobtide.cli.output import print_rows
+from jobtide.lake.layout import Lake
 from jobtide_connectors.errors import UsageError
 
 
@@ -39,13 +40,12 @@ def run(
     signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGHUP])  # delay any reload until then
     import asyncio
 
-    from jobtide.config.settings import load_config
     from jobtide.runtime import reloading
     from jobtide.runtime.roles import run
     from jobtide.service.counters import Counters
 
-    settings, counters, roles = load_config(config, lake), Counters(), role or list(Role)
-    may_reload = partial(reloading.is_valid, partial(load_config, config, lake), settings, roles)
+    settings, counters, roles = settings_of(config, lake), Counters(), role or list(Role)
+    may_reload = partial(reloading.is_valid, partial(settings_of, config, lake), settings, roles)
     # asyncio.run is not used: at exit it would wait for Kafka clients, which hang while the broker is down.
     if asyncio.new_event_loop().run_until_complete(
         run(settings, roles, counters, until_idle=until_idle, may_reload=may_reload)
@@ -79,11 +79,10 @@ def check(config: ConfigOption = DEFAULT_CONFIG, lake: LakeOption = None, output
     """Test every source, the broker and the lake. Says what to fix."""
     import asyncio
 
-    from jobtide.config.settings import load_config
     from jobtide.operations.check import Finding, check
 
     async def collect() -> list[Finding]:
-        return [finding async for finding in check(load_config(config, lake))]
+        return [finding async for finding in check(settings_of(config, lake))]
 
     findings = asyncio.run(collect())
     print_rows(Finding._fields, (finding._asdict() for finding in findings), output)
@@ -92,10 +91,9 @@ def check(config: ConfigOption = DEFAULT_CONFIG, lake: LakeOption = None, output
 
 def status(config: OptionalConfig = None, lake: LakeOption = None, output: OutputOption = Output.table) -> None:
     """Show each source's freshness, lag and rejects."""
-    from jobtide.config.settings import load_config
     from jobtide.operations.status import COLUMNS, status
 
-    print_rows(COLUMNS, status(load_config(config_or_default(config, lake), lake)), output)
+    print_rows(COLUMNS, status(settings_of(config, lake)), output)
 
 
 def publish(
@@ -104,10 +102,8 @@ def publish(
     take_over: Annotated[bool, typer.Option("--take-over", help="Replace the lake that has published so far.")] = False,
 ) -> None:
     """Publish the lake to Iceberg now. `run` does that on a schedule."""
-    from jobtide.config.settings import load_config
-    from jobtide.lake.layout import Lake
 
-    if not (iceberg := (settings := load_config(config, lake)).iceberg):
+    if not (iceberg := (settings := settings_of(config, lake)).iceberg):
         raise UsageError(f"{config} has no [iceberg] section")
     iceberg.check_installed()
     from jobtide.iceberg.publication import publish

@@ -11,12 +11,13 @@ from typing import TYPE_CHECKING, Annotated, TypeVar
 
 import typer
 
+from jobtide.config.values import zone_name
+from jobtide.lake.layout import Lake
 from jobtide_connectors.errors import JobtideError, UsageError
 
 if TYPE_CHECKING:
     from jobtide.config.basics import Basics
     from jobtide.config.settings import Config
-    from jobtide.lake.layout import Lake
 
 T = TypeVar("T")
 DEFAULT_CONFIG = Path("jobtide.toml")
@@ -65,9 +66,11 @@ def moment(text: str, tz: str | None = None) -> float:
     return read_time(text, datetime.now(UTC), tz).timestamp()
 
 
-def typed_time(option: str, text: str | None, tz: str | None) -> datetime | None:
-    from jobtide.config.values import zone_name
+def typed_zone(tz: str | None) -> str:
+    return typed("--tz", zone_name, tz) or "UTC"
 
+
+def typed_time(option: str, text: str | None, tz: str | None) -> datetime | None:
     seconds = typed(option, partial(moment, tz=typed("--tz", zone_name, tz)), text)
     return None if seconds is None else datetime.fromtimestamp(seconds, UTC)
 
@@ -93,13 +96,17 @@ def warn_of_another_lake(config: Path | None, lake: Path | None) -> None:
             typer.echo(f"jobtide: using ./lake; for the lake {str(named)!r}, add --config {DEFAULT_CONFIG}", err=True)
 
 
-def config_of(lake: "Lake", config: Path | None) -> "Config":
+def settings_of(config: Path | None, lake: Path | None) -> "Config":
     from jobtide.config.settings import load_config
 
-    return load_config(config_file_of(lake, config))
+    return load_config(config_or_default(config, lake), lake)
 
 
-def config_file_of(lake: "Lake", config: Path | None) -> Path | None:
+def config_of(lake: Lake, config: Path | None) -> "Config":
+    return settings_of(config_file_of(lake, config), lake.root)
+
+
+def config_file_of(lake: Lake, config: Path | None) -> Path | None:
     """Returns the given config, or else ./jobtide.toml if it names this lake."""
     if not config and DEFAULT_CONFIG.exists() and basics(DEFAULT_CONFIG).lake.resolve() == lake.root.resolve():
         return DEFAULT_CONFIG
@@ -112,16 +119,15 @@ def basics(config: Path | None) -> "Basics":
     return load(Basics, config)
 
 
-def lake_of(folder: Path | None, config: Path | None) -> "Lake":
+def lake_of(folder: Path | None, config: Path | None) -> Lake:
     from jobtide.lake import manifest
-    from jobtide.lake.layout import Lake
 
     if not folder and (config := config_to_read_by(config, folder)):
         folder = basics(config).lake
     lake = Lake(folder or Path("lake"))
     if not lake.root.is_dir():
         typer.echo(f"jobtide: there is no lake at {lake.root} yet, so every table is empty", err=True)
-    elif not ((lake.root / "lake.json").exists() or any(lake.root.glob("*_events"))):
+    elif not _is_lake(lake.root):
         typer.echo(f"jobtide: the folder {lake.root} is not a lake, so every table is empty", err=True)
     elif warning := manifest.warning(lake):
         typer.echo(f"jobtide: {warning}", err=True)
@@ -143,19 +149,19 @@ def stored_names(users: list[str], lake: Path | None, config: Path | None) -> li
 
 def with_privacy_of_lake(settings: "Config") -> "Config":
     """If ./jobtide.toml names the same lake, its pseudonyms and mode apply even to a command that was not given it."""
-    from jobtide.lake.layout import Lake
-
     with suppress(UsageError):
         own, keys = config_of(Lake(settings.lake), None), ("lake_mode", "pseudonym_key_file", "pseudonym_key_env")
         return settings.model_copy(update={key: getattr(own, key) for key in keys})
     return settings
 
 
-def existing_lake(folder: Path) -> "Lake":
-    from jobtide.lake.layout import Lake
-
-    lake = Lake(folder)
-    if not ((folder / "lake.json").exists() or any(folder.glob("*_events"))):
+def existing_lake(lake: Path | None, config: Path | None) -> Lake:
+    if not _is_lake(folder := settings_of(config, lake).lake):
         raise JobtideError(f"there is no lake at {folder}")
-    lake.create()
-    return lake
+    found = Lake(folder)
+    found.create()
+    return found
+
+
+def _is_lake(folder: Path) -> bool:
+    return (folder / "lake.json").exists() or any(folder.glob("*_events"))

@@ -25,7 +25,7 @@ def print_rows(columns: Sequence[str], rows: Iterable[Row], output: Output) -> N
     elif output is Output.json:
         print("[", end="")
         for index, row in enumerate(rows):
-            print("," * bool(index) + "\n" + json.dumps(as_json(row)), end="")
+            print(",\n" if index else "\n", json.dumps(as_json(row)), sep="", end="")
         print("\n]")
     elif output is Output.csv:
         writer = csv.writer(sys.stdout)

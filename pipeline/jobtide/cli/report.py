@@ -21,8 +21,8 @@ from jobtide.cli.options import (
     lake_of,
     names,
     stored_names,
-    typed,
     typed_time,
+    typed_zone,
 )
 from jobtide.cli.output import print_figures, print_notes
 from jobtide.queries.accounts import Tree
@@ -55,14 +55,13 @@ def report(
 ) -> None:
     """Report on a period. Choose hours, GPU efficiency, charges, budgets, utilization, waiting, failures and more."""
     from jobtide.analysis.report_notes import general_notes, row_notes
-    from jobtide.config.values import zone_name
     from jobtide.lake.reader import Reader
 
     chosen = find_report(name)
     columns, accounts = chosen.columns(",".join(by) if by else None), names(account)
     scope = Scope(typed_time("--since", since, tz), typed_time("--until", until, tz), cluster)
     users = stored_names(names(user), lake, config)
-    scope = replace(scope, users=users, partitions=names(partition), tz=typed("--tz", zone_name, tz) or "UTC")
+    scope = replace(scope, users=users, partitions=names(partition), tz=typed_zone(tz))
     reader = Reader(folder := lake_of(lake, config))
     request = Request(reader.fetch, scope, columns)
     if chosen.is_priced or accounts or "tree" in columns:

@@ -35,8 +35,7 @@ def serve(
     except JobtideError as error:
         raise UsageError(str(error)) from None
     host = host.strip("[]") or "0.0.0.0"
-    folder = lake_of(lake, config)
-    settings = config_of(folder, config).model_copy(update={"lake": folder.root})
+    settings = config_of(lake_of(lake, config), config)
     if token is None and not is_loopback(host) and not settings.page.proxy:
         raise UsageError(f"listening on {host} needs a token: give --token-file, or set {TOKEN_VARIABLE}")
     run(settings, host, port, Access(host, [*(allow_host or []), *settings.page.hosts], token))

@@ -20,9 +20,10 @@ from jobtide.cli.options import (
     config_of,
     lake_of,
     names,
-    typed,
+    typed_zone,
 )
 from jobtide.cli.output import print_figures, print_notes, print_rows
+from jobtide.lake.layout import Lake
 from jobtide.wording import counted
 from jobtide_connectors.errors import JobtideError, UsageError
 
@@ -54,27 +55,24 @@ def close(
     output: OutputOption = Output.table,
 ) -> None:
     """Freeze a month's charges, with adjustments to earlier months. Prints each account's total."""
-    from jobtide.billing import closing
+    from jobtide.billing.closing import Closing
     from jobtide.billing.statement import TOTALS, Statement
-    from jobtide.config.values import zone_name
-    from jobtide.lake.layout import Lake
 
-    month, zone = _checked(month), typed("--tz", zone_name, tz) or "UTC"
+    month, zone = _checked(month), typed_zone(tz)
     settings = config_of(folder := lake_of(lake, config), config)
     if not any(folder.root.glob("*_events")):
         raise JobtideError(f"{folder.root} has no events, so there is nothing to close")
+    closing = Closing(folder, month, zone, settings.tariff, settings.accounts, reprice)
     if preview:
         with tempfile.TemporaryDirectory() as scratch:
             (draft := Lake(Path(scratch))).create()
-            closing.draw_up(
-                folder, draft, month, zone, settings.tariff, settings.accounts, datetime.now(UTC), reprice=reprice
-            )
+            closing.draw_up(draft, closed_at=None)
             _print_lines(statement := Statement(draft, month), output)
             _print_footer(statement)
         return
-    closing.close(folder, month, zone, settings.tariff, settings.accounts, datetime.now(UTC), reprice=reprice)
-    totals = (statement := Statement(folder, month)).totals()
-    print_figures(TOTALS, totals, output)
+    closing.close(datetime.now(UTC))
+    statement = Statement(folder, month)
+    print_figures(TOTALS, statement.totals(), output)
     _print_footer(statement)
 
 

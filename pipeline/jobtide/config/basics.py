@@ -14,21 +14,18 @@ from jobtide.billing.charges import Tariff
 from jobtide.config.billing import AccountSettings, BudgetSettings, RateSettings, check_billing
 from jobtide.config.gpu_map import GpuMapSettings
 from jobtide.config.section import Duration, Located, Section
-from jobtide.config.values import (
-    folder_mode,
-    listen_address,
-)
+from jobtide.config.values import folder_mode, listen_address
 from jobtide.lake.gpu_map import Mapped
 from jobtide.model.conditions import listed
 from jobtide.queries.accounts import Account, Tree
-from jobtide.queries.scope import Fetch
-from jobtide.queries.scope import Scope as ReportScope
+from jobtide.queries.scope import Fetch, Scope
 from jobtide_connectors.errors import UsageError
 from jobtide_connectors.secret import Secret
 
 _PLAIN_KEYS: tuple[str, ...] = ("lake", "flush", "keep_raw", "keep_events", "metrics", "currency", "currency_decimals")
 _PLAIN_KEYS += ("keep_samples", "keep_jobs", "gpu_idle_after", "lake_mode")
 _OF_SERVICES = ("kafka", "iceberg", "page", "source", "rule", "route")  # the sections that `Config` adds
+_REPEATED = ("source", "rule", "route", "rate", "budget", "account", "gpu_map")
 _MISPLACED = "this key belongs at the top of the file, above the first section"
 
 
@@ -74,7 +71,7 @@ class Basics(Section, validate_default=True):
     def mapped_gpus(self) -> list[Mapped]:
         return [row for section in self.gpu_map for row in section.compiled()]
 
-    def request(self, fetch: Fetch, scope: ReportScope, columns: list[str], tree: Tree) -> Request:
+    def request(self, fetch: Fetch, scope: Scope, columns: list[str], tree: Tree) -> Request:
         return Request(fetch, scope, columns, tree, self.tariff, self.budgets, self.mapped_gpus, self.keep_events)
 
     @property
@@ -108,29 +105,23 @@ def _misplaced_key(sections: object) -> str | None:
 
 
 def _explain(problem: Any, table: dict[str, Any]) -> str:
-    where = ".".join(f"[{part + 1}]" if isinstance(part, int) else part for part in problem["loc"]).replace(".[", "[")
-    if (named := re.match(r"(rule|route)\[(\d+)\]\.?", where)) and isinstance(
-        section := table[named[1]][int(named[2]) - 1], dict
-    ):
-        where = f"{named[1]} {section.get('name', named[2])!r}: {where[named.end() :]}".removesuffix(": ")
-    elif (named := re.match(r"(rate|budget|account)\[(\d+)\]", where)) and isinstance(
-        section := table[named[1]][int(named[2]) - 1], dict
-    ):
-        label = section.get("account" if named[1] == "budget" else "name")
-        where = where.replace(".*", "") + (f" ({label})" if label else "")
-    message = "unknown key" if problem["type"] == "extra_forbidden" else re.sub("^Value error, ", "", problem["msg"])
-    if problem["type"] == "extra_forbidden" and len(problem["loc"]) > 1 and problem["loc"][-1] in _PLAIN_KEYS:
-        message = _MISPLACED
+    where, message = _place(problem["loc"], table), problem["msg"].removeprefix("Value error, ")
+    if problem["type"] == "extra_forbidden":
+        message = _MISPLACED if len(problem["loc"]) > 1 and problem["loc"][-1] in _PLAIN_KEYS else "unknown key"
     elif problem["type"] == "list_type" and where.endswith("command"):
         message = 'must be a list of arguments, such as ["scontrol", "show", "job"]'
-    elif problem["type"] == "list_type" and where in (
-        "source",
-        "rule",
-        "route",
-        "rate",
-        "budget",
-        "account",
-        "gpu_map",
-    ):
+    elif problem["type"] == "list_type" and where in _REPEATED:
         message = f"write it as [[{where}]], with two brackets"
     return f"{where}: {message}" if where else message
+
+
+def _place(keys: tuple[Any, ...], table: dict[str, Any]) -> str:
+    """Sections are counted from 1, and those that have a name are called by it."""
+    where = ".".join(f"[{key + 1}]" if isinstance(key, int) else key for key in keys).replace(".[", "[")
+    named = re.match(r"(rule|route|rate|budget|account)\[(\d+)\]\.?", where)
+    if not (named and isinstance(section := table[named[1]][int(named[2]) - 1], dict)):
+        return where
+    if named[1] in ("rule", "route"):
+        return f"{named[1]} {section.get('name', named[2])!r}: {where[named.end() :]}".removesuffix(": ")
+    label = section.get("account" if named[1] == "budget" else "name")
+    return where.replace(".*", "") + (f" ({label})" if label else "")

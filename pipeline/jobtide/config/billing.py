@@ -1,5 +1,6 @@
 """The config's [[rate]], [[budget]] and [[account]] sections."""
 
+from collections import Counter
 from collections.abc import Sequence
 from datetime import UTC, date, datetime, time
 from decimal import Decimal
@@ -110,11 +111,9 @@ def check_billing(rates: Sequence[Rate], budgets: Sequence[Budget], accounts: Se
     for number, budget in enumerate(budgets, 1):
         if budget.unit == "amount" and not rates:
             raise ValueError(f"budget[{number}], of {budget.account}: an amount of money needs a [[rate]]")
+    keys = Counter((account.cluster, account.name.lower()) for account in accounts)
     for account in accounts:
-        if (
-            sum((other.cluster, other.name.lower()) == (account.cluster, account.name.lower()) for other in accounts)
-            > 1
-        ):
+        if keys[account.cluster, account.name.lower()] > 1:
             raise ValueError(f"two accounts are named {account.name!r}")
     if looped := Tree(accounts).looped():
         raise ValueError(f"account {looped!r} is below itself")

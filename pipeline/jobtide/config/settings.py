@@ -15,11 +15,7 @@ from jobtide.config.iceberg import Iceberg
 from jobtide.config.kafka import Kafka
 from jobtide.config.page import Page
 from jobtide.config.section import Duration, Located, Name, Section
-from jobtide.config.values import (
-    base_url,
-    resource_name,
-    zone_name,
-)
+from jobtide.config.values import base_url, resource_name, zone_name
 from jobtide.parsing.format import table_with
 from jobtide.schedulers.preset import PresetSource
 from jobtide.schedulers.registry import FORMATS, PRESETS
@@ -91,12 +87,9 @@ class Source(Section):
 
     def expanded(self) -> list["Source"]:
         """Returns the sources that a preset expands to, or else this source."""
-        parts = (
-            [part for part in PRESETS[self.preset].sources if part.applies(os.environ | self.env)]
-            if self.preset
-            else []
-        )
-        return [self._part(part) for part in parts if part.name not in self.skip] or [self]
+        parts = PRESETS[self.preset].sources if self.preset else ()
+        wanted = (part for part in parts if part.applies(os.environ | self.env) and part.name not in self.skip)
+        return [self._part(part) for part in wanted] or [self]
 
     def _part(self, part: PresetSource) -> "Source":
         env = self.env | part.env

@@ -52,28 +52,26 @@ def coverage_notes(fetch: Fetch, rows: list[Row], maps: Sequence[Mapped]) -> Ite
     yield f"only {sampled / held:.0%} of the GPU-hours have usable samples; the rest are neither idle nor busy"
     nodes = {(row["cluster"], row["node"]) for row in fetch(_NODES)}
     known = {node for cluster, node in nodes} | {row.host for row in maps}
-    hosts = [
-        (row["cluster"], row["node"]) for row in fetch("SELECT DISTINCT cluster, node FROM gpu_samples ORDER BY ALL")
-    ]
+    hosts = map(dict.values, fetch("SELECT DISTINCT cluster, node FROM gpu_samples ORDER BY ALL"))
     clusters = {cluster for cluster, _ in nodes}
     if strangers := [f"{node} of {cluster}" for cluster, node in hosts if node not in known or cluster not in clusters]:
         yield f"samples of {some(strangers)} match no node: check --cluster, --node, or host in [[gpu_map]]"
     unused = (
         row for row in maps if not any(row.cluster in (None, at) and fnmatchcase(node, row.nodes) for at, node in nodes)
     )
-    if names := [row.nodes + f" of {row.cluster}" * bool(row.cluster) for row in unused]:
+    if names := [f"{row.nodes} of {row.cluster}" if row.cluster else row.nodes for row in unused]:
         yield f"[[gpu_map]] names nodes that the lake does not have: {some(names)}"
 
 
 def sentence(use: Row) -> str:
     """Describes one row of `gpu_use`."""
-    name = (
-        use["gpu_id"] or "a GPU" if use["gpu_index"] is None else f"GPU {use['gpu_index']}"
-    ) + f" on {use['node']}" * bool(use["node"])
-    why, memory, energy = _WHY.get(use["unknown_because"]), use["peak_memory_bytes"], use["energy_joules"]
+    name = use["gpu_id"] or "a GPU" if use["gpu_index"] is None else f"GPU {use['gpu_index']}"
+    name += f" on {use['node']}" if use["node"] else ""
+    why = f", as {_WHY[use['unknown_because']]}" if use["unknown_because"] else ""
+    memory, energy = use["peak_memory_bytes"], use["energy_joules"]
     peak = [f"peak memory {size(memory)}"] if memory is not None else []
     if not use["sampled_hours"]:
-        return "; ".join([f"the use of {name} is unknown" + f", as {why}" * bool(why), *peak])
+        return "; ".join([f"the use of {name} is unknown{why}", *peak])
     sampled, idle = use["sampled_hours"] * 3600, use["idle_hours"] * 3600
     if round(idle) == round(sampled):
         parts = [f"{name} was idle for all of the {duration(sampled)} sampled"]
@@ -82,6 +80,6 @@ def sentence(use: Row) -> str:
         mean = f"{use['mean_util_percent']:.0f}% used on average"
         parts = [f"{name} was {mean}, and {pause} in the {duration(sampled)} sampled"]
     if (unknown := (use["counted_until"] - use["allocated_at"]).total_seconds() - sampled) > max(sampled / 20, 1):
-        parts.append(f"{duration(unknown)} is unknown" + f", as {why}" * bool(why))
+        parts.append(f"{duration(unknown)} is unknown{why}")
     parts += peak + [f"energy {(energy or 0) / 3.6e6:.3g} kWh"] * (energy is not None)
     return "; ".join(parts + [_OF_MAP.format("this node")] * use["doubts_map"])

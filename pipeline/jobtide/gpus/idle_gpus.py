@@ -7,7 +7,7 @@ from pathlib import Path
 from jobtide.changes.context import Context
 from jobtide.model.events import Event
 from jobtide.model.samples import IDLE_GPU_FIELDS, LONGEST_PAUSE
-from jobtide.queries.scope import Fetch, Row, Scope, Sql, literal, table
+from jobtide.queries.scope import Fetch, Row, Scope, Sql, list_literal, table
 from jobtide.wording import duration
 
 REPEAT = 3600  # seconds after which an idle GPU is announced again, so that its alert stays open
@@ -72,7 +72,7 @@ def _histories(
     spans = Sql(scope.fill(_SPANS, polls=table("polls", {"name": "VARCHAR", "seconds": "DOUBLE"}, last_polls.items())))
     rows = fetch(scope.fill(Path(__file__).with_suffix(".sql").read_text(), spans=spans, **times))
     nodes = sorted({row["node"] for row in rows if (_is_idle(row, until) if is_live else row["idle_at"])})
-    found = fetch(scope.fill(_DOUBTFUL, spans=spans, nodes=Sql(f"list_value{literal(nodes)}"))) if nodes else []
+    found = fetch(scope.fill(_DOUBTFUL, spans=spans, nodes=list_literal(nodes))) if nodes else []
     doubtful = {(row["run_key"], row["node"]) for row in found}
     return [row | {"is_doubtful": (row["run_key"], row["node"]) in doubtful} for row in rows]
 

@@ -1,7 +1,7 @@
 """Stores closed statements. Each month is a folder that appears whole, and whose figures never change."""
 
 import shutil
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any
 
@@ -62,16 +62,21 @@ def read(lake: Lake, month: str) -> Header:
     return header
 
 
-def faults(lake: Lake) -> Iterator[tuple[str, str]]:
-    """Yields each month whose statement is damaged or missing, and a message about it."""
-    present, expected = months(lake), set[str]()
+def survey(lake: Lake) -> tuple[list[Header], dict[str, str]]:
+    """Returns the sound statements, and a message about each month whose statement is damaged or missing."""
+    present, sound, problems = months(lake), [], {}
     for month in present:
         try:
-            expected.update(read(lake, month).earlier)
+            sound.append(read(lake, month))
         except JobtideError as error:
-            yield month, str(error)
-    for month in sorted(expected - set(present)):
-        yield month, f"the statement {lake.statements / month} is missing: copy it back from a backup"
+            problems[month] = str(error)
+    for month in sorted({month for header in sound for month in header.earlier} - set(present)):
+        problems[month] = f"the statement {lake.statements / month} is missing: copy it back from a backup"
+    return sound, problems
+
+
+def faults(lake: Lake) -> Iterable[tuple[str, str]]:
+    return survey(lake)[1].items()
 
 
 def add(lake: Lake, header: Header, write_lines: Callable[[Path], object]) -> None:
@@ -90,7 +95,7 @@ def write_header(folder: Path, header: Header) -> None:
 
 def copy(lake: Lake, target: Lake, *, overwrite: bool = False) -> list[str]:
     """Copies the sound statements that the target lacks, and returns the problems with the others."""
-    problems = dict(faults(lake))
+    _, problems = survey(lake)
     for month in months(lake):
         original, existing = lake.statements / month, target.statements / month
         if month in problems:

@@ -1,9 +1,11 @@
 """What every query needs: a function that runs SQL, and the period and the jobs to look at."""
 
 import re
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime
+from operator import itemgetter
 from typing import Any
 
 from jobtide.lake.constants import with_constants
@@ -45,21 +47,20 @@ class Scope:
             "account": among_accounts(self.accounts) if self.accounts else "true",
             "user": _among("user_name", self.users) + (f" AND {self.visible}" if self.visible else ""),
             # A waiting job may list several partitions.
-            "partition": self.has_partition("string_split(lower(partition), ',')"),
+            "partition": self._has_partition("string_split(lower(partition), ',')"),
         }
         conditions["jobs"] = " AND ".join(each for each in conditions.values() if each != "true") or "true"
         known: dict[str, Value] = {
             "since": self.since or Sql("TIMESTAMPTZ '-infinity'"),
             "until": self.until or Sql("TIMESTAMPTZ 'infinity'"),
             **{name: Sql(condition) for name, condition in conditions.items()},
-            "node_partition": Sql(self.has_partition("list_transform(partitions, lambda each: lower(each))")),
+            "node_partition": Sql(self._has_partition("list_transform(partitions, lambda each: lower(each))")),
             **values,
         }
         return re.sub(r"\$([a-z_]+)", lambda name: literal(known[name[1]]), with_constants(template))
 
-    def has_partition(self, names: str) -> str:
-        wanted = ", ".join(literal(name.lower()) for name in self.partitions)
-        return f"list_has_any({names}, [{wanted}])" if wanted else "true"
+    def _has_partition(self, names: str) -> str:
+        return f"list_has_any({names}, {list_literal(map(str.lower, self.partitions))})" if self.partitions else "true"
 
 
 def among_accounts(accounts: Iterable[tuple[str | None, str]]) -> str:
@@ -84,6 +85,19 @@ def table(name: str, columns: dict[str, str], rows: Iterable[Sequence[Value]]) -
     values = ",\n        ".join(lines) or f"({', '.join(['NULL'] * len(columns))})"
     names, only = ", ".join(columns), " WHERE false" * (not lines)
     return Sql(f"(SELECT {typed} FROM (VALUES\n        {values}\n    ) t({names}){only}) {name}")
+
+
+def list_literal(values: Iterable[str]) -> Sql:
+    """`literal` writes a list for IN. This writes it as a value."""
+    return Sql(f"list_value{literal(list(values))}")
+
+
+def grouped(rows: Iterable[Row], *columns: str) -> defaultdict[Any, list[Row]]:
+    """Returns the rows by the value of one column, or by the tuple of several."""
+    key, found = itemgetter(*columns), defaultdict(list)
+    for row in rows:
+        found[key(row)].append(row)
+    return found
 
 
 def literal(value: Value) -> str:

@@ -7,7 +7,6 @@ from contextlib import closing, suppress
 from typing import Any
 
 from jobtide.alerts import silence
-from jobtide.lake.layout import Lake
 from jobtide.model.conditions import suggestion
 from jobtide.queries.scope import Row, Sql, literal
 from jobtide.runtime.alerting.outbox import silences_in
@@ -55,7 +54,7 @@ def _unknown_rule(visit: Visit) -> Iterator[str]:
 
 def _silences(visit: Visit) -> list[Row] | None:
     """Returns the active and planned silences, or None if they cannot be read."""
-    path = Lake(visit.snapshot.config.lake).alerts
+    path = visit.snapshot.lake.alerts
     with suppress(OSError, sqlite3.Error):
         if not path.exists():
             return []

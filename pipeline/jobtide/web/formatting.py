@@ -36,13 +36,8 @@ _PLAIN = ("exit_code", "process_id", "thread_id", "gpu")  # numbers that are nam
 
 def heading(column: str) -> str:
     name = column.removesuffix("_at").removesuffix("_seconds").removesuffix("_bytes").removesuffix("_percent")
-    words = (
-        name.replace("gpu", "GPU")
-        .replace("cpu", "CPU")
-        .replace("mig", "MIG")
-        .replace("PU_hours", "PU-hours")
-        .replace("_", " ")
-    )
+    name = re.sub("gpu|cpu|mig", lambda abbreviation: abbreviation[0].upper(), name)
+    words = name.replace("PU_hours", "PU-hours").replace("_", " ")
     return _HEADINGS.get(column) or words[:1].upper() + words[1:]
 
 

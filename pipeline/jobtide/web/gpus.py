@@ -1,12 +1,11 @@
 """The GPU timeline."""
 
+import re
 from collections import defaultdict
-from itertools import chain
 from typing import Any
 
-from jobtide.lake.layout import Lake
-from jobtide.queries.scope import Row, Sql, literal
-from jobtide.web import node_names, nodes, watching
+from jobtide.queries.scope import Row, Sql, grouped, list_literal, literal
+from jobtide.web import nodes, watching
 from jobtide.web.lanes import blended, devices, lanes
 from jobtide.web.tables import Table
 from jobtide.web.visit import Visit
@@ -15,6 +14,7 @@ LANES = 96  # the maximum number of lanes on one page
 BARS = 4000  # above this many bars, jobs are blended into time slices
 SLICES = 120
 MAP_SLICES = 72
+_NODE = ("cluster", "node")
 
 
 def gpus(visit: Visit) -> dict[str, Any]:
@@ -27,28 +27,24 @@ def gpus(visit: Visit) -> dict[str, Any]:
     among = Sql(f"node IN {literal(names)}")
     # What the samples say of a GPU depends on who else held one, so here the scope hides others' jobs.
     fetch = visit.snapshot.session().fetch if by_use else visit.fetch
-    source = Sql(f"({visit.sql('bars_by_use', scope, nodes=Sql(f'list_value{literal(names)}'))})" if by_use else "bars")
+    source = Sql(f"({visit.sql('bars_by_use', scope, nodes=list_literal(names))})" if by_use else "bars")
     if dense := sum(node["bars"] for node in shown) > BARS:
-        cells = _by_node(fetch(_slices(visit, SLICES, source, among, "device, outcome,")))
+        cells = grouped(fetch(_slices(visit, SLICES, source, among, "device, outcome,")), *_NODE)
         bars = defaultdict(list, {key: blended(rows, window, SLICES) for key, rows in cells.items()})
     else:
-        bars = _by_node(fetch(visit.sql("bars", scope, bars=source, nodes=among)))
+        bars = grouped(fetch(visit.sql("bars", scope, bars=source, nodes=among)), *_NODE)
     outages, unwatched = nodes.outages(visit, scope, among, most=10), watching.unwatched(visit)
-    shades = _by_node(visit.fetch(f"{outages.source} LIMIT {BARS}"))
-    no_samples = by_use and not Lake(visit.snapshot.config.lake).has_samples()
+    shades = grouped(visit.fetch(f"{outages.source} LIMIT {BARS}"), *_NODE)
+    for node in shown:
+        key = node["cluster"], node["node"]
+        node |= {"lanes": lanes(node, bars[key]), "outages": shades[key], "gaps": unwatched[node["cluster"]]}
+    notes = [*nodes.unknown_node(visit), *watching.notes(visit, scope)]
+    if by_use and not visit.snapshot.lake.has_samples():
+        notes.append("the lake has no GPU samples")
+    allocations = visit.sql("bars", scope, bars=Sql("bars"), nodes=nodes.chosen(visit))
     return {
-        "notes": chain(
-            nodes.unknown_node(visit), watching.notes(visit, scope), ["the lake has no GPU samples"] * no_samples
-        ),
-        "nodes": [
-            node
-            | {
-                "lanes": lanes(node, bars[_key(node)]),
-                "outages": shades[_key(node)],
-                "gaps": unwatched[node["cluster"]],
-            }
-            for node in shown
-        ],
+        "notes": notes,
+        "nodes": shown,
         "dense": dense,
         "by_use": by_use,
         "pager": Table(visit, "lanes", [{}] * len(pages), [], most=1, is_main=True),
@@ -56,9 +52,7 @@ def gpus(visit: Visit) -> dict[str, Any]:
         "gpu_count": sum(len(devices(node)) for node in found),
         "map": _map(visit, pages, unwatched) if len(pages) > 1 else None,
         "outages": outages,
-        "allocations": Table(
-            visit, "allocations", visit.sql("bars", scope, bars=Sql("bars"), nodes=nodes.chosen(visit)), []
-        ),
+        "allocations": Table(visit, "allocations", allocations, []),
     }
 
 
@@ -67,7 +61,12 @@ def _chosen(visit: Visit, found: list[Row]) -> list[Row]:
     scope = visit.scope
     if scope.users or scope.accounts or scope.partitions or scope.visible:
         found = [node for node in found if node["bars"]]
-    return sorted(found, key=lambda node: (node["cluster"], node_names.natural_order(node["node"])))
+    return sorted(found, key=lambda node: (node["cluster"], _natural_order(node["node"])))
+
+
+def _natural_order(name: str) -> str:
+    """Puts gpu9 before gpu10."""
+    return re.sub(r"\d+", lambda number: number[0].zfill(12), name)
 
 
 def _paged(nodes: list[Row]) -> list[list[Row]]:
@@ -85,40 +84,23 @@ def _paged(nodes: list[Row]) -> list[list[Row]]:
 
 def _map(visit: Visit, pages: list[list[Row]], unwatched: dict[str, list[watching.Span]]) -> dict[str, Any]:
     """Returns a heat map of all nodes, showing the share of each node's GPUs that was in use."""
-    cells = _by_node(visit.fetch(_slices(visit, MAP_SLICES, Sql("bars"), nodes.chosen(visit), "")))
+    cells = grouped(visit.fetch(_slices(visit, MAP_SLICES, Sql("bars"), nodes.chosen(visit), "")), *_NODE)
     times = [visit.window.moment((index + 0.5) / MAP_SLICES) for index in range(MAP_SLICES)]
     unknown = {name: [any(a <= at < b for a, b in spans) for at in times] for name, spans in unwatched.items()}
     rows = []
     for number, on_page in enumerate(pages, 1):
+        link = visit.link(page=number)
         for node in on_page:
-            held = {cell["slice"]: cell["held"] for cell in cells[_key(node)]}
+            held = {cell["slice"]: cell["held"] for cell in cells[node["cluster"], node["node"]]}
             total = len(devices(node)) or max([1, *held.values()])
             shares = [
                 None if is_unknown and index not in held else round(100 * min(held.get(index, 0) / total, 1))
                 for index, is_unknown in enumerate(unknown[node["cluster"]])
             ]
-            rows.append(
-                {
-                    "node": node["node"],
-                    "shares": shares,
-                    "link": visit.link(page=number),
-                    "shown": number == visit.page(),
-                }
-            )
+            rows.append({"node": node["node"], "shares": shares, "link": link, "shown": number == visit.page()})
     return visit.window.frame() | {"times": times, "rows": rows}
 
 
 def _slices(visit: Visit, slices: int, bars: Sql, among: Sql, keys: str) -> str:
     width = visit.window.seconds / slices
     return visit.sql("slices", visit.drawn, bars=bars, nodes=among, keys=Sql(keys), slices=slices, width=width)
-
-
-def _key(row: Row) -> tuple[str, str]:
-    return row["cluster"], row["node"]
-
-
-def _by_node(rows: list[Row]) -> defaultdict[tuple[str, str], list[Row]]:
-    found = defaultdict(list)
-    for row in rows:
-        found[_key(row)].append(row)
-    return found

@@ -6,7 +6,7 @@ from typing import Any
 
 from jobtide.analysis.story import Story, find_attempts, gather, separate_jobs
 from jobtide.analysis.timeline import timeline
-from jobtide.queries.scope import Row, Scope, Sql, literal
+from jobtide.queries.scope import Row, Scope, list_literal, literal
 from jobtide.web.tables import Table
 from jobtide.web.visit import NotFound, Visit
 from jobtide.web.window import Window
@@ -61,7 +61,7 @@ def _chart(visit: Visit, use: list[Row]) -> dict[str, Any] | None:
     if not (use := [row for row in use if row["sampled_hours"] and row["unknown_because"] is None]):
         return None
     span = Window(min(row["allocated_at"] for row in use), max(row["counted_until"] for row in use), visit.zone)
-    keys, hosts = [row["run_key"] for row in use], Sql(f"list_value{literal([row['node'] for row in use])}")
+    keys, hosts = [row["run_key"] for row in use], list_literal(row["node"] for row in use)
     query = visit.sql("job_samples", Scope(span.since, span.until), keys=keys, nodes=hosts, width=span.seconds / SLICES)
     wanted = {(row["run_key"], row["node"], row["gpu_index"], row["gpu_id"]) for row in use}
     lines = defaultdict[str, list[tuple[object, object]]](list)

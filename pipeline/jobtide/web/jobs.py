@@ -10,8 +10,9 @@ from typing import Any, NamedTuple
 import msgspec
 
 from jobtide.analysis.story import goes_by, spellings
+from jobtide.lake.reader import Answer
 from jobtide.parsing.limits import MAX_TIME
-from jobtide.queries.scope import Row, Sql, literal
+from jobtide.queries.scope import Row, Sql, list_literal, literal
 from jobtide.web import nodes, watching
 from jobtide.web.overview import frame
 from jobtide.web.tables import Table
@@ -87,6 +88,10 @@ class JobList(Table):
         has_next = self.rows and (self._has_more or "before" in self.visit.filters)
         return self.visit.link(page=self.page + 1, after=self._encoded(self.rows[-1])) if has_next else None
 
+    def everything(self) -> Answer:
+        query = f"SELECT * EXCLUDE ({', '.join(_PLACE[:-1])}) FROM ({self.source}) {_order(self.is_descending)}"
+        return self.visit.session.query(query, ordered=True)
+
     def _encoded(self, row: Row) -> str:
         return base64.urlsafe_b64encode(msgspec.json.encode([self.as_of, *(row[name] for name in _PLACE)])).decode()
 
@@ -103,11 +108,7 @@ def jobs(visit: Visit) -> dict[str, Any]:
         named=_named(visit),
         name=visit.filters.get("name"),
         outcome=visit.choice("outcome", ("waiting", *OUTCOMES)),
-        nodes=Sql(
-            f"list_has_any(nodes, [{', '.join(map(literal, nodes.names(visit)))}])"
-            if "node" in visit.filters
-            else "true"
-        ),
+        nodes=Sql(f"list_has_any(nodes, {list_literal(nodes.names(visit))})" if "node" in visit.filters else "true"),
         sign=sign,
         value=Sql(f"({visit.scope.fill(value, as_of=as_of)})"),
         nothing="" if key in _TEXTS else 0,
@@ -117,16 +118,7 @@ def jobs(visit: Visit) -> dict[str, Any]:
         each: visit.link(sort=f"-{name}" if (not is_descending if name == key else name not in _TEXTS) else name)
         for name, (each, _) in _SORTS.items()
     }
-    download = f"SELECT * EXCLUDE ({', '.join(_PLACE[:-1])}) FROM ({query}) {_order(is_descending)}"
-    table = JobList(
-        visit,
-        "jobs",
-        query,
-        _SHOWN,
-        is_main=True,
-        sort_links=links,
-        download=lambda: visit.session.query(download, ordered=True),
-    )
+    table = JobList(visit, "jobs", query, _SHOWN, is_main=True, sort_links=links)
     table.is_descending, table.as_of, table.position = is_descending, as_of, position
     return {
         "notes": chain(nodes.unknown_node(visit), watching.notes(visit, visit.scope) if visit.scope.since else ()),

@@ -1,11 +1,14 @@
 """The screens of all nodes, and of one."""
 
+import re
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import replace
+from fnmatch import fnmatchcase
 from typing import Any
 
+from jobtide.parsing import host_lists
 from jobtide.queries.scope import Row, Scope, Sql, literal
-from jobtide.web import node_names
 from jobtide.web.tables import ROWS, Table
 from jobtide.web.visit import NotFound, Visit
 
@@ -49,8 +52,17 @@ def chosen(visit: Visit) -> Sql:
 
 
 def names(visit: Visit) -> list[str]:
-    known = (row["node"] for row in visit.rows("node_names"))
-    return node_names.matching(visit.filters["node"], known) if "node" in visit.filters else []
+    """The filter `node` is a host list such as gpu[01-03], a pattern such as gpu0*, or else a part of a name."""
+    wanted = visit.filters["node"].lower()
+    known = [row["node"] for row in visit.rows("node_names")]
+    listed = [wanted]
+    with suppress(ValueError):
+        listed = list(host_lists.expand(wanted.replace(", ", ",")))
+    exact, patterns = set(listed), [each for each in listed if re.search(r"[*?\[]", each)][:100]
+    found = [
+        name for name in known if name.lower() in exact or any(fnmatchcase(name.lower(), each) for each in patterns)
+    ]
+    return found or [name for name in known if wanted in name.lower()]
 
 
 def unknown_node(visit: Visit) -> Iterator[str]:

@@ -17,29 +17,25 @@ from jobtide.web.tables import Table
 from jobtide.web.visit import NotFound, Visit
 from jobtide_connectors.errors import UsageError
 
-# For each path, the function that gathers what it shows, and its template.
-_PAGES: dict[str, tuple[Callable[[Visit], dict[str, Any]], str]] = {
-    "": (overview.overview, "overview"),
-    "queue": (jobs.queue, "queue"),
-    "jobs": (jobs.jobs, "jobs"),
-    "job": (job.job, "job"),
-    "gpus": (gpus.gpus, "gpus"),
-    "nodes": (nodes.nodes, "nodes"),
-    "node": (nodes.node, "node"),
-    "alerts": (alerts.alerts, "alerts"),
-    "charges": (reports.charges, "report"),
-    "budgets": (reports.budgets, "report"),
-    "utilization": (reports.utilization, "report"),
-    "efficiency": (reports.efficiency, "report"),
-    "report": (reports.report, "report"),
-    "workers": (workers.workers, "workers"),
-    "profiles": (profiles.profiles, "profiles"),
-    "profile": (profiles.profile, "profile"),
+# The function that gathers what each screen shows. Its template has the same name.
+_GATHERERS: dict[str, Callable[[Visit], dict[str, Any]]] = {
+    "": overview.overview,
+    "queue": jobs.queue,
+    "jobs": jobs.jobs,
+    "job": job.job,
+    "gpus": gpus.gpus,
+    "nodes": nodes.nodes,
+    "node": nodes.node,
+    "alerts": alerts.alerts,
+    **dict.fromkeys(("report", *reports.WITH_OWN_SCREEN), reports.report),
+    "workers": workers.workers,
+    "profiles": profiles.profiles,
+    "profile": profiles.profile,
 }
 
 
 def gather(visit: Visit) -> dict[str, Any]:
-    found = _PAGES[visit.path][0](visit)
+    found = _GATHERERS[visit.path](visit)
     notes = dict.fromkeys(chain(visit.notes(), found.get("notes", ())))
     return found | {"notes": [formatting.with_times_in(note, visit.zone) for note in notes]}
 
@@ -47,7 +43,8 @@ def gather(visit: Visit) -> dict[str, Any]:
 def render(visit: Visit) -> tuple[int, str]:
     """Returns the HTTP status and the HTML."""
     try:
-        return 200, _TEMPLATES.get_template(f"{_PAGES[visit.path][1]}.html").render(gather(visit), visit=visit)
+        template = _TEMPLATES.get_template(f"{_GATHERERS[visit.path].__name__}.html")
+        return 200, template.render(gather(visit), visit=visit)
     except (UsageError, NotFound) as error:
         return problem(visit, error)
 
@@ -59,7 +56,7 @@ def problem(visit: Visit, error: Exception) -> tuple[int, str]:
 
 def download(visit: Visit) -> tuple[str, Iterator[bytes]]:
     """Returns the name of the list that `csv` asks for, and all its rows, some at a time."""
-    tables = {each.name: each for each in _PAGES[visit.path][0](visit).values() if isinstance(each, Table)}
+    tables = {each.name: each for each in _GATHERERS[visit.path](visit).values() if isinstance(each, Table)}
     name = visit.choice("csv", list(tables)) or ""
     return name, _csv(tables[name].everything())
 
@@ -88,3 +85,5 @@ _TEMPLATES.filters |= {
     )
 }
 _TEMPLATES.tests["quantity"] = formatting.is_number
+for _macros in ("parts", "tables"):
+    _TEMPLATES.globals[_macros] = _TEMPLATES.get_template(f"{_macros}.html").module

@@ -10,7 +10,6 @@ from typing import Any
 from jobtide.analysis.report import REPORTS, Report, Request, find_report, with_money
 from jobtide.analysis.report_notes import general_notes, row_notes
 from jobtide.billing.budgets import Budget
-from jobtide.lake.layout import Lake
 from jobtide.lake.reader import Answer
 from jobtide.queries.scope import Row, Scope, Sql
 from jobtide.web.tables import Table
@@ -25,57 +24,32 @@ _TITLES = {
     "idle-gpus": "Idle GPUs",
 }
 TITLES = {name: _TITLES.get(name, name.capitalize()) for name in REPORTS}
-
-
-def charges(visit: Visit) -> dict[str, Any]:
-    return _screen(
-        visit,
-        REPORTS["charges"],
-        visit.filters.get("by", "tree" if visit.viewer.sees_all or visit.viewer.accounts else "account"),
-    )
-
-
-def budgets(visit: Visit) -> dict[str, Any]:
-    """Each budget is shown at its account's place in the tree."""
-    found = _screen(visit, REPORTS["budgets"], visit.filters.get("by"))
-    table, tree, clusters = found["table"], visit.snapshot.tree, [row["cluster"] for row in visit.chosen]
-    if found["by"] == "account":
-        for row in table.source:
-            lineages = (
-                tree.lineage(each, row["account"]) for each in [row["cluster"]] * bool(row["cluster"]) or clusters
-            )
-            row["tree"] = "/".join(reversed(max(lineages, key=len, default=[row["account"]])))
-        table.source.sort(key=lambda row: row["tree"].split("/"))
-        first = ["tree", "used_percent", "remaining", "used", "budget", "unit"]  # a phone shows only the first few
-        table.shown = [*first, *(name for name in table.shown if name not in ("account", *first))]
-    return found
-
-
-def utilization(visit: Visit) -> dict[str, Any]:
-    return _screen(visit, REPORTS["utilization"], visit.filters.get("by"))
-
-
-def efficiency(visit: Visit) -> dict[str, Any]:
-    return _screen(visit, REPORTS["gpu-efficiency"], visit.filters.get("by"))
+WITH_OWN_SCREEN = {name: name for name in ("charges", "budgets", "utilization")} | {"efficiency": "gpu-efficiency"}
 
 
 def report(visit: Visit) -> dict[str, Any]:
-    return _screen(visit, find_report(visit.filters.get("name", "gpu-hours")), visit.filters.get("by"))
-
-
-def _screen(visit: Visit, chosen: Report, by: str | None) -> dict[str, Any]:
+    chosen = find_report(WITH_OWN_SCREEN.get(visit.path) or visit.filters.get("name", "gpu-hours"))
+    has_tree = visit.path == "charges" and (visit.viewer.sees_all or visit.viewer.accounts)
+    by = visit.filters.get("by", "tree" if has_tree else next(iter(chosen.groupings))).lower()
     table, notes = _table(visit, chosen, _request(visit, chosen, by))
-    by = (by or next(iter(chosen.groupings))).lower()
-    return {
-        "notes": notes,
-        "report": chosen,
-        "by": by,
-        "table": replace(table, is_main=True),
-        "command": _command(visit, chosen, by),
-    }
+    if visit.path == "budgets" and by == "account":
+        _arrange_in_tree(visit, table)
+    return {"notes": notes, "report": chosen, "by": by, "table": table, "command": _command(visit, chosen, by)}
 
 
-def _request(visit: Visit, chosen: Report, by: str | None) -> Request:
+def _arrange_in_tree(visit: Visit, budgets: Table) -> None:
+    """Shows each budget at its account's place in the tree."""
+    assert isinstance(budgets.source, list)
+    for row in budgets.source:
+        clusters = [row["cluster"]] if row["cluster"] else [each["cluster"] for each in visit.chosen]
+        lineages = (visit.snapshot.tree.lineage(each, row["account"]) for each in clusters)
+        row["tree"] = "/".join(reversed(max(lineages, key=len, default=[row["account"]])))
+    budgets.source.sort(key=lambda row: row["tree"].split("/"))
+    first = ["tree", "used_percent", "remaining", "used", "budget", "unit"]  # a phone shows only the first few
+    budgets.shown = [*first, *(name for name in budgets.shown if name not in ("account", *first))]
+
+
+def _request(visit: Visit, chosen: Report, by: str) -> Request:
     """The scope hides others' jobs here, and not the views: a GPU that someone else holds is not idle."""
     try:
         columns = chosen.columns(by)
@@ -84,21 +58,16 @@ def _request(visit: Visit, chosen: Report, by: str | None) -> Request:
     snapshot, scope = visit.snapshot, visit.scope
     if chosen.name == "budgets" and (scope.users or scope.partitions):
         raise UsageError("a budget counts all the jobs of its account: remove the filter on users or partitions")
-    return replace(
-        snapshot.config.request(snapshot.session().fetch, scope, columns, snapshot.tree), budgets=_budgets(visit)
-    )
+    request = snapshot.config.request(snapshot.session().fetch, scope, columns, snapshot.tree)
+    return replace(request, budgets=_budgets(visit))
 
 
 def _budgets(visit: Visit) -> list[Budget]:
     budgets = visit.snapshot.config.budgets
     if visit.viewer.sees_all:
         return budgets
-    managed = visit.snapshot.tree.below(visit.viewer.accounts)
-    return [
-        each
-        for each in budgets
-        if any(name == each.account.lower() for _, name in managed) and _sees_whole(visit, each)
-    ]
+    managed = {name for _, name in visit.snapshot.tree.below(visit.viewer.accounts)}
+    return [each for each in budgets if each.account.lower() in managed and _sees_whole(visit, each)]
 
 
 def _sees_whole(visit: Visit, budget: Budget) -> bool:
@@ -122,7 +91,8 @@ def _table(visit: Visit, chosen: Report, request: Request) -> tuple[Table, list[
     notes = list(_notes(visit, chosen, request, rows))
     shown = [name for name in columns if name in request.columns or any(row[name] is not None for row in rows)]
     shown = [name for name in shown if name != "job_id" or "display_id" not in shown]
-    return Table(visit, chosen.name, rows[:MOST], shown or columns, keeps_cluster=True, download=run), notes
+    table = Table(visit, chosen.name, rows[:MOST], shown or columns, is_main=True, keeps_cluster=True, download=run)
+    return table, notes
 
 
 def _notes(visit: Visit, chosen: Report, request: Request, rows: list[Row]) -> Iterator[str]:
@@ -135,7 +105,7 @@ def _notes(visit: Visit, chosen: Report, request: Request, rows: list[Row]) -> I
         return
     if "tree" in request.columns and not visit.viewer.sees_all and visit.viewer.accounts:
         yield "only the accounts that you manage are listed; grouping by account also shows your own jobs elsewhere"
-    lake, own = Lake(visit.snapshot.config.lake), replace(request, fetch=visit.fetch)
+    lake, own = visit.snapshot.lake, replace(request, fetch=visit.fetch)
     for note in chain(general_notes(chosen, own, visit.names("account")), row_notes(chosen, own, rows, lake)):
         if visit.viewer.sees_all or not re.match("the lake has no (user|partition)|no job has the account", note):
             yield note
@@ -143,9 +113,8 @@ def _notes(visit: Visit, chosen: Report, request: Request, rows: list[Row]) -> I
 
 def _command(visit: Visit, chosen: Report, by: str) -> str:
     scope = visit.scope
-    options = {name: at and visit.stamp(at) for name, at in (("since", scope.since), ("until", scope.until))} | {
-        "by": by
-    }
-    options |= {name: visit.filters.get(name) for name in ("cluster", "user", "account", "partition", "tz")}
+    times = {name: at and visit.stamp(at) for name, at in (("since", scope.since), ("until", scope.until))}
+    filters = {name: visit.filters.get(name) for name in ("cluster", "user", "account", "partition", "tz")}
+    options = times | {"by": by} | filters
     words = (word for name, value in options.items() if value for word in (f"--{name}", value))
     return shlex.join(["jobtide", "report", chosen.name, *words])

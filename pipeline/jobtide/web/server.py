@@ -90,7 +90,8 @@ def _application(snapshots: Snapshots, settings: Page, access: Access) -> web.Ap
 
     async def into_folder(request: web.Request) -> web.Response:
         """The page's links are relative, so its address must end in a slash."""
-        raise web.HTTPFound(f"./{request.path.rpartition('/')[2]}/" + f"?{request.query_string}" * bool(request.query))
+        query = f"?{request.query_string}" if request.query else ""
+        raise web.HTTPFound(f"./{request.path.rpartition('/')[2]}/{query}")
 
     async def add_headers(_: web.Request, response: web.StreamResponse) -> None:
         response.headers.update(_HEADERS)
@@ -138,9 +139,8 @@ def _respond(visit: Visit) -> tuple[web.StreamResponse, Iterator[bytes] | None]:
         status, html = render(visit)
     except (UsageError, NotFound) as error:
         status, html = problem(visit, error)
-    return web.Response(
-        status=status, body=html.encode(errors="replace"), content_type="text/html", charset="utf-8"
-    ), None
+    body = html.encode(errors="replace")
+    return web.Response(status=status, body=body, content_type="text/html", charset="utf-8"), None
 
 
 async def _stream(request: web.Request, response: web.StreamResponse, content: Iterator[bytes]) -> web.StreamResponse:

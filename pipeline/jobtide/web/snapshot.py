@@ -34,6 +34,7 @@ _KEPT = (
 @dataclass(frozen=True)
 class Snapshot:
     version: str
+    lake: Lake
     reader: Reader
     config: Config
     pseudonym_key: bytes | None
@@ -82,7 +83,7 @@ class Snapshots:
         reader.use_gpu_map(self._config.mapped_gpus)
         reader.fetch(Scope().fill(QUERIES["prepare"]))
         tree = Tree.load(reader.fetch, self._config.accounts)
-        return Snapshot(version, reader, self._config, self._key, tree, manifest.warning(self._lake))
+        return Snapshot(version, self._lake, reader, self._config, self._key, tree, manifest.warning(self._lake))
 
 
 def _version(lake: Lake) -> str:

@@ -72,4 +72,4 @@ class Table:
         return "page" if self.is_main else f"{self.name}_page"
 
     def _link(self, page: int) -> str:
-        return self.visit.link(None, **{self._parameter: page}) + f"#{self.name}" * (not self.is_main)
+        return self.visit.link(None, **{self._parameter: page}) + ("" if self.is_main else f"#{self.name}")

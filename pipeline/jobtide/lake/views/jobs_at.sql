@@ -1,6 +1,6 @@
 -- The attempts that waited or ran at a moment, with the state, nodes and GPUs that they had then.
 -- Parameters: at_time, spans := 'job_spans'
--- Uses: attempt_events, gpus_with_sightings, is_held, job_spans_at, may_reach
+-- Uses: attempt_events, gpus_with_sightings, job_spans_at, may_reach
 TABLE
 WITH present AS (
     FROM job_spans_at(at_time, spans)
@@ -28,7 +28,7 @@ WITH present AS (
         list(coalesce(node, '?') || ':' || coalesce(gpu_index::TEXT, gpu_id, '?') ORDER BY node, gpu_index, gpu_id) AS gpus_held
     FROM (SELECT * EXCLUDE (ended_at) FROM gpus_with_sightings WHERE may_reach(ended_at, at_time))
     JOIN present USING (run_key)
-    WHERE is_held(at_time::TIMESTAMPTZ, released_at, ended_at, counted_until)
+    WHERE coalesce(at_time::TIMESTAMPTZ < released_at OR (ended_at IS NULL AND released_at >= counted_until), true)
     GROUP BY run_key
 )
 SELECT

@@ -4,14 +4,10 @@ WITH polled AS (
     SELECT
         cluster, node, to_state AS state, inferred, occurred_at AS began_at, known_gpus AS gpus,
         lead(occurred_at) OVER by_time AS ended_at,
-        coalesce(last_value(cpus IGNORE NULLS) OVER by_time, first_value(cpus IGNORE NULLS) OVER later) AS cpus,
         coalesce(
-            last_value(partitions IGNORE NULLS) OVER by_time, first_value(partitions IGNORE NULLS) OVER later
-        ) AS partitions,
-        coalesce(last_value(gpu_types IGNORE NULLS) OVER by_time, first_value(gpu_types IGNORE NULLS) OVER later) AS gpu_types,
-        coalesce(
-            last_value(gpu_type_counts IGNORE NULLS) OVER by_time, first_value(gpu_type_counts IGNORE NULLS) OVER later
-        ) AS gpu_type_counts
+            last_value(COLUMNS(['cpus', 'partitions', 'gpu_types', 'gpu_type_counts']) IGNORE NULLS) OVER by_time,
+            first_value(COLUMNS(['cpus', 'partitions', 'gpu_types', 'gpu_type_counts']) IGNORE NULLS) OVER later
+        )
     FROM node_history
     WINDOW
         by_time AS (PARTITION BY cluster, node ORDER BY ordinal),
