@@ -84,6 +84,22 @@ def test_suspended_time_is_charged_for_gpus_only(site):
     assert site.values("SELECT cpu_hours, billing_hours FROM cpu_allocations") == [(4, 5)]
 
 
+def test_a_suspension_that_was_logged_under_a_former_key_counts_where_it_fell(site):
+    site.ingest(
+        "[2025-11-03T22:00:00.000] sched: Allocate JobId=1 NodeList=n1 #CPUs=4 Partition=cpu\n"
+        "[2025-11-03T22:30:00.000] _slurm_rpc_suspend(suspend) for 1 usec=5\n"
+        "[2025-11-03T23:30:00.000] _slurm_rpc_suspend(resume) for 1 usec=5\n"
+    )
+    site.ingest(
+        "JobIDRaw|State|Submit|Start|End|Suspended|AllocTRES\n"
+        "1|COMPLETED|2025-11-03T21:00:00|2025-11-03T22:00:00|2025-11-04T02:00:00|01:00:00|cpu=4\n"
+    )
+    site.configure("[[rate]]\ncpu_hour = 1")
+    assert site.values("SELECT count(*) FROM former_keys") == [(1,)]
+    assert charges(site, "--by", "day", names="charge") == [("4.00",), ("8.00",)]
+    assert charges(site, "--since", "2025-11-04", names="charge") == [("8.00",)]
+
+
 def test_small_jobs_are_not_rounded_away_and_every_grouping_has_the_same_total(site):
     # Each of ann's costs 0.004, and each of bob's 0.006.
     land(
