@@ -156,9 +156,9 @@ def with_privacy_of_lake(settings: "Config") -> "Config":
 
 
 def existing_lake(lake: Path | None, config: Path | None) -> Lake:
-    if not _is_lake(folder := settings_of(config, lake).lake):
-        raise JobtideError(f"there is no lake at {folder}")
-    found = Lake(folder)
+    found = Lake(settings_of(config, lake).lake)
+    if not _is_lake(found.root):
+        raise JobtideError(f"there is no lake at {found.root}")
     found.create()
     return found
 
