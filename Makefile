@@ -1,14 +1,14 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test test-fast test-long lint kafka kafka-stop chaos year soak fuzz bench installs
+.PHONY: demo test test-fast test-long lint kafka kafka-stop chaos year soak fuzz bench installs compiled
 
 demo: .venv/installed
 	@rm -rf .demo && mkdir .demo
 	@$(BIN)/jobtide ingest examples/slurm examples/workqueue examples/simulated-gpus --tz UTC --cluster lab --lake .demo 2>.demo/ingest.log
 	@sh examples/demo.sh $(BIN)/jobtide .demo
 
-test: .venv/installed-dev
+test: compiled
 	$(BIN)/pytest --numprocesses 2 --dist worksteal
 
 FAST := tests/model tests/alerts/test_engine.py tests/changes/test_jobs.py tests/connectors/test_tail.py \
@@ -46,13 +46,17 @@ soak: .venv/installed-dev
 fuzz: .venv/installed-dev
 	$(BIN)/python -m tests.long_runs.fuzz
 
-bench: .venv/installed-dev
+bench: compiled
 	$(BIN)/python -m benchmarks.run
 	$(BIN)/python -m benchmarks.page
 	$(BIN)/python -m benchmarks.gpus
 
 installs: .venv/installed-dev
 	$(BIN)/python -m tests.long_runs.installs $(PYTHONS)
+
+# As pip does for users. Without it, each process would compile the source if PYTHONDONTWRITEBYTECODE is set.
+compiled: .venv/installed-dev
+	$(BIN)/python -m compileall -q pipeline connectors
 
 $(BIN)/python:
 	$(PYTHON) -m venv .venv

@@ -17,7 +17,7 @@ from jobtide_connectors.errors import JobtideError, UsageError
 
 # Each command, with its module. That has a function of the same name, or else a group of commands in `app`.
 _COMMANDS = {
-    "ingest": "load",
+    "ingest": "ingest",
     "run": "operate",
     "sql": "read",
     "events": "events",

@@ -147,11 +147,20 @@ def stored_names(users: list[str], lake: Path | None, config: Path | None) -> li
     ]
 
 
-def with_privacy_of_lake(settings: "Config") -> "Config":
+def settings_to_write(config: Path | None, lake: Path | None) -> "Config":
     """If ./jobtide.toml names the same lake, its pseudonyms and mode apply even to a command that was not given it."""
+    from jobtide.config.settings import load_config
+    from jobtide.lake.forgotten import check_has_no_key
+
+    settings = load_config(config, lake)
+    if config:
+        return settings
+    warn_of_another_lake(config, lake)
     with suppress(UsageError):
         own, keys = config_of(Lake(settings.lake), None), ("lake_mode", "pseudonym_key_file", "pseudonym_key_env")
-        return settings.model_copy(update={key: getattr(own, key) for key in keys})
+        settings = settings.model_copy(update={key: getattr(own, key) for key in keys})
+    if not settings.pseudonym_key:
+        check_has_no_key(Lake(settings.lake))
     return settings
 
 
