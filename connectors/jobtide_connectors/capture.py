@@ -33,6 +33,7 @@ Kind = Literal[
     "state",  # a cluster's state from an embedded pipeline, for a worker that has no state for it
     "recall",  # rows of a lake's table `jobs`, for a worker whose state is new to that lake
     "forget",  # `data` lists the people whom the workers must take out of their state and their events
+    "undo",  # changes to a cluster's state that take an import back
     "tick",  # the connector is alive
 ]
 Scope = Literal["queue", "partial"]
@@ -66,6 +67,8 @@ class Capture(msgspec.Struct, kw_only=True, omit_defaults=True):
     shared_with: str | None = None
     resumed: bool = False  # the rest of a snapshot whose beginning was already passed on
     digest: str | None = None  # set by `ingest`, so that a lake can recognise input that it already has
+    import_id: str | None = None  # the `ingest` that it belongs to
+    is_repeat: bool = False  # the lake had this digest already, so `data` is left out
     job_id: str | None = None  # the job that the content is about, if the content does not name it
     node: str | None = None  # the node that GPU samples were taken on, or a pattern that finds it in `origin`
     gpu_resource: str | None = None  # the site's name for a GPU, with /job if it is not counted for each slot

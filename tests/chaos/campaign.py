@@ -28,6 +28,8 @@ def plan(harness):
         faults += [partial(fault, harness)] * times
     if harness.broker:
         faults += [harness.restart_broker, harness.second_worker, harness.freeze_worker]
+    else:
+        faults.append(partial(years.slip, harness))
     harness.random.shuffle(faults)
     return [*faults, partial(years.litter, harness)]
 

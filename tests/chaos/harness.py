@@ -78,7 +78,7 @@ class Harness:
         return self.site.log.read_text().count(words)
 
     def start(self, role, *chaos, name=None):
-        env = {"CHAOS": json.dumps([*self.always, *chaos]), "PYTHONPATH": str(ROOT)}
+        env = {"CHAOS": json.dumps([*self.always, *chaos]), "PYTHONPATH": f"{ROOT}:{ROOT}/pipeline:{ROOT}/connectors"}
         self.running[name or role] = self.site.start(*(["--role", role] * (role != "all")), program=VICTIM, env=env)
         return self.running[name or role]
 

@@ -1,12 +1,15 @@
 """The faults that years bring: wild clocks, rotation, power cuts, damaged files, and copies that are put back."""
 
+import json
 import shutil
 import signal
 import subprocess
 import time
+from concurrent.futures import ThreadPoolExecutor
 
 from jobtide.lake.layout import Lake
 from tests.chaos.feeder import CLUSTERS, ROTATIONS
+from tests.support import simulation
 from tests.support.kit import PROGRAM, wait_for
 
 
@@ -89,6 +92,20 @@ def lose_events(harness):
         assert path.name in jobtide(harness, "verify", "-o", "csv", statuses=[1])
         jobtide(harness, "verify", "--repair")
     harness.faults["Parquet file deleted or cut, and repaired"] += 1
+
+
+def slip(harness):
+    """An export of other jobs goes into a live cluster, and is taken back while other commands read the lake."""
+    harness.wait_for_events()
+    config, cluster = ("--config", harness.site.config), harness.random.choice(CLUSTERS)
+    export = harness.site.write("stray.txt", simulation.sacct(simulation.history(harness.random, 30, first=900_000)))
+    jobtide(harness, "ingest", export, "--tz", "UTC", "--cluster", cluster, *config)
+    import_id = json.loads(jobtide(harness, "imports", "-o", "json"))[-1]["id"]
+    with ThreadPoolExecutor() as pool:
+        commands = [("undo", import_id, "--yes", *config), ("report", "gpu-hours"), ("status", *config)]
+        list(pool.map(lambda arguments: jobtide(harness, *arguments), commands))
+    harness.wait_for_events()
+    harness.faults["a wrong ingest, undone beside other commands"] += 1
 
 
 def litter(harness):

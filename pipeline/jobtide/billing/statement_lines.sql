@@ -36,6 +36,7 @@ WITH billed AS (
         SELECT period AS billed_period, account AS billed_account, sum(exact_charge::HUGEINT) AS before FROM billed GROUP BY ALL
     ) ON billed_period = period AND billed_account IS NOT DISTINCT FROM account
     WHERE NOT is_known OR run_key IN (SELECT run_key FROM attempt_events SEMI JOIN jobs USING (run_key) WHERE type = 'job.seen')
+        OR run_key IN (SELECT run_key FROM undone WHERE last_statement >= (SELECT max(statement) FROM statement_lines))
 ), all_lines AS (
     SELECT *, 'usage' AS kind FROM fresh WHERE period = $month
     UNION ALL BY NAME

@@ -1,7 +1,7 @@
 """Stores a cluster's attempts by job id. Listed and recent jobs are in memory, and all others on the shelf."""
 
 from bisect import bisect_right
-from collections.abc import Callable, Set
+from collections.abc import Callable, Mapping, Set
 from dataclasses import dataclass, field
 from itertools import filterfalse
 from math import inf
@@ -78,6 +78,10 @@ class JobStore(msgspec.Struct):
         if found != job.job_id:
             self.jobs[display_id] = Stored(at, context.observed_at, _packed(job.job_id))
         return [] if isinstance(found, str) else list(map(_decode_attempt, found))
+
+    def overwrite(self, entries: Mapping[str, Stored | None]) -> None:
+        """An id that is no longer known gets an entry without attempts, which hides and then replaces the shelf's."""
+        self.jobs |= {job_id: stored or Stored(0, 0, _packed([])) for job_id, stored in entries.items()}
 
     def is_crowded(self, listed: int) -> bool:
         return len(self.jobs) > listed + listed // 10 + CACHE

@@ -18,6 +18,8 @@ from jobtide_connectors.errors import JobtideError, UsageError
 # Each command, with its module. That has a function of the same name, or else a group of commands in `app`.
 _COMMANDS = {
     "ingest": "ingest",
+    "imports": "imports",
+    "undo": "imports",
     "run": "operate",
     "sql": "read",
     "events": "events",

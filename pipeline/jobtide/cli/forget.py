@@ -1,13 +1,11 @@
 """The `forget` command."""
 
-import sys
 from typing import Annotated
 
 import typer
 
 from jobtide.cli.options import LakeOption, OptionalConfig, config_of, existing_lake
-from jobtide.cli.output import printable, progress_bar
-from jobtide_connectors.errors import JobtideError
+from jobtide.cli.output import confirm, printable, progress_bar
 
 
 def forget(
@@ -26,10 +24,7 @@ def forget(
     erasure = Erasure(user.strip(), settings)
     if not yes:
         typer.echo("\n".join(map(printable, erasure.plan())))
-        typer.echo("Go on? [y/N] ", nl=False)
-        if sys.stdin.readline().strip().lower() not in ("y", "yes"):
-            typer.echo()
-            raise JobtideError("nothing is changed; --yes skips the question")
+        confirm()
     with progress_bar() as progress:
         task = progress.add_task("erasing", total=len(folder.all_files()))
         pseudonym = erasure.run(lambda _: progress.advance(task))

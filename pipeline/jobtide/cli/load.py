@@ -38,7 +38,7 @@ def replay(
     from jobtide.config.settings import load_config
     from jobtide.gpus import samples
     from jobtide.ingest.replay import replay
-    from jobtide.lake import archive, forgotten, gpu_map, statements
+    from jobtide.lake import archive, forgotten, gpu_map, imports, statements
     from jobtide.lake.layout import Lake
 
     settings = load_config(config_to_read_by(config, lake), lake)
@@ -60,6 +60,7 @@ def replay(
         landed = replay(messages, Lake(target), span, settings.pseudonym_key)
     if not (since or until):
         problems += statements.copy(Lake(settings.lake), Lake(target))
+        imports.copy_undone(Lake(settings.lake), Lake(target))
     print_notes(f"{problem}; the new lake lacks what could not be read" for problem in problems)
     typer.echo(f"{counted(landed, 'event')} in {target}", err=True)
     raise typer.Exit(1 if problems else 0)

@@ -4,7 +4,7 @@ import os
 import signal
 from enum import StrEnum
 from functools import partial
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
@@ -20,6 +20,9 @@ from jobtide.cli.options import (
 from jobtide.cli.output import print_rows
 from jobtide.lake.layout import Lake
 from jobtide_connectors.errors import UsageError
+
+if TYPE_CHECKING:
+    from jobtide.config.settings import Config
 
 
 class Role(StrEnum):
@@ -45,6 +48,8 @@ def run(
     from jobtide.service.counters import Counters
 
     settings, counters, roles = settings_of(config, lake), Counters(), role or list(Role)
+    if Role.connect in roles:
+        _check_new_clusters(settings)
     may_reload = partial(reloading.is_valid, partial(settings_of, config, lake), settings, roles)
     # asyncio.run is not used: at exit it would wait for Kafka clients, which hang while the broker is down.
     if asyncio.new_event_loop().run_until_complete(
@@ -52,6 +57,16 @@ def run(
     ):
         reloading.start_again()
     raise typer.Exit(1 if until_idle and counters.found["source.rejected"] else 0)
+
+
+def _check_new_clusters(settings: "Config") -> None:
+    from jobtide.lake.imports import clusters_in
+
+    lake = Lake(settings.lake)
+    if lake.names(["job_events"]) and (new := {source.cluster for source in settings.source} - clusters_in(lake)):
+        from jobtide.ingest.new_clusters import check_are_new
+
+        check_are_new(settings, new)
 
 
 def init(

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 from jobtide.cli.options import Output
 from jobtide.queries.cells import as_json, as_text, csv_cell
 from jobtide.wording import Money
+from jobtide_connectors.errors import JobtideError
 
 if TYPE_CHECKING:
     from rich.progress import Progress
@@ -62,6 +63,13 @@ def print_figures(columns: Sequence[str], rows: Iterable[Row], output: Output) -
             elif type(row[name]) in (int, float):
                 row[name] = f"{row[name]:{width}.{decimals}f}"
     print_rows(columns, shown, output)
+
+
+def confirm() -> None:
+    print("Go on? [y/N] ", end="", flush=True)
+    if sys.stdin.readline().strip().lower() not in ("y", "yes"):
+        print()
+        raise JobtideError("nothing is changed; --yes skips the question")
 
 
 def print_notes(notes: Iterable[str]) -> None:

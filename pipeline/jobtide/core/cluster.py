@@ -17,7 +17,7 @@ from jobtide.changes.sources import Sources
 from jobtide.changes.tracked import Table
 from jobtide.changes.tracker import Tracker
 from jobtide.core import snapshots, state, time_outliers
-from jobtide.core.state import Saved
+from jobtide.core.state import Amendment, Saved
 from jobtide.model.events import Event
 from jobtide.model.forgotten import Forgotten
 from jobtide.model.observations import Failed, JobListing, JobReport, Notice, Rejected, ZoneAssumed
@@ -91,6 +91,27 @@ class Cluster:
 
     def shelve(self, name: str) -> None:
         self._jobs.shelve(name, self._ports.shelf)
+
+    def amendment(self, name: str, target: "Cluster") -> bytes:
+        for each in (self, target):
+            each._jobs.store.shelve(lambda _: False, name, each._ports.shelf)
+        fields = [
+            (kind.key, part)
+            for kind, tracker in self._trackers.items()
+            for part in kind.__struct_fields__
+            if getattr(tracker, part) != getattr(target._trackers[kind], part)
+        ]
+        return msgspec.msgpack.encode(Amendment(target.save(whole=True), fields))
+
+    def amend(self, cluster: str, data: bytes) -> None:
+        amendment = msgspec.msgpack.decode(data, type=Amendment)
+        other = Cluster([amendment.saved], self._forgotten, self._ports)
+        for kind, tracker in self._trackers.items():
+            for name in (part for key, part in amendment.fields if key == kind.key):
+                setattr(tracker, name, getattr(other._trackers[kind], name))
+        self._jobs.store.overwrite(amendment.jobs)
+        if self._jobs.store.is_crowded(0):
+            self._jobs.shelve(cluster, self._ports.shelf)
 
     def _tables(self) -> dict[str, Table]:
         trackers = self._trackers.values()

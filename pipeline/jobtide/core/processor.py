@@ -81,6 +81,13 @@ class Processor:
             cluster.shelve(name)
         self._sizes = []  # the next checkpoint replaces all that hold them
 
+    def amendment(self, name: str, target: "Processor") -> bytes:
+        """Returns the data for a capture of the kind `undo`, which gives a cluster what `target` has in place of this.
+
+        It moves all jobs of both to their shelves, which the caller compares.
+        """
+        return self._cluster(name).amendment(name, target._cluster(name))
+
     def listed(self, cluster: str, source: str) -> dict[str, int]:
         return self._clusters[cluster].listed(source) if cluster in self._clusters else {}
 
@@ -105,6 +112,9 @@ class Processor:
             if capture.kind == "recall":
                 self.recall(msgspec.msgpack.decode(capture.data, type=list[Row]))
                 return
+            if capture.kind == "undo":
+                self.handle(capture)
+                return
             if capture.kind == "forget":
                 self.forget(msgspec.json.decode(capture.data, type=Forgotten))
                 return
@@ -112,12 +122,18 @@ class Processor:
             yield from self._set_aside(message, str(error))
             return
         inbox.done_at = capture.read_at
+        if capture.is_repeat:
+            return
         if lost > 0:
             note = f"{lost} raw message{'s' * (lost > 1)} never arrived whole"
             yield from self.handle(capture.replace(kind="gap", captured_at=capture.read_at, since=since, note=note))
         yield from self._cluster(capture.cluster).feed(capture)
 
     def handle(self, capture: Capture) -> list[Event]:
+        if capture.kind == "undo":
+            self._cluster(capture.cluster).amend(capture.cluster, capture.data)
+            self._sizes = []  # the next checkpoint is a full one
+            return []
         return list(self._cluster(capture.cluster).feed(capture))
 
     def _adopt(self, capture: Capture) -> None:

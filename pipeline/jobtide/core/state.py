@@ -12,6 +12,7 @@ import msgspec
 import zstandard
 
 from jobtide import migrations
+from jobtide.changes.shelf import Stored
 from jobtide.changes.tracked import Table
 from jobtide.core.time_outliers import Series
 from jobtide.model.forgotten import Forgotten
@@ -40,6 +41,14 @@ class Saved(msgspec.Struct):
     trackers: dict[str, msgspec.Raw] = {}
     pieces: list[Piece] = []
     series: dict[str, Series] = {}
+
+
+class Amendment(msgspec.Struct):
+    """Takes an import back from one cluster. A large one comes as several."""
+
+    saved: Saved = msgspec.field(default_factory=Saved)  # of a cluster that never had the import
+    fields: list[tuple[str, str]] = []  # what to take from it: the key of a tracker, and the name of a field
+    jobs: dict[str, Stored | None] = {}
 
 
 class Inbox(msgspec.Struct):

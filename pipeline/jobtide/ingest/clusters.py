@@ -12,8 +12,12 @@ from jobtide_connectors.errors import UsageError
 
 
 class ClustersByFile:
-    def __init__(self, chosen: str | None, in_lake: Iterable[str] = ()) -> None:
-        """If a cluster is chosen, only its records are read from such a file."""
+    def __init__(self, chosen: str | None, in_lake: Iterable[str] = (), *, is_guessed: bool = False) -> None:
+        """If a cluster is chosen, only its records are read from such a file.
+
+        `is_guessed` says that neither the user nor a config has named one, and the lake has no cluster `default`.
+        """
+        self._choices = set(in_lake) if is_guessed else set()
         self._chosen, self.separate = chosen, set(in_lake)
         self._names: dict[str, set[str]] = {}
 
@@ -35,6 +39,12 @@ class ClustersByFile:
     def finish(self) -> None:
         """Call this after all files have been added."""
         for origin, names in self._names.items():
+            is_clear = len(names) > 1 or (names <= self._choices if names else len(self._choices) == 1)
+            if self._choices and not is_clear:
+                raise UsageError(
+                    f"which cluster is {origin} of? Give --cluster: one of the lake's"
+                    f" ({some(sorted(self._choices))}), or a new name"
+                )
             self.separate |= names if len(names) > 1 else set()
             if self._chosen and len(names) > 1 and self._chosen.lower() not in map(str.lower, names):
                 raise UsageError(

@@ -43,7 +43,7 @@ def deliver(
         return "the running pipeline"
     with writer:
         erase_from_ledger(writer)
-        _process(captures, writer, config, counters, ahead)
+        process(captures, writer, config, counters, ahead)
         if has_config:
             gpu_map.store(lake, config.mapped_gpus)
         # It reuses the memory that the state has just freed.
@@ -51,7 +51,7 @@ def deliver(
     return None
 
 
-def _process(
+def process(
     captures: Iterable[Capture], writer: LakeWriter, config: Config, counters: Counters, ahead: ReadingAhead | None
 ) -> None:
     pipeline = Pipeline(writer, config, counters, ahead.read if ahead else snapshots.read)
@@ -59,8 +59,7 @@ def _process(
     if ahead:
         ahead.begin(pipeline, writer, config.pseudonym_key)
     for capture in captures:
-        if not (capture.digest and writer.knows(capture.digest)):
-            pipeline.feed(sender.number(pack(capture, compress=False)))
+        pipeline.feed(sender.number(pack(capture, compress=False)))
         if time.monotonic() - committed > max(config.flush, 60):
             pipeline.commit()
             committed = time.monotonic()

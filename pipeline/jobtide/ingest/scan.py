@@ -14,8 +14,8 @@ from xxhash import xxh3_128
 from jobtide.core import snapshots, time_outliers
 from jobtide.ingest.clusters import ClustersByFile
 from jobtide.ingest.samples import SampleLoader
-from jobtide.ingest.stored import Entry, Extent, digest_of
-from jobtide.parsing.format import Framing
+from jobtide.ingest.stored import Entry, Extent, digest_of, newest_time
+from jobtide.ingest.zones import ClusterZones
 from jobtide.parsing.framing import Framer
 from jobtide.schedulers.registry import FORMATS
 from jobtide_connectors.capture import MIB, Capture, Kind
@@ -23,7 +23,6 @@ from jobtide_connectors.files import READ_ERRORS, decompressed, is_compressed
 from jobtide_connectors.wire import pack
 
 STDIN = Path("-")
-SAMPLE = 1 << 15  # bytes of an undated snapshot that are parsed to date it
 LARGE = 2 * MIB  # above this size, reading a snapshot twice is faster than compressing it
 Progress = Callable[[int], None]
 
@@ -31,9 +30,12 @@ Progress = Callable[[int], None]
 class Sorter:
     """Sorts snapshots on disk, so memory does not grow. Small ones go to a temporary file; large ones are re-read."""
 
-    def __init__(self, template: Capture, folder: Path, files: ClustersByFile, samples: SampleLoader) -> None:
+    def __init__(
+        self, template: Capture, folder: Path, files: ClustersByFile, samples: SampleLoader, zones: ClusterZones
+    ) -> None:
+        self._zones = zones
         self._template, self._files, self._samples = template, files, samples
-        self._spill = tempfile.TemporaryFile(dir=folder)  # noqa: SIM115 - closed once read out
+        self._spill = tempfile.TemporaryFile(dir=folder)  # noqa: SIM115 - see `close`
         self.spill = self._spill.fileno()
         self.entries: list[Entry] = []
         self._digest = xxh3_128(b"done")
@@ -42,13 +44,13 @@ class Sorter:
         self._origins: list[str] = []  # of each entry, until they are sorted
         self.sample_snapshots = 0  # these are loaded at once, and not sorted
         self.size = self.largest = 0  # the bytes of all sorted snapshots, and of the largest
-        self.unreadable: list[str] = []  # input that is known to be invalid before processing starts
 
     def __len__(self) -> int:
         return len(self.entries)
 
     def add(self, path: Path, progress: Progress) -> None:
         for capture, extent in _snapshots(path, self._template, progress):
+            capture = self._zones.follow(capture)
             if capture.kind == "snapshot" and snapshots.is_telemetry(capture):
                 self.sample_snapshots += 1
                 for problem in self._samples.load(capture):
@@ -76,7 +78,7 @@ class Sorter:
         for index, (entry, origin) in enumerate(zip(self.entries, self._origins, strict=True)):
             if not (at := entry.at):
                 capture, before = entry.load(self.spill), latest[origin]
-                at = max(before, _newest_time(capture) or before or capture.captured_at)
+                at = max(before, newest_time(capture) or before or capture.captured_at)
                 self.entries[index] = entry._replace(at=at)
             latest[origin] = at
 
@@ -86,9 +88,6 @@ class Sorter:
             self._keep(capture.replace(more_to_come=False), extent)
 
     def _keep(self, capture: Capture, extent: Extent | None) -> None:
-        if capture.kind == "rejected" or (capture.format is None and not capture.stamp):
-            reason = capture.note or snapshots.why_unread(capture.data) or snapshots.UNKNOWN
-            self.unreadable.append(f"{capture.origin}:{capture.line}: {reason}")
         self.size, self.largest = self.size + len(capture.data), max(self.largest, len(capture.data))
         capture.source = capture.format or "ingest"
         capture.digest = digest_of(capture)
@@ -101,13 +100,17 @@ class Sorter:
         self._origins.append(capture.origin)
 
     def __iter__(self) -> Iterator[Capture]:
-        with self._spill:
-            for entry in self.entries:
-                capture = entry.load(self.spill)
-                for part in self._files.split(capture, entry.clusters):
-                    yield part if part is capture else part.replace(digest=digest_of(part))
-        now = time.time()
-        yield self._template.replace(kind="done", captured_at=now, read_at=now, digest=self._digest.hexdigest())
+        for entry in self.entries:
+            capture = entry.load(self.spill)
+            for part in self._files.split(capture, entry.clusters):
+                yield part if part is capture else part.replace(digest=digest_of(part))
+        now, note = time.time(), "with GPU samples" if self.sample_snapshots else ""
+        yield self._template.replace(
+            kind="done", captured_at=now, read_at=now, digest=self._digest.hexdigest(), note=note
+        )
+
+    def close(self) -> None:
+        self._spill.close()
 
 
 def _snapshots(path: Path, template: Capture, progress: Progress) -> Iterator[tuple[Capture, Extent | None]]:
@@ -143,14 +146,4 @@ def _snapshots(path: Path, template: Capture, progress: Progress) -> Iterator[tu
 def _capture_time(capture: Capture) -> float | None:
     with suppress(ValueError):
         return snapshots.snapshot_of(capture.replace(data=b""), {}).at
-    return None
-
-
-def _newest_time(capture: Capture) -> float | None:
-    """Returns the newest time that the start of the snapshot mentions. A JSON document can only be read whole."""
-    with suppress(ValueError):
-        fmt = snapshots.format_of(capture)
-        sample = capture if fmt and fmt.framing is Framing.JSON else capture.replace(data=capture.data[:SAMPLE])
-        observations = snapshots.observe(snapshots.snapshot_of(sample, {}), fmt)
-        return max(filter(None, (seen.time for seen in observations)), default=None)
     return None

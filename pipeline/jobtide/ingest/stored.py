@@ -8,10 +8,13 @@ from typing import NamedTuple
 import msgspec
 from xxhash import xxh3_128
 
+from jobtide.core import snapshots
 from jobtide.parsing.format import Framing
 from jobtide.schedulers.registry import FORMATS
 from jobtide_connectors.capture import Capture
 from jobtide_connectors.wire import Message, unpack
+
+SAMPLE = 1 << 15  # bytes of an undated snapshot that are parsed to date it
 
 
 class Extent(NamedTuple):
@@ -61,3 +64,13 @@ def digest_of(capture: Capture) -> str:
     digest.update((capture.gpu_resource or "").encode())
     digest.update(capture.data)
     return digest.hexdigest()
+
+
+def newest_time(capture: Capture) -> float | None:
+    """Returns the newest time that the start of the snapshot mentions. A JSON document can only be read whole."""
+    with suppress(ValueError):
+        fmt = snapshots.format_of(capture)
+        sample = capture if fmt and fmt.framing is Framing.JSON else capture.replace(data=capture.data[:SAMPLE])
+        observations = snapshots.observe(snapshots.snapshot_of(sample, {}), fmt)
+        return max(filter(None, (seen.time for seen in observations)), default=None)
+    return None

@@ -110,7 +110,10 @@ class Sink:
             for record in records:
                 if tp.topic == self._broker.raw_topic:
                     message = message_of(record.headers, record.value, record.timestamp / 1000)
-                    if message.headers.get("kind") != "recall":  # it is no input, and is from this lake
+                    if message.headers.get("kind") not in (
+                        "recall",
+                        "undo",
+                    ):  # they are from this lake, and no input
                         self._writer.add_raw(message)
                     continue
                 try:

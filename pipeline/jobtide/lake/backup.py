@@ -44,6 +44,8 @@ def back_up(lake: Lake, copy: Lake) -> Outcome:
         forgotten.write(copy, people)
         if lake.job_retention.exists():
             copy.replace(copy.job_retention, lake.job_retention.read_bytes())
+        if lake.imports.exists():
+            copy.replace(copy.imports, lake.imports.read_bytes(), 0o600)
         gpu_map.copy(lake, copy)
         with commits.locked(lake):
             entries = manifest.read(lake)

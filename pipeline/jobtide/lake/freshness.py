@@ -20,6 +20,10 @@ class Freshness(msgspec.Struct):
     def save(self, lake: Lake) -> None:
         lake.replace(lake.state / "freshness.json", msgspec.json.encode(self))
 
+    def forget(self, cluster: str, source: str) -> None:
+        self.delivered_at.get(cluster, {}).pop(source, None)
+        self.delivered_at = {name: sources for name, sources in self.delivered_at.items() if sources}
+
     def note(self, message: Message) -> None:
         headers = message.headers
         at = headers.get("read_at", "").partition(".")[0]

@@ -18,7 +18,7 @@ import pyarrow.parquet as pq
 from jobtide.lake import damage, job_files, manifest, parquet
 from jobtide.lake.background import Background
 from jobtide.lake.layout import Lake, is_of_jobs, name_in_lake
-from jobtide.model.rows import TABLES
+from jobtide.model.rows import TABLES, Row
 from jobtide.model.states import FINAL
 
 # An attempt that has got another key keeps an entry without a part, so that a stale row cannot bring it back.
@@ -89,12 +89,29 @@ class JobTables:
             stale = {key: part for key, (part, _) in self._look_up(keys).items()}
             self._ledger.executemany(f"UPDATE parts SET part = {EXPIRED} WHERE run_key = ?", zip(keys))
             self._replace(job_files.tabulated([]), stale)
-            sources = (
-                row for row in job_files.rows_of(self._read(_SOURCES, 0), _SOURCES) if row["cluster"] in earliest
+            sources = (row for row in self.sources() if row["cluster"] in earliest)
+            self.replace_sources(
+                [row | {"first_at": max(row["first_at"], earliest[row["cluster"]])} for row in sources]
             )
-            left = [row | {"first_at": max(row["first_at"], earliest[row["cluster"]])} for row in sources]
-            self._write(_SOURCES, 0, OPEN, job_files.tabulated(left, _SOURCES))
         return bool(keys)
+
+    def remove(self, cluster: str, job_ids: list[str]) -> list[str]:
+        """Removes all attempts of these jobs as if they had never been stored. Returns their keys."""
+        keys, wanted = list[str](), pa.array(job_ids, pa.string())
+        for part in self.parts(["cluster", "job_id", "run_key", "former_run_keys"]):
+            rows = part.filter(pc.and_(pc.equal(part["cluster"], cluster), pc.is_in(part["job_id"], wanted)))
+            keys += rows["run_key"].to_pylist() + pc.list_flatten(rows["former_run_keys"]).to_pylist()
+        stale = {key: part for key, (part, _) in self._look_up(keys).items()}
+        self._ledger.executemany("DELETE FROM parts WHERE run_key = ?", zip(keys))
+        self._replace(job_files.tabulated([]), stale)
+        return keys
+
+    def sources(self) -> list[Row]:
+        self.stage()
+        return job_files.rows_of(self._read(_SOURCES, 0), _SOURCES)
+
+    def replace_sources(self, rows: list[Row]) -> None:
+        self._write(_SOURCES, 0, OPEN, job_files.tabulated(rows, _SOURCES))
 
     def index_anew(self) -> None:
         """For a ledger that does not match the files."""

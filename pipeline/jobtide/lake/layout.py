@@ -16,7 +16,9 @@ from jobtide.model.schemas import FAMILIES
 from jobtide_connectors.errors import JobtideError, UsageError
 
 VERSION = 2
-TABLES = (*(f"{family}_events" for family in FAMILIES), *rows.TABLES, "gpu_samples")
+TABLES = (*(f"{family}_events" for family in FAMILIES), *rows.TABLES, "gpu_samples", "undone")
+# The columns of `undone`: what an undo removed, and the latest month that was closed at that time.
+UNDONE = ("event_id", "run_key", "last_statement")
 CHANGING = "changing.parquet"  # stands in a folder while its files are replaced, so that other programs fail to read it
 _URL = re.compile(r"(^|/)[A-Za-z][A-Za-z0-9+]+:(/|$)")  # Path turns the // of a URL into one slash
 
@@ -38,6 +40,7 @@ class Lake:
             )
         self.root = root
         self.raw = root / "raw"
+        self.imports = self.raw / "imports.json"
         self.manifest = root / "manifest"
         self.replaced = root / "replaced"  # earlier files of `jobs`, kept a while for the readers that began with them
         self.samples = root / "gpu_samples"
@@ -131,7 +134,7 @@ class Lake:
         return file
 
     @contextmanager
-    def locked(self, at: Literal["days", "upkeep", "samples", "iceberg"]) -> Iterator[None]:
+    def locked(self, at: Literal["days", "upkeep", "samples", "iceberg", "pause", "pauser"]) -> Iterator[None]:
         """Waits for a lock and holds it. Only `commits` takes "days", which guards the files and the manifest.
 
         A process that needs several takes them in the order "iceberg", "upkeep", "samples", "days".

@@ -32,6 +32,7 @@ from jobtide.lake import (
 )
 from jobtide.lake.background import Background
 from jobtide.lake.freshness import Freshness
+from jobtide.lake.imports import Intake
 from jobtide.lake.layout import VERSION, Lake, commit_of, name_in_lake
 from jobtide.model.events import Event, family_of, weight_of
 from jobtide.model.rows import Row
@@ -49,6 +50,7 @@ STATE_AT = "state_commit"  # ledger key: the last commit whose raw messages the 
 LACKS_IDS = "lacks_ids"  # ledger key: set in a backup, whose ledger has no event ids
 REINDEX = "reindex"  # ledger key: set while it does not know where the rows of `jobs` are
 RECALL = "recall"  # ledger key: set while `jobs` may know more than the processor's state
+REFILL = "refill"  # ledger key: set while `jobs` lacks attempts that only the events can give
 TABLES = f"""
 {shelf.TABLE};
 {job_tables.INDEX};
@@ -69,7 +71,7 @@ class LakeWriter:
         self._ledger = _open_ledger(lake)
         self._ledger.execute("PRAGMA cache_size = -32768")
         self._ledger.execute("PRAGMA secure_delete = ON")  # expired jobs must not stay in free pages
-        self._freshness = Freshness.load(lake)
+        self.freshness = Freshness.load(lake)
         self._events: list[Event] = []
         self._rows: list[Row] = []
         self._tabulated: defaultdict[Folder, list[pa.Table]] = defaultdict(list)
@@ -83,7 +85,8 @@ class LakeWriter:
         with commits.locked(lake):
             manifest.adopt(lake, self._committed)
         self._publish()
-        self.tables = job_tables.JobTables(lake, self._ledger, self._draft_of, self._writes)
+        self.intake = Intake.load(lake)
+        self.tables = job_tables.JobTables(lake, self._ledger, self.draft_of, self._writes)
         if self.saved(REINDEX):
             self.tables.index_anew()
             self._save({REINDEX: None, RECALL: 1 if lake.names(["jobs"]) else None})
@@ -111,6 +114,10 @@ class LakeWriter:
         row = self._ledger.execute("SELECT value FROM saved WHERE name = ?", [name]).fetchone()
         return row[0] if row else None
 
+    def mark(self, name: str) -> None:
+        """Sets a key in the ledger, with the next commit."""
+        self._ledger.execute("REPLACE INTO saved VALUES (?, 1)", [name])
+
     def number(self, name: str) -> int:
         return int(self.saved(name) or 0)
 
@@ -124,13 +131,16 @@ class LakeWriter:
     def remember(self, *identifiers: str) -> None:
         self._remember(map(ledger_key, identifiers))
 
+    def forget_ids(self, identifiers: Iterable[str]) -> None:
+        self._ledger.executemany("DELETE FROM ids WHERE id = ?", zip(map(ledger_key, identifiers)))
+
     def keep_ids(self) -> None:
         """Commits the ids of events that are already in the lake. Nothing else may have been added before this."""
         self._ledger.commit()
 
     def note_input(self, message: Message, *, rejected: bool) -> None:
         """Records the input so that `ingest` skips it next time. Rejected input may be retried with other options."""
-        if not rejected and (digest := message.headers.get("digest")):
+        if not rejected and (digest := message.headers.get("digest")) and "is_repeat" not in message.headers:
             self.remember(digest)
 
     def add_events(self, events: Iterable[Event]) -> list[Event]:
@@ -167,6 +177,8 @@ class LakeWriter:
                 return False  # the warning must stay until the events are back
             log.warning("the table jobs has lost files, which are rebuilt from the events")
             self.tables.drop_lost()
+        elif self.saved(REFILL):
+            self._ledger.execute("DELETE FROM saved WHERE name = ?", [REFILL])
         elif not self.lake.has_only_events():
             has_refilled = self.tables.refill_gpus()
             self.dirty |= has_refilled
@@ -188,7 +200,7 @@ class LakeWriter:
                 self.tables.add(rows)
             else:
                 self.tables.add_extents(rows)
-        self._ledger.execute("REPLACE INTO saved VALUES (?, 1)", [RECALL])
+        self.mark(RECALL)
         self.dirty = True
 
     def expire(self, ended_before: float, changed_before: float) -> None:
@@ -201,7 +213,9 @@ class LakeWriter:
         if self._raw is None:
             self._raw = archive.ArchiveFile(self._staged(self.lake.raw, day_of(clock.now() // 86400), "zst"))
         self._raw.append(message)
-        self._freshness.note(message)
+        self.freshness.note(message)
+        if self.intake.note(message):
+            self.intake.save(self.lake, self.forgotten)  # at once, so that no kill can leave an import unlisted
         self.dirty = True
 
     def commit(self, **state: bytes | int | None) -> None:
@@ -217,7 +231,8 @@ class LakeWriter:
         self._record(state)
         self._publish()
         self.tables.reload()
-        self._freshness.save(self.lake)
+        self.freshness.save(self.lake)
+        self.intake.save(self.lake, self.forgotten)
         self.dirty = False
 
     def compact_ledger(self) -> None:
@@ -241,9 +256,10 @@ class LakeWriter:
         return self.lake.staging / str(self._committed + 1)
 
     def _staged(self, table: Path, day: date, suffix: str) -> Path:
-        return self._draft_of(f"{table.name}/day={day}/{self._committed + 1:012d}-{uuid.uuid4().hex[:8]}.{suffix}")
+        return self.draft_of(f"{table.name}/day={day}/{self._committed + 1:012d}-{uuid.uuid4().hex[:8]}.{suffix}")
 
-    def _draft_of(self, name: str) -> Path:
+    def draft_of(self, name: str) -> Path:
+        """Returns where to write a file that the next commit adds or replaces. An empty one removes it."""
         (path := self._staging / name).parent.mkdir(parents=True, exist_ok=True)
         return path
 
@@ -292,7 +308,7 @@ class LakeWriter:
         self._published = manifest.last_commit(entries)
         last = max(recorded, self._published, *map(commit_of, lake.all_files()))
         if last > recorded or LACKS_IDS in numbers or "commit" not in numbers:
-            self._ledger.execute("REPLACE INTO saved VALUES (?, 1)", [REINDEX])
+            self.mark(REINDEX)
             known = 0 if LACKS_IDS in numbers else recorded
             if 0 < known < last:
                 log.warning("%s is older than the lake, and is brought up to date from the files", lake.ledger)

@@ -1,6 +1,7 @@
 """The core and a lake in one process. State and events commit together."""
 
 import logging
+from collections.abc import Iterable
 from pathlib import Path
 
 import pyarrow as pa
@@ -20,6 +21,7 @@ from jobtide.model.rows import Row
 from jobtide.service.counters import Counters
 from jobtide.service.upkeep import tend_tables
 from jobtide.wording import counted
+from jobtide_connectors.capture import Capture
 from jobtide_connectors.wire import Message, plain
 
 STATE = "processor"  # ledger key of the full checkpoint; incremental checkpoints add a number to it
@@ -70,15 +72,24 @@ class Pipeline:
     def feed(self, message: Message) -> None:
         digest = message.headers.get("digest")
         if digest and self._writer.knows(digest):
-            message = _skipped(message)
+            # Its headers stay, because it takes the first one's place if that is undone.
+            message = Message(message.headers | {"is_repeat": "True", "encoding": "none"}, b"")
         message = plain(message)
         self._writer.add_raw(message)
         found, rejects = self._processor.stream(message), self._counters.found["source.rejected"]
+        landed = self._counters.landed
         while events := next_batch(found, self._key):
             self._land(events)
             self._land_rows()
         self._land_rows()
         self._writer.note_input(message, rejected=self._counters.found["source.rejected"] > rejects)
+        self._writer.intake.count(message, self._counters.landed - landed)
+
+    def change_state(self, captures: Iterable[Capture]) -> None:
+        """Gives the processor captures that are no input, and so are not archived."""
+        for capture in captures:
+            self._processor.handle(capture)
+        self._writer.dirty = True
 
     def land_jobs(self, events: dict[Folder, pa.Table], rows: pa.Table, job_ids: set[str]) -> None:
         """Stores those of the events and rows that are of these jobs."""
@@ -111,9 +122,3 @@ class Pipeline:
             state[self._checkpoints[-1]], state[STATE_AT] = data, self._writer.committed + 1
             self._writer.commit(**state, **self._recalled)
             self._recalled = {}
-
-
-def _skipped(message: Message) -> Message:
-    """Returns an empty message with the same sequence number, so that the sender's sequence has no gap."""
-    kept = {name: message.headers[name] for name in ("sender", "sequence", "read_at")}
-    return Message(kept | {"cluster": message.cluster, "kind": "idle"}, b"")

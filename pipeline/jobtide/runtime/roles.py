@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import signal
 from collections.abc import Awaitable, Callable, Collection
 from contextlib import AsyncExitStack
 from functools import partial
@@ -56,7 +57,8 @@ async def run(
             stack.enter_context(lake.lock("connector"))
             spool = Spool(lake.spool, config.spool_size)
             stages.append(partial(connect, config, spool, counters, until_idle=until_idle))
-        writer = stack.enter_context(LakeWriter(lake)) if "sink" in roles else None
+        with lake.locked("pause"):  # `undo` holds it while it is the writer
+            writer = stack.enter_context(LakeWriter(lake)) if "sink" in roles else None
         if writer:
             erase_from_ledger(writer)
             gpu_map.store(lake, config.mapped_gpus)
@@ -74,6 +76,8 @@ async def run(
         if not until_idle:
             signals.listen()
             stack.callback(asyncio.create_task(reload_when_someone_is_forgotten(lake, erasures)).cancel)
+            if writer:
+                stack.callback(asyncio.create_task(_make_way_for_undo(lake)).cancel)
         if config.metrics:
             from jobtide.runtime.cluster_metrics import ClusterFigures
             from jobtide.runtime.metrics import serve_metrics
@@ -89,6 +93,12 @@ async def run(
         await _supervise(stages, writing, signals, until_idle=until_idle, first_ends_itself=has_connectors)
     has_more = until_idle and counters.has_recalled and "process" in roles  # its worker had ended by then
     return (signals.reloads or has_more) and not signals.ends
+
+
+async def _make_way_for_undo(lake: Lake) -> None:
+    while not lake.is_locked("pauser"):
+        await asyncio.sleep(0.5)
+    signal.raise_signal(signal.SIGHUP)
 
 
 def _kafka_stages(

@@ -17,7 +17,7 @@ _LABELS = {
 
 
 class Counters:
-    def __init__(self, unlogged: tuple[str, ...] = ()) -> None:
+    def __init__(self, unlogged: tuple[str, ...] = (), *, is_quiet: bool = False) -> None:
         """Events of the `unlogged` types are only counted, because the caller prints a summary of them."""
         self.found = Counter[str]()  # by event type
         self.landed = 0
@@ -25,7 +25,7 @@ class Counters:
         self.published_at: float | None = None  # to Iceberg; 0 before the first time
         self.has_recalled = False  # the sink has sent rows back to a worker
         self.lag: dict[str, int] = {}  # messages, by role
-        self._unlogged, self._noticed = unlogged, set[str]()
+        self._unlogged, self._is_quiet, self._noticed = _LABELS if is_quiet else unlogged, is_quiet, set[str]()
 
     def count(self, events: Iterable[Event]) -> None:
         for event in events:
@@ -35,6 +35,6 @@ class Counters:
 
     def notice(self, message: str) -> None:
         """Logs each message only once."""
-        if message not in self._noticed:
+        if not (message in self._noticed or self._is_quiet):
             self._noticed.add(message)
             log.warning("%s", message)

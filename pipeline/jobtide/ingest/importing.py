@@ -1,0 +1,102 @@
+"""One `ingest`: it reads the files, checks them against the lake if they might not fit, and delivers them."""
+
+import secrets
+import tempfile
+from collections.abc import Iterable
+from contextlib import ExitStack, closing
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from jobtide.config.settings import Config
+from jobtide.ingest.clusters import ClustersByFile
+from jobtide.ingest.delivery import deliver
+from jobtide.ingest.reading_ahead import ReadingAhead
+from jobtide.ingest.samples import SampleLoader
+from jobtide.ingest.scan import Sorter
+from jobtide.ingest.zones import ClusterZones
+from jobtide.lake.imports import Intake, clusters_in
+from jobtide.lake.layout import Lake
+from jobtide.service.counters import Counters
+from jobtide.service.tuning import expect_snapshots
+from jobtide_connectors.capture import Capture
+from jobtide_connectors.errors import UsageError
+
+if TYPE_CHECKING:
+    from rich.progress import Progress
+
+    from jobtide.ingest.survey import Survey
+
+DEFAULT = "default"
+
+
+class Importing(ExitStack):
+    def __init__(self, config: Config, progress: "Progress", *, is_dry: bool, is_forced: bool) -> None:
+        super().__init__()
+        self._config, self._lake, self._progress = config, Lake(config.lake), progress
+        self._is_dry, self._is_forced = is_dry, is_forced
+        self.counters = Counters(unlogged=("source.gap", "source.recovered"))
+        self._is_handed_over = not is_dry and (bool(config.kafka) or self._lake.is_locked("processor"))
+        self._intake, self._in_lake = Intake.load(self._lake), clusters_in(self._lake)
+        self._folder = Path(self.enter_context(tempfile.TemporaryDirectory(dir=None if is_dry else self._lake.state)))
+
+    def read(self, files: list[Path], template: Capture, cluster: str | None) -> None:
+        configured = sorted({source.cluster for source in self._config.source})
+        if not cluster and len(configured) > 1:
+            raise UsageError(f"the config has several clusters ({', '.join(configured)}): choose one with --cluster")
+        is_guessed = not (cluster or configured or DEFAULT in self._in_lake)
+        usual = configured or (sorted(self._in_lake) if len(self._in_lake) == 1 else [DEFAULT])
+        template = template.replace(cluster=cluster or usual[0], import_id=secrets.token_hex(4))
+        divided = ClustersByFile(cluster, self._in_lake, is_guessed=is_guessed)
+        zones = ClusterZones(self._intake, self._config, may_differ=self._is_forced)
+        self.samples = SampleLoader(self._survey().config if self._is_dry else self._config, self.counters)
+        self.sorter = self.enter_context(closing(Sorter(template, self._folder, divided, self.samples, zones)))
+        size = sum(file.stat().st_size for file in files if file.is_file())
+        self._ahead = self._start_helpers(size)
+        task = self._progress.add_task("reading", total=size or None)
+        for file in files:
+            self.sorter.add(file, partial(self._progress.advance, task))
+            expect_snapshots(self.sorter.largest)
+        self.sorter.finish()
+        self._ahead.expect(self.sorter.size)  # only now is the size of compressed files and of standard input known
+        self._is_routine = zones.are_usual and divided.separate == {template.cluster}
+
+    def survey(self) -> "Survey":
+        """Processes the input in a scratch lake. If this process will not do that again, its rejects are counted."""
+        survey, is_only_reading = self._survey(), self._is_dry or self._is_handed_over
+        counters = self.counters if is_only_reading else Counters(is_quiet=True)
+        with self._ahead:
+            survey.take(self._captures("checking"), counters, self._ahead)
+        self._ahead = self._start_helpers(0 if is_only_reading else self.sorter.size)
+        return survey
+
+    def check(self) -> "Survey | None":
+        """Raises UsageError if the input would be billed twice. Input for the lake's one cluster and zone cannot be."""
+        may_repeat = not (self._is_routine or self._is_forced) and bool(self._lake.names(["job_events"]))
+        if not (may_repeat or self._is_dry or self._is_handed_over):
+            return None
+        survey = self.survey()
+        if may_repeat and (twins := survey.twins()):
+            raise UsageError(
+                f"nothing is stored, as it would be billed twice: {twins}. Give the --cluster and --tz that it has"
+                " there, or undo the other import (see `jobtide imports`), or add --force if they are other jobs"
+            )
+        return survey
+
+    def deliver(self, *, has_config: bool) -> str | None:
+        """Returns a name for the receiver of the input, or None if it was processed here."""
+        counters = Counters(is_quiet=True) if self._is_handed_over else self.counters
+        return deliver(self._captures("comparing"), self._config, counters, has_config=has_config, ahead=self._ahead)
+
+    def _captures(self, description: str) -> Iterable[Capture]:
+        return self._progress.track(iter(self.sorter), total=len(self.sorter), description=description)
+
+    def _start_helpers(self, size: int) -> ReadingAhead:
+        ahead = self.enter_context(ReadingAhead(self.sorter.spill, self.sorter.entries))
+        ahead.expect(size)
+        return ahead
+
+    def _survey(self) -> "Survey":
+        from jobtide.ingest.survey import Survey  # most imports need no DuckDB
+
+        return Survey(self._config, self._folder / "lake")

@@ -1,0 +1,82 @@
+"""Stores an import in a scratch lake first, to see what it holds and whether the real lake has its jobs already."""
+
+from collections.abc import Iterable
+from pathlib import Path
+
+from jobtide.config.settings import Config
+from jobtide.ingest.delivery import process
+from jobtide.ingest.reading_ahead import ReadingAhead
+from jobtide.lake import forgotten
+from jobtide.lake.imports import Intake
+from jobtide.lake.layout import Lake
+from jobtide.lake.reader import Reader
+from jobtide.lake.sql import path_literal
+from jobtide.lake.writer import LakeWriter
+from jobtide.queries.scope import Row
+from jobtide.service.counters import Counters
+from jobtide.wording import duration
+from jobtide_connectors.capture import Capture
+
+COLUMNS = ["cluster", "format", "zone", "since", "until", "events", "jobs", "new_jobs", "cpu_hours", "gpu_hours"]
+_WITH_HOURS = """
+SELECT * FROM jobs
+LEFT JOIN (SELECT run_key, cpu_hours FROM cpu_allocations) USING (run_key)
+LEFT JOIN (SELECT run_key, sum(gpu_hours) AS gpu_hours FROM gpu_allocations GROUP BY 1) USING (run_key)
+"""
+_PERIODS = """
+SELECT cluster, min(occurred_at) AS since, max(occurred_at) AS until, count(*) AS events
+FROM events GROUP BY 1 ORDER BY 1
+"""
+_ADDED = """
+SELECT
+    new.cluster, count(*) AS jobs, count(*) FILTER (old.run_key IS NULL) AS new_jobs,
+    sum(greatest(new.cpu_hours - coalesce(old.cpu_hours, 0), 0)) AS cpu_hours,
+    sum(greatest(new.gpu_hours - coalesce(old.gpu_hours, 0), 0)) AS gpu_hours,
+    min(least(new.submitted_at, new.started_at)) AS since
+FROM (
+    FROM {offered} new
+    LEFT JOIN ({with_hours}) old ON old.cluster = new.cluster AND old.job_id = new.job_id
+        AND (old.run_key = new.run_key OR (old.provisional OR new.provisional) AND old.attempt = new.attempt)
+    SELECT new, old
+    QUALIFY row_number() OVER (PARTITION BY new.run_key ORDER BY old.run_key <> new.run_key) = 1
+)
+GROUP BY 1
+"""
+_TWINS = Path(__file__).with_name("twins.sql").read_text()
+
+
+class Survey:
+    def __init__(self, config: Config, folder: Path) -> None:
+        self._lake, self._scratch = Lake(config.lake), Lake(folder)
+        self._scratch.create()
+        forgotten.write(self._scratch, forgotten.read(self._lake))
+        unlimited = dict.fromkeys(("kafka", "keep_raw", "keep_events", "keep_jobs", "keep_samples"))
+        self.config = config.model_copy(update={"lake": folder, **unlimited})
+        self._offered = path_literal(folder / "offered.parquet")
+
+    def take(self, captures: Iterable[Capture], counters: Counters, ahead: ReadingAhead) -> None:
+        with LakeWriter(self._scratch) as writer:
+            process(captures, writer, self.config, counters, ahead)
+        Reader(self._scratch).fetch(f"COPY ({_WITH_HOURS}) TO {self._offered}")
+
+    def twins(self) -> str | None:
+        """Describes the jobs that the lake has under another cluster or in another time zone, if there are any."""
+        for twin in Reader(self._lake).fetch(_TWINS.format(offered=self._offered)):
+            jobs = "the lake has {jobs:,} of these jobs, such as {example}, in the cluster {cluster}".format(**twin)
+            if not twin["shift"]:
+                return f"{jobs}, with the same times"
+            when = f"{duration(abs(twin['shift']))} {'earlier' if twin['shift'] > 0 else 'later'}"
+            return f"{jobs}, but {when}, so one of the two has the wrong time zone"
+        return None
+
+    def summary(self) -> list[Row]:
+        """Returns a row for each cluster. The hours are those that the lake would gain."""
+        added = Reader(self._lake).fetch(_ADDED.format(offered=self._offered, with_hours=_WITH_HOURS))
+        jobs, intake, rows = {row["cluster"]: row for row in added}, Intake.load(self._scratch), []
+        for row in Reader(self._scratch).fetch(_PERIODS):
+            zones, own = intake.zones_of(row["cluster"]), jobs.get(row["cluster"], {"jobs": 0, "new_jobs": 0})
+            names = sorted({zone.name for each in zones.values() for zone in each})
+            since = min(row["since"], own.get("since") or row["since"])
+            about = {"format": ",".join(sorted(zones)), "zone": ",".join(names), "since": since}
+            rows.append(dict.fromkeys(COLUMNS) | row | own | about)
+        return rows

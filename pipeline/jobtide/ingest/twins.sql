@@ -1,0 +1,31 @@
+-- Finds offered attempts that the lake has already: with the same id and owner, nothing that tells them apart, and times
+-- that are all the same or all shifted as by a time zone. Returns the commonest such case.
+WITH new AS (
+    FROM {offered} ANTI JOIN jobs USING (run_key)
+), pairs AS (
+    SELECT new, old FROM new JOIN jobs old ON old.job_id = new.job_id
+    UNION ALL
+    SELECT new, old FROM new JOIN jobs old ON old.display_id = new.display_id AND old.job_id <> new.job_id
+), compared AS (
+    SELECT
+        new.run_key, new.display_id, old.cluster, old.cluster <> new.cluster AS is_elsewhere,
+        list_filter(
+            [
+                epoch(new.submitted_at) - epoch(old.submitted_at),
+                epoch(new.started_at) - epoch(old.started_at),
+                epoch(new.ended_at) - epoch(old.ended_at)
+            ],
+            lambda seconds: seconds IS NOT NULL
+        ) AS shifts,
+        shifts[1]::BIGINT AS shift
+    FROM pairs
+    WHERE coalesce(new.user_name = old.user_name, true) AND coalesce(new.account = old.account, true)
+        AND coalesce(new.name = old.name, true) AND coalesce(nullif(new.nodes, []) = nullif(old.nodes, []), true)
+        AND (len(shifts) > 1 OR new.user_name = old.user_name)
+)
+SELECT cluster, shift, count(DISTINCT run_key) AS jobs, min(display_id) AS example
+FROM compared
+WHERE list_unique(shifts) = 1 AND shift % 900 = 0 AND abs(shift) <= 26 * 3600 AND (is_elsewhere OR shift <> 0)
+GROUP BY ALL
+ORDER BY jobs DESC, cluster, shift
+LIMIT 1

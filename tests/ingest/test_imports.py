@@ -1,0 +1,259 @@
+"""A slip with `ingest` is refused before anything is stored, or can be taken back."""
+
+import random
+import shutil
+import signal
+import subprocess
+import sys
+
+import msgspec
+import pytest
+
+from jobtide.lake import archive
+from jobtide.lake.layout import Lake
+from tests.changes.test_properties import voices
+from tests.support import simulation
+from tests.support.kit import EXAMPLES, ROOT, jobtide, wait_for
+from tests.support.simulation import T0, Attempt
+
+HEADER = "JobID|JobIDRaw|JobName|User|Account|State|Submit|Start|End|NodeList|AllocTRES\n"
+HOURS = "SELECT coalesce(sum(gpu_hours), 0) FROM gpu_allocations"
+TABLES = ("job_events", "gres_events", "node_events", "source_events", "stored_jobs", "gpu_allocations", "job_sources")
+
+
+def export(*days, user="ana"):
+    """One job of one GPU-hour on each of these days of March 2025."""
+    row = (
+        "{0}|{0}|j|{1}|phys|COMPLETED|2025-03-0{0}T09:00:00|2025-03-0{0}T10:00:00|2025-03-0{0}T11:00:00|g1|gres/gpu=1\n"
+    )
+    return HEADER + "".join(row.format(day, user) for day in days)
+
+
+def imports(site):
+    return site._rows("imports")
+
+
+def undo(site, number, *options):
+    result = jobtide("undo", imports(site)[number]["id"], "--yes", *(options or ("--lake", site.lake)))
+    assert result.status == 0, result.err
+
+
+def tables(site):
+    return {table: site.sql(f"FROM {table} ORDER BY ALL") for table in TABLES}
+
+
+def files(site):
+    return {path: path.read_bytes() for path in Lake(site.lake).all_files()}
+
+
+def test_imports_lists_each_ingest(site):
+    first, second = site.write("a.txt", export(1, 2)), site.write("b.txt", export(3))
+    site.ingest(first, options=("--tz", "Europe/Oslo", "--cluster", "hpc"))
+    site.ingest(first, second, options=())
+    rows = [(row["files"], row["cluster"], row["zone"], row["events"]) for row in imports(site)]
+    # Each job gives job.seen, gres.allocated and gres.released.
+    assert rows == [([str(first)], "hpc", "Europe/Oslo", 6), ([str(first), str(second)], "hpc", "Europe/Oslo", 3)]
+    assert site.values("SELECT DISTINCT cluster, hour(started_at) FROM jobs") == [("hpc", 9)]
+
+
+@pytest.mark.parametrize(
+    ("first", "second", "advice"),
+    [
+        (("--tz", "UTC"), ("--tz", "America/New_York"), "in UTC, and not in America/New_York"),
+        ((), ("--tz", "Pacific/Chatham"), "wrong time zone"),
+        (
+            ("--tz", "UTC", "--cluster", "hpc"),
+            ("--cluster", "other", "--tz", "UTC"),
+            "in the cluster hpc, with the same times",
+        ),
+        (("--tz", "UTC"), ("--cluster", "hpc", "--tz", "Asia/Kolkata"), "5 h 30 min later"),
+    ],
+)
+def test_the_same_jobs_are_refused_under_another_zone_or_cluster(site, first, second, advice):
+    site.ingest(export(1, 2), options=first)
+    before = files(site)
+    assert advice in site.ingest(export(2, 3), options=second, status=2).err
+    assert files(site) == before and len(imports(site)) == 1
+    undo(site, 0)
+    site.ingest(export(1, 2, 3), options=second)
+    assert site.values(HOURS) == [(3,)]
+
+
+def test_two_real_clusters_may_have_like_ids(site):
+    site.ingest(export(1, 2), options=("--tz", "UTC", "--cluster", "a"))
+    site.ingest(export(1, 2, user="bo"), options=("--tz", "UTC", "--cluster", "b"))
+    site.ingest(export(1, 2), options=("--tz", "UTC", "--cluster", "c", "--force"))
+    assert "one of the lake's (a, b, c)" in site.ingest(export(3), status=2).err
+    assert site.values(HOURS) == [(6,)]
+
+
+def test_another_zone_is_no_fault_where_the_times_have_their_own(site):
+    site.ingest(export(1))
+    site.ingest(f"JobID|State|Submit|Start|End\n9|FAILED|{T0}|{T0}|{T0 + 5}\n", options=("--tz", "Asia/Tokyo"))
+    assert site.values("SELECT epoch(started_at) FROM jobs WHERE job_id = '9'") == [(T0,)]
+
+
+def test_a_dry_run_says_what_would_be_added_and_stores_nothing(site):
+    def dry_run(*days):
+        [row] = msgspec.json.decode(site.ingest(export(*days), options=("--tz", "UTC", "--dry-run", "-o", "json")).out)
+        return row
+
+    first = dry_run(1, 2)
+    assert not site.lake.exists()
+    assert (first["format"], first["cluster"], first["zone"]) == ("sacct", "default", "UTC")
+    assert (first["since"], first["until"]) == ("2025-03-01T09:00:00Z", "2025-03-02T11:00:00Z")
+    site.ingest(export(1, 2))
+    before, longer = files(site), dry_run(1, 2, 3)
+    assert [(row["jobs"], row["new_jobs"], row["gpu_hours"]) for row in (first, longer)] == [(2, 2, 2), (3, 1, 1)]
+    assert files(site) == before and len(imports(site)) == 1
+
+
+def test_undo_shows_the_change_and_asks_first(site, monkeypatch):
+    site.ingest(export(1))
+    site.ingest(export(1, 2, 3))
+    monkeypatch.setattr(sys.stdin, "readline", lambda: "n\n", raising=False)
+    result = jobtide("undo", imports(site)[1]["id"], "--lake", site.lake)
+    assert result.status == 1 and site.values(HOURS) == [(3,)]
+    assert {("attempts", "-2"), ("gpu_hours", "-2")} <= {tuple(line.split()) for line in result.out.splitlines()}
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_after_any_imports_and_undos_the_lake_is_as_if_the_undone_had_never_run(new_site, seed):
+    pick, site, clean = random.Random(seed), new_site(), new_site()
+    texts = voices(simulation.history(pick, 12), pick)
+    inputs = [site.write(name, text) for name, text in texts.items()] + [EXAMPLES / "slurm" / "nodes.txt.gz"]
+    kept = []
+    for _ in range(8):
+        if len(kept) > 1 and pick.random() < 0.4:
+            undo(site, number := pick.randrange(len(kept)))
+            del kept[number]
+        else:
+            kept.append(pick.sample(inputs, pick.randint(1, 3)))
+            site.ingest(*kept[-1])
+    undo(site, 0)
+    for paths in kept[1:]:
+        clean.ingest(*paths)
+    assert [row["events"] for row in imports(site)] == [row["events"] for row in imports(clean)]
+    replayed = new_site()
+    assert jobtide("replay", replayed.lake, "--lake", site.lake).status == int(len(kept) == 1)
+    assert timeless(site) == timeless(clean) == timeless(replayed)
+    for each in (site, clean):  # the states are alike too
+        each.ingest(*inputs)
+    assert timeless(site) == timeless(clean) and jobtide("verify", "--lake", site.lake).status == 0
+
+
+def timeless(site):
+    """The end of an import, at which late polls are settled, is dated by the clock."""
+    clocked = ("observed_at", "changed_at")
+    rows = {table: site.sql(f"FROM {table}") for table in TABLES}
+    return {
+        table: sorted(str({name: row[name] for name in row if name not in clocked}) for row in found)
+        for table, found in rows.items()
+    }
+
+
+def test_an_undone_import_leaves_no_trace_in_the_archive_or_a_backup(site):
+    site.ingest(export(1))
+    site.ingest(export(2, user="stranger"))
+    assert jobtide("backup", site.folder / "copy", "--lake", site.lake).status == 0
+    undo(site, 1)
+    assert jobtide("backup", site.folder / "copy", "--lake", site.lake).status == 0
+    for lake in map(Lake, (site.lake, site.folder / "copy")):
+        assert b"stranger" not in b"".join(each.value for each in archive.read_on(archive.files(lake), pytest.fail))
+        assert len(msgspec.json.decode(jobtide("imports", "--lake", lake.root, "-o", "json").out)) == 1
+
+
+def test_a_closed_month_is_adjusted(site):
+    site.configure("[[rate]]\ngpu_hour = 2").ingest(export(1))
+    site.ingest(export(2, 3))
+    assert jobtide("statement", "close", "2025-03", "--config", site.config).status == 0
+    undo(site, 1)
+    assert jobtide("statement", "close", "2025-04", "--config", site.config).status == 0
+    assert site.values("SELECT statement, sum(charge)::INT FROM statement_lines GROUP BY 1 ORDER BY 1") == [
+        ("2025-03", 6),
+        ("2025-04", -4),
+    ]
+
+
+def test_what_only_expired_raw_files_said_of_a_job_stays(site):
+    running = Attempt(1, T0, T0 + 10, T0 + 3610, gpus={"g1": [0]})
+    site.ingest(simulation.polls([running], 20, 50))
+    before = site.sql("FROM jobs"), site.ids()
+    shutil.rmtree(site.lake / "raw")
+    assert jobtide("verify", "--forget", "--lake", site.lake).status == 0
+    site.ingest(simulation.sacct([running]))
+    undo(site, 0)
+    assert (site.sql("FROM jobs"), site.ids()) == before
+    site.ingest(simulation.sacct([running]))
+    assert site.values("SELECT state FROM jobs") == [("COMPLETED",)] and site.values(HOURS) == [(1,)]
+
+
+@pytest.mark.parametrize("step", ["writer:LakeWriter._record", "writer:LakeWriter._publish", "commits:_remove"])
+def test_an_undo_that_is_killed_is_whole_or_can_be_run_again(new_site, step):
+    site, clean = new_site(), new_site()
+    first, wrong = site.write("a", export(1)), site.write("b", export(1, 2, 3))
+    clean.ingest(first)
+    site.ingest(first)
+    site.ingest(wrong)
+    module, name = step.split(":")
+    script = f"""
+import os, sys
+from jobtide.cli.app import execute
+from jobtide.lake import {module}
+original = {module}.{name}
+def killing(*arguments):
+    if any(Path(sys.argv[-1]).glob("state/staging/*/undone")):
+        os.kill(os.getpid(), 9)
+    return original(*arguments)
+from pathlib import Path
+{module}.{name} = killing
+execute(sys.argv[1:])
+"""
+    command = [sys.executable, "-c", script, "undo", imports(site)[1]["id"], "--yes", "--lake", site.lake]
+    assert subprocess.run(command, cwd=ROOT).returncode == -signal.SIGKILL
+    site.ingest(first)
+    if str(wrong) in imports(site)[1]["files"]:
+        undo(site, 1)
+    assert tables(site) == tables(clean) and jobtide("verify", "--lake", site.lake).status == 0
+
+
+def test_beside_a_running_pipeline_rejects_are_reported_and_an_import_can_be_undone(site):
+    live = site.write("live.txt", export(1))
+    process = site.configure('flush = "0.2s"\n[[source]]\nname = "a"\ntail = "live.txt"\ntz = "UTC"').start()
+    wait_for(lambda: site.lake.exists() and site.values(HOURS) == [(1,)])
+    said = site.ingest(
+        export(1, 2, 3) + "4|4|j|ana|phys|COMPLETED|bad|bad|bad|g1|\n", options=("--config", site.config), status=1
+    ).err
+    assert "handed to the running pipeline, 1 reject" in said and site.values(HOURS) == [(3,)]
+    undo(site, 0, "--config", site.config)
+    assert site.values(HOURS) == [(1,)]
+    live.write_text(export(1, 2))
+    wait_for(lambda: site.values(HOURS) == [(2,)])
+    site.stop(process)
+
+
+def test_on_kafka_an_undo_reaches_the_workers(site, kafka):
+    site.configure("", kafka)
+    options = ("--tz", "UTC", "--config", site.config)
+    site.ingest(export(1), options=options)
+    site.ingest(export(1, 2).replace("gpu=1", "gpu=4"), options=options)
+    site.run_until_idle()
+    assert site.values(HOURS) == [(8,)]
+    site.ingest(export(3), options=options)
+    assert "still on its way" in jobtide("undo", imports(site)[1]["id"], "--yes", "--config", site.config).err
+    site.run_until_idle()
+    undo(site, 1, "--config", site.config)
+    assert site.values(HOURS) == [(2,)]
+    site.ingest(export(2), options=options)
+    site.run_until_idle()
+    assert site.values("SELECT job_id, gpus FROM jobs ORDER BY 1") == [("1", 1), ("2", 1), ("3", 1)]
+    assert site.types("--job", "2") == site.types("--job", "3")
+
+
+def test_run_refuses_a_new_cluster_whose_jobs_the_lake_has(site):
+    site.ingest(site.write("a.txt", export(1, 2)))
+    site.configure('[[source]]\nname = "a"\ncluster = "hpc"\ntail = "a.txt"\ntz = "UTC"').run_until_idle(status=2)
+    assert "in the cluster default" in site.log.read_text() and site.values(HOURS) == [(2,)]
+    undo(site, 0)
+    site.run_until_idle()
+    assert site.values("SELECT cluster, sum(gpu_hours) FROM gpu_allocations GROUP BY 1") == [("hpc", 2)]
