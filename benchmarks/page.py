@@ -8,7 +8,7 @@ import tempfile
 import time
 from pathlib import Path
 from statistics import median
-from urllib.request import urlopen
+from urllib.request import Request, urlopen
 
 import duckdb
 
@@ -17,7 +17,7 @@ from jobtide.lake import catalog
 from jobtide.lake.layout import Lake
 from jobtide.lake.writer import LakeWriter
 from jobtide.model.schemas import FAMILIES
-from tests.support.browsing import chromium, serving, visit
+from tests.support.browsing import LOGIN, chromium, serving, visit
 
 GPUS, JOBS, TURN = 2000, 1_000_000, 4 * 3600  # each GPU starts a job in each turn
 PAGES = ["", "?last=all", "queue", "jobs", "jobs?q=fold-77", "jobs?sort=name", "job?id=500000", "gpus", "gpus?last=all"]
@@ -84,15 +84,19 @@ def seconds(action, *arguments):
     return time.monotonic() - began
 
 
+def fetch(url):
+    urlopen(Request(url, headers=LOGIN)).read()
+
+
 def measure(lake):
     if not lake.root.exists():
         apart(make, lake)
     (config := lake.root / "billing.toml").write_text(BILLING)
     with serving(lake.root, "--config", config) as address, chromium() as browser:
-        print(f"first page after the start: {seconds(lambda: urlopen(address).read()):.1f} s")
-        page = browser.new_page()
+        print(f"first page after the start: {seconds(fetch, address):.1f} s")
+        page = browser.new_page(extra_http_headers=LOGIN)
         for path in PAGES:
-            served = median(seconds(lambda url: urlopen(url).read(), address + path) for _ in range(3))
+            served = median(seconds(fetch, address + path) for _ in range(3))
             print(f"/{path}: served in {served:.2f} s, drawn in {seconds(visit, page, address + path):.1f} s")
     for command in COMMANDS:
         print(f"{command}: {jobtide(*command.split(), '--lake', lake.root)}")

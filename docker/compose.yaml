@@ -74,7 +74,7 @@ services:
     ports: ["127.0.0.1:8750:8750"]
     volumes: ["lake:/lake:ro"]
     environment:
-      JOBTIDE_TOKEN: ${JOBTIDE_TOKEN:-demo}
+      JOBTIDE_TOKEN:  # yours, if you have set one; else the page prints a link that logs you in
     healthcheck:
       test: [CMD, python, -c, "import urllib.request; urllib.request.urlopen('http://127.0.0.1:8750/healthz')"]
       interval: 10s

@@ -14,4 +14,4 @@ show "Why did job 26 fail?" "job 26" 12-131
 show "Who had GPU 0 of gpu01 just before?" "at 2026-12-25T11:28:40 --gpu gpu01:0" 1-63
 show "Who held GPUs, and left them idle? (simulated samples)" "report gpu-efficiency --by account" 1-75
 show "Which alerts would have fired?" "alerts test --since 2026-12-25T11:28:40 --until 2026-12-25T11:28:50" 81-200
-printf 'To see it in a browser: %s serve --lake %s\n' "$jobtide" "$lake"
+printf 'To see it in a browser, open the link that this prints: %s serve --lake %s\n' "$jobtide" "$lake"

@@ -4,7 +4,7 @@ import tempfile
 from pathlib import Path
 from random import Random
 
-from tests.support.browsing import chromium, serving, visit
+from tests.support.browsing import LOGIN, chromium, serving, visit
 from tests.support.kit import ROOT, Site
 from tests.support.node_simulation import node_poll
 from tests.support.simulation import T0, Attempt, json_poll, sacct
@@ -76,5 +76,6 @@ if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as folder:
         simulate(site := Site(Path(folder)))
         with serving(site.lake) as address, chromium() as browser:
-            visit(page := browser.new_page(viewport={"width": 1360, "height": 880}), f"{address}gpus")
+            page = browser.new_page(viewport={"width": 1360, "height": 880}, extra_http_headers=LOGIN)
+            visit(page, f"{address}gpus")
             page.screenshot(path=ROOT / "docs" / "page.png")

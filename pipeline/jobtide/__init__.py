@@ -11,13 +11,20 @@ if TYPE_CHECKING:
 __all__ = ["connect"]
 
 
-def connect(lake: str | PathLike[str] = "lake") -> "duckdb.DuckDBPyConnection":
-    """A DuckDB connection with the lake's tables and views. It takes no lock, and sees events that land later."""
+def connect(
+    lake: str | PathLike[str] | None = None, *, config: str | PathLike[str] | None = None
+) -> "duckdb.DuckDBPyConnection":
+    """A DuckDB connection with the lake's tables and views. It takes no lock, and sees events that land later.
+
+    The lake is chosen as for a command: `lake`, or else that of `config` or ./jobtide.toml, or else ./lake.
+    """
+    from jobtide.config.choice import choose
     from jobtide.lake import manifest
     from jobtide.lake.layout import Lake
     from jobtide.lake.reader import open_lake
 
-    if not (folder := Lake(Path(lake).expanduser())).root.is_dir():
+    folder = Lake(Path(lake).expanduser() if lake else choose(Path(config).expanduser() if config else None, None).lake)
+    if not folder.root.is_dir():
         raise FileNotFoundError(f"there is no lake at {folder.root}")
     if warning := manifest.warning(folder):
         logging.getLogger("jobtide").warning("%s", warning)

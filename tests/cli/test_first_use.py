@@ -39,22 +39,13 @@ def test_the_demo_fits_one_screen(lab):
 @pytest.mark.parametrize(
     "command", [("report", "gpu-hours"), ("job", "26"), ("events",), ("sql", "FROM jobs ORDER BY ALL")]
 )
-def test_reading_commands_follow_the_config_unless_there_is_a_lake_here(lab, tmp_path, monkeypatch, command):
+def test_reading_commands_follow_the_config_even_if_there_is_a_lake_here(lab, tmp_path, monkeypatch, command):
     monkeypatch.chdir(tmp_path)
     Path("jobtide.toml").write_text(f'lake = "{lab.lake}"')
     expected = jobtide(*command, "--lake", lab.lake).out
     assert expected.count("\n") > 2 and jobtide(*command).out == expected
     Path("lake").mkdir()
-    hidden = jobtide(*command)
-    assert hidden.out.count("\n") <= 1 and "add --config jobtide.toml" in hidden.err
-
-
-@pytest.mark.parametrize(("named", "warnings"), [("data", 1), ("./lake", 0)])
-def test_ingest_says_when_it_does_not_use_the_configs_lake(tmp_path, monkeypatch, named, warnings):
-    monkeypatch.chdir(tmp_path)
-    Path("jobtide.toml").write_text(f'lake = "{named}"')
-    Path("sacct.txt").write_text("JobID|State\n1|PENDING\n")
-    assert jobtide("ingest", "sacct.txt").err.count("add --config jobtide.toml") == warnings
+    assert jobtide(*command).out == expected
 
 
 def test_gaps_take_one_line(lab):

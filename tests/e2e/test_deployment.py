@@ -25,7 +25,7 @@ def program(name):
 @pytest.fixture(scope="module")
 def services():
     command = [program("docker-compose"), "--file", ROOT / "docker" / "compose.yaml", "config", "--format", "json"]
-    return json.loads(subprocess.check_output(command))["services"]
+    return json.loads(subprocess.check_output(command, env=os.environ | {"JOBTIDE_TOKEN": "t0ken"}))["services"]
 
 
 def test_every_published_port_is_on_loopback(services):
@@ -91,7 +91,7 @@ def test_the_commands_of_the_units_run_and_stop_as_these_expect(site):
         start("jobtide-page.service", "--port", str(port := free_port())),
     )
     wait_for(lambda: site.sql("FROM jobs"))
-    next(line for line in page.stderr if f":{port}" in line)
-    assert urllib.request.urlopen(f"http://127.0.0.1:{port}/").status == 200
+    link = re.search(r"http://\S+", next(line for line in page.stderr if f":{port}" in line))[0]
+    assert urllib.request.urlopen(link).status == 200
     site.stop(collector)
     site.stop(page)

@@ -8,6 +8,8 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 from pyiceberg.io.pyarrow import PyArrowFile, PyArrowFileIO
 from pyiceberg.table import Transaction
@@ -17,6 +19,7 @@ from jobtide.iceberg import records, tables
 from jobtide.lake.layout import Lake
 from jobtide.lake.writer import LakeWriter
 from jobtide.service.upkeep import run_upkeep, tend_tables
+from jobtide_connectors import clock
 from tests.support import billing, gpus, iceberg
 from tests.support.iceberg import assert_same, publish, table
 from tests.support.kit import ROOT, jobtide, unavailable
@@ -127,6 +130,78 @@ def test_iceberg_keeps_what_retention_removes_from_the_lake(site, few_tables):
     publish(site)
     assert column(site, "jobs", "job_id") == column(site, "job_events", "job_id") == ["1", "2"]
     assert column(site, "gpu_allocations", "job_id") == ["1"]
+
+
+def gpu_job(number, at=T0, length=3600, **more):
+    return Attempt(number, at, at, at + length, gpus={"g1": [0]}, **more)
+
+
+def on_disk(site, name):
+    """The jobs in the table's files, whichever snapshot has them."""
+    files = (site.folder / "warehouse" / "jobtide" / name).rglob("*.parquet")
+    return {job_id for path in files for job_id in pq.ParquetFile(path).read()["job_id"].to_pylist()}
+
+
+def test_a_take_over_leaves_none_of_the_old_lakes_rows(site):
+    site.configure("[[rate]]\ngpu_hour = 2\n" + iceberg.local())
+    site.ingest(sacct([gpu_job(1), gpu_job(2, T0 - 40 * DAY)]), gpus.pages(gpus.readings("g1", 0, 0, 600, 50)))
+    billing.run(site, "statement", "close", "2025-03")
+    publish(site)
+    site.lake.rename(site.folder / "old")
+    take_over = "publish", "--config", site.config, "--take-over"
+    assert "is empty" in jobtide(*take_over).err and column(site, "jobs", "job_id") == ["1", "2"]
+    site.ingest(sacct([gpu_job(1)]), options=("--tz", "Europe/Oslo"))
+    assert jobtide(*take_over).status == 0
+    assert_same(site)
+    assert column(site, "gpu_allocations", "gpu_hours") == [1] and on_disk(site, "job_events") == {"1"}
+
+
+@pytest.mark.parametrize("first", ["keep_events", "keep_jobs"])
+def test_iceberg_follows_keep_jobs_also_for_rows_that_only_it_has(site, few_tables, monkeypatch, first):
+    site.ingest(polls([gpu_job(1), gpu_job(2, length=20 * DAY)], 60, 3700, 20 * DAY + 10))
+    publish(site)
+    of_second = {name: column(site, name, "job_id").count("2") for name in OF_JOBS}
+    monkeypatch.setattr(clock, "now", lambda: T0 + 40 * DAY)
+    site.configure('keep_jobs = "30d"\n' + iceberg.local())
+    publish(site)
+    assert_same(site, OF_JOBS)  # the lake has removed nothing yet
+    retention = Config(keep_events="1d") if first == "keep_events" else Config(keep_jobs="30d")
+    with LakeWriter(lake := Lake(site.lake)) as writer:
+        tend_tables(writer, retention)
+        writer.commit()
+        run_upkeep(lake, *retention.retention)
+    publish(site)
+    for name in OF_JOBS:
+        assert column(site, name, "job_id") == ["2"] * of_second[name] and on_disk(site, name) == {"2"}
+
+
+@pytest.mark.parametrize("again", [None, -DAY, 60, 40 * DAY], ids=["gone", "earlier", "the same day", "later"])
+def test_what_is_undone_leaves_iceberg_unless_the_lake_has_it_again(site, few_tables, again):
+    def seen(at, *jobs):
+        site.ingest(polls(jobs, at, min_job_age=100 * DAY))
+
+    lost, kept, wrong = (gpu_job(number, T0 - 2 * DAY) for number in (1, 2, 3))
+    seen(0, kept)
+    assert jobtide("backup", site.folder / "backup", "--lake", site.lake).status == 0
+    seen(30, lost, kept, wrong)
+    publish(site)
+    undone = site.sql(
+        "SELECT event_id, NULL AS run_key FROM (FROM job_events UNION ALL BY NAME FROM gres_events) WHERE job_id = '3'"
+        " UNION ALL SELECT NULL, run_key FROM jobs WHERE job_id = '3'"
+    )
+    shutil.rmtree(site.lake)
+    (site.folder / "backup").rename(site.lake)
+    (day := site.lake / "undone" / "day=2025-03-02").mkdir(parents=True)
+    pq.write_table(pa.Table.from_pylist(undone), day / "1.parquet")
+    if again is not None:
+        seen(again, kept, gpu_job(3, T0 - 2 * DAY, account="right"))
+    for _ in range(2):
+        publish(site)
+        for name in OF_JOBS:
+            ours = iceberg.in_lake(site, name)
+            theirs = table(site, name).scan(row_filter="job_id != '1'").to_arrow().select(ours.column_names)
+            assert iceberg.counted(theirs.cast(ours.schema)) == iceberg.counted(ours), name
+            assert set(column(site, name, "job_id")) == ({"1", "2"} if again is None else {"1", "2", "3"})
 
 
 def test_a_lost_file_holds_back_the_views(site, few_tables):

@@ -44,10 +44,10 @@ def use(folder, broker):
         [program, "serve", "--port", str(port)], cwd=folder, stderr=subprocess.PIPE, text=True
     ) as page:
         try:
-            next(line for line in page.stderr if address in line)
-            html = urllib.request.urlopen(f"http://{address}/").read().decode()
+            query = re.search(r"\?token=\S+", next(line for line in page.stderr if address in line))[0]
+            html = urllib.request.urlopen(f"http://{address}/{query}").read().decode()
             files = re.findall(r'(?:src|href)="/?(static/[^"]+)"', html)
-            assert files and all(urllib.request.urlopen(f"http://{address}/{file}").read() for file in files)
+            assert files and all(urllib.request.urlopen(f"http://{address}/{file}{query}").read() for file in files)
         finally:
             page.terminate()
 

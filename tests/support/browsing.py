@@ -9,14 +9,17 @@ from contextlib import contextmanager
 
 from tests.support.kit import PROGRAM, unavailable
 
+TOKEN = "t0ken"
+LOGIN = {"Authorization": f"Bearer {TOKEN}"}
 QUIET = ["--disable-background-networking", "--disable-component-update", "--disable-sync", "--disable-quic"]
 
 
 @contextmanager
-def serving(lake, *options, program=PROGRAM, env=None):
-    """Gives the page's address, and checks that the server stops cleanly."""
+def serving(lake, *options, program=PROGRAM, token=TOKEN, env=None):
+    """Gives the link that the server prints, and checks that the server stops cleanly."""
     command = [*program, "serve", "--lake", lake, "--port", "0", *options]
     inherited = {name: value for name, value in os.environ.items() if name != "JOBTIDE_TOKEN"}
+    inherited |= {"JOBTIDE_TOKEN": token} if token else {}
     with subprocess.Popen(command, stderr=subprocess.PIPE, text=True, env=inherited | (env or {})) as process:
         try:
             said = ""

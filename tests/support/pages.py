@@ -15,12 +15,13 @@ from jobtide.web import rendering
 from jobtide.web.snapshot import Snapshots
 from jobtide.web.viewer import Viewer
 from jobtide.web.visit import Visit
+from tests.support.browsing import LOGIN
 from tests.support.simulation import T0
 
 
 def get(url, **headers):
     try:
-        with urlopen(Request(url, headers=headers)) as reply:
+        with urlopen(Request(url, headers=LOGIN | headers)) as reply:
             return reply.status, reply.read().decode()
     except HTTPError as error:
         return error.code, error.read().decode()

@@ -1,7 +1,7 @@
 import pytest
 from playwright.sync_api import expect
 
-from tests.support.browsing import chromium
+from tests.support.browsing import LOGIN, chromium
 
 expect.set_options(timeout=60_000)
 
@@ -31,6 +31,7 @@ def page(tab):
     for event, watcher in watchers.items():
         tab.on(event, watcher)
     tab.set_viewport_size({"width": 1280, "height": 900})
+    tab.set_extra_http_headers(LOGIN)
     yield tab
     tab.goto("about:blank")
     for event, watcher in watchers.items():

@@ -8,7 +8,7 @@ from playwright.sync_api import expect
 from pytest import approx
 
 from tests.support import gpus
-from tests.support.browsing import serving, visit
+from tests.support.browsing import LOGIN, serving, visit
 from tests.support.kit import ROOT, Site
 from tests.support.simulation import SACCT_HEADER, T0, Attempt, sacct, utc
 
@@ -46,7 +46,8 @@ def served(tmp_path_factory):
 
 @pytest.fixture
 def phone(browser):
-    with browser.new_context(viewport={"width": 380, "height": 700}, has_touch=True, is_mobile=True) as context:
+    device = {"viewport": {"width": 380, "height": 700}, "has_touch": True, "is_mobile": True}
+    with browser.new_context(**device, extra_http_headers=LOGIN) as context:
         yield context.new_page()
 
 
@@ -124,8 +125,9 @@ def test_a_job_can_be_found_by_keyboard_and_back_restores_the_fields(page, serve
 
 def test_an_update_keeps_focus_selection_and_scroll_and_adds_a_new_cluster(page, site):
     site.ingest(sacct([Attempt(n, T0, T0, T0 + 60, name=f"fold{n}") for n in range(1, 5)]))
-    with serving(site.lake, env={"JOBTIDE_TOKEN": "s3cret"}) as address:
+    with serving(site.lake, token="s3cret") as address:
         page.set_viewport_size({"width": 500, "height": 900})
+        page.set_extra_http_headers({})
         page.goto(address.replace("//", "//any:s3cret@") + "jobs")
         page.get_by_role("link", name="2", exact=True).focus()
         page.get_by_text("fold3").evaluate("cell => getSelection().selectAllChildren(cell)")

@@ -1,8 +1,10 @@
 """Behind a login proxy, each viewer sees only what is theirs."""
 
 import http.client
+import os
 import re
 import shutil
+import socket
 import subprocess
 from contextlib import contextmanager
 from urllib.parse import urlsplit
@@ -11,6 +13,7 @@ import pytest
 from playwright.sync_api import expect
 
 from jobtide.analysis.report import REPORTS
+from jobtide.web import peers
 from jobtide.web.screens import SCREENS
 from scripts.kafka import free_port
 from tests.support import gpus
@@ -67,7 +70,7 @@ def shared(tmp_path_factory):
     alerts = [alert("fired", "a", "jobs killed: 6661"), alert("fired", "b", "secretjob", user_name="secretbo")]
     add_events(site, "alert", [*alerts, alert("fired", "c", "job 1 failed", user_name="ana")])
     jobtide("alerts", "silence", "--for", "1h", "--match", "user_name=secretbo", "--config", site.config)
-    with serving(site.lake, "--config", site.config, env={"JOBTIDE_TOKEN": "t0ken"}) as address:
+    with serving(site.lake, "--config", site.config) as address:
         yield site, address
 
 
@@ -145,6 +148,31 @@ def test_the_header_is_believed_only_from_the_proxy(shared):
         == status(("X-User", "root, ana"), token)
         == 403
     )
+
+
+def test_a_proxy_that_sends_no_token_still_works(shared):
+    site, _ = shared
+    with serving(site.lake, "--config", site.config, token=None) as address:
+        status, html = get(f"{address}jobs", **{"X-User": "ana", "Authorization": "Basic YW5hOnB3"})
+        assert status == 200 and "You are ana" in html and get(f"{address}jobs")[0] == 403
+
+
+@pytest.mark.parametrize("host", ["127.0.0.1", "::ffff:127.0.0.1"])
+def test_without_a_token_a_local_user_is_not_taken_for_the_proxy(monkeypatch, host):
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        client = socket.create_connection((host, server.getsockname()[1]))
+        connection, peer = server.accept()
+        with client, connection:
+            ends, uid = (peer, server.getsockname()), os.getuid()
+            monkeypatch.setattr(peers, "FIRST_USER", uid)
+            assert peers.may_be_proxy(*ends), "it is the server's own user"
+            monkeypatch.setattr(os, "getuid", lambda: uid + 1)
+            assert not peers.may_be_proxy(*ends)
+            monkeypatch.setattr(peers, "FIRST_USER", uid + 1)
+            assert peers.may_be_proxy(*ends), "it is a service"
+            client.close()
+            assert not peers.may_be_proxy(*ends), "its owner is no longer known"
+    assert peers.may_be_proxy(("192.0.2.7", 4000), ("192.0.2.1", 8750)), "it is on another machine"
 
 
 @pytest.mark.parametrize(

@@ -9,14 +9,14 @@ import sys
 import zipfile
 from datetime import datetime
 from urllib.error import HTTPError
-from urllib.request import urlopen
+from urllib.request import Request, urlopen
 
 import pytest
 from playwright.sync_api import expect
 from pytest import approx
 
 from jobtide.web.access import Access
-from tests.support.browsing import serving, visit
+from tests.support.browsing import LOGIN, serving, visit
 from tests.support.kit import EXAMPLES, RECORDINGS, ROOT, Site, jobtide
 from tests.support.node_simulation import node_poll
 from tests.support.pages import add_events, alert, get
@@ -175,21 +175,37 @@ def test_only_our_own_host_names_and_only_reading(address):
         403,
     ]
     with pytest.raises(HTTPError, match="405"):
-        urlopen(address, data=b"")
+        urlopen(Request(address, b"", LOGIN))
     exposed = Access("0.0.0.0", ["HPC.example.org"], "secret")
     hosts = {"10.1.2.3:80": True, "[::1]:1": True, "hpc.example.org:443": True, "example.org": False, "": False}
     assert {host: exposed.knows_host(host) for host in hosts} == hosts
     assert not Access("127.0.0.1", [], None).knows_host("10.1.2.3")
 
 
-def test_listening_elsewhere_needs_a_token(site, monkeypatch):
-    monkeypatch.delenv("JOBTIDE_TOKEN", raising=False)
-    for options, cause in (
-        (("--host", "0.0.0.0"), "needs a token"),
-        (("--token-file", site.write("t", "\n")), "empty"),
-    ):
-        result = jobtide("serve", *options, "--lake", site.lake)
-        assert result.status == 2 and cause in result.err
+def test_a_token_that_is_empty_is_refused(site):
+    result = jobtide("serve", "--token-file", site.write("t", "\n"), "--lake", site.lake)
+    assert result.status == 2 and "empty" in result.err
+
+
+def test_without_a_token_only_the_printed_link_logs_a_browser_in(browser, site):
+    site.ingest(sacct([Attempt(1, T0, T0, T0 + 60)]))
+    with serving(site.lake, token=None) as link, browser.new_context() as context:
+        address, _, token = link.partition("?token=")
+        page = context.new_page()
+        for path in ("jobs", "jobs?token=", f"jobs?token={token[:-1]}", "jobs?csv=jobs&token=%C3%A9", "version"):
+            assert get(address + path)[0] == 401
+        assert page.goto(f"{address}jobs?token=wrong").status == 401
+        status, html = get(f"{address}jobs?token={token}")
+        assert status == 200 and "fold" in html and token not in html
+        assert (
+            page.goto(f"{address}jobs?user=ana&token={token}").status == 200 and page.url == f"{address}jobs?user=ana"
+        )
+        site.ingest(sacct([Attempt(2, T0 + 5, T0 + 5, T0 + 60)]))
+        expect(page.locator("#jobs td a")).to_have_text(["2", "1"])
+        [cookie] = context.cookies()
+        assert cookie["httpOnly"] and token not in cookie["value"]
+        assert page.goto(link).status == 200 and page.url == address
+        assert get(address, Cookie=f"{cookie['name']}=0{cookie['value']}")[0] == 401
 
 
 def test_the_built_wheel_serves_the_page_to_those_with_the_token(site):
@@ -197,8 +213,9 @@ def test_the_built_wheel_serves_the_page_to_those_with_the_token(site):
     zipfile.ZipFile(next(site.folder.glob("*.whl"))).extractall(installed := site.folder / "installed")
     code = f"import jobtide.cli.app as app; assert app.__file__.startswith({str(installed)!r}); app.main()"
     site.ingest(sacct([Attempt(1, T0, T0, T0 + 60, gpus={"g1": [0], "g2": [0]})]))
-    env = {"PYTHONPATH": str(installed), "JOBTIDE_TOKEN": "s3cret"}
-    with serving(site.lake, program=[sys.executable, "-c", code], env=env) as address:
+    env = {"PYTHONPATH": str(installed)}
+    with serving(site.lake, program=[sys.executable, "-c", code], token="s3cret", env=env) as address:
+        assert "s3cret" not in address
         assert get(f"{address}healthz", Host="probe.test") == (200, "ok\n")
         for wrong in ("", "Bearer s3cre", "Basic !", "Other s3cret", "Bearer é"):
             assert get(f"{address}jobs", Authorization=wrong)[0] == 401

@@ -6,8 +6,6 @@ from typing import Annotated
 import typer
 
 from jobtide.cli.options import (
-    DEFAULT_CONFIG,
-    ConfigOption,
     LakeOption,
     OptionalConfig,
     Output,
@@ -15,9 +13,9 @@ from jobtide.cli.options import (
     Since,
     Until,
     Zone,
-    config_or_default,
     lake_of,
     moment,
+    required_settings,
     settings_of,
     typed,
     typed_time,
@@ -50,7 +48,7 @@ def test(
 @app.command()
 def send(
     route: Annotated[str, typer.Argument(help="The name of a [[route]].")],
-    config: ConfigOption = DEFAULT_CONFIG,
+    config: OptionalConfig = None,
     user: Annotated[str | None, typer.Option(metavar="NAME", help="Whom a mail route writes to.")] = None,
 ) -> None:
     """Send one test notification, to check that a route works."""
@@ -58,10 +56,10 @@ def send(
 
     from jobtide.runtime.alerting.delivery import open_channels, send_trial
 
-    settings = settings_of(config, None)
+    settings = required_settings(config, None)
     routes = {each.name: each for each in settings.route}
     if route.lower() not in routes:
-        raise UsageError(f"{config} has no route {route!r}, only: {', '.join(routes) or 'none'}")
+        raise UsageError(f"{settings.file} has no route {route!r}, only: {', '.join(routes) or 'none'}")
     asyncio.run(send_trial(open_channels(settings, [routes[route.lower()]])[0], user))
     typer.echo(f"Route {route} accepted the test notification.", err=True)
 
@@ -85,11 +83,14 @@ def silence(
 ) -> None:
     """Hold alerts back for a time. They are recorded, and those that are still open afterwards are sent then."""
     from jobtide.alerts.silence import COLUMNS
+    from jobtide.lake import rules
+    from jobtide.lake.layout import Lake
+    from jobtide.model.forgotten import is_pseudonym
     from jobtide.operations import silences
     from jobtide.parsing.user_times import seconds
 
     settings = settings_of(config, lake)
-    if not (config_or_default(config, lake) or settings.lake.is_dir()):
+    if not (settings.file or settings.lake.is_dir()):
         raise UsageError(f"there is no lake at {settings.lake}: give the --config or --lake that `jobtide run` uses")
     if sum(map(bool, (show, remove, rule or match or length or since or until or reason))) != 1:
         raise UsageError("give either --list, or --remove ID, or a new silence with --for or --until")
@@ -100,6 +101,9 @@ def silence(
         return print_rows(COLUMNS, [each.as_row(clock.now()) for each in silences.current(settings)], output)
     if bool(length) == bool(until):
         raise UsageError("give either --for or --until")
+    conditions = (each.partition("=") for each in match or ())
+    if any(field.strip() == "user_name" and not is_pseudonym(name.strip()) for field, _, name in conditions):
+        rules.check(Lake(settings.lake), settings.pseudonym_key)  # the login would be stored, and never match
     begins, ends = typed_time("--since", since, tz), typed_time("--until", until, tz)
     start = begins.timestamp() if begins else clock.now()
     end = ends.timestamp() if ends else start + (typed("--for", seconds, length) or 0)

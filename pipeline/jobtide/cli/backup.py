@@ -10,6 +10,7 @@ from jobtide.cli.options import LakeOption, OptionalConfig, Output, OutputOption
 from jobtide.cli.output import print_notes, print_rows, progress_bar
 from jobtide.lake.layout import Lake
 from jobtide.wording import counted, size
+from jobtide_connectors.errors import JobtideError
 
 
 def verify(
@@ -25,6 +26,8 @@ def verify(
     from jobtide.operations import repair as repairing
 
     folder = existing_lake(lake, config)
+    if (repair or forget) and folder.is_read_only():
+        raise JobtideError(f"the lake {folder.root} is read-only: repair a copy that `jobtide backup` has made of it")
     with folder.locked("upkeep"), progress_bar() as progress:
         track = partial(progress.track, description="verifying")
         found = list(faults(folder, track))

@@ -10,8 +10,9 @@ from pathlib import Path
 from msgspec.structs import asdict
 
 from jobtide.analysis.selection import Selection
-from jobtide.cli.options import Output, config_to_read_by, lake_of
+from jobtide.cli.options import Output, lake_of
 from jobtide.cli.output import print_rows
+from jobtide.config.choice import choose
 from jobtide.consumer import subscribe
 from jobtide_connectors.errors import UsageError
 
@@ -27,8 +28,7 @@ def print_as_they_come(
     """Prints events until a signal arrives. Each event is flushed before it counts as handled."""
     if output is Output.json:
         raise UsageError("with --follow a JSON array would never end: use --output jsonl")
-    config = config_to_read_by(config, lake)
-    if lake or not config:
+    if lake or not choose(config, lake).file:
         lake_of(lake, None)
     cluster, since = chosen.scope.cluster, chosen.scope.since
     where = None if cluster is None else {"cluster": cluster}

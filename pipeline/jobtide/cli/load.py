@@ -7,9 +7,7 @@ from typing import Annotated
 import typer
 
 from jobtide.cli.options import (
-    DEFAULT_CONFIG,
     Cluster,
-    ConfigOption,
     LakeOption,
     OptionalConfig,
     Output,
@@ -17,8 +15,9 @@ from jobtide.cli.options import (
     Since,
     Until,
     Zone,
-    config_to_read_by,
     moment,
+    required_settings,
+    settings_of,
     typed,
     typed_time,
 )
@@ -33,31 +32,36 @@ def replay(
     config: OptionalConfig = None,
     since: Since = None,
     until: Until = None,
+    rekey: Annotated[
+        bool, typer.Option("--rekey", help="Use the config's pseudonym key, or none, though the lake has another.")
+    ] = False,
 ) -> None:
     """Rebuild a lake, or a period, from its raw archive."""
-    from jobtide.config.settings import load_config
     from jobtide.gpus import samples
     from jobtide.ingest.replay import replay
-    from jobtide.lake import archive, forgotten, gpu_map, statements
+    from jobtide.lake import archive, forgotten, gpu_map, modes, rules, statements
     from jobtide.lake.layout import Lake
 
-    settings = load_config(config_to_read_by(config, lake), lake)
+    settings = settings_of(config, lake)
     span = typed("--since", moment, since) or float("-inf"), typed("--until", moment, until) or float("inf")
     Lake(settings.lake).check_version()
-    if target.exists() and any(target.iterdir()):
+    if target.is_file() or not modes.is_empty(target):
         raise UsageError(f"{target} is not empty: replay writes a new lake")
-    if not (config or settings.pseudonym_key):
-        forgotten.check_has_no_key(Lake(settings.lake))
+    key = settings.pseudonym_key
+    if not rekey:
+        rules.check(Lake(settings.lake), key)
     problems: list[str] = []
     if not (files := archive.with_damaged(Lake(settings.lake), problems.append)):
         raise JobtideError(f"the lake {settings.lake} has no raw archive that you can read")
+    modes.make_folder(target, like=settings.lake)
     Lake(target).create()
+    rules.record(Lake(target), key)
     forgotten.write(Lake(target), forgotten.read(Lake(settings.lake)))
     samples.copy(Lake(settings.lake), Lake(target), *span)
     gpu_map.copy(Lake(settings.lake), Lake(target))
     with progress_bar() as progress:
         messages = archive.read_on(progress.track(files, description="replaying"), problems.append)
-        landed = replay(messages, Lake(target), span, settings.pseudonym_key)
+        landed = replay(messages, Lake(target), span, key)
     if not (since or until):
         problems += statements.copy(Lake(settings.lake), Lake(target))
     print_notes(f"{problem}; the new lake lacks what could not be read" for problem in problems)
@@ -70,13 +74,14 @@ def reconcile(
     until: Until = None,
     cluster: Cluster = None,
     tz: Zone = None,
-    config: ConfigOption = DEFAULT_CONFIG,
+    config: OptionalConfig = None,
     lake: LakeOption = None,
     output: OutputOption = Output.table,
 ) -> None:
     """Compare a period with accounting again. The differences are stored and printed."""
-    from jobtide.config.settings import load_config
     from jobtide.ingest.reconcile import COLUMNS, Reconciliation
+    from jobtide.lake import rules
+    from jobtide.lake.layout import Lake
     from jobtide_connectors.poll import Span
 
     now = datetime.now(UTC)
@@ -84,7 +89,9 @@ def reconcile(
     assert first
     if first >= last:
         raise UsageError("--since must be before --until, and in the past")
-    work = Reconciliation(load_config(config, lake), cluster)
+    work = Reconciliation(settings := required_settings(config, lake), cluster)
+    (folder := Lake(settings.lake)).create(settings.lake_mode)
+    rules.record(folder, settings.pseudonym_key)
     receiver = work.run(Span(int(first.timestamp()), int(last.timestamp())))
     if work.changes or output is not Output.table:
         print_rows(COLUMNS, work.changes.values(), output)

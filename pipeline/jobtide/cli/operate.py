@@ -4,20 +4,21 @@ import os
 import signal
 from enum import StrEnum
 from functools import partial
+from pathlib import Path
 from typing import Annotated
 
 import typer
 
 from jobtide.cli.options import (
-    DEFAULT_CONFIG,
-    ConfigOption,
     LakeOption,
     OptionalConfig,
     Output,
     OutputOption,
+    required_settings,
     settings_of,
 )
 from jobtide.cli.output import print_rows
+from jobtide.config.choice import DEFAULT_CONFIG
 from jobtide.lake.layout import Lake
 from jobtide_connectors.errors import UsageError
 
@@ -30,7 +31,7 @@ class Role(StrEnum):
 
 
 def run(
-    config: ConfigOption = DEFAULT_CONFIG,
+    config: OptionalConfig = None,
     lake: LakeOption = None,
     role: Annotated[list[Role] | None, typer.Option(help="Run only this role; may be repeated.")] = None,
     until_idle: Annotated[bool, typer.Option("--until-idle", help="Exit when all available input is stored.")] = False,
@@ -44,8 +45,8 @@ def run(
     from jobtide.runtime.roles import run
     from jobtide.service.counters import Counters
 
-    settings, counters, roles = settings_of(config, lake), Counters(), role or list(Role)
-    may_reload = partial(reloading.is_valid, partial(settings_of, config, lake), settings, roles)
+    settings, counters, roles = required_settings(config, lake), Counters(), role or list(Role)
+    may_reload = partial(reloading.is_valid, partial(required_settings, config, lake), settings, roles)
     # asyncio.run is not used: at exit it would wait for Kafka clients, which hang while the broker is down.
     if asyncio.new_event_loop().run_until_complete(
         run(settings, roles, counters, until_idle=until_idle, may_reload=may_reload)
@@ -55,7 +56,7 @@ def run(
 
 
 def init(
-    config: ConfigOption = DEFAULT_CONFIG,
+    config: Annotated[Path, typer.Option(metavar="FILE", help="The file to write.")] = DEFAULT_CONFIG,
     lake: Annotated[str, typer.Option(metavar="DIR", help="The lake, relative to the config's folder.")] = "lake",
 ) -> None:
     """Write a config for the schedulers on this host."""
@@ -75,14 +76,14 @@ def init(
         typer.echo(f"Found no scheduler on PATH. Wrote {config}: add a [[source]] to it.", err=True)
 
 
-def check(config: ConfigOption = DEFAULT_CONFIG, lake: LakeOption = None, output: OutputOption = Output.table) -> None:
+def check(config: OptionalConfig = None, lake: LakeOption = None, output: OutputOption = Output.table) -> None:
     """Test every source, the broker and the lake. Says what to fix."""
     import asyncio
 
     from jobtide.operations.check import Finding, check
 
     async def collect() -> list[Finding]:
-        return [finding async for finding in check(settings_of(config, lake))]
+        return [finding async for finding in check(required_settings(config, lake))]
 
     findings = asyncio.run(collect())
     print_rows(Finding._fields, (finding._asdict() for finding in findings), output)
@@ -97,16 +98,16 @@ def status(config: OptionalConfig = None, lake: LakeOption = None, output: Outpu
 
 
 def publish(
-    config: ConfigOption = DEFAULT_CONFIG,
+    config: OptionalConfig = None,
     lake: LakeOption = None,
-    take_over: Annotated[bool, typer.Option("--take-over", help="Replace the lake that has published so far.")] = False,
+    take_over: Annotated[bool, typer.Option("--take-over", help="Replace all published rows by this lake's.")] = False,
 ) -> None:
     """Publish the lake to Iceberg now. `run` does that on a schedule."""
 
-    if not (iceberg := (settings := settings_of(config, lake)).iceberg):
-        raise UsageError(f"{config} has no [iceberg] section")
+    if not (iceberg := (settings := required_settings(config, lake)).iceberg):
+        raise UsageError(f"{settings.file} has no [iceberg] section")
     iceberg.check_installed()
     from jobtide.iceberg.publication import publish
 
-    added = publish(Lake(settings.lake), iceberg, takes_over=take_over)
+    added = publish(Lake(settings.lake), iceberg, settings.keep_jobs, takes_over=take_over)
     typer.echo(f"Iceberg is up to date; {added:,} events and samples were new.", err=True)

@@ -23,6 +23,7 @@ from jobtide.cli.options import (
     typed_zone,
 )
 from jobtide.cli.output import print_figures, print_notes, print_rows
+from jobtide.lake import modes
 from jobtide.lake.layout import Lake
 from jobtide.wording import counted
 from jobtide_connectors.errors import JobtideError, UsageError
@@ -90,9 +91,9 @@ def show(
     """Print the lines of a closed month."""
     from jobtide.billing.statement import Statement
 
-    statement = Statement(lake_of(lake, config), _checked(month), names(account))
+    statement = Statement(folder := lake_of(lake, config), _checked(month), names(account))
     if pages:
-        _write_pages(statement, pages)
+        _write_pages(statement, pages, folder)
     elif output is Form.html:
         sys.stdout.writelines(statement.html(statement.pages()))
     else:
@@ -129,12 +130,13 @@ def _print_lines(statement: "Statement", output: Output) -> None:
         print_rows(COLUMNS, statement.lines(), output)
 
 
-def _write_pages(statement: "Statement", folder: Path) -> None:
-    folder.mkdir(parents=True, exist_ok=True)
+def _write_pages(statement: "Statement", folder: Path, lake: Lake) -> None:
+    modes.make_folder(folder, like=lake.root)
     written = 0
     for page in statement.pages():
         name = statement.header.month + (f"-{quote(page['account'], safe='')}" if page["account"] is not None else "")
-        (folder / f"{name}.html").write_text("".join(statement.html([page])), encoding="utf-8")
+        modes.make_file(path := folder / f"{name}.html", like=lake.root)
+        path.write_text("".join(statement.html([page])), encoding="utf-8")
         written += 1
     print_notes([f"{counted(written, 'page')} in {folder}"])
 

@@ -1,7 +1,6 @@
 """Loads the config file. Questions check only the part that they use, since the rest needs every scheduler."""
 
 import re
-import tomllib
 from pathlib import Path
 from typing import Annotated, Any, Self, TypeVar
 
@@ -12,6 +11,7 @@ from jobtide.analysis.report import Request
 from jobtide.billing.budgets import Budget
 from jobtide.billing.charges import Tariff
 from jobtide.config.billing import AccountSettings, BudgetSettings, RateSettings, check_billing
+from jobtide.config.choice import DEFAULT_LAKE, read_table
 from jobtide.config.gpu_map import GpuMapSettings
 from jobtide.config.section import Duration, Located, Section
 from jobtide.config.values import folder_mode, listen_address
@@ -19,7 +19,7 @@ from jobtide.lake.gpu_map import Mapped
 from jobtide.model.conditions import listed
 from jobtide.queries.accounts import Account, Tree
 from jobtide.queries.scope import Fetch, Scope
-from jobtide_connectors.errors import UsageError
+from jobtide_connectors.errors import JobtideError, UsageError
 from jobtide_connectors.secret import Secret
 
 _PLAIN_KEYS: tuple[str, ...] = ("lake", "flush", "keep_raw", "keep_events", "metrics", "currency", "currency_decimals")
@@ -30,7 +30,7 @@ _MISPLACED = "this key belongs at the top of the file, above the first section"
 
 
 class Basics(Section, validate_default=True):
-    lake: Located = Path("lake")
+    lake: Located = DEFAULT_LAKE
     lake_mode: Annotated[int, BeforeValidator(folder_mode)] | None = None
     flush: Duration = 60
     spool_size: ByteSize = ByteSize(1 << 30)
@@ -79,24 +79,28 @@ class Basics(Section, validate_default=True):
         secret = Secret(self.pseudonym_key_file, self.pseudonym_key_env)
         return secret.read().encode() if secret else None
 
+    @property
+    def has_key(self) -> bool:
+        """On Kafka, hosts may share a config, while only those of the workers have its pseudonym key."""
+        try:
+            return self.pseudonym_key is not None
+        except JobtideError:
+            return False
+
 
 Part = TypeVar("Part", bound=Basics)
 
 
 def load(part: type[Part], path: Path | None) -> Part:
     """Without a path, returns the defaults."""
+    table = read_table(path) if path else {}
     try:
-        table = tomllib.loads(path.read_text(encoding="utf-8-sig")) if path else {}
         for name in _OF_SERVICES:
             if name not in part.model_fields and (key := _misplaced_key(table.pop(name, None))):
                 raise UsageError(f"{path}: {name}.{key}: {_MISPLACED}")
-        return part.model_validate(table, context={"folder": path.parent if path else Path()})
-    except OSError as error:
-        raise UsageError(f"cannot read {path}: {error.strerror}; `jobtide init` writes a config") from error
+        return part.model_validate(table, context={"folder": path.parent if path else Path(), "file": path})
     except pydantic.ValidationError as error:
         raise UsageError("\n".join(f"{path}: {_explain(problem, table)}" for problem in error.errors())) from None
-    except ValueError as error:
-        raise UsageError(f"{path} is not valid TOML: {error}") from None
 
 
 def _misplaced_key(sections: object) -> str | None:

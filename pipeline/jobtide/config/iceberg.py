@@ -36,6 +36,16 @@ class Iceberg(Section):
             catalog["warehouse"] = warehouse if "://" in warehouse else f"file://{folder / warehouse}"
         return self
 
+    @property
+    def local_catalog(self) -> Path | None:
+        uri = str(self.catalog.get("uri", ""))
+        return Path(uri.removeprefix(_SQLITE).partition("?")[0]) if uri.startswith(_SQLITE) else None
+
+    @property
+    def local_warehouse(self) -> Path | None:
+        url = str(self.catalog.get("warehouse", ""))
+        return Path(url.removeprefix("file://")) if url.startswith("file://") else None
+
     def check_installed(self) -> None:
         if not find_spec("pyiceberg"):
             raise UsageError("[iceberg] needs an extra: pip install 'jobtide[iceberg]'")

@@ -1,17 +1,17 @@
 """The base class and value types of the config file's sections."""
 
-import os
 from pathlib import Path
 from typing import Annotated
 
 import pydantic
 from pydantic import AfterValidator, BeforeValidator, Field, ValidationInfo
 
+from jobtide.config.choice import located
 from jobtide.parsing.user_times import seconds
 
 
 def _from_config_folder(path: Path, info: ValidationInfo) -> Path:
-    return Path((info.context or {}).get("folder", ".")) / os.path.expanduser(path)  # noqa: PTH111 - leaves an unknown ~user as it is
+    return located(path, Path((info.context or {}).get("folder", ".")))
 
 
 Duration = Annotated[float, BeforeValidator(seconds), Field(gt=0, le=1e10)]

@@ -11,6 +11,7 @@ from pydantic import AfterValidator, BeforeValidator, Field, ValidationInfo, mod
 
 from jobtide.config.alerts import Route, RuleSettings, check_names, with_builtins
 from jobtide.config.basics import Basics, load
+from jobtide.config.choice import choose
 from jobtide.config.iceberg import Iceberg
 from jobtide.config.kafka import Kafka
 from jobtide.config.page import Page
@@ -109,11 +110,11 @@ class Config(Basics):
     source: list[Source] = []
     rule: list[RuleSettings] = []
     route: list[Route] = []
-    _folder: Path = pydantic.PrivateAttr(Path())
+    _file: Path | None = pydantic.PrivateAttr(None)
 
     @model_validator(mode="after")
     def _has_distinct_sources(self, info: ValidationInfo) -> Self:
-        self._folder = (info.context or {}).get("folder", Path())
+        self._file = (info.context or {}).get("file")
         names = [source.name for source in self.sources]
         if duplicate := next((name for name in names if names.count(name) > 1), None):
             raise ValueError(f"two sources are named {duplicate!r}")
@@ -123,8 +124,13 @@ class Config(Basics):
         return self
 
     @property
+    def file(self) -> Path | None:
+        """The config file, or None if these are the defaults."""
+        return self._file
+
+    @property
     def folder(self) -> Path:
-        return self._folder
+        return self._file.parent if self._file else Path()
 
     @property
     def retention(self) -> tuple[float | None, float | None, float | None, float | None]:
@@ -150,3 +156,8 @@ def load_config(path: Path | None, lake: Path | None = None) -> Config:
     """Without a path, returns the defaults. `lake` overrides the lake in the file."""
     config = load(Config, path)
     return config.model_copy(update={"lake": lake}) if lake else config
+
+
+def chosen_config(config: Path | None, lake: Path | None) -> Config:
+    """Returns the settings that apply when a user has named this config and lake, or neither."""
+    return load_config(choose(config, lake).file, lake)

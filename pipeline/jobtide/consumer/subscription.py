@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import Any, Generic, Protocol, Self, TypedDict, TypeVar, Unpack, cast, overload
 
 from jobtide.alerts.match import TYPES, Match, compile_match
-from jobtide.config.settings import load_config
+from jobtide.config.settings import chosen_config
 from jobtide.consumer.events import CLASSES, Event
 from jobtide.lake.layout import Lake
 from jobtide.model.schemas import TIME_COLUMNS
@@ -132,7 +132,7 @@ def subscribe(
 ) -> Subscription[Event]:
     """Subscribe to events of the given classes, families or types, or to all events if none is given.
 
-    Events come from Kafka if `config` names a broker and no `lake` is given, and otherwise from the lake. A `group`
+    Events come from Kafka if the config names a broker and no `lake` is given, and otherwise from the lake. A `group`
     resumes where it stopped. `where` holds conditions on fields, like a rule's `match`. `since` skips events that
     occurred earlier. Without `follow`, the loop ends when it has caught up.
     """
@@ -146,7 +146,7 @@ def subscribe(
         raise UsageError("a group's name is up to 100 letters, digits, dots, dashes and underscores")
     if since and not since.tzinfo:
         raise UsageError("since needs a time zone")
-    settings = load_config(Path(config) if config else None, Path(lake) if lake else None)
+    settings = chosen_config(*(Path(each).expanduser() if each else None for each in (config, lake)))
     read = sorted({kind.partition(".")[0] for kind in wanted.types})
     start = since.timestamp() * 1000 if since else -inf
     if settings.kafka and not lake:

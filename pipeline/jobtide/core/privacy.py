@@ -10,6 +10,11 @@ def pseudonym(name: str, key: bytes) -> str:
     return "u-" + hmac.new(key, name.encode(), "sha256").hexdigest()[:16]
 
 
+def fingerprint(key: bytes | None) -> str | None:
+    """Tells keys apart, and reveals no more of one than a pseudonym does."""
+    return hmac.new(key, b"the fingerprint of a key", "sha256").hexdigest()[:32] if key else None
+
+
 def pseudonymise(events: list[Event], key: bytes | None) -> list[Event]:
     """Also takes the rows of `jobs`."""
     if key is None:

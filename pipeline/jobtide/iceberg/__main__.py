@@ -12,8 +12,8 @@ from jobtide_connectors.errors import JobtideError
 
 if __name__ == "__main__":
     os.nice(10)  # capture comes first
-    lake, settings = json.load(sys.stdin)
+    lake, settings, keep_jobs = json.load(sys.stdin)
     try:
-        publish(Lake(Path(lake)), Iceberg.model_validate(settings))
+        publish(Lake(Path(lake)), Iceberg.model_validate(settings), keep_jobs)
     except JobtideError as error:
         sys.exit(" ".join(str(error).split()))

@@ -6,7 +6,6 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from pyiceberg.catalog import Catalog
 from pyiceberg.expressions import AlwaysTrue
-from pyiceberg.io.pyarrow import ArrowScan
 from pyiceberg.table import FileScanTask, Table
 
 from jobtide.erasure import row_erasure
@@ -27,7 +26,8 @@ def erase(store: Catalog, namespace: str, people: Forgotten) -> None:
         if tables.PUBLISHED not in table.properties:
             continue
         for task in _mentioning(name, table, people):
-            tables.replace_file(table, task.file, row_erasure.without(_read(table, task, ("*",)), name, people, names))
+            with tables.changing(table, {}) as change:
+                change.replace_file(task.file, row_erasure.without(tables.read_file(table, task), name, people, names))
             if len(table.snapshots()) > 50:
                 tables.expire_snapshots(table, 1)
         tables.expire_snapshots(table, 1)
@@ -37,10 +37,5 @@ def erase(store: Catalog, namespace: str, people: Forgotten) -> None:
 def _mentioning(name: str, table: Table, people: Forgotten) -> Iterator[FileScanTask]:
     columns = tuple(row_erasure.naming_columns(name, table.schema().column_names))
     for task in list(table.scan().plan_files()) if columns else ():
-        if pc.any(row_erasure.mentioning(_read(table, task, columns), name, people)).as_py():
+        if pc.any(row_erasure.mentioning(tables.read_file(table, task, columns), name, people)).as_py():
             yield task
-
-
-def _read(table: Table, task: FileScanTask, columns: tuple[str, ...]) -> pa.Table:
-    projection = table.scan(selected_fields=columns).projection()
-    return ArrowScan(table.metadata, table.io, projection, AlwaysTrue()).to_table([task])

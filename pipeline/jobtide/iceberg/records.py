@@ -74,6 +74,11 @@ def publish(records: Records, lake: Lake, database: duckdb.DuckDBPyConnection, s
     return added
 
 
+def outdated(table: Table) -> dict[str, Day]:
+    """Returns the record of publications that makes the next one compare every day again."""
+    return {day: Day(*saved)._replace(fingerprint="") for day, saved in tables.published(table).items()}
+
+
 def _add_day(
     records: Records,
     lake: Lake,

@@ -12,9 +12,10 @@ import duckdb
 import pyarrow as pa
 from pyiceberg.catalog import Catalog
 from pyiceberg.exceptions import NoSuchTableError
-from pyiceberg.expressions import BooleanExpression, parser
+from pyiceberg.expressions import AlwaysTrue, BooleanExpression, parser
+from pyiceberg.io.pyarrow import ArrowScan
 from pyiceberg.manifest import DataFile
-from pyiceberg.table import Table, Transaction
+from pyiceberg.table import FileScanTask, Table, Transaction
 from pyiceberg.table.snapshots import Snapshot
 from pyiceberg.transforms import Transform
 
@@ -63,6 +64,11 @@ def read(table: Table, rows: BooleanExpression, columns: Sequence[str] = ("*",))
     return table.scan(rows, tuple(columns)).to_arrow_batch_reader()
 
 
+def read_file(table: Table, task: FileScanTask, columns: tuple[str, ...] = ("*",)) -> pa.Table:
+    projection = table.scan(selected_fields=columns).projection()
+    return ArrowScan(table.metadata, table.io, projection, AlwaysTrue()).to_table([task])
+
+
 class Change:
     def __init__(self, transaction: Transaction) -> None:
         self._transaction, self._mark = transaction, {_COMMIT: uuid.uuid4().hex}
@@ -70,6 +76,15 @@ class Change:
     def delete(self, rows: BooleanExpression) -> None:
         with warnings.catch_warnings(action="ignore"):  # it warns if there are none
             self._transaction.delete(rows, self._mark)
+
+    def replace_file(self, file: DataFile, rows: pa.Table) -> None:
+        with self._transaction.update_snapshot(self._mark).overwrite() as overwrite:
+            overwrite.delete_data_file(file)
+        if len(rows):
+            self._transaction.append(rows, self._mark)
+
+    def note(self, name: str, value: str) -> None:
+        self._transaction.set_properties({name: value})
 
     def append(self, rows: duckdb.DuckDBPyRelation) -> None:
         batches: list[pa.RecordBatch] = []
@@ -89,14 +104,6 @@ def changing(table: Table, partitions: dict[str, Any]) -> Iterator[Change]:
     yield Change(transaction)
     record = {name: value for name, value in (published(table) | partitions).items() if value is not None}
     transaction.set_properties({PUBLISHED: json.dumps(record, separators=(",", ":"))}).commit_transaction()
-
-
-def replace_file(table: Table, file: DataFile, rows: pa.Table) -> None:
-    mark = {_COMMIT: uuid.uuid4().hex}
-    with table.transaction() as transaction:
-        with transaction.update_snapshot(mark).overwrite() as overwrite:
-            overwrite.delete_data_file(file)
-        transaction.append(rows, mark)
 
 
 def expire_snapshots(table: Table, kept_commits: int = KEPT_COMMITS) -> None:

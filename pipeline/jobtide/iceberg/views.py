@@ -1,6 +1,6 @@
 """Publishes the views whose rows change, such as `jobs`. The months that have changed are replaced in one commit.
 
-The lake's rows replace Iceberg's. But an ended attempt that the lake no longer has stays in Iceberg.
+The lake's rows replace Iceberg's. But an ended attempt that the lake no longer has stays, until `removal` takes it.
 """
 
 from datetime import UTC, datetime
@@ -10,12 +10,15 @@ import duckdb
 from dateutil.relativedelta import relativedelta
 from pyiceberg.catalog import Catalog
 from pyiceberg.expressions import BooleanExpression, parser
+from pyiceberg.table import Table
 from pyiceberg.transforms import IdentityTransform, MonthTransform
 
 from jobtide.iceberg import tables
 from jobtide.lake.reader import Reader
 
 UNENDED = "none"  # the partition of the rows that have no end yet
+# An attempt may have had another key when it was published.
+KNOWN = "CREATE OR REPLACE TABLE known AS SELECT run_key FROM jobs UNION SELECT former_key FROM former_keys"
 # After a restore, the lake may have an attempt under a provisional key, and Iceberg under its final one.
 _KEEP = """
 CREATE OR REPLACE TABLE kept AS
@@ -39,8 +42,7 @@ VIEWS = [View("jobs", "started_at", "ended_at"), View("gpu_allocations", "alloca
 def publish(view: View, reader: Reader, store: Catalog, namespace: str) -> None:
     month_of, database = f"coalesce(strftime({view.ended}, '%Y-%m'), '{UNENDED}')", reader.database
     reader.query(f"CREATE OR REPLACE TABLE ours AS FROM {view.name}")
-    # An attempt may have had another key when it was published.
-    reader.query("CREATE OR REPLACE TABLE known AS SELECT run_key FROM jobs UNION SELECT former_key FROM former_keys")
+    reader.query(KNOWN)
     schema = database.sql("FROM ours LIMIT 0").to_arrow_table().schema
     table = tables.open_table(store, f"{namespace}.{view.name}", schema, view.ended, MonthTransform())
     fingerprints = f"SELECT {month_of}, md5(sum(hash(ours))::TEXT) FROM ours GROUP BY ALL"
@@ -55,6 +57,11 @@ def publish(view: View, reader: Reader, store: Catalog, namespace: str) -> None:
                 change.delete(rows)
                 change.append(database.sql(f"FROM kept UNION ALL BY NAME FROM ours WHERE {month_of} = '{month}'"))
     tables.expire_snapshots(table)
+
+
+def outdated(table: Table) -> dict[str, str]:
+    """Returns the record of publications that makes the next one replace every month."""
+    return dict.fromkeys(tables.published(table), "")
 
 
 def publish_statements(database: duckdb.DuckDBPyConnection, store: Catalog, namespace: str) -> None:

@@ -9,7 +9,7 @@ from aiokafka import AIOKafkaProducer, TopicPartition
 
 from jobtide.core.batches import BATCH, next_batch
 from jobtide.core.cluster import Ports
-from jobtide.core.privacy import pseudonymise
+from jobtide.core.privacy import fingerprint, pseudonymise
 from jobtide.core.processor import Processor
 from jobtide.kafka import checkpoint, codec, rows
 from jobtide.kafka.publishing import send_event
@@ -24,6 +24,7 @@ from jobtide_connectors import bookmarks
 from jobtide_connectors.bookmarks import Bookmark
 from jobtide_connectors.broker import Broker, message_of, started
 from jobtide_connectors.capture import Capture
+from jobtide_connectors.errors import UsageError
 from jobtide_connectors.wire import Message
 
 IN_FLIGHT = 20_000  # events sent and not yet known to be acknowledged
@@ -36,6 +37,7 @@ class Envelope(msgspec.Struct, array_like=True):
     checkpoint: bytes
     shelf: Runs = {}
     recalled: set[str] = set()  # the clusters whose rows the sink has been asked for
+    key_fingerprint: str | None = None  # a worker on another machine has no lake that could tell it of the key
 
 
 class Partition:
@@ -71,6 +73,8 @@ class Partition:
         self._stored |= checkpoint.keys_of(self._number, table)
         if chain and position > self.position:
             saved = [msgspec.msgpack.decode(each, type=Envelope) for each in chain]
+            if saved[-1].key_fingerprint not in (None, fingerprint(self._key)):
+                raise UsageError(f"the events from {self.place.topic} have pseudonyms: give this worker their key")
             async with started(self._broker.consumer()) as consumer:
                 [bookmark] = (
                     await bookmarks.resume(consumer, {self.place: Bookmark(position, saved[-1].stamp)})
@@ -120,6 +124,7 @@ class Partition:
 
     async def _send_rows(self, message: rows.Rows) -> None:
         """The key keeps the rows of one raw partition in order."""
+        message.key_fingerprint = fingerprint(self._key)
         for value in await asyncio.to_thread(list, rows.encoded(message)):
             self._deliveries.append(await self._producer.send(row_topic(self._broker), value, b"%d" % self._number))
 
@@ -176,7 +181,9 @@ class Partition:
             self._processor.checkpoint, whole=parent is None or self._shelf.is_rewritten
         )
         await self._shelf.prepare_checkpoint()
-        state = msgspec.msgpack.encode(Envelope(self._stamp, data, self._shelf.runs, self._recalled))
+        state = msgspec.msgpack.encode(
+            Envelope(self._stamp, data, self._shelf.runs, self._recalled, fingerprint(self._key))
+        )
         digest, records = checkpoint.records(self._number, self.position, state, None if is_complete else parent)
         await self._write(records)
         if is_complete:

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 
 import msgspec
 import zstandard
+from msgspec.structs import replace
 
 from jobtide.lake import job_history
 from jobtide.lake.layout import Lake
@@ -22,14 +23,15 @@ class Rows(msgspec.Struct):
     rows: list[Row] = []
     recall: str | None = None  # a cluster that is new to the worker's state: the sink sends it the lake's rows
     is_upgrade: bool = False  # until now, an older release has given that cluster's events, and no rows
+    key_fingerprint: str | None = None  # of the worker's pseudonym key
 
 
 def encoded(message: Rows) -> Iterator[bytes]:
     """Divides a message that is too large for the broker. Only a single row is cut into numbered pieces."""
     rows, packed = message.rows, zstandard.compress(msgspec.msgpack.encode(message), 1)
     if len(packed) > CHUNK and len(rows) > 1:
-        yield from encoded(Rows(rows[: len(rows) // 2]))
-        yield from encoded(Rows(rows[len(rows) // 2 :]))
+        yield from encoded(replace(message, rows=rows[: len(rows) // 2]))
+        yield from encoded(replace(message, rows=rows[len(rows) // 2 :]))
         return
     starts = range(0, len(packed), CHUNK)
     for number, start in enumerate(starts):

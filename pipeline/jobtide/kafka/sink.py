@@ -11,6 +11,7 @@ from jobtide.changes.context import Context
 from jobtide.config.kafka import Kafka
 from jobtide.config.settings import Config
 from jobtide.kafka import codec, rows, topics
+from jobtide.lake import rules
 from jobtide.lake.writer import LakeWriter
 from jobtide.model.events import Event
 from jobtide.service.counters import Counters
@@ -131,6 +132,7 @@ class Sink:
         except ValueError as error:
             self._report("rejected", record, f"skipped a message that holds no rows of jobs ({error})")
             return None
+        rules.learn(self._writer.lake, message.key_fingerprint)
         self._writer.add_rows(message.rows)
         return message if message.recall else None
 

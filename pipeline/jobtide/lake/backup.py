@@ -7,13 +7,14 @@ copy therefore misses no input. It may get some input twice, which it detects.
 import shutil
 import sqlite3
 import time
+import uuid
 from contextlib import closing, suppress
 from pathlib import Path
 from typing import NamedTuple
 
-from jobtide.lake import commits, damage, forgotten, gpu_map, manifest, statements
+from jobtide.lake import commits, damage, forgotten, gpu_map, manifest, modes, rules, statements
 from jobtide.lake.layout import VERSION, Busy, Lake, commit_of, is_of_jobs, name_in_lake, sync
-from jobtide.lake.manifest import Entries
+from jobtide.lake.manifest import Entries, Entry
 from jobtide.lake.writer import LACKS_IDS, TABLES, LakeWriter
 from jobtide_connectors.database import is_emptied, open_database
 from jobtide_connectors.errors import JobtideError, UsageError
@@ -29,12 +30,14 @@ class Outcome(NamedTuple):
 
 def back_up(lake: Lake, copy: Lake) -> Outcome:
     _check_target(lake, copy)
-    if not copy.root.exists():
-        copy.create(lake.root.stat().st_mode & 0o777 | 0o700)
+    modes.make_folder(copy.root, like=lake.root)
+    if modes.is_open(copy.root) and not modes.is_open(lake.root):
+        modes.close(copy.root, like=lake.root)
     with lake.locked("upkeep"), copy.lock("writer"):
-        if manifest.identity(lake) is None:
+        if manifest.identity(lake) is None and not lake.is_read_only():
             LakeWriter(lake).close()
-        copy.replace(copy.backup_marker, str(manifest.identity(lake)).encode())
+        identity = manifest.identity(lake) or uuid.uuid4().hex
+        copy.replace(copy.backup_marker, identity.encode())
         shutil.rmtree(incoming := copy.state / "incoming", ignore_errors=True)
         incoming.mkdir()
         with commits.locked(lake):
@@ -45,8 +48,9 @@ def back_up(lake: Lake, copy: Lake) -> Outcome:
         if lake.job_retention.exists():
             copy.replace(copy.job_retention, lake.job_retention.read_bytes())
         gpu_map.copy(lake, copy)
+        rules.copy(lake, copy)
         with commits.locked(lake):
-            entries = manifest.read(lake)
+            entries = _entries_of(lake)
             lost = [name for name, entry in entries.items() if manifest.size_of(lake, name) != entry.size]
             unlisted = [name_in_lake(path) for path in manifest.unknown(lake, entries)]
         problems += [f"{lake.root / name} is not in the manifest, and is not copied: see `verify`" for name in unlisted]
@@ -67,7 +71,7 @@ def back_up(lake: Lake, copy: Lake) -> Outcome:
                 (incoming / name).unlink(missing_ok=True)
         arrived = [name for name in new if (incoming / name).exists()]
         failed = {*new, *unlisted} - set(arrived)
-        _move_into_place(copy, incoming, _entries_to_keep(entries, held, failed), manifest.identity(lake) or "")
+        _move_into_place(copy, incoming, _entries_to_keep(entries, held, failed), identity)
         copy.mark_version(lake.check_version())
     return Outcome(len(arrived), sum(entries[name].size for name in arrived), problems)
 
@@ -77,12 +81,20 @@ def _check_target(lake: Lake, copy: Lake) -> None:
     if one.is_relative_to(other) or other.is_relative_to(one):
         raise UsageError(f"{copy.root} and the lake {lake.root} must not be inside each other")
     if not copy.backup_marker.exists():
-        if any(path.name != "lost+found" for path in copy.root.glob("*")):
+        if not modes.is_empty(copy.root):
             raise UsageError(f"{copy.root} is neither empty nor a backup that only `jobtide backup` has written to")
     elif copy.backup_marker.read_text() != manifest.identity(lake):
         raise UsageError(f"{copy.root} is the backup of another lake: name a new folder")
     elif _last_commit(copy) > _last_commit(lake) and copy.ledger.exists():
         raise UsageError(f"{copy.root} is newer than the lake {lake.root}: name a new folder")
+
+
+def _entries_of(lake: Lake) -> Entries:
+    """A read-only lake that has no manifest cannot be given one, so its files are taken as they are."""
+    if manifest.identity(lake) is not None:
+        return manifest.read(lake)
+    last = _last_commit(lake)
+    return {name_in_lake(path): Entry.of(path, last) for path in lake.all_files()}
 
 
 def _last_commit(lake: Lake) -> int:
@@ -108,7 +120,13 @@ def _copy_databases(lake: Lake, incoming: Path) -> list[str]:
 
 def _copy_database(lake: Lake, path: Path, target: Path) -> None:
     timeout = TIMEOUT if path.parent == lake.state else 0
-    with closing(sqlite3.connect(path, timeout=timeout)) as database, closing(sqlite3.connect(target)) as other:
+    # A group's file has a write-ahead log, which SQLite would try to create.
+    is_at_rest = lake.is_read_only() and path.parent != lake.state and not path.with_name(f"{path.name}-wal").exists()
+    uri = path.absolute().as_uri() + ("?immutable=1" if is_at_rest else "")
+    with (
+        closing(sqlite3.connect(uri, timeout=timeout, uri=True)) as database,
+        closing(sqlite3.connect(target)) as other,
+    ):
         database.execute("BEGIN").execute("SELECT count(*) FROM sqlite_master").fetchall()
         database.backup(other)
 
@@ -121,8 +139,11 @@ def _copy_ledger(lake: Lake, path: Path, target: Path) -> None:
         other.executemany("INSERT INTO saved VALUES (?, ?)", (saved | {LACKS_IDS: 1}).items())
     deadline = time.monotonic() + TIMEOUT
     while (lake.staging / str(saved.get("commit"))).exists():
-        with suppress(Busy):
-            LakeWriter(lake).close()  # opening a writer completes the commit of a writer that has died
+        if not lake.is_read_only():
+            with suppress(Busy):
+                LakeWriter(lake).close()  # opening a writer completes the commit of a writer that has died
+        elif not lake.is_locked("writer"):
+            raise commits.unfinished(lake)
         if time.monotonic() > deadline:
             raise JobtideError(f"the pipeline on {lake.root} has not finished its commit: try again")
         time.sleep(0.05)

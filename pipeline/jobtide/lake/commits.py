@@ -21,6 +21,7 @@ from jobtide.lake import manifest
 from jobtide.lake.layout import CHANGING, Lake, name_in_lake, sync
 from jobtide.lake.manifest import Entry, Journal
 from jobtide.model import rows
+from jobtide_connectors.errors import JobtideError
 
 SETTLE = 0.1  # seconds for other programs to finish listing a folder, before and after its files are replaced
 GRACE = 600  # seconds for which a replaced file of `jobs` is kept
@@ -32,8 +33,14 @@ def locked(lake: Lake) -> Iterator[None]:
     """Keeps other commits out, after finishing one that was interrupted."""
     with lake.locked("days"):
         if (journal := manifest.journal(lake)).folder:
+            if lake.is_read_only():
+                raise unfinished(lake)
             _finish(lake, journal)
         yield
+
+
+def unfinished(lake: Lake) -> JobtideError:
+    return JobtideError(f"the read-only lake {lake.root} has an unfinished commit: copy it with `cp -a`, and use that")
 
 
 @contextmanager

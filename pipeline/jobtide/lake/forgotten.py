@@ -7,9 +7,9 @@ from pathlib import Path
 import msgspec
 
 from jobtide.lake.layout import Lake, sync
-from jobtide.model.forgotten import Forgotten, is_pseudonym
+from jobtide.model.forgotten import Forgotten
 from jobtide_connectors.database import open_to_read
-from jobtide_connectors.errors import JobtideError, UsageError
+from jobtide_connectors.errors import JobtideError
 
 FORGOTTEN = "forgotten"  # a key in the ledger and in the alerts' database: see `erased_from`
 
@@ -35,21 +35,6 @@ def write(lake: Lake, forgotten: Forgotten) -> None:
     if forgotten:
         lake.replace(lake.forgotten, msgspec.json.encode(forgotten), 0o600)
         sync(lake.root)
-
-
-def check_has_no_key(lake: Lake) -> None:
-    """For a command without a pseudonym key. Raises if the lake's newest jobs have keyed pseudonyms."""
-    import pyarrow.parquet as pq
-
-    random = {person.pseudonym for person in read(lake).people}
-    for path in reversed(lake.files("job")[-20:]):
-        with suppress(OSError, ValueError):  # `verify` reports it
-            column = pq.ParquetFile(path).read(["user_name"])["user_name"]
-            names = set(column.unique().to_pylist()) - {None, *random}
-            if names and all(map(is_pseudonym, names)):
-                raise UsageError("this lake has pseudonyms in place of user names: give the --config with their key")
-            if names:
-                return
 
 
 def erased_from(database: Path) -> int:

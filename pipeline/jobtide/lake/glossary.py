@@ -1,6 +1,7 @@
 """The supported tables and views, with the type and meaning of every column."""
 
 import os
+import shutil
 import tomllib
 from collections import ChainMap
 from pathlib import Path
@@ -8,6 +9,7 @@ from typing import NamedTuple
 
 import duckdb
 
+from jobtide.lake import modes
 from jobtide.lake.layout import Lake
 from jobtide.lake.reader import open_lake
 from jobtide.lake.sql import quoted
@@ -65,6 +67,9 @@ def write_views(lake: Lake, path: Path) -> None:
                     connection.execute(f"COMMENT ON VIEW {relation.name} IS {quoted(relation.about)}")
                     for name, _, meaning in relation.columns:
                         connection.execute(f'COMMENT ON COLUMN {relation.name}."{name}" IS {quoted(meaning)}')
+        modes.close(draft, like=lake.root)
+        if path.exists():
+            shutil.copymode(path, draft)  # its readers may have been let in by hand
         draft.replace(path)
     except duckdb.Error as error:
         raise JobtideError(f"cannot write {path}: {error}") from error

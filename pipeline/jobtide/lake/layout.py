@@ -5,12 +5,13 @@ import os
 import re
 import shutil
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import IO, Literal
 
 import msgspec
 
+from jobtide.lake import modes
 from jobtide.model import rows
 from jobtide.model.schemas import FAMILIES
 from jobtide_connectors.errors import JobtideError, UsageError
@@ -45,6 +46,7 @@ class Lake:
         self.gpu_map = root / "gpu_map.parquet"
         self.statements = root / "statements"
         self.forgotten = root / "forgotten.json"
+        self.pseudonyms = root / "pseudonyms.json"
         self.job_retention = root / "job_retention.parquet"
         self.state = root / "state"
         self.spool = self.state / "spool.sqlite"
@@ -91,17 +93,39 @@ class Lake:
             )
         return found
 
+    def exists(self) -> bool:
+        return (self.root / "lake.json").exists() or any(self.root.glob("*_events"))
+
+    def is_read_only(self) -> bool:
+        folder = self.state if self.state.exists() else self.root
+        return folder.exists() and not os.access(folder, os.W_OK)
+
     def create(self, mode: int | None = None) -> None:
-        """`mode` is that of the lake's folder, and so limits who can reach anything inside it."""
+        """`mode` is that of the lake's folder, and so limits who can reach anything inside it.
+
+        Without it, a new lake is closed to other users, and an existing one stays as it is.
+        """
         self.check_version()
-        self.root.mkdir(0o777 if mode is None else mode, parents=True, exist_ok=True)
-        if mode is not None and (present := self.root.stat().st_mode & 0o7777) & 0o777 != mode & 0o777:
+        self.root.mkdir(0o700, parents=True, exist_ok=True)
+        if mode is None:
+            if not self.exists() and modes.is_open(self.root):
+                self._close()
+        elif (present := self.root.stat().st_mode & 0o7777) & 0o777 != mode & 0o777:
             self.root.chmod(mode | present & 0o7000)
         # Both folders hold text that users typed, and their real user names.
         for private in (self.raw, self.state):
             private.mkdir(mode=0o700, exist_ok=True)
         if not (self.root / "lake.json").exists():
             self.mark_version()
+
+    def _close(self) -> None:
+        """A folder with other folders in it, such as /data, has other uses, which closing it would break."""
+        own = {*TABLES, self.raw.name, self.state.name, "groups", "lost+found"}
+        if any(path.is_dir() and path.name not in own for path in self.root.glob("[!.]*")):
+            raise UsageError(
+                f"{self.root} holds other folders, and all users can read it: name a new folder as the lake"
+            )
+        modes.close(self.root)
 
     def mark_version(self, version: int = VERSION) -> None:
         self.replace(self.root / "lake.json", msgspec.json.encode(Marker(version)))
@@ -136,16 +160,28 @@ class Lake:
 
         A process that needs several takes them in the order "iceberg", "upkeep", "samples", "days".
         """
+        if self.is_read_only():
+            with self._shared_lock(at):
+                yield
+            return
         with (self.state / f"{at}.lock").open("ab") as file:
             fcntl.flock(file, fcntl.LOCK_EX)
             yield
 
     def is_locked(self, role: str) -> bool:
         try:
-            self.lock(role).close()
-        except Busy:
+            with self._shared_lock(role, fcntl.LOCK_NB) if self.is_read_only() else self.lock(role):
+                return False
+        except (Busy, BlockingIOError):
             return True
-        return False
+
+    @contextmanager
+    def _shared_lock(self, name: str, flags: int = 0) -> Iterator[None]:
+        """Needs no write access, and still keeps out a writer that has the lake on another mount."""
+        with ExitStack() as stack:
+            with suppress(FileNotFoundError):
+                fcntl.flock(stack.enter_context((self.state / f"{name}.lock").open("rb")), fcntl.LOCK_SH | flags)
+            yield
 
 
 def _entries(folder: str) -> list[str]:

@@ -17,6 +17,7 @@ from jobtide.config.iceberg import Iceberg
 from jobtide.config.kafka import Kafka
 from jobtide.config.settings import Config, Source
 from jobtide.core.cluster import Cluster, Ports
+from jobtide.lake import rules
 from jobtide.lake.layout import Lake
 from jobtide.lake.reader import Reader
 from jobtide.model.events import family_of
@@ -73,7 +74,7 @@ async def check(config: Config) -> AsyncIterator[Finding]:
     for route in config.route:
         yield _check_route(config, route)
     if config.iceberg:
-        yield await asyncio.to_thread(_check_iceberg, config.iceberg)
+        yield await asyncio.to_thread(_check_iceberg, config.iceberg, Lake(config.lake))
     if not config.source:
         yield Finding("sources", "ok", "the config has no [[source]], so it watches no scheduler")
     own_names: dict[str, str] = {}  # what the scheduler behind each source calls its cluster
@@ -178,7 +179,11 @@ def _check_gpus(config: Config, clusters: dict[str, Gpus]) -> Iterator[Finding]:
 def _check_lake(config: Config) -> Finding:
     lake = Lake(config.lake)
     try:
-        config.pseudonym_key  # noqa: B018 - reading it is the check
+        if not lake.exists():
+            lake.create(config.lake_mode)
+        key = config.pseudonym_key
+        if key or not config.kafka:  # on Kafka, this may be the host of a sink, which needs no key
+            rules.check(lake, key)
         busy = lake.is_locked("writer")
         tempfile.TemporaryFile(dir=lake.state).close()
         for path, opener in ((lake.spool, partial(Spool, limit=config.spool_size)), (lake.alerts, Outbox)):
@@ -262,12 +267,12 @@ async def _check_source(source: Source, connector: Connector, gpus: Gpus) -> tup
     return Finding(subject, "ok", f"{len(data):,} bytes in {took:.2f} s{found}"), data
 
 
-def _check_iceberg(iceberg: Iceberg) -> Finding:
+def _check_iceberg(iceberg: Iceberg, lake: Lake) -> Finding:
     try:
         iceberg.check_installed()
         from jobtide.iceberg.publication import list_namespaces
 
-        exists = iceberg.namespace.partition(".")[0] in list_namespaces(iceberg)
+        exists = iceberg.namespace.partition(".")[0] in list_namespaces(iceberg, lake)
     except JobtideError as error:
         return Finding("iceberg", "problem", str(error))
     detail = f"the catalog answers; the namespace {'exists' if exists else 'will be created'}"

@@ -20,6 +20,7 @@ from jobtide.lake import archive, forgotten
 from jobtide.lake.freshness import Freshness
 from jobtide.lake.layout import Busy, Lake
 from jobtide.lake.reader import Reader
+from jobtide.lake.rules import check as check_key
 from jobtide.lake.sql import quoted
 from jobtide.lake.writer import LakeWriter
 from jobtide.model.conditions import suggestion
@@ -64,8 +65,7 @@ class Erasure:
         self._login, self._config, self._lake = login, config, Lake(config.lake)
         self._names = [login, *([pseudonym(login, key)] if (key := config.pseudonym_key) else [])]
         self._fetch, self._forgotten = Reader(self._lake).fetch, forgotten.read(self._lake)
-        if not key:
-            forgotten.check_has_no_key(self._lake)
+        check_key(self._lake, key)
         self._rows, self._newest = self._count()
         if not (self._rows or self._forgotten.person(login) or self._is_in_archive()):
             known = {row["user_name"] for row in self._fetch("SELECT DISTINCT user_name FROM job_events")} - {None}

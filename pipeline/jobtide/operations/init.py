@@ -13,9 +13,9 @@ from jobtide.schedulers.registry import PRESETS
 _TOP = """\
 # Test this config with `jobtide check`, and start it with `jobtide run`. Paths are relative to this file.
 lake = {lake}
-lake_mode = "0750"  # the lake tells what each user ran, so only its owner and its group may read it
 flush = "60s"  # the longest wait before an event is in Parquet
 
+# lake_mode = "0750"                    # let the lake's group read it; a new lake is its owner's alone
 # metrics = "127.0.0.1:9464"            # Prometheus metrics at /metrics, and /healthz
 # pseudonym_key_file = "pseudonym.key"  # replace user names in events by keyed pseudonyms
 # keep_raw = "90d"                      # by default the raw archive is kept for ever

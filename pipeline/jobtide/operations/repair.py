@@ -21,8 +21,7 @@ from jobtide.core.batches import BATCH, next_batch
 from jobtide.core.cluster import Ports
 from jobtide.core.processor import Processor
 from jobtide.erasure import job_retention
-from jobtide.lake import archive, commits, damage, forgotten, manifest, parquet, reader, shelf
-from jobtide.lake.forgotten import check_has_no_key
+from jobtide.lake import archive, commits, damage, forgotten, manifest, parquet, reader, rules, shelf
 from jobtide.lake.layout import Busy, Lake, is_of_jobs
 from jobtide.lake.manifest import Entries, Entry
 from jobtide.lake.sql import path_literal
@@ -61,8 +60,7 @@ def _rebuild_events(lake: Lake, writer: LakeWriter | None, pseudonym_key: bytes 
             lost[name.rpartition("/")[0]][name] = entry
     if not lost:
         return
-    if pseudonym_key is None:
-        check_has_no_key(lake)
+    rules.record(lake, pseudonym_key)
     scratch, problems = lake.scratch("repair"), list[str]()
     expired, events = _expired(lake, pseudonym_key), _replayed(lake, pseudonym_key, problems)
     _collect((event for event in events if event.get("run_key") not in expired), set(lost), scratch)

@@ -13,7 +13,7 @@ from jobtide.core.cluster import Ports
 from jobtide.core.privacy import pseudonymise
 from jobtide.core.processor import Processor
 from jobtide.gpus.samples import SampleWriter
-from jobtide.lake import archive, job_history
+from jobtide.lake import archive, job_history, rules
 from jobtide.lake.writer import RECALL, STATE_AT, Folder, LakeWriter
 from jobtide.model.events import Event
 from jobtide.model.rows import Row
@@ -33,6 +33,7 @@ class Pipeline:
     ) -> None:
         self._writer, self._config, self._counters = writer, config, counters
         self._key = config.pseudonym_key
+        rules.record(writer.lake, self._key)
         checkpoints = writer.saved_like(STATE)
         self._samples, self._checkpoints = SampleWriter(writer.lake), list(checkpoints)
         self._rows: list[Row] = []

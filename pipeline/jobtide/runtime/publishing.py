@@ -15,23 +15,25 @@ from jobtide_connectors import clock
 log = logging.getLogger("jobtide")
 
 
-async def publish_on_schedule(lake: Lake, settings: Iceberg, counters: Counters, shutdown: Shutdown) -> None:
+async def publish_on_schedule(
+    lake: Lake, settings: Iceberg, keep_jobs: float | None, counters: Counters, shutdown: Shutdown
+) -> None:
     """A run that ends by itself publishes once more at its end. A signal ends a publication at once."""
     counters.published_at = 0
     await shutdown.sleep(min(settings.every, 60))
     while not shutdown.deadline:
         is_last = bool(shutdown)
-        if await _publish(lake, settings, shutdown):
+        if await _publish(lake, settings, keep_jobs, shutdown):
             counters.published_at = clock.now()
         if is_last:
             return
         await shutdown.sleep(settings.every)
 
 
-async def _publish(lake: Lake, settings: Iceberg, shutdown: Shutdown) -> bool:
+async def _publish(lake: Lake, settings: Iceberg, keep_jobs: float | None, shutdown: Shutdown) -> bool:
     command = sys.executable, "-P", "-m", "jobtide.iceberg"
     process = await asyncio.create_subprocess_exec(*command, stdin=PIPE, stderr=PIPE)
-    request = json.dumps([str(lake.root), settings.model_dump(mode="json")])
+    request = json.dumps([str(lake.root), settings.model_dump(mode="json"), keep_jobs])
     ended = asyncio.create_task(process.communicate(request.encode()))
     try:
         while not (ended.done() or shutdown.deadline):

@@ -9,6 +9,7 @@ from collections.abc import Callable, Collection
 from typing import NoReturn
 
 from jobtide.config.settings import Config
+from jobtide.lake import rules
 from jobtide.lake.layout import Lake
 from jobtide.runtime.alerting.delivery import open_channels
 from jobtide.runtime.connect import build_polls
@@ -22,11 +23,13 @@ def is_valid(load: Callable[[], Config], running: Config, roles: Collection[str]
     """Checks everything that could make a restart fail, while the old config can still be kept."""
     try:
         check_roles(config := load(), roles)
-        config.pseudonym_key  # noqa: B018 - reading it is the check
         Lake(config.lake).create()
+        if "process" in roles or config.has_key:
+            rules.check(Lake(config.lake), config.pseudonym_key)
         if "connect" in roles:
             build_polls(config)
         if "alert" in roles:
+            config.pseudonym_key  # noqa: B018 - reading it is the check
             open_channels(config, config.route)
         if config.kafka:
             config.kafka.broker()

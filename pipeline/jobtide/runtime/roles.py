@@ -8,7 +8,7 @@ from functools import partial
 
 from jobtide.config.kafka import Kafka
 from jobtide.config.settings import Config
-from jobtide.lake import forgotten, gpu_map
+from jobtide.lake import forgotten, gpu_map, rules
 from jobtide.lake.layout import Lake
 from jobtide.lake.writer import LakeWriter
 from jobtide.runtime import embedded
@@ -48,6 +48,8 @@ async def run(
     check_roles(config, roles)
     lake, stages, signals = Lake(config.lake), list[Stage](), Signals(may_reload)
     lake.create(config.lake_mode)
+    if "process" in roles or config.has_key:
+        rules.record(lake, config.pseudonym_key)
     channels = open_channels(config, config.route) if "alert" in roles else []
     async with AsyncExitStack() as stack:
         spool, erasures = None, forgotten.version(lake)
@@ -85,7 +87,7 @@ async def run(
         if alerter and channels:
             stages.append(partial(deliver, channels, alerter.outbox, counters))
         if writer and config.iceberg:
-            stages.append(partial(publish_on_schedule, lake, config.iceberg, counters))
+            stages.append(partial(publish_on_schedule, lake, config.iceberg, config.keep_jobs, counters))
         await _supervise(stages, writing, signals, until_idle=until_idle, first_ends_itself=has_connectors)
     has_more = until_idle and counters.has_recalled and "process" in roles  # its worker had ended by then
     return (signals.reloads or has_more) and not signals.ends

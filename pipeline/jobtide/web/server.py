@@ -6,6 +6,7 @@ import signal
 from collections.abc import Iterator
 from importlib.metadata import distribution
 from pathlib import Path
+from urllib.parse import urlencode
 
 import duckdb
 from aiohttp import web
@@ -15,6 +16,7 @@ from jobtide.config.page import Page
 from jobtide.config.settings import Config
 from jobtide.lake.layout import Lake
 from jobtide.web.access import Access
+from jobtide.web.peers import may_be_proxy
 from jobtide.web.rendering import download, problem, render
 from jobtide.web.screens import SCREENS
 from jobtide.web.snapshot import Snapshots
@@ -38,8 +40,6 @@ log = logging.getLogger("jobtide")
 def run(config: Config, host: str, port: int, access: Access) -> None:
     """Serves the pages until SIGINT or SIGTERM."""
     Lake(config.lake).check_version()
-    if not access.has_token and any(network.is_loopback for network in config.page.proxy):
-        log.warning("any user of this machine can pose as the proxy: set a token, and let the proxy send it")
     asyncio.run(_serve(Snapshots(config), config.page, host, port, access))
 
 
@@ -54,12 +54,18 @@ async def _serve(snapshots: Snapshots, settings: Page, host: str, port: int, acc
             await web.TCPSite(runner, host, port).start()
         except (OSError, UnicodeError) as error:
             raise JobtideError(f"cannot listen on {host}, port {port}: {error}") from error
-        address = f"[{host}]" if ":" in host else host
-        log.info("serving http://%s:%d/ until Ctrl-C", address, runner.addresses[0][1])
+        log.info("serving %s until Ctrl-C", _link(host, runner.addresses[0][1], access))
         snapshots.refresh()
         await stop.wait()
     finally:
         await runner.cleanup()
+
+
+def _link(host: str, port: int, access: Access) -> str:
+    """A token that the site has chosen is never printed."""
+    host = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(host, host)
+    address = f"[{host}]" if ":" in host else host
+    return f"http://{address}:{port}/" + (f"?token={access.made_token}" if access.made_token else "")
 
 
 def _application(snapshots: Snapshots, settings: Page, access: Access) -> web.Application:
@@ -67,13 +73,15 @@ def _application(snapshots: Snapshots, settings: Page, access: Access) -> web.Ap
     async def guard(request: web.Request, handler: Handler) -> web.StreamResponse:
         if request.match_info.handler is not _health:
             _admit(request, settings, access)
+            if "token" in request.query and "text/html" in request.headers.get("Accept", ""):
+                return _logged_in(request, access)
         try:
             return await handler(request)
         except (JobtideError, OSError) as error:
             raise web.HTTPServiceUnavailable(text=f"{error}\n") from error
 
     async def page(request: web.Request) -> web.StreamResponse:
-        query = {name: ",".join(filter(None, request.query.getall(name))) for name in request.query}
+        query = {name: ",".join(filter(None, request.query.getall(name))) for name in request.query if name != "token"}
         viewer = _admit(request, settings, access)
         for tried in range(_TRIES):
             arguments = await snapshots.current(wait=tried > 0), request.path.rpartition("/")[2], query, viewer
@@ -116,12 +124,47 @@ def _admit(request: web.Request, settings: Page, access: Access) -> Viewer:
         viewer = identify(settings, request.remote, request.headers.getall(settings.user_header or "", []))
     except Refused as error:
         raise web.HTTPForbidden(text=f"{error}\n") from None
-    if not access.admits(request.headers.get("Authorization", "")):
-        if settings.proxy:
+    if settings.proxy:
+        if not _is_from_proxy(request, access):
             raise web.HTTPForbidden(text="The proxy must send the token, as Authorization: Bearer TOKEN.\n")
-        challenge = {"WWW-Authenticate": 'Basic realm="jobtide", charset="UTF-8"'}
-        raise web.HTTPUnauthorized(text="Give the token as the password of any user.\n", headers=challenge)
+    elif not _has_token(request, access):
+        if access.made_token:
+            text, challenge = "Open the link that `jobtide serve` has printed.\n", 'Bearer realm="jobtide"'
+        else:
+            text, challenge = "Give the token as the password of any user.\n", 'Basic realm="jobtide", charset="UTF-8"'
+        raise web.HTTPUnauthorized(text=text, headers={"WWW-Authenticate": challenge})
     return viewer
+
+
+def _is_from_proxy(request: web.Request, access: Access) -> bool:
+    if access.has_token:
+        return access.admits(request.headers.get("Authorization", ""))
+    peer, own = request.get_extra_info("peername"), request.get_extra_info("sockname")
+    return bool(peer and own) and may_be_proxy(peer[:2], own[:2])
+
+
+def _has_token(request: web.Request, access: Access) -> bool:
+    return (
+        access.admits(request.headers.get("Authorization", ""))
+        or access.is_token(request.query.get("token", ""))
+        or access.is_cookie(request.cookies.get(_cookie_name(request), ""))
+    )
+
+
+def _logged_in(request: web.Request, access: Access) -> web.Response:
+    """Takes the token out of the browser's address bar, from where people copy links to share."""
+    query = urlencode([(name, value) for name, value in request.query.items() if name != "token"])
+    link = f"./{request.rel_url.raw_name}" + (f"?{query}" if query else "")
+    response = web.Response(status=302, headers={"Location": link})
+    if access.is_token(request.query["token"]):
+        response.set_cookie(_cookie_name(request), access.cookie, httponly=True, samesite="Lax")
+    return response
+
+
+def _cookie_name(request: web.Request) -> str:
+    """A browser keeps one set of cookies for all the ports of a host."""
+    port = request.host.rpartition(":")[2]
+    return f"jobtide-{port}" if port.isdecimal() else "jobtide"
 
 
 def _respond(visit: Visit) -> tuple[web.StreamResponse, Iterator[bytes] | None]:

@@ -2,13 +2,13 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from ipaddress import IPv6Address, ip_address
 
 from jobtide.config.page import Page
 from jobtide.core.privacy import pseudonym
 from jobtide.model.forgotten import is_pseudonym
 from jobtide.queries.accounts import Tree
 from jobtide.queries.scope import among_accounts, literal
+from jobtide.web.peers import plain_address
 
 
 class Refused(Exception):
@@ -34,9 +34,7 @@ def identify(page: Page, peer: str | None, names: Sequence[str]) -> Viewer:
     """`peer` is the address that the request came from, and `names` are the values of its user header."""
     if not page.proxy:
         return Viewer()
-    address = ip_address(peer.partition("%")[0]) if peer else None
-    if isinstance(address, IPv6Address):
-        address = address.ipv4_mapped or address
+    address = plain_address(peer) if peer else None
     if not (address and any(address in network for network in page.proxy)):
         raise Refused("Open this page through the site's login proxy.")
     name = names[0].strip().removesuffix(page.user_suffix) if len(names) == 1 else ""
