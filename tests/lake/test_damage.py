@@ -149,6 +149,14 @@ def test_repair_keeps_pseudonyms(site):
     assert site.sql("FROM gres_events ORDER BY event_id") == before
 
 
+def test_a_copy_beside_a_file_is_not_counted(used):
+    tables = ("jobs", "gpu_allocations", "job_events")
+    before = [used.sql(f"FROM {table} ORDER BY ALL") for table in tables]
+    for path in (used.lake / each for each in Lake(used.lake).names(tables)):
+        shutil.copy(path, path.with_stem(f"{path.stem} (1)"))
+    assert all(before) and [used.sql(f"FROM {table} ORDER BY ALL") for table in tables] == before
+
+
 def test_a_copied_file_and_a_link_to_nothing(used):
     before, [path] = rows(used), Lake(used.lake).files("job")
     shutil.copy(path, copy := path.with_name("copy.parquet"))

@@ -302,12 +302,12 @@ def test_repair_and_a_refreshed_backup_do_not_bring_the_name_back(site, tmp_path
 
 
 def test_iceberg_loses_the_name_even_in_rows_that_the_lake_no_longer_has(site):
-    site.configure('keep_jobs = "90d"\n' + iceberg.local())
+    site.configure(iceberg.local()).ingest(HEADER + job(6))
+    assert jobtide("backup", site.folder / "backup", "--lake", site.lake).status == 0
     site.ingest(TABLE)
     iceberg.publish(site)
-    site.ingest(
-        HEADER + job(6, day=datetime.fromtimestamp(time.time() - 86400, UTC).date()), options=("--config", site.config)
-    )
+    site.lake.rename(site.folder / "lost")
+    (site.folder / "backup").rename(site.lake)
     iceberg.publish(site)
     assert site.values("SELECT job_id FROM jobs") == [("6",)]
     events = len(iceberg.table(site, "job_events").scan().to_arrow())

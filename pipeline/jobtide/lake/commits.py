@@ -8,6 +8,7 @@ Other programs know no journal. While files are replaced, their folders hold a f
 programs fail rather than count rows twice or not at all.
 """
 
+import re
 import shutil
 import time
 import uuid
@@ -25,6 +26,7 @@ from jobtide_connectors.errors import JobtideError
 
 SETTLE = 0.1  # seconds for other programs to finish listing a folder, before and after its files are replaced
 GRACE = 600  # seconds for which a replaced file of `jobs` is kept
+_OWN_NAME = re.compile(r"[0-9a-f]{8}\.(parquet|zst)")  # how the names that jobtide gives end
 _NOTICE = b"jobtide is replacing files in this folder. Read it again; if this file stays, run `jobtide verify`.\n"
 
 
@@ -89,7 +91,24 @@ def listing(lake: Lake, tables: Iterable[str]) -> list[str]:
         is_done = all((lake.root / name).exists() for name in journal.added)
         if manifest.journal(lake) == journal:
             chosen = (name for name in (journal.added if is_done else journal.removed) if name.split("/")[0] in tables)
-            return sorted(names - journal.names | set(chosen))
+            return sorted(names - journal.names - _copies(lake, names) | set(chosen))
+
+
+def _copies(lake: Lake, names: set[str]) -> set[str]:
+    """Returns the files that someone has copied beside one of the lake's, and whose rows would count twice."""
+    found = set[str]()
+    for name in (name for name in names if not _OWN_NAME.search(name[-16:])):
+        folder, size = name.rpartition("/")[0], manifest.size_of(lake, name)
+        entries = manifest.of_month(lake, folder.partition("=")[2])
+        digests = {
+            entry.digest
+            for other, entry in entries.items()
+            if other.startswith(f"{folder}/") and other in names and entry.size == size
+        }
+        with suppress(OSError):
+            if digests and name not in entries and manifest.digest_of(lake.root / name) in digests:
+                found.add(name)
+    return found
 
 
 def located(lake: Lake, name: str) -> Path | None:
