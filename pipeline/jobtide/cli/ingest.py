@@ -71,7 +71,7 @@ def ingest(
         survey = work.check()
         about_samples = work.samples.finish()
         summary = survey.summary() if survey and dry_run else []
-        receiver = None if dry_run else work.deliver(has_config=config is not None)
+        receiver = None if dry_run else work.deliver()
     found, total = work.counters.found, len(work.sorter) + work.sorter.sample_snapshots
     if gaps := found["source.gap"]:
         print_notes([f"the polls have {counted(gaps, 'gap')}; `jobtide events --type source.gap` lists them"])

@@ -15,6 +15,7 @@ from jobtide.ingest.reading_ahead import ReadingAhead
 from jobtide.ingest.samples import SampleLoader
 from jobtide.ingest.scan import Sorter
 from jobtide.ingest.zones import ClusterZones
+from jobtide.lake import rules
 from jobtide.lake.imports import Intake, clusters_in
 from jobtide.lake.layout import Lake
 from jobtide.service.counters import Counters
@@ -83,9 +84,12 @@ class Importing(ExitStack):
             )
         return survey
 
-    def deliver(self, *, has_config: bool) -> str | None:
+    def deliver(self) -> str | None:
         """Returns a name for the receiver of the input, or None if it was processed here."""
+        if self._config.has_key or not self._config.kafka:  # on Kafka, the workers apply the key
+            rules.record(self._lake, self._config.pseudonym_key)
         counters = Counters(is_quiet=True) if self._is_handed_over else self.counters
+        has_config = self._config.file is not None
         return deliver(self._captures("comparing"), self._config, counters, has_config=has_config, ahead=self._ahead)
 
     def _captures(self, description: str) -> Iterable[Capture]:

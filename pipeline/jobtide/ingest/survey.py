@@ -50,8 +50,10 @@ class Survey:
         self._lake, self._scratch = Lake(config.lake), Lake(folder)
         self._scratch.create()
         forgotten.write(self._scratch, forgotten.read(self._lake))
-        unlimited = dict.fromkeys(("kafka", "keep_raw", "keep_events", "keep_jobs", "keep_samples"))
-        self.config = config.model_copy(update={"lake": folder, **unlimited})
+        unset = ["kafka", "keep_raw", "keep_events", "keep_jobs", "keep_samples"]
+        if not config.has_key:
+            unset += ["pseudonym_key_file", "pseudonym_key_env"]
+        self.config = config.model_copy(update={"lake": folder, **dict.fromkeys(unset)})
         self._offered = path_literal(folder / "offered.parquet")
 
     def take(self, captures: Iterable[Capture], counters: Counters, ahead: ReadingAhead) -> None:

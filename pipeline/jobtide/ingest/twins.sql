@@ -19,7 +19,8 @@ WITH new AS (
         ) AS shifts,
         shifts[1]::BIGINT AS shift
     FROM pairs
-    WHERE coalesce(new.user_name = old.user_name, true) AND coalesce(new.account = old.account, true)
+    WHERE coalesce(new.user_name = old.user_name OR (new.user_name LIKE 'u-%') <> (old.user_name LIKE 'u-%'), true)  -- a pseudonym
+        AND coalesce(new.account = old.account, true)
         AND coalesce(new.name = old.name, true) AND coalesce(nullif(new.nodes, []) = nullif(old.nodes, []), true)
         AND (len(shifts) > 1 OR new.user_name = old.user_name)
 )
