@@ -308,9 +308,9 @@ def test_a_rate_that_an_earlier_one_hides_gives_a_warning(site, first, second, i
 
 def test_a_budget_that_cannot_be_measured_gives_a_warning(site):
     land(site, row(1, *TWO_HOURS))
-    site.configure('keep_events = "9d"\n' + budget("amount = 5", 'cluster = "Default"\nsince = 2025-01-01'))
+    site.configure(budget("amount = 5", 'cluster = "Default"\nsince = 2025-01-01'))
     warnings = run(site, "report", "budgets")[1]
-    assert "did you mean 'default'" in warnings and "older than keep_events" in warnings
+    assert "did you mean 'default'" in warnings
 
 
 def test_a_loop_through_the_schedulers_tree_gives_a_warning(faculty):

@@ -2,7 +2,7 @@
 
 import pytest
 
-from jobtide.lake import catalog, sample_summary, statements
+from jobtide.lake import billing_tables, catalog, sample_summary, statements
 from jobtide.lake.reader import new_database
 from jobtide.model.rows import TABLES
 from jobtide.model.schemas import FAMILIES
@@ -12,6 +12,7 @@ VIEWS |= sample_summary.views("'/dev/null'", None) | {
     "statement_lines": catalog.View(catalog.scan(statements.LINES, None))
 }
 VIEWS |= {f"stored_{table}": catalog.View(catalog.stored_table(table, None)) for table in TABLES}
+VIEWS |= {name: catalog.View(catalog.scan(types, None)) for name, types in billing_tables.COLUMNS.items()}
 VIEWS["job_retention"] = catalog.View("SELECT now() AS ended_before WHERE false")
 
 

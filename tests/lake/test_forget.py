@@ -1,5 +1,6 @@
 """`jobtide forget`: the person goes, and nothing else changes."""
 
+import asyncio
 import io
 import re
 import time
@@ -17,6 +18,7 @@ from jobtide.lake.writer import LakeWriter
 from jobtide.runtime.pipeline import Pipeline
 from jobtide.service.counters import Counters
 from jobtide.service.upkeep import run_upkeep
+from jobtide.web import snapshot
 from jobtide_connectors import wire
 from jobtide_connectors.capture import Capture
 from tests.support import billing, iceberg
@@ -98,12 +100,50 @@ def test_nothing_of_the_person_is_left_and_all_else_stays(site, new_site, monkey
 
 
 @pytest.mark.parametrize("match", ['{ user_name = { like = "zel*" } }', '{ name = "tumour" }'])
-def test_a_rate_that_no_longer_fits_is_named_and_adjusts_no_closed_month(site, match):
+def test_a_rate_on_what_is_erased_adjusts_no_closed_month(site, match):
     site.configure(f"[[rate]]\nmatch = {match}\ngpu_hour = 0\n[[rate]]\ngpu_hour = 2\n").ingest(TABLE)
     billing.run(site, "statement", "close", "2025-03")
-    assert "Check rate 1" in jobtide("forget", "zelda", "--yes", "--config", site.config).out
+    forget(site, "zelda")
+    assert billing.total(billing.run(site, "report", "charges")[0]) == 3 * 8  # the others' jobs
     site.ingest(HEADER + job(7, "link"))
     assert billing.total(billing.run(site, "statement", "close", "2025-04")[0]) == 8  # for job 7 alone
+
+
+def with_uid(uid, record):
+    return f"{record.splitlines()[0]}|{uid}\n"
+
+
+@pytest.mark.parametrize("uid", ["7012", "1870123456"])
+def test_the_uid_goes_and_an_equal_number_that_means_something_else_stays(site, new_site, uid):
+    header, cancelled = with_uid("UID", HEADER), f"CANCELLED by {uid}"
+    others = with_uid(7002, job(7012, "link")).replace("hello", f"size {uid}")
+    site.ingest(header + with_uid(7002, job(2, "link", cancelled)))  # before the uid's login is known
+    site.ingest(header + with_uid(uid, job(1, state=cancelled)) + with_uid(7002, job(3, "link", cancelled)) + others)
+    pseudonym = forget(site, "zelda")
+    site.ingest(header + with_uid(uid, job(4)) + with_uid(7002, job(5, "link", cancelled)))
+    assert others.encode() in raw(site)
+    assert not re.search(rf"(?m)(by |\|){uid}(\||$)".encode(), raw(site))
+    for each in (site, replayed(site, new_site)):
+        ended = each.values("SELECT job_id, ended_by FROM jobs WHERE state = 'CANCELLED' ORDER BY 1")
+        assert ended == [(number, pseudonym) for number in "1235"]
+        assert not each.values(f"FROM job_events WHERE ended_by = '{uid}'")
+    if uid != "7012":  # which is also a job's id
+        assert not traces(site.lake / "state", uid)
+
+
+def test_a_uid_that_comes_only_after_the_erasure_leaves_their_records(site):
+    site.ingest(TABLE)
+    forget(site, "zelda")
+    site.ingest(with_uid("UID", HEADER) + with_uid(70123, job(6)))
+    assert b"|70123" not in raw(site)
+
+
+def test_a_page_waits_for_the_erased_lake_however_long_that_takes(site, monkeypatch):
+    monkeypatch.setattr(snapshot, "MAX_WAIT", 0)
+    site.ingest(TABLE)
+    (snapshots := snapshot.Snapshots(load_config(None, site.lake))).renew()
+    forget(site, "zelda")
+    assert not asyncio.run(snapshots.current()).session().fetch("FROM jobs WHERE user_name = 'zelda'")
 
 
 def test_a_record_that_has_the_login_and_is_not_read_loses_its_text_too(site):
@@ -135,6 +175,7 @@ def test_each_format_replays_as_before(site, new_site):
         site.ingest(path, options=("--tz", "UTC", "--cluster", f"c{number}"), status=None)
     assert b"hunter" in raw(site) and b"example.org" in raw(site)
     assert_forgets(site, new_site, "ana")
+    assert not re.findall(rb".{0,40}\b7001\b.{0,20}", raw(site)), "the uid"
     assert not re.search(rb"@example\.org|/home/~", raw(site).replace(b"bo@login.example.org", b""))
 
 

@@ -28,7 +28,6 @@ class Request:
     tariff: Tariff = field(default_factory=Tariff)
     budgets: Sequence[Budget] = ()
     gpu_map: Sequence[Mapped] = ()
-    keep_events: float | None = None
 
     @property
     def unit(self) -> Unit | None:
@@ -90,7 +89,7 @@ def _of_gpu_efficiency(request: Request) -> dict[str, Value]:
     tariff = request.tariff
     return {
         "periods": periods(request.fetch, request.scope, request.unit, tariff.edges),
-        "rate_number": tariff.rate_number,
+        "rate_number": tariff.rate_number(request.fetch),
         "gpu_prices": tariff.gpu_prices,
         "idle_cost": Sql(tariff.rounded("sum(round(idle_hours * 3600000)::HUGEINT * price)")),
     }

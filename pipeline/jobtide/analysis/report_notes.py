@@ -2,11 +2,9 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from datetime import UTC, datetime
 
 from jobtide.analysis.report import Report, Request
 from jobtide.billing import billing_notes
-from jobtide.billing.charges import same_prices
 from jobtide.billing.closing import rates_in_force
 from jobtide.gpus import gpu_notes
 from jobtide.lake import manifest, statements
@@ -24,7 +22,7 @@ def row_notes(chosen: Report, request: Request, rows: list[Row], lake: Lake) -> 
     elif chosen.is_priced:
         yield from _price_notes(chosen, request, rows, lake)
     if chosen.name == "budgets":
-        yield from billing_notes.budget_notes(request.fetch, request.budgets, request.keep_events, datetime.now(UTC))
+        yield from billing_notes.budget_notes(request.fetch, request.budgets)
 
 
 def general_notes(chosen: Report, request: Request, accounts: Sequence[str]) -> Iterator[str]:
@@ -37,7 +35,9 @@ def general_notes(chosen: Report, request: Request, accounts: Sequence[str]) -> 
     if chosen.about != "profiles":
         subject = "managers" if chosen.about == "managers" else "jobs"
         yield from caveats.gap_notes(fetch, scope, "the period includes", subject)
-        yield from caveats.reach_notes(fetch, scope, of_jobs=chosen.about == "jobs")
+        yield from caveats.reach_notes(
+            fetch, scope, of_jobs=chosen.about == "jobs", with_expired=chosen.name == "budgets"
+        )
     if chosen.about == "managers" and (scope.accounts or scope.partitions):
         yield "managers have no account or partition, so none is selected"
     else:
@@ -80,7 +80,7 @@ def _price_notes(chosen: Report, request: Request, rows: list[Row], lake: Lake) 
         for first, last in [month_span(month, closed[0].tz)]
         if first < (scope.until or last)
         and (scope.since or first) < last
-        and not same_prices(rates, tariff.within(first, last))
+        and not tariff.prices_alike(rates, tariff.within(first, last))
     ]
     if changed and tariff.rates:
         yield f"this report uses the config's rates, and the statements for {some(sorted(changed))} have other rates"

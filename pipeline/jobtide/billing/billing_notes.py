@@ -1,10 +1,10 @@
 """Warnings about rates, budgets and trees of accounts that are valid, but are probably not what was meant."""
 
 from collections.abc import Iterator, Sequence
-from datetime import datetime, timedelta
 
 from jobtide.billing.budgets import Budget
 from jobtide.billing.charges import Rate
+from jobtide.erasure.aliases import Aliases
 from jobtide.model.conditions import listed, suggestion
 from jobtide.queries.accounts import Tree
 from jobtide.queries.scope import Fetch
@@ -30,7 +30,7 @@ def _covers(earlier: Rate, rate: Rate) -> bool:
     return begins and ends and all(rate.match.get(name) == wanted for name, wanted in earlier.match.items())
 
 
-def unknown_names(fetch: Fetch, rates: Sequence[Rate]) -> Iterator[str]:
+def unknown_names(fetch: Fetch, rates: Sequence[Rate], aliases: Aliases) -> Iterator[str]:
     """A mistyped name in a rate sends its jobs to a later rate."""
     [found] = fetch(_VALUES)
     for rate in rates:
@@ -38,18 +38,20 @@ def unknown_names(fetch: Fetch, rates: Sequence[Rate]) -> Iterator[str]:
         for column, names in (named | {"gres_type": [kind for kind in rate.gpu_hour if kind != "*"]}).items():
             known = [each for each in found[column] or () if each]
             for name in (str(name) for name in names if not isinstance(name, dict) and str(name).lower() not in known):
-                yield f"{rate.name} names the {column} {name!r}, which no job in the lake has{suggestion(name, known)}"
+                stored = aliases.of(name) if column == "user_name" else [name]
+                if stored == [name]:
+                    hint = suggestion(name, known)
+                    yield f"{rate.name} names the {column} {name!r}, which no job in the lake has{hint}"
+                elif set(stored).isdisjoint(known):
+                    yield f"{rate.name} names a user who has no job in the lake"
 
 
-def budget_notes(fetch: Fetch, budgets: Sequence[Budget], keep_events: float | None, now: datetime) -> Iterator[str]:
+def budget_notes(fetch: Fetch, budgets: Sequence[Budget]) -> Iterator[str]:
     clusters = [row["cluster"] for row in fetch("SELECT cluster FROM coverage")]
-    kept_since = now - timedelta(seconds=keep_events) if keep_events else None
     for budget in budgets:
         if budget.cluster and clusters and budget.cluster not in clusters:
             hint = suggestion(budget.cluster, clusters)
             yield f"the budget of {budget.account} names a cluster that the lake lacks, {budget.cluster!r}{hint}"
-        if kept_since and not (budget.since and budget.since >= kept_since):
-            yield f"the budget of {budget.account} is older than keep_events, so its use may be far more than is shown"
 
 
 def tree_notes(tree: Tree) -> Iterator[str]:

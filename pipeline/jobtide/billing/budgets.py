@@ -18,8 +18,12 @@ _COLUMNS = {
     "budget": "DOUBLE",
     **dict.fromkeys(("begins_at", "ends_at"), "TIMESTAMPTZ"),
 }
+_EVER, _NEVER = Sql("TIMESTAMPTZ '-infinity'"), Sql("TIMESTAMPTZ 'infinity'")
 _MEMBERS = {"budget_number": "INTEGER", "member_cluster": "VARCHAR", "member": "VARCHAR"}
-_KNOWN = "SELECT min(known_since) AS first, max(jobs_known_until) AS last FROM coverage"
+_KNOWN = """
+SELECT min(known_since) AS first, max(jobs_known_until) AS last
+FROM (SELECT known_since, jobs_known_until FROM coverage UNION ALL SELECT began_at, ended_at FROM expired_use)
+"""
 
 
 class Budget(NamedTuple):
@@ -62,12 +66,12 @@ def budget_values(
         (
             *(number, budget.account, budget.cluster),
             (tariff.currency or "money") if budget.unit == "amount" else budget.unit,
-            *(budget.unit == "amount", float(budget.size), budget.since or "-infinity", budget.until or "infinity"),
+            *(budget.unit == "amount", float(budget.size), budget.since or _EVER, budget.until or _NEVER),
         )
         for number, budget in enumerate(chosen)
     ]
     return {
-        "lines": tariff.lines(fetch, counted, "day", ["since"], edges),
+        "lines": tariff.lines(fetch, counted, "day", ["since"], edges, with_expired=True),
         "budgets": table("listed", _COLUMNS, rows),
         "members": table("members", _MEMBERS, members),
         "now": Sql(f"{literal(now)}::TIMESTAMPTZ"),

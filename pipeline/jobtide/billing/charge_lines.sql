@@ -52,6 +52,6 @@ runs AS (
         $charge AS charge
     FROM (
         SELECT *, sum(exact_charge) OVER (PARTITION BY account, month ORDER BY $order ROWS UNBOUNDED PRECEDING) AS total
-        FROM priced
+        FROM $counted
     )
 )

@@ -1,7 +1,7 @@
 """Prices runs. Amounts are whole numbers of a very small unit until they are rounded, so nothing depends on floats."""
 
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from collections.abc import Container, Iterable, Sequence
+from dataclasses import dataclass, field
 from datetime import datetime
 from decimal import Decimal
 from pathlib import Path
@@ -11,11 +11,17 @@ import msgspec
 from msgspec.structs import replace
 
 from jobtide.billing.conditions import condition_on_jobs
+from jobtide.erasure.aliases import Aliases, logins_in
 from jobtide.queries.periods import Unit, periods
 from jobtide.queries.scope import Fetch, Scope, Sql, Value, literal, table
 
 PRICE_DECIMALS = 12
 EXACT_PER_UNIT = 10**PRICE_DECIMALS * 3_600_000  # an exact amount is a whole-number price times milliseconds
+# They recognise an attempt that retention has removed, and do not name it.
+DIGESTS = Sql(
+    "md5(run_key)[:20] AS key_digest, md5(concat_ws('/', cluster, job_id, epoch_ms(started_at)))[:20] AS start_digest"
+)
+_LOGINS = "SELECT lower(user_name) AS name FROM jobs UNION SELECT lower(ended_by) FROM jobs"
 _RESOURCES = ("cpu_hour", "billing_hour", "gib_hour", "node_hour")
 _PRICE_COLUMNS = {"rate_number": "INTEGER", "rate": "VARCHAR"}
 _PRICE_COLUMNS |= dict.fromkeys(("has_gpu_prices", "charges_gpus", "prices_types"), "BOOLEAN")
@@ -48,6 +54,26 @@ class Tariff:
     rates: Sequence[Rate] = ()
     currency: str | None = None
     decimals: int = 2
+    aliases: Aliases = field(default_factory=Aliases)
+
+    def as_in_lake(self, fetch: Fetch, rates: Sequence[Rate]) -> list[Rate]:
+        """Returns the rates with their users named as the lake names them, and with no login that it hides."""
+        names_users = self.aliases and any(logins_in(rate.match) for rate in rates)
+        return self._renamed(rates, {row["name"] for row in fetch(_LOGINS)} if names_users else ())
+
+    def prices_alike(self, one: Sequence[Rate], other: Sequence[Rate]) -> bool:
+        first, second = ([replace(rate, name="") for rate in self._renamed(each, ())] for each in (one, other))
+        return first == second
+
+    def _renamed(self, rates: Sequence[Rate], present: Container[str]) -> list[Rate]:
+        return [
+            replace(
+                rate,
+                name=self.aliases.in_text(rate.name, logins_in(rate.match)),
+                match=self.aliases.in_match(rate.match, present),
+            )
+            for rate in rates
+        ]
 
     def within(self, since: datetime, until: datetime) -> list[Rate]:
         """Returns the rates that can apply in a period, without any of their edges that lie outside it."""
@@ -65,10 +91,10 @@ class Tariff:
     def edges(self) -> list[datetime]:
         return [at for rate in self.rates for at in (rate.since, rate.until) if at]
 
-    @property
-    def rate_number(self) -> Sql:
+    def rate_number(self, fetch: Fetch) -> Sql:
         """SQL for the first rate that fits an attempt and a row of `periods`."""
-        choice = "".join(f"\n            WHEN {rate.condition} THEN {number}" for number, rate in enumerate(self.rates))
+        numbered = enumerate(self.as_in_lake(fetch, self.rates))
+        choice = "".join(f"\n            WHEN {rate.condition} THEN {number}" for number, rate in numbered)
         return Sql(f"CASE{choice}\n        END" if choice else "NULL::INTEGER")
 
     @property
@@ -88,28 +114,39 @@ class Tariff:
         return Sql(f"{self.rounded('total')}\n        - {self.rounded('total - exact_charge')}")
 
     def lines(
-        self, fetch: Fetch, scope: Scope, unit: Unit, order: Sequence[str], edges: Iterable[datetime] = ()
+        self,
+        fetch: Fetch,
+        scope: Scope,
+        unit: Unit | None,
+        order: Sequence[str],
+        edges: Iterable[datetime] = (),
+        *,
+        with_expired: bool = False,
     ) -> Sql:
         """Returns common table expressions. The last, `lines`, has a row for each attempt and period.
 
         A group of lines that are adjacent in `order` is less than one minor unit from its exact amount in any month.
+        `with_expired` adds lines for what retention has removed, which have only an account, hours and a charge.
         """
-        prices = [(number, *_prices(rate)) for number, rate in enumerate(self.rates)]
+        prices = [(number, *_prices(rate)) for number, rate in enumerate(self._renamed(self.rates, ()))]
+        cut, counted = periods(fetch, scope, unit, [*edges, *self.edges], with_expired=with_expired), "priced"
+        if with_expired:
+            expired = scope.fill(
+                Path(__file__).with_name("expired_lines.sql").read_text(), periods=cut, digests=DIGESTS
+            )
+            counted = f"(FROM priced UNION ALL BY NAME (\n{expired}))"
         return Sql(
             scope.fill(
                 Path(__file__).with_name("charge_lines.sql").read_text(),
-                periods=periods(fetch, scope, unit, [*edges, *self.edges]),
-                rate_number=self.rate_number,
+                periods=cut,
+                counted=Sql(counted),
+                rate_number=self.rate_number(fetch),
                 prices=table("prices", _PRICE_COLUMNS, prices),
                 gpu_prices=self.gpu_prices,
                 order=Sql(", ".join(dict.fromkeys((*order, "run_key", "since")))),
                 charge=self.charge,
             )
         )
-
-
-def same_prices(one: Sequence[Rate], other: Sequence[Rate]) -> bool:
-    return [replace(rate, name="") for rate in one] == [replace(rate, name="") for rate in other]
 
 
 def _prices(rate: Rate) -> list[Value]:

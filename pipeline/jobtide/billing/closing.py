@@ -1,5 +1,6 @@
 """Closes a month: freezes its charges, and adds an adjustment for all that has changed in earlier closed months."""
 
+import time
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from datetime import datetime
@@ -8,12 +9,13 @@ from pathlib import Path
 import msgspec
 
 from jobtide.billing import billing_notes
-from jobtide.billing.charges import Rate, Tariff, same_prices
-from jobtide.lake import manifest, statements
+from jobtide.billing.charges import DIGESTS, Rate, Tariff
+from jobtide.lake import commits, forgotten, manifest, statements
 from jobtide.lake.layout import Lake
 from jobtide.lake.reader import Reader
 from jobtide.lake.sql import path_literal
 from jobtide.lake.statements import Header
+from jobtide.model.forgotten import Forgotten
 from jobtide.queries import caveats
 from jobtide.queries.accounts import Account, Tree
 from jobtide.queries.periods import month_span
@@ -45,6 +47,11 @@ SELECT
     ) AS twice
 FROM fresh WHERE period = $month
 """
+_EXPIRED = """
+SELECT count(DISTINCT key_digest) AS attempts
+FROM (FROM expired_use WHERE meets(began_at, ended_at, $since, $until))
+ANTI JOIN (SELECT $digests FROM jobs WHERE may_reach(ended_at, $since)) USING (key_digest)
+"""
 
 
 @dataclass(frozen=True)
@@ -60,21 +67,29 @@ class Closing:
         if now < (until := month_span(self.month, self.tz)[1]):
             raise JobtideError(f"{self.month} is not over: it ends at {stamp(until)}; --preview shows it so far")
         with self.lake.lock("statement closer"):
-            self.draw_up(self.lake, stamp(now))
+            is_stored = False
+            while not is_stored:  # `forget` does not wait for a statement, so one that it overtakes is drawn up again
+                people = _finish_erasure(self.lake)
+                with commits.locked(self.lake):
+                    closed = _closed_so_far(self.lake, self.month, self.tz)
+                is_stored = self._draw_up(self.lake, closed, people, stamp(now))
 
-    def draw_up(self, target: Lake, closed_at: str | None) -> None:
-        """Writes the lake's statement for the month into `target`, which is another folder for a preview."""
-        month, tz, tariff = self.month, self.tz, self.tariff
+    def preview(self, target: Lake) -> None:
+        """Writes the statement as it would be now into another, empty lake."""
+        self._draw_up(target, _closed_so_far(self.lake, self.month, self.tz), forgotten.if_readable(self.lake), None)
+
+    def _draw_up(self, target: Lake, closed: list[Header], people: Forgotten, closed_at: str | None) -> bool:
+        month, tz = self.month, self.tz
+        tariff = replace(self.tariff, aliases=replace(self.tariff.aliases, people=people))
         if not tariff.rates:
             raise UsageError("the config has no [[rate]], so nothing could be priced; name the config with --config")
-        closed = _closed_so_far(self.lake, month, tz)
         alike = [old for old in closed if old.currency in (None, tariff.currency) and old.decimals == tariff.decimals]
         frozen = {name: rates for name, rates in rates_in_force(alike).items() if name < month}
         current = {name: tariff.within(*month_span(name, tz)) for name in (*frozen, month)}
-        changed = [name for name, rates in frozen.items() if not same_prices(rates, current[name])]
+        changed = [name for name, rates in frozen.items() if not tariff.prices_alike(rates, current[name])]
         repriced, outdated = (changed, []) if self.reprice else ([], changed)
-        stored = {name: current[name] for name in (*repriced, month)}
         fetch, scope = Reader(self.lake).fetch, Scope(*month_span(month, tz), tz=tz)
+        stored = {name: tariff.as_in_lake(fetch, current[name]) for name in (*repriced, month)}
         for number, (name, rates) in enumerate((frozen | stored).items()):
             one = Scope(*month_span(name, tz), tz=tz)
             lines = replace(tariff, rates=rates).lines(fetch, one, "month", ["user_name"])
@@ -90,23 +105,45 @@ class Closing:
             rates=msgspec.to_builtins(stored),
             accounts=[*tree.accounts],
             warnings=[
-                *billing_notes.hidden_rates(tariff.rates),
-                *billing_notes.unknown_names(fetch, current[month]),
+                *map(tariff.aliases.in_text, billing_notes.hidden_rates(tariff.rates)),
+                *map(tariff.aliases.in_text, billing_notes.unknown_names(fetch, current[month], tariff.aliases)),
                 *billing_notes.tree_notes(tree),
                 *_doubts(fetch, scope, month),
                 *_history_notes(month, closed, alike, outdated),
             ],
             earlier=[each.month for each in closed],
+            forgotten=len(people),
         )
         final = [f"{each.month}/{name}" for each in closed for name in each.erased]
         query = scope.fill(_LINES, month=month, earlier=list(frozen), final=final, charge=tariff.charge, columns=_TYPED)
-        statements.add(target, header, lambda path: fetch(f"COPY ({query}) TO {path_literal(path)} (COMPRESSION zstd)"))
+        return statements.add(
+            target, header, lambda path: fetch(f"COPY ({query}) TO {path_literal(path)} (COMPRESSION zstd)")
+        )
 
 
 def rates_in_force(closed: list[Header]) -> dict[str, list[Rate]]:
     """Returns the rates of each closed month: those that it was closed with, or was last priced again with."""
     in_order = sorted(closed, key=lambda header: len(header.earlier))
     return {month: msgspec.convert(rates, list[Rate]) for each in in_order for month, rates in each.rates.items()}
+
+
+def _finish_erasure(lake: Lake) -> Forgotten:
+    """Returns the forgotten people, once they are gone from all that a statement is made from."""
+    if not (people := forgotten.read(lake)):
+        return people
+    from jobtide.erasure import statement_erasure
+
+    while True:
+        is_erasing = lake.is_locked("eraser")
+        if forgotten.erased_from(lake.ledger) >= len(people):
+            break
+        if not is_erasing:
+            raise JobtideError("no month can be closed, as an erasure is unfinished: run `jobtide forget` again")
+        time.sleep(0.2)
+    if statement_erasure.due(lake, people):
+        with lake.locked("upkeep"):
+            statement_erasure.erase(lake, people)
+    return people
 
 
 def _closed_so_far(lake: Lake, month: str, tz: str) -> list[Header]:
@@ -133,6 +170,9 @@ def _doubts(fetch: Fetch, scope: Scope, month: str) -> Iterator[str]:
         yield f"job {row['twice']} is charged in two clusters with the same user and times: was it ingested twice?"
     if unpriced := row["unpriced"]:
         yield f"not priced in full, as no rate fits them or a priced quantity is unknown: {unpriced} of the attempts"
+    [gone] = fetch(scope.fill(_EXPIRED, digests=DIGESTS))
+    if gone["attempts"]:
+        yield f"not charged, as retention has removed them: {gone['attempts']} of the attempts; `replay` may have them"
     yield from caveats.uncounted_notes(fetch, scope, None)
 
 

@@ -1,8 +1,10 @@
 """Turns conditions on the columns of `jobs` into SQL. `alerts/match.py` has the same rule in Python."""
 
-from collections.abc import Mapping
+import hashlib
+from collections.abc import Iterator, Mapping
 
 from jobtide.model.conditions import NEGATIONS, PATTERNS, STATES, Condition, field_type, parse, suggestion
+from jobtide.model.forgotten import ERASED_COLUMNS, PSEUDONYM, is_pseudonym
 from jobtide.model.schemas import ENVELOPE, FAMILIES
 from jobtide.queries.scope import Sql, literal
 
@@ -12,6 +14,14 @@ _OF_EVENTS |= {"elapsed_seconds", "may_be_clipped", "former_run_key"}
 FIELDS: dict[str, type] = {name: field_type(column) for name, column in _JOB.columns.items() if name not in _OF_EVENTS}
 FIELDS |= {"cluster": str, "scheduler": str, "inferred": bool, "state": str}
 FIELDS |= dict.fromkeys(("wait_seconds", "run_seconds", "eligible_wait_seconds"), float)
+# An attempt may get another key after the erasure, and an array more tasks, so jobs are known by their ids.
+_MET_BY_NAME = """run_key IN (
+                SELECT run_key
+                FROM (SELECT cluster, run_key, user_name AS pseudonym, unnest([job_id, array_job_id]) AS job FROM jobs)
+                JOIN erased_matches USING (pseudonym, cluster, job)
+                WHERE test IN {tests} AND NOT list_contains(other_runs, run_key)
+            )"""
+_MET_BY_LOGIN = "coalesce({field} IN (SELECT pseudonym FROM erased_matches WHERE test IN {tests}), false)"
 
 
 def condition_on_jobs(conditions: Mapping[str, object]) -> Sql:
@@ -19,7 +29,51 @@ def condition_on_jobs(conditions: Mapping[str, object]) -> Sql:
     for name in conditions:
         if name not in FIELDS:
             raise ValueError(f"jobs have no column {name!r}{suggestion(name, FIELDS)}")
-    return Sql(" AND ".join(map(as_sql, parse(conditions, FIELDS, STATES["job"]))) or "true")
+    parsed = parse(conditions, FIELDS, STATES["job"])
+    parts = (_as_before_erasure(each) if _depends_on_erasure(each) else as_sql(each) for each in parsed)
+    return Sql(" AND ".join(parts) or "true")
+
+
+def tests_of_erased(conditions: Mapping[str, object]) -> Iterator[Condition]:
+    """Yields the single comparisons with what `forget` erases. Each stays the same if its rate is edited or moved."""
+    for condition in filter(_depends_on_erasure, parse(conditions, FIELDS, STATES["job"])):
+        yield from _tests(condition)
+
+
+def digest_of(test: Condition) -> str:
+    text = f"{test.field} {test.operator or 'is'} {test.operands[0].lower()}"
+    return hashlib.blake2b(text.encode(errors="replace"), digest_size=16).hexdigest()
+
+
+def _depends_on_erasure(condition: Condition) -> bool:
+    """A login that is known stays known, as a pseudonym."""
+    return condition.field in ERASED_COLUMNS and (condition.field == "name" or condition.operator != "known")
+
+
+def _tests(condition: Condition) -> list[Condition]:
+    if condition.operator == "known":
+        return [condition._replace(operator="like", operands=["*"])]
+    operator = "like" if condition.operator in PATTERNS else None
+    return [condition._replace(operator=operator, operands=[each]) for each in condition.operands]
+
+
+def _as_before_erasure(condition: Condition) -> str:
+    field, tests = condition.field, _tests(condition)
+    if field != "name" and condition.operator in PATTERNS:
+        ways = list(map(_pattern_on_logins, tests))
+    else:
+        ways = [as_sql(tests[0]._replace(operands=[test.operands[0] for test in tests]))]
+    recorded = _MET_BY_NAME if field == "name" else _MET_BY_LOGIN
+    ways.append(recorded.format(field=field, tests=literal(list(map(digest_of, tests)))))
+    is_negated = condition.operator in NEGATIONS or condition.operands == [False]
+    return f"{'NOT ' if is_negated else ''}({' OR '.join(ways)})"
+
+
+def _pattern_on_logins(test: Condition) -> str:
+    """A pattern such as u* must not fit a random pseudonym by chance."""
+    if test.operands == ["*"] or is_pseudonym(test.operands[0]):
+        return as_sql(test)
+    return f"({as_sql(test)} AND NOT regexp_full_match({test.field}, {literal(PSEUDONYM)}))"
 
 
 def as_sql(condition: Condition) -> str:

@@ -41,7 +41,8 @@ class Statement:
 
     def __init__(self, lake: Lake, month: str, accounts: Sequence[str] = ()) -> None:
         if month not in (closed := statements.months(lake)):
-            raise JobtideError(f"{month} is not closed" + f"; these are: {some(closed[::-1], 12)}" * bool(closed))
+            others = f"; these are: {some(closed[::-1], 12)}" if closed else ""
+            raise JobtideError(statements.survey(lake)[1].get(month, f"{month} is not closed{others}"))
         self.header = statements.read(lake, month)
         self._file = Sql(f"read_parquet({path_literal(statements.lines_of(lake, month))}, hive_partitioning = false)")
         self._tree = Tree(Account(*each) for each in self.header.accounts)

@@ -143,7 +143,10 @@ class Attempt(msgspec.Struct, array_like=True):
     def forget(self, forgotten: Forgotten) -> None:
         at, owner = self.submitted_at or self.began_at or 0, self.facts.user_name
         self.reports = [report.without(forgotten) for report in self.reports]
-        self.ended_by = forgotten.name(self.ended_by, at)
+        if (ended_by := forgotten.canceller(self.ended_by, at)) != self.ended_by:
+            self.ended_by = ended_by
+            for report in self.reports:
+                report.facts.ended_by = report.facts.ended_by and ended_by  # it may be their uid
         if self.facts.user_name != owner:
             for report in self.reports:
                 report.facts.name = None  # a source may give the name without the owner

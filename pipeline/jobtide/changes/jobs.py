@@ -45,7 +45,8 @@ class Jobs(Tracker):
         return replace(self, store=JobStore(), queues=queues)
 
     def forget(self, forgotten: Forgotten) -> None:
-        self.logins = {uid: forgotten.name(login) or uid for uid, login in self.logins.items()}
+        logins = {uid: forgotten.name(login) or uid for uid, login in self.logins.items()}
+        self.logins = {uid: login for uid, login in logins.items() if not forgotten.hides_uid(uid, login)}
         self.store.forget(forgotten)
 
     def listed(self, source: str) -> dict[str, int]:

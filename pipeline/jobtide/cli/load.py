@@ -38,7 +38,7 @@ def replay(
     from jobtide.config.settings import load_config
     from jobtide.gpus import samples
     from jobtide.ingest.replay import replay
-    from jobtide.lake import archive, forgotten, gpu_map, statements
+    from jobtide.lake import archive, billing_tables, forgotten, gpu_map, statements
     from jobtide.lake.layout import Lake
 
     settings = load_config(config_to_read_by(config, lake), lake)
@@ -55,6 +55,7 @@ def replay(
     forgotten.write(Lake(target), forgotten.read(Lake(settings.lake)))
     samples.copy(Lake(settings.lake), Lake(target), *span)
     gpu_map.copy(Lake(settings.lake), Lake(target))
+    problems += billing_tables.copy(Lake(settings.lake), Lake(target))
     with progress_bar() as progress:
         messages = archive.read_on(progress.track(files, description="replaying"), problems.append)
         landed = replay(messages, Lake(target), span, settings.pseudonym_key)

@@ -65,7 +65,7 @@ def report(
     reader = Reader(folder := lake_of(lake, config))
     request = Request(reader.fetch, scope, columns)
     if chosen.is_priced or accounts or "tree" in columns:
-        settings = basics(config_file_of(folder, config))
+        settings = basics(config_file_of(folder, config)).model_copy(update={"lake": folder.root})
         reader.use_gpu_map(settings.mapped_gpus)
         tree = Tree.load(reader.fetch, settings.accounts)
         request = settings.request(reader.fetch, replace(scope, accounts=tree.below(accounts)), columns, tree)

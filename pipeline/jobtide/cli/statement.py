@@ -3,6 +3,8 @@
 import re
 import sys
 import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
 from datetime import UTC, datetime
 from enum import StrEnum
 from pathlib import Path
@@ -28,6 +30,7 @@ from jobtide.wording import counted
 from jobtide_connectors.errors import JobtideError, UsageError
 
 if TYPE_CHECKING:
+    from jobtide.billing.closing import Closing
     from jobtide.billing.statement import Statement
 
 app = typer.Typer(no_args_is_help=True, rich_markup_mode=None, help="Close and show monthly statements.")
@@ -50,6 +53,7 @@ def close(
     tz: Annotated[str | None, typer.Option(metavar="ZONE", help="The zone in which months begin; else UTC.")] = None,
     preview: Annotated[bool, typer.Option("--preview", help="Print the lines as they are now; store nothing.")] = False,
     reprice: Annotated[bool, typer.Option("--reprice", help="Adjust closed months to the config's rates.")] = False,
+    yes: Annotated[bool, typer.Option("--yes", help="On a terminal, do not show the totals and ask first.")] = False,
     lake: LakeOption = None,
     config: OptionalConfig = None,
     output: OutputOption = Output.table,
@@ -64,12 +68,16 @@ def close(
         raise JobtideError(f"{folder.root} has no events, so there is nothing to close")
     closing = Closing(folder, month, zone, settings.tariff, settings.accounts, reprice)
     if preview:
-        with tempfile.TemporaryDirectory() as scratch:
-            (draft := Lake(Path(scratch))).create()
-            closing.draw_up(draft, closed_at=None)
-            _print_lines(statement := Statement(draft, month), output)
+        with _previewed(closing) as statement:
+            _print_lines(statement, output)
             _print_footer(statement)
         return
+    if not yes and sys.stdin.isatty() and sys.stdout.isatty():
+        with _previewed(closing) as statement:
+            print_figures(TOTALS, statement.totals(), Output.table)
+            _print_footer(statement)
+        if not typer.confirm(f"Close {month}? This cannot be undone", err=True):
+            raise JobtideError("nothing is closed; --yes skips the question")
     closing.close(datetime.now(UTC))
     statement = Statement(folder, month)
     print_figures(TOTALS, statement.totals(), output)
@@ -106,12 +114,23 @@ def show(
 def list_closed(lake: LakeOption = None, config: OptionalConfig = None, output: OutputOption = Output.table) -> None:
     """List the closed months."""
     from jobtide.billing.statement import Statement
-    from jobtide.lake.statements import months
+    from jobtide.lake import statements
 
     folder, columns = lake_of(lake, config), ["month", "tz", "closed_at", "currency"]
-    closed = (Statement(folder, month) for month in months(folder))
+    closed = (Statement(folder, month) for month in statements.months(folder))
     rows = [{name: getattr(each.header, name) for name in columns} | {"charge": each.total()} for each in closed]
     print_figures([*columns, "charge"], rows, output)
+    print_notes(problem for _, problem in statements.faults(folder))
+
+
+@contextmanager
+def _previewed(closing: "Closing") -> Iterator["Statement"]:
+    from jobtide.billing.statement import Statement
+
+    with tempfile.TemporaryDirectory() as scratch:
+        (draft := Lake(Path(scratch))).create()
+        closing.preview(draft)
+        yield Statement(draft, closing.month)
 
 
 def _checked(month: str) -> str:
@@ -130,11 +149,13 @@ def _print_lines(statement: "Statement", output: Output) -> None:
 
 
 def _write_pages(statement: "Statement", folder: Path) -> None:
-    folder.mkdir(parents=True, exist_ok=True)
+    """The pages name users and what they owe, so new ones are closed to others."""
+    folder.mkdir(0o700, parents=True, exist_ok=True)
     written = 0
     for page in statement.pages():
         name = statement.header.month + (f"-{quote(page['account'], safe='')}" if page["account"] is not None else "")
-        (folder / f"{name}.html").write_text("".join(statement.html([page])), encoding="utf-8")
+        (path := folder / f"{name}.html").touch(0o600)
+        path.write_text("".join(statement.html([page])), encoding="utf-8")
         written += 1
     print_notes([f"{counted(written, 'page')} in {folder}"])
 

@@ -11,11 +11,12 @@ from pydantic import AfterValidator, BeforeValidator, ByteSize, Field, model_val
 from jobtide.analysis.report import Request
 from jobtide.billing.budgets import Budget
 from jobtide.billing.charges import Tariff
-from jobtide.config.billing import AccountSettings, BudgetSettings, RateSettings, check_billing
+from jobtide.config.billing import AccountSettings, BudgetSettings, RateSettings, aliases_for, check_billing
 from jobtide.config.gpu_map import GpuMapSettings
 from jobtide.config.section import Duration, Located, Section
 from jobtide.config.values import folder_mode, listen_address
 from jobtide.lake.gpu_map import Mapped
+from jobtide.lake.layout import Lake
 from jobtide.model.conditions import listed
 from jobtide.queries.accounts import Account, Tree
 from jobtide.queries.scope import Fetch, Scope
@@ -51,13 +52,15 @@ class Basics(Section, validate_default=True):
 
     @model_validator(mode="after")
     def _has_usable_billing(self) -> Self:
-        check_billing(self.tariff.rates, self.budgets, self.accounts)
+        has_key = bool(self.pseudonym_key_file or self.pseudonym_key_env)
+        check_billing(self.rate, self.budgets, self.accounts, has_pseudonyms=has_key)
         return self
 
     @property
     def tariff(self) -> Tariff:
-        rates = [rate.compiled(number) for number, rate in enumerate(self.rate, 1)]
-        return Tariff(rates, self.currency, self.currency_decimals)
+        aliases = aliases_for(self.rate, Lake(self.lake), lambda: self.pseudonym_key)
+        rates = [rate.compiled(number, aliases) for number, rate in enumerate(self.rate, 1)]
+        return Tariff(rates, self.currency, self.currency_decimals, aliases)
 
     @property
     def budgets(self) -> list[Budget]:
@@ -72,7 +75,7 @@ class Basics(Section, validate_default=True):
         return [row for section in self.gpu_map for row in section.compiled()]
 
     def request(self, fetch: Fetch, scope: Scope, columns: list[str], tree: Tree) -> Request:
-        return Request(fetch, scope, columns, tree, self.tariff, self.budgets, self.mapped_gpus, self.keep_events)
+        return Request(fetch, scope, columns, tree, self.tariff, self.budgets, self.mapped_gpus)
 
     @property
     def pseudonym_key(self) -> bytes | None:

@@ -1,7 +1,7 @@
 """The config's [[rate]], [[budget]] and [[account]] sections."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from datetime import UTC, date, datetime, time
 from decimal import Decimal
 from typing import Annotated, Any, Self
@@ -12,6 +12,9 @@ from jobtide.billing.budgets import Budget
 from jobtide.billing.charges import PRICE_DECIMALS, Rate
 from jobtide.billing.conditions import condition_on_jobs
 from jobtide.config.section import Name, Section
+from jobtide.erasure.aliases import Aliases, logins_in, patterns_in
+from jobtide.lake import forgotten
+from jobtide.lake.layout import Lake
 from jobtide.parsing.user_times import read_time
 from jobtide.queries.accounts import Account, Tree
 
@@ -72,9 +75,10 @@ class RateSettings(Dated):
             raise ValueError(f"match: {error}") from None
         return self
 
-    def compiled(self, number: int) -> Rate:
+    def compiled(self, number: int, aliases: Aliases) -> Rate:
         by_type = {kind.lower(): price for kind, price in (self.gpu_hour or {}).items()}
-        given: dict[str, Any] = dict(self) | {"name": self.name or f"rate {number}", "gpu_hour": by_type}
+        name = aliases.in_text(self.name, logins_in(self.match)) if self.name else f"rate {number}"
+        given: dict[str, Any] = dict(self) | {"name": name, "gpu_hour": by_type}
         return Rate(**given)
 
 
@@ -107,7 +111,19 @@ class AccountSettings(Section):
         return Account(self.cluster, self.name, self.parent, self.description)
 
 
-def check_billing(rates: Sequence[Rate], budgets: Sequence[Budget], accounts: Sequence[Account]) -> None:
+def aliases_for(rates: Sequence[RateSettings], lake: Lake, read_key: Callable[[], bytes | None]) -> Aliases:
+    """Not everyone who asks for a report may read the key, so it is read only if a rate names a user."""
+    if any(logins_in(rate.match) for rate in rates):
+        return Aliases(read_key(), forgotten.if_readable(lake))
+    return Aliases()
+
+
+def check_billing(
+    rates: Sequence[RateSettings], budgets: Sequence[Budget], accounts: Sequence[Account], *, has_pseudonyms: bool
+) -> None:
+    for number, rate in enumerate(rates, 1):
+        if has_pseudonyms and set(patterns_in(rate.match)) - {"*"}:
+            raise ValueError(f"rate[{number}]: no pattern can fit a login that has a pseudonym: list the logins")
     for number, budget in enumerate(budgets, 1):
         if budget.unit == "amount" and not rates:
             raise ValueError(f"budget[{number}], of {budget.account}: an amount of money needs a [[rate]]")

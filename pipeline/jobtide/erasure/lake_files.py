@@ -4,7 +4,6 @@ Tables are rewritten once, as the writer keeps the people out of later events. T
 because later polls may still list their jobs.
 """
 
-import shutil
 import time
 from collections.abc import Callable, Iterator
 from contextlib import suppress
@@ -15,13 +14,12 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
-from jobtide.erasure import row_erasure
+from jobtide.erasure import row_erasure, statement_erasure
 from jobtide.erasure.archive_erasure import ArchiveEraser, Position
 from jobtide.erasure.row_erasure import JobNames
 from jobtide.lake import commits, damage, forgotten, manifest, parquet, statements
-from jobtide.lake.layout import Lake
-from jobtide.lake.statements import Header
-from jobtide.model.forgotten import ERASED_COLUMNS, Forgotten
+from jobtide.lake.layout import Busy, Lake
+from jobtide.model.forgotten import Forgotten
 from jobtide.model.schemas import FAMILIES
 from jobtide_connectors.errors import JobtideError
 
@@ -44,7 +42,11 @@ def erase(lake: Lake, on_file: Callable[[Path], object] = lambda path: None) -> 
                 "the lake's writer does not know yet that a user is forgotten: run `jobtide forget` again"
             )
         _erase_from_tables(lake, people, on_file)
+        statement_erasure.erase(lake, people)
+        forgotten.note_erased(lake)
         _save(lake, progress := Progress(len(people)))
+    else:
+        statement_erasure.erase(lake, people)  # one may have come back from a backup
     for path in ArchiveEraser(lake, people, progress.archive).run():
         on_file(path)
         if time.monotonic() - saved_at > SAVE_EVERY:
@@ -82,35 +84,16 @@ def _erase_from_tables(lake: Lake, people: Forgotten, on_file: Callable[[Path], 
                 with commits.changing(lake, "upkeep") as draft_of:
                     parquet.rewrite(path, draft_of(path), lambda rows: row_erasure.without(rows, table, people, names))
             on_file(path)
-    headers = [statements.read(lake, month) for month in statements.months(lake)]
-    matched = {
-        name for each in headers for rates in each.rates.values() for rate in rates for name in rate.get("match", ())
-    }
-    for header in headers:
-        _erase_from_statement(lake, header, people, is_final=not matched.isdisjoint(ERASED_COLUMNS))
     for leftover in ("upkeep drafts", "repair", "retention"):
         lake.scratch(leftover)
-    shutil.rmtree(lake.state / "statement", ignore_errors=True)
+    with suppress(Busy), lake.lock("statement closer"):  # one that is running drops its own draft
+        statements.drop_draft(lake)
 
 
 def _mentions(path: Path, table: str, people: Forgotten) -> bool:
     file = pq.ParquetFile(path)
     columns = row_erasure.naming_columns(table, file.schema_arrow.names)
     return bool(columns and pc.any(row_erasure.mentioning(file.read(columns), table, people)).as_py())
-
-
-def _erase_from_statement(lake: Lake, header: Header, people: Forgotten, *, is_final: bool) -> None:
-    lines, before = statements.lines_of(lake, header.month), msgspec.json.encode(header)
-    header.erased = [person.pseudonym for person in people.people if is_final]
-    for rate in (rate for rates in header.rates.values() for rate in rates):
-        if "user_name" in rate.get("match", ()):
-            rate["match"]["user_name"] = people.in_values(rate["match"]["user_name"])
-    if _mentions(lines, "statement_lines", people) or msgspec.json.encode(header) != before:
-        with commits.changing(lake, "upkeep") as draft_of:
-            parquet.rewrite(
-                lines, draft_of(lines), lambda rows: row_erasure.without(rows, "statement_lines", people, {})
-            )
-            statements.write_header(draft_of(lines).parent, header)
 
 
 def _progress(lake: Lake) -> Progress:

@@ -23,7 +23,7 @@ def mentioning(rows: pa.Table, table: str, forgotten: Forgotten) -> pa.Array:
     """Returns for each row whether it may name a forgotten person."""
     found = pa.repeat(False, len(rows))
     for name in naming_columns(table, rows.column_names):
-        hide = forgotten.name if name in PERSON_COLUMNS else forgotten.in_path
+        hide = forgotten.canceller if name in PERSON_COLUMNS else forgotten.in_path
         values = [each for each in pc.unique(rows[name]).to_pylist() if each and (name == "text" or hide(each) != each)]
         found = pc.or_(found, pc.is_in(rows[name].combine_chunks(), pa.array(values, rows[name].type)))
     return found

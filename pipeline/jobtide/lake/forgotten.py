@@ -25,6 +25,24 @@ def read(lake: Lake) -> Forgotten:
         ) from None
 
 
+def if_readable(lake: Lake) -> Forgotten:
+    """For questions, which others than the lake's owner may ask."""
+    with suppress(PermissionError, NotADirectoryError):
+        return read(lake)
+    return Forgotten()
+
+
+def erased_at(lake: Lake) -> int:
+    """Returns a value that changes when an erasure begins, and again when the tables are free of the person."""
+    with suppress(FileNotFoundError, NotADirectoryError):
+        return lake.forgotten.stat().st_mtime_ns
+    return 0
+
+
+def note_erased(lake: Lake) -> None:
+    lake.forgotten.touch()
+
+
 def version(lake: Lake) -> bytes:
     """Returns a value that changes whenever someone is forgotten."""
     return lake.forgotten.read_bytes() if lake.forgotten.exists() else b""

@@ -74,8 +74,11 @@ class JobTables:
         self.stage()
         return (self._read(_JOBS, part, columns) for table, part in sorted(self._files) if table == _JOBS)
 
-    def expire(self, ended_before: float, changed_before: float) -> bool:
-        """Removes the attempts that ended before the one time, or have ended and last changed before the other."""
+    def expire(self, ended_before: float, changed_before: float, before_removal: Callable[[list[str]], None]) -> bool:
+        """Removes the attempts that ended before the one time, or have ended and last changed before the other.
+
+        `before_removal` gets their keys. If it raises, nothing is removed.
+        """
         keys, earliest = list[str](), dict[str, int]()
         for part in self.parts(["cluster", "run_key", "state", "ended_at", "last_seen_at", "changed_at", "queued_at"]):
             ended_at = pc.coalesce(part["ended_at"], part["last_seen_at"])
@@ -86,6 +89,7 @@ class JobTables:
             for cluster, at in zip(kept["cluster"].to_pylist(), kept[1].cast(pa.int64()).to_pylist(), strict=True):
                 earliest[cluster] = min(at, earliest.get(cluster, at))
         if keys:
+            before_removal(keys)
             stale = {key: part for key, (part, _) in self._look_up(keys).items()}
             self._ledger.executemany(f"UPDATE parts SET part = {EXPIRED} WHERE run_key = ?", zip(keys))
             self._replace(job_files.tabulated([]), stale)

@@ -16,7 +16,8 @@ from jobtide.model.schemas import FAMILIES
 from jobtide_connectors.errors import JobtideError, UsageError
 
 VERSION = 2
-TABLES = (*(f"{family}_events" for family in FAMILIES), *rows.TABLES, "gpu_samples")
+ERASED_MATCHES, EXPIRED_USE = "erased_matches", "expired_use"  # see `billing_tables`
+TABLES = (*(f"{family}_events" for family in FAMILIES), *rows.TABLES, "gpu_samples", ERASED_MATCHES, EXPIRED_USE)
 CHANGING = "changing.parquet"  # stands in a folder while its files are replaced, so that other programs fail to read it
 _URL = re.compile(r"(^|/)[A-Za-z][A-Za-z0-9+]+:(/|$)")  # Path turns the // of a URL into one slash
 

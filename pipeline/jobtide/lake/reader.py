@@ -11,7 +11,7 @@ from typing import Any, NamedTuple, Self
 import duckdb
 
 from jobtide import migrations
-from jobtide.lake import catalog, commits, gpu_map, sample_summary, statements
+from jobtide.lake import billing_tables, catalog, commits, gpu_map, sample_summary, statements
 from jobtide.lake.catalog import View
 from jobtide.lake.layout import TABLES, Lake, lacks_tables
 from jobtide.lake.sql import path_literal, pattern_literal
@@ -60,6 +60,7 @@ def _views(root: str, files_of: Callable[[str], str | None], *, from_events: boo
     views |= {f"{family}_events": View(catalog.table(family, files_of(f"{family}_events"))) for family in FAMILIES}
     views["statement_lines"] = View(catalog.scan(statements.LINES, f"{root} || '/{statements.PATTERN}'"))
     views["job_retention"] = View(catalog.scan({"ended_before": "TIMESTAMPTZ"}, f"{root} || '/job_retention*.parquet'"))
+    views |= {name: View(catalog.scan(types, files_of(name))) for name, types in billing_tables.COLUMNS.items()}
     if from_events:
         return views | catalog.load(migrations.JOBS_FROM_EVENTS)
     return views | {f"stored_{table}": View(catalog.stored_table(table, files_of(table))) for table in rows.TABLES}

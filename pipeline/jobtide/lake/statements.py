@@ -1,17 +1,21 @@
 """Stores closed statements. Each month is a folder that appears whole, and whose figures never change."""
 
+import re
 import shutil
 from collections.abc import Callable, Iterable
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 import msgspec
 from xxhash import xxh3_128_hexdigest
 
+from jobtide.lake import commits, forgotten
 from jobtide.lake.layout import Lake, sync
 from jobtide_connectors.errors import JobtideError
 
 _LINES, _HEADER = "lines.parquet", "statement.json"
+_CLOSED = "closed"  # a file in the manifest's folder, so that it is not lost with the statements
 PATTERN = f"statements/*/{_LINES}"
 LINES = {
     **dict.fromkeys(
@@ -39,11 +43,31 @@ class Header(msgspec.Struct, kw_only=True):
     warnings: list[str]
     earlier: list[str]  # the months that were closed before it, so that the loss of one is noticed
     checksum: str = ""  # of the lines
-    erased: list[str] = []  # pseudonyms whose lines are final, because a rate may have matched on what was erased
+    forgotten: int = 0  # how many of the lake's forgotten people it is free of
+    erased: list[str] = []  # pseudonyms whose lines are final, as they were erased without a record of their rates
 
 
 def months(lake: Lake) -> list[str]:
     return sorted(folder.name for folder in lake.statements.glob("[0-9]*-[0-9][0-9]"))
+
+
+def closed_months(lake: Lake) -> set[str]:
+    """Returns the months that the lake knows to be closed, whether or not it still has their statements."""
+    with suppress(FileNotFoundError, NotADirectoryError):
+        return set(re.findall(r"\d{4}-\d\d", (lake.manifest / _CLOSED).read_text(errors="replace")))
+    return set()
+
+
+def note_closed(lake: Lake) -> None:
+    """Lists the statements that are there, so that the loss of one is noticed."""
+    with commits.locked(lake):
+        _list_as_closed(lake, {*closed_months(lake), *months(lake)})
+
+
+def give_up_lost(lake: Lake) -> None:
+    """A lost month can then be closed again, unless a later statement builds on it."""
+    with commits.locked(lake):
+        _list_as_closed(lake, set(months(lake)))
 
 
 def lines_of(lake: Lake, month: str) -> Path:
@@ -64,13 +88,14 @@ def read(lake: Lake, month: str) -> Header:
 
 def survey(lake: Lake) -> tuple[list[Header], dict[str, str]]:
     """Returns the sound statements, and a message about each month whose statement is damaged or missing."""
+    expected = closed_months(lake)  # read first, because a month is listed only once it is there
     present, sound, problems = months(lake), [], {}
     for month in present:
         try:
             sound.append(read(lake, month))
         except JobtideError as error:
             problems[month] = str(error)
-    for month in sorted({month for header in sound for month in header.earlier} - set(present)):
+    for month in sorted(expected.union(*(header.earlier for header in sound)) - set(present)):
         problems[month] = f"the statement {lake.statements / month} is missing: copy it back from a backup"
     return sound, problems
 
@@ -79,12 +104,21 @@ def faults(lake: Lake) -> Iterable[tuple[str, str]]:
     return survey(lake)[1].items()
 
 
-def add(lake: Lake, header: Header, write_lines: Callable[[Path], object]) -> None:
-    def fill(draft: Path) -> None:
-        write_lines(draft / _LINES)
-        write_header(draft, header)
+def add(lake: Lake, header: Header, write_lines: Callable[[Path], object]) -> bool:
+    """Stores nothing and returns False if someone was forgotten meanwhile, since the lines may name them."""
+    write_lines((draft := _new_draft(lake)) / _LINES)
+    write_header(draft, header)
+    _sync_draft(draft)
+    with commits.locked(lake):  # `forget` records a person under this lock
+        if len(forgotten.read(lake)) > header.forgotten:
+            drop_draft(lake)
+            return False
+        _place(lake, draft, header.month)
+    return True
 
-    _place(lake, header.month, fill)
+
+def drop_draft(lake: Lake) -> None:
+    shutil.rmtree(lake.state / "statement", ignore_errors=True)
 
 
 def write_header(folder: Path, header: Header) -> None:
@@ -94,31 +128,66 @@ def write_header(folder: Path, header: Header) -> None:
 
 
 def copy(lake: Lake, target: Lake, *, overwrite: bool = False) -> list[str]:
-    """Copies the sound statements that the target lacks, and returns the problems with the others."""
-    _, problems = survey(lake)
-    for month in months(lake):
+    """Copies the sound statements that the target lacks, and returns the problems with the others.
+
+    `overwrite` passes an erasure on. Even then, no statement replaces one from another closing of its month.
+    """
+    sound, problems = survey(lake)
+    for month, closed_at in ((header.month, header.closed_at) for header in sound):
         original, existing = lake.statements / month, target.statements / month
-        if month in problems:
-            continue
-        if overwrite:
-            shutil.rmtree(existing, ignore_errors=True)
         if not existing.exists():
-            _place(target, month, lambda draft: shutil.copytree(original, draft, dirs_exist_ok=True))  # noqa: B023
-        elif any(
-            not (existing / name).is_file() or (existing / name).read_bytes() != (original / name).read_bytes()
-            for name in (_HEADER, _LINES)
-        ):
+            shutil.copytree(original, draft := _new_draft(target), dirs_exist_ok=True)
+            _sync_draft(draft)
+            with commits.locked(target):
+                _place(target, draft, month)
+        elif _are_equal(original, existing):
+            continue
+        elif overwrite and _closing_time(target, month) in (None, closed_at):
+            with commits.changing(target, "statement") as draft_of:
+                for name in (_LINES, _HEADER):
+                    shutil.copy2(original / name, draft_of(existing / name))
+        else:
             problems[month] = f"the statement {existing} differs from {original}, and is left as it is"
-    return list(problems.values())
+    with commits.locked(target):
+        _list_as_closed(target, {*months(target), *problems})
+    for month in set(months(target)) - set(months(lake)):
+        problems[month] = f"the statement {lake.statements / month} is missing: copy it back from {target.statements}"
+    return [problems[month] for month in sorted(problems)]
 
 
-def _place(lake: Lake, month: str, fill: Callable[[Path], object]) -> None:
-    shutil.rmtree(draft := lake.state / "statement", ignore_errors=True)
-    draft.mkdir()
-    fill(draft)
+def _are_equal(one: Path, other: Path) -> bool:
+    names = (_HEADER, _LINES)
+    return all((other / name).is_file() and (other / name).read_bytes() == (one / name).read_bytes() for name in names)
+
+
+def _closing_time(lake: Lake, month: str) -> str | None:
+    with suppress(JobtideError):
+        return read(lake, month).closed_at
+    return None
+
+
+def _new_draft(lake: Lake) -> Path:
+    drop_draft(lake)
+    (draft := lake.state / "statement").mkdir()
+    return draft
+
+
+def _sync_draft(draft: Path) -> None:
     for path in (*draft.iterdir(), draft):
         sync(path)
+
+
+def _place(lake: Lake, draft: Path, month: str) -> None:
+    """After a kill between the two steps, upkeep lists the month."""
     lake.statements.mkdir(exist_ok=True)
     draft.rename(lake.statements / month)
     sync(lake.statements)
     sync(lake.root)
+    _list_as_closed(lake, {*closed_months(lake), *months(lake)})
+
+
+def _list_as_closed(lake: Lake, closed: set[str]) -> None:
+    if closed != closed_months(lake):
+        lake.manifest.mkdir(exist_ok=True)
+        lake.replace(lake.manifest / _CLOSED, "\n".join(sorted(closed)).encode())
+        sync(lake.manifest)

@@ -10,7 +10,7 @@ import shutil
 import sqlite3
 import uuid
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from contextlib import closing
 from datetime import date, timedelta
 from pathlib import Path
@@ -191,10 +191,10 @@ class LakeWriter:
         self._ledger.execute("REPLACE INTO saved VALUES (?, 1)", [RECALL])
         self.dirty = True
 
-    def expire(self, ended_before: float, changed_before: float) -> None:
+    def expire(self, ended_before: float, changed_before: float, before_removal: Callable[[list[str]], None]) -> None:
         """Removes old attempts from the tables and the shelf. Upkeep removes their events."""
         self._stage_events()
-        has_changed = self.tables.expire(ended_before, changed_before)
+        has_changed = self.tables.expire(ended_before, changed_before, before_removal)
         self.dirty |= bool(self.shelf.expire(ended_before, changed_before)) or has_changed
 
     def add_raw(self, message: Message) -> None:

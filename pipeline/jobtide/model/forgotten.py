@@ -1,4 +1,4 @@
-"""The people whom a lake has forgotten. Their logins are recognised by a salted hash, and are stored nowhere."""
+"""The people whom a lake has forgotten. Their logins and uids are stored only as salted hashes."""
 
 import hashlib
 import re
@@ -21,6 +21,8 @@ TEXT_COLUMNS = {
 # The first of these that an event has is compared with `Person.until`.
 TIME_COLUMNS = ("submitted_at", "started_at", "allocated_at", "fired_at", "occurred_at")
 STAND_IN_MARKS = "~^!+"  # no login starts with one of these
+PSEUDONYM = "u-[0-9a-f]{16}"
+SHORTEST_UID = 3  # digits. Shorter ones belong to the system, and have no room for a stand-in
 
 _WORD = re.compile(rf"[{STAND_IN_MARKS}]?\w+(?:[.-]\w+)*|[{STAND_IN_MARKS}]")
 _PART = re.compile(r"[^\W_]+")
@@ -28,7 +30,7 @@ _ADDRESS = re.compile(r"\w+(?:[.@\\-]\w+)+")  # a login may include its domain
 
 
 def is_pseudonym(name: str) -> bool:
-    return bool(re.fullmatch(r"u-[0-9a-f]{16}", name))
+    return bool(re.fullmatch(PSEUDONYM, name))
 
 
 def are_different(one: str | None, other: str | None) -> bool:
@@ -41,6 +43,8 @@ class Person(msgspec.Struct):
     stand_in: str  # replaces the login in raw input, where lengths must not change
     digests: list[str]  # of the login, and of its keyed pseudonym
     until: float  # later jobs under the login are someone else's
+    # By digest, a stand-in that starts with 0, as no uid does. None if the uids were not looked for.
+    uids: dict[str, str] | None = None
 
 
 class Forgotten(msgspec.Struct, dict=True):
@@ -65,6 +69,18 @@ class Forgotten(msgspec.Struct, dict=True):
         if person := self.person(name, at):
             return person.pseudonym
         return None if name in self._by_name else name  # a stand-in for a later holder of the login
+
+    def canceller(self, name: str | None, at: float = 0) -> str | None:
+        """Like `name`, for whoever ended a job, who may be given as a uid."""
+        holders = self.holders_of_uid(name) if name and name.isdecimal() else []
+        return next((person.pseudonym for person in holders if at <= person.until), None) or self.name(name, at)
+
+    def holders_of_uid(self, uid: str) -> list[Person]:
+        return self._by_uid.get(uid) or self._by_uid.get(self.digest(uid), [])
+
+    def hides_uid(self, uid: str | None, owner: str | None) -> bool:
+        """Returns whether a uid must not be kept beside this pseudonym."""
+        return len(uid or "") >= SHORTEST_UID and owner in self._without_uids
 
     def in_text(self, text: str, at: float = 0) -> str:
         """Replaces each word that is a forgotten login."""
@@ -93,6 +109,8 @@ class Forgotten(msgspec.Struct, dict=True):
         is_dated = family not in ("config", "source")
         at = next((event[name] / 1000 for name in TIME_COLUMNS if is_dated and event.get(name)), 0)
         changes = {column: self.name(event[column], at) for column in PERSON_COLUMNS if event.get(column)}
+        if event.get("ended_by"):
+            changes["ended_by"] = self.canceller(event["ended_by"], at)
         is_theirs = changes.get("user_name") != event.get("user_name")
         if is_theirs and "run_key" in event and event.get("name"):
             changes["name"] = None
@@ -105,7 +123,7 @@ class Forgotten(msgspec.Struct, dict=True):
                 changes[column] = self.in_path(text) if family == "source" else self.in_text(text, at)
         # Rejected input may be anyone's.
         text = event.get("text")
-        if text and (changes["text"] != text or event["observed_at"] <= self.people[-1].until * 1000):
+        if text and (changes["text"] != text or event["observed_at"] <= self._last_until * 1000):
             changes["text"] = None
         return event | changes
 
@@ -117,6 +135,23 @@ class Forgotten(msgspec.Struct, dict=True):
             for name in (person.stand_in, *person.digests):
                 found.setdefault(name, []).append(person)
         return found
+
+    @cached_property
+    def _by_uid(self) -> dict[str, list[Person]]:
+        found: dict[str, list[Person]] = {}
+        for person in self.people:
+            for digest, stand_in in (person.uids or {}).items():
+                found.setdefault(digest, []).append(person)
+                found.setdefault(stand_in, []).append(person)
+        return found
+
+    @cached_property
+    def _without_uids(self) -> set[str]:
+        return {person.pseudonym for person in self.people if person.uids is not None}
+
+    @cached_property
+    def _last_until(self) -> float:
+        return max((person.until for person in self.people), default=0)
 
 
 @lru_cache(1 << 16)

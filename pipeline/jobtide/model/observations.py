@@ -147,9 +147,13 @@ class JobReport(Observation):
 
     def without(self, forgotten: Forgotten) -> Self:
         facts, at = self.facts, self.submitted_at or self.facts.started_at or self.as_of
-        owner, ended_by = forgotten.name(facts.user_name, at), forgotten.name(facts.ended_by, at)
+        owner, uid, ended_by = forgotten.name(facts.user_name, at), self.user_id, facts.ended_by
+        if ended_by != uid:
+            ended_by = forgotten.canceller(ended_by, at)
+        if forgotten.hides_uid(uid, owner):
+            uid, ended_by = None, owner if ended_by == uid else ended_by
         name = facts.name if owner == facts.user_name else None
-        return replace(self, facts=replace(facts, user_name=owner, ended_by=ended_by, name=name))
+        return replace(self, facts=replace(facts, user_name=owner, ended_by=ended_by, name=name), user_id=uid)
 
 
 class JobListing(Observation):

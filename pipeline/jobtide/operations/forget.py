@@ -10,13 +10,17 @@ from contextlib import closing, suppress
 from pathlib import Path
 
 import msgspec
+from msgspec.structs import replace
 
+from jobtide.billing import erased_matches
+from jobtide.billing.closing import rates_in_force
 from jobtide.config.settings import Config
 from jobtide.core.privacy import pseudonym
 from jobtide.erasure import lake_files as erasure
+from jobtide.erasure import uids
 from jobtide.erasure.row_erasure import naming_columns
 from jobtide.ingest.delivery import deliver
-from jobtide.lake import archive, forgotten
+from jobtide.lake import archive, commits, forgotten, statements
 from jobtide.lake.freshness import Freshness
 from jobtide.lake.layout import Busy, Lake
 from jobtide.lake.reader import Reader
@@ -24,7 +28,6 @@ from jobtide.lake.sql import quoted
 from jobtide.lake.writer import LakeWriter
 from jobtide.model.conditions import suggestion
 from jobtide.model.forgotten import (
-    ERASED_COLUMNS,
     PERSON_COLUMNS,
     STAND_IN_MARKS,
     TIME_COLUMNS,
@@ -66,6 +69,8 @@ class Erasure:
         self._fetch, self._forgotten = Reader(self._lake).fetch, forgotten.read(self._lake)
         if not key:
             forgotten.check_has_no_key(self._lake)
+        if not config.rate:
+            erased_matches.check_needs_no_rates(self._lake)
         self._rows, self._newest = self._count()
         if not (self._rows or self._forgotten.person(login) or self._is_in_archive()):
             known = {row["user_name"] for row in self._fetch("SELECT DISTINCT user_name FROM job_events")} - {None}
@@ -76,32 +81,30 @@ class Erasure:
         yield from (f"  {table}: {counted(count, 'row')}" for table, count in self._rows.items())
         yield "  the tables jobs and gpu_allocations, the state, and the alerts that are open or waiting"
         files = counted(len(archive.files(self._lake)), "file")
-        yield f"  the raw archive ({files}): the login, and the text in their records, such as paths and comments"
+        yield f"  the raw archive ({files}): the login, the uid, and their records' text, such as paths and comments"
         if self._config.iceberg:
             yield f"  the Iceberg tables in {self._config.iceberg.namespace}, whose older snapshots are deleted"
-        yield "Their jobs lose their names. Hours and closed statements stay as they are."
+        yield "Their jobs lose their names. Hours and charges stay as they are."
         yield from self.leftovers()
 
     def leftovers(self) -> Iterator[str]:
         yield "It cannot reach:"
         yield "  Kafka's topics, until their retention ends, and what consumers and alert routes have received"
         yield "  old backups and copies of the lake; `jobtide backup` brings a backup up to date, erasure included"
-        yield "  the scheduler's own files, and the uid in the raw archive"
+        yield "  the scheduler's own files"
         if self._lake.spool.exists():
             yield "  the first and last 4 KiB of each tailed file, which the spool keeps to recognise the file"
         if not self._config.iceberg:
             yield "  Iceberg, if another config publishes this lake; its next publication erases the person there"
         if any(path.is_file() for path in self._lake.damaged.rglob("*")):
             yield f"  the damaged files in {self._lake.damaged}: delete them"
+        damaged = [month for month, _ in statements.faults(self._lake) if month in statements.months(self._lake)]
+        if damaged:
+            yield f"  the damaged statements for {some(damaged)}, until they are restored"
         yield from (f"  {place}, which is not the name of a user, and stays" for place in self._other_uses())
         rules = [*self._config.rate, *self._config.rule, *self._config.route]
         if re.search(_as_part(self._login), " ".join(each.model_dump_json() for each in rules)):
             yield f"  the config, which mentions {self._login}"
-        if rates := [rate.name for rate in self._config.tariff.rates if rate.match.keys() & {*ERASED_COLUMNS}]:
-            yield (
-                f"Check {some(rates)}: a rate that matches on this user or on their jobs' names no longer fits them,"
-                " which changes their charges outside closed statements. Let it match the pseudonym."
-            )
 
     def run(self, on_file: Callable[[Path], object]) -> str:
         """Returns the pseudonym. Every step can be repeated, so a second run completes an interrupted one."""
@@ -110,6 +113,7 @@ class Erasure:
             is_running = {role: lake.is_locked(role) for role in ("writer", "alerter")}
             person, people = self._record()
             _settle(lake, "writer", lake.ledger, len(people), is_running["writer"])
+            self._keep_prices(person)  # of the jobs that the writer has stored meanwhile
             if lake.alerts.exists():
                 _settle(lake, "alerter", lake.alerts, len(people), is_running["alerter"])
             with lake.locked("upkeep"):
@@ -127,14 +131,31 @@ class Erasure:
         return person.pseudonym
 
     def _record(self) -> tuple[Person, Forgotten]:
+        """Roles act when the list grows, so a person whose uids are found only now is listed once more."""
         known = forgotten.read(self._lake)
-        if person := known.person(self._login, self._newest):
-            return person, known
-        salted = Forgotten(known.salt or secrets.token_hex(16))
-        digests, until = list(map(salted.digest, self._names)), max(clock.now(), self._newest)
-        person = Person(f"u-{secrets.token_hex(8)}", _stand_in(self._login, known), digests, until)
-        forgotten.write(self._lake, people := Forgotten(salted.salt, [*known.people, person]))
+        salted, earlier = Forgotten(known.salt or secrets.token_hex(16)), known.person(self._login, self._newest)
+        found = uids.find(self._lake, self._login, [earlier.stand_in] if earlier else [])
+        until = max(clock.now(), self._newest)
+        person = earlier or Person(f"u-{secrets.token_hex(8)}", _stand_in(self._login, known), [], until)
+        # A uid that stands for no known login gets a keyed pseudonym too.
+        names = [*self._names, *(pseudonym(uid, key) for uid in found if (key := self._config.pseudonym_key))]
+        stand_ins = dict(person.uids or {})
+        for uid in found:
+            stand_ins.setdefault(salted.digest(uid), _uid_stand_in(uid, known))
+        person = replace(person, digests=sorted({*person.digests, *map(salted.digest, names)}), uids=stand_ins)
+        self._keep_prices(person)
+        if earlier and earlier.uids == person.uids:
+            return earlier, known
+        others = [person if each.pseudonym == person.pseudonym else each for each in known.people]
+        with commits.locked(self._lake):  # a statement is stored either before this, or without the person
+            forgotten.write(self._lake, people := Forgotten(salted.salt, [*others, person]))
         return person, people
+
+    def _keep_prices(self, person: Person) -> None:
+        tariff, closed = self._config.tariff, rates_in_force(statements.survey(self._lake)[0])
+        rates = [*tariff.rates, *(rate for each in closed.values() for rate in each)]
+        rates += tariff.as_in_lake(self._fetch, rates)
+        erased_matches.record(self._lake, rates, self._names, person.pseudonym)
 
     def _clean_spool(self) -> None:
         if self._lake.spool.exists():
@@ -193,6 +214,13 @@ def _stand_in(login: str, known: Forgotten) -> str:
         if not known.person(name := secrets.choice(STAND_IN_MARKS) + "".join(letters)):
             return name
     raise JobtideError(f"too many logins of {counted(len(login), 'letter')} are forgotten already")
+
+
+def _uid_stand_in(uid: str, known: Forgotten) -> str:
+    for _ in range(10_000):
+        if not known.holders_of_uid(number := "0" + "".join(secrets.choice(string.digits) for _ in uid[1:])):
+            return number
+    raise JobtideError(f"too many uids of {counted(len(uid), 'digit')} are forgotten already")
 
 
 def _settle(lake: Lake, role: str, database: Path, people: int, is_running: bool) -> None:

@@ -21,7 +21,7 @@ from jobtide.core.batches import BATCH, next_batch
 from jobtide.core.cluster import Ports
 from jobtide.core.processor import Processor
 from jobtide.erasure import job_retention
-from jobtide.lake import archive, commits, damage, forgotten, manifest, parquet, reader, shelf
+from jobtide.lake import archive, commits, damage, forgotten, manifest, parquet, reader, shelf, statements
 from jobtide.lake.forgotten import check_has_no_key
 from jobtide.lake.layout import Busy, Lake, is_of_jobs
 from jobtide.lake.manifest import Entries, Entry
@@ -78,6 +78,7 @@ def forget(lake: Lake, faults: list[Fault]) -> None:
     with commits.locked(lake):
         gone = [name for name in manifest.read(lake) if not is_of_jobs(name) and not (lake.root / name).exists()]
         manifest.update(lake, dict.fromkeys(gone))
+    statements.give_up_lost(lake)
     for name in gone:
         log.warning("%s is removed from the manifest, and will cause no more warnings", name)
     if manifest.lacking(lake, TABLES):

@@ -72,6 +72,7 @@ _NAMES = {
         UNION SELECT lower(unnest(partitions)) FROM node_events
     """,
 }
+_ACCOUNTS = "SELECT lower(account) AS name FROM jobs UNION SELECT lower(account) FROM expired_use"
 _UNSIZED = """
 SELECT count(*) AS arrays FROM job_spans
 WHERE $jobs AND task_count IS NULL AND contains(display_id, '_[') AND meets(queued_at, counted_until, $since, $until)
@@ -98,17 +99,20 @@ def gap_notes(fetch: Fetch, scope: Scope, opening: str, subject: str = "jobs") -
         yield f"{opening} {len(found)} gaps in the sources {sources}, {span}; `jobtide sql 'FROM gaps'` lists them"
 
 
-def reach_notes(fetch: Fetch, scope: Scope, *, of_jobs: bool) -> Iterator[str]:
+def reach_notes(fetch: Fetch, scope: Scope, *, of_jobs: bool, with_expired: bool = False) -> Iterator[str]:
     """Yields a note for each part of the period that the lake has no data for."""
     clusters = fetch("FROM coverage WHERE known_since IS NOT NULL ORDER BY cluster")
     chosen = [row for row in clusters if scope.cluster in (None, row["cluster"])]
     if clusters and not chosen:
         known = ", ".join(row["cluster"] for row in clusters)
         yield f"the lake has no data for cluster {scope.cluster!r}, only for {known}"
-    for row in fetch(scope.fill("FROM job_retention WHERE ended_before > $since")) if of_jobs else ():
+    expired = fetch("SELECT cluster, min(began_at) AS first FROM expired_use GROUP BY cluster") if with_expired else []
+    removed = fetch(scope.fill("FROM job_retention WHERE ended_before > $since")) if of_jobs and not expired else []
+    for row in removed:
         yield f"not counted, as keep_jobs has removed them: the jobs that ended before {stamp(row['ended_before'])}"
     for row in chosen:
         first, last = row["known_since"], row["jobs_known_until" if of_jobs else "known_until"]
+        first = min([first, *(each["first"] for each in expired if each["cluster"] == row["cluster"])])
         if last and scope.since and scope.since < first:
             yield f"the lake has no data for {row['cluster']} before {stamp(first)}"
         latest = scope.until or scope.since
@@ -127,7 +131,7 @@ def account_notes(fetch: Fetch, tree: Tree, names: Iterable[str]) -> Iterator[st
     """Warns of a name that is probably mistyped, or whose tree is not known."""
     known = {name.lower() for each in tree.accounts for name in (each.name, each.parent) if name}
     if strangers := [name for name in dict.fromkeys(names) if name.lower() not in known]:
-        used = {row["name"] for row in fetch("SELECT DISTINCT lower(account) AS name FROM jobs")}
+        used = {row["name"] for row in fetch(_ACCOUNTS)}
         for name in (name for name in strangers if name.lower() not in used):
             hint = suggestion(name, known | used - {None})
             yield f"no job has the account {name!r}, and it is not in the tree of accounts{hint}"

@@ -18,14 +18,17 @@ SELECT min(known_since) AS first, max(known_until) AS last
 FROM (
     SELECT cluster, known_since, known_until FROM coverage
     UNION ALL SELECT cluster, occurred_at, occurred_at FROM profile_events
+    UNION ALL SELECT cluster, began_at, ended_at FROM expired_use WHERE $with_expired
 )
 WHERE $cluster
 """
 
 
-def periods(fetch: Fetch, scope: Scope, unit: Unit | None, edges: Iterable[datetime] = ()) -> Sql:
+def periods(
+    fetch: Fetch, scope: Scope, unit: Unit | None, edges: Iterable[datetime] = (), *, with_expired: bool = False
+) -> Sql:
     """Returns the table `periods`. Each is a day or a month, or else the whole period, and is also cut at `edges`."""
-    if unit is None or not (bounds := _bounds(fetch, scope, unit)):
+    if unit is None or not (bounds := _bounds(fetch, scope, unit, with_expired)):
         inside = sorted(
             {at for at in edges if (scope.since or at) <= at <= (scope.until or at)} - {scope.since, scope.until}
         )
@@ -45,11 +48,11 @@ def month_span(month: str, tz: str) -> tuple[datetime, datetime]:
     return _midnight(first, ZoneInfo(tz)), _midnight(_following(first, "month"), ZoneInfo(tz))
 
 
-def _bounds(fetch: Fetch, scope: Scope, unit: Unit) -> tuple[datetime, datetime] | None:
+def _bounds(fetch: Fetch, scope: Scope, unit: Unit, with_expired: bool) -> tuple[datetime, datetime] | None:
     """Returns the part of the period in which the lake can have data, or None if there is none."""
     if scope.since and scope.until and scope.until - scope.since <= timedelta(400):
         return scope.since, scope.until
-    [known] = fetch(scope.fill(_EXTENT))
+    [known] = fetch(scope.fill(_EXTENT, with_expired=with_expired))
     if known["first"] is None:
         return None
     zone = ZoneInfo(scope.tz)

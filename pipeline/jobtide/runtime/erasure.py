@@ -95,5 +95,7 @@ def _engine_without(state: State, people: Forgotten) -> State:
 def _fields_without(fields: dict[str, Any], people: Forgotten) -> dict[str, Any]:
     named = {name: fields[name] for name in fields.keys() & {"user_name", "owner", "ended_by", "subject", "text"}}
     hidden = fields | people.in_values(named)
+    if isinstance(fields.get("ended_by"), str):
+        hidden["ended_by"] = people.canceller(fields["ended_by"])
     is_theirs = hidden.get("user_name") != fields.get("user_name")
     return {name: value for name, value in hidden.items() if not (is_theirs and name == "name")}

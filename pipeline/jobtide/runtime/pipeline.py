@@ -100,6 +100,7 @@ class Pipeline:
     def tend_tables(self) -> None:
         if self._config.keep_events or self._config.keep_jobs:
             self._processor.shelve()
+            self.commit()
         tend_tables(self._writer, self._config)
 
     def commit(self) -> None:

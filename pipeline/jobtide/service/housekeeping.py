@@ -35,6 +35,7 @@ class Housekeeping:
             await (await self._start())
 
     async def _start(self) -> asyncio.Task[None]:
+        await self._commit()
         await to_completion(self._tend_tables)
         await self._commit()
         self._round = asyncio.create_task(asyncio.to_thread(self._run_upkeep))

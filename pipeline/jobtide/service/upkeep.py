@@ -11,11 +11,13 @@ from datetime import UTC, datetime
 from functools import partial
 from pathlib import Path
 
+from jobtide.billing import erased_matches
 from jobtide.config.settings import Config
 from jobtide.erasure import job_retention, lake_files
+from jobtide.erasure.job_retention import oldest_kept
 from jobtide.gpus import samples
 from jobtide.gpus.summarise_samples import summarise_samples
-from jobtide.lake import archive, commits, damage, manifest, merging
+from jobtide.lake import archive, commits, damage, manifest, merging, statements
 from jobtide.lake.layout import Lake, commit_of
 from jobtide.lake.writer import LakeWriter
 from jobtide.model.schemas import FAMILIES
@@ -25,11 +27,29 @@ AT_A_TIME = 30  # folders that are merged in one commit
 log = logging.getLogger("jobtide")
 
 
+class _NotRecorded(Exception):
+    """The writer has changed nothing yet, so it can go on."""
+
+
 def tend_tables(writer: LakeWriter, config: Config) -> None:
-    """The part of upkeep that only the writer can do. The caller commits it, and then runs the rest."""
-    writer.restore_tables()
-    if config.keep_events or config.keep_jobs:
-        writer.expire(job_retention.oldest_kept(config.keep_jobs), job_retention.oldest_kept(config.keep_events))
+    """The part of upkeep that only the writer can do. The caller commits before and after it, and then runs the rest.
+
+    Attempts are priced from the committed files before they go, so retention waits a round if tables had to be rebuilt.
+    """
+
+    def record_use(run_keys: list[str]) -> None:
+        from jobtide.billing import expired_use
+
+        try:
+            expired_use.record(writer.lake, config.tariff, config.budgets, run_keys)
+        except Exception as error:
+            raise _NotRecorded(error) from error
+
+    if config.rate:
+        erased_matches.note_rates(writer.lake, (rate.match for rate in config.rate))
+    if not writer.restore_tables() and (config.keep_events or config.keep_jobs):
+        with _trying_to("remove old jobs", _NotRecorded):
+            writer.expire(oldest_kept(config.keep_jobs), oldest_kept(config.keep_events), record_use)
 
 
 def run_upkeep(
@@ -42,6 +62,7 @@ def run_upkeep(
     with lake.locked("upkeep"):
         steps: dict[str, Callable[[], None]] = {
             "look for damaged files": partial(damage.set_aside_suspects, lake),
+            "list the closed months": partial(statements.note_closed, lake),
             "remove old days": partial(_expire, lake, keep_raw, keep_events, keep_samples),
             "remove old jobs": lambda: job_retention.expire_jobs(lake, keep_jobs) if keep_jobs else None,
             "erase forgotten people": partial(_erase, lake),
@@ -55,16 +76,18 @@ def run_upkeep(
 
 
 @contextmanager
-def _trying_to(what: str) -> Iterator[None]:
+def _trying_to(what: str, caught: type[Exception] = Exception) -> Iterator[None]:
     """Logs an error instead of raising it. Upkeep can wait for its next round, but capture must not stop."""
     try:
         yield
-    except Exception as error:
+    except caught as error:
         log.warning("upkeep could not %s, and will try again: %s", what, error)
 
 
 def _expire(lake: Lake, keep_raw: float | None, keep_events: float | None, keep_samples: float | None) -> None:
-    tables = {lake.raw: keep_raw, lake.samples: keep_samples} | {lake.table(family): keep_events for family in FAMILIES}
+    # An account is announced only when it changes, and budgets need the whole tree.
+    events = {lake.table(family): keep_events for family in FAMILIES if family != "account"}
+    tables = {lake.raw: keep_raw, lake.samples: keep_samples} | events
     for table, oldest in ((table, _name_of_day(keep)) for table, keep in tables.items() if keep):
         with (
             lake.locked("samples") if table == lake.samples else nullcontext(),

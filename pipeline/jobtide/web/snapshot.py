@@ -9,7 +9,7 @@ from pathlib import Path
 import xxhash
 
 from jobtide.config.settings import Config
-from jobtide.lake import catalog, commits, manifest
+from jobtide.lake import catalog, commits, forgotten, manifest
 from jobtide.lake.layout import TABLES, Lake
 from jobtide.lake.reader import Reader
 from jobtide.queries.accounts import Tree
@@ -34,6 +34,7 @@ _KEPT = (
 @dataclass(frozen=True)
 class Snapshot:
     version: str
+    erased_at: int
     lake: Lake
     reader: Reader
     config: Config
@@ -57,9 +58,16 @@ class Snapshots:
         self._worker = ThreadPoolExecutor(1)  # not the loop's default executor, because Ctrl-C would wait for that
 
     async def current(self, *, wait: bool = False) -> Snapshot:
-        taking = self.refresh()
-        await asyncio.wait([taking], timeout=None if wait or not self._last else MAX_WAIT)
-        return self._last if self._last and not taking.done() else taking.result()
+        """A snapshot from before an erasure is never returned, however long the next one takes."""
+        while True:
+            taking, may_be_old = self.refresh(), not wait and self._last and self._is_erased(self._last)
+            await asyncio.wait([taking], timeout=MAX_WAIT if may_be_old else None)
+            snapshot = self._last if self._last and not taking.done() else taking.result()
+            if self._is_erased(snapshot):
+                return snapshot
+
+    def _is_erased(self, snapshot: Snapshot) -> bool:
+        return snapshot.erased_at == forgotten.erased_at(self._lake)
 
     def refresh(self) -> "asyncio.Future[Snapshot]":
         if not self._taking or self._taking.done():
@@ -69,27 +77,30 @@ class Snapshots:
 
     def renew(self) -> Snapshot:
         """Takes a new snapshot if the lake has changed. It blocks, and only one thread may call it at a time."""
-        if not self._last or _version(self._lake) != self._last.version:
+        erased_at = forgotten.erased_at(self._lake)
+        version = _version(self._lake, erased_at)
+        if not self._last or version != self._last.version:
             try:
-                self._last = self._take(_version(self._lake))
+                self._last = self._take(version, erased_at)
             except JobtideError as error:
                 raise JobtideError(f"cannot read the lake: {error}") from error
         return self._last
 
-    def _take(self, version: str) -> Snapshot:
+    def _take(self, version: str, erased_at: int) -> Snapshot:
         (reader := Reader(self._lake)).define()
         for name in (name for name in catalog.in_order(catalog.VIEWS, _KEPT) if name in _KEPT):
             reader.keep(name)
         reader.use_gpu_map(self._config.mapped_gpus)
         reader.fetch(Scope().fill(QUERIES["prepare"]))
         tree = Tree.load(reader.fetch, self._config.accounts)
-        return Snapshot(version, self._lake, reader, self._config, self._key, tree, manifest.warning(self._lake))
+        warning = manifest.warning(self._lake)
+        return Snapshot(version, erased_at, self._lake, reader, self._config, self._key, tree, warning)
 
 
-def _version(lake: Lake) -> str:
+def _version(lake: Lake, erased_at: int) -> str:
     """Returns a hash of the files' names. Only `forget` and retention replace a file under the same name."""
-    names = commits.listing(lake, TABLES)
-    if lake.forgotten.exists() or lake.job_retention.exists():
+    names = [str(erased_at), *commits.listing(lake, TABLES)]
+    if erased_at or lake.job_retention.exists():
         names += [each.digest or "" for name, each in manifest.read(lake).items() if "_events/" in name]
     return xxhash.xxh3_64_hexdigest("\0".join(names).encode(errors="replace"))
 

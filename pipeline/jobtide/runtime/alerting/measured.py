@@ -1,7 +1,7 @@
 """The events that the alert role finds by measuring the lake: `budget.usage`, `gpu.idle` and `gpu.idle_ended`."""
 
 from collections.abc import Callable
-from datetime import UTC, datetime
+from datetime import datetime
 
 from jobtide.analysis.report import REPORTS, Request
 from jobtide.billing import billing_notes
@@ -44,7 +44,7 @@ def budget_usage(config: Config, warn: Callable[[str], None]) -> list[Event]:
     request = Request(fetch, Scope(), [], Tree.load(fetch, config.accounts), config.tariff, config.budgets)
     for note in (
         *caveats.account_notes(fetch, request.tree, (budget.account for budget in config.budgets)),
-        *billing_notes.budget_notes(fetch, config.budgets, config.keep_events, datetime.now(UTC)),
+        *billing_notes.budget_notes(fetch, config.budgets),
         *billing_notes.hidden_rates(config.tariff.rates),
     ):
         warn(note)

@@ -15,7 +15,7 @@ from jobtide.schedulers.lsf.records import Fields
 
 def finished(fields: Fields) -> Iterator[JobReport]:
     ended_at, number = fields.time(), fields.number()
-    cpus, submitted_at = fields.skip(2).number(), fields.time()
+    uid, cpus, submitted_at = fields.number(), fields.skip(1).number(), fields.time()
     facts = JobFacts(started_at=fields.skip(2).time(), ended_at=ended_at, cpus=bounded(cpus), nodes=())
     facts.user_name, facts.partition = fields.text(), fields.text()
     fields.skip(9).texts()
@@ -26,7 +26,13 @@ def finished(fields: Fields) -> Iterator[JobReport]:
     index, peak_kibibytes = fields.skip(3).number(), fields.number()
     termination, rest = job.TERMINATIONS.get(fields.skip(7).number()), fields.rest()
     report = JobReport(
-        "", Rank.ACCOUNTING, ended_at or 0, facts, submitted_at=submitted_at, provisional=not submitted_at
+        "",
+        Rank.ACCOUNTING,
+        ended_at or 0,
+        facts,
+        submitted_at=submitted_at,
+        provisional=not submitted_at,
+        user_id=str(uid),
     )
     job.end(report, termination, is_done=bool(status & records.DONE), has_run=facts.started_at is not None)
     if facts.started_at:

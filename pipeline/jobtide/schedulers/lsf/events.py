@@ -21,8 +21,8 @@ def _report(number: int, index: int, at: int | None, facts: JobFacts, state: str
 
 
 def _submitted(fields: Fields) -> Iterator[JobReport]:
-    number = fields.skip(1).number()
-    facts = JobFacts(cpus=bounded(fields.skip(2).number()))
+    number, uid = fields.skip(1).number(), fields.number()
+    facts = JobFacts(cpus=bounded(fields.skip(1).number()))
     submitted_at, facts.user_name, facts.partition = fields.time(), fields.skip(5).text(), fields.skip(14).text()
     fields.skip(9).texts()
     name = fields.skip(2).text()
@@ -31,7 +31,7 @@ def _submitted(fields: Fields) -> Iterator[JobReport]:
     spans = re.findall(r"(\d{1,9})(?:-(\d{1,9})(?::(\d{1,9}))?)?", listed)
     for index in job.tasks((int(first), int(last or first), int(step or 1)) for first, last, step in spans) or [0]:
         report = _report(number, index, submitted_at, facts, "PENDING")
-        yield replace(report, submitted_at=submitted_at, provisional=not submitted_at)
+        yield replace(report, submitted_at=submitted_at, provisional=not submitted_at, user_id=str(uid))
 
 
 def _started(fields: Fields) -> Iterator[JobReport]:

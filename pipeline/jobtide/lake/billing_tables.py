@@ -1,0 +1,56 @@
+"""The two tables that keep bills and budgets as they were when jobs are erased or expire.
+
+Nothing can rebuild them, so rows are only ever added, and a replay copies them.
+"""
+
+import shutil
+import uuid
+from collections.abc import Callable
+from datetime import UTC, datetime
+
+from jobtide.lake import commits, manifest
+from jobtide.lake.layout import ERASED_MATCHES, EXPIRED_USE, Lake
+from jobtide.lake.sql import path_literal
+from jobtide_connectors import clock
+
+COLUMNS = {
+    # A row says that a forgotten person met a rate's test: by their login or, if it has a job, by that job's name.
+    ERASED_MATCHES: {
+        "test": "VARCHAR",  # a digest
+        "pseudonym": "VARCHAR",
+        "cluster": "VARCHAR",
+        "job": "VARCHAR",  # for a task, the id of its array
+        "other_runs": "VARCHAR[]",  # the keys of the attempts under that id whose name did not meet it
+    },
+    # A row is a stretch of an attempt that retention has removed.
+    EXPIRED_USE: {
+        "removal": "BIGINT",  # counts up. An attempt that is ingested again is removed again
+        "key_digest": "VARCHAR",
+        "start_digest": "VARCHAR",  # recognises an attempt whose key was provisional
+        **dict.fromkeys(("cluster", "account"), "VARCHAR"),
+        **dict.fromkeys(("began_at", "ended_at"), "TIMESTAMPTZ"),
+        **dict.fromkeys(("cpu_hours", "gpu_hours", "billing_hours"), "DOUBLE"),
+        "exact_charge": "DECIMAL(38, 0)",
+        "unpriced": "BOOLEAN",
+    },
+}
+
+
+def add(lake: Lake, table: str, fetch: Callable[[str], object], query: str) -> None:
+    """Commits the rows of the query, if it has any. The caller's lock makes it the only one that adds to the table."""
+    typed = ", ".join(f"{name}::{kind} AS {name}" for name, kind in COLUMNS[table].items())
+    today = datetime.fromtimestamp(clock.now(), UTC).date()
+    with commits.changing(lake, table) as draft_of:
+        draft = draft_of(lake.root / table / f"day={today}" / f"added-{uuid.uuid4().hex[:16]}.parquet")
+        fetch(f"COPY (SELECT {typed} FROM ({query})) TO {path_literal(draft)} (COMPRESSION zstd)")
+        if not manifest.rows_of(draft):
+            draft.unlink()
+
+
+def copy(lake: Lake, target: Lake) -> list[str]:
+    """Returns a message for each file that the lake has lost."""
+    lost = manifest.lacking(lake, COLUMNS)
+    with commits.changing(target, "billing") as draft_of:
+        for name in set(commits.listing(lake, COLUMNS)).difference(lost):
+            shutil.copyfile(lake.root / name, draft_of(lake.root / name))
+    return [f"{lake.root / name} is missing or damaged" for name in lost]
