@@ -8,6 +8,7 @@ from datetime import UTC, datetime
 from pathlib import Path
 
 import pytest
+from msgspec.structs import replace
 
 from jobtide.changes import job_store
 from jobtide.config.settings import load_config
@@ -129,6 +130,20 @@ def test_the_uid_goes_and_an_equal_number_that_means_something_else_stays(site, 
         assert not each.values(f"FROM job_events WHERE ended_by = '{uid}'")
     if uid != "7012":  # which is also a job's id
         assert not traces(site.lake / "state", uid)
+
+
+def test_forgetting_again_removes_a_uid_that_an_earlier_release_left(site, new_site, monkeypatch):
+    site.ingest(
+        with_uid("UID", HEADER) + with_uid(70123, job(1)) + with_uid(7002, job(2, "link", "CANCELLED by 70123"))
+    )
+    with monkeypatch.context() as patch:
+        patch.setattr(
+            "jobtide.operations.forget.replace", lambda person, digests, uids: replace(person, digests=digests)
+        )
+        pseudonym = forget(site, "zelda")
+    assert b"70123" in raw(site)
+    assert forget(site, "zelda") == pseudonym and b"70123" not in raw(site)
+    assert replayed(site, new_site).values("SELECT ended_by FROM jobs WHERE job_id = '2'") == [(pseudonym,)]
 
 
 def test_a_uid_that_comes_only_after_the_erasure_leaves_their_records(site):
@@ -273,7 +288,7 @@ class Killed(BaseException):
 
 
 def test_it_survives_a_kill_at_each_step(new_site, monkeypatch):
-    replace, step, is_killed = Path.replace, 0, True
+    rename, step, is_killed = Path.replace, 0, True
     while is_killed:
         site, steps = new_site(), iter(range(step := step + 2))
         site.ingest(TABLE)
@@ -281,7 +296,7 @@ def test_it_survives_a_kill_at_each_step(new_site, monkeypatch):
         def counted(path, target, steps=steps):
             if next(steps, None) is None:
                 raise Killed
-            return replace(path, target)
+            return rename(path, target)
 
         with monkeypatch.context() as patch:
             patch.setattr(Path, "replace", counted)

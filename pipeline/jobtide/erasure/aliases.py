@@ -5,7 +5,6 @@ from collections.abc import Container, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from jobtide.core.privacy import pseudonym
 from jobtide.model.conditions import PATTERNS, listed, parse
 from jobtide.model.forgotten import Forgotten, is_pseudonym
 
@@ -26,6 +25,8 @@ class Aliases:
         spellings = dict.fromkeys((name.lower(), name))
         others = [person.pseudonym for each in spellings for person in self.people.holders(each)]
         if self.key and not is_pseudonym(name):
+            from jobtide.core.privacy import pseudonym  # most questions need nothing of the core
+
             others += [alias for each in spellings for alias in self.of(pseudonym(each, self.key), present)]
         if not others or name.lower() in present:
             others.append(name)

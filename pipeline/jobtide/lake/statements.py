@@ -133,7 +133,8 @@ def copy(lake: Lake, target: Lake, *, overwrite: bool = False) -> list[str]:
     `overwrite` passes an erasure on. Even then, no statement replaces one from another closing of its month.
     """
     sound, problems = survey(lake)
-    for month, closed_at in ((header.month, header.closed_at) for header in sound):
+    for header in sound:
+        month = header.month
         original, existing = lake.statements / month, target.statements / month
         if not existing.exists():
             shutil.copytree(original, draft := _new_draft(target), dirs_exist_ok=True)
@@ -142,7 +143,7 @@ def copy(lake: Lake, target: Lake, *, overwrite: bool = False) -> list[str]:
                 _place(target, draft, month)
         elif _are_equal(original, existing):
             continue
-        elif overwrite and _closing_time(target, month) in (None, closed_at):
+        elif overwrite and _may_replace(header, target):
             with commits.changing(target, "statement") as draft_of:
                 for name in (_LINES, _HEADER):
                     shutil.copy2(original / name, draft_of(existing / name))
@@ -160,10 +161,13 @@ def _are_equal(one: Path, other: Path) -> bool:
     return all((other / name).is_file() and (other / name).read_bytes() == (one / name).read_bytes() for name in names)
 
 
-def _closing_time(lake: Lake, month: str) -> str | None:
-    with suppress(JobtideError):
-        return read(lake, month).closed_at
-    return None
+def _may_replace(header: Header, target: Lake) -> bool:
+    try:
+        held = read(target, header.month)
+    except JobtideError:
+        return True
+    is_more_erased = held.forgotten < header.forgotten or not held.forgotten
+    return held.closed_at == header.closed_at and is_more_erased
 
 
 def _new_draft(lake: Lake) -> Path:
