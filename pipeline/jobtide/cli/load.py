@@ -39,7 +39,7 @@ def replay(
     """Rebuild a lake, or a period, from its raw archive."""
     from jobtide.gpus import samples
     from jobtide.ingest.replay import replay
-    from jobtide.lake import archive, forgotten, gpu_map, imports, modes, rules, statements
+    from jobtide.lake import archive, billing_tables, forgotten, gpu_map, imports, modes, rules, statements
     from jobtide.lake.layout import Lake
 
     settings = settings_of(config, lake)
@@ -59,6 +59,7 @@ def replay(
     forgotten.write(Lake(target), forgotten.read(Lake(settings.lake)))
     samples.copy(Lake(settings.lake), Lake(target), *span)
     gpu_map.copy(Lake(settings.lake), Lake(target))
+    problems += billing_tables.copy(Lake(settings.lake), Lake(target))
     with progress_bar() as progress:
         messages = archive.read_on(progress.track(files, description="replaying"), problems.append)
         landed = replay(messages, Lake(target), span, key)

@@ -3,6 +3,8 @@
 import re
 import sys
 import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
 from datetime import UTC, datetime
 from enum import StrEnum
 from pathlib import Path
@@ -29,6 +31,7 @@ from jobtide.wording import counted
 from jobtide_connectors.errors import JobtideError, UsageError
 
 if TYPE_CHECKING:
+    from jobtide.billing.closing import Closing
     from jobtide.billing.statement import Statement
 
 app = typer.Typer(no_args_is_help=True, rich_markup_mode=None, help="Close and show monthly statements.")
@@ -51,6 +54,7 @@ def close(
     tz: Annotated[str | None, typer.Option(metavar="ZONE", help="The zone in which months begin; else UTC.")] = None,
     preview: Annotated[bool, typer.Option("--preview", help="Print the lines as they are now; store nothing.")] = False,
     reprice: Annotated[bool, typer.Option("--reprice", help="Adjust closed months to the config's rates.")] = False,
+    yes: Annotated[bool, typer.Option("--yes", help="On a terminal, do not show the totals and ask first.")] = False,
     lake: LakeOption = None,
     config: OptionalConfig = None,
     output: OutputOption = Output.table,
@@ -65,12 +69,16 @@ def close(
         raise JobtideError(f"{folder.root} has no events, so there is nothing to close")
     closing = Closing(folder, month, zone, settings.tariff, settings.accounts, reprice)
     if preview:
-        with tempfile.TemporaryDirectory() as scratch:
-            (draft := Lake(Path(scratch))).create()
-            closing.draw_up(draft, closed_at=None)
-            _print_lines(statement := Statement(draft, month), output)
+        with _previewed(closing) as statement:
+            _print_lines(statement, output)
             _print_footer(statement)
         return
+    if not yes and sys.stdin.isatty() and sys.stdout.isatty():
+        with _previewed(closing) as statement:
+            print_figures(TOTALS, statement.totals(), Output.table)
+            _print_footer(statement)
+        if not typer.confirm(f"Close {month}? This cannot be undone", err=True):
+            raise JobtideError("nothing is closed; --yes skips the question")
     closing.close(datetime.now(UTC))
     statement = Statement(folder, month)
     print_figures(TOTALS, statement.totals(), output)
@@ -107,12 +115,23 @@ def show(
 def list_closed(lake: LakeOption = None, config: OptionalConfig = None, output: OutputOption = Output.table) -> None:
     """List the closed months."""
     from jobtide.billing.statement import Statement
-    from jobtide.lake.statements import months
+    from jobtide.lake import statements
 
     folder, columns = lake_of(lake, config), ["month", "tz", "closed_at", "currency"]
-    closed = (Statement(folder, month) for month in months(folder))
+    closed = (Statement(folder, month) for month in statements.months(folder))
     rows = [{name: getattr(each.header, name) for name in columns} | {"charge": each.total()} for each in closed]
     print_figures([*columns, "charge"], rows, output)
+    print_notes(problem for _, problem in statements.faults(folder))
+
+
+@contextmanager
+def _previewed(closing: "Closing") -> Iterator["Statement"]:
+    from jobtide.billing.statement import Statement
+
+    with tempfile.TemporaryDirectory() as scratch:
+        (draft := Lake(Path(scratch))).create()
+        closing.preview(draft)
+        yield Statement(draft, closing.month)
 
 
 def _checked(month: str) -> str:

@@ -17,7 +17,12 @@ from jobtide.model.schemas import FAMILIES
 from jobtide_connectors.errors import JobtideError, UsageError
 
 VERSION = 2
-TABLES = (*(f"{family}_events" for family in FAMILIES), *rows.TABLES, "gpu_samples", "undone")
+ERASED_MATCHES, EXPIRED_USE = "erased_matches", "expired_use"  # see `billing_tables`
+TABLES = (
+    *(f"{family}_events" for family in FAMILIES),
+    *rows.TABLES,
+    *("gpu_samples", "undone", ERASED_MATCHES, EXPIRED_USE),
+)
 # The columns of `undone`: what an undo removed, and the latest month that was closed at that time.
 UNDONE = ("event_id", "run_key", "last_statement")
 CHANGING = "changing.parquet"  # stands in a folder while its files are replaced, so that other programs fail to read it

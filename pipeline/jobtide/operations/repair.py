@@ -21,7 +21,7 @@ from jobtide.core.batches import BATCH, next_batch
 from jobtide.core.cluster import Ports
 from jobtide.core.processor import Processor
 from jobtide.erasure import job_retention
-from jobtide.lake import archive, commits, damage, forgotten, manifest, parquet, reader, rules, shelf
+from jobtide.lake import archive, commits, damage, forgotten, manifest, parquet, reader, rules, shelf, statements
 from jobtide.lake.layout import Busy, Lake, is_of_jobs
 from jobtide.lake.manifest import Entries, Entry
 from jobtide.lake.sql import path_literal
@@ -76,6 +76,7 @@ def forget(lake: Lake, faults: list[Fault]) -> None:
     with commits.locked(lake):
         gone = [name for name in manifest.read(lake) if not is_of_jobs(name) and not (lake.root / name).exists()]
         manifest.update(lake, dict.fromkeys(gone))
+    statements.give_up_lost(lake)
     for name in gone:
         log.warning("%s is removed from the manifest, and will cause no more warnings", name)
     if manifest.lacking(lake, TABLES):
