@@ -1,6 +1,7 @@
 """Lists the files that match a pattern, and their rotated copies."""
 
 import glob
+import os
 import stat
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
@@ -21,6 +22,24 @@ class Listing(msgspec.Struct):
     pattern: str
     # By unrotated name, the mtime of the newest copy that existed before tailing began. Such copies are not read.
     history: dict[str, int] | None = None
+
+    @classmethod
+    def read(cls, path: Path, pattern: str) -> "Listing":
+        """Returns a new listing unless the file has one for this pattern."""
+        with suppress(FileNotFoundError, msgspec.DecodeError):
+            if (saved := msgspec.msgpack.decode(path.read_bytes(), type=cls)).pattern == pattern:
+                return saved
+        return cls(pattern)
+
+    def write(self, path: Path) -> None:
+        if self == self.read(path, self.pattern):
+            return
+        path.parent.mkdir(mode=0o700, exist_ok=True)
+        with (draft := path.with_name(f"{path.name}-new")).open("wb") as file:
+            file.write(msgspec.msgpack.encode(self))
+            file.flush()
+            os.fsync(file.fileno())
+        draft.replace(path)
 
     def take(self, followed: Mapping[str, Signature]) -> Files:
         """Lists the files. A rotation during a scan can hide one, so a change counts only when two scans agree."""

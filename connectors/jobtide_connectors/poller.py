@@ -9,6 +9,7 @@ import msgspec
 from jobtide_connectors import clock
 from jobtide_connectors.capture import Capture
 from jobtide_connectors.errors import JobtideError, NoAnswer, TooMuch
+from jobtide_connectors.masking import Mask, unmasked
 from jobtide_connectors.poll import Answer, Poll, Span
 from jobtide_connectors.spool import Spool
 from jobtide_connectors.window import Parts, Window
@@ -21,8 +22,8 @@ PROBE_SECONDS = 60  # seconds that `probe` asks for
 class Poller:
     """Runs a `Poll` repeatedly. One that asks for a span of time runs back to back until it has caught up."""
 
-    def __init__(self, template: Capture, spool: Spool, poll: Poll, every: float) -> None:
-        self._template, self._spool, self._poll, self._every = template, spool, poll, every
+    def __init__(self, template: Capture, spool: Spool, poll: Poll, every: float, mask: Mask = unmasked) -> None:
+        self._template, self._spool, self._poll, self._every, self._mask = template, spool, poll, every, mask
         self._failures = 0
         self._dropping_since: float | None = None
         self._asked_at: float | None = None  # when the current span was first requested, while more of it remains
@@ -60,7 +61,7 @@ class Poller:
         capture.read_at = clock.now()
         capture.next_at = capture.read_at + delay
         captures = [*self._gap(capture), capture, *(capture.replace(format=f, data=data) for f, data in extras.items())]
-        await asyncio.to_thread(self._spool.put, captures, capture.source, self._positions())
+        await asyncio.to_thread(self._put, captures)
         if behind:
             await asyncio.sleep(PAUSE_FACTOR * took)
             return 0
@@ -83,6 +84,9 @@ class Poller:
             window.advance(now)
             return was_behind or window.is_behind(now)
         return True
+
+    def _put(self, captures: list[Capture]) -> None:
+        self._spool.put([self._mask(each).capture for each in captures], self._template.source, self._positions())
 
     def _positions(self) -> dict[str, bytes | None]:
         own = {"window": self._window, "parts": self._parts}

@@ -13,6 +13,7 @@ from jobtide_connectors.broker import Broker, message_of, started
 from jobtide_connectors.capture import Capture
 from jobtide_connectors.connector import made_now
 from jobtide_connectors.errors import JobtideError
+from jobtide_connectors.masking import Mask, unmasked
 from jobtide_connectors.spool import Spool
 
 QUIET = 2.0
@@ -22,8 +23,10 @@ RELIST = 30  # seconds between checks for new partitions
 class Relay:
     """Its offsets are stored in the spool together with the messages that were read, not in a consumer group."""
 
-    def __init__(self, template: Capture, spool: Spool, broker: Broker, topic: str) -> None:
+    def __init__(self, template: Capture, spool: Spool, broker: Broker, topic: str, mask: Mask = unmasked) -> None:
         self._template, self._spool, self._broker, self._topic = template, spool, broker, topic
+        self._mask = mask
+        self._waiting: list[Capture] = []  # read after the stored bookmarks, and not yet masked
         self._consumer: AIOKafkaConsumer | None = None
         self._bookmarks: Bookmarks = {}
         self._saved: bytes | None = None
@@ -51,6 +54,7 @@ class Relay:
         return b"".join(self._capture(record).data for records in batches.values() for record in records)
 
     async def close(self) -> None:
+        self._waiting = []
         if consumer := self._consumer:
             self._consumer = None
             await consumer.stop()
@@ -67,7 +71,7 @@ class Relay:
         return self._consumer
 
     async def _relay(self, last: bool) -> float:
-        consumer, captures = await self._opened(), list[Capture]()
+        consumer, captures = await self._opened(), self._waiting
         for partition, records in (await consumer.getmany(timeout_ms=500, max_records=5000)).items():
             # Transactions and compaction also leave gaps in the offsets, but only retention moves the first offset.
             if 0 < (expected := self._bookmarks[partition].offset) < records[0].offset:
@@ -77,15 +81,35 @@ class Relay:
             for record in records:
                 _append(captures, self._capture(record))
             self._bookmarks[partition] = Bookmark.after(records[-1])
-        self._busy |= {capture.stream: capture for capture in captures if capture.kind == "bytes"}
         done = last and await self._at_end(consumer)
+        await asyncio.to_thread(self._pass_on, done)
+        return 1 if done else 0
+
+    def _pass_on(self, done: bool) -> None:
+        """If a stream stops where it cannot be masked yet, everything waits a moment for more of it."""
+        last_of = {capture.stream: capture for capture in self._waiting if capture.kind == "bytes"}
+        is_due = done or any(clock.now() - capture.read_at > QUIET for capture in self._waiting[:1])
+        positions = self._spool.positions(self._template.source) if last_of else {}
+        captures, memos, left = list[Capture](), dict[str, bytes](), dict[str, bytes]()
+        for capture in self._waiting:
+            if capture.kind != "bytes":
+                captures.append(self._mask(capture).capture)
+                continue
+            name, before = f"memo:{capture.stream}", left.get(capture.stream, b"")
+            offered = capture.replace(data=before + capture.data, line=max(capture.line - before.count(b"\n"), 1))
+            may_wait = not (is_due and capture is last_of[capture.stream])
+            masked = self._mask(offered, memos.get(name, positions.get(name, b"")), may_wait=may_wait)
+            memos[name], left[capture.stream] = masked.memo, offered.data[len(masked.capture.data) :]
+            captures.append(masked.capture)
+        if any(left.values()):
+            return
+        self._waiting, self._busy = [], self._busy | last_of
         for stream, capture in list(self._busy.items()):
             if done or clock.now() - capture.read_at > QUIET:
                 captures.append(self._busy.pop(stream).replace(kind="idle", data=b""))
         if captures:
-            positions = {"bookmarks": bookmarks.pack(self._bookmarks, self._saved)}
-            await asyncio.to_thread(self._spool.put, captures, self._template.source, positions)
-        return 1 if done else 0
+            reached = {"bookmarks": bookmarks.pack(self._bookmarks, self._saved)}
+            self._spool.put(captures, self._template.source, memos | reached)
 
     @staticmethod
     async def _at_end(consumer: AIOKafkaConsumer) -> bool:

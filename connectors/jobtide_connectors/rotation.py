@@ -14,6 +14,7 @@ import stringzilla
 
 from jobtide_connectors.capture import MIB
 from jobtide_connectors.files import is_compressed
+from jobtide_connectors.masking import agree
 
 EDGE = 4096
 ALWAYS_VERIFIED = 4 * MIB
@@ -44,17 +45,18 @@ class Stream(msgspec.Struct):
     offset: int = 0
     line: int = 1
     checksum: int = 0  # of all bytes before `offset`
-    head: bytes = b""
+    head: bytes = b""  # this and `tail` are masked, like the bytes that were passed on
     tail: bytes = b""
     idle: bool = False
     lost_at: float | None = None  # since when no file has contained this stream
+    memo: bytes | None = None  # for the mask; None if an earlier release read the stream
 
-    def advance(self, data: bytes) -> None:
+    def advance(self, data: bytes, masked: bytes) -> None:
         self.offset += len(data)
         self.line += stringzilla.count(data, b"\n")
         self.checksum = zlib.crc32(data, self.checksum)
-        self.head += data[: EDGE - len(self.head)]
-        self.tail = (self.tail + data[-EDGE:])[-EDGE:]
+        self.head += masked[: EDGE - len(self.head)]
+        self.tail = (self.tail + masked[-EDGE:])[-EDGE:]
         self.idle = False
 
     def is_start_of(self, content: BufferedReader, *, appended: bool) -> bool:
@@ -65,7 +67,8 @@ class Stream(msgspec.Struct):
         if appended and self.offset > ALWAYS_VERIFIED:
             head = content.read(len(self.head))
             content.seek(self.offset - len(self.tail))
-            return head == self.head and content.read(len(self.tail)) == self.tail
+            tail = content.read(len(self.tail))
+            return len(tail) == len(self.tail) and agree(self.head, head) and agree(self.tail, tail)
         checksum, left = 0, self.offset
         while left and (block := content.read(min(left, MIB))):
             checksum, left = zlib.crc32(block, checksum), left - len(block)
@@ -73,8 +76,9 @@ class Stream(msgspec.Struct):
 
     def is_continued_by(self, data: bytes, descriptor: int) -> bool:
         """Returns False if the file was truncated and written again while `data` was being read from it."""
-        seam = self.tail + data[:EDGE]
-        return os.pread(descriptor, len(seam), self.offset - len(self.tail)) == seam
+        size = len(self.tail)
+        seam = os.pread(descriptor, size + min(len(data), EDGE), self.offset - size)
+        return seam[size:] == data[:EDGE] and agree(self.tail, seam)
 
 
 class Followed(msgspec.Struct):

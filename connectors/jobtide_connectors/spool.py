@@ -21,8 +21,7 @@ CREATE TABLE IF NOT EXISTS positions (source TEXT, name BLOB, value BLOB NOT NUL
 """
 IF_DAMAGED = (
     "move it away and start again. Tailed files are then read from their starts, and polls that had not reached the"
-    " lake are lost: `jobtide reconcile` fetches the jobs that ended meanwhile. Give `jobtide ingest` any log that"
-    " was rotated before it had been read to its end"
+    " lake are lost: `jobtide reconcile` fetches the jobs that ended meanwhile"
 )
 Positions = Mapping[str, bytes | None]  # None deletes a position
 

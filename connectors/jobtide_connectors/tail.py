@@ -20,6 +20,7 @@ from jobtide_connectors.connector import made_now
 from jobtide_connectors.errors import JobtideError
 from jobtide_connectors.files import READ_ERRORS, decompressed, is_compressed
 from jobtide_connectors.listing import Files, Listing
+from jobtide_connectors.masking import Mask, agree, unmasked
 from jobtide_connectors.rotation import (
     EDGE,
     Candidates,
@@ -45,9 +46,21 @@ class _Rotated(Exception):
 
 
 class Tail:
-    def __init__(self, template: Capture, spool: Spool, pattern: str, every: float) -> None:
+    def __init__(
+        self,
+        template: Capture,
+        spool: Spool,
+        pattern: str,
+        every: float,
+        mask: Mask = unmasked,
+        first_listing: Path | None = None,
+    ) -> None:
+        """`first_listing` is a file outside the spool. With it, a start after the spool was lost is not a first one."""
         self._template, self._spool, self._pattern, self._every = template, spool, pattern, every
-        self._listing, self._restarts = Listing(pattern), 0
+        self._mask, self._first_listing = mask, first_listing
+        self._listing = Listing.read(first_listing, pattern) if first_listing else Listing(pattern)
+        self._restarts = 0
+        self._refusals: dict[str, str] = {}  # by path: why its bytes wait, which is reported once it is idle
         self._candidates: Candidates | None = None  # built once per scan, when first needed
         self._present: Files = {}
         self._files: dict[str, Followed] = {}
@@ -70,6 +83,8 @@ class Tail:
         self._present, self._candidates = await asyncio.to_thread(self._list), None
         listing_took = time.monotonic() - began
         if not self._has_scanned:
+            if self._first_listing:
+                self._listing.write(self._first_listing)
             self._spool.put([], self._template.source, {"listing": msgspec.msgpack.encode(self._listing)})
             if not self._present:
                 log.warning("source %s: no file matches %s yet", self._template.source, self._pattern)
@@ -114,7 +129,10 @@ class Tail:
                     self._report(path, signature, error, last)
             if (file := self._files.get(path)) and file.signature == signature and file.stream:
                 stream = self._streams[file.stream]
-                if not stream.idle and (last or abs(clock.now() - signature.modified_at) > QUIET):
+                is_quiet = last or abs(clock.now() - signature.modified_at) > QUIET
+                if is_quiet and (note := self._refusals.pop(path, None)):
+                    self._spool.put([self._capture("rejected", file.stream, path, signature).replace(note=note)])
+                if not stream.idle and is_quiet:
                     stream.idle = True
                     idle = self._capture("idle", file.stream, path, signature).replace(more_to_come=bool(unread))
                     self._save(file.stream, idle)
@@ -131,18 +149,33 @@ class Tail:
         with Path(path).open("rb") as file:
             signature = Signature.of(os.fstat(file.fileno()))
             key, content = self._identify(path, signature, file)
-            while key and (data := content.read(BLOCK)):
+            waiting = b""
+            while key and (block := content.read(BLOCK)):
+                data = waiting + block
                 if content is file and not self._streams[key].is_continued_by(data, file.fileno()):
                     raise _Rotated
-                capture = self._capture("bytes", key, path, signature)
-                capture.data, capture.offset = data, self._streams[key].offset
-                self._streams[key].advance(data)
-                self._save(key, capture)
+                waiting = self._pass_on(self._capture("bytes", key, path, signature).replace(data=data))
                 if self._spool.is_full():
                     signature = msgspec.structs.replace(signature, size=0)  # unfinished
                     break
         self._files[path] = Followed(signature, key)
-        self._spool.put([], self._template.source, {f"file:{path}": msgspec.msgpack.encode(self._files[path])})
+        # A file that was refused is read again at the next start, which may give its format.
+        saved = None if self._refusals.get(path) else msgspec.msgpack.encode(self._files[path])
+        self._spool.put([], self._template.source, {f"file:{path}": saved})
+
+    def _pass_on(self, capture: Capture) -> bytes:
+        """Returns the last bytes if they cannot be masked yet. They count as unread, so they are stored nowhere."""
+        stream, data = self._streams[capture.stream], capture.data
+        if stream.memo is None:
+            stream.memo = self._mask(capture.replace(data=stream.head + b"\n" + stream.tail)).memo
+        masked = self._mask(capture.replace(offset=stream.offset), stream.memo, may_wait=len(data) < 2 * BLOCK)
+        self._refusals[capture.origin] = masked.refusal
+        size = len(masked.capture.data)
+        if size:
+            stream.advance(data[:size], masked.capture.data)
+            stream.memo = masked.memo
+        self._save(capture.stream, *([masked.capture] if size else []))
+        return data[size:]
 
     def _identify(self, path: str, signature: Signature, file: BufferedReader) -> tuple[str | None, BufferedReader]:
         """Returns the stream that the file continues or begins, and its content from the first unread byte."""
@@ -162,7 +195,7 @@ class Tail:
             return None, file
         self._candidates = self._candidates or Candidates(self._streams, self._files, self._present)
         related = ((key, self._streams[key]) for key in self._candidates.of(path, signature.inode))
-        alike = [(key, each) for key, each in related if each.head.startswith(head) or head.startswith(each.head)]
+        alike = [(key, each) for key, each in related if agree(each.head, head) and (each.offset or each.name == path)]
         for key, stream in sorted(alike, key=lambda item: (-item[1].offset, item[0])):
             if stream.is_start_of(content := from_start(), appended=False):
                 if path in originals(stream.name):  # it was first read from a copy that was still being made
@@ -174,7 +207,7 @@ class Tail:
         if Signature.of(os.fstat(file.fileno())).size < signature.size:
             raise _Rotated
         self._close_predecessors(path)
-        self._add(key := uuid.uuid4().hex, Stream(path))
+        self._add(key := uuid.uuid4().hex, Stream(path, memo=b""))
         self._candidates.add(key, path)
         return key, from_start()
 
@@ -222,6 +255,7 @@ class Tail:
 
     def _forget(self) -> None:
         if gone := self._files.keys() - self._present.keys():
+            self._refusals = {path: note for path, note in self._refusals.items() if path not in gone}
             self._files = {path: file for path, file in self._files.items() if path not in gone}
             self._spool.put([], self._template.source, {f"file:{path}": None for path in gone})
         held, now = {file.stream for file in self._files.values()}, clock.now()

@@ -156,3 +156,21 @@ def test_a_full_spool_makes_files_wait(tmp_path):
     while folder.step():
         pass
     assert folder.streams() == [content]
+
+
+def test_after_a_lost_spool_only_the_copies_from_before_the_first_start_are_skipped(tmp_path):
+    def read_with_new_spool(name):
+        spool = Spool(tmp_path / "state" / name, 1 << 30)
+        tail = Tail(Capture(kind="tick"), spool, folder.pattern, 1, first_listing=tmp_path / "tails" / "s")
+        asyncio.run(tail.step(last=True))
+        return b"".join(unpack(message).data for _, message in spool.peek())
+
+    folder = Folder(tmp_path, "ctl.log")
+    folder.write("ctl.log.1", b"old\n")
+    folder.write("ctl.log", b"one\n")
+    assert read_with_new_spool("first") == b"one\n"
+    folder.write("ctl.log", b"two\n")
+    folder.compress("ctl.log.1", "ctl.log.2.gz")
+    folder.move("ctl.log", "ctl.log.1")
+    folder.write("ctl.log", b"three\n")
+    assert read_with_new_spool("second") == b"one\ntwo\nthree\n"

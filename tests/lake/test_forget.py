@@ -133,7 +133,7 @@ def assert_forgets(site, new_site, login):
 def test_each_format_replays_as_before(site, new_site):
     for number, path in enumerate(inputs_of_each_format()):
         site.ingest(path, options=("--tz", "UTC", "--cluster", f"c{number}"), status=None)
-    assert b"hunter" in raw(site) and b"example.org" in raw(site)
+    assert b"hunter" not in raw(site) and b"example.org" in raw(site)
     assert_forgets(site, new_site, "ana")
     assert not re.search(rb"@example\.org|/home/~", raw(site).replace(b"bo@login.example.org", b""))
 

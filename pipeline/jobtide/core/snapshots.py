@@ -43,6 +43,12 @@ def stated_time(capture: Capture) -> float | None:
     return capture.captured_at if capture.timed else None
 
 
+def prompt_start(data: bytes) -> int:
+    """Returns the size of the output without the shell's prompt below it."""
+    prompt = _PROMPT.search(data, max(len(data) - 200, 0))
+    return prompt.start() if prompt else len(data)
+
+
 def snapshot_of(capture: Capture, listed: Mapping[str, int]) -> Snapshot:
     """Normalises a capture for its parser. Raises ValueError if the capture time cannot be read."""
     clock = Clock(capture.tz, capture.local_tz, capture.stamp)
@@ -50,8 +56,7 @@ def snapshot_of(capture: Capture, listed: Mapping[str, int]) -> Snapshot:
     if at is None and (capture.timed or capture.scope == "queue"):
         at = capture.captured_at
     data = unmarked(capture.data)
-    if prompt := _PROMPT.search(data, max(len(data) - 200, 0)):
-        data = data[: prompt.start()]
+    data = data[: prompt_start(data)]
     data = data.replace(b"\r\n", b"\n") if b"\r" in data else data
     # A copy from a web page has no-break spaces.
     data = data.replace(b"\xc2\xa0", b" ") if b"\xc2" in data else data
@@ -88,6 +93,9 @@ def read(capture: Capture, listed: Mapping[str, int]) -> Reading:
     fmt, snapshot = format_of(capture), snapshot_of(capture, listed)
 
     def observations() -> Iterator[Observation]:
+        if capture.note:  # it was not recognised, so only its first empty lines were passed on
+            yield Rejected(capture.note, len(capture.data))
+            return
         rejects = 0
         for each in observe(snapshot, fmt):
             rejects += isinstance(each, Rejected)
@@ -145,7 +153,7 @@ def observe(snapshot: Snapshot, fmt: Format | None) -> Iterator[Observation]:
         yield Failed(message.decode(errors="replace").strip())
     elif fmt is None:
         blank = data[: len(data) - len(data.lstrip())].count(b"\n")
-        yield Rejected(UNKNOWN, blank, data[:400].decode(errors="replace"))
+        yield Rejected(UNKNOWN, blank)
     elif (hole := data.find(b"\0")) >= 0 and fmt.framing is not Framing.LOG:
         # The text before and after the NUL bytes may belong to different jobs.
         yield Rejected("the snapshot holds NUL bytes, so part of it is lost", data.count(b"\n", 0, hole))

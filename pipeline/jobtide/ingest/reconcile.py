@@ -14,6 +14,7 @@ import msgspec
 from jobtide.config.settings import Config, Source
 from jobtide.core.batches import next_batch
 from jobtide.core.cluster import Cluster, Ports
+from jobtide.core.masking import without_secrets
 from jobtide.ingest.delivery import deliver
 from jobtide.lake import forgotten
 from jobtide.lake.layout import Lake
@@ -129,9 +130,8 @@ def _answers(source: Source, poll: Poll, span: Span) -> Iterator[Capture]:
 
     with asyncio.Runner() as loop:
         while (data := loop.run(take())) is not None:
-            yield template_for(source).replace(
-                kind="snapshot", captured_at=(now := time.time()), read_at=now, data=data
-            )
+            reply = template_for(source).replace(kind="snapshot", captured_at=(now := time.time()), read_at=now)
+            yield without_secrets(reply.replace(data=data))
 
 
 def _is_correction(name: str, before: Any, after: Any) -> bool:

@@ -11,7 +11,7 @@ from pathlib import Path
 import msgspec
 from xxhash import xxh3_128
 
-from jobtide.core import snapshots, time_outliers
+from jobtide.core import masking, snapshots, time_outliers
 from jobtide.ingest.clusters import ClustersByFile
 from jobtide.ingest.samples import SampleLoader
 from jobtide.ingest.stored import Entry, Extent, digest_of
@@ -93,6 +93,8 @@ class Sorter:
         capture.source = capture.format or "ingest"
         capture.digest = digest_of(capture)
         self._digest.update(capture.digest.encode())
+        if not extent:  # a large one is masked when it is read again
+            capture = masking.without_secrets(capture)
         packed = msgspec.msgpack.encode(pack(capture.replace(data=b"") if extent else capture))
         named = self._files.add(capture)
         place = self._spill.tell(), self._spill.write(packed)
@@ -111,12 +113,17 @@ class Sorter:
 
 
 def _snapshots(path: Path, template: Capture, progress: Progress) -> Iterator[tuple[Capture, Extent | None]]:
-    framer, now, fed = Framer(), time.time(), 0
+    framer, now, fed, is_recognised = Framer(), time.time(), 0, False
     can_read_again = path != STDIN and path.is_file() and not is_compressed(path)
     capture = template.replace(origin=str(path), read_at=now, captured_at=template.captured_at or now)
 
     def feed(kind: Kind, data: bytes = b"") -> Iterator[tuple[Capture, Extent | None]]:
+        nonlocal is_recognised
         for found in framer.feed(capture.replace(kind=kind, line=framer.line, data=data), FORMATS):
+            if not (is_recognised and found.format) and (refused := masking.withheld(found)):
+                yield refused, None
+                continue
+            is_recognised |= found.kind == "snapshot"
             extent = Extent(path, fed - len(framer.buffer) - len(found.data), len(found.data))
             yield found, extent if can_read_again and extent.size > LARGE else None
 

@@ -8,6 +8,7 @@ from typing import NamedTuple
 import msgspec
 from xxhash import xxh3_128
 
+from jobtide.core.masking import without_secrets
 from jobtide.parsing.format import Framing
 from jobtide.schedulers.registry import FORMATS
 from jobtide_connectors.capture import Capture
@@ -47,7 +48,7 @@ def _read_again(capture: Capture, extent: Extent) -> Capture:
         file.seek(extent.offset)
         reread = capture.replace(data=file.read(extent.size))
         if digest_of(reread) == capture.digest:
-            return reread
+            return without_secrets(reread)
     return capture.replace(kind="rejected", note="the file changed while it was being read: ingest it again")
 
 

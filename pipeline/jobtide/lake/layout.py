@@ -46,6 +46,7 @@ class Lake:
         self.statements = root / "statements"
         self.forgotten = root / "forgotten.json"
         self.job_retention = root / "job_retention.parquet"
+        self.tails = root / "tails"  # which rotated copies are older than each tailed source; it outlives the spool
         self.state = root / "state"
         self.spool = self.state / "spool.sqlite"
         self.ledger = self.state / "ledger.sqlite"

@@ -10,6 +10,7 @@ from typing import TypeVarTuple
 
 from jobtide.model.observations import Observation, Rejected
 from jobtide.parsing.clock import Clock
+from jobtide.parsing.secrets import Finder
 
 BOM = b"\xef\xbb\xbf"
 HEAD = 1 << 18  # a format's signature must appear within this many bytes
@@ -79,6 +80,7 @@ class Format:
     check_columns: Callable[[str], None] | None = None
     # Where each job's record is in the received bytes, unless it is a line of a log or an object in a JSON list.
     records: Callable[[bytes, Snapshot], list[tuple[int, int]]] | None = None
+    secrets: Finder | None = None  # finds environments and command lines, which are overwritten before they are stored
 
 
 @dataclass(frozen=True)

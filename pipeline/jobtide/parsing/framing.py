@@ -9,6 +9,7 @@ import stringzilla  # several times as fast as the methods of bytes
 from jobtide.parsing import documents
 from jobtide.parsing.format import HEAD, Format, Framing, detect, table_with, unmarked
 from jobtide.parsing.limits import MAX_RECORD
+from jobtide.parsing.secrets import places
 from jobtide_connectors.capture import MAX_SNAPSHOT, MIB, TOO_LARGE, Capture
 
 Formats = Mapping[str, Format]
@@ -20,6 +21,14 @@ _HEADER = re.compile(
 _ONE_ENTITY = re.compile(rb"\bjob(?:id)?[ =#:]{1,3}\d|\b(?:show nodes?|pbsnodes)[ =]+\w", re.I)
 _ANYTHING = re.compile(rb"\S")
 _PROMPT = re.compile(rb"\s*+([^\n]{0,200}[$#>%](?: [^\n]*+)?|```)?\s*+")
+
+
+def captured_lines(data: bytes) -> Iterator[tuple[int, int]]:
+    """Yields where each complete line that looks like a header begins and ends."""
+    for word in sorted([*places(b"aptured", data), *places(b"APTURED", data)]):
+        start = data.rfind(b"\n", max(word - 40, 0), word) + 1
+        if word - start < 40 and (header := _HEADER.match(data[start : start + 200])) and header[2]:
+            yield start, start + header.end()
 
 
 class Framer(msgspec.Struct):

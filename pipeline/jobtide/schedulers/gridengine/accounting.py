@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from functools import partial
 
 from jobtide.model.observations import Observation
+from jobtide.parsing import secrets
 from jobtide.parsing.clock import checked_time
 from jobtide.parsing.format import Format, Framing, Snapshot
 from jobtide.parsing.limits import bounded
@@ -13,6 +14,8 @@ from jobtide.schedulers.gridengine import record, requests
 
 FIELDS = 43  # in version 6.0; later versions add more
 _START = r"(?:[^:\n]{1,512}:){5}\d+:[^:\n]*:-?\d+(?::\d+){5}:"
+# Univa's and Altair's versions have it in field 52. Fields are counted from the end of the request, as in `read`.
+SUBMIT_COMMAND = rb"(?:[^:\n]*+:){40}(?>(?:[^:\n]*+:)*?\d++\.\d++:)(?:[^:\n]*+:){10}([^:\n]*+)"
 
 
 def parse(snapshot: Snapshot) -> Iterator[Observation]:
@@ -63,5 +66,10 @@ def time(text: str) -> int | None:
 
 
 FORMAT = Format(
-    "gridengine-accounting", "gridengine", re.compile(f"^{_START}".encode(), re.MULTILINE), parse, Framing.LOG
+    "gridengine-accounting",
+    "gridengine",
+    re.compile(f"^{_START}".encode(), re.MULTILINE),
+    parse,
+    Framing.LOG,
+    secrets=secrets.matches(rb"(?m)^" + SUBMIT_COMMAND),
 )

@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterator
 
 from jobtide.model.observations import Observation
+from jobtide.parsing import secrets
 from jobtide.parsing.dates import read_date
 from jobtide.parsing.format import Format, Framing, Snapshot, or_rejected
 from jobtide.parsing.records import starting_with
@@ -86,4 +87,5 @@ FORMAT = Format(
     complete_size=_complete_size,
     may_be_empty=True,
     records=starting_with(rb"={40}"),
+    secrets=secrets.after(b"\nsubmit_cmd ", rb"(.*+)"),
 )

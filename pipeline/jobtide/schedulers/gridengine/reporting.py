@@ -7,6 +7,7 @@ from functools import partial
 from msgspec.structs import replace
 
 from jobtide.model.observations import JobReport, Observation, Rank
+from jobtide.parsing import secrets
 from jobtide.parsing.format import Format, Framing, Snapshot
 from jobtide.parsing.lines import each_line
 from jobtide.schedulers.gridengine import accounting, record, requests
@@ -52,5 +53,10 @@ def _change(fields: list[str]) -> Iterator[JobReport]:
 
 
 FORMAT = Format(
-    "gridengine-reporting", "gridengine", re.compile(f"^{_START}".encode(), re.MULTILINE), parse, Framing.LOG
+    "gridengine-reporting",
+    "gridengine",
+    re.compile(f"^{_START}".encode(), re.MULTILINE),
+    parse,
+    Framing.LOG,
+    secrets=secrets.after(b":acct:", accounting.SUBMIT_COMMAND),
 )

@@ -8,7 +8,7 @@ from typing import Any
 from jobtide.model.observations import Observation, Rejected
 from jobtide.parsing.format import Format, Framing, Snapshot, or_rejected
 from jobtide.parsing.records import matching
-from jobtide.schedulers.htcondor import ads
+from jobtide.schedulers.htcondor import ads, secrets
 
 _WANTED = {name.lower() for name in ads.ATTRIBUTES}
 _STRING = re.compile(r'"[^"]*+(?:(?<=\\)"[^"]*+)*+"|"[^"]*+"')
@@ -68,4 +68,5 @@ FORMAT = Format(
     heading=lambda data, heading: "banners" if b"\n*** " in data else None,
     clusters=partial(ads.schedds, _SCHEDD),
     records=matching(rb"^(?:(?!\*\*\* ).*\S.*+\n)++(?:\*\*\* .*+\n|\r?\n)?"),
+    secrets=secrets.IN_TEXT,
 )

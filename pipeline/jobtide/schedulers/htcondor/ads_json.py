@@ -12,7 +12,7 @@ import msgspec
 from jobtide.model.observations import Observation
 from jobtide.parsing import documents, fingerprints
 from jobtide.parsing.format import Format, Framing, Snapshot, or_rejected
-from jobtide.schedulers.htcondor import ads
+from jobtide.schedulers.htcondor import ads, secrets
 
 _SERVER_TIME = re.compile(rb'"ServerTime": ?\d+')
 # It starts at the colon, because a search for a word in any case is slow.
@@ -47,4 +47,5 @@ FORMAT = Format(
     may_be_empty=True,
     is_empty_when_saved=True,
     clusters=partial(ads.schedds, _SCHEDD),
+    secrets=secrets.IN_JSON,
 )

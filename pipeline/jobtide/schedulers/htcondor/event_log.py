@@ -12,7 +12,7 @@ from jobtide.model.observations import Allocation, Detail, JobFacts, JobReport, 
 from jobtide.parsing.format import PARSE_ERRORS, Format, Framing, Snapshot, or_rejected
 from jobtide.parsing.limits import bounded
 from jobtide.parsing.records import starting_with
-from jobtide.schedulers.htcondor import ads
+from jobtide.schedulers.htcondor import ads, secrets
 
 _HEAD = (
     r"(\d{3}) \((-?\d{1,12})\.(-?\d{1,9})\.-?\d+\) (?:(\d{4})-(\d\d)-|(\d\d)/)(\d\d)[ T](\d\d:\d\d:\d\d)(?:\.\d+)?(Z?) "
@@ -147,4 +147,5 @@ FORMAT = Format(
     Framing.LOG,
     complete_size=_complete_size,
     records=starting_with(rb"\d{3} \("),
+    secrets=secrets.IN_EVENT_LOG,
 )

@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from jobtide.model.observations import JobFacts, JobReport, Rank, Usage
 from jobtide.parsing.format import Format, Framing
 from jobtide.parsing.limits import bounded
-from jobtide.schedulers.lsf import job, records
+from jobtide.schedulers.lsf import job, records, secrets
 from jobtide.schedulers.lsf.records import Fields
 
 
@@ -51,4 +51,6 @@ def _task_ranges(rest: list[str]) -> list[int]:
 
 
 _SIGNATURE = re.compile(rb'^"(?:JOB_FINISH|JOB_RESIZE|EVENT_ADRSV_FINISH)" +"\d', re.MULTILINE)
-FORMAT = Format("lsb-acct", "lsf", _SIGNATURE, partial(records.parse, {"JOB_FINISH": finished}), Framing.LOG)
+FORMAT = Format(
+    "lsb-acct", "lsf", _SIGNATURE, partial(records.parse, {"JOB_FINISH": finished}), Framing.LOG, secrets=secrets.in_log
+)

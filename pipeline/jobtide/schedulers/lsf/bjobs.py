@@ -9,7 +9,7 @@ from jobtide.parsing import fingerprints
 from jobtide.parsing.dates import MONTHS
 from jobtide.parsing.format import Format, Framing, Snapshot
 from jobtide.parsing.limits import MAX_DEVICES, bounded
-from jobtide.schedulers.lsf import job
+from jobtide.schedulers.lsf import job, secrets
 from jobtide.schedulers.lsf.replies import Record, records_of
 
 FIELDS = (
@@ -119,4 +119,4 @@ def _count(text: str | None) -> int | None:
     return bounded(int(text)) if text and text.isdecimal() else None
 
 
-FORMAT = Format("bjobs-json", "lsf", re.compile(rb'"COMMAND": ?"bjobs"'), parse, Framing.JSON)
+FORMAT = Format("bjobs-json", "lsf", re.compile(rb'"COMMAND": ?"bjobs"'), parse, Framing.JSON, secrets=secrets.in_bjobs)

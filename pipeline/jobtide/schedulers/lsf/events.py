@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from jobtide.model.observations import JobFacts, JobReport, Rank, Usage
 from jobtide.parsing.format import Format, Framing
 from jobtide.parsing.limits import bounded
-from jobtide.schedulers.lsf import accounting, job, records
+from jobtide.schedulers.lsf import accounting, job, records, secrets
 from jobtide.schedulers.lsf.records import DONE, EXIT, Fields
 
 _PENDING, _HELD, _RUNNING, _SUSPENDED, _POST_PROCESSED = 0x1, 0x2, 0x4, 0x18, 0x180
@@ -77,4 +77,4 @@ _READERS: dict[str, Callable[[Fields], Iterator[JobReport]]] = {
     "JOB_FINISH": accounting.finished,
 }
 _SIGNATURE = re.compile(f"^{records.START}".encode(), re.MULTILINE)
-FORMAT = Format("lsb-events", "lsf", _SIGNATURE, partial(records.parse, _READERS), Framing.LOG)
+FORMAT = Format("lsb-events", "lsf", _SIGNATURE, partial(records.parse, _READERS), Framing.LOG, secrets=secrets.in_log)

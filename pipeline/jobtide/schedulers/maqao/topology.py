@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterator
 
 from jobtide.model.observations import Observation
+from jobtide.parsing import secrets
 from jobtide.parsing.clock import checked_time
 from jobtide.parsing.format import Format, Framing, Snapshot
 from jobtide.parsing.limits import bounded
@@ -15,6 +16,9 @@ _HEADER = r"ID[\s|,;]{1,80}Observed\sProcesses[\s|,;]{1,80}Observed\sThreads"
 _HEADER_LINE = re.compile(rf"^.{{0,20}}?\b{_HEADER}", re.I | re.MULTILINE)
 _ENTRY = re.compile(r"\W{0,40}(node|process|thread)\s+([\w.-]+)", re.I)
 _FILLED = {"node": (0, 1, 2), "process": (1, 2), "thread": (2,)}  # the columns that each kind of row fills
+# The settings run together, so a command ends at the next label. The name of the run's folder dates the profile.
+_LABEL = rb"(?:MPI|Run) ++(?:Command|Directory):|(?i:Number|NB) ++\w++:|Dataset:|oneview_run_|</?(?:span|b|div|br)\b"
+_COMMANDS = secrets.matches(rb"(?:Run|MPI) ++Command:(?:</b>)?((?:(?!%b).)*+)" % _LABEL)
 
 
 def parse_text(snapshot: Snapshot) -> Iterator[Observation]:
@@ -102,6 +106,7 @@ TEXT_FORMAT = Format(
     parse_text,
     Framing.LISTING,
     is_complete=lambda data: b"ode " in data or b"hread " in data,
+    secrets=_COMMANDS,
 )
 HTML_FORMAT = Format(
     "maqao-html",
@@ -110,4 +115,5 @@ HTML_FORMAT = Format(
     parse_html,
     Framing.LISTING,
     is_complete=lambda data: b"</table>" in data[data.rfind(b"<t") :],
+    secrets=_COMMANDS,
 )

@@ -8,7 +8,8 @@ from jobtide.model.observations import JobFacts, JobReport, Notice, Observation,
 from jobtide.parsing.format import Format, Framing, Snapshot
 from jobtide.parsing.lines import each_line
 from jobtide.parsing.log_clock import LogClock, Stamp, carry
-from jobtide.schedulers.pbs import job, values
+from jobtide.parsing.secrets import Cover, crossed_out, places
+from jobtide.schedulers.pbs import job, secrets, values
 from jobtide.schedulers.pbs.values import Attributes
 
 _HEAD = r"(\d\d/\d\d/\d{4} \d\d:\d\d:\d\d);(\w);([^;\n]*);"
@@ -83,5 +84,19 @@ def _stamp(record: re.Match[str]) -> Stamp:
     return Stamp(record[1], int(own[1]) if own else None)
 
 
+def _secrets(data: bytes, heading: str, columns: str | None) -> Iterator[Cover]:
+    """OpenPBS logs any attribute that is altered."""
+    named = (place for name in secrets.ATTRIBUTES for place in places(f"{name}=".encode(), data))
+    for start in {data.rfind(b"\n", 0, place) + 1 for place in named}:
+        line = data[start : end if (end := data.find(b"\n", start)) >= 0 else None].decode("latin-1")
+        record = _RECORD.search(line)
+        for item in _ITEM.finditer(record[4]) if record else ():
+            if record and item.lastindex and item[1] in secrets.ATTRIBUTES:
+                place = start + record.start(4) + item.start(item.lastindex)
+                yield place, crossed_out(item[item.lastindex].encode("latin-1"))
+
+
 _SIGNATURE = re.compile(rb"^[ \t]*\d\d/\d\d/\d{4} \d\d:\d\d:\d\d;[A-Za-z];[^;\n]*;", re.MULTILINE)
-FORMAT = Format("pbs-accounting", "pbs", _SIGNATURE, parse, Framing.LOG, heading=partial(carry, _RECORD, _stamp))
+FORMAT = Format(
+    "pbs-accounting", "pbs", _SIGNATURE, parse, Framing.LOG, heading=partial(carry, _RECORD, _stamp), secrets=_secrets
+)

@@ -14,7 +14,7 @@ from jobtide.parsing import documents
 from jobtide.parsing.dates import read_date
 from jobtide.parsing.format import PARSE_ERRORS, Format, Framing, Snapshot
 from jobtide.parsing.records import matching, starting_with
-from jobtide.schedulers.pbs import job, values
+from jobtide.schedulers.pbs import job, secrets, values
 from jobtide.schedulers.pbs.values import Attributes
 
 _START = re.compile(r"^[ \t]{0,8}Job Id: *", re.MULTILINE)
@@ -187,6 +187,7 @@ TEXT_FORMAT = Format(
     is_complete=_is_complete,
     may_be_empty=True,
     records=starting_with(rb"[ \t]{0,8}Job Id: *\d"),
+    secrets=secrets.in_text,
 )
 JSON_FORMAT = Format(
     "qstat-json",
@@ -197,4 +198,5 @@ JSON_FORMAT = Format(
     records=matching(
         rb'^( {1,16})"\d[^"\n]*+": ?\{.*+(?:\n(?!\1\}).*+)*+\n\1\}'
     ),  # by its indentation: it may be invalid
+    secrets=secrets.IN_JSON,
 )

@@ -8,7 +8,7 @@ from jobtide.parsing.dates import MONTHS
 from jobtide.parsing.format import PARSE_ERRORS, Format, Framing, Snapshot
 from jobtide.parsing.limits import MAX_RECORD
 from jobtide.parsing.log_clock import Stamp
-from jobtide.schedulers.slurm import values
+from jobtide.schedulers.slurm import secrets, values
 
 _TIME = r"\d{4}-\d\d-\d\d[T ]\d\d:\d\d:\d\d(?:[.,]\d+)?(?:Z|[+-]\d\d:?\d\d)?"
 _SYSLOG_TIME = rf"(?i:{'|'.join(MONTHS)}) {{1,2}}\d\d? \d\d:\d\d:\d\d(?:\.\d+)?"
@@ -149,4 +149,4 @@ _SIGNATURE = re.compile(
     rb"|Recovered |Requeuing Job|Time limit exhausted|error: Nodes )",
     re.MULTILINE,
 )
-FORMAT = Format("slurmctld", "slurm", _SIGNATURE, parse, Framing.LOG)
+FORMAT = Format("slurmctld", "slurm", _SIGNATURE, parse, Framing.LOG, secrets=secrets.IN_CONTROLLER_LOG)

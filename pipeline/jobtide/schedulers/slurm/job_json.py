@@ -11,7 +11,7 @@ from xxhash import xxh3_64_intdigest
 from jobtide.model.observations import JobListing, JobReport, Observation, Rank, Rejected
 from jobtide.model.states import ENDING, stage
 from jobtide.parsing.format import PARSE_ERRORS, Format, Framing, Snapshot
-from jobtide.schedulers.slurm import accounting_json, job, reply, resources, tolerant, values
+from jobtide.schedulers.slurm import accounting_json, job, reply, resources, secrets, tolerant, values
 from jobtide.schedulers.slurm.reply import ABSENT, Number, Reply, Stated
 from jobtide.schedulers.slurm.tolerant import Losses
 
@@ -197,4 +197,12 @@ def _clusters(snapshot: Snapshot) -> set[str]:
 
 
 _KEYS = "accrue_time|allocation_nodes|array_job_id|derived_exit_code|job_state|submission|last_backfill"
-FORMAT = Format("slurm-jobs-json", "slurm", reply.signature("jobs", _KEYS), parse, Framing.JSON, clusters=_clusters)
+FORMAT = Format(
+    "slurm-jobs-json",
+    "slurm",
+    reply.signature("jobs", _KEYS),
+    parse,
+    Framing.JSON,
+    clusters=_clusters,
+    secrets=secrets.IN_JSON,
+)

@@ -10,7 +10,7 @@ from jobtide.model.observations import JobListing, JobReport, Observation, Rejec
 from jobtide.parsing.format import PARSE_ERRORS, Format, Framing, Snapshot
 from jobtide.parsing.limits import MAX_RECORD
 from jobtide.parsing.records import starting_with
-from jobtide.schedulers.slurm import job_fingerprints, values
+from jobtide.schedulers.slurm import job_fingerprints, secrets, values
 from jobtide.schedulers.slurm.job_record import CutRecord, lacks_body, lacks_tail, read_job
 
 _START = b"\nJobId="
@@ -138,4 +138,5 @@ FORMAT = Format(
     is_complete=_is_complete,
     resumes=_resumes,
     records=starting_with(rb"[ \t]*JobId=\d"),
+    secrets=secrets.in_job_text,
 )

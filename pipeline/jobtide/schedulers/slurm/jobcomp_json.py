@@ -12,7 +12,7 @@ from jobtide.parsing import documents
 from jobtide.parsing.clock import Clock
 from jobtide.parsing.format import PARSE_ERRORS, Format, Framing, Snapshot
 from jobtide.parsing.limits import bounded
-from jobtide.schedulers.slurm import job, reply, resources, values
+from jobtide.schedulers.slurm import job, reply, resources, secrets, values
 
 _UTC = Clock("UTC", "UTC")  # the plugins print UTC, and older ones do not mark it
 
@@ -132,4 +132,6 @@ def _report(entry: Document) -> JobReport:
 _SIGNATURE = re.compile(
     rb'"jobid"\s*:\s*\d(?s:.){0,4096}?"@(?:start|end|submit)"|"@(?:start|end|submit)"\s*:(?s:.){0,4096}?"jobid"'
 )
-FORMAT = Format("jobcomp-json", "slurm", _SIGNATURE, parse, Framing.JSON, clusters=reply.clusters)
+FORMAT = Format(
+    "jobcomp-json", "slurm", _SIGNATURE, parse, Framing.JSON, clusters=reply.clusters, secrets=secrets.IN_JSON
+)

@@ -8,7 +8,7 @@ import stringzilla
 
 from jobtide.model.observations import Observation, Rejected
 from jobtide.parsing.format import Format, Framing, Snapshot
-from jobtide.schedulers.slurm import job, sacct_rows, values
+from jobtide.schedulers.slurm import job, sacct_rows, secrets, values
 from jobtide.schedulers.slurm.table import HEADER, Row, Table, full_names
 
 _HEADER = re.compile(HEADER.encode(), re.IGNORECASE | re.MULTILINE)
@@ -119,4 +119,5 @@ FORMAT = Format(
     clusters=_clusters,
     check_columns=_check_columns,
     records=_records,
+    secrets=secrets.in_sacct,
 )

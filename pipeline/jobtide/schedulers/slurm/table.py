@@ -14,9 +14,9 @@ Row = dict[str, str]  # by column name in lower case
 _DELIMITER = r' ?([^a-z0-9\s="]{1,64}+|\t) ?'
 HEADER = rf'^ ?(?:"?[a-z][a-z0-9]*+"?{_DELIMITER})*"?jobid(?:raw)?"?(?:{_DELIMITER}"?[a-z]|[ \t\r]*$)'
 _HEADER = re.compile(HEADER, re.IGNORECASE)
-_FREE_TEXT = {"jobname", "submitline", "workdir", "comment", "admincomment", "systemcomment", "constraints", "extra"}
-_FREE_TEXT |= {"stdout", "stderr", "stdin", "wckey", "container"}
-_UNREAD_TEXT = _FREE_TEXT - {"jobname"}
+FREE_TEXT = {"jobname", "submitline", "workdir", "comment", "admincomment", "systemcomment", "constraints", "extra"}
+FREE_TEXT |= {"stdout", "stderr", "stdin", "wckey", "container"}
+_UNREAD_TEXT = FREE_TEXT - {"jobname"}
 _TIMES = ("submit", "start", "end", "eligible")
 _TIME = r"(?:\d[0-9T:+./ APMZ\d-]++|[\w ,-]{6,20} [\d:]{5,8}|None|Unknown|)"
 _SHAPES = {
@@ -34,7 +34,7 @@ _PLAIN = (
     " maxrss maxvmsize ncpus nnodes nodelist qos reqcpus reqgres reqmem reqtres reservation restarts suspended"
     " systemcpu timelimit totalcpu uid usercpu"
 )
-_NAMES = sorted({*_SHAPES, *_FREE_TEXT, *_PLAIN.split()} - {"jobidraw"})
+_NAMES = sorted({*_SHAPES, *FREE_TEXT, *_PLAIN.split()} - {"jobidraw"})
 _TITLE_LINES = 5
 MAX_ROW_LINES = 1000
 MAX_READINGS = 300
@@ -53,11 +53,11 @@ def full_names(names: str) -> list[str]:
 
 class Table:
     def __init__(self, header: str, delimiter: str) -> None:
-        self.header, self._delimiter = header, delimiter
+        self.header, self.delimiter = header, delimiter
         self.columns = [name.strip('" \t').lower() for name in header.split(delimiter)]
         self._blank = dict.fromkeys(self.columns, "")  # filling a copy is faster than growing a new dict
         self._unfit = f"the row does not fit the {len(self.columns)} columns of the header"
-        self._free = [index for index, name in enumerate(self.columns) if name in _FREE_TEXT]
+        self._free = [index for index, name in enumerate(self.columns) if name in FREE_TEXT]
         self._shapes = [
             (p, re.compile(_SHAPES[name]).fullmatch) for p, name in enumerate(self.columns) if name in _SHAPES
         ]
@@ -84,11 +84,15 @@ class Table:
         tables = [cls(mark.join(columns) + last, mark) for mark in "|,;\t" for last in ("", mark)]
         table = max(tables, key=lambda each: each._fitting(lines[:50]))
         top = lines[:_TITLE_LINES] if may_have_title else []
-        return table, next((index for index, line in enumerate(top) if line.count(table._delimiter) > 1), 0)
+        return table, next((index for index, line in enumerate(top) if line.count(table.delimiter) > 1), 0)
 
     def _fitting(self, lines: list[str]) -> int:
         """Counts the lines that are whole rows, with nothing in any column that has no name."""
         return sum(bool((row := self.whole_row(line)) and not row.get("")) for line in lines)
+
+    def is_shaped(self, cell: str) -> bool:
+        """Returns whether the cell fits a column of ids, states or times."""
+        return any(fits(cell) for index, fits in self._shapes if self.columns[index] not in ("user", "partition"))
 
     def whole_row(self, line: str) -> Row | None:
         """Returns the row if this line is exactly one row."""
@@ -100,9 +104,9 @@ class Table:
         cluster = self.columns.index("cluster") if "cluster" in self.columns else None
         index, failures, blanks = start, 0, 0
         held: tuple[int, Row] | None = None  # its last cell may continue on the next line
-        open_ended = self.columns[-1] in _FREE_TEXT
+        open_ended = self.columns[-1] in FREE_TEXT
         # A line with this many delimiters is a damaged row. A long delimiter is chosen to be absent from names.
-        max_delimiters = len(self.columns) - 1 if len(self._delimiter) > 8 else 2
+        max_delimiters = len(self.columns) - 1 if len(self.delimiter) > 8 else 2
         while index < len(lines):
             line, used = lines[index], 1
             is_whole = len(cells := self._cells(line)) == len(self.columns)
@@ -111,14 +115,14 @@ class Table:
                 continue
             found: Row | str | None = self._row(cells) if is_whole else None
             # With such a long delimiter, a header that uses another delimiter can only be part of a name.
-            if found is None and Table.headed(line) and (len(self._delimiter) <= 8 or self._delimiter in line):
+            if found is None and Table.headed(line) and (len(self.delimiter) <= 8 or self.delimiter in line):
                 break
-            if found is None and line.strip(f' \t"{self._delimiter}'):
+            if found is None and line.strip(f' \t"{self.delimiter}'):
                 found, used = self._join(lines, index) if failures < MAX_FAILURES else (self._unfit, 1)
                 failures = failures + 1 if isinstance(found, str) else 0
             elif found:
                 failures = 0
-            if held and open_ended and not isinstance(found, dict) and line.count(self._delimiter) < max_delimiters:
+            if held and open_ended and not isinstance(found, dict) and line.count(self.delimiter) < max_delimiters:
                 # Empty lines are part of the text only if more of it follows.
                 if line.strip():
                     held[1][self.columns[-1]] += "\n" * (blanks + 1) + line
@@ -145,7 +149,7 @@ class Table:
         if self._misfit(fixed[:-1]):
             return why, 1
         for last in range(first, min(first + MAX_ROW_LINES if can_span else first + 1, len(lines))):
-            count, size = count + lines[last].count(self._delimiter), size + len(lines[last])
+            count, size = count + lines[last].count(self.delimiter), size + len(lines[last])
             if size > MAX_RECORD:
                 return "the row is longer than the limit of 1 MiB", 1
             if tries > 3 or (last > first and count > needed and self.whole_row(lines[last])):
@@ -172,18 +176,18 @@ class Table:
             merged = list(cells)
             for index in sorted(set(way)):
                 span = slice(index, index + way.count(index) + 1)
-                merged[span] = [self._delimiter.join(merged[span])]
+                merged[span] = [self.delimiter.join(merged[span])]
             if row := self._row(merged):
                 readings.setdefault(tuple(cell for name, cell in row.items() if name not in _UNREAD_TEXT), row)
         return list(readings.values())
 
     def _cells(self, text: str) -> list[str]:
-        if self._quoted and '"' in text and len(self._delimiter) == 1:
+        if self._quoted and '"' in text and len(self.delimiter) == 1:
             try:
-                return next(csv.reader([text], delimiter=self._delimiter))
+                return next(csv.reader([text], delimiter=self.delimiter))
             except csv.Error:
                 return []
-        return text.split(self._delimiter)
+        return text.split(self.delimiter)
 
     def _row(self, cells: list[str]) -> Row | None:
         cells[-1] = cells[-1].rstrip(" \t")

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 
 from jobtide.model.observations import Observation, Rejected
-from jobtide.parsing import documents
+from jobtide.parsing import documents, secrets
 from jobtide.parsing.format import PARSE_ERRORS, Format, Framing, Snapshot
 from jobtide.parsing.tables import read_page
 from jobtide.schedulers.workqueue.records import SCHEDULERS, Catalog, moment, read_manager
@@ -80,6 +80,7 @@ JSON_FORMAT = Format(
     re.compile(rb'"lastheardfrom"\s*:|"type"\s*:\s*"' + _TYPES + rb'"|\A\s*\[\s*\]\s*(?:\n|\Z)'),
     parse_json,
     Framing.JSON,
+    secrets=secrets.after(b'command"', secrets.JSON_VALUE, secrets.blanked),  # in lists of tasks and of workers
 )
 TEXT_FORMAT = Format(
     "catalog-text",
