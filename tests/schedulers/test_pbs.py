@@ -165,7 +165,7 @@ def test_what_ticks_is_no_change_and_absence_is_no_success(site):
 
 
 def test_invalid_json_is_no_empty_queue(site):
-    reply = '{"timestamp":1,"pbs_server":"s","Jobs":{"1.s":{"Variable_List":{"A":005}}}}\n'
+    reply = '{"timestamp":1,"pbs_server":"s","Jobs":{"1.s":{"Resource_List":{"A":005}}}}\n'
     assert "poll plain `qstat -f`" in site.ingest(reply, status=1).err
 
 

@@ -91,15 +91,15 @@ class Sorter:
             self.unreadable.append(f"{capture.origin}:{capture.line}: {reason}")
         self.size, self.largest = self.size + len(capture.data), max(self.largest, len(capture.data))
         capture.source = capture.format or "ingest"
-        capture.digest = digest_of(capture)
-        self._digest.update(capture.digest.encode())
+        capture.digest = digest = digest_of(capture)  # of the bytes as they were read, before they are masked
+        self._digest.update(digest.encode())
         if not extent:  # a large one is masked when it is read again
             capture = masking.without_secrets(capture)
         packed = msgspec.msgpack.encode(pack(capture.replace(data=b"") if extent else capture))
         named = self._files.add(capture)
         place = self._spill.tell(), self._spill.write(packed)
         source = capture.cluster, capture.source
-        self.entries.append(Entry(_capture_time(capture) or 0, *place, extent, named, capture.digest, source))
+        self.entries.append(Entry(_capture_time(capture) or 0, *place, extent, named, digest, source))
         self._origins.append(capture.origin)
 
     def __iter__(self) -> Iterator[Capture]:
