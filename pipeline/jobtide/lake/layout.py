@@ -56,6 +56,7 @@ class Lake:
         self.forgotten = root / "forgotten.json"
         self.pseudonyms = root / "pseudonyms.json"
         self.job_retention = root / "job_retention.parquet"
+        self.tails = root / "tails"  # which rotated copies are older than each tailed source; it outlives the spool
         self.state = root / "state"
         self.spool = self.state / "spool.sqlite"
         self.ledger = self.state / "ledger.sqlite"
