@@ -1,14 +1,27 @@
 """Mail to the owners of jobs, through a real mail server."""
 
+import asyncio
 import email
 import email.policy
 import time
+from contextlib import closing
+from unittest.mock import patch
 
 import pytest
 from aiosmtpd.controller import Controller
 
 from jobtide.alerts.silence import Silence
+from jobtide.config.alerts import Route
+from jobtide.config.settings import load_config
+from jobtide.lake.reader import Reader
+from jobtide.runtime.alerting import delivery as deliveries
+from jobtide.runtime.alerting import stories
+from jobtide.runtime.alerting.channels import Channel, Refused
+from jobtide.runtime.alerting.delivery import deliver, open_channels
+from jobtide.runtime.alerting.outbox import Outbox
 from jobtide.runtime.alerting.recipients import read_addresses
+from jobtide.service.counters import Counters
+from jobtide.service.lifecycle import Shutdown
 from jobtide_connectors.errors import JobtideError
 from scripts.kafka import free_port
 from tests.support.faults import failed, failing_array
@@ -18,19 +31,22 @@ from tests.support.simulation import T0, captured, poll, sacct
 
 BASE = '[[source]]\nname = "pages"\ntail = "spool/*"\ntz = "UTC"\n'
 TO_LOGIN = 'to = "{user_name}@example.org"\n'
+REPLIES = {"gone": "550 no such user", "full": "452 4.2.2 over quota", "fuller": "552 5.2.2 mailbox full"}
 
 
 class Mailbox:
     def __init__(self, port):
-        self.mail = []
+        self.mail, self.tried, self.sessions = [], [], set()
         self.route = f'[[route]]\nname = "users"\nkind = "mail"\nurl = "smtp://127.0.0.1:{port}"\n'
         self.route += 'from = "HPC <hpc@example.org>"\n'
 
     async def handle_RCPT(self, server, session, envelope, address, options):
         envelope.rcpt_tos.append(address)
-        return "550 no such user" if address.startswith("gone@") else "250 OK"
+        self.tried.append(address)
+        return REPLIES.get(address.partition("@")[0], "250 OK")
 
     async def handle_DATA(self, server, session, envelope):
+        self.sessions.add(session.peer)
         self.mail.append((*envelope.rcpt_tos, email.message_from_bytes(envelope.content, policy=email.policy.default)))
         return "250 OK"
 
@@ -77,6 +93,55 @@ def test_a_refused_address_does_not_hold_up_the_others_and_pseudonyms_are_looked
     assert jobtide("report", "cpu-hours", "--user", "bo", "--config", site.config, "-o", "csv").out.count("u-") == 1
     assert jobtide("alerts", "send", "users", "--user", "bo", "--config", site.config).status == 0
     assert "--user" in jobtide("alerts", "send", "users", "--config", site.config).err
+
+
+def test_a_full_mailbox_holds_up_only_itself_and_many_mails_share_one_reading(site, mailbox, monkeypatch):
+    users = ["full", "gone", "fuller", *(f"u{n}" for n in range(30))]
+    site.ingest(sacct([failed(n, T0 + n, user) for n, user in enumerate(users, 1)]))
+    config, readings = load_config(site.configure(mailbox.route + TO_LOGIN).config), []
+    monkeypatch.setattr(stories, "Reader", lambda lake: readings.append(lake) or Reader(lake))
+    notice = {"type": "alert.notice", "rule": "job_failed", "cluster": "default", "summary": "it failed"}
+    queued = [
+        notice | {"event_id": user, "entity": user, "user_name": user, "display_ids": [str(n)]}
+        for n, user in enumerate(users, 1)
+    ]
+    left = deliver_all(open_channels(config, config.route)[0], queued, site.folder)
+    assert [to for to, _ in mailbox.mail] == [f"{user}@example.org" for user in users[3:]]
+    for number, (_, mail) in enumerate(mailbox.mail, 4):
+        assert f"story of job {number}:" in mail.get_content() and mail.get_content().count("ended as FAILED") == 1
+        assert f"by {users[number - 1]}," in mail.get_content()
+    assert left == ["full", "fuller"] and mailbox.tried.count("gone@example.org") == 3
+    assert len(readings) == len(mailbox.sessions) == 1
+
+
+def test_an_outage_does_not_count_as_a_refusal(site):
+    class Scripted(Channel):
+        async def send(self, alerts):
+            if failure := next(answers, None):
+                raise failure("no")
+            sent.append(alerts[0]["entity"])
+            return 1
+
+    answers, sent = iter([JobtideError, JobtideError, Refused, Refused, None, Refused]), []
+    queued = [{"type": "alert.fired", "entity": name, "summary": name} for name in "ab"]
+    channel = Scripted(Route(name="ops", kind="webhook", url="unused"))
+    assert deliver_all(channel, queued, site.folder, lambda: len(sent) == 2) == [] and sent == ["a", "b"]
+
+
+def deliver_all(channel, alerts, folder, is_done=lambda: True):
+    """Returns the entities of the alerts that are still queued."""
+
+    async def run():
+        delivery = asyncio.create_task(deliver([channel], outbox, Counters(), shutdown := Shutdown()))
+        while not is_done() and outbox.length(channel.route.name):
+            await asyncio.sleep(0.01)
+        shutdown.set()
+        await delivery
+
+    with closing(Outbox(folder / "outbox.sqlite")) as outbox, patch.object(deliveries, "LONGEST_PAUSE", 0):
+        outbox.commit({}, [(alert, [channel.route.name]) for alert in alerts])
+        asyncio.run(run())
+        return [each.alert["entity"] for each in outbox.waiting(channel.route.name)]
 
 
 def test_an_array_that_keeps_failing_for_days_gives_one_notice_that_never_resolves():

@@ -9,6 +9,7 @@ import pytest
 
 from jobtide.config.alerts import Route, RuleSettings, builtins
 from jobtide.config.settings import load_config
+from jobtide.consumer import subscribe
 from tests.support.faults import failed, failing_array, node_poll
 from tests.support.kit import EXAMPLES, RECORDINGS, ROOT, jobtide
 from tests.support.simulation import T0, Attempt, captured, controller_log, polls, sacct, utc
@@ -82,6 +83,57 @@ def test_5000_failing_tasks_are_one_alert(site, outcome, rule):
     site.ingest(failing_array(5000, outcome=outcome), sacct([failed(9000, T0 + 7200, outcome="COMPLETED")]))
     (alert,) = fired(site)
     assert (alert["rule"], alert["count"]) == (rule, 5000) and alert["resolved_at"] and "100_" in alert["summary"]
+
+
+def tasks(count, fails, user=lambda n: "ana", node=lambda n: f"n{n % 97}", end=lambda n: n // 10):
+    outcomes = {True: "FAILED", False: "COMPLETED"}
+    return [failed(n, T0 + end(n), user(n), node(n), outcome=outcomes[fails(n)]) for n in range(1, count + 1)]
+
+
+@pytest.mark.parametrize(
+    ("jobs", "expected"),
+    [
+        (tasks(1000, lambda n: n % 50 == 0), []),
+        (tasks(1000, lambda n: n <= 10, end=lambda n: 0), []),
+        (tasks(100, lambda n: n % 4 == 0), ["mass_failure"]),
+        (tasks(300, lambda n: n > 200), ["mass_failure"]),
+        (tasks(210, lambda n: n > 200, end=lambda n: n + 1000 * (n > 200)), ["mass_failure"]),
+        (tasks(311, lambda n: n > 300, end=lambda n: 1200 if n == 311 else n // 10), []),
+        (tasks(300, lambda n: n % 100 > 96, lambda n: f"u{n % 7}", lambda n: "big", lambda n: n), []),
+        (tasks(50, lambda n: n > 30, lambda n: f"u{n % 7}", lambda n: "big", lambda n: n), ["black_hole_node"]),
+    ],
+    ids=[
+        "2% fail",
+        "1% fail, and are listed first",
+        "a quarter fail",
+        "all fail after a good start",
+        "the good start is long ago",
+        "one more failure does not revive rare ones",
+        "3% fail on a busy node, in threes",
+        "a busy node turns into a black hole",
+    ],
+)
+def test_failures_are_judged_by_their_share(site, jobs, expected):
+    site.ingest(sacct(jobs))
+    assert names(site) == expected
+
+
+def test_jobs_that_are_still_running_count_towards_the_share(site):
+    jobs = [failed(n, T0 + 100) for n in range(1, 11)] + [Attempt(n, T0, T0 + 55) for n in range(11, 201)]
+    site.ingest(polls(jobs, 70, 110, 140))
+    assert names(site) == [] and names(site, '[[rule]]\nname = "mass_failure"\nshare = 0') == ["mass_failure"]
+
+
+def test_a_rule_on_a_login_works_with_pseudonyms(site):
+    site.configure(key := 'pseudonym_key_file = "key"\n').write("key", "0123456789abcdef")
+    site.ingest(sacct([failed(1, T0, "zelda"), failed(2, T0, "bo")]), options=("--tz", "UTC", "--config", site.config))
+    rule = key + '[[rule]]\nname = "mine"\nmessage = "{job_id}"\nmatch.type = "job.seen"\nmatch.user_name = '
+    for condition, job in (('"Zelda"', "1"), ('{ not = "zelda" }', "2")):
+        assert [alert["summary"] for alert in fired(site, rule + condition)] == [job]
+    theirs = subscribe("job.seen", config=site.config, where={"user_name": "zelda"}, follow=False)
+    assert [job.job_id for job in theirs] == ["1"]
+    result = jobtide("alerts", "test", "--config", site.configure(rule + '{ like = "z*" }').config)
+    assert result.status == 2 and "'mine'" in result.err and "can match no login" in result.err
 
 
 def test_a_black_hole_is_not_also_its_users_fault(site):
@@ -225,6 +277,7 @@ def test_a_rule_of_ones_own(site, rule, expected):
         ('match.type = "job"\ncount = 3', "requires a window"),
         ('match.type = "job"\ncount = 3\nwithin = "soon"', "within: expected a duration"),
         ('match.type = "job"\nwithin = "1m"\nabsent = "1m"', "only one of"),
+        ('match.type = "job"\nwithin = "1m"\nshare = 0.5', "`share` requires"),
         ('match.type = "job"\nfor = "1m"', "`for` requires `until`"),
         ('match.type = "job"\nby = "nodes"\nuntil.type = "node"', "until: these events have no field 'nodes'"),
         ('match.type = "job"\nsum = "name"', "not a number"),

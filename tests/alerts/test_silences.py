@@ -1,6 +1,7 @@
 """Silences and negated patterns."""
 
 import json
+import re
 import time
 import tomllib
 
@@ -8,10 +9,11 @@ import pytest
 
 from jobtide.alerts.match import compile_match
 from jobtide.alerts.silence import Silence
-from tests.support.faults import node_poll
+from jobtide.core.privacy import pseudonym
+from tests.support.faults import failed, node_poll
 from tests.support.kit import jobtide, wait_for
 from tests.support.live_alerts import Live
-from tests.support.simulation import T0
+from tests.support.simulation import T0, poll, sacct
 
 BASE = 'flush = "1h"\n[[source]]\nname = "pages"\ntail = "spool/*"\ntz = "UTC"\n'
 NODES = ("gpu01", "gpu02", "gpu10", "cpu01")
@@ -48,6 +50,23 @@ def test_only_what_is_still_open_afterwards_is_sent_and_only_once(site, webhook)
     site.run_until_idle()
     assert webhook.story()[1:] == [("alert.fired", "gpu02"), ("alert.resolved", "gpu02")]
     assert site.values("SELECT count(*) FROM alert_events WHERE type = 'alert.fired'") == [(3,)]
+
+
+def test_a_silence_on_a_login_works_with_pseudonyms_and_does_not_reveal_it(site, webhook):
+    now, key = int(time.time()), "0123456789abcdef"
+    silence(site.configure(BASE), "--match", "user_name=yorick", "--for", "1h", "--reason", "Yorick's tests")
+    site.configure(f'pseudonym_key_file = "key"\n{BASE}{webhook.route}').write("key", key)
+    site.ingest(sacct([failed(9, T0, "xena")]), options=("--tz", "UTC", "--config", site.config))
+    silence(site, "--match", "user_name=Zelda", "--for", "1h", "--reason", "zelda knows")
+    [by_subject] = silence(site, "--match", "subject=xena,gpu01", "--for", "1h")
+    assert by_subject["match"] == f"subject={pseudonym('xena', key.encode())},gpu01"
+    assert "can match no login" in silence(site, "--match", "user_name=z*", "--for", "1h", status=2)
+    users = enumerate(("yorick", "zelda", "bo"), 1)
+    site.write("spool/1", poll([failed(n, now - 9, user, outcome="OUT_OF_MEMORY") for n, user in users], now))
+    site.run_until_idle()
+    assert [body["display_ids"] for body in webhook.bodies] == [["3"]]
+    shown = json.dumps(silence(site, "--list")).encode() + (site.lake / "state" / "alerts.sqlite").read_bytes()
+    assert not re.search(rb"(?i)yorick|zelda|xena", shown)
 
 
 def held(live):

@@ -14,12 +14,17 @@ from itertools import islice
 
 import pytest
 from aiokafka.errors import KafkaError
+from confluent_kafka import TopicPartition
+from confluent_kafka.admin import AdminClient
 
 from jobtide.analysis.selection import Selection
 from jobtide.consumer import GresEvent, JobEvent, JobtideError, subscribe
+from jobtide.core.processor import Processor
+from jobtide.kafka import codec
 from jobtide.lake.layout import Lake
 from jobtide.queries.scope import Scope
 from jobtide_connectors.broker import Broker
+from jobtide_connectors.capture import Capture
 from tests.support.kafka import records, using
 from tests.support.kit import EXAMPLES, PROGRAM, RECORDINGS, ROOT, Site, jobtide, unavailable, wait_for
 from tests.support.simulation import T0, Attempt, iso, polls, sacct
@@ -161,6 +166,40 @@ def test_members_of_a_group_share_the_topics(site, kafka, bootstrap, prefix):
         for thread in threads:
             thread.join()
     assert sorted(map(int, got[0] + got[1])) == list(range(1, 201)) and all(got)
+
+
+def test_a_group_that_the_broker_has_forgotten_goes_on_and_tells_what_was_removed(site, kafka, bootstrap, prefix):
+    def add(*ids):
+        async def publish(producer):
+            for event in Processor().handle(Capture(kind="snapshot", tz="UTC", data=sacct(map(ended, ids)).encode())):
+                if event["type"] == "job.seen":
+                    await producer.send_and_wait(topic, codec.encode(event), partition=0)
+
+        using(Broker(bootstrap, prefix).producer, publish)
+
+    def ended(job_id):
+        return Attempt(job_id, T0, T0 + 5, T0 + 50)
+
+    def read():
+        return [job.job_id for job in subscribe("job", config=site.config, group="monthly", follow=False)]
+
+    def expire():
+        admin.delete_consumer_groups([group])[group].result()
+
+    admin, topic = AdminClient({"bootstrap.servers": bootstrap}), f"{prefix}.events.job"
+    group = f"{prefix}-consumer-monthly"
+    site.configure("", kafka)
+    assert read() == []
+    add(1, 2)
+    assert read() == ["1", "2"]
+    expire(), add(3)
+    assert read() == ["3"]
+    expire(), add(4, 5, 6)
+    for done in admin.delete_records([TopicPartition(topic, 0, 5)]).values():
+        done.result()
+    with pytest.raises(JobtideError, match="removed 2 messages"):
+        read()
+    assert read() == ["6"]
 
 
 def test_merges_and_backfill_under_a_follower_lose_and_repeat_nothing(site):

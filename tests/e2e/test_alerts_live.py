@@ -22,7 +22,7 @@ from scripts.kafka import free_port
 from tests.support.faults import failed, failing_array, node_poll
 from tests.support.kit import EXAMPLES, ROOT, jobtide, unavailable, wait_for
 from tests.support.receivers import fetch
-from tests.support.simulation import poll
+from tests.support.simulation import Attempt, poll
 
 BASE = 'flush = "1h"\n[[source]]\nname = "pages"\ntail = "spool/*"\ntz = "UTC"\n'
 AT_ONCE = '[[rule]]\nname = "node_down"\nwait = 0\n'
@@ -134,6 +134,38 @@ def test_backfill_and_replay_page_nobody_and_ingest_may_resolve(site, webhook):
     assert jobtide("replay", site.folder / "again", "--config", site.config).status == 0
     site.run_until_idle("--lake", site.folder / "again")
     assert len(webhook.bodies) == 2
+
+
+def test_what_ingest_saw_begin_pages_once_a_live_source_still_shows_it(site, webhook):
+    def completing(at, *ids):
+        jobs = [Attempt(n, now - 900, now - 890, now - 800) for n in ids]
+        return poll(jobs, at, min_job_age=9999).replace("=COMPLETED", "=COMPLETING")
+
+    now, down = int(time.time()), ("DOWN", "fan", time.time() - 7000)
+    site.configure(BASE + webhook.route)
+    site.ingest(node_poll(now - 7200, n1=None, n2=None), node_poll(now - 6900, n1=down, n2=down))
+    site.ingest(completing(now - 780, 7, 8))
+    site.run_until_idle()
+    assert not stored(site)
+    site.write("spool/1", node_poll(now - 9, n1=down, n2=None)), site.write("spool/2", completing(now - 9, 7))
+    site.run_until_idle()
+    assert sorted((body["rule"], body["display_ids"] or body["subject"]) for body in webhook.bodies) == [
+        ("node_down", "n1"),
+        ("stuck_completing", ["7"]),
+    ]
+
+
+def test_alerts_outlive_their_state(site, mode, webhook):
+    site.configure(BASE + "[[budget]]\naccount = 'physics'\ncpu_hours = 1\n" + webhook.route, mode)
+    (cluster := Cluster(site)).show("n1", "n2")
+    cluster.jobs(Attempt(1, cluster.at - 7200, cluster.at - 7200, cluster.at, account="physics"))
+    site.run_until_idle()
+    assert sorted(body["rule"] for body in webhook.bodies) == ["budget_near", "node_down", "node_down"]
+    assert len(stored(site)) == 3
+    (site.lake / "state" / "alerts.sqlite").write_bytes(b"no database" * 100)
+    cluster.show("n2")
+    site.run_until_idle()
+    assert webhook.story()[3:] == [("alert.resolved", "n1")] and len(stored(site)) == 4
 
 
 def test_a_quiet_cluster_still_fires_and_resolves_under_pseudonyms(site, webhook):

@@ -176,13 +176,21 @@ def test_a_damaged_ledger_is_rebuilt(used, whole, harm):
 
 
 @pytest.mark.parametrize("harm", [empty, cut, zero_first_page])
-@pytest.mark.parametrize("database", ["spool.sqlite", "alerts.sqlite"])
-def test_another_damaged_database_is_named_with_what_to_do(used, whole, database, harm):
-    harm(path := used.lake / "state" / database)
+def test_damaged_alerts_are_named_and_stop_no_run(used, whole, harm):
+    harm(path := used.lake / "state" / "alerts.sqlite")
+    assert str(path) in jobtide("check", "--config", used.config, "-o", "csv").out
+    assert verify(used, status=1) == {("state/alerts.sqlite", "damaged")}
+    assert rows(feed(used, POLLS[8:])) == whole
+    assert f"{path} is damaged" in used.log.read_text() and (used.lake / "state/damaged/alerts.sqlite").exists()
+
+
+@pytest.mark.parametrize("harm", [empty, cut, zero_first_page])
+def test_a_damaged_spool_is_named_with_what_to_do(used, whole, harm):
+    harm(path := used.lake / "state" / "spool.sqlite")
     used.run_until_idle(status=1)
     assert f"{path} is damaged" in used.log.read_text() and "Traceback" not in used.log.read_text()
     assert str(path) in jobtide("check", "--config", used.config, "-o", "csv").out
-    assert verify(used, status=1) == {(f"state/{database}", "damaged")}
+    assert verify(used, status=1) == {("state/spool.sqlite", "damaged")}
     path.unlink()
     assert rows(feed(used, POLLS[8:])) == whole
 

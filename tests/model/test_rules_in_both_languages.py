@@ -5,6 +5,7 @@ from math import inf
 
 import pytest
 
+from jobtide.alerts.engine import families_for
 from jobtide.config.settings import Config
 from jobtide.lake.layout import Lake
 from jobtide.model.order import known_at, places_in_order
@@ -39,7 +40,7 @@ def test_events_and_the_jobs_view_number_attempts_alike(site, seed):
 
 def test_a_lakes_history_is_in_the_order_of_the_live_engine(site):
     site.ingest(EXAMPLES / "slurm", EXAMPLES / "workqueue")
-    timed = list(history(Lake(site.lake), [rule.compiled() for rule in Config().rules], -inf, inf))
+    timed = list(history(Lake(site.lake), families_for(rule.compiled() for rule in Config().rules), -inf, inf))
     events = [event for _, event in timed]
     assert len(events) > 200 and places_in_order(events) == list(range(len(events)))
     assert all(at >= known_at(event) for at, event in timed)

@@ -27,6 +27,21 @@ class Live:
         self.engine = Engine(rules_of(config), self.engine.save())
         self.engine.go_live(T0 + at)
 
+    def lose_state(self, at, config="", backup=None):
+        self.engine = Engine(rules_of(config), backup)
+        stopped_at = self.engine.now
+        self.engine.go_live(T0 + at)
+        self.engine.recall(self.alerts, stopped_at)
+
+    def ingest(self, at, text, **how):
+        """As while no pipeline runs."""
+        how = {"captured_at": T0 + at, "read_at": T0 + at, "tz": "UTC", "digest": f"{at}", "timed": True} | how
+        events = self.processor.handle(Capture(kind="snapshot", source="ingest", data=text.encode(), **how))
+        self.events.append((at, events))
+        for event in events:
+            self.engine.feed(event, old=True)
+        return self.wait(at)
+
     def capture(self, at, text="", source="jobs", kind="snapshot", **how):
         how = {"timed": True, "captured_at": T0 + at, "read_at": T0 + at, "tz": "UTC", "data": text.encode()} | how
         events = self.processor.handle(Capture(kind=kind, source=source, **how))

@@ -3,6 +3,8 @@
 import json
 import time
 
+import pytest
+
 from tests.support import gpus
 from tests.support.gpus import job_polls, readings
 from tests.support.kit import jobtide
@@ -62,7 +64,8 @@ def test_a_suspended_job_raises_nothing(site):
     assert not backtest(site)
 
 
-def test_a_running_pipeline_fires_once_across_restarts_and_resolves(site, webhook):
+@pytest.mark.parametrize("loses_state", [False, pytest.param(True, marks=pytest.mark.long)])
+def test_a_running_pipeline_fires_once_across_restarts_and_resolves(site, webhook, loses_state):
     now = int(time.time()) - T0
     jobs = [job(7, now - 2 * HOUR, None, [0]), job(8, now - 2 * HOUR, None, [1]), job(9, now - 2 * HOUR, None, [2])]
     site.configure('[[source]]\nname = "all"\ntail = "logs/*"\ntz = "UTC"', webhook.route)
@@ -71,6 +74,8 @@ def test_a_running_pipeline_fires_once_across_restarts_and_resolves(site, webhoo
     site.write("logs/first.json", gpus.reply(found + readings("gpu01", 2, now - 2 * HOUR, now - HOUR // 2, 0)))
 
     def alerts():
+        if loses_state:
+            (site.lake / "state" / "alerts.sqlite").unlink(missing_ok=True)
         site.run_until_idle()
         return sorted(
             (event["type"], event["summary"].split("job ")[1][0]) for event in site.events("--type", "alert.*")

@@ -6,38 +6,37 @@ subject's events may lag behind another's. The caller advances the time only aft
 
 import heapq
 from bisect import insort
-from collections.abc import Iterable, Iterator
+from collections.abc import Container, Iterable, Iterator
 from enum import Enum, auto
 from itertools import islice, product
 from math import inf
 from typing import Any
 
-from xxhash import xxh3_64_intdigest
-
 from jobtide.alerts.coverage import PATIENCE, source_of
 from jobtide.alerts.enrichment import ENRICHERS, RULE_TYPES, Enrichment
 from jobtide.alerts.incidents import Incidents
 from jobtide.alerts.message import SHOWN, VALUE_LENGTH
+from jobtide.alerts.recall import Missed, recall
 from jobtide.alerts.rule import Rule
 from jobtide.alerts.silence import KEPT_FIELDS, Silence, covering, described
-from jobtide.alerts.state import Hit, State, Watch
+from jobtide.alerts.state import DAY, Hit, State, Unconfirmed, Watch, hashed, watch_key
 from jobtide.model.conditions import listed
-from jobtide.model.events import BACKFILL_AGE, Event
+from jobtide.model.events import BACKFILL_AGE, Event, family_of
 from jobtide.model.order import happened_at, known_at
 from jobtide.model.schemas import FAMILIES
 from jobtide.schedulers.enricher import keep
 
-DAY = 86400  # seconds for which a lagging role still notifies, and a resolved incident is remembered
 SLACK = 60  # the maximum seconds that a timer waits for delayed events
 WATCHES, SEEN, HITS = 100_000, 50_000, 200  # the maximum number of each that is kept
 SUBJECTS = 1000  # the maximum number of subjects of one event, such as a job's nodes
+CONFIRMED = ("job", "manager", "node")  # the families whose state a live source can confirm
 
 
 class Age(Enum):
     FRESH = auto()
     LATE = auto()  # found long after it happened; alerts only if the condition still holds
     PREEXISTING = auto()  # already true when first seen: recorded, but not sent to any route
-    OLD = auto()  # may end an alert, but never starts one
+    OLD = auto()  # may end an alert, but starts one only if a live source confirms it
 
 
 class Engine:
@@ -48,6 +47,8 @@ class Engine:
         self._incidents = Incidents(self._state, self._enrichment.placement, self._rules)
         self._concerned = {kind: self._rules_about(kind) for kind in RULE_TYPES}
         self._of_clusters = [rule for rule in self._rules.values() if rule.absent and not rule.by]
+        self._conditions = {family: self._conditions_of(family) for family in CONFIRMED}
+        self._with_share = [(rule, rule.among) for rule in self._rules.values() if rule.among]
         self._timers: list[tuple[float, str]] = []
         self._started_at, self._drains = -inf, False
 
@@ -71,6 +72,26 @@ class Engine:
         state.shapes = shapes
         self._schedule_all()
 
+    def recall(self, alerts: Iterable[Event], stopped_at: float) -> Missed:
+        """Takes over the published alerts that the state does not know. `stopped_at` was `now` before `go_live`."""
+        missed = recall(self._state, self._rules, alerts, stopped_at)
+        before = self._incidents
+        self._incidents = Incidents(self._state, self._enrichment.placement, self._rules, before.take_alerts())
+        self._incidents.silences = before.silences
+        self._incidents.close_abandoned(self._state.now)
+        self._schedule_all()
+        return missed
+
+    def confirm_jobs(self, cluster: str, source: str, listed: Container[str]) -> None:
+        """Call this after a live poll's events are fed. A job that it lists unchanged has no event to confirm it."""
+        for key, watch in list(self._watches.items()):
+            if watch.unconfirmed and watch.cluster == cluster and watch.unconfirmed.job_id in listed:
+                self._confirm(key, watch, watch.unconfirmed, f"{cluster}/{source}")
+
+    def open_subjects(self) -> Iterator[tuple[str, dict[str, Any]]]:
+        """Yields the cluster and the fields of each subject that has an open alert."""
+        return ((watch.cluster, watch.subject) for watch in self._watches.values() if watch.incident)
+
     @property
     def now(self) -> float:
         return self._state.now
@@ -92,8 +113,7 @@ class Engine:
         age = Age.OLD if old else self._age(event)
         current = age is not Age.OLD or (not old and known_at(event) >= self._state.now - BACKFILL_AGE)
         first, *derived = self._enrichment.apply(event, current=current)
-        if age is not Age.OLD or self._watches:
-            self._apply(first, age)
+        self._apply(first, age)
         for each in derived:
             self._apply(each, Age.FRESH if current else Age.OLD)
         self._state.coverage.note(event)
@@ -109,6 +129,8 @@ class Engine:
         if dropped := set(self._incidents.announce_due(inf if last else now)):
             for key in [key for key, watch in self._watches.items() if watch.incident in dropped]:
                 del self._watches[key]
+        longest = max((rule.within + rule.wait for rule, _ in self._with_share), default=0)
+        self._state.populations.drop_before(now - longest - BACKFILL_AGE)
 
     def take_alerts(self) -> list[Event]:
         return self._incidents.take_alerts()
@@ -123,6 +145,10 @@ class Engine:
     def _rules_about(self, kind: str) -> list[Rule]:
         rules = self._rules.values()
         return [rule for rule in rules if kind in rule.match.types or (rule.until and kind in rule.until.types)]
+
+    def _conditions_of(self, family: str) -> list[Rule]:
+        conditions = [rule for rule in self._rules.values() if rule.is_a_condition]
+        return [rule for rule in conditions if any(kind.startswith(f"{family}.") for kind in rule.match.types)]
 
     def _age(self, event: Event) -> Age:
         state = self._state
@@ -140,10 +166,12 @@ class Engine:
         for rule in self._of_clusters if age is Age.FRESH else ():
             if (key := _key(rule, event, ())) not in self._watches:  # an event that never arrived is absent too
                 self._expect(key, self._watch(key, rule, event, ()), happened_at(event), [Hit(0, "", 0, 0, {})])
+        if age is not Age.OLD:
+            self._note_populations(event)
         taken, identity = set[str](), None
         for rule in self._concerned[event["type"]]:
             if rule.match(event):
-                if (identity := xxh3_64_intdigest(event["event_id"].encode())) in self._state.seen:
+                if (identity := hashed(event["event_id"])) in self._state.seen:
                     continue
                 if taken.isdisjoint(rule.unless) and self._match(rule, event, age):
                     taken.add(rule.name)
@@ -152,11 +180,47 @@ class Engine:
                     self._end(_key(rule, event, values), (known_at if rule.lasting else happened_at)(event))
         if identity is not None and age is not Age.OLD:
             keep(self._state.seen, identity, None, SEEN)
+        for rule in self._conditions.get(family_of(event), ()):
+            for values in _subjects(rule, event):
+                self._follow_unconfirmed(_key(rule, event, values), event, age)
+
+    def _note_populations(self, event: Event) -> None:
+        for rule, among in self._with_share:
+            if (is_match := rule.match(event)) or among(event):
+                entity, at = hashed(event["entity"]), happened_at(event)
+                for values in _subjects(rule, event):
+                    self._state.populations.note(hashed(_key(rule, event, values)), entity, at, is_match=is_match)
+
+    def _hold(self, key: str, watch: Watch, hit: Hit, event: Event) -> None:
+        """Keeps the old match that began a condition, unless the subject has a current one."""
+        if not (watch.incident or watch.hits):
+            is_preexisting = event["type"] == "node.seen" and event["backfill"]
+            state, job_id = event.get("to_state"), event.get("job_id")
+            watch.unconfirmed = Unconfirmed(event["entity"], state, known_at(event), job_id, is_preexisting)
+            watch.hits, watch.last = [hit], hit.at
+            self._set(key, watch, hit.at, self._rules[watch.rule].resolve_after)
+
+    def _follow_unconfirmed(self, key: str, event: Event, age: Age) -> None:
+        watch = self._watches.get(key)
+        held = watch.unconfirmed if watch else None
+        if not (watch and held) or held.entity != event["entity"] or known_at(event) <= held.known_at:
+            return
+        if held.state != (event.get("from_state") or event.get("to_state")):
+            self._clear(key, watch, known_at(event))  # the old input stops short of how the condition ended
+        elif age is Age.FRESH:
+            self._confirm(key, watch, held, source_of(event))
+        else:
+            held.state, held.known_at = event.get("to_state"), known_at(event)
+
+    def _confirm(self, key: str, watch: Watch, held: Unconfirmed, source: str) -> None:
+        hit, watch.unconfirmed, watch.source = watch.hits.pop(), None, source
+        self._count(key, watch, hit, Age.PREEXISTING if held.is_preexisting else Age.LATE)
 
     def _match(self, rule: Rule, event: Event, age: Age) -> bool:
         """Whether the event is now part of an incident."""
         starts = age in (Age.FRESH, Age.LATE) or (age is Age.PREEXISTING and bool(rule.until))
-        if not (starts or rule.absent) or (hit := _hit(rule, event)) is None:
+        holds = age is Age.OLD and rule.is_a_condition and family_of(event) in CONFIRMED
+        if not (starts or holds or rule.absent) or (hit := _hit(rule, event)) is None:
             return False
         taken = False
         for values in _subjects(rule, event):
@@ -164,15 +228,20 @@ class Engine:
             if rule.notice:  # a silenced notice is never sent, so it must not stand for the subject's other events
                 fields = described(rule, event["cluster"], dict(zip(rule.by, values, strict=True)), hit.fields)
                 key += "\x1fsilenced" * bool(covering(self._incidents.silences, fields, hit.at, self._state.now))
-            if not (watch := self._settled(key, hit.at) or (starts and self._watch(key, rule, event, values))):
+            if not (
+                watch := self._settled(key, hit.at) or ((starts or holds) and self._watch(key, rule, event, values))
+            ):
                 continue
             if hit.at < watch.cleared_at:
                 continue
-            watch.source = source_of(event)
+            if not holds:
+                watch.source = source_of(event)
             if not watch.incident and rule.merge is not None:
                 watch.merge_key = _key(rule, event, tuple(event.get(name) for name in rule.merge))
             if rule.absent:
                 self._expect(key, watch, hit.at, [hit])
+            elif holds:
+                self._hold(key, watch, hit, event)
             else:
                 self._count(key, watch, hit, age)
                 taken |= bool(watch.incident)
@@ -188,6 +257,8 @@ class Engine:
     def _count(self, key: str, watch: Watch, hit: Hit, age: Age) -> None:
         rule = self._rules[watch.rule]
         watch.last = max(watch.last, hit.at)
+        if watch.unconfirmed:
+            watch.hits, watch.unconfirmed = [], None
         if watch.incident:
             self._incidents.add(watch, hit)
         elif rule.lasting and age is not Age.PREEXISTING:
@@ -199,12 +270,24 @@ class Engine:
             insort(watch.hits, hit, key=lambda each: each.at)
             watch.hits = _thinned(watch.hits, rule, watch.last - rule.within - BACKFILL_AGE)
             may_reach = rule.sum or len(watch.hits) >= rule.count
-            if not (window := may_reach and watch.reaches(rule.count, rule.within)):
+            if not (window := may_reach and self._first_window(key, watch, hit)):
                 self._set(key, watch, watch.last, rule.within + BACKFILL_AGE)
                 return
             watch.hits = [each for each in watch.hits if each.at >= window[0].at]
             self._incidents.join(key, watch, window[-1].at, old=age is Age.PREEXISTING, late=age is Age.LATE)
         self._set(key, watch, watch.last, rule.resolve_after)
+
+    def _first_window(self, key: str, watch: Watch, hit: Hit) -> list[Hit]:
+        """Returns the hits of the first window that has the rule's `count` and `share`, if there is one."""
+        rule, populations = self._rules[watch.rule], self._state.populations
+        for window in watch.windows(rule.count, rule.within):
+            end = watch.hits[window.stop - 1].at
+            # The windows that ended before this hit were judged then.
+            if not rule.share or (
+                end >= hit.at and populations.share(hashed(key), end - rule.within, end) >= rule.share
+            ):
+                return watch.hits[window]
+        return []
 
     def _end(self, key: str, at: float) -> None:
         if (watch := self._settled(key, at)) and at >= watch.last:
@@ -216,7 +299,7 @@ class Engine:
         if watch.incident:
             self._incidents.leave(watch, at, outcome)
             watch.cleared_at = at
-        watch.hits = []
+        watch.hits, watch.unconfirmed = [], None
         if watch.cleared_at + DAY > at:
             self._set(key, watch, watch.cleared_at, DAY)
         else:
@@ -233,7 +316,7 @@ class Engine:
 
     def _expire(self, key: str, watch: Watch) -> None:
         rule, due = self._rules[watch.rule], watch.due or 0
-        is_raised = bool(watch.hits and (rule.absent or rule.lasting))
+        is_raised = bool(watch.hits and (rule.absent or rule.lasting) and not watch.unconfirmed)
         # Rules about a source's own health apply even while that source is not working.
         needs_source = (is_raised or watch.incident) and not (rule.absent or _is_about_sources(rule))
         blind_for = self._state.coverage.blind_for(watch.source, due) if needs_source else 0
@@ -283,7 +366,7 @@ class Engine:
 
 def families_for(rules: Iterable[Rule]) -> list[str]:
     """Returns the event families that an engine with these rules needs."""
-    matches = [match for rule in rules for match in (rule.match, rule.until) if match]
+    matches = [match for rule in rules for match in (rule.match, rule.until, rule.among) if match]
     named = {kind.partition(".")[0] for match in matches for kind in match.types}
     return sorted((named & FAMILIES.keys()).union({"source"}, *(enricher.families for enricher in ENRICHERS)))
 
@@ -293,7 +376,7 @@ def _is_about_sources(rule: Rule) -> bool:
 
 
 def _key(rule: Rule, event: Event, values: tuple[Any, ...]) -> str:
-    return "\x1f".join((rule.name, event["cluster"], *(str(value)[:VALUE_LENGTH] for value in values)))
+    return watch_key(rule.name, event["cluster"], values)
 
 
 def _subjects(rule: Rule, event: Event) -> Iterator[tuple[Any, ...]]:
@@ -307,8 +390,7 @@ def _hit(rule: Rule, event: Event) -> Hit | None:
         return None
     fields = {name: _clipped(event.get(name), SHOWN + 1) for name in (*rule.shown, *KEPT_FIELDS) if name in event}
     evidence = event.get("cause_id") or event["event_id"]
-    counted = xxh3_64_intdigest(str(value).encode(errors="replace"))
-    return Hit(happened_at(event), evidence, counted, sum(listed(weight)), fields)
+    return Hit(happened_at(event), evidence, hashed(str(value)), sum(listed(weight)), fields)
 
 
 def _clipped(value: Any, items: int) -> Any:

@@ -7,7 +7,7 @@ from jobtide.alerts.enrichment import OF_A_NODE, JobPlacement
 from jobtide.alerts.message import SHOWN, one_line, render
 from jobtide.alerts.rule import Rule
 from jobtide.alerts.silence import Silence, covering, described
-from jobtide.alerts.state import Hit, Incident, State, Watch
+from jobtide.alerts.state import Hit, Incident, State, Watch, hashed
 from jobtide.changes.context import Context
 from jobtide.model.conditions import listed
 from jobtide.model.events import Event, event_id, millis
@@ -42,7 +42,7 @@ class Incidents:
         merge_key = watch.merge_key + (f"\x1f{silence}" if (silence := self._silence_of(watch, at)) else "")
         entity = self._newest.get(merge_key, "")
         incident = self._all.get(entity) if rule.merge is not None else None
-        if not incident or incident.ending or incident.old != old or abs(at - incident.joined_at) > JOINS:
+        if not incident or incident.ending or incident.old != old or not _is_in_time(incident, at):
             entity = self._newest[merge_key] = f"{watch.cluster}/{rule.name}/{event_id(key, at)[:16]}"
             due = self._state.now + rule.wait
             incident = Incident(
@@ -56,6 +56,8 @@ class Incidents:
         incident.joined_at = max(incident.joined_at, at)
         if incident.due is not None:
             _extend(incident.subjects, [" ".join(map(str, watch.subject.values()))])
+            if rule.share:
+                incident.populations.append(hashed(key))
         elif watch.hits and (rule.until or rule.absent):
             watch.unnamed, incident.unnamed = watch.hits[-1], incident.unnamed + 1
         watch.incident = entity
@@ -65,6 +67,8 @@ class Incidents:
 
     def add(self, watch: Watch, hit: Hit) -> None:
         incident, shown = self._all[watch.incident or ""], self._rules[watch.rule].shown
+        if incident.is_recalled and hit.event_id in incident.event_ids:
+            return
         if hit.value not in incident.counted:
             incident.count += hit.weight
             if len(incident.counted) < COUNTED:
@@ -94,8 +98,13 @@ class Incidents:
         elif incident.late or incident.old:
             self._forget(entity)
 
+    def close_abandoned(self, at: float) -> None:
+        """Closes the recalled incidents that have no subject to watch."""
+        for entity in [entity for entity, each in self._all.items() if each.is_recalled and not each.members]:
+            self._resolve(entity, at, "closed, as its state was lost,")
+
     def announce_due(self, now: float) -> list[str]:
-        """Fires the alerts that are due. Returns the incidents dropped because another rule's alert explains them."""
+        """Fires the alerts that are due. Returns the incidents that were dropped instead."""
         for entity in list(self._outdated):
             if (at := (self._all[entity].outdated_at or 0) + LINGERS) < min(now, self._state.now):
                 self._renew(entity, at)
@@ -103,7 +112,8 @@ class Incidents:
         for entity in list(self._waiting):
             if (self._all[entity].due or 0) >= now:
                 continue
-            if self._all[entity].rule not in self._rules or self._is_explained(self._all[entity]):
+            incident = self._all[entity]
+            if incident.rule not in self._rules or self._is_explained(incident) or self._is_rare(incident):
                 dropped.append(entity)
                 self._forget(entity)
             else:
@@ -152,6 +162,13 @@ class Incidents:
         explained = sum(any(each in other.explains for other in others) for each in incident.event_ids)
         return 2 * explained > len(incident.event_ids)
 
+    def _is_rare(self, incident: Incident) -> bool:
+        """Judges the share again after the `wait`, because the failures of a batch may have come first."""
+        rule, at = self._rules[incident.rule], incident.began_at
+        period = at - rule.within, incident.joined_at + rule.wait
+        shares = [self._state.populations.share(subject, *period) for subject in incident.populations]
+        return max(shares, default=1) < rule.share
+
     def _announce(self, entity: str) -> None:
         incident = self._all[entity]
         incident.due = None
@@ -176,7 +193,7 @@ class Incidents:
 
     def _emit(self, change: str, entity: str, at: float, preamble: str = "") -> None:
         incident, count = self._all[entity], round(self._all[entity].count)
-        if rule := self._rules.get(incident.rule):
+        if (rule := self._rules.get(incident.rule)) and not incident.is_recalled:
             incident.summary = render(rule.message, incident.latest | {"count": count}, incident.every)
         context = Context(incident.cluster, "alerts", incident.scheduler, max(self._state.now, at), at)
         columns = {
@@ -193,6 +210,12 @@ class Incidents:
         }
         context.emit(f"alert.{change}", (entity, change), entity, at, preamble + incident.summary, columns)
         self._alerts += context.events
+
+
+def _is_in_time(incident: Incident, at: float) -> bool:
+    """The events of a recalled incident may all be delivered again."""
+    earliest = incident.began_at if incident.is_recalled else incident.joined_at
+    return earliest - JOINS <= at <= incident.joined_at + JOINS
 
 
 def _extend(kept: list[str], more: Iterable[str], most: int = SHOWN + 1) -> None:

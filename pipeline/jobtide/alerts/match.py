@@ -6,8 +6,10 @@ from dataclasses import dataclass
 from fnmatch import fnmatchcase, translate
 from typing import Any
 
+from jobtide.core.privacy import pseudonym
 from jobtide.model.conditions import NEGATIONS, PATTERNS, STATES, Condition, field_type, listed, parse, suggestion
 from jobtide.model.events import Event
+from jobtide.model.forgotten import PERSON_COLUMNS, is_pseudonym
 from jobtide.model.schemas import FAMILIES
 from jobtide.schedulers.enricher import Fields
 
@@ -29,7 +31,9 @@ class Match:
         return event["type"] in self.types and all(test(event.get(name)) for name, test in self.tests)
 
 
-def compile_match(conditions: Mapping[str, object], known: Mapping[str, Fields] = TYPES) -> Match:
+def compile_match(
+    conditions: Mapping[str, object], known: Mapping[str, Fields] = TYPES, pseudonym_key: bytes | None = None
+) -> Match:
     """Raises ValueError if a condition is invalid."""
     if not (patterns := listed(conditions.get("type"))):
         raise ValueError('needs a type, such as type = "job.state_changed"')
@@ -40,7 +44,23 @@ def compile_match(conditions: Mapping[str, object], known: Mapping[str, Fields] 
     others = {name: wanted for name, wanted in conditions.items() if name != "type"}
     for name in others:
         check_field(name, fields)
-    return Match(types, fields, tuple((each.field, predicate(each)) for each in parse(others, fields, states)))
+    parsed = [_on_pseudonyms(each, pseudonym_key) for each in parse(others, fields, states)]
+    return Match(types, fields, tuple((each.field, predicate(each)) for each in parsed))
+
+
+def pseudonyms_of(login: str, key: bytes) -> list[str]:
+    """Returns what stands for a typed login in events. Raises ValueError for a pattern, which could never match."""
+    if is_pseudonym(login.lower()) or login == "*":
+        return [login]
+    if re.search(r"[*?[]", login):
+        raise ValueError(f"with pseudonyms, the pattern {login!r} can match no login: name each one")
+    return [pseudonym(each, key) for each in dict.fromkeys((login, login.lower()))]
+
+
+def _on_pseudonyms(condition: Condition, key: bytes | None) -> Condition:
+    if not key or condition.field not in PERSON_COLUMNS or condition.operator == "known":
+        return condition
+    return condition._replace(operands=[each for login in condition.operands for each in pseudonyms_of(login, key)])
 
 
 def check_field(name: str, fields: Iterable[str]) -> None:

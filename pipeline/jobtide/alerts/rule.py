@@ -28,6 +28,13 @@ class Rule:
     resolve_after: float | None
     unless: tuple[str, ...]
     notice: bool = False
+    share: float = 0
+    among: Match | None = None  # None if there is no `share`
+
+    @property
+    def is_a_condition(self) -> bool:
+        """Whether one match means that something is wrong until an `until` event."""
+        return bool(self.until) and self.count == 1 and not (self.notice or self.absent or self.sum)
 
     @cached_property
     def shown(self) -> dict[str, bool]:

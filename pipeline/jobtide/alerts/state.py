@@ -1,16 +1,21 @@
 """The alert engine's state. These structs are stored directly, so a new field needs a default."""
 
 from collections import Counter
+from collections.abc import Iterator
 from typing import Any
 
 import msgspec
 import zstandard
+from xxhash import xxh3_64_intdigest
 
 from jobtide import migrations
 from jobtide.alerts.coverage import Coverage
+from jobtide.alerts.message import VALUE_LENGTH
+from jobtide.alerts.population import Populations
 from jobtide_connectors.errors import JobtideError
 
 VERSION = 2
+DAY = 86400  # seconds for which a lagging role still notifies, and a resolved incident is remembered
 
 
 class Hit(msgspec.Struct, array_like=True):
@@ -21,6 +26,16 @@ class Hit(msgspec.Struct, array_like=True):
     value: int  # a hash of what is counted
     weight: float
     fields: dict[str, Any]  # the fields that the message shows
+
+
+class Unconfirmed(msgspec.Struct):
+    """A lasting condition that is known only from old input. It alerts once a live source shows that it goes on."""
+
+    entity: str
+    state: str | None  # the entity's last known `to_state`
+    known_at: float
+    job_id: str | None
+    is_preexisting: bool
 
 
 class Watch(msgspec.Struct):
@@ -40,9 +55,10 @@ class Watch(msgspec.Struct):
     span: float = 0  # the length of the wait that ends at `due`
     unnamed: Hit | None = None  # if it joined an incident after the alert fired: the hit for its own alert
     silenced: dict[str, Any] | None = None  # while its alert is silenced: the fields that silences match
+    unconfirmed: Unconfirmed | None = None  # its only hit is then the old match
 
-    def reaches(self, count: int, within: float) -> list[Hit]:
-        """Returns the hits of the first window in which they add up to `count`. They may have arrived in any order."""
+    def windows(self, count: int, within: float) -> Iterator[slice]:
+        """Yields each window in which the hits add up to `count`. They may have arrived in any order."""
         inside, total, first = Counter[int](), 0.0, 0
         for last, hit in enumerate(self.hits):
             inside[hit.value] += 1
@@ -52,8 +68,7 @@ class Watch(msgspec.Struct):
                 total -= oldest.weight * (inside[oldest.value] == 0)
                 first += 1
             if total >= count:
-                return self.hits[first : last + 1]
-        return []
+                yield slice(first, last + 1)
 
 
 class Incident(msgspec.Struct):
@@ -85,6 +100,8 @@ class Incident(msgspec.Struct):
     users: list[str] = []  # the first two users whose events it has
     display_ids: list[str] = []  # the first jobs
     is_notice: bool = False
+    is_recalled: bool = False  # it was read back from its alert, so only `summary` has its fields
+    populations: list[int] = []  # for a rule with a `share`: the subjects that joined before the alert fired
 
 
 class Versioned(msgspec.Struct):
@@ -99,6 +116,7 @@ class State(Versioned):
     incidents: dict[str, Incident] = {}
     seen: dict[int, None] = {}  # hashes of the ids of recent matches
     coverage: Coverage = msgspec.field(default_factory=Coverage)
+    populations: Populations = msgspec.field(default_factory=Populations)
     enrichment: msgspec.Raw = msgspec.Raw(msgspec.msgpack.encode({}))
 
     def pack(self) -> bytes:
@@ -112,3 +130,11 @@ class State(Versioned):
                 f"the alerts' state has format version {version}, and this jobtide reads up to {VERSION}: upgrade it"
             )
         return msgspec.msgpack.decode(migrations.alert_state(data) if version < VERSION else data, type=cls)
+
+
+def hashed(text: str) -> int:
+    return xxh3_64_intdigest(text.encode(errors="replace"))
+
+
+def watch_key(rule: str, cluster: str, values: tuple[Any, ...]) -> str:
+    return "\x1f".join((rule, cluster, *(str(value)[:VALUE_LENGTH] for value in values)))

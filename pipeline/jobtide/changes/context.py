@@ -21,12 +21,18 @@ class Context:
     partial: bool = False  # the snapshot covers only some jobs
     origin: str = ""  # the file that it was read from
     job_id: str | None = None  # the job that the snapshot is about, as given by the user
+    is_ingested: bool = False
     job_rules: JobRules = DEFAULT_RULES  # the rules of `scheduler`
     shelf: Shelf = field(default_factory=Shelf)
     take_row: Callable[[Row], object] = lambda row: None  # gets each row of `jobs` that is new or has changed
     adopted: Container[str] = ()  # the jobs whose next reports have been merged already, in another process
     events: list[Event] = field(default_factory=list)
     notices: dict[str, list[str]] = field(default_factory=dict)  # for each reason, the records that it applies to
+
+    @property
+    def is_live(self) -> bool:
+        """Whether a source of the config shows the present."""
+        return not self.is_ingested and self.read_at - self.observed_at <= BACKFILL_AGE
 
     def note(self, reasons: Iterable[str], subject: str) -> None:
         for reason in reasons:

@@ -8,6 +8,7 @@ from msgspec.structs import replace
 
 from jobtide.changes.context import Context
 from jobtide.changes.tracker import Tracker
+from jobtide.model.events import BACKFILL_AGE
 from jobtide.model.observations import NodeListing, NodeReport
 
 HISTORY = 50  # changes kept per node
@@ -48,6 +49,7 @@ class Node(msgspec.Struct, array_like=True):
     published_at: float = 0  # 0 in state from a release that stored only `cpus` and `gpus`
     listed_by: str | None = None  # the source that polled it last
     gpu_type_counts: tuple[int, ...] | None = None
+    is_unconfirmed: bool = False  # its outage was ingested or read late, so it may have raised no alert
 
 
 class Nodes(Tracker):
@@ -130,6 +132,8 @@ def _report(node: Node, report: NodeReport, context: Context, is_newest: bool) -
     if not following:
         columns["changed"] = ["planned"] if node.planned != columns["planned"] else None
         _remember(node, columns, change.at)
+        is_late = kind != "node.seen" and context.read_at - change.at > BACKFILL_AGE
+        node.is_unconfirmed = change.state in ("DOWN", "DRAIN") and (is_late or not context.is_live)
     _emit_change(kind, columns | {"from_state": last.state if last else None}, change.at, context)
 
 
@@ -154,12 +158,14 @@ def _columns(node: Node, report: NodeReport, change: Change) -> Columns:
 
 
 def _update(node: Node, report: NodeReport, columns: Columns, context: Context) -> None:
-    """Emits `node.updated` if other columns have changed while the state has not."""
+    """Emits `node.updated` if other columns have changed while the state has not, or a live poll confirms an outage."""
     if report.as_of < node.published_at + report.polled:
         return
     if not report.polled:
         columns["reason"] = columns["reason"] or node.reason
     changed = [name for name in ("reason", "planned", *_CAPACITY) if columns[name] != getattr(node, name)]
+    if node.is_unconfirmed and report.polled and context.is_live:
+        changed, node.is_unconfirmed = [*changed, "source"], False
     if not (changed or node.unlisted):
         return
     at, stated = report.as_of, report.reason_at or 0
@@ -168,7 +174,7 @@ def _update(node: Node, report: NodeReport, columns: Columns, context: Context) 
     # Values that an earlier release did not store are not new, and must not trigger an alert.
     late = {} if node.published_at else {"backfill": True}
     _remember(node, columns, at)
-    what = ", ".join(changed) or "listed again"
+    what = f"still {columns['to_state']}" if changed == ["source"] else ", ".join(changed) or "listed again"
     _emit_update(
         columns | {"changed": changed} | late, at, f"{what}: {node.reason}" if "reason" in changed else what, context
     )
@@ -178,6 +184,7 @@ def _unlist(name: str, node: Node, at: float, context: Context) -> None:
     last, columns = node.history[-1], {each: getattr(node, each) for each in _CAPACITY}
     columns |= {"node": name, "to_state": "OFF", "reason": "no longer listed", "planned": False, "inferred": True}
     _remember(node, columns, at)
+    node.is_unconfirmed = False
     if last.state == "OFF":
         _emit_update(columns | {"changed": ["reason"]}, at, columns["reason"], context)
     else:
@@ -203,6 +210,6 @@ def _emit_change(kind: str, columns: Columns, at: float, context: Context) -> No
 def _emit_update(columns: Columns, at: float, what: str, context: Context) -> None:
     # A column that was added later must not change the id of an update that was already possible without it.
     changed = [each for each in columns["changed"] if each != "gpu_type_counts"] or columns["changed"]
-    name, content = columns["node"], msgspec.json.encode([columns[each] for each in changed]).decode()
+    name, content = columns["node"], msgspec.json.encode([columns.get(each) for each in changed]).decode()
     parts = (context.cluster, "node", name, "updated", int(at), content)
     context.emit("node.updated", parts, f"{context.cluster}/{name}", int(at), f"node {name} updated: {what}", columns)

@@ -17,6 +17,7 @@ from jobtide.model.conditions import listed, suggestion
 from jobtide.parsing.user_times import seconds
 from jobtide.schedulers.registry import SCHEDULERS
 from jobtide.wording import duration
+from jobtide_connectors.errors import UsageError
 from jobtide_connectors.secret import Secret
 
 QUIET = 600  # seconds without a match after which a plain rule's alert resolves
@@ -89,6 +90,8 @@ class RuleSettings(Section):
     by: Labels | None = None
     merge: Labels | None = None
     count: Annotated[int, Field(ge=1, le=10_000)] = 1
+    share: Annotated[float, Field(ge=0, le=1)] = 0
+    among: dict[str, Any] | None = None
     distinct: Annotated[str, _lower] | None = None
     sum: Annotated[str, _lower] | None = None
     within: Duration | None = None
@@ -109,7 +112,7 @@ class RuleSettings(Section):
             if "match" not in given:
                 raise ValueError(f"needs `match`, as no built-in rule has this name{suggestion(name, builtins())}")
             return given
-        both = [key for key in ("match", "until") if key in builtin and isinstance(given.get(key), dict)]
+        both = [key for key in ("match", "until", "among") if key in builtin and isinstance(given.get(key), dict)]
         return builtin | given | {key: builtin[key] | given[key] for key in both}
 
     @model_validator(mode="after")
@@ -121,20 +124,24 @@ class RuleSettings(Section):
             raise ValueError('`count` requires a window, such as within = "10m"')
         if self.lasting and not self.until:
             raise ValueError("`for` requires `until`, the condition that ends the alert")
+        if self.share and not (self.among and self.within):
+            raise ValueError('`share` requires `within` and `among`, such as among = { to_state = "COMPLETED" }')
         if self.distinct and self.sum:
             raise ValueError("may have only one of `distinct` and `sum`")
         self.compiled()
         return self
 
-    def compiled(self) -> Rule:
-        match = _match("match", self.match)
-        until = _match("until", self.until) if self.until is not None else None
+    def compiled(self, pseudonym_key: bytes | None = None) -> Rule:
+        match = _match("match", self.match, pseudonym_key)
+        until = _match("until", self.until, pseudonym_key) if self.until is not None else None
+        among = _match("among", self.match | self.among, pseudonym_key) if self.share and self.among else None
         by = self.by if self.by is not None else [] if self.within or self.absent else ["entity"]
         message = self.message or self._plain_message(by)
         shown = {*match.fields, "count", *(OF_A_NODE if "node" in match.fields else ())}
         for key, names, known in (
             ("by", by, match.fields),
             ("until", by if until else (), until.fields if until else ()),
+            ("among", by if among else (), among.fields if among else ()),
             ("merge", self.merge, match.fields),
             ("distinct", self.distinct, match.fields),
             ("sum", self.sum, match.fields),
@@ -165,6 +172,8 @@ class RuleSettings(Section):
             resolve_after=self.resolve_after or self.within or (None if until or self.absent else QUIET),
             unless=tuple(self.unless),
             notice=self.notice,
+            share=self.share,
+            among=among,
         )
 
     def _plain_message(self, by: list[str]) -> str:
@@ -198,8 +207,19 @@ def check_names(rules: Sequence[RuleSettings], routes: Sequence[Route]) -> None:
                 raise ValueError(f"rule {rule.name!r}: no {kind} is named {unknown!r}{suggestion(unknown, known)}")
 
 
-def _match(key: str, conditions: dict[str, Any]) -> Match:
+def compile_rules(rules: Sequence[RuleSettings], pseudonym_key: bytes | None) -> list[Rule]:
+    """The key is read only by the roles that need it, so this finds mistakes that loading the config cannot."""
+    compiled = []
+    for rule in rules:
+        try:
+            compiled.append(rule.compiled(pseudonym_key))
+        except ValueError as error:
+            raise UsageError(f"rule {rule.name!r}: {error}") from None
+    return compiled
+
+
+def _match(key: str, conditions: dict[str, Any], pseudonym_key: bytes | None) -> Match:
     try:
-        return compile_match(conditions, RULE_TYPES)
+        return compile_match(conditions, RULE_TYPES, pseudonym_key)
     except ValueError as error:
         raise ValueError(f"{key}: {error}") from None

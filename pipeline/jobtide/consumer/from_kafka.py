@@ -12,14 +12,20 @@ from typing import Any, TypeVar
 from aiokafka import ConsumerRebalanceListener, TopicPartition
 
 from jobtide.config.kafka import Kafka
+from jobtide.consumer.kept_offsets import KeptOffsets
 from jobtide.kafka import codec, topics
+from jobtide.lake.layout import Lake
 from jobtide.model.events import Event
 from jobtide.schedulers.enricher import keep
+from jobtide.service.lifecycle import Timer
+from jobtide_connectors import bookmarks
+from jobtide_connectors.bookmarks import Bookmark, Bookmarks
 from jobtide_connectors.broker import started
+from jobtide_connectors.errors import JobtideError
 
 T = TypeVar("T")
 DEDUP_WINDOW = 10_000  # duplicates are detected within this many messages of each partition
-COMMIT_EVERY = 0.1  # seconds
+COMMIT_EVERY, KEEP_EVERY = 0.1, 5  # seconds between commits to the broker, and to the file
 FETCH_EVERY = 30  # seconds; Kafka removes a member from its group if it fetches nothing for five minutes
 log = logging.getLogger("jobtide")
 # aiokafka logs each retry as an error, which Python would print in a program that has not set up logging.
@@ -27,7 +33,9 @@ logging.getLogger("aiokafka").addHandler(logging.NullHandler())
 
 
 class KafkaFeed(ConsumerRebalanceListener):  # type: ignore[misc]
-    def __init__(self, kafka: Kafka, families: list[str], group: str | None, since: float, follow: bool) -> None:
+    def __init__(
+        self, kafka: Kafka, lake: Lake, families: list[str], group: str | None, since: float, follow: bool
+    ) -> None:
         self._kafka, self._broker, self._since, self._follow = kafka, kafka.broker(), since, follow
         self._group = group and topics.group(self._broker, f"consumer-{group}")
         self._topics = [topics.event_topic(self._broker, family) for family in families]
@@ -36,6 +44,8 @@ class KafkaFeed(ConsumerRebalanceListener):  # type: ignore[misc]
         self._fetched_at = 0.0
         self._handled: dict[TopicPartition, int] = {}  # the next offset to deliver, for each assigned partition
         self._committed: dict[TopicPartition, int] = {}
+        self._kept = KeptOffsets(lake, group) if group else None
+        self._unkept: Bookmarks = {}  # the positions that the file does not have yet
         self._is_assigned = self.is_drained = False
         self._failure: Exception | None = None
         self._lock = threading.Lock()  # shared by the caller and the rebalance callbacks
@@ -58,7 +68,10 @@ class KafkaFeed(ConsumerRebalanceListener):  # type: ignore[misc]
                 if record is None:
                     return None
                 tp = TopicPartition(record.topic, record.partition)
-                is_new = record.offset >= self._handled[tp] and _identity(record) not in self._seen[tp]
+                expected = self._handled[tp]
+                is_new = record.offset >= expected and _identity(record) not in self._seen[tp]
+            if record.offset > expected:
+                self._run(self._check_gap(tp, expected, record.offset))
             try:
                 event = codec.decode(record.value or b"", record.headers) if is_new else None
                 if event and event["occurred_at"] >= self._since:
@@ -71,8 +84,8 @@ class KafkaFeed(ConsumerRebalanceListener):  # type: ignore[misc]
         with self._lock:
             if record := self._current:
                 tp = TopicPartition(record.topic, record.partition)
-                if tp in self._handled:
-                    self._handled[tp] = max(self._handled[tp], record.offset + 1)
+                if tp in self._handled and record.offset + 1 >= self._handled[tp]:
+                    self._handled[tp], self._unkept[tp] = record.offset + 1, Bookmark.after(record)
                 keep(self._seen[tp], _identity(record), None, DEDUP_WINDOW * 10 // 9)
 
     def close(self) -> None:
@@ -87,7 +100,7 @@ class KafkaFeed(ConsumerRebalanceListener):  # type: ignore[misc]
         with self._lock:
             self._is_assigned = False
             self._fetched.clear()
-        await self._commit()
+        await self._commit_everywhere()
 
     async def on_partitions_assigned(self, assigned: Iterable[TopicPartition]) -> None:
         try:
@@ -98,16 +111,29 @@ class KafkaFeed(ConsumerRebalanceListener):  # type: ignore[misc]
     async def _resume(self, tps: list[TopicPartition]) -> None:
         """Re-reads the messages just before the group's offset, to learn which ids any member has handled."""
         starts = await self._consumer.beginning_offsets(tps) if tps else {}
-        offsets = {tp: (await self._consumer.committed(tp) if self._group else 0) or 0 for tp in tps}
+        found = {tp: await self._consumer.committed(tp) for tp in tps if self._group}
+        committed = {tp: offset for tp, offset in found.items() if offset is not None}
+        reached = committed | await self._kept_offsets(found.keys() - committed.keys())
         ends = await self._consumer.end_offsets(tps) if tps else {}
+        reached = {tp: offset for tp, offset in reached.items() if offset <= ends[tp]}  # else its topic was deleted
+        offsets = {tp: max(reached.get(tp, 0), starts[tp]) for tp in tps}
         for tp, offset in offsets.items():
-            if 0 < offset < starts[tp]:
-                log.warning("Kafka removed %d messages of %s/%d before they were handled", starts[tp] - offset, *tp)
-            offsets[tp] = offset if offset <= ends[tp] else 0  # the topic was deleted since
-            self._consumer.seek(tp, max(offsets[tp] - DEDUP_WINDOW, starts[tp]))
+            self._consumer.seek(tp, max(offset - DEDUP_WINDOW, starts[tp]))
         with self._lock:
-            self._handled, self._committed, self._is_assigned = offsets, dict(offsets), True
+            self._handled, self._committed, self._is_assigned = offsets, committed, True
+            self._unkept = {tp: Bookmark(offset) for tp, offset in offsets.items() if offset == starts[tp]}
             self._seen = defaultdict(dict, {tp: self._seen[tp] for tp in tps})
+        if lost := {tp: starts[tp] - offset for tp, offset in reached.items() if offset < starts[tp]}:
+            raise _loss(lost)
+
+    async def _kept_offsets(self, tps: set[TopicPartition]) -> topics.Offsets:
+        """Deleting a topic drops its offsets too, so each is checked against the record before it."""
+        kept = {tp: each for tp, each in self._kept.read().items() if tp in tps} if self._kept and tps else {}
+        if not kept:
+            return {}
+        async with started(self._broker.consumer()) as checker:
+            checked = await bookmarks.resume(checker, kept)
+        return {tp: each.offset for tp, each in kept.items() if checked[tp] == each}
 
     def _run(self, work: Coroutine[Any, Any, T]) -> T:
         return asyncio.run_coroutine_threadsafe(work, self._loop).result()
@@ -118,7 +144,7 @@ class KafkaFeed(ConsumerRebalanceListener):  # type: ignore[misc]
             self._consumer = await self._opened.enter_async_context(started(self._broker.consumer(self._group)))
             if self._group:
                 self._consumer.subscribe(self._topics, listener=self)
-                self._opened.push_async_callback(self._commit)
+                self._opened.push_async_callback(self._commit_everywhere)
                 self._opened.callback(asyncio.create_task(self._keep_committing()).cancel)
             else:
                 self._consumer.assign(tps := await self._broker.partitions(*self._topics))
@@ -140,11 +166,29 @@ class KafkaFeed(ConsumerRebalanceListener):  # type: ignore[misc]
                 backlog = await topics.backlog(self._consumer, self._handled) if self._handled else {}
                 self.is_drained = not any(backlog.values())
 
+    async def _check_gap(self, tp: TopicPartition, expected: int, found: int) -> None:
+        """Retention may have overtaken this reader. Other gaps, such as a transaction's marker, hold no event."""
+        async with topics.reaching(self._broker):
+            starts = await self._consumer.beginning_offsets([tp])
+        if starts[tp] > expected:
+            with self._lock:
+                if tp in self._handled:
+                    self._handled[tp], self._unkept[tp] = found, Bookmark(found)
+            raise _loss({tp: found - expected})
+
     async def _keep_committing(self) -> None:
+        keeping = Timer(KEEP_EVERY)
         while True:
             await asyncio.sleep(COMMIT_EVERY)
             if self._is_assigned:
-                await self._commit()
+                await (self._commit_everywhere() if keeping.is_due() else self._commit())
+
+    async def _commit_everywhere(self) -> None:
+        with self._lock:
+            unkept, self._unkept = self._unkept, {}
+        if self._kept and unkept:
+            self._kept.write(unkept)
+        await self._commit()
 
     async def _commit(self) -> None:
         """A failed commit is retried later. At worst, some events are delivered again."""
@@ -154,6 +198,14 @@ class KafkaFeed(ConsumerRebalanceListener):  # type: ignore[misc]
             if offsets:
                 await self._consumer.commit(offsets)
                 self._committed |= offsets
+
+
+def _loss(lost: topics.Offsets) -> JobtideError:
+    where = ", ".join(sorted({tp.topic for tp in lost}))
+    return JobtideError(
+        f"Kafka removed {sum(lost.values())} messages of {where} before they were handled: read that period from the"
+        " lake. When it is started again, the group goes on with the messages that are left"
+    )
 
 
 def _identity(record: Any) -> bytes:

@@ -16,6 +16,7 @@ from jobtide.alerts.match import TYPES, Match, compile_match
 from jobtide.config.settings import load_config
 from jobtide.consumer.events import CLASSES, Event
 from jobtide.lake.layout import Lake
+from jobtide.model.forgotten import PERSON_COLUMNS
 from jobtide.model.schemas import TIME_COLUMNS
 from jobtide_connectors.errors import JobtideError, UsageError
 
@@ -136,23 +137,26 @@ def subscribe(
     resumes where it stopped. `where` holds conditions on fields, like a rule's `match`. `since` skips events that
     occurred earlier. Without `follow`, the loop ends when it has caught up.
     """
+    settings = load_config(Path(config) if config else None, Path(lake) if lake else None)
     families: dict[object, str] = {kind: family for family, kind in CLASSES.items()} | {Event: "*"}
     try:
         named = compile_match({"type": [families.get(each, each) for each in what] or "*"}).types
-        wanted = compile_match({"type": "*", **(where or {})}, {kind: TYPES[kind] for kind in named})
+        # A reader that names no login need not be able to read the key.
+        key = None if set(where or ()).isdisjoint(PERSON_COLUMNS) else settings.pseudonym_key
+        wanted = compile_match({"type": "*", **(where or {})}, {kind: TYPES[kind] for kind in named}, key)
     except ValueError as error:
         raise UsageError(str(error)) from None
     if group is not None and not re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9._-]{0,99}", group):
         raise UsageError("a group's name is up to 100 letters, digits, dots, dashes and underscores")
     if since and not since.tzinfo:
         raise UsageError("since needs a time zone")
-    settings = load_config(Path(config) if config else None, Path(lake) if lake else None)
     read = sorted({kind.partition(".")[0] for kind in wanted.types})
     start = since.timestamp() * 1000 if since else -inf
     if settings.kafka and not lake:
         from jobtide.consumer.from_kafka import KafkaFeed
 
-        return Subscription(partial(KafkaFeed, settings.kafka, read, group, start, follow), wanted, follow)
+        feed = partial(KafkaFeed, settings.kafka, Lake(settings.lake), read, group, start, follow)
+        return Subscription(feed, wanted, follow)
     from jobtide.consumer.from_lake import LakeFeed
 
     return Subscription(partial(LakeFeed, Lake(settings.lake), read, group, start), wanted, follow)

@@ -77,7 +77,7 @@ class Reading(NamedTuple):
 
 def context_of(capture: Capture) -> Context:
     context = Context(capture.cluster, capture.source, None, capture.captured_at, capture.read_at, capture.timed)
-    context.origin, context.job_id = capture.origin, capture.job_id
+    context.origin, context.job_id, context.is_ingested = capture.origin, capture.job_id, bool(capture.digest)
     if fmt := FORMATS.get(capture.format or ""):
         context.scheduler = fmt.scheduler
     return context

@@ -10,9 +10,11 @@ from typing import Any
 
 import msgspec
 
-from jobtide.alerts.engine import DAY, Engine
+from jobtide.alerts.engine import Engine, families_for
 from jobtide.alerts.rule import Rule
+from jobtide.alerts.state import DAY
 from jobtide.changes.sources import Sources
+from jobtide.config.alerts import compile_rules
 from jobtide.config.settings import Config
 from jobtide.core.state import State
 from jobtide.gpus.idle_gpus import past_changes
@@ -29,14 +31,14 @@ COLUMNS = ["occurred_at", "rule", "severity", "cluster", "count", "resolved_at",
 def backtest(lake: Lake, config: Config, since: float = -inf, until: float = inf) -> list[dict[str, Any]]:
     """Returns a row for each incident that began in the period, with its final count."""
     lake.check_version()
-    rules = [rule.compiled() for rule in config.rules]
+    rules = compile_rules(config.rules, config.pseudonym_key)
     engine, ends = Engine(rules), _ends_of_recordings(lake)
     for source, at in ends.items():
         engine.note_last_poll(source, at)
     # Start earlier, to build up the windows that overlap the period and the alerts that were open at its start.
     lead = max([DAY, *(max(rule.within, rule.lasting, rule.absent) for rule in rules)])
     streams = (
-        history(lake, rules, since - lead, until + lead),
+        history(lake, families_for(rules), since - lead, until + lead),
         _idle_gpus(lake, config, rules, since - lead, until + lead, ends),
     )
     for at, event in heapq.merge(*streams, key=lambda pair: pair[0]):

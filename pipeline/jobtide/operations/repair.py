@@ -105,10 +105,10 @@ def _clear_away(lake: Lake, fault: Fault) -> None:
         with lake.lock("writer"):
             new_ledger(lake).close()
         log.warning("%s is rebuilt from the lake's files", path)
-    elif path in (lake.spool, lake.alerts):
-        from jobtide.runtime.alerting import outbox
-
-        log.warning("%s cannot be rebuilt: %s", path, (spool if path == lake.spool else outbox).IF_DAMAGED)
+    elif path == lake.alerts:
+        log.warning("%s is moved to %s, and the next run rebuilds it", path, damage.move_away(lake, path, path.name))
+    elif path == lake.spool:
+        log.warning("%s cannot be rebuilt: %s", path, spool.IF_DAMAGED)
     elif path.parent == lake.statements:
         log.warning("%s cannot be rebuilt, because a closed month never changes: copy it back from a backup", path)
     elif path.parent == lake.manifest:

@@ -7,13 +7,15 @@ from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager
 from fnmatch import fnmatchcase
 
-from jobtide.alerts.engine import DAY
+from jobtide.alerts.match import pseudonyms_of
 from jobtide.alerts.rule import SEVERITIES
 from jobtide.alerts.silence import KEPT_FIELDS, Silence
+from jobtide.alerts.state import DAY
 from jobtide.config.settings import Config
 from jobtide.core.privacy import pseudonym
 from jobtide.lake.layout import Lake
 from jobtide.model.conditions import suggestion
+from jobtide.model.forgotten import PERSON_COLUMNS
 from jobtide.parsing import host_lists
 from jobtide.runtime.alerting.outbox import Outbox
 from jobtide_connectors import clock
@@ -32,6 +34,8 @@ def add(
     if until - since > LONGEST:
         raise UsageError("a silence lasts a year at most; to turn a rule off, give it enabled = false")
     silence = Silence(secrets.token_hex(4), since, until, _patterns(config, rules, matches), reason)
+    if key := config.pseudonym_key:
+        silence = _under_pseudonyms(silence, Lake(config.lake), key)
     with _outbox(config) as outbox:
         # An ended silence is kept for as long as a lagging alert role may still find alerts of its time.
         for old in (each for each in outbox.silences() if each.until < clock.now() - 7 * DAY):
@@ -56,7 +60,24 @@ def current(config: Config) -> list[Silence]:
 def _outbox(config: Config) -> Iterator[Outbox]:
     (lake := Lake(config.lake)).create(config.lake_mode)
     with closing(Outbox(lake.alerts)) as outbox:
+        if key := config.pseudonym_key:
+            outbox.hide_logins(key)
         yield outbox
+
+
+def _under_pseudonyms(silence: Silence, lake: Lake, key: bytes) -> Silence:
+    for name in silence.patterns.keys() & PERSON_COLUMNS:
+        try:
+            for login in silence.patterns[name]:
+                pseudonyms_of(login, key)
+        except ValueError as error:
+            raise UsageError(f"--match {name}: {error}") from None
+    subjects, users = silence.patterns.get("subject", []), set[str]()
+    if subjects and lake.root.exists():  # only the lake can tell a login from the name of a node
+        from jobtide.lake.reader import Reader
+
+        users = {row["user_name"] for row in Reader(lake).fetch("SELECT DISTINCT user_name FROM jobs")}
+    return silence.under_pseudonyms(key, [each for each in subjects if pseudonym(each, key) in users])
 
 
 def _patterns(config: Config, rules: Sequence[str], matches: Sequence[str]) -> dict[str, list[str]]:
@@ -83,8 +104,6 @@ def _patterns(config: Config, rules: Sequence[str], matches: Sequence[str]) -> d
     for pattern in patterns.get("cluster", ()):
         if clusters and not any(fnmatchcase(name, pattern.casefold()) for name in clusters):
             log.warning("no source in the config has the cluster %r", pattern)
-    if "user_name" in patterns and (key := config.pseudonym_key):
-        patterns["user_name"] += [pseudonym(name, key) for name in patterns["user_name"]]
     return patterns
 
 

@@ -8,6 +8,7 @@ import sys
 from collections.abc import Callable, Collection
 from typing import NoReturn
 
+from jobtide.config.alerts import compile_rules
 from jobtide.config.settings import Config
 from jobtide.lake.layout import Lake
 from jobtide.runtime.alerting.delivery import open_channels
@@ -28,6 +29,7 @@ def is_valid(load: Callable[[], Config], running: Config, roles: Collection[str]
             build_polls(config)
         if "alert" in roles:
             open_channels(config, config.route)
+            compile_rules(config.rules, config.pseudonym_key)
         if config.kafka:
             config.kafka.broker()
         host, _, port = (config.metrics or "").rpartition(":")

@@ -119,18 +119,30 @@ def _kafka_stages(
     if alerter:
         from jobtide.runtime.alerting.on_kafka import watch
 
-        stages.append(partial(publishing, partial(watch, config, kafka, broker, alerter, counters)))
+        alerting = partial(publishing, partial(watch, config, kafka, broker, alerter, counters))
+        if not (writer and until_idle):
+            stages.append(alerting)
     if writer:
         from jobtide.kafka.samples import sink_samples
         from jobtide.kafka.sink import sink
 
-        stages.append(partial(sink_samples, config, broker, counters))
-        stages.append(partial(sink, config, kafka, broker, writer, counters))
+        storing: Stage = partial(sink, config, kafka, broker, writer, counters)
+        if alerter and until_idle:
+            storing = partial(_store_then_alert, storing, alerting, alerter)
+        stages += [partial(sink_samples, config, broker, counters), storing]
 
     async def retrying(stage: Stage, shutdown: Shutdown) -> None:
         await retry_on_broker_error(partial(stage, shutdown), broker, kafka, shutdown, until_idle)
 
     return [partial(retrying, stage) for stage in stages]
+
+
+async def _store_then_alert(storing: Stage, alerting: Stage, alerter: Alerter, shutdown: Shutdown) -> None:
+    """Budgets and idle GPUs are measured in the lake, so a run that ends by itself fills the lake first."""
+    await storing(shutdown)
+    await alerting(shutdown)
+    if alerter.has_published:
+        await storing(shutdown)
 
 
 async def _supervise(

@@ -1,16 +1,24 @@
 """The live alert engine and its outbox, used both with and without Kafka."""
 
 import logging
-from collections.abc import Iterator
+import sqlite3
+from collections.abc import Iterable, Iterator
+from math import inf
 
 import msgspec
+import zstandard
 
-from jobtide.alerts.engine import Engine
+from jobtide.alerts.engine import Engine, families_for
+from jobtide.alerts.state import DAY, State
+from jobtide.config.alerts import compile_rules
 from jobtide.config.settings import Config
 from jobtide.gpus.idle_gpus import Idle
+from jobtide.lake import damage, forgotten
 from jobtide.lake.layout import Lake
-from jobtide.model.events import Event
+from jobtide.model.events import BACKFILL_AGE, Event
 from jobtide.model.order import places_in_order
+from jobtide.model.samples import IDLE_GPU_FIELDS
+from jobtide.model.schemas import FAMILIES
 from jobtide.runtime.alerting.measured import budget_usage, idle_gpus
 from jobtide.runtime.alerting.outbox import PUBLISH, Outbox
 from jobtide.runtime.erasure import erase_from_alerts
@@ -18,6 +26,8 @@ from jobtide.runtime.lake_watch import LakeWatch
 from jobtide.service.counters import Counters
 from jobtide.service.lifecycle import Timer
 from jobtide_connectors import clock
+from jobtide_connectors.database import is_damage
+from jobtide_connectors.errors import Damaged, JobtideError
 
 PROMPT = 1  # the minimum seconds between commits that new alerts trigger
 log = logging.getLogger("jobtide")
@@ -26,15 +36,17 @@ log = logging.getLogger("jobtide")
 class Alerter:
     def __init__(self, config: Config, counters: Counters, *, drains: bool) -> None:
         lake, rules = Lake(config.lake), config.rules
+        compiled = compile_rules(rules, config.pseudonym_key)
         self._lock, self._counters, self._drains = lake.lock("alerter"), counters, drains
-        self.outbox = Outbox(lake.alerts)
+        self._lake, self._rules, self.outbox = lake, compiled, _intact_outbox(lake)
         erase_from_alerts(lake, self.outbox)
+        if key := config.pseudonym_key:
+            self.outbox.hide_logins(key)
         for route, count in self.outbox.keep_only([route.name for route in config.route]).items():
             log.warning("route %s is no longer in the config, so %d alerts for it are dropped", route, count)
         self._routes = {rule.name: [route.name for route in config.route if route.takes(rule)] for rule in rules}
-        compiled = [rule.compiled() for rule in rules]
         self.engine = Engine(compiled, self.outbox.saved("engine"))
-        self.stopped_at = self.engine.now  # when the previous run stopped; 0 if there was none
+        self._stopped_at = self.engine.now  # when the previous run stopped; 0 if there was none
         self.engine.go_live(clock.now(), drains=drains)
         self._alerts: list[Event] = []
         self._unsilenced = set[str]()  # entities
@@ -46,6 +58,7 @@ class Alerter:
         self._has_budgets = bool(config.budget)
         self._has_gpu_rule = any("gpu.idle" in rule.match.types for rule in compiled)
         self._unpublished, self._dirty = bool(self.outbox.length(PUBLISH)), True
+        self.has_recalled = self.has_published = False
 
     def __enter__(self) -> "Alerter":
         return self
@@ -58,6 +71,62 @@ class Alerter:
     def has_new_alerts(self) -> bool:
         self._alerts += self.engine.take_alerts()
         return bool(self._alerts or self._unsilenced) or self._unpublished
+
+    def recall(self, on_topic: Iterable[Event] = ()) -> None:
+        """Takes over the published alerts that the state has lost. Call this before any events are fed."""
+        self.has_recalled = True
+        alerts = [*map(forgotten.read(self._lake).in_event, on_topic)] if self._lake.forgotten.exists() else [*on_topic]
+        alerts += (each.alert for each in self.outbox.waiting(PUBLISH))
+        if self._lake.files("alert"):
+            from jobtide.runtime.alerting.history import alerts_to_recall
+
+            damage.set_aside_suspects(self._lake)
+            try:
+                alerts += alerts_to_recall(self._lake, (self._stopped_at or clock.now()) - DAY)
+            except JobtideError as error:  # capture must start anyway
+                log.warning("the lake's alerts could not be read; run `jobtide verify`: %s", error)
+        pending = self._alerts = self._alerts + self.engine.take_alerts()
+        missed = self.engine.recall([*alerts, *pending], self._stopped_at)
+        if not (missed.open or missed.resolved):
+            return
+        log.warning("the alerts' state is behind the lake, and takes over %d open alerts", len(missed.open))
+        self._recall_idle_gpus()
+        for family, since in self._what_could_end(missed.open).items():
+            self._feed_history([family], since)
+        self.outbox.take_over(map(self._routed, missed.open), missed.resolved)
+        self.commit()
+
+    def catch_up(self) -> None:
+        """Feeds the events stored while this role was not running, such as by `ingest`. They count as old."""
+        damage.set_aside_suspects(self._lake)
+        since = self._stopped_at - BACKFILL_AGE if self._stopped_at else clock.now() - DAY
+        self._feed_history(families_for(self._rules), since)
+
+    def _feed_history(self, families: list[str], since: float) -> None:
+        from jobtide.runtime.alerting.history import history
+
+        try:
+            for _, event in history(self._lake, families, since, inf):
+                self.engine.feed(event, old=True)
+        except JobtideError as error:  # capture must start anyway
+            log.warning("the alert rules could not read the lake's recent events; run `jobtide verify`: %s", error)
+
+    def _what_could_end(self, alerts: list[Event]) -> dict[str, float]:
+        """Returns the families of events that may have ended these alerts, each with the time from which."""
+        found: dict[str, float] = {}
+        for rule in self._rules:
+            began = [alert["fired_at"] / 1000 for alert in alerts if alert["rule"] == rule.name]
+            if began and (ending := rule.match if rule.absent else rule.until):
+                for family in {kind.partition(".")[0] for kind in ending.types} & FAMILIES.keys():
+                    found[family] = min(found.get(family, inf), *began)
+        return found
+
+    def _recall_idle_gpus(self) -> None:
+        """The next measurement then says for each of them whether it is still idle."""
+        for cluster, subject in self.engine.open_subjects():
+            if subject.keys() == {"run_key", "gpu"}:
+                row = dict.fromkeys(IDLE_GPU_FIELDS) | subject | {"cluster": cluster, "announced_at": 0}
+                self._idle.setdefault(f"{subject['run_key']}/{subject['gpu']}", row)
 
     def feed(self, events: list[Event], through: float = 0) -> None:
         """Feeds events. `through` is the time up to which all published events are now fed; later ones may remain."""
@@ -110,4 +179,23 @@ class Alerter:
 
     def published(self, through: int) -> None:
         self.outbox.release(PUBLISH, through)
-        self._unpublished = False
+        self._unpublished, self.has_published = False, True
+
+
+def _intact_outbox(lake: Lake) -> Outbox:
+    """A damaged file is replaced, because it must not stop capture."""
+    outbox = None
+    try:
+        (outbox := Outbox(lake.alerts)).check()
+        outbox.silences()
+        if saved := outbox.saved("engine"):
+            State.unpack(saved)
+    except (Damaged, sqlite3.DatabaseError, zstandard.ZstdError, msgspec.DecodeError) as error:
+        if isinstance(error, sqlite3.DatabaseError) and not is_damage(error):
+            raise
+        if outbox:
+            outbox.close()
+        target = damage.move_away(lake, lake.alerts, lake.alerts.name)
+        log.warning("%s is damaged, and was moved to %s. Add any silences again", lake.alerts, target)
+        return Outbox(lake.alerts)
+    return outbox

@@ -34,7 +34,14 @@ class Refused(JobtideError):
     """The receiver is working, but rejects this message."""
 
 
+class Deferred(JobtideError):
+    """The receiver is working, but cannot take this message now."""
+
+
 class Channel:
+    batch = 20  # the most alerts that `send` is given
+    is_ordered = True  # a resolution must not overtake its alert
+
     def __init__(self, route: Route) -> None:
         self.route = route
         self._thread = ThreadPoolExecutor(1)  # a receiver that hangs must not use up the pipeline's threads

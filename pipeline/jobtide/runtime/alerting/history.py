@@ -4,8 +4,6 @@ import heapq
 from collections.abc import Iterable, Iterator
 from math import inf
 
-from jobtide.alerts.engine import families_for
-from jobtide.alerts.rule import Rule
 from jobtide.lake.layout import Lake
 from jobtide.lake.reader import Reader
 from jobtide.model.events import Event
@@ -13,12 +11,22 @@ from jobtide.model.order import order_in_sql
 from jobtide.model.schemas import FAMILIES, Family
 
 
-def history(lake: Lake, rules: Iterable[Rule], since: float, until: float) -> Iterator[tuple[float, Event]]:
-    """Yields each event with the earliest time at which it could have been known."""
-    families = [FAMILIES[name] for name in families_for(rules) if lake.files(name)]
+def history(lake: Lake, names: Iterable[str], since: float, until: float) -> Iterator[tuple[float, Event]]:
+    """Yields each event of these families, with the earliest time at which it could have been known."""
+    families = [FAMILIES[name] for name in names if lake.files(name)]
     streams = [_read(lake, family, -inf if family.is_lasting else since, until) for family in families]
     for event in heapq.merge(*streams, key=lambda event: (event["known"], event["occurred"])):
         yield event["known"] / 1000, event
+
+
+def alerts_to_recall(lake: Lake, since: float) -> list[Event]:
+    """Returns all that was published after `since`, and the earlier alerts that were still open then."""
+    in_millis = ", ".join(f"epoch_ms({name}) AS {name}" for name in FAMILIES["alert"].time_columns)
+    query = f"""
+        SELECT * REPLACE ({in_millis}) FROM alert_events
+        WHERE epoch_ms(observed_at) >= ?::DOUBLE
+            OR type = 'alert.fired' AND entity NOT IN (SELECT entity FROM alert_events WHERE type = 'alert.resolved')"""
+    return list(Reader(lake, threads="1").query(query, [since * 1000]).rows)
 
 
 def _read(lake: Lake, family: Family, since: float, until: float) -> Iterator[Event]:

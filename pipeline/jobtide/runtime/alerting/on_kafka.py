@@ -32,7 +32,11 @@ async def watch(
     partitions = await broker.partitions(*(topics.event_topic(broker, family) for family in families))
     async with started(broker.consumer(topics.group(broker, "alert"))) as consumer, started(broker.producer()) as out:
         saved = alerter.outbox.saved(name)
+        if not alerter.has_recalled:
+            await to_completion(alerter.recall, await _published(broker, consumer))
         merge = Merge(consumer, await bookmarks.resume(consumer, bookmarks.unpack(saved, partitions)))
+        if any(start > merge.offsets[tp] for tp, start in (await consumer.beginning_offsets(partitions)).items()):
+            await to_completion(alerter.catch_up)  # only the lake has the events that Kafka has removed
         flush, prompt, watchdog = Timer(config.flush), Timer(PROMPT, due=True), Watchdog("alert", kafka.stall_after)
         done = False
         while not done:
@@ -59,12 +63,27 @@ async def watch(
                 await shutdown.sleep(0.5)
 
 
+async def _published(broker: Broker, consumer: AIOKafkaConsumer) -> list[Event]:
+    """Returns the alerts on the topic. The newest may not be in the lake yet."""
+    consumer.assign(partitions := await broker.partitions(topics.event_topic(broker, "alert")))
+    await consumer.seek_to_beginning(*partitions)
+    records: list[Any] = []
+    for tp, end in (await consumer.end_offsets(partitions)).items():
+        while await consumer.position(tp) < end:
+            records += (await consumer.getmany(tp, timeout_ms=200)).get(tp, ())
+    return _decoded(records)
+
+
 def _feed(alerter: Alerter, records: list[Any], through: float) -> None:
+    alerter.feed(_decoded(records), through)
+
+
+def _decoded(records: list[Any]) -> list[Event]:
     events: list[Event] = []
     for record in records:
         with suppress(ValueError):  # the sink reports messages that are not events
             events.append(codec.decode(record.value or b"", record.headers))
-    alerter.feed(events, through)
+    return events
 
 
 class Merge:

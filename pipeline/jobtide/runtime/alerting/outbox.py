@@ -15,17 +15,22 @@ from jobtide.alerts.silence import Silence
 from jobtide.model.events import Event
 from jobtide_connectors import clock
 from jobtide_connectors.database import open_database
+from jobtide_connectors.errors import Damaged
 
 VERSION = 1
 PUBLISH = ""  # the route name that means the alert topic, or the lake
 _HELD = "(silenced)"  # the route name under which an open alert waits for its silence to end
 _SILENCE = "silence/"
-IF_DAMAGED = "move it away and start again. Alerts that are open then never resolve, and those not yet sent are lost"
+IF_DAMAGED = "start `jobtide run`, which sets it aside and takes over the open alerts from the lake"
 _TABLES = """
 CREATE TABLE IF NOT EXISTS saved (name TEXT PRIMARY KEY, value);
 CREATE TABLE IF NOT EXISTS queue (id INTEGER PRIMARY KEY AUTOINCREMENT, route TEXT, alert BLOB, queued_at REAL);
 CREATE INDEX IF NOT EXISTS queue_by_route ON queue (route, id);
 CREATE TABLE IF NOT EXISTS open (entity TEXT, route TEXT, alert BLOB, PRIMARY KEY (entity, route))
+"""
+_WAITING = """
+SELECT id, alert, queued_at FROM queue
+WHERE route = ? AND id NOT IN (SELECT value FROM json_each(?)) ORDER BY id LIMIT ?
 """
 Routed = Iterable[tuple[Event, Sequence[str]]]  # each alert with the names of its routes
 
@@ -47,6 +52,11 @@ class Outbox:
     def _execute(self, statement: str, *values: object) -> list[Any]:
         with self._lock, self._database as database:
             return database.execute(statement, values).fetchall()
+
+    def check(self) -> None:
+        """Reads the whole file. Raises sqlite3.Error or Damaged."""
+        if (verdict := self._execute("PRAGMA quick_check(1)")[0][0]) != "ok":
+            raise Damaged(" ".join(verdict.split()))
 
     def saved(self, name: str) -> bytes | None:
         rows = self._execute("SELECT value FROM saved WHERE name = ?", name)
@@ -72,6 +82,13 @@ class Outbox:
                     self._open(entity, packed, routes)
                     self._queue(packed, routes)
 
+    def take_over(self, still_open: Routed, resolved: Iterable[Event]) -> None:
+        """Notes which alerts the routes have had, so that they get the right resolutions. It queues nothing."""
+        with self._lock, self._database as database:
+            database.executemany("DELETE FROM open WHERE entity = ?", [(each["entity"],) for each in resolved])
+            for alert, routes in still_open:
+                self._open(alert["entity"], msgspec.json.encode(alert), [_HELD] if alert.get("silence_id") else routes)
+
     def _open(self, entity: str, packed: bytes, routes: Iterable[str]) -> None:
         self._database.executemany("REPLACE INTO open VALUES (?, ?, ?)", [(entity, to, packed) for to in routes])
 
@@ -92,8 +109,15 @@ class Outbox:
     def remove_silence(self, silence: Silence) -> None:
         self._execute("DELETE FROM saved WHERE name = ?", _SILENCE + silence.id)
 
-    def waiting(self, route: str, most: int = -1) -> list[Queued]:
-        rows = self._execute("SELECT id, alert, queued_at FROM queue WHERE route = ? ORDER BY id LIMIT ?", route, most)
+    def hide_logins(self, pseudonym_key: bytes) -> None:
+        """Rewrites the silences that were added without pseudonyms, and leaves no trace of what they were."""
+        if changed := [hidden for each in self.silences() if (hidden := each.under_pseudonyms(pseudonym_key)) != each]:
+            for silence in changed:
+                self.add_silence(silence)
+            self._execute("VACUUM")
+
+    def waiting(self, route: str, most: int = -1, skipped: Sequence[int] = ()) -> list[Queued]:
+        rows = self._execute(_WAITING, route, msgspec.json.encode(skipped).decode(), most)
         return [Queued(number, msgspec.json.decode(alert), at) for number, alert, at in rows]
 
     def length(self, route: str) -> int:
@@ -101,6 +125,10 @@ class Outbox:
 
     def release(self, route: str, through: int) -> None:
         self._execute("DELETE FROM queue WHERE route = ? AND id <= ?", route, through)
+
+    def remove(self, done: Iterable[Queued]) -> None:
+        with self._lock, self._database as database:
+            database.executemany("DELETE FROM queue WHERE id = ?", [(each.id,) for each in done])
 
     def still_open(self, route: str) -> list[Event]:
         rows = self._execute("SELECT alert FROM open WHERE route = ?", route)

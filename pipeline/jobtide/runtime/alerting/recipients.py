@@ -23,27 +23,37 @@ class Recipients:
             raise JobtideError(
                 "with pseudonyms, events have no login names: remove `to`, and list the users in `to_file`"
             )
-        if self._file:
-            read_addresses(self._file)
+        self._listed: dict[str, str | None] = {}  # by login and by pseudonym
+        self._read_text: str | None = None
+        self._read_file()
 
     def address_of(self, user: str | None) -> str | None:
-        """The file is read each time, so that it can change while jobtide runs."""
-        for login, address in (read_addresses(self._file) if self._file else {}).items():
-            if user == login or (self._key and user == pseudonym(login, self._key)):
-                return address
+        self._read_file()
+        if user in self._listed:
+            return self._listed[user]
         if _FIELD not in self._template:
             return self._template or None
         return self._template.replace(_FIELD, user) if user and _LOGIN.fullmatch(user) else None
 
+    def _read_file(self) -> None:
+        """It may change while jobtide runs, and is parsed again only then."""
+        if self._file and (text := _text_of(self._file)) != self._read_text:
+            self._listed, self._read_text = read_addresses(self._file), text
+            if self._key:
+                self._listed |= {pseudonym(login, self._key): to for login, to in self._listed.items()}
+
+
+def _text_of(path: Path) -> str:
+    try:
+        return path.read_text(encoding="utf-8-sig", errors="replace")
+    except OSError as error:
+        raise JobtideError(f"cannot read {path}: {error.strerror}") from error
+
 
 def read_addresses(path: Path) -> dict[str, str | None]:
     """Each line has a login name, and an address or `-` for no mail. Lines above the first such line are a heading."""
-    try:
-        lines = path.read_text(encoding="utf-8-sig", errors="replace").splitlines()
-    except OSError as error:
-        raise JobtideError(f"cannot read {path}: {error.strerror}") from error
     addresses: dict[str, str | None] = {}
-    for number, line in enumerate(lines, 1):
+    for number, line in enumerate(_text_of(path).splitlines(), 1):
         words = re.findall(r'[^\s,;:="<>]+', line.partition("#")[0])
         if len(words) == 2 and (words[1] == "-" or _ADDRESS.fullmatch(words[1])):
             if addresses.setdefault(words[0], address := None if words[1] == "-" else words[1]) != address:

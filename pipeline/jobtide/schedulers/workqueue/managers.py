@@ -32,6 +32,7 @@ class Run(msgspec.Struct):
     stuck: int = 0
     state: str = "running"
     cause: str | None = None  # why it ended
+    is_unconfirmed: bool = False  # no live source has shown its stall, so that has raised no alert
 
 
 class Managers(Tracker):
@@ -128,7 +129,9 @@ class Managers(Tracker):
             _emit("resumed", run, context, "is listed again")
         _emit_churn(run, old, context)
         self._check_stall(run, old, context)
-        if numbers != old.numbers:
+        is_confirmed = run.is_unconfirmed and context.is_live
+        run.is_unconfirmed = run.state == "stalled" and not context.is_live
+        if numbers != old.numbers or is_confirmed:
             _emit("sampled", run, context, _progress(record))
 
     def _begin(self, record: ManagerRecord, now: float, context: Context) -> None:
