@@ -26,6 +26,19 @@ def test_an_ingested_outage_pages_once_and_only_if_a_live_poll_still_shows_it(fa
     assert {(alert["subject"], alert["backfill"], alert["count"]) for alert in live.alerts} == {("still", False, 1)}
 
 
+@pytest.mark.parametrize("read_at", [60, DAY], ids=["seen live", "a backfill by the live source"])
+def test_an_outage_from_the_roles_absence_pages_if_its_source_saw_it_and_still_works(read_at):
+    away, live = Live(), Live(start=3 * DAY)
+    away.nodes(0, n1=None, n2=None)
+    for at, nodes in ((60, {"n1": DOWN, "n2": DOWN}), (90, {"n1": DOWN, "n2": None})):
+        away.capture(at, node_listing(**nodes), "nodes", read_at=T0 + at + read_at)
+    away.beat(3 * DAY, "nodes")
+    for event in [event for _, events in away.events for event in events]:
+        live.engine.feed(event)
+    live.wait(3 * DAY + 10)
+    assert [alert["subject"] for alert in live.alerts] == (["n1"] if read_at == 60 else [])
+
+
 def test_a_node_that_was_down_when_old_history_begins_is_recorded_as_old():
     live = Live(start=DAY)
     live.ingest(60, node_listing(n1=DOWN), read_at=T0 + DAY)

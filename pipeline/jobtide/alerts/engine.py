@@ -114,6 +114,8 @@ class Engine:
         current = age is not Age.OLD or (not old and known_at(event) >= self._state.now - BACKFILL_AGE)
         first, *derived = self._enrichment.apply(event, current=current)
         self._apply(first, age)
+        if age is Age.FRESH and event["type"] == "source.heartbeat" and event["reason"] == "alive":
+            self._confirm_witnessed(source_of(event))
         for each in derived:
             self._apply(each, Age.FRESH if current else Age.OLD)
         self._state.coverage.note(event)
@@ -184,6 +186,12 @@ class Engine:
             for values in _subjects(rule, event):
                 self._follow_unconfirmed(_key(rule, event, values), event, age)
 
+    def _confirm_witnessed(self, source: str) -> None:
+        """A source that saw a condition begin while this role was away, and still works, would have seen it end."""
+        for key, watch in list(self._watches.items()):
+            if watch.unconfirmed and watch.unconfirmed.witness == source:
+                self._confirm(key, watch, watch.unconfirmed, source)
+
     def _note_populations(self, event: Event) -> None:
         for rule, among in self._with_share:
             if (is_match := rule.match(event)) or among(event):
@@ -196,7 +204,8 @@ class Engine:
         if not (watch.incident or watch.hits):
             is_preexisting = event["type"] == "node.seen" and event["backfill"]
             state, job_id = event.get("to_state"), event.get("job_id")
-            watch.unconfirmed = Unconfirmed(event["entity"], state, known_at(event), job_id, is_preexisting)
+            witness = None if event["backfill"] else source_of(event)
+            watch.unconfirmed = Unconfirmed(event["entity"], state, known_at(event), job_id, witness, is_preexisting)
             watch.hits, watch.last = [hit], hit.at
             self._set(key, watch, hit.at, self._rules[watch.rule].resolve_after)
 
@@ -279,14 +288,13 @@ class Engine:
 
     def _first_window(self, key: str, watch: Watch, hit: Hit) -> list[Hit]:
         """Returns the hits of the first window that has the rule's `count` and `share`, if there is one."""
-        rule, populations = self._rules[watch.rule], self._state.populations
+        rule = self._rules[watch.rule]
         for window in watch.windows(rule.count, rule.within):
-            end = watch.hits[window.stop - 1].at
-            # The windows that ended before this hit were judged then.
-            if not rule.share or (
-                end >= hit.at and populations.share(hashed(key), end - rule.within, end) >= rule.share
-            ):
+            if not rule.share:
                 return watch.hits[window]
+            if (end := watch.hits[window.stop - 1].at) >= hit.at:  # the earlier windows have been judged
+                share = self._state.populations.share(hashed(key), end - rule.within, end)
+                return watch.hits[window] if share >= rule.share else []
         return []
 
     def _end(self, key: str, at: float) -> None:

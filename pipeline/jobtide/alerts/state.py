@@ -35,6 +35,7 @@ class Unconfirmed(msgspec.Struct):
     state: str | None  # the entity's last known `to_state`
     known_at: float
     job_id: str | None
+    witness: str | None  # the source that saw it begin, unless that was a backfill
     is_preexisting: bool
 
 

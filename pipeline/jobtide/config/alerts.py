@@ -12,8 +12,10 @@ from jobtide.alerts.enrichment import OF_A_NODE, RULE_TYPES
 from jobtide.alerts.match import Match, check_field, compile_match
 from jobtide.alerts.message import fields_of
 from jobtide.alerts.rule import SEVERITIES, Rule
+from jobtide.config.basics import Basics
 from jobtide.config.section import Duration, Located, Section
 from jobtide.model.conditions import listed, suggestion
+from jobtide.model.forgotten import PERSON_COLUMNS
 from jobtide.parsing.user_times import seconds
 from jobtide.schedulers.registry import SCHEDULERS
 from jobtide.wording import duration
@@ -207,12 +209,13 @@ def check_names(rules: Sequence[RuleSettings], routes: Sequence[Route]) -> None:
                 raise ValueError(f"rule {rule.name!r}: no {kind} is named {unknown!r}{suggestion(unknown, known)}")
 
 
-def compile_rules(rules: Sequence[RuleSettings], pseudonym_key: bytes | None) -> list[Rule]:
-    """The key is read only by the roles that need it, so this finds mistakes that loading the config cannot."""
+def compile_rules(rules: Sequence[RuleSettings], basics: Basics) -> list[Rule]:
+    """Reads the pseudonym key only for a rule on a login, so this finds mistakes that loading the config cannot."""
     compiled = []
     for rule in rules:
+        names_a_login = not {*rule.match, *(rule.until or ()), *(rule.among or ())}.isdisjoint(PERSON_COLUMNS)
         try:
-            compiled.append(rule.compiled(pseudonym_key))
+            compiled.append(rule.compiled(basics.pseudonym_key if names_a_login else None))
         except ValueError as error:
             raise UsageError(f"rule {rule.name!r}: {error}") from None
     return compiled

@@ -31,7 +31,7 @@ COLUMNS = ["occurred_at", "rule", "severity", "cluster", "count", "resolved_at",
 def backtest(lake: Lake, config: Config, since: float = -inf, until: float = inf) -> list[dict[str, Any]]:
     """Returns a row for each incident that began in the period, with its final count."""
     lake.check_version()
-    rules = compile_rules(config.rules, config.pseudonym_key)
+    rules = compile_rules(config.rules, config)
     engine, ends = Engine(rules), _ends_of_recordings(lake)
     for source, at in ends.items():
         engine.note_last_poll(source, at)

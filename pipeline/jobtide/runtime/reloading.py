@@ -29,7 +29,7 @@ def is_valid(load: Callable[[], Config], running: Config, roles: Collection[str]
             build_polls(config)
         if "alert" in roles:
             open_channels(config, config.route)
-            compile_rules(config.rules, config.pseudonym_key)
+            compile_rules(config.rules, config)
         if config.kafka:
             config.kafka.broker()
         host, _, port = (config.metrics or "").rpartition(":")

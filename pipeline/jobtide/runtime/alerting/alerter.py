@@ -16,6 +16,7 @@ from jobtide.gpus.idle_gpus import Idle
 from jobtide.lake import damage, forgotten
 from jobtide.lake.layout import Lake
 from jobtide.model.events import BACKFILL_AGE, Event
+from jobtide.model.forgotten import PERSON_COLUMNS
 from jobtide.model.order import places_in_order
 from jobtide.model.samples import IDLE_GPU_FIELDS
 from jobtide.model.schemas import FAMILIES
@@ -36,11 +37,12 @@ log = logging.getLogger("jobtide")
 class Alerter:
     def __init__(self, config: Config, counters: Counters, *, drains: bool) -> None:
         lake, rules = Lake(config.lake), config.rules
-        compiled = compile_rules(rules, config.pseudonym_key)
+        compiled = compile_rules(rules, config)
         self._lock, self._counters, self._drains = lake.lock("alerter"), counters, drains
         self._lake, self._rules, self.outbox = lake, compiled, _intact_outbox(lake)
         erase_from_alerts(lake, self.outbox)
-        if key := config.pseudonym_key:
+        names_logins = any(each.patterns.keys() & PERSON_COLUMNS for each in self.outbox.silences())
+        if names_logins and (key := config.pseudonym_key):  # otherwise this role may have no access to the key
             self.outbox.hide_logins(key)
         for route, count in self.outbox.keep_only([route.name for route in config.route]).items():
             log.warning("route %s is no longer in the config, so %d alerts for it are dropped", route, count)
