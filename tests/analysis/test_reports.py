@@ -230,7 +230,7 @@ def test_clusters_unknown_users_and_mig_slices_stay_apart(site):
     header = "JobID|State|Submit|Start|End|NodeList|AllocTRES\n"
     hour = "1|COMPLETED|2025-03-01T09:00:00|2025-03-01T09:00:00|2025-03-01T10:00:00|g1|"
     site.ingest(f"{header}{hour}gres/gpu=2,gres/gpu:1g.10gb=2\n", options=("--tz", "UTC", "--cluster", "o'mig"))
-    site.ingest(f"{header}{hour}gres/gpu=1\n")
+    site.ingest(f"{header}{hour}gres/gpu=1\n", options=("--cluster", "default", "--force"))
     [row] = report(site, "gpu-hours")
     assert (row["user_name"], row["attempts"], row["gpu_hours"], row["mig_hours"]) == (None, 2, 3, 2)
     assert [row["gpu_hours"] for row in report(site, "gpu-hours", "--by", "node")] == [2, 1]

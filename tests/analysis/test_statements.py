@@ -206,7 +206,7 @@ def test_a_preview_shows_the_adjustments_so_far_and_stores_nothing(november):
 
 def test_closing_warns_of_names_that_no_job_has_and_of_a_job_in_two_clusters(site):
     for cluster in ("a", "b"):
-        land(site, row(1, *JOB), options=("--cluster", cluster))
+        land(site, row(1, *JOB), options=("--cluster", cluster, "--force"))
     site.configure('[[rate]]\nmatch = { partition = "gpus" }\ncpu_hour = 1\n[[rate]]\ngpu_hour = { a100 = 2, "*" = 1 }')
     warnings = close(site, "2025-11")[1]
     for part in ("'gpus', which no job", "gres_type 'a100'", "type of GPU, as it is unknown: 2", "in two clusters"):

@@ -117,7 +117,8 @@ def test_a_file_of_one_cluster_joins_that_cluster_where_it_is_kept_apart(new_sit
     later.ingest(sacct("east") + "\n")
     assert together.values(HOURS) == later.values(HOURS) == [EAST, WEST]
     earlier.ingest(sacct("east"))
-    assert "a job that is also in default counts twice" in earlier.ingest(sacct("east", "west")).err
+    assert "in the cluster default, with the same times" in earlier.ingest(sacct("east", "west"), status=2).err
+    assert earlier.values(HOURS) == [("default", *EAST[1:])]
 
 
 def test_a_source_says_that_it_has_stored_another_clusters_records(site):

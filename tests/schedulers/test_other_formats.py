@@ -105,7 +105,7 @@ def test_ingest_the_embedded_pipeline_and_kafka_give_the_same_events(new_site, k
     config = ""
     for name, path in inputs.items():
         cluster = name.replace("/", "-")
-        ingested.ingest(path, options=("--tz", "UTC", "--cluster", cluster))
+        ingested.ingest(path, options=("--tz", "UTC", "--cluster", cluster, "--force"))
         pattern = path / "**" / "*.[ch][st][vm]*" if path.is_dir() else path
         config += f'[[source]]\nname = "{cluster}"\ncluster = "{cluster}"\ntail = "{pattern}"\ntz = "UTC"\n'
     embedded.configure(config).run_until_idle()

@@ -8,6 +8,8 @@ from datetime import datetime
 
 import pytest
 
+from jobtide.lake import archive
+from jobtide.lake.layout import Lake
 from tests.support.kit import EXAMPLES, RECORDINGS
 
 TRUTH = json.loads((RECORDINGS / "slurm" / "truth.json").read_text())
@@ -167,11 +169,15 @@ def test_undated_json_bills_a_requeued_attempt_up_to_its_last_sight(site):
     assert 0 < seconds <= 26  # the node failed 26 s after the start
 
 
+def archived_bytes(site):
+    return sum(len(message.value) for message in archive.read_on(archive.files(Lake(site.lake)), pytest.fail))
+
+
 def test_the_same_input_again_adds_nothing(site):
     site.ingest(EXAMPLES / "slurm", EXAMPLES / "workqueue")
-    files = sorted(site.lake.glob("*/day=*/*"))
+    tables, archived = sorted(site.lake.rglob("*.parquet")), archived_bytes(site)
     assert " 0 events" in site.ingest(EXAMPLES / "slurm", EXAMPLES / "workqueue").err
-    assert sorted(site.lake.glob("*/day=*/*")) == files
+    assert sorted(site.lake.rglob("*.parquet")) == tables and archived_bytes(site) == archived
 
 
 def test_what_structure_reveals_of_a_forgery_is_caught(site):

@@ -8,6 +8,7 @@ import sys
 from collections.abc import Callable, Collection
 from typing import NoReturn
 
+from jobtide.config.alerts import compile_rules
 from jobtide.config.settings import Config
 from jobtide.lake import rules
 from jobtide.lake.layout import Lake
@@ -31,6 +32,7 @@ def is_valid(load: Callable[[], Config], running: Config, roles: Collection[str]
         if "alert" in roles:
             config.pseudonym_key  # noqa: B018 - reading it is the check
             open_channels(config, config.route)
+            compile_rules(config.rules, config)
         if config.kafka:
             config.kafka.broker()
         host, _, port = (config.metrics or "").rpartition(":")
