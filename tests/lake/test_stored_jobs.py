@@ -218,7 +218,7 @@ def test_a_stale_row_does_not_bring_back_a_job_that_retention_has_removed(site):
     Lake(site.lake).create()
     with LakeWriter(Lake(site.lake)) as writer:
         writer.add_rows([ended])
-        writer.expire(T0 + 1000, 0)
+        writer.expire(T0 + 1000, 0, lambda run_keys: None)
         for row, expected in ((running, []), (ended | {"version": 1}, [("COMPLETED",)])):
             writer.add_rows([row])
             writer.commit()
