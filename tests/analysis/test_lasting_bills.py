@@ -210,3 +210,30 @@ def test_retention_refills_no_budget(site, tmp_path, keep):
     land(site, job(1, "zelda", "thesis", 11, midnight - 4 * 3600))
     assert used() == [("bio", 6 + 1), ("science", 11 + 100)]
     assert jobtide("verify", "--lake", site.lake).status == 0
+
+
+def test_an_undone_import_leaves_a_budget_after_its_jobs_have_expired(site):
+    def used():
+        return [Decimal(amount) for (amount,) in columns(site, "used", "report", "budgets")]
+
+    site.configure('keep_jobs = "30d"\n[[budget]]\naccount = "bio"\ngpu_hours = 100\n')
+    land(
+        site,
+        job(1, "zelda", hours=2),
+        job(2, "link", hours=4, state="RUNNING").replace("2025-03-03T04:00:00", "Unknown"),
+    )
+    land(site, job(2, "link", hours=4))
+    land(site, job(3, "link", hours=8))
+    assert not site.values("FROM jobs") and used() == [2 + 4 + 8]
+    for number, left in ((2, 2 + 4), (0, 4)):
+        assert jobtide("undo", site._rows("imports")[number]["id"], "--yes", "--config", site.config).status == 0
+        assert used() == [left]
+        land(site)
+        assert not site.values("FROM jobs") and used() == [left]
+
+
+def test_a_rate_on_a_login_closes_no_month_without_the_key_of_the_lake(site):
+    site.write("key", "a long enough secret for pseudonyms")
+    land(site.configure(KEY), job(1, "zelda"))
+    site.configure(rates('{ user_name = "zelda" }'))
+    assert "key" in close(site, "2025-03", status=2)[1] and not site.lake.joinpath("statements", "2025-03").exists()

@@ -204,6 +204,16 @@ def test_what_is_undone_leaves_iceberg_unless_the_lake_has_it_again(site, few_ta
             assert set(column(site, name, "job_id")) == ({"1", "2"} if again is None else {"1", "2", "3"})
 
 
+def test_an_undo_reaches_iceberg(site, few_tables):
+    for number in (1, 2):
+        site.ingest(polls([gpu_job(number, T0 - 2 * DAY)], 30 * number, min_job_age=100 * DAY))
+    publish(site)
+    assert jobtide("undo", site._rows("imports")[1]["id"], "--yes", "--lake", site.lake).status == 0
+    publish(site)
+    for name in OF_JOBS:
+        assert set(column(site, name, "job_id")) == {"1"}, name
+
+
 def test_a_lost_file_holds_back_the_views(site, few_tables):
     site.ingest(polls(JOBS, 400))
     publish(site)

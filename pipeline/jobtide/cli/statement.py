@@ -62,11 +62,15 @@ def close(
     """Freeze a month's charges, with adjustments to earlier months. Prints each account's total."""
     from jobtide.billing.closing import Closing
     from jobtide.billing.statement import TOTALS, Statement
+    from jobtide.lake import rules
+    from jobtide.model.forgotten import PERSON_COLUMNS
 
     month, zone = _checked(month), typed_zone(tz)
     settings = config_of(folder := lake_of(lake, config), config)
     if not any(folder.root.glob("*_events")):
         raise JobtideError(f"{folder.root} has no events, so there is nothing to close")
+    if any(rate.match.keys() & PERSON_COLUMNS for rate in settings.rate):
+        rules.check(folder, settings.pseudonym_key)  # without the key, a login would fit no job
     closing = Closing(folder, month, zone, settings.tariff, settings.accounts, reprice)
     if preview:
         with _previewed(closing) as statement:

@@ -12,11 +12,12 @@ from jobtide.erasure import row_erasure
 from jobtide.iceberg import tables
 from jobtide.model.forgotten import Forgotten
 
-_FORGOTTEN = "jobtide.forgotten"  # a property of the namespace: the pseudonym of the last person who was erased
+_FORGOTTEN = "jobtide.forgotten"  # a property of the namespace: how far the list of forgotten people has been applied
 
 
 def erase(store: Catalog, namespace: str, people: Forgotten) -> None:
-    if not people or store.load_namespace_properties(namespace).get(_FORGOTTEN) == people.people[-1].pseudonym:
+    reached = " ".join([str(len(people)), *(person.pseudonym for person in people.people[-1:])])
+    if not people or store.load_namespace_properties(namespace).get(_FORGOTTEN) == reached:
         return
     found = {name[-1]: store.load_table(name) for name in store.list_tables(namespace)}
     jobs = tables.read(found["job_events"], AlwaysTrue(), row_erasure.OF_JOB_NAMES) if "job_events" in found else ()
@@ -31,7 +32,7 @@ def erase(store: Catalog, namespace: str, people: Forgotten) -> None:
             if len(table.snapshots()) > 50:
                 tables.expire_snapshots(table, 1)
         tables.expire_snapshots(table, 1)
-    store.update_namespace_properties(namespace, updates={_FORGOTTEN: people.people[-1].pseudonym})
+    store.update_namespace_properties(namespace, updates={_FORGOTTEN: reached})
 
 
 def _mentioning(name: str, table: Table, people: Forgotten) -> Iterator[FileScanTask]:

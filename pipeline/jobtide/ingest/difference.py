@@ -9,7 +9,7 @@ import duckdb
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from jobtide.lake import catalog, damage, manifest, parquet
+from jobtide.lake import catalog, damage, job_files, manifest, parquet
 from jobtide.lake.layout import Lake, name_in_lake
 from jobtide.lake.reader import Reader, new_database
 from jobtide.lake.sql import path_literal
@@ -51,6 +51,12 @@ class Difference:
         [before], [after] = (Reader(each.lake).fetch(TOTALS) for each in (self._before, self._after))
         return [{"of": name, "change": after[name] - before[name]} for name in before]
 
+    def attempts_before(self, job_ids: dict[str, list[str]]) -> pa.Table:
+        """Returns what identifies the attempts that these jobs had in the first replay."""
+        columns = ["cluster", "job_id", "run_key", "started_at"]
+        found = [_of_jobs(rows, *each) for rows in self._before.tables.parts(columns) for each in job_ids.items()]
+        return pa.concat_tables(found or [job_files.tabulated([]).select(columns)])
+
     def apply(self, writer: LakeWriter, job_ids: dict[str, list[str]]) -> tuple[list[str], list[str]]:
         """Takes the ids of the jobs that differ, by cluster. Returns the event ids and the run keys that it removed."""
         event_ids, run_keys = list[str](), list[str]()
@@ -90,12 +96,10 @@ class Difference:
     def _replace_rows(
         self, database: duckdb.DuckDBPyConnection, writer: LakeWriter, cluster: str, job_ids: list[str]
     ) -> list[str]:
-        removed, wanted = writer.tables.remove(cluster, job_ids), pa.array(job_ids, pa.string())
+        removed = writer.tables.remove(cluster, job_ids)
         for rows in self._after.tables.parts():
-            writer.tables.add(
-                rows.filter(pc.and_(pc.equal(rows["cluster"], cluster), pc.is_in(rows["job_id"], wanted)))
-            )
-        database.register("job_ids", pa.table({"job_id": wanted}))
+            writer.tables.add(_of_jobs(rows, cluster, job_ids))
+        database.register("job_ids", pa.table({"job_id": pa.array(job_ids, pa.string())}))
         older = _HAS_OLDER.format(events=_events(writer.lake, "job"), before=_events(self._before.lake, "job"))
         if database.execute(older, [cluster]).fetchall():  # the archive no longer has their input
             writer.mark(REFILL)
@@ -111,6 +115,11 @@ class Difference:
 def _events(lake: Lake, family: str, *, with_filename: bool = False) -> str:
     files = ", ".join(map(path_literal, lake.files(family)))
     return catalog.table(family, f"[{files}]" if files else None, with_filename=with_filename)
+
+
+def _of_jobs(rows: pa.Table, cluster: str, job_ids: list[str]) -> pa.Table:
+    wanted = pa.array(job_ids, pa.string())
+    return rows.filter(pc.and_(pc.equal(rows["cluster"], cluster), pc.is_in(rows["job_id"], wanted)))
 
 
 def _without(event_ids: pa.Array, rows: pa.Table) -> pa.Table:

@@ -15,6 +15,7 @@ from pathlib import Path
 import msgspec
 import pyarrow as pa
 
+from jobtide.billing import expired_use
 from jobtide.config.settings import Config
 from jobtide.core.state import Amendment
 from jobtide.ingest.difference import Difference
@@ -22,7 +23,7 @@ from jobtide.ingest.replay import Replica
 from jobtide.ingest.without_import import WithoutImport
 from jobtide.lake import archive, commits, forgotten, manifest, parquet, statements
 from jobtide.lake.imports import Intake
-from jobtide.lake.layout import UNDONE, Busy, Lake, commit_of, name_in_lake
+from jobtide.lake.layout import EXPIRED_USE, UNDONE, Busy, Lake, commit_of, name_in_lake
 from jobtide.lake.writer import LakeWriter, day_of
 from jobtide.runtime.erasure import erase_from_ledger
 from jobtide.runtime.pipeline import Pipeline
@@ -83,7 +84,10 @@ class Undo(ExitStack):
             from jobtide.kafka.undo import amend_workers
 
             asyncio.run(amend_workers(self._config.kafka, writer, self._amendments(job_ids)))
-        event_ids, run_keys = Difference(self._before.writer, self._after.writer).apply(writer, job_ids)
+        difference = Difference(self._before.writer, self._after.writer)
+        if self._lake.names([EXPIRED_USE]):  # what remains of these jobs comes back, and expires again
+            expired_use.cancel(self._lake, difference.attempts_before(job_ids), self._draft(writer, EXPIRED_USE))
+        event_ids, run_keys = difference.apply(writer, job_ids)
         self._rewrite_archive(writer)
         writer.forget_ids(self._without.orphans)
         self._note_removed(writer, event_ids, run_keys)
@@ -103,8 +107,11 @@ class Undo(ExitStack):
             *({"event_id": each} for each in event_ids),
             *({"run_key": each, "last_statement": last} for each in run_keys),
         ]
-        draft = writer.draft_of(f"undone/day={day_of(clock.now() // 86400)}/{self.record.id}.parquet")
-        parquet.write(draft, pa.Table.from_pylist(rows, pa.schema((name, pa.string()) for name in UNDONE)))
+        table = pa.Table.from_pylist(rows, pa.schema((name, pa.string()) for name in UNDONE))
+        parquet.write(self._draft(writer, "undone"), table)
+
+    def _draft(self, writer: LakeWriter, table: str) -> Path:
+        return writer.draft_of(f"{table}/day={day_of(clock.now() // 86400)}/{self.record.id}.parquet")
 
     def _replica(self, folder: Path) -> Replica:
         (lake := Lake(folder)).create()

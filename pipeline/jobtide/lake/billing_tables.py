@@ -7,6 +7,7 @@ import shutil
 import uuid
 from collections.abc import Callable
 from datetime import UTC, datetime
+from pathlib import Path
 
 from jobtide.lake import commits, manifest
 from jobtide.lake.layout import ERASED_MATCHES, EXPIRED_USE, Lake
@@ -38,13 +39,18 @@ COLUMNS = {
 
 def add(lake: Lake, table: str, fetch: Callable[[str], object], query: str) -> None:
     """Commits the rows of the query, if it has any. The caller's lock makes it the only one that adds to the table."""
-    typed = ", ".join(f"{name}::{kind} AS {name}" for name, kind in COLUMNS[table].items())
     today = datetime.fromtimestamp(clock.now(), UTC).date()
     with commits.changing(lake, table) as draft_of:
-        draft = draft_of(lake.root / table / f"day={today}" / f"added-{uuid.uuid4().hex[:16]}.parquet")
-        fetch(f"COPY (SELECT {typed} FROM ({query})) TO {path_literal(draft)} (COMPRESSION zstd)")
-        if not manifest.rows_of(draft):
-            draft.unlink()
+        write(
+            draft_of(lake.root / table / f"day={today}" / f"added-{uuid.uuid4().hex[:16]}.parquet"), table, fetch, query
+        )
+
+
+def write(draft: Path, table: str, fetch: Callable[[str], object], query: str) -> None:
+    typed = ", ".join(f"{name}::{kind} AS {name}" for name, kind in COLUMNS[table].items())
+    fetch(f"COPY (SELECT {typed} FROM ({query})) TO {path_literal(draft)} (COMPRESSION zstd)")
+    if not manifest.rows_of(draft):
+        draft.unlink()
 
 
 def copy(lake: Lake, target: Lake) -> list[str]:
