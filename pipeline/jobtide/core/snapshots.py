@@ -93,7 +93,7 @@ def read(capture: Capture, listed: Mapping[str, int]) -> Reading:
     fmt, snapshot = format_of(capture), snapshot_of(capture, listed)
 
     def observations() -> Iterator[Observation]:
-        if capture.note:  # it was not recognised, so only its first empty lines were passed on
+        if capture.note and not capture.data.strip():  # it was not recognised, so only empty lines were passed on
             yield Rejected(capture.note, len(capture.data))
             return
         rejects = 0
