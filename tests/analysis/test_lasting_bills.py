@@ -216,7 +216,7 @@ def test_an_undone_import_leaves_a_budget_after_its_jobs_have_expired(site):
     def used():
         return [Decimal(amount) for (amount,) in columns(site, "used", "report", "budgets")]
 
-    site.configure('keep_jobs = "30d"\n[[budget]]\naccount = "bio"\ngpu_hours = 100\n')
+    site.configure('keep_jobs = "30d"\n[[budget]]\naccount = "bio"\ngpu_hours = 100\n[[rate]]\ngpu_hour = 1')
     land(
         site,
         job(1, "zelda", hours=2),
@@ -230,6 +230,7 @@ def test_an_undone_import_leaves_a_budget_after_its_jobs_have_expired(site):
         assert used() == [left]
         land(site)
         assert not site.values("FROM jobs") and used() == [left]
+    assert "retention has removed them: 1 of" in run(site, "statement", "close", "2025-03", "--preview")[1]
 
 
 def test_a_rate_on_a_login_closes_no_month_without_the_key_of_the_lake(site):

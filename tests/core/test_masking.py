@@ -253,6 +253,21 @@ def test_a_file_that_is_not_recognised_is_not_quoted(site, options):
     assert "hunter2" not in result.err + repr(site.sql("FROM source_events")) + repr(raw(site))
 
 
+@pytest.mark.parametrize(
+    ("text", "options", "advice"),
+    [
+        (f"1|ana|FAILED|{TIMES}|run hunter2\nhunter2\n", (), "--columns"),
+        (f"1|ana|FAILED|{TIMES}|run hunter2\n", ("--format", "sacct"), "--columns"),
+        (f"1|ana|FAILED|{TIMES}|run hunter2\n", ("--columns", "JobID,User,State,Start,End"), "does not fit"),
+        (sacct("JobID  State  SubmitLine", "------ ------ ----------", "1      FAILED run hunter2"), (), "with -P"),
+        ("JobId=1 JobName=a\n   UserId=a(1)\n   Command=/a -t hunter2\n   SubmitLine=a\nhunter2\n\n", (), "cut short"),
+    ],
+)
+def test_slurm_output_that_cannot_be_read_leaves_no_command_line(site, text, options, advice):
+    assert advice in site.ingest(text, options=options, status=1).err
+    assert "hunter2" not in repr(site.sql("FROM source_events")) + repr(raw(site))
+
+
 def test_it_can_be_given_again_with_its_columns(site):
     path = site.write("jobs.csv", "ana,7,FAILED\n")
     site.ingest(path, status=1)

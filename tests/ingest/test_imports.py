@@ -79,6 +79,41 @@ def test_the_same_jobs_are_refused_under_another_zone_or_cluster(site, first, se
     assert site.values(HOURS) == [(3,)]
 
 
+def test_a_config_that_contradicts_the_lakes_zone_is_not_passed_over(site):
+    site.ingest(export(1), options=("--tz", "America/New_York"))
+    site.configure('[[source]]\nname = "s"\ntail = "none"\ntz = "Europe/Berlin"')
+    refusal = site.ingest(export(2), options=("--config", site.config), status=2).err
+    assert "as the config says" in refusal and imports(site)[0]["id"] in refusal
+    site.ingest(export(2), options=("--config", site.config, "--tz", "America/New_York"))
+    assert site.values("SELECT DISTINCT hour(started_at) FROM jobs") == [(15,)]
+
+
+def test_a_cluster_in_another_letter_case_is_a_slip(site):
+    site.ingest(export(1), options=("--cluster", "hpc"))
+    assert "is called hpc" in site.ingest(export(2), options=("--cluster", "HPC"), status=2).err
+
+
+@pytest.mark.parametrize("slip", [("--cluster", "other", "--tz", "UTC"), ("--cluster", "other", "--tz", "Asia/Tokyo")])
+def test_jobs_that_have_expired_do_not_enter_twice_either(site, slip):
+    config = ("--config", site.configure('keep_jobs = "30d"').config)
+    site.ingest(export(1, 2), options=("--tz", "UTC", *config))
+    assert not site.values("FROM jobs")
+    assert "the lake has 2 of these jobs" in site.ingest(export(1, 2, 3), options=(*slip, *config), status=2).err
+    site.ingest(export(1, 2).replace("\n1|1|", "\n7|7|").replace("\n2|2|", "\n8|8|"), options=(*slip, *config))
+
+
+def test_undo_names_the_imports_that_keep_its_jobs_or_its_zone(site, monkeypatch):
+    wrong = site.write("a.txt", export(1, 2))
+    site.ingest(wrong, options=("--tz", "America/New_York"))
+    site.ingest(export(3), options=())
+    site.ingest(wrong, options=("--tz", "UTC", "--force"))
+    first, inherited, repeated = (row["id"] for row in imports(site))
+    monkeypatch.setattr(sys.stdin, "readline", lambda: "n\n", raising=False)
+    result = jobtide("undo", first, "--lake", site.lake)
+    assert f"until that is also undone: {repeated}" in result.err and f"also undo {inherited}" in result.err
+    assert "attempts with other times 2" in " ".join(result.out.split())
+
+
 def test_two_real_clusters_may_have_like_ids(site):
     site.ingest(export(1, 2), options=("--tz", "UTC", "--cluster", "a"))
     site.ingest(export(1, 2, user="bo"), options=("--tz", "UTC", "--cluster", "b"))

@@ -35,8 +35,7 @@ def undo(
     with Undo(import_id.strip().lower(), settings_to_write(config, lake)) as work:
         with progress_bar() as progress:
             difference = work.prepare(partial(progress.track, description="replaying"))
-        if work.record.has_samples:
-            print_notes(["the GPU samples of this import stay in the lake"])
+        print_notes(work.notes())
         if not yes:
             typer.echo(f"Without the import of {some(work.record.files)}, the lake changes by:")
             print_figures(["of", "change"], difference.totals(), Output.table)

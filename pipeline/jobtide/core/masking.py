@@ -58,7 +58,8 @@ def withheld(snapshot: Capture) -> Capture | None:
     with suppress(ValueError):  # a bad format or time is rejected when it is read
         fmt = snapshots.format_of(snapshot)
         # What is polled in a given format is the scheduler's, however damaged it is.
-        if fmt and (snapshot.stamp or snapshot.timed or fmt.signature.search(unmarked(snapshot.data[:HEAD]))):
+        is_known = fmt and (snapshot.stamp or snapshot.timed or fmt.signature.search(unmarked(snapshot.data[:HEAD])))
+        if fmt and is_known and not _lacks_columns(snapshot, fmt):
             return None
         first = None
         for each in snapshots.observe(snapshots.snapshot_of(snapshot, {}), fmt):
@@ -70,6 +71,12 @@ def withheld(snapshot: Capture) -> Capture | None:
         if fmt and snapshot.data.strip():  # its parser takes it for a title
             return snapshot.replace(data=b"", resumed=True, scope=None)
     return None
+
+
+def _lacks_columns(snapshot: Capture, fmt: Format) -> bool:
+    """Any cell of such a table may be a secret."""
+    is_named = snapshot.heading or snapshot.columns
+    return bool(fmt.check_columns and fmt.secrets) and not (is_named or fmt.heading(unmarked(snapshot.data), ""))
 
 
 def _mask_stream(capture: Capture, memo: _Memo, may_wait: bool) -> Masked:

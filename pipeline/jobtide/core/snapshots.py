@@ -113,7 +113,7 @@ Read = Callable[[Capture, Mapping[str, int]], Reading]  # `read`, or whatever gi
 
 
 def local_zone_notice(capture: Capture) -> str:
-    return f"times without a zone are read as {capture.local_tz}, this machine's; --tz or tz changes that"
+    return f"times without a zone are read as {capture.local_tz}, as none was given; --tz or tz changes that"
 
 
 def why_unread(data: bytes) -> str | None:

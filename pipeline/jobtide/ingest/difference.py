@@ -49,7 +49,13 @@ class Difference:
 
     def totals(self) -> list[dict[str, Any]]:
         [before], [after] = (Reader(each.lake).fetch(TOTALS) for each in (self._before, self._after))
-        return [{"of": name, "change": after[name] - before[name]} for name in before]
+        rows = [{"of": name, "change": after[name] - before[name]} for name in before]
+        old, new = (
+            pa.chunked_array([part["run_key"].combine_chunks() for part in each.tables.parts(["run_key"])], pa.string())
+            for each in (self._before, self._after)
+        )
+        moved = len(new.filter(pc.invert(pc.is_in(new, old))))
+        return rows + ([{"of": "attempts with other times", "change": moved}] if moved else [])
 
     def attempts_before(self, job_ids: dict[str, list[str]]) -> pa.Table:
         """Returns what identifies the attempts that these jobs had in the first replay."""

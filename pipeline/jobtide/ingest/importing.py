@@ -17,7 +17,7 @@ from jobtide.ingest.scan import Sorter
 from jobtide.ingest.zones import ClusterZones
 from jobtide.lake import rules
 from jobtide.lake.imports import Intake, clusters_in
-from jobtide.lake.layout import Lake
+from jobtide.lake.layout import EXPIRED_USE, Lake
 from jobtide.service.counters import Counters
 from jobtide.service.tuning import expect_snapshots
 from jobtide_connectors.capture import Capture
@@ -45,6 +45,9 @@ class Importing(ExitStack):
         configured = sorted({source.cluster for source in self._config.source})
         if not cluster and len(configured) > 1:
             raise UsageError(f"the config has several clusters ({', '.join(configured)}): choose one with --cluster")
+        if cluster and cluster not in (known := self._in_lake | {*configured}) and not self._is_forced:
+            for name in (name for name in known if name.lower() == cluster.lower()):
+                raise UsageError(f"the cluster is called {name}, not {cluster}. Add --force if this is another one")
         is_guessed = not (cluster or configured or DEFAULT in self._in_lake)
         usual = configured or (sorted(self._in_lake) if len(self._in_lake) == 1 else [DEFAULT])
         template = template.replace(cluster=cluster or usual[0], import_id=secrets.token_hex(4))
@@ -73,7 +76,7 @@ class Importing(ExitStack):
 
     def check(self) -> "Survey | None":
         """Raises UsageError if the input would be billed twice. Input for the lake's one cluster and zone cannot be."""
-        may_repeat = not (self._is_routine or self._is_forced) and bool(self._lake.names(["job_events"]))
+        may_repeat = not (self._is_routine or self._is_forced) and bool(self._lake.names(["job_events", EXPIRED_USE]))
         if not (may_repeat or self._is_dry or self._is_handed_over):
             return None
         survey = self.survey()

@@ -29,6 +29,7 @@ from jobtide.runtime.erasure import erase_from_ledger
 from jobtide.runtime.pipeline import Pipeline
 from jobtide.service.counters import Counters
 from jobtide.service.upkeep import run_upkeep
+from jobtide.wording import some
 from jobtide_connectors import clock
 from jobtide_connectors.capture import Capture
 from jobtide_connectors.errors import JobtideError, UsageError
@@ -59,6 +60,17 @@ class Undo(ExitStack):
         with lake.locked("upkeep"):
             self._replay_new_files(track)
         return Difference(self._before.writer, self._after.writer)
+
+    def notes(self) -> Iterator[str]:
+        """Says what stays that the user may expect to go."""
+        intake, record = Intake.load(self._lake), self.record
+        if record.has_samples:
+            yield "the GPU samples of this import stay in the lake"
+        if others := some(sorted(self._without.inheritors)):
+            yield f"what a later import had too stays, until that is also undone: {others}"
+        for cluster, zone in {(name, each.name) for name, zones in record.zones.items() for each in zones.values()}:
+            if (alike := intake.imports_in(cluster, zone))[1:] and alike[0] == record.id:
+                yield f"this import gave {cluster} the zone {zone}. If that was wrong, also undo {some(alike[1:])}"
 
     def apply(self) -> None:
         lake = self._lake

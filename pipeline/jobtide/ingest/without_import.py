@@ -15,6 +15,7 @@ class WithoutImport:
         self._import_id, self._spill = import_id, spill
         self._extents: dict[str, tuple[int, int]] = {}  # by digest: the size and the offset of its data in `spill`
         self._heirs: dict[str, Place] = {}  # by digest
+        self.inheritors: set[str] = set()  # the later imports that get any of the data
         self.removed: set[tuple[str, Place]] = set()
 
     @property
@@ -34,5 +35,6 @@ class WithoutImport:
         if digest not in self._extents or self._heirs.setdefault(digest, place) != place or "is_repeat" not in headers:
             return message
         self._spill.flush()
+        self.inheritors.add(headers.get("import_id", ""))
         own = {name: value for name, value in headers.items() if name != "is_repeat"}
         return Message(own, os.pread(self._spill.fileno(), *self._extents[digest]))

@@ -6,6 +6,7 @@ from jobtide.config.settings import Config
 from jobtide.ingest.stored import newest_time
 from jobtide.lake.imports import Intake
 from jobtide.parsing.clock import Clock
+from jobtide.wording import some
 from jobtide_connectors.capture import Capture
 from jobtide_connectors.errors import UsageError
 
@@ -16,17 +17,17 @@ class ClusterZones:
         self.are_usual = True  # everything so far is read in the one zone that its cluster has always had
 
     def follow(self, capture: Capture) -> Capture:
-        """Raises UsageError if --tz would give other times than the zone that was stated for this format before."""
+        """Raises UsageError if --tz, or else the config, gives other times than the zone that this format had."""
         by_source = self._intake.zones_of(capture.cluster)
         of_format = by_source.get(capture.format or "", [])
         of_cluster = [zone for zones in by_source.values() for zone in zones]
         stated = [zone.name for zone in of_format if zone.is_stated]
-        if capture.tz and stated and capture.tz not in stated and not self._may_differ:
-            _check_same_times(capture, stated[-1])
+        configured = {source.tz for source in self._config.source if source.cluster == capture.cluster and source.tz}
+        if capture.tz and stated and capture.tz not in stated:
+            self._check_same_times(capture, stated[-1], "--tz")
         elif not capture.tz and not _names_its_zone(capture):
-            configured = {
-                source.tz for source in self._config.source if source.cluster == capture.cluster and source.tz
-            }
+            if stated and len(configured) == 1 and configured.isdisjoint(stated):
+                self._check_same_times(capture.replace(tz=min(configured)), stated[-1], "the config")
             choices = stated[-1:] or sorted(configured or {zone.name for zone in of_cluster if zone.is_stated})
             if len(choices) == 1:
                 capture = capture.replace(tz=choices[0])
@@ -35,18 +36,18 @@ class ClusterZones:
         self.are_usual &= {zone.name for zone in of_cluster} == {capture.tz or capture.local_tz}
         return capture
 
+    def _check_same_times(self, capture: Capture, usual: str, giver: str) -> None:
+        if not self._may_differ and newest_time(capture) != newest_time(capture.replace(tz=usual)):
+            earlier = some(self._intake.imports_in(capture.cluster, usual))
+            raise UsageError(
+                f"{capture.origin}: the lake reads {capture.format} of the cluster {capture.cluster} in {usual}, and"
+                f" not in {capture.tz}, as {giver} says. If {usual} is right, give that as --tz. If it was a slip,"
+                f" undo the imports that had it{earlier and ': '}{earlier}. If both are right, add --tz and --force"
+            )
+
 
 def _names_its_zone(capture: Capture) -> bool:
     with suppress(ValueError):
         clock = Clock(None, capture.local_tz, capture.stamp)
         return bool(clock.zone) and not clock.assumed_local
     return False
-
-
-def _check_same_times(capture: Capture, usual: str) -> None:
-    if newest_time(capture) != newest_time(capture.replace(tz=usual)):
-        raise UsageError(
-            f"{capture.origin}: the lake reads {capture.format} of the cluster {capture.cluster} in {usual}, and not in"
-            f" {capture.tz}. Leave out --tz; or undo the imports that had the wrong zone (see `jobtide imports`);"
-            " or add --force if this input does have another zone"
-        )

@@ -92,6 +92,11 @@ class Intake(msgspec.Struct):
                 found[source].append(zone)
         return dict(found)
 
+    def imports_in(self, cluster: str, zone: str) -> list[str]:
+        """Returns the ids of the imports for which this zone was stated or inherited, oldest first."""
+        stated = Zone(zone, is_stated=True)
+        return [each.id for each in self.imports.values() if stated in each.zones.get(cluster, {}).values()]
+
     def rows(self) -> list[dict[str, Any]]:
         return [
             {

@@ -6,6 +6,7 @@ from itertools import accumulate, pairwise
 
 from jobtide.model.observations import Rejected
 from jobtide.parsing import secrets
+from jobtide.parsing.limits import MAX_RECORD
 from jobtide.parsing.secrets import Cover, crossed_out
 from jobtide.schedulers.slurm.table import FREE_TEXT, Row, Table
 
@@ -32,8 +33,7 @@ def in_job_text(data: bytes, heading: str, columns: str | None) -> Iterator[Cove
     for key, kept in _KEYS.items():
         for place in secrets.places(key, data):
             if (found := kept.match(data, place + len(key))) and _is_command_next(data, place):
-                starts_line = data[max(place - 40, 0) : place].rstrip(b" \t").endswith(b"\n")
-                end = (_END_OF_LINES if starts_line else _END_ON_ONE_LINE).search(data, found.end())
+                end = (_END_OF_LINES if _starts_line(data, place) else _END_ON_ONE_LINE).search(data, found.end())
                 assert end
                 if not _ABOVE_THE_COMMAND.search(text := data[found.end() : end.start()]):
                     yield found.end(), crossed_out(text)
@@ -43,14 +43,25 @@ def in_job_text(data: bytes, heading: str, columns: str | None) -> Iterator[Cove
 
 
 def _is_command_next(data: bytes, place: int) -> bool:
-    above = data.rfind(b"MinCPUsNode=", max(place - (1 << 20), 0), place)
-    return above >= 0 and data.find(b" WorkDir=", above, place) < 0 and data.find(b"\nJobId=", above, place) < 0
+    """Someone may have kept only a few lines of each record, and then any line may be the command."""
+    first = max(data.rfind(b"\nJobId=", max(place - MAX_RECORD, 0), place), place - MAX_RECORD, 0)
+    if (above := data.rfind(b"MinCPUsNode=", first, place)) >= 0:
+        return data.find(b" WorkDir=", above, place) < 0
+    last = data.find(b"\nJobId=", place)
+    return _starts_line(data, place) and data.find(b"MinCPUsNode=", place, last if last >= 0 else None) < 0
+
+
+def _starts_line(data: bytes, place: int) -> bool:
+    return data[max(place - 40, 0) : place].rstrip(b" \t").endswith(b"\n")
 
 
 def in_sacct(data: bytes, heading: str, columns: str | None) -> Iterator[Cover]:
     """Rows are found as the parser finds them, because a command line may hold the delimiter and newlines."""
     is_named = "submitl" in f"{heading},{columns}".lower()
-    if not (is_named or any(any(secrets.places(word, data)) for word in (b"ubmitLine", b"ubmitline", b"UBMITLINE"))):
+    is_named = is_named or any(any(secrets.places(word, data)) for word in (b"ubmitLine", b"ubmitline", b"UBMITLINE"))
+    first_line = data[: data.find(b"\n") + 1 or None]
+    is_wider = bool(columns and not heading and first_line.count(b"|") > columns.count(","))
+    if not (is_named or is_wider):
         return
     received = data.decode("latin-1").split("\n")  # one character for each byte
     starts = [0, *accumulate(len(line) + 1 for line in received)]
@@ -66,8 +77,9 @@ def in_sacct(data: bytes, heading: str, columns: str | None) -> Iterator[Cover]:
             continue
         rows = _records(table, lines, index)
         index = table.reached
-        for (first, row), (after, _) in pairwise([*rows, (index, None)]) if _COLUMN in table.columns else ():
-            yield from _in_record(table, row, data[starts[first] : starts[after]], starts[first])
+        for (first, row), (after, _) in pairwise([*rows, (index, None)]):
+            if _COLUMN in table.columns or (is_wider and not row):
+                yield from _in_record(table, row, data[starts[first] : starts[after]], starts[first])
 
 
 def _records(table: Table, lines: list[str], start: int) -> list[tuple[int, Row | None]]:
@@ -117,5 +129,5 @@ def _of_rejected(table: Table, cells: list[bytes]) -> set[int]:
     texts = [cell.decode("latin-1").strip(' "\t\r\n') for cell in cells]
     shaped = {index for index, text in enumerate(texts) if text and table.is_shaped(text)}
     is_row = _has_id(table, texts) or len(shaped) > 1  # or else it is the rest of one
-    first = table.columns.index(_COLUMN) if is_row else 0
+    first = [*table.columns, _COLUMN].index(_COLUMN) if is_row else 0  # or else after the named columns
     return set(range(first, len(cells))) - shaped
