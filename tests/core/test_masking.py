@@ -24,7 +24,7 @@ from jobtide_connectors.spool import Spool
 from jobtide_connectors.tail import Tail
 from jobtide_connectors.wire import unpack
 from tests.support import lsf
-from tests.support.kit import ROOT
+from tests.support.kit import ROOT, jobtide
 from tests.support.simulation import T0, captured
 
 SECRET = b"hunter2"
@@ -266,6 +266,13 @@ def test_a_file_that_is_not_recognised_is_not_quoted(site, options):
 def test_slurm_output_that_cannot_be_read_leaves_no_command_line(site, text, options, advice):
     assert advice in site.ingest(text, options=options, status=1).err
     assert "hunter2" not in repr(site.sql("FROM source_events")) + repr(raw(site))
+
+
+def test_a_tailed_row_with_more_cells_than_columns_is_rejected_at_once(site):
+    path = site.write("jobs.txt", f"1|FAILED|{TIMES}|run hunter2\n")
+    site.configure(f'[[source]]\nname = "s"\ntail = "{path}"\ncolumns = "JobID,State,Start,End"')
+    assert "does not fit" in jobtide("run", "--until-idle", "--config", site.config).err
+    assert "hunter2" not in repr(raw(site))
 
 
 def test_it_can_be_given_again_with_its_columns(site):

@@ -82,7 +82,7 @@ def test_the_same_jobs_are_refused_under_another_zone_or_cluster(site, first, se
 def test_a_config_that_contradicts_the_lakes_zone_is_not_passed_over(site):
     site.ingest(export(1), options=("--tz", "America/New_York"))
     site.configure('[[source]]\nname = "s"\ntail = "none"\ntz = "Europe/Berlin"')
-    refusal = site.ingest(export(2), options=("--config", site.config), status=2).err
+    refusal = site.ingest(export(2), options=("--config", site.config, "--force"), status=2).err
     assert "as the config says" in refusal and imports(site)[0]["id"] in refusal
     site.ingest(export(2), options=("--config", site.config, "--tz", "America/New_York"))
     assert site.values("SELECT DISTINCT hour(started_at) FROM jobs") == [(15,)]
@@ -91,6 +91,8 @@ def test_a_config_that_contradicts_the_lakes_zone_is_not_passed_over(site):
 def test_a_cluster_in_another_letter_case_is_a_slip(site):
     site.ingest(export(1), options=("--cluster", "hpc"))
     assert "is called hpc" in site.ingest(export(2), options=("--cluster", "HPC"), status=2).err
+    site.configure(f'[[source]]\nname = "s"\ncluster = "HPC"\ntail = "{site.write("b.txt", export(2))}"')
+    assert "is called hpc" in jobtide("run", "--until-idle", "--config", site.config).err
 
 
 @pytest.mark.parametrize("slip", [("--cluster", "other", "--tz", "UTC"), ("--cluster", "other", "--tz", "Asia/Tokyo")])

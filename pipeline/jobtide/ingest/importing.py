@@ -45,12 +45,11 @@ class Importing(ExitStack):
         configured = sorted({source.cluster for source in self._config.source})
         if not cluster and len(configured) > 1:
             raise UsageError(f"the config has several clusters ({', '.join(configured)}): choose one with --cluster")
-        if cluster and cluster not in (known := self._in_lake | {*configured}) and not self._is_forced:
-            for name in (name for name in known if name.lower() == cluster.lower()):
-                raise UsageError(f"the cluster is called {name}, not {cluster}. Add --force if this is another one")
         is_guessed = not (cluster or configured or DEFAULT in self._in_lake)
         usual = configured or (sorted(self._in_lake) if len(self._in_lake) == 1 else [DEFAULT])
         template = template.replace(cluster=cluster or usual[0], import_id=secrets.token_hex(4))
+        if template.cluster not in self._in_lake and not self._is_forced:
+            _check_spelling(template.cluster, {*self._in_lake, *configured})
         divided = ClustersByFile(cluster, self._in_lake, is_guessed=is_guessed)
         zones = ClusterZones(self._intake, self._config, may_differ=self._is_forced)
         self.samples = SampleLoader(self._survey().config if self._is_dry else self._config, self.counters)
@@ -107,3 +106,11 @@ class Importing(ExitStack):
         from jobtide.ingest.survey import Survey  # most imports need no DuckDB
 
         return Survey(self._config, self._folder / "lake")
+
+
+def _check_spelling(cluster: str, known: set[str]) -> None:
+    for name in sorted(known - {cluster}):
+        if name.lower() == cluster.lower():
+            raise UsageError(
+                f"the cluster is called {name}, not {cluster}. If there are two, use `ingest --force` once"
+            )

@@ -23,7 +23,7 @@ class ClusterZones:
         of_cluster = [zone for zones in by_source.values() for zone in zones]
         stated = [zone.name for zone in of_format if zone.is_stated]
         configured = {source.tz for source in self._config.source if source.cluster == capture.cluster and source.tz}
-        if capture.tz and stated and capture.tz not in stated:
+        if capture.tz and stated and capture.tz not in stated and not self._may_differ:
             self._check_same_times(capture, stated[-1], "--tz")
         elif not capture.tz and not _names_its_zone(capture):
             if stated and len(configured) == 1 and configured.isdisjoint(stated):
@@ -37,7 +37,7 @@ class ClusterZones:
         return capture
 
     def _check_same_times(self, capture: Capture, usual: str, giver: str) -> None:
-        if not self._may_differ and newest_time(capture) != newest_time(capture.replace(tz=usual)):
+        if newest_time(capture) != newest_time(capture.replace(tz=usual)):
             earlier = some(self._intake.imports_in(capture.cluster, usual))
             raise UsageError(
                 f"{capture.origin}: the lake reads {capture.format} of the cluster {capture.cluster} in {usual}, and"

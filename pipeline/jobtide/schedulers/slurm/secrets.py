@@ -78,8 +78,11 @@ def in_sacct(data: bytes, heading: str, columns: str | None) -> Iterator[Cover]:
         rows = _records(table, lines, index)
         index = table.reached
         for (first, row), (after, _) in pairwise([*rows, (index, None)]):
-            if _COLUMN in table.columns or (is_wider and not row):
-                yield from _in_record(table, row, data[starts[first] : starts[after]], starts[first])
+            record = data[starts[first] : starts[after]]
+            if _COLUMN in table.columns:
+                yield from _in_record(table, row, record, starts[first])
+            elif is_wider and not row:  # more lines cannot complete it
+                yield from _in_record(table, row, record.rstrip(b"\r\n"), starts[first])
 
 
 def _records(table: Table, lines: list[str], start: int) -> list[tuple[int, Row | None]]:
