@@ -180,7 +180,7 @@ def test_paging_by_run_time_skips_no_job_while_they_run_on(site):
 
 def test_jobs_of_a_cluster_that_has_stopped_are_marked_and_wait_no_longer(site):
     site.ingest(polls([Attempt(1, T0), Attempt(2, T0, T0 + 60)], 60), options=("--cluster", "old"))
-    site.ingest(poll([Attempt(3, T0 + 900 * DAY)], T0 + 900 * DAY + 5))
+    site.ingest(poll([Attempt(3, T0 + 900 * DAY)], T0 + 900 * DAY + 5), options=("--cluster", "default"))
     screens = Screens(site)
     assert "the counts include 1 job of old" in screens.text("")
     waiting = [
