@@ -257,6 +257,7 @@ def test_a_file_that_is_not_recognised_is_not_quoted(site, options):
     ("text", "options", "advice"),
     [
         (f"1|ana|FAILED|{TIMES}|run hunter2\nhunter2\n", (), "--columns"),
+        ("JobID|State|SubmitLine\r1|FAILED|run hunter2\r", (), "carriage return"),
         (f"1|ana|FAILED|{TIMES}|run hunter2\n", ("--format", "sacct"), "--columns"),
         (f"1|ana|FAILED|{TIMES}|run hunter2\n", ("--columns", "JobID,User,State,Start,End"), "does not fit"),
         (sacct("JobID  State  SubmitLine", "------ ------ ----------", "1      FAILED run hunter2"), (), "with -P"),

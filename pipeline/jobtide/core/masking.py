@@ -59,7 +59,7 @@ def withheld(snapshot: Capture) -> Capture | None:
         fmt = snapshots.format_of(snapshot)
         # What is polled in a given format is the scheduler's, however damaged it is.
         is_known = fmt and (snapshot.stamp or snapshot.timed or fmt.signature.search(unmarked(snapshot.data[:HEAD])))
-        if fmt and is_known and not _lacks_columns(snapshot, fmt):
+        if fmt and is_known and not (_lacks_columns(snapshot, fmt) or snapshots.has_old_line_ends(snapshot.data)):
             return None
         first = None
         for each in snapshots.observe(snapshots.snapshot_of(snapshot, {}), fmt):

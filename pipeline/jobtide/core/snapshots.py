@@ -49,6 +49,10 @@ def prompt_start(data: bytes) -> int:
     return prompt.start() if prompt else len(data)
 
 
+def has_old_line_ends(data: bytes) -> bool:
+    return data.count(b"\r", 0, 4096) > 1 and b"\n" not in data[:4096]
+
+
 def snapshot_of(capture: Capture, listed: Mapping[str, int]) -> Snapshot:
     """Normalises a capture for its parser. Raises ValueError if the capture time cannot be read."""
     clock = Clock(capture.tz, capture.local_tz, capture.stamp)
@@ -140,7 +144,7 @@ def observe(snapshot: Snapshot, fmt: Format | None) -> Iterator[Observation]:
         elif not snapshot.resumed:
             yield Failed("the poll printed nothing, so it is treated as failed")
         return
-    if data.count(b"\r", 0, 4096) > 1 and b"\n" not in data[:4096]:
+    if has_old_line_ends(data):
         yield Rejected("its lines end in a carriage return alone: save it with Unix or Windows line ends")
         return
     is_document = fmt and fmt.framing is Framing.JSON and documents.START.match(data)
