@@ -59,7 +59,7 @@ def withheld(snapshot: Capture) -> Capture | None:
         fmt = snapshots.format_of(snapshot)
         # What is polled in a given format is the scheduler's, however damaged it is.
         is_known = fmt and (snapshot.stamp or snapshot.timed or fmt.signature.search(unmarked(snapshot.data[:HEAD])))
-        if fmt and is_known and not (_lacks_columns(snapshot, fmt) or snapshots.has_old_line_ends(snapshot.data)):
+        if fmt and is_known and not _is_opaque(snapshot, fmt):
             return None
         first = None
         for each in snapshots.observe(snapshots.snapshot_of(snapshot, {}), fmt):
@@ -73,10 +73,11 @@ def withheld(snapshot: Capture) -> Capture | None:
     return None
 
 
-def _lacks_columns(snapshot: Capture, fmt: Format) -> bool:
-    """Any cell of such a table may be a secret."""
-    is_named = snapshot.heading or snapshot.columns
-    return bool(fmt.check_columns and fmt.secrets) and not (is_named or fmt.heading(unmarked(snapshot.data), ""))
+def _is_opaque(snapshot: Capture, fmt: Format) -> bool:
+    """Returns whether any part of it may be a secret."""
+    if snapshots.has_old_line_ends(snapshot.data):
+        return True
+    return bool(fmt.is_opaque and not (snapshot.heading or snapshot.columns) and fmt.is_opaque(unmarked(snapshot.data)))
 
 
 def _mask_stream(capture: Capture, memo: _Memo, may_wait: bool) -> Masked:

@@ -81,6 +81,8 @@ class Format:
     # Where each job's record is in the received bytes, unless it is a line of a log or an object in a JSON list.
     records: Callable[[bytes, Snapshot], list[tuple[int, int]]] | None = None
     secrets: Finder | None = None  # finds environments and command lines, which are overwritten before they are stored
+    # Whether a table without given columns may hold secrets in places that `secrets` cannot know.
+    is_opaque: Callable[[bytes], bool] | None = None
 
 
 @dataclass(frozen=True)

@@ -92,6 +92,12 @@ def _heading(data: bytes, heading: str) -> str | None:
     return next(_headers(data), None)
 
 
+def _is_opaque(data: bytes) -> bool:
+    if padded := re.search(_PADDED, data[:4096], re.MULTILINE):
+        return b"submitl" in padded[0].lower()
+    return not any(_headers(data))
+
+
 def _complete_size(data: bytes, heading: str, idle: bool) -> int:
     """Returns the size up to the last job row, because that job's steps and further lines may still follow."""
     end = data.rfind(b"\n") + 1
@@ -120,4 +126,5 @@ FORMAT = Format(
     check_columns=_check_columns,
     records=_records,
     secrets=secrets.in_sacct,
+    is_opaque=_is_opaque,
 )
