@@ -158,13 +158,14 @@ def _ending(job: Row) -> Step:
 
 def _usage(job: Row) -> str:
     offered = (job["cpus"] or 0) * (job["run_seconds"] or 0)
-    used, peak = job["cpu_seconds"], job["max_rss_bytes"]
+    used, peak, of_one_task = job["cpu_seconds"], job["peak_memory_bytes"], job["max_rss_bytes"]
     gpu_percent, gpu_memory = job["peak_gpu_util_percent"], job["peak_gpu_memory_bytes"]
     return _join(
         used is not None
         and f"CPU time {duration(used) if used >= 60 else f'{used:.3g} s'}"
         + (f" ({used / offered:.0%} of its CPUs)" if offered else ""),
         peak is not None and f"peak memory {size(peak)}",
+        peak is None and of_one_task is not None and f"peak memory {size(of_one_task)} in its largest task",
         job["gpus"] != 0 and gpu_percent is not None and f"peak GPU utilization {gpu_percent}% (not an average)",
         job["gpus"] != 0 and gpu_memory is not None and f"peak GPU memory {size(gpu_memory)}",
         job["disk_read_bytes"] and f"read {size(job['disk_read_bytes'])}",

@@ -73,6 +73,7 @@ def _time_of_state(attempt: Attempt, record: Record, old: str | None) -> float:
 
 
 def _describe(usage: Usage) -> str:
-    peak = [f"peak {size(usage.max_rss_bytes)}"] if usage.max_rss_bytes is not None else []
+    memory = usage.peak_memory_bytes or usage.max_rss_bytes
+    peak = [f"peak {size(memory)}"] if memory is not None else []
     cpu = [f"{usage.cpu_seconds:.0f} CPU seconds"] if usage.cpu_seconds is not None else []
     return f": {', '.join(peak + cpu)}" if peak or cpu else ""

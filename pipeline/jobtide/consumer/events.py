@@ -131,6 +131,7 @@ class JobEvent(Event, frozen=True):
     peak_gpu_util_percent: int | None = None
     peak_gpu_memory_bytes: int | None = None
     former_run_key: str | None = None
+    peak_memory_bytes: int | None = None
 
 
 class ManagerEvent(Event, frozen=True):

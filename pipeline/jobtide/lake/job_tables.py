@@ -8,6 +8,7 @@ import sqlite3
 import uuid
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
 from pathlib import Path
 
 import msgspec
@@ -140,6 +141,15 @@ class JobTables:
             self._write(_GPUS, part, _month_of(self._files[_JOBS, part]), job_files.gpu_allocations(jobs))
         return bool(lacking)
 
+    def widen(self) -> bool:
+        """Rewrites the parts that lack a column, as plain readers need one schema. Returns whether there were any."""
+        self.stage()
+        narrow = {part for (table, part), path in self._files.items() if _lacks_columns(table, path)}
+        for part in sorted(filter(self._is_whole, narrow)):
+            if (_JOBS, part) in self._files and len(jobs := self._read(_JOBS, part)):
+                self._write_part(part, _month_of(self._files[_JOBS, part]), jobs, job_files.gpu_allocations(jobs))
+        return bool(narrow)
+
     def drop_lost(self) -> None:
         """Gives up the parts that have lost a file. The rows that are left of them are stored again."""
         lost = [key for key, path in self._files.items() if not path.exists()]
@@ -225,6 +235,8 @@ class JobTables:
             damage.set_aside_if_damaged(self._lake, path, self._entries.get(name_in_lake(path)))
         rows = pq.ParquetFile(path).read(columns, use_threads=False) if path and path.exists() else types.empty_table()
         names = columns or types.names
+        for name in set(names) - set(rows.column_names):
+            rows = rows.append_column(name, pa.nulls(len(rows), types.field(name).type))
         return rows.select(names).cast(pa.schema(map(types.field, names)))
 
     def _write_part(self, part: int, month: str, jobs: pa.Table, gpus: pa.Table) -> None:
@@ -255,6 +267,12 @@ class JobTables:
         query = "SELECT run_key, part, version FROM parts WHERE run_key IN (SELECT value FROM json_each(?))"
         found = self._ledger.execute(query, [msgspec.json.encode(list(keys)).decode()])
         return {key: (part, version) for key, part, version in found}
+
+
+def _lacks_columns(table: str, path: Path) -> bool:
+    with suppress(OSError, pa.ArrowException):  # damage is found when the file is read
+        return not set(TABLES[table]) <= set(pq.read_schema(path).names)
+    return False
 
 
 def _month_of(path: Path) -> str:

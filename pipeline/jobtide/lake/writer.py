@@ -92,6 +92,9 @@ class LakeWriter:
             self._save({REINDEX: None, RECALL: 1 if lake.names(["jobs"]) else None})
         if self.restore_tables():
             self.commit()
+        if self.tables.widen():
+            self.dirty = True
+            self.commit()
 
     def __enter__(self) -> "LakeWriter":
         return self

@@ -103,6 +103,7 @@ class Usage(Struct, array_like=True):
     disk_write_bytes: int | None = None
     peak_gpu_util_percent: int | None = None
     peak_gpu_memory_bytes: int | None = None
+    peak_memory_bytes: int | None = None  # of the whole job, where `max_rss_bytes` may be one task's
 
     def larger(self, other: "Usage") -> "Usage":
         pairs = zip(astuple(self), astuple(other), strict=True)

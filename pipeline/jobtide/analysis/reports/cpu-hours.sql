@@ -9,7 +9,7 @@ WITH runs AS (
     SELECT
         *,
         cpu_seconds IS NOT NULL AND cpus > 0 AND run_seconds > 0 AS cpu_measured,
-        max_rss_bytes IS NOT NULL AND memory_bytes > 0 AS memory_measured
+        peak_memory_bytes IS NOT NULL AND memory_bytes > 0 AS memory_measured
     FROM with_run_time('runs')
 )
 SELECT
@@ -20,9 +20,9 @@ SELECT
     sum(cpus * if(ongoing, seconds, 0)) / 3600 AS running_hours,
     sum(cpus * if(cpu_measured, seconds, 0)) / 3600 AS measured_hours,
     sum(cpu_seconds * share) FILTER (cpu_measured) / nullif(measured_hours * 3600, 0) AS cpu_efficiency,
-    -- The largest task's peak memory, divided by the memory allocated on one node.
-    sum(max_rss_bytes * seconds) FILTER (memory_measured)
-    / nullif(sum(memory_bytes / greatest(len(nodes), 1) * seconds) FILTER (memory_measured), 0) AS memory_efficiency
+    -- The whole job's peak memory, divided by the memory allocated to it.
+    sum(peak_memory_bytes * seconds) FILTER (memory_measured)
+    / nullif(sum(memory_bytes * seconds) FILTER (memory_measured), 0) AS memory_efficiency
 FROM clipped$tree
 GROUP BY $by
 ORDER BY $first cpu_hours DESC NULLS LAST, $by

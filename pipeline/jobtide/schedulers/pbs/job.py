@@ -84,8 +84,10 @@ def end(report: JobReport, job: Attributes, ended_at: int | None) -> None:
     report.state = _ending(status, facts, job)
     facts.elapsed_seconds = values.duration(job.get("resources_used.walltime")) if facts.started_at else None
     cpu_seconds = values.duration(job.get("resources_used.cput"))
+    memory = values.size(job.get("resources_used.mem"))  # summed over the job's nodes
     usage = Usage(
-        max_rss_bytes=values.size(job.get("resources_used.mem")),
+        max_rss_bytes=memory,
+        peak_memory_bytes=memory,
         max_vm_bytes=values.size(job.get("resources_used.vmem")),
         cpu_seconds=None if cpu_seconds is None else float(cpu_seconds),
     )

@@ -8,7 +8,7 @@ from msgspec import Struct, field
 from jobtide.model.observations import JobReport, Rank, Usage
 from jobtide.model.states import FINAL
 from jobtide.parsing.limits import MAX_RECORD
-from jobtide.schedulers.slurm import job, reply, resources, tolerant, values
+from jobtide.schedulers.slurm import job, memory, reply, resources, tolerant, values
 from jobtide.schedulers.slurm.reply import ABSENT, Number, Stated
 from jobtide.schedulers.slurm.resources import Tres
 from jobtide.schedulers.slurm.tolerant import Losses, Record
@@ -76,6 +76,7 @@ class JobTres(Record):
 class Figures(Record):
     max: list[Amount] = []
     average: list[Amount] = []
+    total: list[Amount] = []
 
 
 class StepTres(Record):
@@ -89,6 +90,7 @@ class StepName(Record):
 
 class StepTime(Record):
     start: Number = None
+    end: Number = None
     total: Cpu | None = None
 
 
@@ -230,8 +232,16 @@ def _usage(entry: Job, steps: list[Step]) -> Usage | None:
         disk_write_bytes=_traffic([each for step in steps for each in step.tres.consumed.average]),
         peak_gpu_util_percent=_largest(peaks, "gres", "gpuutil"),
         peak_gpu_memory_bytes=_largest(peaks, "gres", "gpumem"),
+        peak_memory_bytes=memory.peak([_memory(step) for step in steps if _largest(step.tres.requested.max, "mem")]),
     )
     return usage if usage != Usage() else None
+
+
+def _memory(step: Step) -> memory.StepMemory:
+    total = _largest(step.tres.requested.total, "mem")
+    if step.step.name in memory.OF_ONE_TASK:
+        return memory.StepMemory(total or _largest(step.tres.requested.max, "mem"))
+    return memory.StepMemory(total, *(values.optional(reply.moment, at) for at in (step.time.start, step.time.end)))
 
 
 def _microseconds(cpu: Cpu | None) -> int | None:

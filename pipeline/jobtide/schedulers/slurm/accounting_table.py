@@ -14,7 +14,7 @@ from jobtide.schedulers.slurm.table import Row
 COLUMNS = (
     *("Submit", "JobIDRaw", "JobID", "State", "UID", "ExitCode", "Eligible", "Start", "End", "ElapsedRaw", "Suspended"),
     *("Timelimit", "NodeList", "NCPUS", "ReqTRES", "AllocTRES", "MaxRSS", "MaxVMSize", "AveDiskRead", "AveDiskWrite"),
-    *("TotalCPU", "ConsumedEnergyRaw", "TRESUsageInMax"),
+    *("TotalCPU", "ConsumedEnergyRaw", "TRESUsageInMax", "TRESUsageInTot"),
     *("User", "Partition", "QOS", "Reservation", "Account", "WCKey", "JobName"),
 )
 WITHOUT_STEPS = "WITHOUT_STEPS"  # starts a row that names a job whose steps could not be fetched

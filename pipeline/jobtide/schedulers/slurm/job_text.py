@@ -102,6 +102,7 @@ def _usage(top: str) -> Usage | None:
     sizes = {name: values.size(value) or None for name, value in found.items()}
     return Usage(
         max_rss_bytes=sizes.get("MaxRAM") or sizes.get("MaxRSS"),
+        peak_memory_bytes=sizes.get("MaxRAM"),
         max_vm_bytes=sizes.get("MaxVMSize"),
         disk_read_bytes=sizes.get("AveDiskRead"),
         disk_write_bytes=sizes.get("AveDiskWrite"),

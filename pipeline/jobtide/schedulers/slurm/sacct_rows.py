@@ -8,14 +8,16 @@ from jobtide.model.observations import JobFacts, JobReport, Observation, Rank, R
 from jobtide.model.states import CONTINUED, STARTED
 from jobtide.parsing.format import PARSE_ERRORS, Snapshot
 from jobtide.parsing.limits import bounded
-from jobtide.schedulers.slurm import job, resources, values
+from jobtide.schedulers.slurm import job, memory, resources, values
 from jobtide.schedulers.slurm.table import Row
 from jobtide.schedulers.slurm.tolerant import Losses
 from jobtide.schedulers.slurm.values import optional
 
+Key = tuple[str, str]  # a cluster and a job id
 STEPS_ALONE = "steps are left out, because their job is not listed before them"
 _SHOWN_ID = re.compile(r"(\d+)([_+])(.+)")
-_NOT_OF_STEPS = ("user", "partition", "qos", "timelimit", "timelimitraw")  # columns that are empty for a step
+_NOT_OF_STEPS = ("user", "partition", "qos")  # columns that are empty for a step
+_TOTAL_MEMORY = re.compile(r"(?:^|,) ?mem=([^,]*)")
 _TRES_USAGE = ("tresusageinmax", "tresusageinave", "tresusageintot")  # over the peaks of a step's tasks
 _SIZES = (
     ("maxrss", "max_rss_bytes"),
@@ -34,8 +36,10 @@ def reports(
 ) -> Iterator[Observation]:
     """Yields the reports. Each job is held back for its steps, which follow it or, in sorted output, come later."""
     found: list[Observation] = []
-    latest: dict[tuple[str, str], JobReport] = {}  # by cluster and id
-    unstarted: dict[tuple[str, str], tuple[int, Row]] = {}  # likewise: those with no start, by place in `found`
+    latest: dict[Key, JobReport] = {}
+    unstarted: dict[Key, tuple[int, Row]] = {}  # those with no start, by place in `found`
+    steps: dict[Key, list[memory.StepMemory]] = {}
+    decimal: set[Key] = set()  # the jobs whose own id is written as 101.0
     unread: dict[str, Rejected] = {}  # by column
     hosts, lost = 0, Losses()
     for line, row in rows:
@@ -44,15 +48,24 @@ def reports(
             continue
         job_id, _, step = (row.get("jobidraw") or row["jobid"]).partition(".")
         owner = latest.get(key := (row.get("cluster", ""), job_id))
-        is_job = not (step and is_step(row, owner))
+        is_job = not step or (step == "0" and (owner is None or key in decimal) and not is_step(row, owner))
         # The job's own row already has the sum of its steps' CPU times, which is the larger.
         usage = _usage(row, owner.usage if owner and not is_job else None, lost)
         while lost:
             column, why = lost.popitem()
             unread.setdefault(column, Rejected(f"{column} is left unknown, here and wherever it is alike: {why}", line))
+        if is_job and key in steps:
+            _add_memory(owner, steps.pop(key))
         if is_job and hosts > _HOSTS_HELD:
-            yield from found
-            found, latest, unstarted, hosts = [], {}, {}, 0
+            yield from _completed(found, latest, steps)
+            found, latest, unstarted, steps, hosts = [], {}, {}, {}, 0
+        if is_job and step:
+            decimal.add(key)
+        if usage and (held := optional(_memory, row, "" if is_job else step, snapshot)):
+            if is_job or owner:
+                steps.setdefault(key, []).append(held)
+            else:
+                usage.peak_memory_bytes = held.total
         try:
             if is_job:
                 latest[key] = report = _job(job_id, row, usage, snapshot, may_be_clipped)
@@ -70,7 +83,21 @@ def reports(
                 found.append(_stray_step(job_id, row, usage, snapshot))
         except PARSE_ERRORS as error:
             found.append(Rejected(str(error), line, f"job {job_id}"))
-    yield from (*found, *(unread[column] for column in sorted(unread)))
+    yield from _completed(found, latest, steps)
+    yield from (unread[column] for column in sorted(unread))
+
+
+def _completed(
+    found: list[Observation], latest: dict[Key, JobReport], steps: dict[Key, list[memory.StepMemory]]
+) -> list[Observation]:
+    for key, of_job in steps.items():
+        _add_memory(latest.get(key), of_job)
+    return found
+
+
+def _add_memory(report: JobReport | None, steps: list[memory.StepMemory]) -> None:
+    if report and report.usage:
+        report.usage.peak_memory_bytes = memory.peak(steps)
 
 
 def is_step(row: Row, owner: JobReport | None) -> bool:
@@ -80,7 +107,9 @@ def is_step(row: Row, owner: JobReport | None) -> bool:
         return bool(step)
     # A spreadsheet that takes ids for numbers saves job 101 as 101.0, which is also the id of its first step.
     # Some exports fill in the cells that are empty for a step, so a job is expected only where none came before.
-    return not (any(map(row.get, _NOT_OF_STEPS)) and (owner is None or owner.state in CONTINUED))
+    # From 25.05 a step has a time limit too, so that is a sign of a job only where there is no better one.
+    signs = _NOT_OF_STEPS if any(name in row for name in _NOT_OF_STEPS) else ("timelimit", "timelimitraw")
+    return not (any(map(row.get, signs)) and (owner is None or owner.state in CONTINUED))
 
 
 def _job(job_id: str, row: Row, usage: Usage | None, snapshot: Snapshot, may_be_clipped: bool) -> JobReport:
@@ -225,6 +254,31 @@ def _usage(row: Row, before: Usage | None, lost: Losses) -> Usage | None:
                 _keep_peak(usage, name, lost.read(column, values.size, peaks.get(resource)))
             break
     return before or (usage if usage != _NO_USAGE else None)
+
+
+def _memory(row: Row, step: str, snapshot: Snapshot) -> memory.StepMemory | None:
+    """Returns what all tasks of a step held, or None if it was not measured. MaxRSS is only the largest task's."""
+    if stated := _TOTAL_MEMORY.search(row.get("tresusageintot", "")):
+        total = values.size(stated[1])
+    elif (tasks := values.count(row.get("ntasks"))) and tasks > 1 and (mean := values.size(row.get("averss"))):
+        total = bounded(mean * tasks)
+    elif largest := values.size(row.get("maxrss")):
+        total = largest if tasks == 1 or (tasks is None and _is_one_task(row, step)) else None
+    else:
+        return None
+    if not step.isdecimal():
+        return memory.StepMemory(total)
+    return memory.StepMemory(total, _start(row, snapshot), snapshot.clock.latest(row.get("end", ""), None))
+
+
+def _is_one_task(row: Row, step: str) -> bool:
+    """A figure in the job's own row comes from an export that has merged the steps, and counts if it has one node."""
+    if step in memory.OF_ONE_TASK:
+        return True
+    tres = resources.tres(row.get("alloctres"))
+    if step:
+        return (values.count(row.get("alloccpus") or row.get("ncpus")) or (tres and tres.cpus)) == 1
+    return (values.count(row.get("nnodes")) or (tres and tres.nodes) or len(values.hosts(row.get("nodelist")))) <= 1
 
 
 def _keep_peak(usage: Usage, name: str, value: float | None) -> None:

@@ -30,9 +30,9 @@ _SHAPES = {
 }
 # The other columns that are read. sacct accepts the start of a name, so a list of columns may be written that way.
 _PLAIN = (
-    "account alloccpus allocgres allocnodes alloctres avediskread avediskwrite cluster consumedenergy cputime elapsed"
-    " maxrss maxvmsize ncpus nnodes nodelist qos reqcpus reqgres reqmem reqtres reservation restarts suspended"
-    " systemcpu timelimit totalcpu uid usercpu"
+    "account alloccpus allocgres allocnodes alloctres avediskread avediskwrite averss cluster consumedenergy cputime"
+    " elapsed maxrss maxvmsize ncpus nnodes nodelist ntasks qos reqcpus reqgres reqmem reqtres reservation restarts"
+    " suspended systemcpu timelimit totalcpu uid usercpu"
 )
 _NAMES = sorted({*_SHAPES, *FREE_TEXT, *_PLAIN.split()} - {"jobidraw"})
 _TITLE_LINES = 5
@@ -190,9 +190,10 @@ class Table:
         return text.split(self.delimiter)
 
     def _row(self, cells: list[str]) -> Row | None:
-        cells[-1] = cells[-1].rstrip(" \t")
-        fits = self._all_fit("\n".join(self._shaped(cells)))
-        if not fits and self._misfit(cells := [cell.strip(" \t") for cell in cells]):
+        text = "".join(cells)
+        if " " in text or "\t" in text:
+            cells = [cell.strip(" \t") for cell in cells]
+        if not self._all_fit("\n".join(self._shaped(cells))) and self._misfit(cells):
             return None
         row = self._blank.copy()
         row.update(zip(self.columns, cells))  # noqa: B905 - the callers have compared the lengths
