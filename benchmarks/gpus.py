@@ -14,8 +14,7 @@ from random import Random
 import duckdb
 
 from benchmarks.measuring import apart, jobtide, middle, size
-from jobtide.gpus import samples
-from jobtide.lake import sample_files
+from jobtide.lake import commits, sample_files
 from jobtide.lake.layout import Lake
 from tests.support.simulation import T0, Attempt, utc
 
@@ -127,7 +126,8 @@ def write_month(folder):
         readings = _READINGS.format(gpus=2000, start=START, since=since, until=since + DAY // 4)
         database.execute(_STORED.format(columns=columns, readings=readings, path=(draft := folder / "draft.parquet")))
         name = sample_files.new_name(since * 1000, (since + DAY // 4) * 1000 - 1)
-        samples.move_into_place(lake, draft, lake.samples / f"day={utc(since)[:10]}" / name)
+        with commits.changing(lake, "samples") as draft_of:
+            draft.replace(draft_of(lake.samples / f"day={utc(since)[:10]}" / name))
     return len(jobs)
 
 

@@ -257,6 +257,7 @@ def test_a_file_that_is_not_recognised_is_not_quoted(site, options):
     ("text", "options", "advice"),
     [
         (f"1|ana|FAILED|{TIMES}|run hunter2\nhunter2\n", (), "--columns"),
+        (f"1|ana|FAILED|{TIMES}|run hunter2\nJobID|State\n2|FAILED\n", (), "--columns"),
         ("JobID|State|SubmitLine\r1|FAILED|run hunter2\r", (), "carriage return"),
         (f"1|ana|FAILED|{TIMES}|run hunter2\n", ("--format", "sacct"), "--columns"),
         (f"1|ana|FAILED|{TIMES}|run hunter2\n", ("--columns", "JobID,User,State,Start,End"), "does not fit"),
@@ -274,6 +275,16 @@ def test_a_tailed_row_with_more_cells_than_columns_is_rejected_at_once(site):
     site.configure(f'[[source]]\nname = "s"\ntail = "{path}"\ncolumns = "JobID,State,Start,End"')
     assert "does not fit" in jobtide("run", "--until-idle", "--config", site.config).err
     assert "hunter2" not in repr(raw(site))
+
+
+def test_a_tailed_last_row_that_is_bad_is_reported_while_it_waits(site):
+    path = site.write("jobs.txt", "JobID|State|SubmitLine|ExitCode\n1|FAILED|run|1:0\n2|FAILED|run hunter2\n")
+    site.configure(f'[[source]]\nname = "s"\ntail = "{path}"')
+    assert "last record cannot be read" in jobtide("run", "--until-idle", "--config", site.config).err
+    assert "hunter2" not in repr(raw(site))
+    path.write_text(path.read_text() + "--second-line|1:0\n")
+    site.run_until_idle()
+    assert site.values("SELECT job_id FROM jobs ORDER BY 1") == [("1",), ("2",)]
 
 
 def test_it_can_be_given_again_with_its_columns(site):

@@ -214,6 +214,20 @@ def test_an_undo_reaches_iceberg(site, few_tables):
         assert set(column(site, name, "job_id")) == {"1"}, name
 
 
+def test_an_undo_reaches_the_samples_and_the_expired_events_in_iceberg(site):
+    readings = gpus.readings("g1", 0, 0, 900, 50)
+    site.ingest(polls([gpu_job(1, T0 - 2 * DAY)], 30, min_job_age=100 * DAY), gpus.pages(readings[:10]))
+    site.ingest(gpus.pages(readings[5:]))
+    publish(site)
+    with LakeWriter(lake := Lake(site.lake)):
+        run_upkeep(lake, None, DAY)
+    assert not site.sql("FROM job_events") and column(site, "job_events", "job_id")
+    assert jobtide("undo", site._rows("imports")[0]["id"], "--yes", "--lake", site.lake).status == 0
+    publish(site)
+    assert not column(site, "job_events", "job_id")
+    assert [at.timestamp() for at in column(site, "gpu_samples", "sampled_at")] == [each.at for each in readings[5:]]
+
+
 def test_a_lost_file_holds_back_the_views(site, few_tables):
     site.ingest(polls(JOBS, 400))
     publish(site)

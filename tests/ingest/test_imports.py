@@ -287,6 +287,25 @@ def test_on_kafka_an_undo_reaches_the_workers(site, kafka):
     assert site.types("--job", "2") == site.types("--job", "3")
 
 
+def test_on_kafka_an_undo_needs_no_role_to_stop(site, kafka):
+    queue = site.write("queue.txt", export(1))
+    source = f'[[source]]\nname = "a"\ncommand = ["cat", "{queue}"]\nformat = "sacct"\nevery = "12s"\ntz = "UTC"'
+    site.configure(f'flush = "0.5s"\n{source}', kafka)
+    seldom = site.write("worker.toml", site.config.read_text().replace('"0.5s"', '"1h"'))  # so its offsets lag
+    others = site.start("--role", "connect", "--role", "process", "--config", seldom)
+    sink = site.start("--role", "sink")
+    wait_for(lambda: site.lake.exists() and site.values(HOURS) == [(1,)], 120)
+    site.ingest(export(1, 2).replace("gpu=1", "gpu=4"), options=("--tz", "UTC", "--config", site.config))
+    wait_for(lambda: site.values(HOURS) == [(8,)] and imports(site), 120)
+    undo(site, 0, "--config", site.config)
+    assert site.values(HOURS) == [(1,)]
+    site.write("queue.txt", export(1, 2))
+    wait_for(lambda: site.values(HOURS) == [(2,)], 120)
+    assert site.types("--job", "2") == site.types("--job", "1")
+    site.stop(others)
+    site.stop(sink)
+
+
 def test_run_refuses_a_new_cluster_whose_jobs_the_lake_has(site):
     site.ingest(site.write("a.txt", export(1, 2)))
     site.configure('[[source]]\nname = "a"\ncluster = "hpc"\ntail = "a.txt"\ntz = "UTC"').run_until_idle(status=2)

@@ -6,7 +6,7 @@ from random import Random
 
 import pytest
 
-from jobtide.gpus import samples
+from jobtide.gpus import deliveries, samples
 from jobtide.lake import manifest
 from jobtide.lake.layout import Lake
 from tests.support import gpus
@@ -119,3 +119,55 @@ def test_tailed_files_land_once_even_when_they_are_read_again(site, request, on_
         assert site.values(STORED) == expected
         shutil.rmtree(site.lake / "state")
     assert not site.events("--type", "source.rejected")
+
+
+def undo(site, number):
+    result = jobtide("undo", site._rows("imports")[number]["id"], "--yes", "--config", site.config)
+    assert result.status == 0, result.err
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_after_any_imports_and_undos_the_samples_are_those_of_the_other_deliveries(site, seed):
+    random, delivered = Random(seed), []
+    site.configure('[[source]]\nname = "gpus"\ntail = "logs/*"')
+    columns = {"GPU_UTIL": "util_percent", "FB_USED": "memory_used_bytes // 1048576"}
+    for step in range(7):
+        imports = [each for each in delivered if not each[0]]
+        if step in (4, 6):
+            undo(site, number := random.randrange(len(imports)))
+            delivered.remove(imports[number])
+            continue
+        value, metric, is_live = random.choice([step + 1, 50]), random.choice(list(columns)), step == 1 + seed
+        some = [each._replace(util=value, mebibytes=value) for each in random.sample(FOUND, 25)]
+        delivered.append((is_live, metric, some))
+        if is_live:
+            site.write("logs/reply.json", gpus.reply(some, only=metric))
+            site.run_until_idle()
+        else:
+            site.ingest(gpus.reply(some, only=metric))
+    expected = {}
+    for _, metric, some in reversed(delivered):  # the first to give a value wins
+        for each in some:
+            expected.setdefault(each[:3], dict.fromkeys(columns))[metric] = each.util
+    stored = site.values(f"SELECT node, gpu_index, epoch(sampled_at), {', '.join(columns.values())} FROM gpu_samples")
+    assert sorted(stored) == sorted((*key, *values.values()) for key, values in expected.items())
+    assert verified(site)
+
+
+def test_a_log_that_is_ingested_again_and_again_stops_changing_the_files(site):
+    contents = []
+    for _ in range(deliveries.MOST + 2):
+        site.ingest(gpus.reply(FOUND))
+        contents.append([path.read_bytes() for path in sorted(site.lake.glob("gpu_samples/*/*.parquet"))])
+    assert contents[-3] != contents[-2] == contents[-1] and site.values(STORED) == FOUND
+
+
+def test_undone_samples_do_not_come_back_from_their_topic(site, kafka):
+    site.configure("", kafka)
+    for some in (FOUND[:20], FOUND[10:]):
+        site.ingest(gpus.reply(some), options=("--config", site.config))
+    site.run_until_idle()
+    undo(site, 0)
+    (site.lake / "state/sample_offsets.json").unlink()
+    site.run_until_idle()
+    assert site.values(STORED) == FOUND[10:]

@@ -37,7 +37,9 @@ def unknown_names(fetch: Fetch, rates: Sequence[Rate], aliases: Aliases) -> Iter
         named = {column: listed(rate.match.get(column)) for column in _NAMED}
         for column, names in (named | {"gres_type": [kind for kind in rate.gpu_hour if kind != "*"]}).items():
             known = [each for each in found[column] or () if each]
-            for name in (str(name) for name in names if not isinstance(name, dict) and str(name).lower() not in known):
+            for name in (str(name) for name in names if not isinstance(name, dict)):
+                if "*" in name or name.lower() in known:
+                    continue
                 stored = aliases.of(name) if column == "user_name" else [name]
                 if stored == [name]:
                     hint = suggestion(name, known)

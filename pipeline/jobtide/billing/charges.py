@@ -18,9 +18,7 @@ from jobtide.queries.scope import Fetch, Scope, Sql, Value, literal, table
 PRICE_DECIMALS = 12
 EXACT_PER_UNIT = 10**PRICE_DECIMALS * 3_600_000  # an exact amount is a whole-number price times milliseconds
 # They recognise an attempt that retention has removed, and do not name it.
-DIGESTS = Sql(
-    "md5(run_key)[:20] AS key_digest, md5(concat_ws('/', cluster, job_id, epoch_ms(started_at)))[:20] AS start_digest"
-)
+DIGESTS = Sql("md5(run_key)[:20] AS key_digest, start_digest(cluster, job_id, started_at) AS start_digest")
 _LOGINS = "SELECT lower(user_name) AS name FROM jobs UNION SELECT lower(ended_by) FROM jobs"
 _RESOURCES = ("cpu_hour", "billing_hour", "gib_hour", "node_hour")
 _PRICE_COLUMNS = {"rate_number": "INTEGER", "rate": "VARCHAR"}

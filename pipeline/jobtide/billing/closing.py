@@ -49,10 +49,7 @@ FROM fresh WHERE period = $month
 """
 _EXPIRED = """
 SELECT count(DISTINCT key_digest) AS attempts
-FROM (
-    FROM expired_use
-    QUALIFY removal = max(removal) OVER (PARTITION BY key_digest) AND meets(began_at, ended_at, $since, $until)
-)
+FROM (FROM expired_stretches WHERE meets(began_at, ended_at, $since, $until))
 ANTI JOIN (SELECT $digests FROM jobs WHERE may_reach(ended_at, $since)) USING (key_digest)
 """
 

@@ -1,8 +1,6 @@
 -- What retention has removed, in the form of `priced`. A stretch that a period cuts is spread evenly over its time.
 WITH newest AS (
-    SELECT *, NULL::VARCHAR AS user_name, NULL::VARCHAR AS partition
-    FROM expired_use
-    QUALIFY removal = max(removal) OVER (PARTITION BY key_digest) AND removal = max(removal) OVER (PARTITION BY start_digest)
+    SELECT *, NULL::VARCHAR AS user_name, NULL::VARCHAR AS partition FROM expired_stretches
 ), back AS (
     -- An ingest or a replay may have brought an attempt back.
     SELECT $digests FROM timed_runs WHERE started_at <= (SELECT max(ended_at) FROM expired_use)

@@ -34,11 +34,11 @@ def undo(
     existing_lake(lake, config)
     with Undo(import_id.strip().lower(), settings_to_write(config, lake)) as work:
         with progress_bar() as progress:
-            difference = work.prepare(partial(progress.track, description="replaying"))
+            work.prepare(partial(progress.track, description="replaying"))
         print_notes(work.notes())
         if not yes:
             typer.echo(f"Without the import of {some(work.record.files)}, the lake changes by:")
-            print_figures(["of", "change"], difference.totals(), Output.table)
+            print_figures(["of", "change"], work.totals(), Output.table)
             confirm()
         work.apply()
     typer.echo(f"The import {work.record.id} is undone. The next statement adjusts any closed month that it changed.")

@@ -39,7 +39,7 @@ def replay(
     """Rebuild a lake, or a period, from its raw archive."""
     from jobtide.gpus import samples
     from jobtide.ingest.replay import replay
-    from jobtide.lake import archive, billing_tables, forgotten, gpu_map, imports, modes, rules, statements
+    from jobtide.lake import archive, billing_tables, forgotten, gpu_map, modes, rules, statements
     from jobtide.lake.layout import Lake
 
     settings = settings_of(config, lake)
@@ -65,7 +65,6 @@ def replay(
         landed = replay(messages, Lake(target), span, key)
     if not (since or until):
         problems += statements.copy(Lake(settings.lake), Lake(target))
-        imports.copy_undone(Lake(settings.lake), Lake(target))
     print_notes(f"{problem}; the new lake lacks what could not be read" for problem in problems)
     typer.echo(f"{counted(landed, 'event')} in {target}", err=True)
     raise typer.Exit(1 if problems else 0)

@@ -18,6 +18,7 @@ from jobtide_connectors.capture import Capture
 from jobtide_connectors.masking import Masked
 
 CONTEXT = 4096  # bytes before a cut, in which the key of a secret is looked for
+_STUCK = "the last record cannot be read. It holds a command line, so it is not stored until more lines follow"
 _QUOTATION = re.compile(r"""(?<!\w)(['"]).*\1""")
 
 
@@ -95,7 +96,8 @@ def _mask_stream(capture: Capture, memo: _Memo, may_wait: bool) -> Masked:
     data = _covered(data, covers)
     context = data[max(_context_start(data, end, covers, fmt), start) : end] if has_secrets else _last_line(data)
     memo = _Memo(fmt.name if fmt else "", heading, context)
-    return Masked(capture.replace(data=data[done:end]), msgspec.msgpack.encode(memo))
+    is_stuck = end < len(data) and data.endswith(b"\n") and fmt is not None and fmt.framing is Framing.LOG
+    return Masked(capture.replace(data=data[done:end]), msgspec.msgpack.encode(memo), _STUCK if is_stuck else "")
 
 
 def _sections(data: bytes, capture: Capture, fmt: Format | None) -> Iterator[tuple[int, bytes, Format | None]]:

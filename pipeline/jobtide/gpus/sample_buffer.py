@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 import pyarrow as pa
 
-from jobtide.lake.sample_files import COLUMNS
+from jobtide.lake.sample_files import COLUMNS, STORED
 from jobtide.model.samples import MEASURES, GpuSeries
 
 if TYPE_CHECKING:
@@ -25,7 +25,9 @@ FROM known JOIN gpus USING (gpu) GROUP BY slot, millis ORDER BY slot, millis
 _TABLE = f"""
 CREATE TABLE incoming AS
 WITH known AS (SELECT gpu, millis, {_VALUES} FROM samples)
-SELECT {", ".join(f"{name}::{kind} AS {name}" for name, kind in COLUMNS.items())}
+SELECT
+    {", ".join(f"{name}::{kind} AS {name}" for name, kind in COLUMNS.items())},
+    $1::VARCHAR AS imports, NULL::{STORED["deliveries"]} AS deliveries
 FROM (
     SELECT
         * REPLACE (round(util_percent, 2) AS util_percent), make_timestamptz(millis * 1000) AS sampled_at,
@@ -70,7 +72,7 @@ class SampleBuffer:
             cards[uuid] = cards.pop(None)
         return cards.setdefault(uuid, len(self._gpus)) if uuid or not cards else next(iter(cards.values()))
 
-    def store(self, database: "DuckDBPyConnection") -> None:
+    def store(self, database: "DuckDBPyConnection", import_id: str | None) -> None:
         """Creates the table `incoming`."""
         columns: dict[str, Any] = {"gpu": (pa.int32(), self._numbers), "millis": (pa.int64(), self._millis)}
         columns |= {name: (pa.float64(), column) for name, column in self._values.items()}
@@ -83,5 +85,5 @@ class SampleBuffer:
         database.register("gpus", pa.Table.from_pylist(rows, _GPUS))
         # Otherwise the joins may lose the order, on which compression depends.
         database.execute("SET disabled_optimizers = 'join_order,build_side_probe_side'")
-        database.execute(_TABLE.format(_WITHOUT_REPEATS if self._may_repeat else "FROM known"))
+        database.execute(_TABLE.format(_WITHOUT_REPEATS if self._may_repeat else "FROM known"), [import_id])
         database.execute("RESET disabled_optimizers")

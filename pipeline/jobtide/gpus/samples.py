@@ -6,29 +6,30 @@ was in doubt at a crash is simply delivered again.
 """
 
 import shutil
+from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from jobtide.gpus import deliveries
 from jobtide.gpus.sample_buffer import SampleBuffer
 from jobtide.lake import catalog, commits, damage, manifest, sample_files
+from jobtide.lake.imports import undone_imports
 from jobtide.lake.layout import Lake, name_in_lake
 from jobtide.lake.sql import path_literal, quoted
-from jobtide.model.samples import MEASURES, GpuSeries
+from jobtide.model.samples import GpuSeries
 
 if TYPE_CHECKING:
     from duckdb import DuckDBPyConnection
 
 BUFFERED = 1_000_000  # samples that are held in memory, and the most in one file
 SMALL = 300_000  # a file with fewer samples is merged with others
-_ADDABLE = ("gpu_uuid", "minor_number", *MEASURES)
 _ORDER = f"ORDER BY {', '.join(sample_files.KEY)}"
 _SAME = " AND ".join(f"old.{name} IS NOT DISTINCT FROM new.{name}" for name in sample_files.KEY)
 # Two cards may have the same index, as on two machines with one name. Both are kept, so that the views can tell.
 _SAME += " AND coalesce(gpu_serial(old.gpu_uuid) = gpu_serial(new.gpu_uuid), old.gpu_index IS NOT NULL)"
-_ADDS = " OR ".join(f"(old.{name} IS NULL AND new.{name} IS NOT NULL)" for name in _ADDABLE)
-_FILLED = ", ".join(f"coalesce(old.{name}, new.{name}) AS {name}" for name in _ADDABLE)
+_NEW_KEY = ", ".join(f"new.{name}" for name in sample_files.KEY)
 _DAYS = """
 SELECT sampled_on, epoch_ms(min(sampled_at)), epoch_ms(max(sampled_at)), min(node), max(node) FROM incoming GROUP BY ALL
 """
@@ -37,33 +38,37 @@ SELECT sampled_on, epoch_ms(min(sampled_at)), epoch_ms(max(sampled_at)), min(nod
 class SampleWriter:
     def __init__(self, lake: Lake) -> None:
         self._lake, self._landed = lake, 0
-        self._buffer = SampleBuffer()
+        self._buffers = defaultdict[str | None, SampleBuffer](SampleBuffer)  # by import
 
-    def add(self, cluster: str, series: GpuSeries) -> None:
-        self._buffer.add(cluster, series)
-        if len(self._buffer) >= BUFFERED:
-            self._write_buffer()
+    def add(self, cluster: str, series: GpuSeries, import_id: str | None = None) -> None:
+        self._buffers[import_id].add(cluster, series)
+        self._write_if_over(BUFFERED)
 
     def end_batch(self) -> None:
         """Marks a good place to end a file. Files that end where the input's files do overlap less."""
-        if len(self._buffer) >= SMALL:
-            self._write_buffer()
+        self._write_if_over(SMALL)
 
     def flush(self) -> int:
         """Stores everything that was added since the last call, and returns how many of those samples were new."""
-        if self._buffer:
-            self._write_buffer()
+        self._write_if_over(1)
         landed, self._landed = self._landed, 0
         return landed
 
-    def _write_buffer(self) -> None:
+    def _write_if_over(self, count: int) -> None:
+        if sum(map(len, self._buffers.values())) >= count:
+            for import_id, buffer in self._buffers.items():
+                self._write_buffer(buffer, import_id)
+            self._buffers.clear()
+
+    def _write_buffer(self, buffer: SampleBuffer, import_id: str | None) -> None:
         self._lake.create()
         with self._lake.locked("samples"), _scratch_database(self._lake) as database:
-            self._buffer.store(database)
+            if import_id and import_id in undone_imports(self._lake):  # a topic still has its samples
+                return
+            buffer.store(database, import_id)
             for day, *extent in database.execute(_DAYS).fetchall():
                 database.execute(f"CREATE OR REPLACE VIEW new AS FROM incoming WHERE sampled_on = '{day}'")
                 self._land(database, self._lake.samples / f"day={day}", *extent)
-        self._buffer = SampleBuffer()
 
     def _land(self, database: "DuckDBPyConnection", day: Path, first: int, last: int, low: str, high: str) -> None:
         import duckdb
@@ -92,13 +97,37 @@ class SampleWriter:
             return "FROM new"
         database.execute(f"""
             CREATE OR REPLACE TABLE known AS
-            SELECT old.filename, {_ADDS} AS adds, new.gpu_uuid, {", ".join(f"new.{name}" for name in sample_files.KEY)}
-            FROM (SELECT *, filename FROM {_read(files)} WHERE {nodes}) old JOIN new ON {_SAME}""")
-        for (name,) in database.execute("SELECT DISTINCT filename FROM known WHERE adds").fetchall():
-            filled = f"SELECT old.* REPLACE ({_FILLED}) FROM {_read([Path(name)])} old LEFT JOIN new ON {_SAME}"
+            SELECT old.filename, {deliveries.CHANGES} AS changes, new.gpu_uuid, {_NEW_KEY}
+            FROM (FROM {_read(files, with_filename=True)} WHERE {nodes}) old JOIN new ON {_SAME}""")
+        for (name,) in database.execute("SELECT DISTINCT filename FROM known WHERE changes").fetchall():
+            filled = f"SELECT {deliveries.MERGED} FROM {_read([Path(name)])} old LEFT JOIN new ON {_SAME}"
             with commits.changing(self._lake, "samples") as draft_of:
                 _write(database, f"FROM ({filled}) {_ORDER}", draft_of(Path(name)))
         return f"FROM new ANTI JOIN known old ON {_SAME}"
+
+
+def take_back(lake: Lake, import_id: str) -> None:
+    """Removes what only this import gave. The caller holds the lock "samples"."""
+    with _scratch_database(lake) as database, commits.changing(lake, "samples") as draft_of:
+        for path in _holding(lake, database, import_id):
+            draft = draft_of(path.with_name(sample_files.new_name(*map(int, sample_files.span_of(path)))))
+            if not _write(database, f"FROM ({deliveries.without(import_id, _read([path]))}) {_ORDER}", draft):
+                draft.unlink()
+            draft_of(path).touch()
+
+
+def count_only_from(lake: Lake, import_id: str) -> int:
+    """Returns how many samples `take_back` would remove."""
+    with lake.locked("samples"), _scratch_database(lake) as database:
+        stored = _read(_holding(lake, database, import_id))
+        query = f"SELECT (SELECT count(*) FROM {stored}) - count(*) FROM ({deliveries.without(import_id, stored)})"
+        return int(database.execute(query).fetchall()[0][0])
+
+
+def _holding(lake: Lake, database: "DuckDBPyConnection", import_id: str) -> list[Path]:
+    files = [lake.root / name for name in commits.listing(lake, [lake.samples.name])]
+    query = f"SELECT DISTINCT filename FROM {_read(files, with_filename=True)} WHERE {deliveries.is_from(import_id)}"
+    return [Path(name) for (name,) in database.execute(query).fetchall()]
 
 
 def copy(lake: Lake, target: Lake, since: float, until: float) -> None:
@@ -146,8 +175,9 @@ def _scratch_database(lake: Lake) -> Iterator["DuckDBPyConnection"]:
         yield database.execute(catalog.VIEWS["gpu_serial"].statement("gpu_serial"))
 
 
-def _read(files: list[Path]) -> str:
-    return f"read_parquet([{', '.join(map(path_literal, files))}], hive_partitioning = false)"
+def _read(files: list[Path], *, with_filename: bool = False) -> str:
+    listed = f"[{', '.join(map(path_literal, files))}]" if files else None
+    return f"({catalog.with_columns(sample_files.STORED, listed, with_filename=with_filename)})"
 
 
 def _write(database: "DuckDBPyConnection", query: str, path: Path) -> int:

@@ -46,7 +46,7 @@ class Records:
         paths = f"[{', '.join(map(path_literal, files))}]" if files else None
         if self.family:
             return catalog.table(self.family, paths)
-        return sample_files.rows(paths)
+        return sample_files.rows(paths, sample_files.PUBLISHED)
 
 
 RECORDS = [Records(f"{family}_events", "observed_at", ("event_id",), family) for family in FAMILIES]

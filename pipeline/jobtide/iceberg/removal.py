@@ -16,7 +16,7 @@ from pyiceberg.table import FileScanTask, Table
 from xxhash import xxh3_64_hexdigest
 
 from jobtide.iceberg import records, tables, views
-from jobtide.lake import commits
+from jobtide.lake import commits, sample_files
 from jobtide.lake.layout import Lake, name_in_lake
 from jobtide.lake.reader import Reader
 
@@ -47,14 +47,17 @@ def remove_undone(files: list[Path], store: Catalog, namespace: str) -> None:
     if not files:
         return
     marks = {xxh3_64_hexdigest(name_in_lake(path).encode()): path for path in files}
-    of_jobs = {view.name for view in views.VIEWS}
+    of_jobs, of_records = {view.name for view in views.VIEWS}, {each.name for each in records.RECORDS}
     for name, table in _published(store, namespace).items():
         applied = json.loads(table.properties.get(_UNDONE, "[]"))
         new = [path for mark, path in marks.items() if mark not in applied]
-        if not new or not (name in of_jobs or name.endswith("_events")):
+        if not new or not (name in of_jobs or name in of_records):
             continue
-        column = "run_key" if name in of_jobs else "event_id"
-        keys = pa.concat_arrays([_named(path, column) for path in new])
+        if name == sample_files.TABLE:
+            column, keys = "imports", _naming_any(table, [path.stem for path in new])
+        else:
+            column = "run_key" if name in of_jobs else "event_id"
+            keys = pa.concat_arrays([_named(path, column) for path in new])
         outdated = views.outdated(table) if name in of_jobs else records.outdated(table)
         holding = _holding(table, column, keys)
         with tables.changing(table, outdated if holding else {}) as change:
@@ -94,6 +97,15 @@ def _published(store: Catalog, namespace: str) -> dict[str, Table]:
 
 def _named(path: Path, column: str) -> pa.Array:
     return pq.ParquetFile(path).read([column])[column].cast(pa.string()).drop_null().combine_chunks()
+
+
+def _naming_any(samples: Table, import_ids: list[str]) -> pa.Array:
+    """Returns the values of the column `imports` that name one of these. An earlier release had no such column."""
+    found = set[str]()
+    if "imports" in samples.schema().column_names:
+        for batch in tables.read(samples, parser.parse("imports IS NOT NULL"), ["imports"]):
+            found.update(pc.unique(batch["imports"]).to_pylist())
+    return pa.array([each for each in found if not set(each.split()).isdisjoint(import_ids)], pa.string())
 
 
 def _holding(table: Table, column: str, keys: pa.Array) -> list[FileScanTask]:

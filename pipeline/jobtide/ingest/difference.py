@@ -92,7 +92,13 @@ class Difference:
                 draft.write_bytes(b"")
             writer.forget_ids(ids)
             removed += ids
-        for path, ids in in_files(self._after.lake):
+        remaining = in_files(self._after.lake)
+        # Iceberg may still have events that retention has taken from the lake.
+        expired = {each for _, ids in in_files(self._before.lake) for each in ids}
+        expired.difference_update(removed, *(ids for _, ids in remaining))
+        writer.forget_ids(expired)
+        removed += sorted(expired)
+        for path, ids in remaining:
             folder = family, (date.fromisoformat(path.parent.name.removeprefix("day=")) - day_of(0)).days
             for batch in parquet.batches(path):
                 rows = pa.Table.from_batches([batch])

@@ -38,7 +38,8 @@ class Importing(ExitStack):
         self._is_dry, self._is_forced = is_dry, is_forced
         self.counters = Counters(unlogged=("source.gap", "source.recovered"))
         self._is_handed_over = not is_dry and (bool(config.kafka) or self._lake.is_locked("processor"))
-        self._intake, self._in_lake = Intake.load(self._lake), clusters_in(self._lake)
+        self._intake = Intake.load(self._lake)
+        self._in_lake = clusters_in(self._lake, self._intake)
         self._folder = Path(self.enter_context(tempfile.TemporaryDirectory(dir=None if is_dry else self._lake.state)))
 
     def read(self, files: list[Path], template: Capture, cluster: str | None) -> None:
@@ -52,7 +53,8 @@ class Importing(ExitStack):
             _check_spelling(template.cluster, {*self._in_lake, *configured})
         divided = ClustersByFile(cluster, self._in_lake, is_guessed=is_guessed)
         zones = ClusterZones(self._intake, self._config, may_differ=self._is_forced)
-        self.samples = SampleLoader(self._survey().config if self._is_dry else self._config, self.counters)
+        destination = self._survey().config if self._is_dry else self._config
+        self.samples = SampleLoader(destination, self.counters, template.import_id)
         self.sorter = self.enter_context(closing(Sorter(template, self._folder, divided, self.samples, zones)))
         size = sum(file.stat().st_size for file in files if file.is_file())
         self._ahead = self._start_helpers(size)

@@ -13,8 +13,9 @@ from jobtide_connectors.capture import Capture
 
 
 class SampleLoader:
-    def __init__(self, config: Config, counters: Counters) -> None:
-        self._kafka, self._counters, self._delivery = config.kafka, counters, SampleDelivery(config, counters)
+    def __init__(self, config: Config, counters: Counters, import_id: str | None) -> None:
+        self._kafka, self._counters = config.kafka, counters
+        self._delivery = SampleDelivery(config, counters, import_id)
         self._read, self._nodes = 0, set[str]()
         self._notices = defaultdict[str, set[str]](set)
 

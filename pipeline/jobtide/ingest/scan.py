@@ -106,10 +106,8 @@ class Sorter:
             capture = entry.load(self.spill)
             for part in self._files.split(capture, entry.clusters):
                 yield part if part is capture else part.replace(digest=digest_of(part))
-        now, note = time.time(), "with GPU samples" if self.sample_snapshots else ""
-        yield self._template.replace(
-            kind="done", captured_at=now, read_at=now, digest=self._digest.hexdigest(), note=note
-        )
+        now = time.time()
+        yield self._template.replace(kind="done", captured_at=now, read_at=now, digest=self._digest.hexdigest())
 
     def close(self) -> None:
         self._spill.close()

@@ -23,21 +23,20 @@ WITH new AS (
         AND coalesce(new.account = old.account, true)
         AND coalesce(new.name = old.name, true) AND coalesce(nullif(new.nodes, []) = nullif(old.nodes, []), true)
         AND (len(shifts) > 1 OR new.user_name = old.user_name)
-), expired AS (
-    -- Of an attempt that retention has removed, there is only a digest of its cluster, id and start.
-    FROM expired_use QUALIFY removal = max(removal) OVER (PARTITION BY key_digest)
 ), like_expired AS (
+    -- Of an attempt that retention has removed, there is only a digest of its cluster, id and start.
     SELECT
         new.run_key, new.display_id, old.cluster, old.cluster <> new.cluster AS is_elsewhere,
         [epoch(new.started_at) - epoch(old.began_at)] AS shifts, shifts[1]::BIGINT AS shift,
-        md5(concat_ws('/', old.cluster, new.job_id, epoch_ms(old.began_at)))[:20] AS start_digest
+        start_digest(old.cluster, new.job_id, old.began_at) AS start_digest
     FROM new JOIN (
-        SELECT DISTINCT cluster, account, began_at, epoch_ms(began_at) // 86400000 + unnest([-1, 0, 1]) AS day FROM expired
+        SELECT DISTINCT cluster, account, began_at, epoch_ms(began_at) // 86400000 + unnest([-1, 0, 1]) AS day
+        FROM expired_stretches
     ) old ON old.account = new.account AND old.day = epoch_ms(new.started_at) // 86400000
         AND epoch_ms(old.began_at) % 900000 = epoch_ms(new.started_at) % 900000
 )
 SELECT cluster, shift, count(DISTINCT run_key) AS jobs, min(display_id) AS example
-FROM (FROM compared UNION ALL BY NAME FROM like_expired SEMI JOIN expired USING (start_digest))
+FROM (FROM compared UNION ALL BY NAME FROM like_expired SEMI JOIN expired_stretches USING (start_digest))
 WHERE list_unique(shifts) = 1 AND shift % 900 = 0 AND abs(shift) < 24 * 3600 AND (is_elsewhere OR shift <> 0)
 GROUP BY ALL
 ORDER BY jobs DESC, cluster, shift

@@ -1,7 +1,8 @@
 """`jobtide undo`: makes a lake what it would be if one import had never run.
 
 The archive of the import's clusters is replayed twice, with it and without it. Only what differs between the two is
-changed in the lake, so the rest keeps its ids, also where the archive is no longer whole. The change is one commit.
+changed in the lake, so the rest keeps its ids, also where the archive is no longer whole. The change is one commit,
+after one for the GPU samples, which are not in the archive.
 """
 
 import asyncio
@@ -11,6 +12,7 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack
 from itertools import islice
 from pathlib import Path
+from typing import Any
 
 import msgspec
 import pyarrow as pa
@@ -18,13 +20,14 @@ import pyarrow as pa
 from jobtide.billing import expired_use
 from jobtide.config.settings import Config
 from jobtide.core.state import Amendment
+from jobtide.gpus import samples
 from jobtide.ingest.difference import Difference
 from jobtide.ingest.replay import Replica
 from jobtide.ingest.without_import import WithoutImport
-from jobtide.lake import archive, commits, forgotten, manifest, parquet, statements
+from jobtide.lake import archive, billing_tables, commits, forgotten, manifest, parquet, statements
 from jobtide.lake.imports import Intake
 from jobtide.lake.layout import EXPIRED_USE, UNDONE, Busy, Lake, commit_of, name_in_lake
-from jobtide.lake.writer import LakeWriter, day_of
+from jobtide.lake.writer import LakeWriter
 from jobtide.runtime.erasure import erase_from_ledger
 from jobtide.runtime.pipeline import Pipeline
 from jobtide.service.counters import Counters
@@ -46,10 +49,12 @@ class Undo(ExitStack):
         if not (found := Intake.load(self._lake).imports.get(import_id)):
             raise UsageError(f"the lake {self._lake.root} has no import {import_id!r}: `jobtide imports` lists them")
         self.record = found
+        # By cluster. It only grows, because on Kafka a second try must correct what the first one sent.
+        self._differing = {cluster: set[str]() for cluster in found.zones}
         self._read_through = 0  # the last commit whose raw file was replayed
         self._holding: set[str] = set()  # the names of the raw files that change
 
-    def prepare(self, track: Track) -> Difference:
+    def prepare(self, track: Track) -> None:
         """Does most of the work. It changes nothing, and a running pipeline goes on meanwhile."""
         lake = self._lake
         self.enter_context(lake.lock("eraser"))  # the replays must forget the same people as the lake
@@ -59,13 +64,17 @@ class Undo(ExitStack):
         self._before, self._after = self._replica(scratch / "before"), self._replica(scratch / "after")
         with lake.locked("upkeep"):
             self._replay_new_files(track)
-        return Difference(self._before.writer, self._after.writer)
+        self._difference = Difference(self._before.writer, self._after.writer)
+
+    def totals(self) -> list[dict[str, Any]]:
+        rows = self._difference.totals()
+        if count := samples.count_only_from(self._lake, self.record.id):
+            rows.append({"of": "GPU samples", "change": -count})
+        return rows
 
     def notes(self) -> Iterator[str]:
         """Says what stays that the user may expect to go."""
         intake, record = Intake.load(self._lake), self.record
-        if record.has_samples:
-            yield "the GPU samples of this import stay in the lake"
         if others := some(sorted(self._without.inheritors)):
             yield f"what a later import had too stays, until that is also undone: {others}"
         for cluster, zone in {(name, each.name) for name, zones in record.zones.items() for each in zones.values()}:
@@ -80,23 +89,23 @@ class Undo(ExitStack):
             erase_from_ledger(writer)
             pipeline = None if self._config.kafka else Pipeline(writer, self._config, Counters())
             (pipeline or writer).commit()
-            with lake.locked("upkeep"):
-                self._replay_new_files(iter)
-                self._change(writer, pipeline)
+            if pipeline:
+                pipeline.change_state(self._amendments())
+            elif self._config.kafka:
+                from jobtide.kafka.undo import amend_workers
+
+                asyncio.run(amend_workers(self._config.kafka, writer, self.record.zones, self._amendments))
+            with lake.locked("upkeep"), lake.locked("samples"):
+                samples.take_back(lake, self.record.id)
+                self._change(writer)
+                (pipeline or writer).commit()
             if writer.restore_tables():
                 writer.commit()
             commits.drop_replaced(lake, commits.GRACE)
             run_upkeep(lake, *self._config.retention)
 
-    def _change(self, writer: LakeWriter, pipeline: Pipeline | None) -> None:
-        job_ids: dict[str, list[str]] = {cluster: [] for cluster in self.record.zones}
-        if pipeline:
-            pipeline.change_state(self._amendments(job_ids))
-        elif self._config.kafka:
-            from jobtide.kafka.undo import amend_workers
-
-            asyncio.run(amend_workers(self._config.kafka, writer, self._amendments(job_ids)))
-        difference = Difference(self._before.writer, self._after.writer)
+    def _change(self, writer: LakeWriter) -> None:
+        difference, job_ids = self._difference, {cluster: sorted(ids) for cluster, ids in self._differing.items()}
         if self._lake.names([EXPIRED_USE]):  # what remains of these jobs comes back, and expires again
             expired_use.cancel(self._lake, difference.attempts_before(job_ids), self._draft(writer, EXPIRED_USE))
         event_ids, run_keys = difference.apply(writer, job_ids)
@@ -110,7 +119,6 @@ class Undo(ExitStack):
         for cluster, sources in self.record.zones.items():
             for source in sources.keys() - writer.intake.zones_of(cluster).keys():
                 writer.freshness.forget(cluster, source)
-        (pipeline or writer).commit()
 
     def _note_removed(self, writer: LakeWriter, event_ids: list[str], run_keys: list[str]) -> None:
         """Iceberg and statements keep what the lake no longer has, unless this file names it."""
@@ -123,7 +131,7 @@ class Undo(ExitStack):
         parquet.write(self._draft(writer, "undone"), table)
 
     def _draft(self, writer: LakeWriter, table: str) -> Path:
-        return writer.draft_of(f"{table}/day={day_of(clock.now() // 86400)}/{self.record.id}.parquet")
+        return writer.draft_of(billing_tables.name_for_today(table, self.record.id))
 
     def _replica(self, folder: Path) -> Replica:
         (lake := Lake(folder)).create()
@@ -167,16 +175,19 @@ class Undo(ExitStack):
                         raise
                     time.sleep(0.1)
 
-    def _amendments(self, job_ids: dict[str, list[str]]) -> Iterator[Capture]:
-        """Also notes in `job_ids` which jobs of each cluster differ."""
-        before, after = self._before.writer.shelf, self._after.writer.shelf
-        for cluster, changed in job_ids.items():
+    def _amendments(self) -> list[Capture]:
+        """Brings the replays up to date, and returns what makes the state of the first that of the second."""
+        with self._lake.locked("upkeep"):
+            self._replay_new_files(iter)
+        before, after, captures = self._before.writer.shelf, self._after.writer.shelf, []
+        for cluster, job_ids in self._differing.items():
             template = Capture(kind="undo", cluster=cluster, read_at=clock.now())
-            yield template.replace(data=self._before.processor.amendment(cluster, self._after.processor))
-            differing = before.differences(after, f"{cluster}/")
-            while jobs := dict(islice(differing, JOBS_AT_ONCE)):
-                changed += jobs
-                yield template.replace(data=msgspec.msgpack.encode(Amendment(jobs=jobs)))
+            captures.append(template.replace(data=self._before.processor.amendment(cluster, self._after.processor)))
+            job_ids.update(before.differences(after, f"{cluster}/"))
+            remaining = iter(sorted(job_ids))
+            while jobs := {each: after.get(f"{cluster}/{each}") for each in islice(remaining, JOBS_AT_ONCE)}:
+                captures.append(template.replace(data=msgspec.msgpack.encode(Amendment(jobs=jobs))))
+        return captures
 
     def _rewrite_archive(self, writer: LakeWriter) -> None:
         """A merged file has the number of its last part, so the first at or after a number holds that commit."""

@@ -24,6 +24,7 @@ from jobtide_connectors.broker import Broker, message_of, started
 from jobtide_connectors.capture import MIB
 
 FETCH = 8 * MIB  # per partition. While the sink works off a backlog, each fetch may wait for idle partitions.
+NO_INPUT = ("recall", "undo")  # kinds of raw message that come from this lake
 Batches = dict[TopicPartition, list[Any]]
 
 
@@ -111,10 +112,7 @@ class Sink:
             for record in records:
                 if tp.topic == self._broker.raw_topic:
                     message = message_of(record.headers, record.value, record.timestamp / 1000)
-                    if message.headers.get("kind") not in (
-                        "recall",
-                        "undo",
-                    ):  # they are from this lake, and no input
+                    if message.headers.get("kind") not in NO_INPUT:
                         self._writer.add_raw(message)
                     continue
                 try:

@@ -74,6 +74,7 @@ class Worker:
         self._committed: dict[TopicPartition, int] = {}
         self._rebalances = 0  # the number of rebalances at the last checkpoint
         self._is_handling, self._expiring = False, Timer(3600, due=True)
+        self._is_awaited = False  # `undo` waits for the next checkpoint
         self._lock = asyncio.Lock()
         self._failure: Exception | None = None
         app.agent(app.topic(broker.raw_topic, key_type=bytes, value_type=bytes, allow_empty=True), name="compare")(
@@ -89,7 +90,8 @@ class Worker:
         while not shutdown.is_overdue:
             stopping = bool(shutdown)
             self._raise_failure(starting)
-            if saving.is_due():
+            if saving.is_due() or self._is_awaited:
+                self._is_awaited = False
                 await self._save()
             committed = await topics.committed(admin, topics.group(self._broker, "process"), raw)
             mine = await self._positions(committed)
@@ -129,6 +131,7 @@ class Worker:
             async with self._working_on(record.partition, record.offset) as partition:
                 stamp = round(record.timestamp * 1000)
                 await partition.process(record.offset, stamp, record.headers or (), record.value)
+            self._is_awaited |= ("kind", b"undo") in (record.headers or ())
 
     async def _positions(self, committed: dict[TopicPartition, int]) -> dict[TopicPartition, int]:
         """Returns the position of each assigned partition. Another worker may have advanced one in the meantime."""

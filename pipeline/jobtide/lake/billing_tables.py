@@ -39,11 +39,12 @@ COLUMNS = {
 
 def add(lake: Lake, table: str, fetch: Callable[[str], object], query: str) -> None:
     """Commits the rows of the query, if it has any. The caller's lock makes it the only one that adds to the table."""
-    today = datetime.fromtimestamp(clock.now(), UTC).date()
     with commits.changing(lake, table) as draft_of:
-        write(
-            draft_of(lake.root / table / f"day={today}" / f"added-{uuid.uuid4().hex[:16]}.parquet"), table, fetch, query
-        )
+        write(draft_of(lake.root / name_for_today(table, f"added-{uuid.uuid4().hex[:16]}")), table, fetch, query)
+
+
+def name_for_today(table: str, stem: str) -> str:
+    return f"{table}/day={datetime.fromtimestamp(clock.now(), UTC).date()}/{stem}.parquet"
 
 
 def write(draft: Path, table: str, fetch: Callable[[str], object], query: str) -> None:
@@ -54,9 +55,9 @@ def write(draft: Path, table: str, fetch: Callable[[str], object], query: str) -
 
 
 def copy(lake: Lake, target: Lake) -> list[str]:
-    """Returns a message for each file that the lake has lost."""
-    lost = manifest.lacking(lake, COLUMNS)
+    """Copies these tables and `undone`, which is as lasting. Returns a message for each file that the lake has lost."""
+    lost = manifest.lacking(lake, tables := [*COLUMNS, "undone"])
     with commits.changing(target, "billing") as draft_of:
-        for name in set(commits.listing(lake, COLUMNS)).difference(lost):
+        for name in set(commits.listing(lake, tables)).difference(lost):
             shutil.copyfile(lake.root / name, draft_of(lake.root / name))
     return [f"{lake.root / name} is missing or damaged" for name in lost]

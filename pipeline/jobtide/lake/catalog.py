@@ -66,15 +66,15 @@ def in_order(views: Mapping[str, View], names: Iterable[str]) -> list[str]:
 def table(family: str, files: str | None = None, *, with_filename: bool = False) -> str:
     """A query for a family's events in the files that the SQL expression names, or for no events."""
     types = {name: each.value_type.sql + "[]" * each.is_list for name, each in FAMILIES[family].columns.items()}
-    return _with_columns(types, files, with_filename=with_filename)
+    return with_columns(types, files, with_filename=with_filename)
 
 
 def stored_table(name: str, files: str | None) -> str:
     share = "STRUCT(" + ", ".join(f'"{field}" {kind}' for field, kind in rows.SHARE.items()) + ")"
-    return _with_columns({column: kind.replace("SHARE", share) for column, kind in rows.TABLES[name].items()}, files)
+    return with_columns({column: kind.replace("SHARE", share) for column, kind in rows.TABLES[name].items()}, files)
 
 
-def _with_columns(types: Mapping[str, str], files: str | None, *, with_filename: bool = False) -> str:
+def with_columns(types: Mapping[str, str], files: str | None, *, with_filename: bool = False) -> str:
     """The result has today's columns, whichever the files were written with."""
     fields = ", ".join(
         f"'{name}': {{name: '{name}', type: '{kind}', default_value: NULL}}" for name, kind in types.items()

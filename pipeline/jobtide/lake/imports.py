@@ -1,14 +1,13 @@
 """Each `ingest` into a lake, and the time zones of its clusters. The writer learns them from raw messages."""
 
-import shutil
 from collections import defaultdict
 from contextlib import suppress
 from datetime import UTC, datetime
+from pathlib import Path
 from typing import Any
 
 import msgspec
 
-from jobtide.lake import commits
 from jobtide.lake.freshness import Freshness
 from jobtide.lake.layout import Lake
 from jobtide.model.forgotten import Forgotten
@@ -32,7 +31,6 @@ class Import(msgspec.Struct):
     zones: Zones = {}
     messages: int = 0
     events: int | None = None  # on Kafka, the sink cannot tell which message an event came from
-    has_samples: bool = False
 
 
 class Intake(msgspec.Struct):
@@ -44,8 +42,8 @@ class Intake(msgspec.Struct):
         found = cls()
         with suppress(FileNotFoundError, ValueError):  # a replay rebuilds it
             found = msgspec.json.decode(lake.imports.read_bytes(), type=cls)
-        for name in lake.names(["undone"]):
-            found.imports.pop(name.rpartition("/")[2].removesuffix(".parquet"), None)
+        for name in undone_imports(lake):
+            found.imports.pop(name, None)
         return found
 
     def save(self, lake: Lake, forgotten: Forgotten) -> None:
@@ -63,7 +61,6 @@ class Intake(msgspec.Struct):
                 self.imports[name] = Import(name, int(at) if at.isdecimal() else 0)
             found = self.imports[name]
             found.messages += 1
-            found.has_samples |= headers.get("kind") == "done" and "note" in headers
             if (origin := headers.get("origin")) and origin not in found.files and len(found.files) < NAMED:
                 found.files.append(origin)
             zones = found.zones
@@ -111,13 +108,11 @@ class Intake(msgspec.Struct):
         ]
 
 
-def clusters_in(lake: Lake) -> set[str]:
+def clusters_in(lake: Lake, intake: Intake | None = None) -> set[str]:
     """A lake of an earlier release has only the freshness of its sources."""
-    known = {name for zones in Intake.load(lake).all_zones for name, sources in zones.items() if sources}
+    known = {name for zones in (intake or Intake.load(lake)).all_zones for name, sources in zones.items() if sources}
     return known | Freshness.load(lake).delivered_at.keys()
 
 
-def copy_undone(lake: Lake, target: Lake) -> None:
-    with commits.changing(target, "replay") as draft_of:
-        for name in lake.names(["undone"]):
-            shutil.copyfile(lake.root / name, draft_of(target.root / name))
+def undone_imports(lake: Lake) -> set[str]:
+    return {Path(name).stem for name in lake.names(["undone"])}

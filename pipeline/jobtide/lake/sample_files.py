@@ -1,9 +1,11 @@
 """The files of the table `gpu_samples`: their columns, their names, and the view that reads them."""
 
 import uuid
+from collections.abc import Mapping
 from pathlib import Path
 
 from jobtide.lake import catalog
+from jobtide.model.samples import MEASURES
 
 TABLE = "gpu_samples"
 COLUMNS = {
@@ -21,6 +23,10 @@ COLUMNS = {
     "is_mig": "BOOLEAN",
     "sampled_on": "DATE",
 }
+DELIVERED = ("gpu_uuid", "minor_number", *MEASURES)  # what a later delivery of a sample may add to it
+_DELIVERY = f"STRUCT(import_id VARCHAR, {', '.join(f'{name} {COLUMNS[name]}' for name in DELIVERED)})"
+PUBLISHED = COLUMNS | {"imports": "VARCHAR"}  # their ids, separated by spaces; null for what only live sources gave
+STORED = PUBLISHED | {"deliveries": f"{_DELIVERY}[]"}
 KEY = ("cluster", "node", "gpu_index", "mig_instance", "sampled_at")
 
 
@@ -34,6 +40,6 @@ def span_of(path: Path) -> tuple[float, float]:
     return (int(times[0]), int(times[1])) if len(times) == 2 and all(map(str.isdecimal, times)) else (0, float("inf"))
 
 
-def rows(files: str | None) -> str:
+def rows(files: str | None, columns: Mapping[str, str] = COLUMNS) -> str:
     """A query for the samples in the files that the SQL expression names, or for none."""
-    return f"SELECT * REPLACE (power_watts::DOUBLE AS power_watts) FROM ({catalog.scan(COLUMNS, files)})"
+    return f"SELECT * REPLACE (power_watts::DOUBLE AS power_watts) FROM ({catalog.with_columns(columns, files)})"

@@ -36,14 +36,14 @@ class DiskShelf(Shelf):
         condition = "ended_at < ? OR (changed_at < ? AND ended_at < 1e999)"
         return self._database.execute(f"DELETE FROM shelf WHERE {condition}", (ended_before, changed_before)).rowcount
 
-    def differences(self, other: "DiskShelf", prefix: str) -> Iterator[tuple[str, Stored | None]]:
-        """Yields each key with the prefix, less that, whose attempts differ on the other shelf, and its entry there."""
+    def differences(self, other: "DiskShelf", prefix: str) -> Iterator[str]:
+        """Yields each key with the prefix, less that, whose attempts differ on the other shelf."""
         for key, _, _, packed in chain.from_iterable(self.pages()):
             if key.startswith(prefix) and ((theirs := other.get(key)) is None or theirs.packed != packed):
-                yield key.removeprefix(prefix), theirs
+                yield key.removeprefix(prefix)
         for key, *_ in chain.from_iterable(other.pages()):
             if key.startswith(prefix) and self.get(key) is None:
-                yield key.removeprefix(prefix), other.get(key)
+                yield key.removeprefix(prefix)
 
     def pages(self) -> Iterator[list[Shelved]]:
         query, last = f"SELECT * FROM shelf WHERE key > ? ORDER BY key LIMIT {PAGE}", ""

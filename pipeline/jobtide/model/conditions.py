@@ -35,8 +35,8 @@ def parse(conditions: Mapping[str, object], fields: Mapping[str, type], states: 
         for operator, operand in wanted.items() if isinstance(wanted, Mapping) else [(None, wanted)]:
             if operator == "not" and isinstance(operand, Mapping) and list(operand) == ["like"]:
                 operator, operand = "not_like", operand["like"]
-            elif operator == "not" and any("*" in each for each in listed(operand) if isinstance(each, str)):
-                operator = "not_like"  # nobody means a literal asterisk
+            elif operator in (None, "not") and any("*" in each for each in listed(operand) if isinstance(each, str)):
+                operator = "not_like" if operator else "like"  # nobody means a literal asterisk
             try:
                 yield Condition(name, fields[name], operator, _operands(operator, operand, fields[name], choices))
             except ValueError as error:

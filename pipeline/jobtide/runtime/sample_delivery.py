@@ -12,10 +12,10 @@ PUBLISHED_AT_ONCE = 500_000  # samples
 
 
 class SampleDelivery:
-    def __init__(self, config: Config, counters: Counters) -> None:
+    def __init__(self, config: Config, counters: Counters, import_id: str | None = None) -> None:
         self._kafka, self._counters, self._writer = config.kafka, counters, SampleWriter(Lake(config.lake))
         self._unpublished: list[tuple[str, GpuSeries]] = []
-        self._size = 0
+        self._size, self._import_id = 0, import_id
         self.end_batch = self._writer.end_batch
 
     @property
@@ -28,7 +28,7 @@ class SampleDelivery:
                 self._unpublished.append((cluster, series))
                 self._size += len(series.sampled_at)
             else:
-                self._writer.add(cluster, series)
+                self._writer.add(cluster, series, self._import_id)
 
     def flush_blocking(self) -> None:
         if self._kafka:
@@ -44,7 +44,7 @@ class SampleDelivery:
         elif self._unpublished:
             from jobtide.kafka.samples import publish_samples
 
-            await publish_samples(self._kafka, self._unpublished)
+            await publish_samples(self._kafka, self._unpublished, self._import_id)
             self._unpublished, self._size = [], 0
 
 

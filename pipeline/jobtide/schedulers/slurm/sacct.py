@@ -95,7 +95,8 @@ def _heading(data: bytes, heading: str) -> str | None:
 def _is_opaque(data: bytes) -> bool:
     if padded := re.search(_PADDED, data[:4096], re.MULTILINE):
         return b"submitl" in padded[0].lower()
-    return not any(_headers(data))
+    header = _HEADER.search(data) if any(_headers(data)) else None
+    return not header or bool(re.search(_HEADLESS, data[: header.start()], re.MULTILINE))
 
 
 def _complete_size(data: bytes, heading: str, idle: bool) -> int:
