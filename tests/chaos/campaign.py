@@ -23,13 +23,11 @@ def plan(harness):
     faults = [partial(harness.kill_at, role, step) for role in harness.roles for step in STEPS[role]]
     faults += [partial(harness.kill, role) for role in harness.roles] * (6 // len(harness.roles))
     faults += [partial(harness.step_clock_back, role) for role in harness.roles] + [harness.fill_disk]
-    faults += [partial(fault, harness) for fault in (*WITH_A_STOP, years.jump_clock, years.reload)]
+    faults += [partial(fault, harness) for fault in (*WITH_A_STOP, years.jump_clock, years.reload, years.slip)]
     for fault, times in ((years.cut_power, 4), (years.rotate, 16), (years.stamp_wildly, 5)):
         faults += [partial(fault, harness)] * times
     if harness.broker:
         faults += [harness.restart_broker, harness.second_worker, harness.freeze_worker]
-    else:
-        faults.append(partial(years.slip, harness))
     harness.random.shuffle(faults)
     return [*faults, partial(years.litter, harness)]
 

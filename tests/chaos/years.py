@@ -94,16 +94,26 @@ def lose_events(harness):
     harness.faults["Parquet file deleted or cut, and repaired"] += 1
 
 
+def imports(harness):
+    return json.loads(jobtide(harness, "imports", "-o", "json"))
+
+
 def slip(harness):
     """An export of other jobs goes into a live cluster, and is taken back while other commands read the lake."""
     harness.wait_for_events()
     config, cluster = ("--config", harness.site.config), harness.random.choice(CLUSTERS)
     export = harness.site.write("stray.txt", simulation.sacct(simulation.history(harness.random, 30, first=900_000)))
+    before = len(imports(harness))
     jobtide(harness, "ingest", export, "--tz", "UTC", "--cluster", cluster, *config)
-    import_id = json.loads(jobtide(harness, "imports", "-o", "json"))[-1]["id"]
+    wait_for(lambda: len(imports(harness)) > before)
+    import_id = imports(harness)[-1]["id"]
+    if harness.broker:  # this input never pauses by itself
+        harness.end("connect", signal.SIGTERM)
     with ThreadPoolExecutor() as pool:
         commands = [("undo", import_id, "--yes", *config), ("report", "gpu-hours"), ("status", *config)]
         list(pool.map(lambda arguments: jobtide(harness, *arguments), commands))
+    if harness.broker:
+        harness.start("connect")
     harness.wait_for_events()
     harness.faults["a wrong ingest, undone beside other commands"] += 1
 

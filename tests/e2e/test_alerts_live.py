@@ -13,6 +13,7 @@ import time
 from datetime import datetime, timedelta
 
 import pytest
+from aiokafka.admin import RecordsToDelete
 from aiosmtpd.controller import Controller
 from apprise.plugins.slack import NotifySlack
 
@@ -20,6 +21,7 @@ from jobtide.config.alerts import Route
 from jobtide.runtime.alerting.channels import AppriseService
 from scripts.kafka import free_port
 from tests.support.faults import failed, failing_array, node_poll
+from tests.support.kafka import using
 from tests.support.kit import EXAMPLES, ROOT, jobtide, unavailable, wait_for
 from tests.support.receivers import fetch
 from tests.support.simulation import Attempt, poll
@@ -326,6 +328,27 @@ def test_a_route_that_cannot_work_is_named_without_its_secret(site, route, words
     result = jobtide("check", "--config", site.configure(f'[[route]]\nname = "ops"\n{route}').config)
     said = result.out + result.err
     assert result.status and "'ops'" in said and words in said and "hunter2" not in said
+
+
+@pytest.mark.long
+def test_events_that_kafka_has_removed_reach_the_rules_from_the_lake(site, kafka, broker, webhook):
+    site.configure(BASE + AT_ONCE + webhook.route, kafka)
+    cluster = Cluster(site)
+    cluster.show("n1")
+    site.run_until_idle()
+    cluster.show("n2")
+    site.run_until_idle("--role", "connect", "--role", "process", "--role", "sink")
+
+    async def delete(admin):
+        places = await broker.partitions(f"{broker.prefix}.events.node")
+        await admin.delete_records({place: RecordsToDelete(-1) for place in places})
+
+    using(broker.admin, delete)
+    soon = "from jobtide.runtime import connect; connect.HEARTBEAT = 1"  # a heartbeat confirms that n2 is still down
+    process = site.start(program=[sys.executable, "-c", f"{soon}; import jobtide.__main__"])
+    wait_for(lambda: len(webhook.bodies) == 3, 120)
+    site.stop(process)
+    assert sorted(webhook.story()) == [("alert.fired", "n1"), ("alert.fired", "n2"), ("alert.resolved", "n1")]
 
 
 def test_without_kafka_the_role_cannot_run_alone(site):
