@@ -95,6 +95,10 @@ RULE_TYPES["budget.usage"] = _ENVELOPE | dict.fromkeys(("account", "unit", "leve
 RULE_TYPES["budget.usage"] |= dict.fromkeys(("threshold", "percent", "used", "budget"), float) | {"runs_out_on": str}
 # It makes these from the samples: a GPU has been idle for `gpu_idle_after`, and it is then used or released.
 RULE_TYPES["gpu.idle"] = RULE_TYPES["gpu.idle_ended"] = _ENVELOPE | dict.fromkeys((*IDLE_GPU_FIELDS, "idle_for"), str)
+# And these from each audit of the last day: one for each cluster and check.
+RULE_TYPES["audit.passed"] = _ENVELOPE | {"check": str}
+RULE_TYPES["audit.failed"] = _ENVELOPE | dict.fromkeys(("check", "problem", "jobs", "what_to_do"), str)
+RULE_TYPES["audit.failed"] |= dict.fromkeys(("findings", "cpu_hours", "gpu_hours"), float)
 
 
 class Enrichment:

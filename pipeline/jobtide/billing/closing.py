@@ -1,7 +1,7 @@
 """Closes a month: freezes its charges, and adds an adjustment for all that has changed in earlier closed months."""
 
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from datetime import datetime
 from pathlib import Path
@@ -9,20 +9,23 @@ from pathlib import Path
 import msgspec
 
 from jobtide.billing import billing_notes
+from jobtide.billing.audit import auditor
+from jobtide.billing.audit.evidence import Evidence
 from jobtide.billing.charges import DIGESTS, Rate, Tariff
 from jobtide.lake import commits, forgotten, manifest, statements
 from jobtide.lake.layout import Lake
 from jobtide.lake.reader import Reader
 from jobtide.lake.sql import path_literal
-from jobtide.lake.statements import Header
+from jobtide.lake.statements import Finding, Header
 from jobtide.model.forgotten import Forgotten
 from jobtide.queries import caveats
 from jobtide.queries.accounts import Account, Tree
 from jobtide.queries.periods import month_span
 from jobtide.queries.scope import Fetch, Scope, Sql
-from jobtide.wording import some, stamp
+from jobtide.wording import counted, some, stamp
 from jobtide_connectors.errors import JobtideError, UsageError
 
+LISTED = 10  # findings in a message
 _LINES = Path(__file__).with_name("statement_lines.sql").read_text()
 _TYPED = Sql(", ".join(f'"{name}"::{kind} AS "{name}"' for name, kind in statements.LINES.items()))
 _FRESH = """
@@ -62,6 +65,8 @@ class Closing:
     tariff: Tariff
     accounts: list[Account]  # those of the config
     reprice: bool
+    gather: Callable[[Fetch, Scope], Evidence]  # for the audit
+    accepts_findings: bool
 
     def close(self, now: datetime) -> None:
         if now < (until := month_span(self.month, self.tz)[1]):
@@ -88,13 +93,20 @@ class Closing:
         current = {name: tariff.within(*month_span(name, tz)) for name in (*frozen, month)}
         changed = [name for name, rates in frozen.items() if not tariff.prices_alike(rates, current[name])]
         repriced, outdated = (changed, []) if self.reprice else ([], changed)
-        fetch, scope = Reader(self.lake).fetch, Scope(*month_span(month, tz), tz=tz)
+        reader, scope = Reader(self.lake), Scope(*month_span(month, tz), tz=tz)
+        fetch = reader.fetch
         stored = {name: tariff.as_in_lake(fetch, current[name]) for name in (*repriced, month)}
         for number, (name, rates) in enumerate((frozen | stored).items()):
             one = Scope(*month_span(name, tz), tz=tz)
             lines = replace(tariff, rates=rates).lines(fetch, one, "month", ["user_name"])
             into = "INSERT INTO fresh" if number else "CREATE TEMP TABLE fresh AS"
             fetch(into + one.fill(_FRESH, lines=lines, month=name))
+        final = [f"{each.month}/{name}" for each in closed for name in each.erased]
+        query = scope.fill(_LINES, month=month, earlier=list(frozen), final=final, charge=tariff.charge, columns=_TYPED)
+        fetch(f"CREATE TEMP TABLE drawn_up AS {query}")
+        findings, unanswered = self._audit(reader, closed)
+        if findings and closed_at and not self.accepts_findings:
+            raise JobtideError(refusal(month, tz, findings))
         tree = Tree.load(fetch, self.accounts)
         header = Header(
             month=month,
@@ -110,15 +122,45 @@ class Closing:
                 *billing_notes.tree_notes(tree),
                 *_doubts(fetch, scope, month),
                 *_history_notes(month, closed, alike, outdated),
+                *map(tariff.aliases.in_text, unanswered),
             ],
             earlier=[each.month for each in closed],
             forgotten=len(people),
+            accepted=[msgspec.structs.replace(each, problem=tariff.aliases.in_text(each.problem)) for each in findings],
         )
-        final = [f"{each.month}/{name}" for each in closed for name in each.erased]
-        query = scope.fill(_LINES, month=month, earlier=list(frozen), final=final, charge=tariff.charge, columns=_TYPED)
         return statements.add(
-            target, header, lambda path: fetch(f"COPY ({query}) TO {path_literal(path)} (COMPRESSION zstd)")
+            target, header, lambda path: fetch(f"COPY drawn_up TO {path_literal(path)} (COMPRESSION zstd)")
         )
+
+    def _audit(self, reader: Reader, closed: list[Header]) -> tuple[list[Finding], list[str]]:
+        """Audits the month, and the earlier ones that it adjusts. Also returns what no scheduler answered."""
+        scope = Scope(*month_span(self.month, self.tz))
+        evidence = self.gather(reader.fetch, scope)
+        findings = auditor.audit(reader, scope, evidence).findings
+        known = {_subject(each) for header in closed for each in header.accepted} | set(map(_subject, findings))
+        for row in reader.fetch("SELECT DISTINCT period FROM drawn_up WHERE kind = 'adjustment' ORDER BY period"):
+            earlier = auditor.audit(
+                reader, Scope(*month_span(row["period"], self.tz)), Evidence(evidence.oversubscription)
+            )
+            findings += (each for each in earlier.findings if _subject(each) not in known)
+        return findings, evidence.unanswered
+
+
+def refusal(month: str, tz: str, findings: list[Finding]) -> str:
+    since, until = map(stamp, month_span(month, tz))
+    first = min((each.began_at for each in findings if each.ended_at <= since), default=since)
+    return "\n".join(
+        [
+            *map(auditor.describe, findings[:LISTED]),
+            f"{month} is not closed, as the audit has {counted(len(findings), 'finding')}:"
+            f" `jobtide audit --since {first} --until {until}` says what to do,"
+            " and --accept-findings closes the month as it is",
+        ]
+    )
+
+
+def _subject(finding: Finding) -> tuple[str, str, frozenset[str]]:
+    return finding.check, finding.cluster, frozenset(finding.jobs)
 
 
 def rates_in_force(closed: list[Header]) -> dict[str, list[Rate]]:

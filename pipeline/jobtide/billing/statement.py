@@ -70,6 +70,7 @@ class Statement:
                 "usage_total": self._sum(usage),
                 "adjustments_total": self._sum(adjustments),
                 "total": self._sum(lines),
+                "findings": self._findings_among(lines),
                 "rate_names": {name for line in usage for name in line["rates"] or ()},
             }
 
@@ -83,6 +84,14 @@ class Statement:
         return template.generate(
             header=header, span=month_span(header.month, header.tz), rates=rates, pages=pages, stamp=stamp
         )
+
+    def _findings_among(self, lines: list[Row]) -> list[tuple[str, list[str]]]:
+        """An account's page names only its own jobs."""
+        own = {(line["cluster"], line["display_id"]) for line in lines} if self.header.accepted else set()
+        found = [
+            (each.check, [job for job in each.jobs if (each.cluster, job) in own]) for each in self.header.accepted
+        ]
+        return [(check, jobs) for check, jobs in found if jobs]
 
     def _rows(self, query: str) -> Iterator[Row]:
         for row in self._reader.query(self._scope.fill(query, lines=self._file), ordered=True).rows:

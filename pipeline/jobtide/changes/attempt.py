@@ -56,10 +56,17 @@ class Attempt(msgspec.Struct, array_like=True):
     former_run_keys: tuple[str, ...] = ()
     scheduler: str | None = None
     is_restored: bool = False  # from a row or an older release, either of which may have left out what was known
+    polled_running_at: float = 0  # the last dated poll that listed it as running
 
     @property
     def keys(self) -> set[str]:
         return {self.run_key, *self.former_run_keys}
+
+    @property
+    def listed_running_at(self) -> float | None:
+        """Returns the time of a poll that contradicts the reported end."""
+        ended_at = self.current.facts.ended_at if self.polled_running_at else None
+        return self.polled_running_at if ended_at and self.polled_running_at > ended_at + conflicts.SLACK else None
 
     def rename(self, run_key: str) -> None:
         self.former_run_keys = tuple(key for key in (*self.former_run_keys, self.run_key) if key != run_key)
@@ -81,6 +88,7 @@ class Attempt(msgspec.Struct, array_like=True):
         self.scheduler = self.scheduler or other.scheduler
         self.inferred_endings = other.inferred_endings | self.inferred_endings
         self.seen_at, self.active_at = max(self.seen_at, other.seen_at), max(self.active_at, other.active_at)
+        self.polled_running_at = max(self.polled_running_at, other.polled_running_at)
         self.revision, self.version = max(self.revision, other.revision), max(self.version, other.version)
         self.sources = tuple(dict.fromkeys((*other.sources, *self.sources)))
 

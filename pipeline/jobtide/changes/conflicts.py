@@ -25,7 +25,10 @@ def widened(report: JobReport, other: JobReport) -> JobReport:
         own = replace(own, started_at=theirs.started_at)
     if own.ended_at and theirs.ended_at and theirs.ended_at > own.ended_at + slack:
         own = replace(own, ended_at=theirs.ended_at)
-    return report if own is report.facts else replace(report, facts=own, as_of=max(report.as_of, own.ended_at or 0))
+    if own is report.facts:
+        return report
+    as_of = max(report.as_of, own.ended_at or 0)
+    return replace(report, facts=own, as_of=as_of, stated_seconds=None, stated_cpu_seconds=None)
 
 
 def disagreements(held: JobReport, report: JobReport) -> Iterator[str]:

@@ -26,6 +26,7 @@ class Context:
     shelf: Shelf = field(default_factory=Shelf)
     take_row: Callable[[Row], object] = lambda row: None  # gets each row of `jobs` that is new or has changed
     adopted: Container[str] = ()  # the jobs whose next reports have been merged already, in another process
+    disputed: set[str] = field(default_factory=set)  # the jobs that the poll lists as running, although they have ended
     events: list[Event] = field(default_factory=list)
     notices: dict[str, list[str]] = field(default_factory=dict)  # for each reason, the records that it applies to
 

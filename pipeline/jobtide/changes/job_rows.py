@@ -12,7 +12,7 @@ def row_of(attempt: Attempt, record: Record, context: Context) -> Row:
     start, end = record["started_at"], record["ended_at"]
     if start and end and end - start > LONGEST * 1000:
         start = None  # one source may give the start, and another the end
-    ran = _seconds(start, end)
+    ran, current = _seconds(start, end), attempt.current
     return record | {
         "cluster": context.cluster,
         "scheduler": attempt.scheduler or context.scheduler,
@@ -27,10 +27,14 @@ def row_of(attempt: Attempt, record: Record, context: Context) -> Row:
         "former_run_keys": attempt.former_run_keys or None,
         "gres": [_share(holding) for holding in attempt.holdings] or None,
         "gres_detail": int(attempt.allocation.detail) if attempt.allocation else None,
-        "source_rank": int(attempt.current.rank),
+        "source_rank": int(current.rank),
         "revision": attempt.revision,
         "version": attempt.version,
         "changed_at": millis(context.observed_at),
+        "stated_seconds": current.stated_seconds,
+        "stated_cpu_seconds": current.stated_cpu_seconds,
+        "shares_cpus": any(report.shares_cpus for report in attempt.reports) or None,
+        "listed_running_at": millis(attempt.listed_running_at),
     }
 
 
@@ -56,6 +60,9 @@ def attempt_of(row: Row) -> Attempt:
     usage = Usage(*(row[name] for name in Usage.__struct_fields__))
     attempt.usage, attempt.is_restored = usage if usage != Usage() else None, True
     attempt.scheduler = row["scheduler"]
+    # The rows of an older release lack these.
+    report.stated_seconds, report.stated_cpu_seconds = row.get("stated_seconds"), row.get("stated_cpu_seconds")
+    report.shares_cpus, attempt.polled_running_at = bool(row.get("shares_cpus")), values.get("listed_running_at") or 0
     if row["gres"]:
         _restore_holdings(attempt, row)
     return attempt

@@ -26,6 +26,7 @@ def checked(report: JobReport, now: float) -> JobReport:
         submit = _drop(notices, NO_SUBMIT)
     if elapsed is not None and elapsed > LONGEST:
         elapsed = _drop(notices, NO_RUN_TIME)
+    stated = elapsed if stage(report.state) == ENDED else None
     if end is not None and not EARLIEST <= end <= latest:
         end = _drop(notices, NO_END)
     # An inexact submit time may be that of a later move to another queue.
@@ -58,6 +59,7 @@ def checked(report: JobReport, now: float) -> JobReport:
         as_of=max(report.as_of, own_time) if is_sound else own_time or now,
         state_at=report.state_at if EARLIEST <= (report.state_at or 0) <= latest else None,
         submitted_at=submit,
+        stated_seconds=report.stated_seconds or stated,
         provisional=report.provisional or NO_SUBMIT in notices,
         notices=(*report.notices, *notices),
     )

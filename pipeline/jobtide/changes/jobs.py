@@ -23,7 +23,7 @@ from jobtide.model.events import Event
 from jobtide.model.forgotten import Forgotten
 from jobtide.model.observations import JobListing, JobReport, Rank
 from jobtide.model.rows import Row
-from jobtide.model.states import ENDED, stage
+from jobtide.model.states import ENDED, STARTED, stage
 
 Published = dict[int, tuple[Record, object]]  # by an attempt's `id`: its columns and `_rest_of_row` before a change
 
@@ -94,6 +94,10 @@ class Jobs(Tracker):
         polled = report.rank == Rank.POLL
         first_poll = polled and all(held.rank != Rank.POLL for held in attempt.reports)
         notices = attempt.add(report)
+        if polled and context.dated and report.state in STARTED and not report.indirect:
+            attempt.polled_running_at = max(attempt.polled_running_at, context.observed_at)
+            if stage(attempt.current.state) == ENDED:
+                context.disputed.add(report.job_id)
         if not (attempt.scheduler and report.indirect):
             attempt.scheduler = context.scheduler
         attempt.resolve_canceller(self.logins)
@@ -155,7 +159,11 @@ class Jobs(Tracker):
             if is_late:
                 queue.late = queue.late or Queue()
                 queue, listing = queue.late, queue.expanded(listing)
-        yield from self._vanish_all(queue, queue.update(listing, context), context)
+        missed = queue.update(listing, context)
+        for job_id in sorted(context.disputed):
+            if job_id in queue.fingerprints:
+                queue.fingerprints[job_id] = 0  # so that each poll shows whether it still contradicts the job's end
+        yield from self._vanish_all(queue, missed, context)
 
     def settle(self, context: Context) -> Iterator[Event]:
         """Applies the late listings of the context's source, once no more of them will arrive."""
@@ -210,6 +218,8 @@ class Jobs(Tracker):
             listed = next((each for each in reversed(job.attempts) if _was_polled_by(each, at)), None)
             if listed and (reached := stage(listed.current.state)) != ENDED:
                 listed.mark_seen(at, reached)
+                if listed.current.state in STARTED and not listed.current.indirect:
+                    listed.polled_running_at = max(listed.polled_running_at, at)
 
     def _published(self, job: Job, context: Context) -> Published:
         return {id(attempt): (self._record(attempt, context), _rest_of_row(attempt)) for attempt in job.attempts}
@@ -255,7 +265,9 @@ def _was_polled_by(attempt: Attempt, at: float) -> bool:
 
 
 def _rest_of_row(attempt: Attempt) -> object:
-    return attempt.revision, attempt.queued_at, attempt.scheduler, attempt.former_run_keys
+    current = attempt.current
+    audited = current.stated_seconds, current.stated_cpu_seconds, attempt.listed_running_at
+    return attempt.revision, attempt.queued_at, attempt.scheduler, attempt.former_run_keys, audited
 
 
 def _is_ahead(known: Attempt, recalled: Attempt) -> bool:

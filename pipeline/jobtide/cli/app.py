@@ -26,6 +26,7 @@ _COMMANDS = {
     "job": "analyse",
     "at": "analyse",
     "report": "report",
+    "audit": "audit",
     "serve": "serve",
     "views": "read",
     "init": "operate",

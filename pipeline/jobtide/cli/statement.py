@@ -7,12 +7,14 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from datetime import UTC, datetime
 from enum import StrEnum
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 from urllib.parse import quote
 
 import typer
 
+from jobtide.cli.audit import Offline, gather
 from jobtide.cli.options import (
     Accounts,
     LakeOption,
@@ -55,12 +57,16 @@ def close(
     preview: Annotated[bool, typer.Option("--preview", help="Print the lines as they are now; store nothing.")] = False,
     reprice: Annotated[bool, typer.Option("--reprice", help="Adjust closed months to the config's rates.")] = False,
     yes: Annotated[bool, typer.Option("--yes", help="On a terminal, do not show the totals and ask first.")] = False,
+    accept_findings: Annotated[
+        bool, typer.Option("--accept-findings", help="Close in spite of what the audit finds, and record that.")
+    ] = False,
+    offline: Offline = False,
     lake: LakeOption = None,
     config: OptionalConfig = None,
     output: OutputOption = Output.table,
 ) -> None:
-    """Freeze a month's charges, with adjustments to earlier months. Prints each account's total."""
-    from jobtide.billing.closing import Closing
+    """Audit a month and freeze its charges, with adjustments to earlier months. Prints each account's total."""
+    from jobtide.billing.closing import Closing, refusal
     from jobtide.billing.statement import TOTALS, Statement
     from jobtide.lake import rules
     from jobtide.model.forgotten import PERSON_COLUMNS
@@ -71,7 +77,8 @@ def close(
         raise JobtideError(f"{folder.root} has no events, so there is nothing to close")
     if any(rate.match.keys() & PERSON_COLUMNS for rate in settings.rate):
         rules.check(folder, settings.pseudonym_key)  # without the key, a login would fit no job
-    closing = Closing(folder, month, zone, settings.tariff, settings.accounts, reprice)
+    evidence = partial(gather, folder, config, offline)
+    closing = Closing(folder, month, zone, settings.tariff, settings.accounts, reprice, evidence, accept_findings)
     if preview:
         with _previewed(closing) as statement:
             _print_lines(statement, output)
@@ -79,6 +86,8 @@ def close(
         return
     if not yes and sys.stdin.isatty() and sys.stdout.isatty():
         with _previewed(closing) as statement:
+            if statement.header.accepted and not accept_findings:
+                raise JobtideError(refusal(month, zone, statement.header.accepted))
             print_figures(TOTALS, statement.totals(), Output.table)
             _print_footer(statement)
         if not typer.confirm(f"Close {month}? This cannot be undone", err=True):
@@ -165,5 +174,9 @@ def _write_pages(statement: "Statement", folder: Path, lake: Lake) -> None:
 
 
 def _print_footer(statement: "Statement") -> None:
+    from jobtide.billing.audit.auditor import describe
+
     header = statement.header
+    opening = "accepted finding of the audit" if header.closed_at else "finding of the audit"
+    print_notes(f"{opening}: {describe(each)}" for each in header.accepted)
     print_notes([*header.warnings, f"total for {header.month}: {statement.total():f} {header.currency or ''}".strip()])

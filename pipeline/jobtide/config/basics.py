@@ -8,11 +8,13 @@ import pydantic
 from pydantic import AfterValidator, BeforeValidator, ByteSize, Field, model_validator
 
 from jobtide.analysis.report import Request
+from jobtide.billing.audit.evidence import Oversubscription
 from jobtide.billing.budgets import Budget
 from jobtide.billing.charges import Tariff
 from jobtide.config.billing import AccountSettings, BudgetSettings, RateSettings, aliases_for, check_billing
 from jobtide.config.choice import DEFAULT_LAKE, read_table
 from jobtide.config.gpu_map import GpuMapSettings
+from jobtide.config.oversubscription import OversubscriptionSettings
 from jobtide.config.section import Duration, Located, Section
 from jobtide.config.values import folder_mode, listen_address
 from jobtide.lake.gpu_map import Mapped
@@ -24,9 +26,9 @@ from jobtide_connectors.errors import JobtideError, UsageError
 from jobtide_connectors.secret import Secret
 
 _PLAIN_KEYS: tuple[str, ...] = ("lake", "flush", "keep_raw", "keep_events", "metrics", "currency", "currency_decimals")
-_PLAIN_KEYS += ("keep_samples", "keep_jobs", "gpu_idle_after", "lake_mode")
+_PLAIN_KEYS += ("keep_samples", "keep_jobs", "gpu_idle_after", "lake_mode", "audit_every")
 _OF_SERVICES = ("kafka", "iceberg", "page", "source", "rule", "route")  # the sections that `Config` adds
-_REPEATED = ("source", "rule", "route", "rate", "budget", "account", "gpu_map")
+_REPEATED = ("source", "rule", "route", "rate", "budget", "account", "gpu_map", "oversubscription")
 _MISPLACED = "this key belongs at the top of the file, above the first section"
 
 
@@ -40,6 +42,7 @@ class Basics(Section, validate_default=True):
     keep_samples: Duration | None = None
     keep_jobs: Duration | None = None
     gpu_idle_after: Annotated[Duration, Field(le=86400)] = 3600
+    audit_every: Duration = 3600
     metrics: Annotated[str, BeforeValidator(str), AfterValidator(listen_address)] | None = None
     pseudonym_key_file: Located | None = None
     pseudonym_key_env: str | None = None
@@ -49,6 +52,7 @@ class Basics(Section, validate_default=True):
     budget: list[BudgetSettings] = []
     account: list[AccountSettings] = []
     gpu_map: list[GpuMapSettings] = []
+    oversubscription: list[OversubscriptionSettings] = []
 
     @model_validator(mode="after")
     def _has_usable_billing(self) -> Self:
@@ -73,6 +77,10 @@ class Basics(Section, validate_default=True):
     @property
     def mapped_gpus(self) -> list[Mapped]:
         return [row for section in self.gpu_map for row in section.compiled()]
+
+    @property
+    def oversubscribed(self) -> list[Oversubscription]:
+        return [section.compiled() for section in self.oversubscription]
 
     def request(self, fetch: Fetch, scope: Scope, columns: list[str], tree: Tree) -> Request:
         return Request(fetch, scope, columns, tree, self.tariff, self.budgets, self.mapped_gpus)

@@ -44,6 +44,8 @@ def _erase_from(lake: Lake, header: Header, people: Forgotten) -> None:
             if "match" in rate:
                 rate["match"] = aliases.in_match(rate["match"], {user.lower() for user in users})
         header.warnings = [aliases.in_text(warning) for warning in header.warnings]
+        for finding in header.accepted:
+            finding.problem = aliases.in_text(finding.problem)  # an account may be named after its user
         header.forgotten = len(people)
         statements.write_header(draft_of(lines).parent, header)
 

@@ -32,6 +32,21 @@ LINES = {
 }
 
 
+class Finding(msgspec.Struct, kw_only=True):
+    """Something that an audit found cannot be true. It names no person."""
+
+    check: str
+    cluster: str
+    jobs: list[str]  # display ids, those with most at stake first; a long list is cut
+    job_count: int
+    cpu_hours: float | None
+    gpu_hours: float | None
+    began_at: str
+    ended_at: str
+    problem: str
+    what_to_do: str
+
+
 class Header(msgspec.Struct, kw_only=True):
     month: str
     tz: str
@@ -45,6 +60,7 @@ class Header(msgspec.Struct, kw_only=True):
     checksum: str = ""  # of the lines
     forgotten: int = 0  # how many of the lake's forgotten people it is free of
     erased: list[str] = []  # pseudonyms whose lines are final, as they were erased without a record of their rates
+    accepted: list[Finding] = []  # what the audit found, in spite of which the month was closed
 
 
 def months(lake: Lake) -> list[str]:

@@ -132,6 +132,9 @@ class JobReport(Observation):
     cluster: str | None = None  # as the record names it
     notices: tuple[str, ...] = ()  # what was doubtful in the record, and how it was read
     queued_at: int | None = None  # when this attempt began to wait, if that is not the job's submit time
+    stated_seconds: int | None = None  # the run time in a final record, even if it is not used; for the audit
+    stated_cpu_seconds: int | None = None  # likewise, the run time times the CPUs
+    shares_cpus: bool = False  # the scheduler may give its CPUs to other jobs as well
 
     @property
     def time(self) -> float:

@@ -44,6 +44,8 @@ STORED_JOBS = {
     "former_run_keys": "VARCHAR[]",
     "gres": "SHARE[]",
     **_columns(BIGINT="gres_detail source_rank revision version", TIMESTAMPTZ="changed_at"),
+    # For the audit: what the records state, and the last poll that listed the attempt as running after its end.
+    **_columns(BIGINT="stated_seconds stated_cpu_seconds", BOOLEAN="shares_cpus", TIMESTAMPTZ="listed_running_at"),
 }
 _OF_ATTEMPT = "display_id partition qos state started_at ended_at time_limit_seconds suspended_seconds"
 STORED_GPUS = GPU_ALLOCATIONS | {name: JOBS[name] for name in _OF_ATTEMPT.split()} | SIGHTINGS

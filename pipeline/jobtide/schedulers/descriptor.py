@@ -1,14 +1,16 @@
 """How jobtide watches one scheduler, and reads its output."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Coroutine
 from dataclasses import dataclass
 from pathlib import Path
 
 from jobtide.changes.job_rules import DEFAULT_RULES, JobRules
 from jobtide.changes.tracker import Tracker
 from jobtide.parsing.format import Format, UnreadOutput
+from jobtide.schedulers.accounting import Accounting
 from jobtide.schedulers.enricher import Enricher
 from jobtide.schedulers.preset import Preset
+from jobtide_connectors.poll import Run
 
 
 @dataclass(frozen=True)
@@ -21,3 +23,6 @@ class Scheduler:
     enrichers: tuple[type[Enricher], ...] = ()  # the fields that it offers to alert rules
     alert_rules: Path | None = None  # a TOML file of built-in rules
     select_files: Callable[[list[Path]], list[Path]] = list  # chooses the files of a folder that `ingest` reads
+    accounting: Accounting | None = None  # what `audit` compares the lake's hours with
+    # Asks in which partitions several jobs may hold one CPU, and how many.
+    oversubscription: Callable[[Run], Coroutine[None, None, dict[str, int]]] | None = None

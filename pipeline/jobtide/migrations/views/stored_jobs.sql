@@ -30,7 +30,9 @@ WITH attempts AS MATERIALIZED (
 SELECT
     attempts.* EXCLUDE (authority, first_event_at, last_event_at) REPLACE (greatest(revision, gres_revision) AS revision),
     least(coalesce(requeued_at, submitted_at, first_event_at), started_at, ended_at) AS queued_at,
-    former_run_keys, gres, gres_detail, if(authority > 0, authority, if(provisional, 1, 2)) AS source_rank, 0 AS version
+    former_run_keys, gres, gres_detail, if(authority > 0, authority, if(provisional, 1, 2)) AS source_rank, 0 AS version,
+    NULL::BIGINT AS stated_seconds, NULL::BIGINT AS stated_cpu_seconds, NULL::BOOLEAN AS shares_cpus,
+    NULL::TIMESTAMPTZ AS listed_running_at
 FROM attempts
 LEFT JOIN reruns USING (run_key)
 LEFT JOIN held USING (run_key)

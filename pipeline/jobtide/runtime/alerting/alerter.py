@@ -20,6 +20,7 @@ from jobtide.model.forgotten import PERSON_COLUMNS
 from jobtide.model.order import places_in_order
 from jobtide.model.samples import IDLE_GPU_FIELDS
 from jobtide.model.schemas import FAMILIES
+from jobtide.runtime.alerting.daily_audit import DailyAudit
 from jobtide.runtime.alerting.measured import budget_usage, idle_gpus
 from jobtide.runtime.alerting.outbox import PUBLISH, Outbox
 from jobtide.runtime.erasure import erase_from_alerts
@@ -57,6 +58,8 @@ class Alerter:
         self._idle: Idle = msgspec.msgpack.decode(saved) if (saved := self.outbox.saved("idle_gpus")) else {}
         self._budgets = LakeWatch("the budgets", config.flush, lambda: budget_usage(config, counters.notice))
         self._gpus = LakeWatch("the use of GPUs", config.flush, lambda: idle_gpus(config, self._idle, counters.notice))
+        self._audits = LakeWatch("the audit", config.audit_every, DailyAudit(config, counters.notice, drains=drains))
+        self._has_audit_rule = any("audit.failed" in rule.match.types for rule in compiled)
         self._has_budgets = bool(config.budget)
         self._has_gpu_rule = any("gpu.idle" in rule.match.types for rule in compiled)
         self._unpublished, self._dirty = bool(self.outbox.length(PUBLISH)), True
@@ -155,6 +158,8 @@ class Alerter:
     def _measured(self, *, afresh: bool) -> Iterator[Event]:
         if self._has_budgets:
             yield from self._budgets.take(afresh=afresh) or ()
+        if self._has_audit_rule:
+            yield from self._audits.take(afresh=afresh) or ()
         if self._has_gpu_rule and (found := self._gpus.take(afresh=afresh)):
             events, self._idle = found  # a measurement counts only once the engine has its events
             yield from events

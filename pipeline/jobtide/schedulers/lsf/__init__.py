@@ -1,1 +1,5 @@
 """IBM Spectrum LSF."""
+
+from jobtide.schedulers.dialect import Dialect
+
+DIALECT = Dialect(shares_gpus=True)

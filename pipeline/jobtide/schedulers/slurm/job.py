@@ -57,6 +57,8 @@ class Fields(Struct):
     user_id: str | None = None
     cluster: str | None = None
     can_be_forged: bool = True  # a job name or comment can imitate fields in text output
+    cpu_time: int | None = None  # the run time times the CPUs
+    shares_cpus: bool = False
 
 
 def facts_of(
@@ -94,6 +96,7 @@ def report(fields: Fields, rank: Rank, at: float | None) -> JobReport:
     # A job that is cancelled while it waits is given a start time, but no nodes.
     ran = state != "PENDING" and not (reached == ENDED and fields.nodes == () and (start or inf) >= (end or start or 0))
     notices: tuple[str, ...] = ()
+    elapsed = fields.run_time
     if ran and not is_poll:
         start, end, notices = _reconciled(fields, has_ended=reached == ENDED)
         facts.elapsed_seconds = None if fields.run_time is None else int(fields.run_time)
@@ -140,6 +143,9 @@ def report(fields: Fields, rank: Rank, at: float | None) -> JobReport:
         user_id=fields.user_id,
         cluster=fields.cluster,
         notices=notices,
+        stated_seconds=int(elapsed) if elapsed and TIMES_WIN in notices else None,
+        stated_cpu_seconds=fields.cpu_time if reached == ENDED and facts.elapsed_seconds is not None else None,
+        shares_cpus=fields.shares_cpus,
     )
 
 

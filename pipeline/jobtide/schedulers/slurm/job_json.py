@@ -57,6 +57,7 @@ class Job(tolerant.Record):
     eligible_time: Number = None
     wckey: str | accounting_json.Key | None = None
     resv_name: str | None = None
+    shared: str | list[str] | None = None
     gres_detail: list[str | None] | None = None  # null for a node without GRES in this job
 
 
@@ -162,6 +163,7 @@ def _report(entry: Job, lost: Losses, at: float | None) -> JobReport:
         ran_before_suspension=None if "suspend_time" in lost else reply.amount(entry.pre_sus_time),
         user_id=reply.label(entry.user_id),
         can_be_forged=False,
+        shares_cpus=entry.shared in ("shared", "oversubscribe", ["oversubscribe"]),
     )
     if fields.times.submit is None:
         raise ValueError("it has no submit_time")

@@ -81,6 +81,7 @@ def read_job(record: str, snapshot: Snapshot) -> JobReport:
         request=_request(options, rest, keys),
         user_id=uid[1] if (uid := _UID.match(record, owner.start())) else None,
         devices=_devices(core),
+        shares_cpus=options.endswith(("OverSubscribe=YES", "Shared=YES", "Shared=1")),
     )
     if fields.times.submit is None:
         raise ValueError("the job record has no SubmitTime")

@@ -164,6 +164,7 @@ def _job(job_id: str, row: Row, usage: Usage | None, snapshot: Snapshot, may_be_
         # After the job has started, this is only the last reason for which it waited.
         reason=values.text(row.get("reason")) if row["state"] == "PENDING" else None,
         run_time=run_time,
+        cpu_time=int(optional(_cpu_time, row) or 0) or None,
         tres=tres,
         tres_is_allocated=bool(row.get("alloctres")),
         gres=resources.gres(row.get("allocgres")),

@@ -6,6 +6,7 @@ from jobtide.schedulers.slurm import (
     DIALECT,
     accounting_table,
     attempts,
+    audit,
     controller_log,
     job_json,
     job_text,
@@ -38,5 +39,7 @@ SCHEDULER = Scheduler(
     ),
     unread=unread.UNREAD,
     preset=preset.PRESET,
+    accounting=audit.ACCOUNTING,
+    oversubscription=audit.oversubscription,
     jobs=JobRules(BY_SUBMIT_TIME._replace(locate=attempts.locate), DIALECT.ids),
 )

@@ -1,0 +1,157 @@
+-- What each attempt held of each node, device and cluster. Where the records leave that open, it is the least possible.
+-- `load` is its share of what the place can give, in billionths, so that rounding never makes a full place too full.
+CREATE OR REPLACE TEMP TABLE audited_holdings AS
+WITH polled AS (
+    SELECT
+        cluster, node, epoch_ms(occurred_at) // 1000 AS polled_at, gpus,
+        cpus * if(scheduler IN $slots_per_partition, greatest(len(partitions), 1), 1) AS cpus
+    FROM node_events
+    WHERE node_events.cpus > 0
+), sizes AS MATERIALIZED (
+    -- A node grows some time before a poll shows it, and its jobs go on when it shrinks. So an attempt is measured
+    -- against the most that the node has had since its start.
+    SELECT
+        cluster, node, node_cpus, node_gpus,
+        if(row_number() OVER by_time = 1, 0, first_at) AS since, lead(first_at, 1, $never) OVER by_time AS until
+    FROM (
+        SELECT cluster, node, node_cpus, node_gpus, min(polled_at) AS first_at
+        FROM (
+            SELECT cluster, node, polled_at, max(cpus) OVER later AS node_cpus, max(gpus) OVER later AS node_gpus
+            FROM polled
+            WINDOW later AS (PARTITION BY cluster, node ORDER BY polled_at DESC)
+        )
+        GROUP BY ALL
+    )
+    WINDOW by_time AS (PARTITION BY cluster, node ORDER BY first_at)
+), cluster_sizes AS (
+    SELECT cluster, sum(node_cpus) AS all_cpus, if(count(node_gpus) = count(*), sum(node_gpus), NULL) AS all_gpus
+    FROM sizes WHERE since = 0 GROUP BY cluster
+), suspended AS (
+    SELECT DISTINCT hash(run_key) AS run FROM attempt_events
+    WHERE to_state = 'SUSPENDED' AND occurred_at >= (SELECT to_timestamp(min(began)) FROM audited)
+), sharing AS (
+    SELECT hash(run_key) AS run FROM stored_jobs WHERE shares_cpus AND may_reach(ended_at, $since)
+), runs AS MATERIALIZED (
+    -- Each turn is one more holder that a CPU or GPU may have. A suspended attempt may have lent out all it held.
+    SELECT
+        run, cluster, scheduler, nodes, cpus, gpus, began,
+        -- It takes two polls to find that a job has vanished.
+        if(ongoing, ended - $unconfirmed, ended) AS ended,
+        if(was_suspended OR run IN (FROM sharing), $any_turns, $cpu_turns) AS cpu_turns,
+        if(was_suspended OR scheduler IN $shared_gpus, $any_turns, $gpu_turns) AS gpu_turns
+    FROM (
+        SELECT *, coalesce(suspended_seconds, 0) > 0 OR run IN (FROM suspended) AS was_suspended
+        FROM audited WHERE audited_seconds(began, ended) > 0 AND ended - began > $slack
+    )
+), placed AS MATERIALIZED (
+    SELECT run, r.cluster, r.node, node_count, scheduler, cpus, began, ended, cpu_turns, node_cpus, node_gpus
+    FROM (
+        SELECT run, cluster, scheduler, cpus, began, ended, cpu_turns, len(nodes) AS node_count, unnest(nodes) AS node
+        FROM runs SEMI JOIN cluster_sizes USING (cluster)
+    ) r
+    LEFT JOIN sizes s ON s.cluster = r.cluster AND s.node = r.node AND began >= since AND began < until
+), spread AS MATERIALIZED (
+    SELECT
+        run,
+        if(count(node_cpus) = count(*), sum(node_cpus), NULL) AS own_cpus,
+        if(count(node_gpus) = count(*), sum(node_gpus), NULL) AS own_gpus
+    FROM placed WHERE node_count > 1 GROUP BY run
+), strays AS MATERIALIZED (
+    SELECT DISTINCT cluster, run FROM placed WHERE node_cpus IS NULL
+), devices AS MATERIALIZED (
+    SELECT
+        run, cluster, node, coalesce(gpu_index::VARCHAR, gpu_id) AS device, gpu_turns, r.began AS started,
+        epoch_ms(allocated_at) // 1000 AS began, least(epoch_ms(counted_until) // 1000, r.ended) AS ended
+    FROM (SELECT * EXCLUDE (cluster), hash(run_key) AS run FROM gpu_spans_within($since, $until))
+    JOIN runs r USING (run)
+), gpus AS MATERIALIZED (
+    SELECT run, cluster, node, started, began, ended, gpu_turns, count(*) AS quantity FROM devices GROUP BY ALL
+), gpus_on_nodes AS (
+    SELECT run, g.cluster, g.node, began, ended, gpu_turns, quantity, node_gpus
+    FROM gpus g
+    JOIN sizes s ON s.cluster = g.cluster AND s.node = g.node AND started >= since AND started < until
+    UNION ALL
+    SELECT run, g.cluster, p.node, g.began, g.ended, gpu_turns, quantity - (own_gpus - node_gpus), node_gpus
+    FROM (FROM gpus WHERE node IS NULL) g JOIN spread USING (run) JOIN placed p USING (run)
+    WHERE scheduler NOT IN $partial_node_lists
+), inside AS (
+    -- If some attempts ran on nodes that were never polled, then so may any that names no node.
+    FROM runs JOIN cluster_sizes USING (cluster)
+    WHERE run NOT IN (SELECT run FROM strays) AND (len(nodes) > 0 OR cluster NOT IN (SELECT cluster FROM strays))
+), held AS (
+    SELECT
+        'CPUs' AS resource, cluster, node, NULL AS device, run, began, ended, node_cpus AS size, cpu_turns AS turns,
+        CASE
+            WHEN scheduler IN $partial_node_lists THEN least(cpus, 1)
+            WHEN node_count = 1 THEN cpus
+            ELSE greatest(cpus - (own_cpus - node_cpus), least(cpus // node_count, 1))
+        END AS quantity
+    FROM placed LEFT JOIN spread USING (run) WHERE cpus > 0
+    UNION ALL SELECT 'GPUs', cluster, node, NULL, run, began, ended, node_gpus, gpu_turns, quantity FROM gpus_on_nodes
+    UNION ALL SELECT 'GPUs', cluster, node, device, run, began, ended, 1, gpu_turns, 1 FROM devices
+    WHERE device IS NOT NULL AND node IS NOT NULL
+    UNION ALL SELECT 'CPUs', cluster, NULL, NULL, run, began, ended, all_cpus, cpu_turns, cpus FROM inside
+    UNION ALL SELECT 'GPUs', g.cluster, NULL, NULL, run, g.began, g.ended, all_gpus, g.gpu_turns, quantity
+    FROM gpus g JOIN inside USING (run)
+)
+SELECT
+    hash(resource, cluster, node, device) AS place, resource, cluster, node, device, run,
+    greatest(began, $first - $slack) AS began, least(ended, $last + $slack) AS ended, quantity::BIGINT AS quantity, size::BIGINT AS size,
+    -- No one attempt can hold more than there is, whatever may be shared.
+    floor($full * quantity::DOUBLE / greatest(size, 0.5) / if(quantity > size, 1, turns))::BIGINT AS load
+FROM held
+WHERE quantity > 0 AND size IS NOT NULL AND held.ended - held.began > $slack;
+
+-- The load of each place from each moment on, if every attempt lets go `early` seconds before its end.
+CREATE OR REPLACE TEMP MACRO audited_loads(holdings, early) AS TABLE
+SELECT place, moment, sum(load) OVER by_time AS load
+FROM (
+    SELECT place, began AS moment, load FROM query_table(holdings)
+    UNION ALL SELECT place, ended - early, -load FROM query_table(holdings)
+)
+WINDOW by_time AS (PARTITION BY place ORDER BY moment);
+
+-- Clocks differ, so a place counts as too full only if it stays so when each attempt is cut short.
+CREATE OR REPLACE TEMP TABLE audited_suspects AS
+FROM audited_holdings
+WHERE place IN (SELECT place FROM audited_loads('audited_holdings', $slack) WHERE load > $full);
+
+CREATE OR REPLACE TEMP TABLE audited_excess AS
+WITH changes AS (
+    SELECT place, moment, sum(sign * load) AS load, sum(sign * quantity) AS quantity
+    FROM (
+        SELECT *, began AS moment, 1 AS sign FROM audited_suspects UNION ALL SELECT *, ended, -1 FROM audited_suspects
+    )
+    GROUP BY ALL
+), levels AS (
+    SELECT
+        place, moment AS began, lead(moment) OVER by_time AS ended,
+        sum(load) OVER by_time AS load, sum(quantity) OVER by_time AS quantity
+    FROM changes
+    WINDOW by_time AS (PARTITION BY place ORDER BY moment)
+), spells AS MATERIALIZED (
+    SELECT
+        place, min(began) AS began, max(ended) AS ended, max(quantity) AS peak,
+        sum(round(quantity * (1 - $full / load)) * audited_seconds(began, ended)) AS surplus
+    FROM (SELECT *, countif(load <= $full) OVER (PARTITION BY place ORDER BY began) AS spell FROM levels)
+    WHERE load > $full
+    GROUP BY place, spell
+    HAVING max(ended) - min(began) > $slack AND audited_seconds(min(began), max(ended)) > 0
+), holders AS MATERIALIZED (
+    SELECT h.* FROM audited_suspects h
+    ASOF JOIN spells s ON s.place = h.place AND s.began < h.ended - $slack
+    WHERE s.ended > h.began
+), places AS (
+    SELECT place, resource, cluster, node, device, max(size) AS size, any_value(peak) AS peak
+    FROM holders JOIN (SELECT place, max(peak) AS peak FROM spells GROUP BY place) USING (place)
+    GROUP BY ALL
+)
+-- A row for each spell with what is at stake, and a row for each attempt that had a part in one.
+SELECT
+    places.*, display_id, began, ended,
+    if(resource = 'CPUs', surplus, 0) AS cpu_seconds, if(resource = 'GPUs', surplus, 0) AS gpu_seconds
+FROM (
+    SELECT place, began, ended, surplus FROM spells
+    UNION ALL BY NAME SELECT place, display_id FROM holders JOIN audited USING (run)
+)
+JOIN places USING (place)
