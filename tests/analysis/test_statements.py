@@ -208,7 +208,7 @@ def test_closing_warns_of_names_that_no_job_has_and_of_a_job_in_two_clusters(sit
     for cluster in ("a", "b"):
         land(site, row(1, *JOB), options=("--cluster", cluster, "--force"))
     site.configure('[[rate]]\nmatch = { partition = "gpus" }\ncpu_hour = 1\n[[rate]]\ngpu_hour = { a100 = 2, "*" = 1 }')
-    warnings = close(site, "2025-11")[1]
-    for part in ("'gpus', which no job", "gres_type 'a100'", "type of GPU, as it is unknown: 2", "in two clusters"):
+    warnings = close(site, "2025-11", "--accept-findings")[1]
+    for part in ("'gpus', which no job", "gres_type 'a100'", "type of GPU, as it is unknown: 2", "clusters a and b"):
         assert part in warnings
     assert "no line for nobody" in run(site, "statement", "show", "2025-11", "--account", "nobody")[1]

@@ -43,11 +43,7 @@ _DOUBTS = """
 SELECT
     count(*) FILTER (unpriced) AS unpriced,
     count(*) FILTER (inferred OR outcome = 'unknown') AS inferred,
-    count(*) FILTER (is_type_unknown) AS untyped,
-    (
-        SELECT min(job_id) FROM fresh GROUP BY period, user_name, cpu_hours, run_key[length(cluster) + 1 :]
-        HAVING count(DISTINCT cluster) > 1 AND user_name IS NOT NULL ORDER BY 1 LIMIT 1
-    ) AS twice
+    count(*) FILTER (is_type_unknown) AS untyped
 FROM fresh WHERE period = $month
 """
 _EXPIRED = """
@@ -208,8 +204,6 @@ def _doubts(fetch: Fetch, scope: Scope, month: str) -> Iterator[str]:
         yield f"charged until they were last seen, as their ending is only inferred: {row['inferred']} of the attempts"
     if row["untyped"]:
         yield f"without a price for their own type of GPU, as it is unknown: {row['untyped']} of the attempts"
-    if row["twice"]:
-        yield f"job {row['twice']} is charged in two clusters with the same user and times: was it ingested twice?"
     if unpriced := row["unpriced"]:
         yield f"not priced in full, as no rate fits them or a priced quantity is unknown: {unpriced} of the attempts"
     [gone] = fetch(scope.fill(_EXPIRED, digests=DIGESTS))

@@ -4,8 +4,8 @@ import asyncio
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+from jobtide.billing.audit.checks import SLACK
 from jobtide.billing.audit.evidence import Book, Evidence, Listed, Oversubscription
-from jobtide.changes.conflicts import SLACK
 from jobtide.config.settings import Config, Source
 from jobtide.core import snapshots
 from jobtide.model.observations import Failed, JobReport

@@ -3,9 +3,8 @@
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
-from jobtide.billing.audit.checks import ADVICE, sql_of
+from jobtide.billing.audit.checks import ADVICE, SLACK, sql_of
 from jobtide.billing.audit.evidence import Book, Evidence, Listed, Oversubscription
-from jobtide.changes.conflicts import SLACK
 from jobtide.lake.reader import Reader
 from jobtide.lake.statements import Finding
 from jobtide.model.events import BACKFILL_AGE

@@ -2,6 +2,7 @@
 
 from pathlib import Path
 
+SLACK = 120  # seconds by which clocks and sources may differ
 _REIMPORT = "`jobtide imports` lists the imports, and `jobtide undo` takes a wrong one back"
 ADVICE = {
     "over_capacity": (
