@@ -37,6 +37,7 @@ class Answer(NamedTuple):
     data: bytes
     has_more: bool = False  # the same span has more records
     missed_since: float | None = None  # records from this time on may have arrived after their span was asked for
+    lost_since: float | None = None  # the source has dropped records from this time on before they could be read
 
 
 class Poll:

@@ -43,6 +43,7 @@ class Poller:
             return 0 if last else self._every
         began, now, self._asked_at = time.monotonic(), self._asked_at or capture.captured_at, None
         part, behind = self._parts.next_of(self._window.span(now), self._poll.widest), False
+        lost_since = None
         try:
             answer = await self._poll.poll(now, part)
         except JobtideError as error:
@@ -53,7 +54,7 @@ class Poller:
             capture.kind, capture.note = "failed", str(error)
             self._failures += 1
         else:
-            capture.data, self._failures = answer.data, 0
+            capture.data, lost_since, self._failures = answer.data, answer.lost_since, 0
             behind = self._poll.windowed and self._advance(answer, part, now)
         extras = await self._poll.extras() if capture.kind == "snapshot" else {}
         took = time.monotonic() - began
@@ -61,6 +62,9 @@ class Poller:
         capture.read_at = clock.now()
         capture.next_at = capture.read_at + delay
         captures = [*self._gap(capture), capture, *(capture.replace(format=f, data=data) for f, data in extras.items())]
+        if lost_since is not None:
+            note = "the scheduler's history no longer reaches back to the last poll, so records may be lost"
+            captures.insert(0, capture.replace(kind="gap", since=lost_since, note=note, data=b""))
         await asyncio.to_thread(self._put, captures)
         if behind:
             await asyncio.sleep(PAUSE_FACTOR * took)

@@ -10,7 +10,7 @@ import pytest
 
 from jobtide.changes import job_store
 from jobtide.core import snapshots
-from jobtide.schedulers.htcondor import ads
+from jobtide.schedulers.htcondor.ad import EXPRESSION
 from tests.support import gpus
 from tests.support.kit import RECORDINGS, Site, jobtide
 from tests.support.simulation import T0
@@ -158,7 +158,7 @@ def test_a_job_that_is_removed_while_held_is_billed_only_for_its_run(site):
 
 
 def test_an_expression_is_unknown_and_two_schedds_are_two_clusters(site):
-    site.ingest(json.dumps([ad(RequestGPUs=f"{ads.EXPRESSION}x)/"), ad(GlobalJobId=f"b#5.0#{T0}")]))
+    site.ingest(json.dumps([ad(RequestGPUs=f"{EXPRESSION}x)/"), ad(GlobalJobId=f"b#5.0#{T0}")]))
     assert site.values("SELECT cluster, gpus FROM jobs ORDER BY 1") == [("a", None), ("b", 0)]
 
 

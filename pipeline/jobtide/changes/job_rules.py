@@ -1,6 +1,6 @@
 """What the job tracker must know about a scheduler: how it writes ids, and how it distinguishes attempts."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
 from jobtide.changes import by_period, by_start_time, by_submit_time
@@ -15,6 +15,8 @@ class AttemptRule(NamedTuple):
     # Returns the attempt that the report is about, if any, and the report as it applies to that attempt.
     locate: Callable[[list[Attempt], JobReport, str], tuple[Attempt | None, JobReport]]
     begin: Callable[[list[Attempt], JobReport, str], Attempt]  # returns a new attempt
+    # Given only the attempts, and whether there are earlier ones, returns the reports that follow from them together.
+    implied: Callable[[list[Attempt], bool], Iterable[JobReport]] | None = None
 
 
 BY_SUBMIT_TIME = AttemptRule(by_submit_time.locate, by_submit_time.begin)  # a requeue gets a new submit time

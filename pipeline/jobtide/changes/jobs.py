@@ -114,7 +114,11 @@ class Jobs(Tracker):
             id(each): self._publish(each, before, context, polled, first_poll and each is attempt)
             for each in neighbours
         }
-        return self._store(job, before, after, context)
+        self._store(job, before, after, context)
+        if rule.implied and not given.indirect:
+            for implied in list(rule.implied(job.attempts, bool(job.earlier))):
+                self._merge(implied, context)
+        return None
 
     def recall(self, rows: list[Row], context: Context) -> None:
         """Takes in one job id's rows from the lake, which may know more than the state. It has their events already."""

@@ -110,6 +110,17 @@ class Usage(Struct, array_like=True):
         return Usage(*[b if a is None else a if b is None else max(a, b) for a, b in pairs])
 
 
+class Totals(Struct, frozen=True, array_like=True):
+    """What a record states of its job's runs before its own attempt."""
+
+    first_started_at: int
+    seconds: int
+    cpus: int | None  # on average
+    gpus: int | None
+    suspended_seconds: int  # also has the attempt's own suspensions, as far as they have ended
+    suspended_at: int | None  # the beginning of one that has not
+
+
 class JobReport(Observation):
     job_id: str
     rank: Rank
@@ -135,6 +146,7 @@ class JobReport(Observation):
     stated_seconds: int | None = None  # the run time in a final record, even if it is not used; for the audit
     stated_cpu_seconds: int | None = None  # likewise, the run time times the CPUs
     shares_cpus: bool = False  # the scheduler may give its CPUs to other jobs as well
+    totals: Totals | None = None
 
     @property
     def time(self) -> float:

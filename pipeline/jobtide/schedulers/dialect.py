@@ -16,6 +16,7 @@ class Dialect(NamedTuple):
     has_slots_per_partition: bool = False  # each partition on a node may fill all of the node's `cpus`
     names_every_node: bool = True  # a job's `nodes` are all that it ran on
     shares_gpus: bool = False  # by default, several jobs may hold one GPU
+    shares_nodes: bool = False  # several of its clusters may run jobs on one pool of nodes
 
 
 def views_beside(module: str) -> dict[str, str]:

@@ -13,4 +13,4 @@ class CondorIds(IdSyntax):
         return f"{int(found[1])}.{int(found[2])}" if found else None
 
 
-DIALECT = Dialect(CondorIds())
+DIALECT = Dialect(CondorIds(), shares_nodes=True)

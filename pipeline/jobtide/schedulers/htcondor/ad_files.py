@@ -9,6 +9,7 @@ from jobtide.model.observations import Observation, Rejected
 from jobtide.parsing.format import Format, Framing, Snapshot, or_rejected
 from jobtide.parsing.records import matching
 from jobtide.schedulers.htcondor import ads, secrets
+from jobtide.schedulers.htcondor.ad import EXPRESSION, Ad
 
 _WANTED = {name.lower() for name in ads.ATTRIBUTES}
 _STRING = re.compile(r'"[^"]*+(?:(?<=\\)"[^"]*+)*+"|"[^"]*+"')
@@ -28,7 +29,7 @@ def parse(snapshot: Snapshot) -> Iterator[Observation]:
             values[attribute[0]] = attribute[1]
         elif (line[:4] == "*** " if has_banners else not line) and values:
             kind = re.match(r"\*\*\* ([A-Z]+) ClusterId", line)
-            ad = ads.Ad(values | ({"EpochAdType": kind[1]} if kind else {}))
+            ad = Ad(values | ({"EpochAdType": kind[1]} if kind else {}))
             yield from or_rejected(ads.reports, ad, snapshot.at, line=first)
             values = {}
     if values:
@@ -43,13 +44,13 @@ def _attribute(line: str) -> tuple[str, Any] | None:
 def _value(text: str) -> Any:
     """In a string only the quote is escaped."""
     if text[:1] == '"':
-        return text[1:-1].replace('\\"', '"') if _STRING.fullmatch(text) else ads.EXPRESSION
+        return text[1:-1].replace('\\"', '"') if _STRING.fullmatch(text) else EXPRESSION
     if (word := text.lower()) in _WORDS:
         return _WORDS[word]
     try:
         return int(text) if text.lstrip("-").isdecimal() else float(text)
     except ValueError:
-        return ads.EXPRESSION
+        return EXPRESSION
 
 
 def _complete_size(data: bytes, heading: str, idle: bool) -> int:

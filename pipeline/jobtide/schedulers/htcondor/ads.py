@@ -1,18 +1,17 @@
 """Turns a job's ad into reports. Many of its values outlive the attempt that they describe."""
 
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Sequence
 from functools import lru_cache
-from math import inf
 from pathlib import PurePosixPath
-from typing import Any
 
 from msgspec.structs import replace
 
-from jobtide.model.observations import Allocation, Detail, JobFacts, JobReport, Rank, Share, Usage
-from jobtide.parsing.clock import checked_time
+from jobtide.model.observations import JobFacts, JobReport, Rank, Totals, Usage
 from jobtide.parsing.format import Snapshot
-from jobtide.parsing.limits import MAX_DEVICES, bounded
+from jobtide.parsing.limits import bounded
+from jobtide.schedulers.htcondor import claims
+from jobtide.schedulers.htcondor.ad import Ad
 
 ATTRIBUTES = (
     *("ClusterId", "ProcId", "GlobalJobId", "QDate", "Owner", "AcctGroup", "JobBatchName", "Cmd", "ServerTime"),
@@ -20,11 +19,19 @@ ATTRIBUTES = (
     *("NumShadowStarts", "NumJobStarts", "JobCurrentStartDate", "LastRemoteWallClockTime", "LastVacateTime"),
     *("CompletionDate", "EpochWriteDate", "EpochAdType", "LastSuspensionTime", "AllowedJobDuration"),
     *("ExitBySignal", "ExitCode", "ExitSignal", "OnExitRemove", "OnExitHold", "JobMaxRetries", "NumJobCompletions"),
-    *("RemoteHost", "LastRemoteHost", "AssignedGPUs", "RequestCpus", "RequestMemory", "RequestGPUs"),
-    *("CpusProvisioned", "MemoryProvisioned", "RemoteUserCpu", "RemoteSysCpu"),
+    *(
+        "AccountingGroup",
+        "AcctGroupUser",
+        "ProjectName",
+        "RemotePool",
+        "LastRemotePool",
+        "RemoteUserCpu",
+        "RemoteSysCpu",
+    ),
+    *("JobStartDate", "JobRunCount", "RemoteWallClockTime", "CumulativeSlotTime", "MachineAttrSlotWeight0"),
     *("ResidentSetSize_RAW", "ResidentSetSize", "CumulativeSuspensionTime", "CommittedSuspensionTime"),
+    *claims.ATTRIBUTES,
 )
-EXPRESSION = "/Expr("
 _IDLE, _RUNNING, _REMOVED, _COMPLETED, _HELD = range(1, 6)
 _ACTIVE = {_RUNNING: "RUNNING", 6: "COMPLETING", 7: "SUSPENDED"}
 _NAMES = {1: "Idle", 2: "Running", 3: "Removed", 4: "Completed", 5: "Held", 6: "TransferringOutput", 7: "Suspended"}
@@ -33,34 +40,6 @@ _HOLDS = {3: "policy", 12: "output transfer", 13: "input transfer", 16: "spoolin
 _HOLDS |= {34: "over its resources", 46: "time limit", 47: "time limit"}
 _VACATED_BY_REMOVAL = 1023
 _NOT_IN_NAMES = re.compile(r"[^\w.-]")
-MIB = 1 << 20
-
-
-class Ad:
-    """Names ignore case. An expression counts as unknown, because its value depends on the machine and the moment."""
-
-    def __init__(self, values: Mapping[str, Any]) -> None:
-        self._values = {name.lower(): value for name, value in values.items() if value is not None}
-
-    def __contains__(self, name: str) -> bool:
-        return name.lower() in self._values
-
-    def get(self, name: str) -> Any:
-        return self._values.get(name.lower())
-
-    def is_expression(self, name: str) -> bool:
-        return isinstance(value := self.get(name), str) and value.startswith(EXPRESSION)
-
-    def text(self, name: str) -> str | None:
-        value = self._values.get(name.lower())
-        return value if value and isinstance(value, str) and not value.startswith(EXPRESSION) else None
-
-    def number(self, name: str) -> int | None:
-        value: Any = self._values.get(name.lower())
-        return bounded(value) if type(value) in (int, float) and value >= 0 else None
-
-    def time(self, name: str) -> int | None:
-        return checked_time(self.number(name) or 0) or None
 
 
 def hold_reason(code: int | None) -> str:
@@ -73,12 +52,6 @@ def removed(report: JobReport, reason: str | None) -> JobReport:
     user = re.search(r"\(by user ([^\s@)]+)", reason or "")
     report.facts.ended_by = user[1] if user else None
     return replace(report, state="CANCELLED", reason="removed by a policy" if "expression" in (reason or "") else None)
-
-
-def gpu_ids(text: str | None) -> tuple[str, ...]:
-    if len(names := re.findall(r"[^\s,]+", text or "")) > MAX_DEVICES:
-        raise ValueError(f"the job has more than the limit of {MAX_DEVICES:,} GPUs on one machine")
-    return tuple(dict.fromkeys(names))
 
 
 def schedd(global_job_id: str | None) -> str | None:
@@ -99,9 +72,15 @@ def time_of(ad: Ad) -> int:
     return ad.time("EpochWriteDate") or ad.time("EnteredCurrentStatus") or 0
 
 
-def reports(ad: Ad, polled_at: float | None) -> Iterator[JobReport]:
-    if (ad.text("EpochAdType") or "EPOCH").upper() != "EPOCH":
-        return  # such as the statistics of a file transfer
+def _is_job(ad: Ad) -> bool:
+    """Transfers have ads too, of another type or with a negative proc. A parallel job's first proc stands for all."""
+    is_transfer = (ad.text("EpochAdType") or "EPOCH").upper() != "EPOCH" or str(ad.get("ProcId")).startswith("-")
+    return not (is_transfer or claims.is_further_proc(ad))
+
+
+def reports(ad: Ad, polled_at: float | None, further_procs: Sequence[Ad] = ()) -> Iterator[JobReport]:
+    if not _is_job(ad):
+        return
     cluster, proc, status, submitted_at = *map(ad.number, ("ClusterId", "ProcId", "JobStatus")), ad.time("QDate")
     if cluster is None or proc is None or status is None or submitted_at is None:
         raise ValueError(
@@ -112,23 +91,29 @@ def reports(ad: Ad, polled_at: float | None) -> Iterator[JobReport]:
     rank = Rank.COMPLETION_LOG if "EpochWriteDate" in ad else Rank.ACCOUNTING if is_left(ad) else Rank.POLL
     entered, start = ad.time("EnteredCurrentStatus"), ad.time("JobCurrentStartDate")
     as_of = polled_at or ad.time("ServerTime") or entered or submitted_at
-    job = JobReport(
-        f"{cluster}.{proc}", rank, as_of, _facts(ad, cluster), None, _NAMES[status], submitted_at=submitted_at
-    )
-    job.cluster = schedd(ad.text("GlobalJobId"))
+    asked, held = claims.sizes(ad, further_procs)
+    job = JobReport(f"{cluster}.{proc}", rank, as_of, _facts(ad, cluster, asked), None, _NAMES[status])
+    job.submitted_at, job.cluster, job.notices = submitted_at, schedd(ad.text("GlobalJobId")), held.notices
+    # The schedd adds a run to this total once its shadow has gone.
+    job.totals = _totals(ad, asked, held, ad.number("RemoteWallClockTime"))
     if rank == Rank.COMPLETION_LOG:
-        yield _epoch(_run(job, ad), ad)
+        yield _epoch(_run(job, ad, held), ad)
     elif status in _ACTIVE and not _has_no_shadow_yet(ad):
-        run, state = _run(job, ad), _ACTIVE[status]
+        run, state = _run(job, ad, held), _ACTIVE[status]
         yield replace(run, state=state, state_at=ad.time("LastSuspensionTime") if state == "SUSPENDED" else None)
     elif status == _COMPLETED or (status == _REMOVED and ad.number("LastJobStatus") == _COMPLETED):
         # A finished job that was left in the queue has to be removed from it.
-        yield _exited(_ended(_run(job, ad), ad, "COMPLETED", ad.time("CompletionDate") or entered), ad)
-    elif status == _REMOVED and start and (ad.number("LastJobStatus") or _RUNNING) in _ACTIVE:
-        yield removed(_ended(_run(job, ad), ad, "CANCELLED", entered), ad.text("RemoveReason"))
+        ended_at = ad.time("CompletionDate") or _end_of_last_run(ad, start) or entered
+        yield _exited(_counted(_ended(_run(job, ad, held), ad, "COMPLETED", ended_at), ad, asked, held), ad)
+    elif status == _REMOVED and start and _was_removed_while_running(ad):
+        ended_at = (_end_of_last_run(ad, start) if is_left(ad) else None) or entered
+        run = _ended(_run(job, ad, held), ad, "CANCELLED", ended_at)
+        yield removed(_counted(run, ad, asked, held), ad.text("RemoveReason"))
     else:
         if start:
-            run = _ended(_run(job, ad), ad, "REQUEUED", _end_of_last_run(ad, start) or entered)
+            # Without a total, the job's latest change of status is all that tells when the run ended.
+            ended_at = _end_of_last_run(ad, start) or (None if job.totals else entered)
+            run = _counted(_ended(_run(job, ad, held), ad, "REQUEUED", ended_at), ad, asked, held)
             yield replace(run, native_state=None, rank=Rank.POLL)
         job.facts.restarts = _runs(ad)
         if status == _REMOVED:
@@ -139,19 +124,27 @@ def reports(ad: Ad, polled_at: float | None) -> Iterator[JobReport]:
             yield replace(job, state="PENDING", reason=reason)
 
 
-def _facts(ad: Ad, cluster: int) -> JobFacts:
-    memory = ad.number("RequestMemory")
+def _facts(ad: Ad, cluster: int, asked: claims.Size) -> JobFacts:
     return JobFacts(
         array_job_id=str(cluster),
         name=ad.text("JobBatchName") or _program(ad.text("Cmd")),
         user_name=ad.text("Owner"),
-        account=ad.text("AcctGroup"),
+        account=ad.text("AcctGroup") or _group(ad) or ad.text("ProjectName"),
+        wckey=ad.text("ProjectName"),
         time_limit_seconds=ad.number("AllowedJobDuration"),
-        cpus=ad.number("RequestCpus"),
-        memory_bytes=None if memory is None else bounded(memory * MIB),
-        # An ad without RequestCpus has only some of its attributes.
-        gpus=ad.number("RequestGPUs") if "RequestGPUs" in ad or "RequestCpus" not in ad else 0,
+        cpus=asked.cpus,
+        memory_bytes=asked.memory_bytes,
+        gpus=asked.gpus,
     )
+
+
+def _group(ad: Ad) -> str | None:
+    """AccountingGroup is `group.user`, or one of the two. Either may have dots of its own."""
+    name = (ad.text("AccountingGroup") or "").partition("@")[0]
+    for user in filter(None, map(ad.text, ("AcctGroupUser", "Owner"))):
+        if name == user or name.endswith(f".{user}"):
+            return name.removesuffix(user)[:-1] or None
+    return name.rpartition(".")[0] or name or None
 
 
 @lru_cache(maxsize=64)
@@ -160,42 +153,81 @@ def _program(command: str | None) -> str | None:
 
 
 def _runs(ad: Ad) -> int | None:
-    """NumJobStarts lags, but it is the only count for a job that runs without a shadow."""
+    """A job that runs without a shadow has only the later two counts, and NumJobStarts lags."""
     if "JobCurrentStartDate" not in ad:
         return 0 if ad.number("NumShadowStarts") in (None, 0) else None
-    return ad.number("NumShadowStarts") or ad.number("NumJobStarts") or None
+    return ad.number("NumShadowStarts") or ad.number("JobRunCount") or ad.number("NumJobStarts") or None
 
 
 def _has_no_shadow_yet(ad: Ad) -> bool:
     """The schedd marks a job as running a moment before it notes the start."""
     start, entered = ad.time("JobCurrentStartDate"), ad.time("EnteredCurrentStatus") or 0
     if start is None:
-        return "NumJobStarts" in ad and "RemoteHost" not in ad
-    return ad.number("LastJobStatus") == _IDLE and start < (_end_of_last_run(ad, start) or 0) <= entered
+        return "NumJobStarts" in ad and "RemoteHost" not in ad and not claims.holds_no_slot(ad)
+    return ad.number("LastJobStatus") == _IDLE and start < (_stated_end(ad, start) or 0) <= entered
 
 
-def _end_of_last_run(ad: Ad, start: int) -> int | None:
+def _was_removed_while_running(ad: Ad) -> bool:
+    return (ad.number("LastJobStatus") or _RUNNING) in _ACTIVE
+
+
+def _stated_end(ad: Ad, start: int) -> int | None:
     seconds, vacated_at = ad.number("LastRemoteWallClockTime"), ad.time("LastVacateTime") or 0
+    if seconds is None and _runs(ad) == 1:
+        seconds = ad.number("RemoteWallClockTime") or None
     return vacated_at if vacated_at > start else None if seconds is None else start + seconds
 
 
-def _run(job: JobReport, ad: Ad) -> JobReport:
+def _end_of_last_run(ad: Ad, start: int | None) -> int | None:
+    if start is None:
+        return None
+    if _has_shadow(ad) and (ad.time("LastVacateTime") or 0) <= start:
+        return ad.time("EnteredCurrentStatus")  # the job is being stopped, and the stated length is the previous run's
+    return _stated_end(ad, start)
+
+
+def _has_shadow(ad: Ad) -> bool:
+    return "EpochWriteDate" in ad or ("RemoteHost" in ad and "ServerTime" in ad)
+
+
+def _run(job: JobReport, ad: Ad, held: claims.Size) -> JobReport:
     """Returns a report about the job's latest run."""
-    slot, ids, runs = ad.text("RemoteHost") or ad.text("LastRemoteHost"), gpu_ids(ad.text("AssignedGPUs")), _runs(ad)
-    node, memory = slot and slot.rpartition("@")[2], ad.number("MemoryProvisioned")
+    runs, start = _runs(ad), ad.time("JobCurrentStartDate")
     facts = replace(
         job.facts,
         restarts=runs - 1 if runs else None,
-        started_at=ad.time("JobCurrentStartDate"),
-        nodes=(node,) if node else None,
-        cpus=ad.number("CpusProvisioned") or job.facts.cpus,
-        memory_bytes=bounded(memory * MIB) if memory else job.facts.memory_bytes,
-        gpus=len(ids) or job.facts.gpus,
+        started_at=start,
+        partition=ad.text("RemotePool" if "RemoteHost" in ad else "LastRemotePool"),
+        nodes=held.nodes,
+        cpus=held.cpus,
+        memory_bytes=held.memory_bytes,
+        gpus=held.gpus,
     )
-    held = Allocation(
-        Detail.PER_NODE if ids else Detail.TOTAL, (Share("gpu", None, facts.gpus or 0, node, ids=ids or None),)
-    )
-    return replace(job, facts=facts, allocation=held if facts.gpus and facts.started_at else None)
+    return replace(job, facts=facts, allocation=held.allocation if start else None)
+
+
+def _totals(ad: Ad, asked: claims.Size, held: claims.Size, seconds: int | None, last: int = 0) -> Totals | None:
+    """`seconds` is the time of the earlier runs. `last` is the latest run's, if the ad's own totals include it too."""
+    first = ad.time("JobStartDate")
+    if first is None or seconds is None or claims.holds_no_slot(ad):
+        return None
+    # Slots of other sizes show in the weighted total, where a slot's weight is its CPUs.
+    cpus, weighted = held.cpus, ad.number("CumulativeSlotTime")
+    if cpus and weighted and seconds and ad.number("MachineAttrSlotWeight0") == cpus:
+        cpus = max(round((weighted - last * cpus) / seconds), 1)
+    gpus = held.gpus if asked.gpus is None else asked.gpus
+    return Totals(first, seconds, cpus, gpus, ad.number("CumulativeSuspensionTime") or 0, ad.time("LastSuspensionTime"))
+
+
+def _counted(run: JobReport, ad: Ad, asked: claims.Size, held: claims.Size) -> JobReport:
+    """Takes a run that has ended out of the totals, which are to cover only the runs before it."""
+    start, end, total = run.facts.started_at, run.facts.ended_at, ad.number("RemoteWallClockTime")
+    if _has_shadow(ad) or total is None:
+        return run
+    if not (start and end):
+        return replace(run, totals=None)
+    last = ad.number("LastRemoteWallClockTime") or max(end - start, 0)
+    return replace(run, totals=_totals(ad, asked, held, max(total - last, 0), last))
 
 
 def _ended(run: JobReport, ad: Ad, state: str, ended_at: int | None) -> JobReport:
@@ -205,17 +237,26 @@ def _ended(run: JobReport, ad: Ad, state: str, ended_at: int | None) -> JobRepor
         cpu_seconds=cpu_seconds or None,
     )
     facts = replace(run.facts, ended_at=ended_at, suspended_seconds=_suspended_seconds(run, ad, ended_at))
-    return replace(
-        run, facts=facts, state=state, as_of=ended_at or run.as_of, usage=usage if usage != Usage() else None
-    )
+    has_usage = usage != Usage() and not claims.is_routed(ad)  # a routed job's is that of its copy
+    return replace(run, facts=facts, state=state, as_of=ended_at or run.as_of, usage=usage if has_usage else None)
 
 
 def _suspended_seconds(run: JobReport, ad: Ad, ended_at: int | None) -> int | None:
     """The totals cover all runs, or all that were not evicted. So they are this run's only if it is the first such."""
-    is_first_completed = ad.number("JobStatus") == _COMPLETED and ad.number("NumJobCompletions") == 1
-    name = "Cumulative" if run.facts.restarts == 0 else "Committed" if is_first_completed else None
-    seconds = name and ad.number(f"{name}SuspensionTime")
-    return seconds if seconds and seconds <= (ended_at or 0) - (run.facts.started_at or inf) else None
+    start, seconds = run.facts.started_at, ad.number("CumulativeSuspensionTime") or 0
+    if not (start and ended_at):
+        return None
+    if seconds and run.facts.restarts != 0:
+        if ad.number("JobStatus") != _COMPLETED or ad.number("NumJobCompletions") != 1:
+            return None
+        seconds = ad.number("CommittedSuspensionTime") or 0
+    seconds += unfinished_suspension(ad.time("LastSuspensionTime"), start, ended_at)
+    return seconds if 0 < seconds <= ended_at - start else None
+
+
+def unfinished_suspension(suspended_at: int | None, start: int, end: int) -> int:
+    """HTCondor's totals lack a suspension that lasted until the run's end."""
+    return end - suspended_at if suspended_at and start <= suspended_at <= end else 0
 
 
 def _exited(run: JobReport, ad: Ad) -> JobReport:
@@ -225,6 +266,8 @@ def _exited(run: JobReport, ad: Ad) -> JobReport:
         facts.signal = ad.number("ExitSignal")
     elif type(code := ad.get("ExitCode")) is int and abs(code) < 1 << 32:
         facts.exit_code = code
+    elif ad.get("IsNoopJob") is True:
+        facts.exit_code = 0
     has_failed = ad.get("ExitBySignal") is True or facts.exit_code
     return replace(run, state="FAILED" if has_failed else "UNKNOWN" if facts.exit_code is None else "COMPLETED")
 

@@ -3,6 +3,8 @@
 import re
 from collections.abc import Iterator
 
+import msgspec
+
 from jobtide.schedulers.htcondor import ads
 from jobtide.schedulers.preset import Advice, Preset, PresetSource
 from jobtide_connectors.poll import Answer, Poll, Run, Span
@@ -10,6 +12,14 @@ from jobtide_connectors.poll import Answer, Poll, Run, Span
 _JOB = ("-json", "-attributes", ",".join(ads.ATTRIBUTES))
 _HISTORY = ("condor_history", *_JOB)
 _NO_SCHEDD = "it needs a schedd on this host, or _CONDOR_SCHEDD_HOST in env"
+# Unless it is given a limit, a remote schedd reads only the newest 50,000 ads, and does not say so.
+_NO_SCAN_LIMIT = ("-scanlimit", "2000000000")
+_TOO_SOON_TO_LOSE = 120  # seconds in which no schedd fills all its history files
+
+
+class _Progress(msgspec.Struct):
+    read_until: int = 0
+    has_had_ads: bool = False
 
 
 class _HistoryPoll(Poll):
@@ -19,11 +29,33 @@ class _HistoryPoll(Poll):
 
     def __init__(self, run: Run, command: tuple[str, ...], time: str, is_in_order: str) -> None:
         self._run, self._command, self._time, self._is_in_order = run, command, time, is_in_order
+        self._progress = _Progress()
 
     async def poll(self, now: float, span: Span) -> Answer:
         stop = f"{self._time} < {span.since - 600} && {self._is_in_order}"
         within = f"{self._time} >= {span.since} && {self._time} <= {span.until}"
-        return Answer(await self._run([*self._command, "-since", stop, "-constraint", within]))
+        data = await self._run([*self._command, *_NO_SCAN_LIMIT, "-since", stop, "-constraint", within])
+        # The files are rotated, so after an outage the reply may be short. This is asked last, as rotation goes on.
+        known, reached, lost_since = self._progress, min(span.until, int(now)), None
+        has_ads = known.has_had_ads or b"{" in data
+        is_after_pause = known.read_until < min(reached, now - _TOO_SOON_TO_LOSE)
+        if not known.read_until:
+            has_ads = has_ads or await self._reaches(reached)
+        elif known.has_had_ads and is_after_pause and not await self._reaches(known.read_until):
+            lost_since, reached = known.read_until, int(now)
+        self._progress = _Progress(max(known.read_until, reached), has_ads)
+        return Answer(data, lost_since=lost_since)
+
+    async def _reaches(self, at: int) -> bool:
+        """Returns whether the history still has an ad from that time or before."""
+        old_enough = f"{self._time} <= {at} && {self._is_in_order}"
+        return b"{" in await self._run([*self._command, *_NO_SCAN_LIMIT, "-limit", "1", "-constraint", old_enough])
+
+    def save(self) -> bytes:
+        return msgspec.msgpack.encode(self._progress)
+
+    def restore(self, saved: bytes) -> None:
+        self._progress = msgspec.msgpack.decode(saved, type=_Progress)
 
 
 def _polls(run: Run, live: bool) -> dict[str, Poll]:

@@ -3,7 +3,7 @@
 from jobtide.changes.job_rules import BY_PERIOD, JobRules
 from jobtide.parsing.format import UnreadOutput
 from jobtide.schedulers.descriptor import Scheduler
-from jobtide.schedulers.htcondor import DIALECT, ad_files, ads_json, attempts, event_log, preset, slots
+from jobtide.schedulers.htcondor import DIALECT, ad_files, ads_json, attempts, event_log, missing_runs, preset, slots
 
 _QUEUE = "`condor_q -allusers -json`"
 _SLOTS = "`condor_status -json`"
@@ -21,5 +21,5 @@ SCHEDULER = Scheduler(
     formats=(ads_json.FORMAT, slots.FORMAT, ad_files.FORMAT, event_log.FORMAT),
     unread=_UNREAD,
     preset=preset.PRESET,
-    jobs=JobRules(BY_PERIOD._replace(locate=attempts.locate), DIALECT.ids),
+    jobs=JobRules(BY_PERIOD._replace(locate=attempts.locate, implied=missing_runs.estimates), DIALECT.ids),
 )

@@ -9,7 +9,7 @@ from jobtide.model.observations import NodeListing, NodeReport, Observation, Rej
 from jobtide.parsing import documents
 from jobtide.parsing.format import PARSE_ERRORS, Format, Framing, Snapshot
 from jobtide.parsing.limits import bounded
-from jobtide.schedulers.htcondor.ads import MIB, Ad, gpu_ids
+from jobtide.schedulers.htcondor.ad import MIB, Ad, gpu_ids
 
 SILENT = 660  # seconds: two updates missed at the default interval. The collector drops an ad after 900.
 
