@@ -3,6 +3,7 @@
 from string import Template
 
 from jobtide.model import samples, states
+from jobtide.schedulers.folders import BY_NAME
 
 _KILLS = (
     repr((job_state, node_state, outage.noticed_within))
@@ -13,6 +14,7 @@ CONSTANTS = {
     "ordinary_reasons": repr(states.ORDINARY_REASONS),
     "hold_pattern": repr(f"^({'|'.join(states.BLOCKING_REASONS)})"),
     "kills": f"(VALUES {', '.join(_KILLS)}) kills (job_state, node_state, noticed_within)",
+    "sharing_nodes": repr([name for name, dialect in BY_NAME.items() if dialect.shares_nodes]),
     "idle_below": str(samples.IDLE_BELOW),
     "reach_millis": str(1000 * samples.SAMPLE_REACH),
     "pause_millis": str(1000 * samples.LONGEST_PAUSE),

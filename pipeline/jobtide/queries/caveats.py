@@ -59,7 +59,7 @@ WHERE $jobs AND ended_at IS NULL AND outcome = 'running' AND time_limit_seconds 
 """
 _WITHOUT_NODES = """
 SELECT count(*) AS attempts, min(polled_since) AS polled_since
-FROM timed_runs
+FROM in_pools('timed_runs')
 LEFT JOIN (SELECT cluster, min(began_at) AS polled_since FROM node_capacity GROUP BY cluster) USING (cluster)
 WHERE $jobs AND meets(started_at, counted_until, $since, $until)
     AND may_reach(ended_at, $since)
@@ -121,6 +121,8 @@ def reach_notes(fetch: Fetch, scope: Scope, *, of_jobs: bool, with_expired: bool
 
 
 def capacity_notes(fetch: Fetch, scope: Scope) -> Iterator[str]:
+    for row in fetch(scope.fill("FROM pools WHERE $cluster ORDER BY cluster")):
+        yield f"the jobs of {row['cluster']} are counted for {row['pool']}, whose nodes they run on"
     [row] = fetch(scope.fill(_WITHOUT_NODES))
     if row["attempts"]:
         when = f"before {stamp(row['polled_since'])}" if row["polled_since"] else "at all"

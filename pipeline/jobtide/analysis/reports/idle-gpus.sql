@@ -3,7 +3,8 @@
    GPUs known only as a total over several nodes are spread evenly over those nodes.
    The filters choose the waiting jobs; a filter on partitions also chooses the nodes. */
 WITH attempts AS (
-    FROM job_spans WHERE $cluster AND gpus > 0 AND meets(queued_at, counted_until, $since, $until) AND may_reach(ended_at, $since)
+    FROM in_pools('job_spans')
+    WHERE $cluster AND gpus > 0 AND meets(queued_at, counted_until, $since, $until) AND may_reach(ended_at, $since)
 ), waits AS (
     SELECT cluster, run_key, queued_at, coalesce(started_at, counted_until) AS left_at
     FROM attempts
@@ -42,12 +43,12 @@ WITH attempts AS (
     FROM node_states WHERE $cluster AND $node_partition AND state = 'UP' AND gpus > 0
 ), shares AS (
     SELECT
-        g.cluster, unnest(if(node IS NULL, nodes, [node])) AS node, allocated_at, g.counted_until,
+        attempts.cluster, unnest(if(node IS NULL, nodes, [node])) AS node, allocated_at, g.counted_until,
         count(*) / if(g.node IS NULL, len(nodes), 1) AS gpus
     FROM gpu_spans g
     JOIN attempts USING (run_key)
     WHERE allocated_at IS NOT NULL
-    GROUP BY g.cluster, run_key, g.node, nodes, allocated_at, g.counted_until
+    GROUP BY attempts.cluster, run_key, g.node, nodes, allocated_at, g.counted_until
 ), stretches AS (
     SELECT cluster, node, began_at, counted_until, gpus AS offered, 0 AS taken FROM up
     UNION ALL

@@ -3,6 +3,7 @@
    A partition means its nodes, whichever partition the jobs on them used. A node in several is in each of their rows,
    and counts once in any other grouping. CPUs, and GPUs that are known only as a total, are spread evenly over a job's
    nodes. A job whose nodes are unknown counts for its own partition. Suspended time counts for GPUs, and not for CPUs.
+   The jobs of all schedds of an HTCondor pool count for the cluster that polls its nodes.
    With a filter on accounts or users, the allocated hours are only theirs, and the other figures do not change. */
 WITH nodes AS (
     SELECT
@@ -23,7 +24,7 @@ WITH nodes AS (
         cluster, run_key, partition, cpus, started_at, counted_until, coalesce($account AND $user, false) AS is_chosen,
         if(len(nodes) > 0, nodes, [NULL]) AS places,
         greatest(1 - coalesce(suspended_seconds / nullif(date_diff('second', started_at, counted_until), 0), 0), 0) AS running_share
-    FROM timed_runs
+    FROM in_pools('timed_runs')
     WHERE $cluster AND meets(started_at, counted_until, $since, $until) AND may_reach(ended_at, $since)
 ), shares AS (
     SELECT
