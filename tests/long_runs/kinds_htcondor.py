@@ -286,7 +286,8 @@ def differences(site, accounted, label, ignoring=()):
         )
         allowed = dict(zip(("cpu_seconds", "gpu_seconds"), (slack * (each or 0) for each in largest), strict=False))
         allowed["suspended"] = slack if right.suspended else 0
-        for field in set(Used._fields) - set(ignoring):
+        # No epoch ad is written for a job that holds no slot, so a short run of it may pass unseen.
+        for field in set(Used._fields) - set(ignoring) - ({"runs"} if right.cpu_seconds == 0 else set()):
             mine, theirs = getattr(got, field), getattr(right, field)
             if mine != theirs and (field not in allowed or abs(mine - theirs) > allowed[field]):
                 yield f"{label}: job {name} has {field} {mine}, and HTCondor {theirs}"

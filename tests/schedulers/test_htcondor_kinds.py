@@ -4,7 +4,7 @@ import asyncio
 import json
 import re
 from datetime import UTC, datetime
-from itertools import permutations
+from itertools import pairwise, permutations
 from random import Random
 
 import pytest
@@ -315,7 +315,7 @@ class History:
         self.times = []
 
     async def __call__(self, arguments):
-        options = dict(zip(arguments, arguments[1:], strict=False))
+        options = dict(pairwise(arguments))
         bounds = dict(re.findall(r"([<>])= (\d+)", options["-constraint"]))
         scanned = self.times[::-1][: int(options.get("-scanlimit", 3))]
         found = [at for at in scanned if int(bounds.get(">", 0)) <= at <= int(bounds["<"])]
