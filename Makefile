@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test test-fast test-long lint kafka kafka-stop chaos year soak fuzz bench installs compiled
+.PHONY: demo test test-fast test-long lint kafka kafka-stop chaos year soak kinds-htcondor fuzz bench installs compiled
 
 demo: .venv/installed
 	@rm -rf .demo && mkdir .demo
@@ -42,6 +42,9 @@ year: .venv/installed-dev
 
 soak: .venv/installed-dev
 	$(BIN)/python -m tests.long_runs.soak
+
+kinds-htcondor: .venv/installed-dev
+	$(BIN)/python -m tests.long_runs.kinds_htcondor
 
 fuzz: .venv/installed-dev
 	$(BIN)/python -m tests.long_runs.fuzz

@@ -222,7 +222,7 @@ class Workload:
         gpu_seconds = Counter()
         for ad in self.ads("condor_history", "-epochs", *own):
             kind, _ = self.submitted[ad["JobBatchName"]]
-            gpus = ad.get("GPUsProvisioned", ad.get("RequestGPUs", 0)) if kind.gpus is None else kind.gpus
+            gpus = ad.get("GpusProvisioned", ad.get("RequestGPUs", 0)) if kind.gpus is None else kind.gpus
             gpu_seconds[job_id(ad)] += gpus * (ad["EpochWriteDate"] - ad["JobCurrentStartDate"])
         suspended, found = logged_suspensions(self.lab.folder / "log/EventLog"), {}
         for ad in self.ads("condor_history", *own):
@@ -315,7 +315,12 @@ def compare_files(lab, zone, accounted, sizes_unknown, pick):
 
 def audit(site, label):
     result = jobtide("audit", "--lake", site.lake)
-    return [f"{label}: audit says {result.out}{result.err}"] if result.status == 1 else []
+    return [f"{label}: audit says {result.out}{result.err}"] if result.status else []
+
+
+def audited_live(lab):
+    result = lab.jobtide("audit")  # with the config, and the lab's commands
+    return [f"run: audit says {result.stdout}{result.stderr}"] if result.returncode else []
 
 
 def main(first=1, count=20):
@@ -338,7 +343,7 @@ def main(first=1, count=20):
         history = workload.ads("condor_history")
         of_several_procs = {job_id(ad) for ad in history if ad.get("AllRemoteHosts", "").count("@") > ad["MinHosts"]}
         lab.site.stop(process)
-        last = [*map(str, lab.site.values(TROUBLES)), *audit(lab.site, "run")]
+        last = [*map(str, lab.site.values(TROUBLES)), *audited_live(lab)]
         last += compare_files(lab, zone, accounted, of_several_procs, random.Random(first))
         print(f"at the end: {len(last)} differences", *last, sep="\n  ")
     print(f"{count} seeds, {len(accounted)} jobs, {sum(used.runs for used in accounted.values())} runs: {dict(done)}")

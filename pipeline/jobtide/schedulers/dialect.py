@@ -12,11 +12,11 @@ class Dialect(NamedTuple):
     subject: Literal["jobs", "managers", "profiles"] = "jobs"  # what a gap in its sources may hide
     views: Mapping[str, str] = {}  # by name, written as the files in lake/views are
     other_names: tuple[str, ...] = ()  # in the column `scheduler`, besides the name of its folder
+    shares_nodes: bool = False  # several of its clusters may run jobs on one pool of nodes
     # What an audit must allow for:
     has_slots_per_partition: bool = False  # each partition on a node may fill all of the node's `cpus`
     names_every_node: bool = True  # a job's `nodes` are all that it ran on
     shares_gpus: bool = False  # by default, several jobs may hold one GPU
-    shares_nodes: bool = False  # several of its clusters may run jobs on one pool of nodes
 
 
 def views_beside(module: str) -> dict[str, str]:
