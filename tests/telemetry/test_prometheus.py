@@ -9,7 +9,8 @@ import fastavro
 import pytest
 
 from jobtide.model import samples
-from jobtide.telemetry.unread_spans import WIDEST, UnreadSpans
+from jobtide.model.samples import GpuSeries
+from jobtide.telemetry.unread_spans import LATEST, WIDEST, Delivered, UnreadSpans
 from tests.support import gpus, slurm_lab
 from tests.support.gpus import Reading, readings
 from tests.support.kafka import records
@@ -49,6 +50,40 @@ def test_it_backfills_every_exporter_and_more_points_than_one_query_may_have(sit
         broker = request.getfixturevalue("broker")
         record = next(each for each in records(broker, f"{broker.prefix}.samples.gpu") if each.key == b"default/gpu04")
         assert fastavro.schemaless_reader(io.BytesIO(record.value[10:]), samples.schema())["node"] == "gpu04"
+
+
+def test_samples_that_reach_the_server_late_are_read(site, prometheus):
+    now = int(time.time()) - T0
+    prometheus.load(punctual := recent("gpu01", 1))
+    prometheus.start()
+    site.configure(source(prometheus)).run_until_idle()
+    prometheus.stop()
+    prometheus.load(late := readings("gpu02", 0, now - 3000, now - 400, 50, 100))
+    prometheus.start()
+    site.run_until_idle()
+    assert site.values(STORED) == punctual + late
+
+
+@pytest.mark.parametrize(("late", "found_within"), [(200, 900), (3600, 900), (LATEST - 60, 6 * 3600)])
+def test_a_running_source_reads_each_moment_again_after_late_samples_have_come(late, found_within):
+    unread, moments, spans = UnreadSpans(width=WIDEST), range(10**6, 10**6 + DAY, 1000), []
+    for polls, now in enumerate(range(10**6, 10**6 + 3 * DAY, 60)):
+        spans.append((now, *unread.newest(now)))
+        unread.reached = now
+        unread.look_back(now, polls)
+        while span := unread.next_older(0):
+            spans.append((now, *span))
+            unread.read_back_to(span[0])
+    for at in moments:
+        assert any(since <= at <= until and 0 <= now - at - late <= found_within for now, since, until in spans)
+
+
+def test_only_the_minutes_with_late_samples_are_sent_again():
+    delivered, known = Delivered(), GpuSeries("a", 0, sampled_at=[0, 60_000], util_percent=[1, 2])
+    delivered.note(delivered.news([known])[1])
+    assert delivered.news([known])[0] == []
+    late = GpuSeries("b", 0, sampled_at=[61_000], util_percent=[3])
+    assert delivered.news([known, late])[0] == [known.part(1), late]
 
 
 def test_labels_choose_one_clusters_series(site, prometheus):

@@ -4,6 +4,7 @@ import json
 import re
 from collections.abc import Callable, Iterator
 from functools import cache
+from itertools import compress
 
 from msgspec.structs import replace
 
@@ -42,6 +43,10 @@ class GpuSeries(Observation):
     power_watts: Values = []
     energy_counter_joules: Values = []
 
+    @property
+    def gpu(self) -> tuple[object, ...]:
+        return self.node, self.gpu_index, self.gpu_uuid, self.mig_instance
+
     def check(self) -> None:
         """Raises ValueError unless the lake can store it."""
         if not all(0 <= at < LAST_MOMENT for at in self.sampled_at):
@@ -53,6 +58,10 @@ class GpuSeries(Observation):
 
     def part(self, start: int, stop: int | None = None) -> "GpuSeries":
         return replace(self, **{name: getattr(self, name)[start:stop] for name in ("sampled_at", *MEASURES)})
+
+    def where(self, is_kept: list[bool]) -> "GpuSeries":
+        columns = {name: list(compress(getattr(self, name), is_kept)) for name in ("sampled_at", *MEASURES)}
+        return replace(self, **columns)
 
     def parts(self, size: int) -> Iterator["GpuSeries"]:
         return (self.part(start, start + size) for start in range(0, len(self.sampled_at), size))

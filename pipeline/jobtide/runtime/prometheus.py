@@ -20,7 +20,7 @@ from jobtide.model.observations import Notice, Rejected
 from jobtide.model.samples import GpuSeries
 from jobtide.telemetry import replies
 from jobtide.telemetry.exporters import METRICS
-from jobtide.telemetry.unread_spans import Span, UnreadSpans
+from jobtide.telemetry.unread_spans import Delivered, Span, UnreadSpans
 from jobtide_connectors import clock
 from jobtide_connectors.capture import Capture
 from jobtide_connectors.connector import made_now
@@ -95,6 +95,7 @@ class PrometheusSource:
         self._unread = msgspec.msgpack.decode(saved, type=UnreadSpans) if saved else UnreadSpans()
         self._due_at = 0.0
         self._sent: dict[tuple[object, ...], int] = {}  # each GPU's newest sample in the last regular poll
+        self._delivered, self._polls = Delivered(), 0
         self._reported = set[str]()
 
     async def step(self, *, last: bool) -> float:
@@ -131,16 +132,20 @@ class PrometheusSource:
         now = await self._server.now()
         while (found := await self._read(span := self._unread.newest(now))) is None:
             pass
-        fresh = [each.part(bisect_right(each.sampled_at, self._sent.get(_gpu(each), 0))) for each in found]
+        fresh = [each.part(bisect_right(each.sampled_at, self._sent.get(each.gpu, 0))) for each in found]
         await self._deliver(self._template.cluster, [each for each in fresh if each.sampled_at])
-        self._sent = {_gpu(each): each.sampled_at[-1] for each in found}
+        self._sent = {each.gpu: each.sampled_at[-1] for each in found}
         self._unread.reached = now
+        self._unread.look_back(now, self._polls)
+        self._polls += 1
         is_silent = not found and await self._server.newest_before(span := (now - PROBE_SECONDS, now)) == span[0]
         return self._server.nothing_found if is_silent else None
 
     async def _read_older(self, span: Span) -> None:
         if (found := await self._read(span)) is not None:
-            await self._deliver(self._template.cluster, found)
+            news, sums = await asyncio.to_thread(self._delivered.news, found)
+            await self._deliver(self._template.cluster, news)
+            self._delivered.note(sums)
             self._unread.read_back_to(span[0])
             if not found and self._unread.older:
                 self._unread.read_back_to(await self._server.newest_before(self._unread.older[-1]))
@@ -177,7 +182,3 @@ class PrometheusSource:
         health = [capture.replace(kind="failed", note=problem, data=b"")] if problem else [capture] * is_regular
         positions = {"unread": msgspec.msgpack.encode(self._unread)}
         await asyncio.to_thread(self._spool.put, [] if self._spool.is_full() else health, capture.source, positions)
-
-
-def _gpu(series: GpuSeries) -> tuple[object, ...]:
-    return series.node, series.gpu_index, series.gpu_uuid, series.mig_instance

@@ -126,7 +126,9 @@ def cleaned(values: Sequence[float], measure: str, factor: float) -> Values:
     largest = LARGEST[measure] / factor
     if values and min(values) >= 0 and max(values) <= largest and not isnan(sum(values)):
         return list(values) if factor == 1 else [value * factor for value in values]
-    return [value * factor if 0 <= value <= largest else None for value in values]
+    # A utilization is worked out from counters, and so may overshoot. A code for "unknown" is far larger.
+    credible = 2 * largest if measure == UTIL else largest
+    return [min(value, largest) * factor if 0 <= value <= credible else None for value in values]
 
 
 def _find(gpus: dict[_Key, _Gpu], labels: Mapping[str, str], snapshot: Snapshot) -> _Gpu:
