@@ -1,6 +1,7 @@
 """Made-up records of LSF, in the layout of release 10.1."""
 
 import json
+from types import SimpleNamespace
 
 from tests.support.simulation import T0, captured
 
@@ -12,17 +13,26 @@ def _hosts(hosts):
     return " ".join([str(len(hosts)), *(f'"{host}"' for host in hosts)])
 
 
-def finish(
-    job, start, end, status=64, exit_status=0, info=0, index=0, hosts=("g1", "g1"), gpus="", ranges="0", submit=0
-):
+def finish(job, start, end, status=64, exit_status=0, info=0, index=0, hosts=("g1", "g1"), gpus="", **more):
     """Times are offsets from T0."""
-    hosts = _hosts(hosts if start is not None else ())
-    return (
-        f'"JOB_FINISH" "10.108" {T0 + end} {job} 7001 0 2 {T0 + submit} 0 0 {0 if start is None else T0 + start} "ana" "gpu"'
-        f' "" "" "" "login" "/home" "" "" "" "file" 0 {hosts} {status} 1.0 "say ""hi""" "run --token hunter2" {USAGE} ""'
-        f' "physics" {exit_status} 2 "" "" {index} 2048 0 "" "" "" "" 0 "" {info} "" -1 {REQUEST.format(gpus)}'
-        f" 0.000000 0.00 0.00 0.00 0.00 {hosts} -1 {ranges} 0\n"
+    usual = {"ranges": "0", "submit": 0, "slots": hosts, "resized": start, "to": "", "about": "", "asked": ""}
+    own = SimpleNamespace(
+        **usual | {"run": end - (end if start is None else start), "request": REQUEST.format(gpus)} | more
     )
+    hosts, slots = (_hosts(each if start is not None else ()) for each in (hosts, own.slots))
+    started, resized = (0 if each is None else T0 + each for each in (start, own.resized))
+    return (
+        f'"JOB_FINISH" "10.108" {T0 + end} {job} 7001 0 2 {T0 + own.submit} 0 0 {started} "ana" "gpu" "{own.asked}"'
+        f' "" "" "login" "/home" "" "" "" "file" 0 {hosts} {status} 1.0 "say ""hi""" "run --token hunter2" {USAGE} ""'
+        f' "physics" {exit_status} 2 "" "" {index} 2048 0 "" "" "" "" 0 "" {info} "" -1 "/ana" "" "" "" -1 "" "" 5136 ""'
+        f' {resized} "" "{own.about}" 1 1032 "0" 0 0 -1 1024 {own.request} "" -1 "{own.to}" -1 0 "" 0 0 "" {own.run}'
+        f' "/home" 0 "" 0.000000 0.00 0.00 0.00 0.00 {slots} -1 {own.ranges} 0\n'
+    )
+
+
+def resize(job, start, since, at, before, change, is_shrink=True):
+    times = f'{T0 + start} 7001 "ana" {int(is_shrink)} {T0 + since} {T0 + at}'
+    return f'"JOB_RESIZE" "10.108" {T0 + at} {job} 0 {times} {_hosts(before)} {_hosts(change)}\n'
 
 
 def new(job, name=""):
@@ -32,8 +42,11 @@ def new(job, name=""):
     )
 
 
-def start(job, at, index=0, hosts=("g1", "g1")):
-    return f'"JOB_START" "10.108" {T0 + at} {job} 4 0 0 1.0 {_hosts(hosts)} "" "" 0 "" {index} "" 1 0 {REQUEST.format("")}\n'
+def start(job, at, index=0, hosts=("g1", "g1"), gpus="", slots=(), to="", bits=4):
+    return (
+        f'"JOB_START" "10.108" {T0 + at} {job} {bits} 0 0 1.0 {_hosts(hosts)} "" "" 0 "" {index} "" 1 0'
+        f' {REQUEST.format(gpus)} "" -1 "{to}" -1 0 "" -1 {_hosts(slots)} 0\n'
+    )
 
 
 def status(job, at, bits, exit_status=0, info=0, index=0):

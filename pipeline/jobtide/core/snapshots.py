@@ -2,7 +2,7 @@
 
 import dataclasses
 import re
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from typing import NamedTuple
 
 from msgspec.structs import replace
@@ -12,8 +12,8 @@ from jobtide.model.observations import Failed, JobListing, Observation, Rejected
 from jobtide.model.samples import TELEMETRY
 from jobtide.parsing import documents
 from jobtide.parsing.clock import Clock
-from jobtide.parsing.format import PARSE_ERRORS, Format, Framing, Snapshot, detect, table_with, unmarked
-from jobtide.schedulers.registry import FORMATS, UNREAD, scheduler_named
+from jobtide.parsing.format import PARSE_ERRORS, Format, Framing, Snapshot, UnreadOutput, detect, table_with, unmarked
+from jobtide.schedulers.registry import FORMATS, UNREAD, scheduler_named, with_advice
 from jobtide_connectors.capture import MIB, Capture
 
 PART = 2 * MIB
@@ -120,10 +120,11 @@ def local_zone_notice(capture: Capture) -> str:
     return f"times without a zone are read as {capture.local_tz}, as none was given; --tz or tz changes that"
 
 
-def why_unread(data: bytes) -> str | None:
+def why_unread(data: bytes, besides: Collection[UnreadOutput] = ()) -> str | None:
     """Names an ordinary output of a scheduler that jobtide does not read, and says what to use instead."""
     head = unmarked(data[:_HEAD])
-    found = [(match.start(), each) for each in UNREAD if (match := re.search(each.signature, head, re.M | re.I))]
+    outputs = (each for each in UNREAD if each not in besides)
+    found = [(match.start(), each) for each in outputs if (match := re.search(each.signature, head, re.M | re.I))]
     if not found:
         return None
     _, output = min(found, key=lambda pair: pair[0])
@@ -157,7 +158,7 @@ def observe(snapshot: Snapshot, fmt: Format | None) -> Iterator[Observation]:
         yield Failed(message.decode(errors="replace").strip())
     elif fmt is None:
         blank = data[: len(data) - len(data.lstrip())].count(b"\n")
-        yield Rejected(UNKNOWN, blank)
+        yield Rejected(with_advice(UNKNOWN, data[:_HEAD]), blank)
     elif (hole := data.find(b"\0")) >= 0 and fmt.framing is not Framing.LOG:
         # The text before and after the NUL bytes may belong to different jobs.
         yield Rejected("the snapshot holds NUL bytes, so part of it is lost", data.count(b"\n", 0, hole))
@@ -171,6 +172,9 @@ def observe(snapshot: Snapshot, fmt: Format | None) -> Iterator[Observation]:
             yield from _parse_in_parts(snapshot, fmt) if fmt.framing is Framing.LOG else fmt.parse(snapshot)
         except (*PARSE_ERRORS, KeyError) as error:
             reason = f"{error} is missing or unknown" if isinstance(error, KeyError) else str(error)
+            if fmt.check_columns and not snapshot.resumed:  # another program's table may begin like this one
+                foreign = why_unread(data, besides=scheduler_named(fmt.scheduler).unread)
+                reason = foreign or with_advice(reason, data[:_HEAD], delimiters=b",;\t")
             yield Rejected(reason, text=data[:400].decode(errors="replace"))
 
 

@@ -20,10 +20,12 @@ class ClustersByFile:
         self._choices = set(in_lake) if is_guessed else set()
         self._chosen, self.separate = chosen, set(in_lake)
         self._names: dict[str, set[str]] = {}
+        self._of_table = set[str]()  # a table may come in many files, as a lake's own does
 
     def add(self, capture: Capture) -> frozenset[str]:
         """Returns the clusters that the snapshot names."""
-        fmt, known = FORMATS.get(capture.format or ""), self._names.setdefault(capture.origin, set())
+        fmt = FORMATS.get(capture.format or "")
+        known = self._names.setdefault(capture.origin, self._of_table if capture.format == "table" else set())
         names = set[str]()
         if fmt and fmt.clusters and capture.kind == "snapshot":
             with suppress(ValueError):  # it is rejected when it is read

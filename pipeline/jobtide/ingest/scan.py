@@ -6,6 +6,7 @@ import time
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 from contextlib import nullcontext, suppress
+from functools import partial
 from pathlib import Path
 
 import msgspec
@@ -13,6 +14,7 @@ from xxhash import xxh3_128
 
 from jobtide.core import masking, snapshots, time_outliers
 from jobtide.ingest.clusters import ClustersByFile
+from jobtide.ingest.parquet import as_table, is_parquet
 from jobtide.ingest.samples import SampleLoader
 from jobtide.ingest.stored import Entry, Extent, digest_of, newest_time
 from jobtide.ingest.zones import ClusterZones
@@ -133,7 +135,10 @@ def _snapshots(path: Path, template: Capture, progress: Progress) -> Iterator[tu
             if path != STDIN and path.is_file():
                 capture.captured_at = template.captured_at or max(path.stat().st_mtime, 0)
             content, reported = decompressed(file, path), 0
-            while not framer.is_hopeless and (data := content.read(MIB)):
+            pieces: Iterator[bytes] = iter(partial(content.read, MIB), b"")
+            if is_parquet(content):
+                pieces, can_read_again = as_table(content), False
+            while not framer.is_hopeless and (data := next(pieces, b"")):
                 fed += len(data)
                 yield from feed("bytes", data)
                 if file.seekable():

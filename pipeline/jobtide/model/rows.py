@@ -73,3 +73,8 @@ def gpus_of(job: Row) -> list[Row]:
             index = indices[number] if number < len(indices) else None
             rows.append(held | {"gpu_index": index, "gpu_id": ids[number] if number < len(ids) else None})
     return rows
+
+
+def column_name(title: str) -> str:
+    """Returns a column's title, as a person may have typed it, in the spelling of these tables."""
+    return "_".join(title.strip(' \t\r"\ufeff').lower().split())

@@ -5,7 +5,7 @@ from importlib import import_module
 from jobtide.schedulers.dialect import Dialect
 
 # To add a scheduler, name its folder here.
-FOLDERS = ("slurm", "pbs", "maui", "workqueue", "maqao", "htcondor", "gridengine", "lsf")
+FOLDERS = ("slurm", "pbs", "maui", "workqueue", "maqao", "htcondor", "gridengine", "lsf", "table")
 
 DIALECTS: dict[str, Dialect] = {
     folder: getattr(import_module(f"{__package__}.{folder}"), "DIALECT", Dialect()) for folder in FOLDERS

@@ -4,7 +4,10 @@ from importlib import import_module
 
 from jobtide.schedulers.descriptor import Scheduler
 from jobtide.schedulers.folders import FOLDERS
+from jobtide.schedulers.table.advice import HOW_TO_MAP, with_advice
 from jobtide.telemetry import nvidia_smi, pages, replies
+
+__all__ = ["FORMATS", "HOW_TO_MAP", "PRESETS", "SCHEDULERS", "UNREAD", "scheduler_named", "with_advice"]
 
 SCHEDULERS: list[Scheduler] = [import_module(f"{__package__}.{folder}.scheduler").SCHEDULER for folder in FOLDERS]
 FORMATS = {fmt.name: fmt for each in SCHEDULERS for fmt in each.formats}
