@@ -31,25 +31,25 @@ def launch(*command):
     )
 
 
-def finish(process, began):
+def finish(process, began, expected=0):
     said = process.stderr.read().decode()
     _, status, usage = os.wait4(process.pid, 0)
-    assert status == 0, said
+    assert os.waitstatus_to_exitcode(status) == expected, said
     process.returncode = 0
     return Cost(time.monotonic() - began, usage.ru_utime + usage.ru_stime, usage.ru_maxrss / 1024)
 
 
-def measure(*command):
+def measure(*command, status=0):
     began = time.monotonic()
-    return finish(launch(*command), began)
+    return finish(launch(*command), began, status)
 
 
 def middle(costs):
     return sorted(costs, key=lambda cost: cost.seconds)[len(costs) // 2]
 
 
-def jobtide(*arguments):
-    return measure(*PROGRAM, *arguments)
+def jobtide(*arguments, status=0):
+    return measure(*PROGRAM, *arguments, status=status)
 
 
 def size(paths):

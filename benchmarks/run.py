@@ -18,7 +18,7 @@ from pathlib import Path
 
 import zstandard
 
-from benchmarks import extremes, history, large_site
+from benchmarks import audit, extremes, history, large_site
 from benchmarks.feeds import Cluster, write_accounting
 from benchmarks.measuring import apart, finish, jobtide, kafka_section, launch, measure, middle, size
 from scripts.kafka import JarBroker
@@ -331,6 +331,7 @@ def main(names):
                 many_polls,
                 history.questions,
                 history.failover,
+                audit.audit,
                 backfill,
                 extremes.long_reply,
                 extremes.wide_jobs,

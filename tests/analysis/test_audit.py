@@ -243,3 +243,36 @@ def test_a_statement_needs_its_findings_accepted(site):
         json.dumps({key: value for key, value in json.loads(header.read_text()).items() if key != "accepted"})
     )
     assert jobtide("statement", "show", "2025-04", "--config", site.config).status == 0
+
+
+def test_each_accounts_hours_against_the_schedulers(site):
+    def booked(number, start, end, account="physics", tres="cpu=4"):
+        start, end = T0 + start * HOUR, T0 + end * HOUR
+        return f"{number}|COMPLETED|{start - HOUR}|{start}|{end}|{end - start}|{tres}|{account}\n"
+
+    site.ingest(
+        accounting(
+            *(job(1, 0, 1), job(2, 0, 3, account="bio", gpus=1), job(3, 0, 2, account="art")),
+            *(job(4, 1, 2, account="made-up"), job(6, 0, 2, state="REQUEUED"), job(7, 0, 9)),
+        )
+    )
+    answer = (
+        *(booked(1, 0, 1), booked(2, 0, 2, "bio", "cpu=4,gres/gpu=1"), booked(3, 0, 2, "law"), booked(5, 0, 5, "lost")),
+        f"6|REQUEUED|{T0 - HOUR}|None|{T0 + 2 * HOUR}|0||physics\n",  # Slurm 22.05 has lost its start
+        *(booked(7, 0, 9), booked(8, 9, 10)),  # the last is after the lake's last update
+    )
+    scripts = {"sacct": f"printf '{''.join(answer)}'", "sacctmgr": "echo PurgeJobAfter = NONE", "scontrol": "true"}
+    for name, script in scripts.items():
+        site.write(f"bin/{name}", f"#!/bin/sh\n{script}\n").chmod(0o755)
+    site.configure(f'[[source]]\nname = "s"\npreset = "slurm"\nskip = ["queue"]\nenv.PATH = "{site.folder}/bin"\n')
+    assert {
+        each["problem"].split(" than")[0]: (each["jobs"], each["cpu_hours"], each["gpu_hours"]) for each in audit(site)
+    } == {
+        "the lake has more hours for account bio": (["2"], 4, 1),
+        "the lake has more hours for account art": (["3"], 8, 0),
+        "the lake has fewer hours for account law": (["3"], 8, 0),
+        "the lake has more hours for account made-up": (["4"], 4, 0),
+        "the lake has fewer hours for account lost": (["5"], 20, 0),
+    }
+    site.write("bin/sacctmgr", "#!/bin/sh\necho PurgeJobAfter = 1 days\n")
+    assert not audit(site)

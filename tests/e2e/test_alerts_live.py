@@ -20,6 +20,7 @@ from apprise.plugins.slack import NotifySlack
 from jobtide.config.alerts import Route
 from jobtide.runtime.alerting.channels import AppriseService
 from scripts.kafka import free_port
+from tests.support import auditing
 from tests.support.faults import failed, failing_array, node_poll
 from tests.support.kafka import using
 from tests.support.kit import EXAMPLES, ROOT, jobtide, unavailable, wait_for
@@ -168,6 +169,20 @@ def test_alerts_outlive_their_state(site, mode, webhook):
     cluster.show("n2")
     site.run_until_idle()
     assert webhook.story()[3:] == [("alert.resolved", "n1")] and len(stored(site)) == 4
+
+
+def test_a_finding_of_the_audit_fires_once_and_resolves(site, mode, webhook):
+    site.configure(BASE + webhook.route, mode)
+    t0 = int(time.time()) - 4 * auditing.HOUR
+    site.write("spool/nodes.txt", auditing.nodes("g1", at=t0))
+    site.write("spool/jobs.txt", auditing.accounting(*(auditing.job(number, 1, 3, gpus=3, t0=t0) for number in (1, 2))))
+    for _ in range(2):
+        site.run_until_idle()
+        assert [(body["type"], body["rule"]) for body in webhook.bodies] == [("alert.fired", "audit_finding")]
+    assert "node g1 has 4 GPUs, and up to 6 are held (jobs 1, 2;" in webhook.bodies[0]["summary"]
+    site.configure(f"{BASE}{webhook.route}\n[[oversubscription]]\ngpus = 2\n", mode)
+    site.run_until_idle()
+    assert [body["type"] for body in webhook.bodies] == ["alert.fired", "alert.resolved"]
 
 
 def test_a_quiet_cluster_still_fires_and_resolves_under_pseudonyms(site, webhook):

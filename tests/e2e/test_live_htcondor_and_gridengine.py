@@ -45,6 +45,10 @@ class Lab:
         query = f"FROM jobs WHERE display_id = '{job_id}' AND state = '{state}' AND attempt = {attempt}"
         wait_for(lambda: self.site.lake.exists() and self.site.values(query), 120)
 
+    def is_audited(self):
+        result = self.jobtide("audit")
+        assert result.returncode == 0 and "compared with the accounting" in result.stderr, result.stdout + result.stderr
+
     def states(self):
         return self.site.values("SELECT display_id, attempt, state FROM jobs ORDER BY ALL")
 
@@ -119,6 +123,7 @@ def test_htcondor():
         assert held == [("gpu02", "GPU-72f1e520", None), ("gpu02", "GPU-c8035d21", None)]
         assert not lab.site.values(TROUBLES)
         assert "hunter2" not in str(lab.site.events())
+        lab.is_audited()
 
 
 def test_gridengine():
@@ -169,5 +174,6 @@ def test_gridengine():
             ("gpu02", "bio"),
         ]
         assert lab.site.values("SELECT node, gpus FROM node_states WHERE state = 'DOWN'") == [("gpu02", 2)]
+        lab.is_audited()
         for site in (lab.site, by_qacct):
             assert not site.values(TROUBLES)

@@ -1,4 +1,5 @@
-"""`make soak`: `init` and `run` on each Slurm lab, under load and outages. Then the lake must equal `sacct -D`.
+"""`make soak`: `init` and `run` on each Slurm lab, under load and outages. Then the lake must equal `sacct -D`,
+and the audit must find nothing.
 
 Usage: soak.py [MINUTES [VERSION...]]
 """
@@ -114,7 +115,11 @@ def soak(lab, minutes):
     print("  GPUs held, and with an index:", *site.values("SELECT count(*), count(gpu_index) FROM gpu_allocations"))
     peaks = site.values(f"SELECT max_rss_bytes >> 20 FROM jobs WHERE job_id IN {tuple(long)} AND state = 'COMPLETED'")
     print("  peak MiB of the long jobs:", peaks, flush=True)
-    return not differences and not site.events("--type", "source.rejected")
+    print("  audit:", end=" ", flush=True)
+    verdict = lab.audit()
+    print(verdict.out, verdict.err, flush=True)
+    is_clean = verdict.status == 0 and "compared with the accounting" in verdict.err
+    return is_clean and not differences and not site.events("--type", "source.rejected")
 
 
 def main(minutes="45", *versions):

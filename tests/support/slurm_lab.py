@@ -8,7 +8,7 @@ import tempfile
 from contextlib import contextmanager
 from pathlib import Path
 
-from tests.support.kit import PROGRAM, ROOT, Site, unavailable, wait_for
+from tests.support.kit import PROGRAM, ROOT, Result, Site, unavailable, wait_for
 
 LABS = ROOT / "tests" / "labs"
 VERSIONS = ("22.05", "24.11")
@@ -53,6 +53,11 @@ class Lab:
         result = subprocess.run([*self.program, *arguments], **how)
         assert result.returncode == status, result.stdout + result.stderr
         return result.stdout
+
+    def audit(self, *options):
+        how = {"cwd": self.site.folder, "env": os.environ | self.env, "capture_output": True, "text": True}
+        done = subprocess.run([*PROGRAM, "audit", *options], **how)
+        return Result(done.returncode, done.stdout, done.stderr)
 
     def start(self):
         return self.site.start(program=self.program, env=self.env)

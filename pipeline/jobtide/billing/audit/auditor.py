@@ -33,7 +33,9 @@ FROM (
 GROUP BY ALL ORDER BY cluster, gpu_hours DESC, cpu_hours DESC, problem
 """
 _CLUSTERS = """
-SELECT cluster, count(*) AS attempts, cluster IN (SELECT cluster FROM node_events WHERE cpus > 0) AS has_nodes
+SELECT
+    cluster, count(*) AS attempts,
+    cluster IN (SELECT cluster FROM node_events WHERE cpus > 0 UNION SELECT cluster FROM pools) AS has_nodes
 FROM audited WHERE $cluster AND meets(began, ended, $first, $last) GROUP BY cluster ORDER BY cluster
 """
 _TYPES = {"cluster": "VARCHAR", "job_id": "VARCHAR", "account": "VARCHAR"}
@@ -60,7 +62,7 @@ def audit(reader: Reader, scope: Scope, evidence: Evidence) -> Audit:
             [(cluster, *run) for cluster, runs in evidence.booked.items() for run in runs],
         ),
     }
-    for name in ("runs", "holdings", "repeats"):
+    for name in ("runs", "holdings", "excess", "repeats"):
         reader.fetch(scope.fill(sql_of(name), **values))
     findings = [finding for check in ADVICE for finding in _findings(reader, scope, check, values)]
     clusters = reader.fetch(scope.fill(_CLUSTERS, **values))

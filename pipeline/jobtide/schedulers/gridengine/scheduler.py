@@ -3,7 +3,7 @@
 from jobtide.changes.job_rules import BY_PERIOD, JobRules
 from jobtide.parsing.format import UnreadOutput
 from jobtide.schedulers.descriptor import Scheduler
-from jobtide.schedulers.gridengine import accounting, attempts, preset, qacct, qhost, qstat, reporting
+from jobtide.schedulers.gridengine import accounting, attempts, audit, preset, qacct, qhost, qstat, reporting
 
 _QUEUE = "`qstat -xml -f -r -ext -pri -F -u '*'`"
 _ACCOUNTING = "the accounting or reporting file, or `qacct -j`"
@@ -23,5 +23,6 @@ SCHEDULER = Scheduler(
     formats=(qstat.FORMAT, qhost.FORMAT, reporting.FORMAT, accounting.FORMAT, qacct.FORMAT),
     unread=_UNREAD,
     preset=preset.PRESET,
+    accounting=audit.ACCOUNTING,
     jobs=JobRules(BY_PERIOD._replace(locate=attempts.locate)),
 )

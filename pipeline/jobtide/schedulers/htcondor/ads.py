@@ -227,7 +227,8 @@ def _counted(run: JobReport, ad: Ad, asked: claims.Size, held: claims.Size) -> J
     if not (start and end):
         return replace(run, totals=None)
     last = ad.number("LastRemoteWallClockTime") or max(end - start, 0)
-    return replace(run, totals=_totals(ad, asked, held, max(total - last, 0), last))
+    stated = total if run.facts.restarts == 0 else ad.number("LastRemoteWallClockTime")
+    return replace(run, totals=_totals(ad, asked, held, max(total - last, 0), last), stated_seconds=stated or None)
 
 
 def _ended(run: JobReport, ad: Ad, state: str, ended_at: int | None) -> JobReport:

@@ -3,7 +3,17 @@
 from jobtide.changes.job_rules import BY_PERIOD, JobRules
 from jobtide.parsing.format import UnreadOutput
 from jobtide.schedulers.descriptor import Scheduler
-from jobtide.schedulers.htcondor import DIALECT, ad_files, ads_json, attempts, event_log, missing_runs, preset, slots
+from jobtide.schedulers.htcondor import (
+    DIALECT,
+    ad_files,
+    ads_json,
+    attempts,
+    audit,
+    event_log,
+    missing_runs,
+    preset,
+    slots,
+)
 
 _QUEUE = "`condor_q -allusers -json`"
 _SLOTS = "`condor_status -json`"
@@ -21,5 +31,6 @@ SCHEDULER = Scheduler(
     formats=(ads_json.FORMAT, slots.FORMAT, ad_files.FORMAT, event_log.FORMAT),
     unread=_UNREAD,
     preset=preset.PRESET,
+    accounting=audit.ACCOUNTING,
     jobs=JobRules(BY_PERIOD._replace(locate=attempts.locate, implied=missing_runs.estimates), DIALECT.ids),
 )

@@ -9,14 +9,15 @@ WITH copies AS (
         display_id, other.began AS began, greatest(ended, other.ended) AS ended, cpus, gpus,
         greatest(audited_seconds(c.began, c.ended), audited_seconds(other.began, other.ended)) AS seconds
     FROM audited_copies c
-), named AS (
+), named AS MATERIALIZED (
     -- Ids such as 100_3, 100+1 or 100.server. Another source may know the same run only by a plain number.
-    SELECT *, regexp_extract(job_id, '^\d+') AS stem, false AS is_plain FROM audited
-    WHERE TRY_CAST(job_id AS UBIGINT)::VARCHAR IS DISTINCT FROM job_id
-), plain AS (
-    SELECT *, job_id AS stem, true AS is_plain FROM audited
-    WHERE display_id = job_id AND array_job_id IS NULL AND het_job_id IS NULL
-        AND TRY_CAST(job_id AS UBIGINT)::VARCHAR = job_id
+    SELECT
+        cluster, user_name, began, ended, cpus, gpus, display_id, regexp_extract(job_id, '^\d+') AS stem, false AS is_plain
+    FROM audited WHERE job_id GLOB '*[!0-9]*'
+), plain AS NOT MATERIALIZED (
+    SELECT cluster, user_name, began, ended, cpus, gpus, display_id, job_id AS stem, true AS is_plain
+    FROM audited SEMI JOIN named USING (cluster, began)
+    WHERE display_id = job_id AND array_job_id IS NULL AND het_job_id IS NULL AND NOT job_id GLOB '*[!0-9]*'
 ), stems AS MATERIALIZED (
     -- Jobs that merely look alike are common. But a number that is also the stem of another id gives the pair away.
     SELECT DISTINCT cluster, stem FROM named JOIN plain USING (cluster, stem, began)

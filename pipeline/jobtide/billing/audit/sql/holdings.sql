@@ -34,14 +34,15 @@ WITH polled AS (
 ), runs AS MATERIALIZED (
     -- Each turn is one more holder that a CPU or GPU may have. A suspended attempt may have lent out all it held.
     SELECT
-        run, cluster, scheduler, nodes, cpus, gpus, began,
+        run, coalesce(pool, cluster) AS cluster, scheduler, nodes, cpus, began,
         -- It takes two polls to find that a job has vanished.
         if(ongoing, ended - $unconfirmed, ended) AS ended,
         if(was_suspended OR run IN (FROM sharing), $any_turns, $cpu_turns) AS cpu_turns,
         if(was_suspended OR scheduler IN $shared_gpus, $any_turns, $gpu_turns) AS gpu_turns
     FROM (
         SELECT *, coalesce(suspended_seconds, 0) > 0 OR run IN (FROM suspended) AS was_suspended
-        FROM audited WHERE audited_seconds(began, ended) > 0 AND ended - began > $slack
+        FROM audited LEFT JOIN pools USING (cluster)
+        WHERE audited_seconds(began, ended) > 0 AND ended - began > $slack
     )
 ), placed AS MATERIALIZED (
     SELECT run, r.cluster, r.node, node_count, scheduler, cpus, began, ended, cpu_turns, node_cpus, node_gpus
@@ -100,58 +101,4 @@ SELECT
     -- No one attempt can hold more than there is, whatever may be shared.
     floor($full * quantity::DOUBLE / greatest(size, 0.5) / if(quantity > size, 1, turns))::BIGINT AS load
 FROM held
-WHERE quantity > 0 AND size IS NOT NULL AND held.ended - held.began > $slack;
-
--- The load of each place from each moment on, if every attempt lets go `early` seconds before its end.
-CREATE OR REPLACE TEMP MACRO audited_loads(holdings, early) AS TABLE
-SELECT place, moment, sum(load) OVER by_time AS load
-FROM (
-    SELECT place, began AS moment, load FROM query_table(holdings)
-    UNION ALL SELECT place, ended - early, -load FROM query_table(holdings)
-)
-WINDOW by_time AS (PARTITION BY place ORDER BY moment);
-
--- Clocks differ, so a place counts as too full only if it stays so when each attempt is cut short.
-CREATE OR REPLACE TEMP TABLE audited_suspects AS
-FROM audited_holdings
-WHERE place IN (SELECT place FROM audited_loads('audited_holdings', $slack) WHERE load > $full);
-
-CREATE OR REPLACE TEMP TABLE audited_excess AS
-WITH changes AS (
-    SELECT place, moment, sum(sign * load) AS load, sum(sign * quantity) AS quantity
-    FROM (
-        SELECT *, began AS moment, 1 AS sign FROM audited_suspects UNION ALL SELECT *, ended, -1 FROM audited_suspects
-    )
-    GROUP BY ALL
-), levels AS (
-    SELECT
-        place, moment AS began, lead(moment) OVER by_time AS ended,
-        sum(load) OVER by_time AS load, sum(quantity) OVER by_time AS quantity
-    FROM changes
-    WINDOW by_time AS (PARTITION BY place ORDER BY moment)
-), spells AS MATERIALIZED (
-    SELECT
-        place, min(began) AS began, max(ended) AS ended, max(quantity) AS peak,
-        sum(round(quantity * (1 - $full / load)) * audited_seconds(began, ended)) AS surplus
-    FROM (SELECT *, countif(load <= $full) OVER (PARTITION BY place ORDER BY began) AS spell FROM levels)
-    WHERE load > $full
-    GROUP BY place, spell
-    HAVING max(ended) - min(began) > $slack AND audited_seconds(min(began), max(ended)) > 0
-), holders AS MATERIALIZED (
-    SELECT h.* FROM audited_suspects h
-    ASOF JOIN spells s ON s.place = h.place AND s.began < h.ended - $slack
-    WHERE s.ended > h.began
-), places AS (
-    SELECT place, resource, cluster, node, device, max(size) AS size, any_value(peak) AS peak
-    FROM holders JOIN (SELECT place, max(peak) AS peak FROM spells GROUP BY place) USING (place)
-    GROUP BY ALL
-)
--- A row for each spell with what is at stake, and a row for each attempt that had a part in one.
-SELECT
-    places.*, display_id, began, ended,
-    if(resource = 'CPUs', surplus, 0) AS cpu_seconds, if(resource = 'GPUs', surplus, 0) AS gpu_seconds
-FROM (
-    SELECT place, began, ended, surplus FROM spells
-    UNION ALL BY NAME SELECT place, display_id FROM holders JOIN audited USING (run)
-)
-JOIN places USING (place)
+WHERE quantity > 0 AND size IS NOT NULL AND held.ended - held.began > $slack

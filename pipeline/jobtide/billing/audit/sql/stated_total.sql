@@ -1,7 +1,9 @@
 WITH runs AS NOT MATERIALIZED (
     SELECT
         cluster, display_id, cpus, gpus, run_seconds, stated_seconds, stated_cpu_seconds,
-        epoch_ms(started_at) // 1000 AS began, epoch_ms(ended_at) // 1000 AS ended
+        epoch_ms(started_at) // 1000 AS began, epoch_ms(ended_at) // 1000 AS ended,
+        -- Some schedulers count the time for which a job was suspended.
+        abs(run_seconds - stated_seconds) > $slack AND abs(ended - began - stated_seconds) > $slack AS is_mistimed
     FROM stored_jobs
     WHERE meets(started_at, ended_at, $since, $until) AND ended_at >= $since
 )
@@ -9,13 +11,13 @@ SELECT
     cluster, 'the billed run time differs from the one that the record states' AS problem, display_id, began, ended,
     cpus * abs(run_seconds - stated_seconds) AS cpu_seconds, gpus * abs(run_seconds - stated_seconds) AS gpu_seconds
 FROM runs
-WHERE abs(run_seconds - stated_seconds) > $slack
+WHERE is_mistimed
 UNION ALL
 SELECT
     cluster, 'the billed CPU time differs from the allocated CPU time that the record states', display_id, began, ended,
     abs(cpus * run_seconds - stated_cpu_seconds), 0
 FROM runs
-WHERE abs(cpus * run_seconds - stated_cpu_seconds) > cpus * $slack AND coalesce(abs(run_seconds - stated_seconds) <= $slack, true)
+WHERE abs(cpus * run_seconds - stated_cpu_seconds) > cpus * $slack AND is_mistimed IS NOT true
 UNION ALL
 SELECT
     cluster, 'fewer GPUs are billed than the record states', display_id, began, ended,

@@ -1,21 +1,28 @@
-WITH polled AS (
-    SELECT hash(run_key) AS run, epoch_ms(listed_running_at) // 1000 AS listed_at
+WITH polled AS MATERIALIZED (
+    SELECT cluster, job_id, run_key, epoch(listed_running_at)::BIGINT AS listed_at
     FROM stored_jobs WHERE listed_running_at IS NOT NULL
+), concerned AS MATERIALIZED (
+    -- The lake's end may lie long before the period.
+    FROM jobs_with_sightings
+    WHERE started_at IS NOT NULL AND job_id IN (SELECT job_id FROM polled UNION SELECT job_id FROM $listed)
+), runs AS (
+    SELECT *, epoch(counted_until)::BIGINT AS ended FROM with_outcome('concerned')
 ), asked AS (
     -- A run that began after the lake's last one had ended is a new attempt, which the lake has not heard of yet.
-    SELECT hash(arg_max(run_key, started_at)) AS run, max(listed_at) AS listed_at
-    FROM timed_runs JOIN $listed USING (cluster, job_id)
+    SELECT arg_max(run_key, started_at) AS run_key, max(listed_at) AS listed_at
+    FROM runs JOIN $listed USING (cluster, job_id)
     GROUP BY cluster, job_id
-    HAVING to_timestamp(max(listed.began)) < greatest(max(counted_until), max(started_at) + INTERVAL 1 SECOND)
+    HAVING max(listed.began) < greatest(max(ended), epoch(max(started_at)) + 1)
+), missed AS (
+    SELECT cluster, display_id, cpus, gpus, ended AS began, listed_at AS ended
+    FROM runs
+    JOIN (
+        SELECT run_key, max(listed_at) AS listed_at FROM (FROM asked UNION ALL BY NAME FROM polled) GROUP BY run_key
+    ) USING (run_key)
+    WHERE NOT ongoing
 )
 SELECT
-    cluster, 'the scheduler lists jobs as running that the lake has as ended' AS problem,
-    display_id, a.ended AS began, listed_at AS ended,
-    cpus * audited_seconds(a.ended, listed_at) AS cpu_seconds, gpus * audited_seconds(a.ended, listed_at) AS gpu_seconds
-FROM (SELECT run, max(listed_at) AS listed_at FROM (FROM polled UNION ALL FROM asked) GROUP BY run)
-JOIN (
-    -- It may have ended, according to the lake, long before the period.
-    SELECT hash(run_key) AS run, cluster, display_id, cpus, gpus, epoch_ms(counted_until) // 1000 AS ended
-    FROM timed_runs WHERE NOT ongoing AND started_at < $until
-) a USING (run)
-WHERE listed_at - a.ended > $slack AND audited_seconds(a.ended, listed_at) > 0
+    cluster, 'the scheduler lists jobs as running that the lake has as ended' AS problem, display_id, began, ended,
+    cpus * audited_seconds(began, ended) AS cpu_seconds, gpus * audited_seconds(began, ended) AS gpu_seconds
+FROM missed
+WHERE ended - began > $slack AND audited_seconds(began, ended) > 0

@@ -1,0 +1,51 @@
+-- The places that were too full. Clocks differ, so a place counts only if it stays so when each attempt is cut short.
+CREATE OR REPLACE TEMP TABLE audited_suspects AS
+WITH changes AS (
+    SELECT place, began AS moment, load FROM audited_holdings
+    UNION ALL SELECT place, ended - $slack, -load FROM audited_holdings
+    ORDER BY place, moment, load
+), levels AS (
+    -- Each place ends empty, so one running sum serves for all. With PARTITION BY it takes ten times as long.
+    SELECT place, sum(load) OVER (ROWS UNBOUNDED PRECEDING) AS level FROM changes
+)
+FROM audited_holdings WHERE place IN (SELECT place FROM levels WHERE level > $full);
+
+CREATE OR REPLACE TEMP TABLE audited_excess AS
+WITH changes AS (
+    SELECT place, moment, sum(sign * load) AS load, sum(sign * quantity) AS quantity
+    FROM (
+        SELECT *, began AS moment, 1 AS sign FROM audited_suspects UNION ALL SELECT *, ended, -1 FROM audited_suspects
+    )
+    GROUP BY ALL
+), levels AS (
+    SELECT
+        place, moment AS began, lead(moment) OVER by_time AS ended,
+        sum(load) OVER by_time AS load, sum(quantity) OVER by_time AS quantity
+    FROM changes
+    WINDOW by_time AS (PARTITION BY place ORDER BY moment)
+), spells AS MATERIALIZED (
+    SELECT
+        place, min(began) AS began, max(ended) AS ended, max(quantity) AS peak,
+        sum(round(quantity * (1 - $full / load)) * audited_seconds(began, ended)) AS surplus
+    FROM (SELECT *, countif(load <= $full) OVER (PARTITION BY place ORDER BY began) AS spell FROM levels)
+    WHERE load > $full
+    GROUP BY place, spell
+    HAVING max(ended) - min(began) > $slack AND audited_seconds(min(began), max(ended)) > 0
+), holders AS MATERIALIZED (
+    SELECT h.* FROM audited_suspects h
+    ASOF JOIN spells s ON s.place = h.place AND s.began < h.ended - $slack
+    WHERE s.ended > h.began
+), places AS (
+    SELECT place, resource, cluster, node, device, max(size) AS size, any_value(peak) AS peak
+    FROM holders JOIN (SELECT place, max(peak) AS peak FROM spells GROUP BY place) USING (place)
+    GROUP BY ALL
+)
+-- A row for each spell with what is at stake, and a row for each attempt that had a part in one.
+SELECT
+    places.*, display_id, began, ended,
+    if(resource = 'CPUs', surplus, 0) AS cpu_seconds, if(resource = 'GPUs', surplus, 0) AS gpu_seconds
+FROM (
+    SELECT place, began, ended, surplus FROM spells
+    UNION ALL BY NAME SELECT place, display_id FROM holders JOIN audited USING (run)
+)
+JOIN places USING (place)
