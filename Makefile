@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test test-fast test-long lint kafka kafka-stop chaos year soak kinds-htcondor fuzz bench installs compiled
+.PHONY: demo test test-fast test-long lint kafka kafka-stop chaos year soak kinds-htcondor kinds-gridengine fuzz bench installs compiled
 
 demo: .venv/installed
 	@rm -rf .demo && mkdir .demo
@@ -14,7 +14,7 @@ test: compiled
 FAST := tests/model tests/alerts/test_engine.py tests/changes/test_jobs.py tests/connectors/test_tail.py \
 	tests/core/test_checkpoints.py tests/lake/test_catalog.py tests/e2e/test_docs.py tests/schedulers
 
-SLOW := hours_properties maui maqao recordings samples ordinary_files other_formats lsf htcondor_and_gridengine
+SLOW := hours_properties maui maqao recordings samples ordinary_files other_formats lsf htcondor_and_gridengine gridengine_kinds
 
 test-fast: .venv/installed-dev
 	$(BIN)/pytest --numprocesses 2 --dist worksteal $(FAST) $(patsubst %,--ignore tests/schedulers/test_%.py,$(SLOW))
@@ -45,6 +45,9 @@ soak: .venv/installed-dev
 
 kinds-htcondor: .venv/installed-dev
 	$(BIN)/python -m tests.long_runs.kinds_htcondor
+
+kinds-gridengine: .venv/installed-dev
+	$(BIN)/python -m tests.long_runs.kinds_gridengine
 
 fuzz: .venv/installed-dev
 	$(BIN)/python -m tests.long_runs.fuzz

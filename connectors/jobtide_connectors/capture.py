@@ -71,7 +71,7 @@ class Capture(msgspec.Struct, kw_only=True, omit_defaults=True):
     is_repeat: bool = False  # the lake had this digest already, so `data` is left out
     job_id: str | None = None  # the job that the content is about, if the content does not name it
     node: str | None = None  # the node that GPU samples were taken on, or a pattern that finds it in `origin`
-    gpu_resource: str | None = None  # the site's name for a GPU, with /job if it is not counted for each slot
+    gpu_resource: str | None = None  # the site's name for a GPU, and what it counts for, as in gpu/host
     only_jobs: str | None = None  # set by `reconcile`: the ids of the jobs to take from `data`, separated by spaces
     note: str = ""
     data: bytes = b""

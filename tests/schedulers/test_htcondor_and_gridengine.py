@@ -28,7 +28,16 @@ FILES = {
         "history.json",
         "epochs.json",
     ],
-    "gridengine": ["jobs.txt", "jobs-full.txt", "nodes.txt", "nodes-gpu.txt", "accounting", "reporting", "qacct.txt"],
+    "gridengine": [
+        "jobs.txt",
+        "jobs-full.txt",
+        "nodes.txt",
+        "nodes-gpu.txt",
+        "accounting",
+        "reporting",
+        "qacct.txt",
+        "qconf-sc.txt",
+    ],
 }
 
 
@@ -97,7 +106,7 @@ def test_the_order_of_the_sources_does_not_matter(site, scheduler, seed):
         ("htcondor", ["EventLog"]),
         ("htcondor", ["history", "EventLog"]),
         ("htcondor", ["epochs.json", "history.json"]),
-        ("gridengine", ["reporting"]),
+        ("gridengine", ["reporting", "qconf-sc.txt"]),
     ],
 )
 def test_logs_alone_have_every_attempt(site, scheduler, names):

@@ -64,7 +64,8 @@ def ids_of(site, inputs):
     for name in inputs:
         copy = site.write(name, (ROOT / name).read_bytes())
         os.utime(copy, (FILES_WRITTEN_AT, FILES_WRITTEN_AT))
-        site.ingest(copy, status=None)
+        told = ("--gpu-resource", "gpu/slot") if "qstat-xml" in name else ()  # no poll says how a GPU counts
+        site.ingest(copy, options=("--tz", "UTC", *told), status=None)
     return sorted(map(list, site.values("SELECT type, event_id FROM events")))
 
 

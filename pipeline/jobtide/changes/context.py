@@ -25,6 +25,7 @@ class Context:
     job_rules: JobRules = DEFAULT_RULES  # the rules of `scheduler`
     shelf: Shelf = field(default_factory=Shelf)
     take_row: Callable[[Row], object] = lambda row: None  # gets each row of `jobs` that is new or has changed
+    pass_on: Callable[[Any], object] = lambda observation: None  # hands an observation to the tracker that follows it
     adopted: Container[str] = ()  # the jobs whose next reports have been merged already, in another process
     disputed: set[str] = field(default_factory=set)  # the jobs that the poll lists as running, although they have ended
     events: list[Event] = field(default_factory=list)

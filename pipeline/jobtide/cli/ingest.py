@@ -37,7 +37,7 @@ def ingest(
         str | None, typer.Option(metavar="NAME", help="The node of GPU samples, or a path such as {node}/smi.csv.")
     ] = None,
     gpu_resource: Annotated[
-        str | None, typer.Option(metavar="NAME", help="Grid Engine's resource for GPUs; NAME/job if not for each slot.")
+        str | None, typer.Option(metavar="NAME", help="Grid Engine's GPUs: NAME/slot, NAME/job or NAME/host.")
     ] = None,
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Say what it would add, and store nothing.")] = False,
     force: Annotated[bool, typer.Option("--force", help="Store jobs that look like others, or another zone.")] = False,

@@ -23,10 +23,8 @@ def base_url(value: str) -> str:
 
 
 def resource_name(value: str) -> str:
-    if not re.fullmatch(r"[\w.-]{1,100}(/job)?", value.strip(), re.IGNORECASE):
-        raise ValueError(
-            "expected the name of a resource, such as ngpus, or ngpus/job if it is not counted for each slot"
-        )
+    if not re.fullmatch(r"[\w.-]{1,100}(/slot|/job|/host)?", value.strip(), re.IGNORECASE):
+        raise ValueError("expected the name of a resource and what it counts for: ngpus/slot, ngpus/job or ngpus/host")
     return value.strip().lower()
 
 

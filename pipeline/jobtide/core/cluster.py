@@ -143,6 +143,7 @@ class Cluster:
     def _dispatch(self, capture: Capture) -> Iterator[Event]:
         context = snapshots.context_of(capture)
         context.shelf, context.take_row = self._ports.shelf, self._ports.take_row
+        context.pass_on = lambda observation: self._followers[type(observation)].observe(observation, context)
         if capture.kind == "snapshot":
             yield from self._parse_and_compare(capture, context)
         elif capture.kind == "failed":

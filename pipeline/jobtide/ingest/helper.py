@@ -84,11 +84,13 @@ def _results(place: int, capture: Capture, queue: Queue, task: Task) -> Iterator
     context, listings = snapshots.context_of(capture), list[JobListing]()
     reading.describe(capture, context)
     for some in _batches(reading.observations):
-        reports = [each if isinstance(each, JobReport) else None for each in some]
-        batch = Batch(msgspec.msgpack.encode(reports), [each for each in some if not isinstance(each, JobReport)])
+        reports = [each if type(each) is JobReport else None for each in some]
+        batch = Batch(msgspec.msgpack.encode(reports), [each for each in some if type(each) is not JobReport])
         listings += [each for each in batch.others if isinstance(each, JobListing)]
-        if task.entries[place].is_log and any(reports):
-            _merge(batch, list(filter(None, reports)), context, task)
+        # A scheduler's own kind of report is completed from the state, so its job cannot be merged apart.
+        drafted = {each.job_id for each in batch.others if isinstance(each, JobReport)}
+        if task.entries[place].is_log and (drafted or any(reports)):
+            _merge(batch, [each for each in reports if each and each.job_id not in drafted], context, task)
         yield batch
     yield None
     for listing in listings:

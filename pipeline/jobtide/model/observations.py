@@ -121,6 +121,14 @@ class Totals(Struct, frozen=True, array_like=True):
     suspended_at: int | None  # the beginning of one that has not
 
 
+class SuspensionMark(Struct, frozen=True, array_like=True):
+    """What one witness, such as a log or a poll, saw at a moment. It serves schedulers that state no total."""
+
+    at: float
+    witness: str
+    causes: str  # a letter for each reason that the job was suspended; none if it ran
+
+
 class JobReport(Observation):
     job_id: str
     rank: Rank
@@ -147,6 +155,7 @@ class JobReport(Observation):
     stated_cpu_seconds: int | None = None  # likewise, the run time times the CPUs
     shares_cpus: bool = False  # the scheduler may give its CPUs to other jobs as well
     totals: Totals | None = None
+    suspension_marks: tuple[SuspensionMark, ...] = ()
 
     @property
     def time(self) -> float:

@@ -96,7 +96,8 @@ async def check(config: Config) -> AsyncIterator[Finding]:
             is_remote = any(word.startswith(preset.other_cluster_options) for word in source.command or ())
             if (name := preset.cluster_in(output)) and not is_remote:
                 own_names[source.name] = name
-            if (wanted := preset.suggest(output).gpu_resource) and not source.gpu_resource:
+            wanted = preset.suggest(output).gpu_resource
+            if wanted and _miscounts_gpus(source, wanted):
                 detail = f'its GPUs would be miscounted: set gpu_resource = "{wanted}"'
                 yield Finding(f"source {source.name}", "problem", detail)
             if output:
@@ -109,6 +110,14 @@ async def check(config: Config) -> AsyncIterator[Finding]:
         *_check_gpus(config, gpus),
     ):
         yield finding
+
+
+def _miscounts_gpus(source: Source, wanted: str) -> bool:
+    """A resource is written as NAME or NAME/UNIT. The user may prefer another name, but not another unit."""
+    if not source.gpu_resource:
+        return not source.preset  # a preset reads the scheduler's settings itself
+    name, _, unit = source.gpu_resource.partition("/")
+    return name == wanted.partition("/")[0] and (unit or "slot") != (wanted.partition("/")[2] or "slot")
 
 
 def _preset_for(source: Source, sample: bytes) -> Preset | None:

@@ -4,7 +4,8 @@ import re
 from collections.abc import Iterator, Mapping
 from datetime import UTC, datetime
 
-from jobtide.schedulers.gridengine.requests import USUAL_GPU_NAMES
+from jobtide.schedulers.gridengine import qconf
+from jobtide.schedulers.gridengine.requests import USUAL_GPU_NAMES, is_like_gpu
 from jobtide.schedulers.preset import Advice, Preset, PresetSource
 from jobtide_connectors.errors import JobtideError
 from jobtide_connectors.poll import Answer, Poll, Run, Span
@@ -34,13 +35,13 @@ class _QacctPoll(Poll):
 
 
 def _suggest(output: str) -> Advice:
-    """Names the resource for GPUs, unless the default would count it correctly."""
-    consumables = re.findall(r"^(\S+) +\S+ +(?:INT|DOUBLE|RSMAP) +\S+ +\S+ +(YES|JOB) ", output, re.MULTILINE)
-    alike = [
-        (name.lower(), way) for name, way in consumables if re.search("gpu|cuda", name, re.I) and "mem" not in name
-    ]
-    name, way = min(alike, key=lambda each: each[0] not in USUAL_GPU_NAMES, default=("gpu", "YES"))
-    return Advice(gpu_resource=f"{name}/job" if way == "JOB" else None if name in USUAL_GPU_NAMES else name)
+    """Names the resource for GPUs, unless it is a usual one that counts for each slot."""
+    units = qconf.units(output)
+    alike = [name for name, unit in units.items() if unit and is_like_gpu(name)]
+    name = min(alike, key=lambda each: each not in USUAL_GPU_NAMES, default=None)
+    if name and units[name] != "slot":
+        return Advice(gpu_resource=f"{name}/{units[name]}")
+    return Advice(gpu_resource=None if name in USUAL_GPU_NAMES else name)
 
 
 def _review(output: str, every: float, login: str) -> Iterator[str]:
@@ -51,7 +52,7 @@ def _review(output: str, every: float, login: str) -> Iterator[str]:
     if not all(re.search(rf"\b{name}=(true|1)", output, re.IGNORECASE) for name in ("reporting", "joblog")):
         yield (
             "without reporting=true and joblog=true in reporting_params, a deleted job is FAILED or UNKNOWN, and"
-            " suspended time is billed: set them"
+            " suspensions are timed only by polls: set them"
         )
 
 
@@ -59,20 +60,20 @@ def _knows_root(variables: Mapping[str, str]) -> bool:
     return bool(variables.get("SGE_ROOT"))
 
 
+def _file(name: str, hint: str) -> PresetSource:
+    """The pattern matches both NAME and NAME.jsonl, which is Open Cluster Scheduler's, but no rotated copy."""
+    pattern = f"{_COMMON}/{name[:-1]}*[{name[-1]}l]"
+    return PresetSource(name, f"gridengine-{name}", hint, tail=pattern, defaults=_CELL, applies=_knows_root)
+
+
 PRESET = Preset(
     "gridengine",
     (
+        PresetSource("consumables", "qconf-sc", _NO_MASTER, command=("qconf", "-sc"), env=_ENV, slower=20),
         PresetSource("queue", "qstat-xml", _NO_MASTER, command=_QUEUE, env=_ENV, tz="UTC"),
         PresetSource("nodes", "qhost-xml", _NO_MASTER, command=("qhost", "-xml", "-q"), env=_ENV, slower=2),
-        *(
-            PresetSource(
-                name, f"gridengine-{name}", hint, tail=f"{_COMMON}/{name}", defaults=_CELL, applies=_knows_root
-            )
-            for name, hint in (
-                ("reporting", 'it needs reporting=true in reporting_params; or add skip = ["reporting"]'),
-                ("accounting", "the file appears when the first job ends, and SGE_ROOT must be mounted here"),
-            )
-        ),
+        _file("reporting", 'it needs reporting=true in reporting_params; or add skip = ["reporting"]'),
+        _file("accounting", "the file appears when the first job ends, and SGE_ROOT must be mounted here"),
         # qacct reads the whole accounting file each time, so it is only for a host that does not know where that is.
         PresetSource(
             "qacct",

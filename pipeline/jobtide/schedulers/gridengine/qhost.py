@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from jobtide.model.observations import NodeListing, Observation, Rejected
 from jobtide.parsing.format import PARSE_ERRORS, Format, Framing, Snapshot
-from jobtide.schedulers.gridengine import documents, requests
+from jobtide.schedulers.gridengine import documents, values
 
 
 def parse(snapshot: Snapshot) -> Iterator[Observation]:
@@ -19,12 +19,11 @@ def parse(snapshot: Snapshot) -> Iterator[Observation]:
         }
         try:
             states = {
-                name: (own.get("state_string", ""), requests.count(own.get("slots", "0")))
-                for name, own in queues.items()
+                name: (own.get("state_string", ""), values.count(own.get("slots", "0"))) for name, own in queues.items()
             }
             if states:  # without a queue, it runs no jobs
                 report = documents.node_report(host.get("name", ""), states, snapshot)
-                report.memory_bytes = requests.size(host.findtext("hostvalue[@name='mem_total']"))
+                report.memory_bytes = values.size(host.findtext("hostvalue[@name='mem_total']"))
                 names.add(report.node)
                 yield report
         except PARSE_ERRORS as error:

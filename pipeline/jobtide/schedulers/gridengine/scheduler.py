@@ -3,7 +3,18 @@
 from jobtide.changes.job_rules import BY_PERIOD, JobRules
 from jobtide.parsing.format import UnreadOutput
 from jobtide.schedulers.descriptor import Scheduler
-from jobtide.schedulers.gridengine import accounting, attempts, audit, preset, qacct, qhost, qstat, reporting
+from jobtide.schedulers.gridengine import (
+    accounting,
+    attempts,
+    audit,
+    cell,
+    preset,
+    qacct,
+    qconf,
+    qhost,
+    qstat,
+    reporting,
+)
 
 _QUEUE = "`qstat -xml -f -r -ext -pri -F -u '*'`"
 _ACCOUNTING = "the accounting or reporting file, or `qacct -j`"
@@ -16,13 +27,13 @@ _UNREAD = (
     UnreadOutput(
         rb"^\d\d/\d\d/\d{4} [\d:.]+\| *\w+\|\S+\|[IWEC]\|", "the messages of a Grid Engine daemon", _ACCOUNTING
     ),
-    UnreadOutput(rb'^\{"job_name":.*"job_number":', "accounting as JSON lines", "`qacct -j`"),
 )
 
 SCHEDULER = Scheduler(
-    formats=(qstat.FORMAT, qhost.FORMAT, reporting.FORMAT, accounting.FORMAT, qacct.FORMAT),
+    formats=(qstat.FORMAT, qhost.FORMAT, reporting.FORMAT, accounting.FORMAT, qacct.FORMAT, qconf.FORMAT),
     unread=_UNREAD,
     preset=preset.PRESET,
     accounting=audit.ACCOUNTING,
     jobs=JobRules(BY_PERIOD._replace(locate=attempts.locate)),
+    trackers=(cell.Cell,),
 )
