@@ -273,7 +273,7 @@ def test_check_says_what_to_fix(site):
     site.write(
         "bin/scontrol", f"#!/bin/sh\n[ $2 = config ] && echo '{settings}' || echo 'No jobs in the system'\n"
     ).chmod(0o755)
-    site.write("bin/sacctmgr", "#!/bin/sh\necho 'PrivateData = nodes'\n").chmod(0o755)
+    site.write("bin/sacctmgr", "#!/bin/sh\necho 'PrivateData = accounts,nodes,users'\n").chmod(0o755)
     site.write("notes.txt", "Shopping list\n")
     site.configure(
         f'[[source]]\nname = "queue"\ncommand = ["scontrol", "show", "job"]\nenv = {{PATH = "{site.folder}/bin"}}\n'
@@ -288,6 +288,7 @@ def test_check_says_what_to_fix(site):
     for words in (
         "PrivateData hides other users' jobs",
         "PrivateData hides other users' nodes",
+        "PrivateData hides accounts and users from ana",
         "MinJobAge is 20 s",
         "cannot run",
         "no file matches",

@@ -42,7 +42,7 @@ def calm(tmp_path_factory):
     return rows(site)
 
 
-@pytest.mark.parametrize("shift", [3600, YEAR, 90 * YEAR, -YEAR])
+@pytest.mark.parametrize("shift", [120, 840, 3600, YEAR, 90 * YEAR, -840, -YEAR])
 @pytest.mark.parametrize("way", ["one file", "a file each", "ingest"])
 def test_one_saved_poll_with_a_wild_time(site, calm, way, shift):
     if way == "ingest":
@@ -66,6 +66,13 @@ def test_saved_polls_that_are_only_out_of_order(site, tmp_path):
         "".join(simulation.poll(jobs, at, min_job_age=50) for at in sorted(times))
     )
     assert rows(site) == rows(ordered)
+
+
+def test_a_saved_poll_that_is_a_little_out_of_order_keeps_its_time(site, calm):
+    texts = polls()
+    texts.insert(6, texts.pop(9))
+    site.ingest("".join(texts))
+    assert (rows(site), reports(site)) == (calm, [])
 
 
 def test_a_last_poll_from_the_future_is_refused(site):
@@ -119,7 +126,7 @@ def times_of(events):
     return {event["event_id"]: (event["occurred_at"], event["observed_at"]) for event in events}
 
 
-@pytest.mark.parametrize("shift", [3600, YEAR, -3600, -YEAR])
+@pytest.mark.parametrize("shift", [120, 840, 3600, YEAR, -840, -3600, -YEAR])
 def test_one_wild_poll_in_a_file_that_is_being_written(shift):
     wild = tailed_as_written({WILD: shift})
     [report] = [event for event in wild if event["type"] == "source.rejected"]

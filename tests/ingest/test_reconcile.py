@@ -60,6 +60,12 @@ def test_what_differs_lands_and_nothing_else(site, monkeypatch, forgotten):
     ]
 
 
+def test_it_adds_the_names_that_an_export_left_out(site):
+    site.configure(SOURCE).ingest(sacct([Attempt(1, T0, T0 + 5, T0 + 50, name="")]))
+    site.write("records", sacct([Attempt(1, T0, T0 + 5, T0 + 50, name="fold")]))
+    assert reconcile(site) == [("1", "name", None, "fold")] and site.values("SELECT name FROM jobs") == [("fold",)]
+
+
 def test_the_last_of_very_many_steps_corrects_its_job(site):
     text = sacct([Attempt(1, T0, T0 + 5, T0 + 50)])
     site.configure(SOURCE).ingest(text)

@@ -8,6 +8,7 @@ from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import replace
 
+from jobtide.changes import job_times, twins
 from jobtide.changes.context import Context
 from jobtide.changes.jobs import Jobs
 from jobtide.changes.shelf import Stored
@@ -21,6 +22,7 @@ class MergedApart(Observation):
 
     job_of: dict[str, str]  # for each raw id and display id, the job that has it
     stored: dict[str, Stored]  # by the same ids
+    twin_keys: list[tuple[str, str]]  # each job that lacks an id, and where the state would have it under that id
     land: Callable[[set[str]], object] | None = None  # stores the events and rows of the adopted jobs
 
 
@@ -35,6 +37,10 @@ def merge(reports: list[JobReport], context: Context) -> tuple[MergedApart, list
                 left_out |= {job_of[name], report.job_id}
         if report.facts.ended_by not in (None, report.user_id):
             left_out.add(report.job_id)  # only another job can tell the login of that uid
+    now = max(context.read_at, context.observed_at)
+    keys = [(each.job_id, twins.keys(job_times.checked(each, now))) for each in reports if each.sole_id]
+    own_keys = {own for _, (own, _) in keys}
+    left_out |= {job_id for job_id, (_, other) in keys if other in own_keys}
     jobs, rows = Jobs(), list[Row]()
     context = replace(context, take_row=rows.append, events=[], notices={})
     for job_id in sorted(by_job.keys() - left_out):
@@ -44,4 +50,6 @@ def merge(reports: list[JobReport], context: Context) -> tuple[MergedApart, list
             context.notices.clear()
             left_out.add(job_id)
     job_of = {name: job_id for name, job_id in job_of.items() if job_id not in left_out}
-    return MergedApart(job_of, dict(jobs.store.jobs)), context.events, rows
+    twin_keys = [(job_id, other) for job_id, (_, other) in keys]
+    stored = {name: each for name, each in jobs.store.jobs.items() if name in job_of}
+    return MergedApart(job_of, stored, twin_keys), context.events, rows

@@ -57,6 +57,9 @@ class Attempt(msgspec.Struct, array_like=True):
     scheduler: str | None = None
     is_restored: bool = False  # from a row or an older release, either of which may have left out what was known
     polled_running_at: float = 0  # the last dated poll that listed it as running
+    # How it is known to be alive after `seen_at`:
+    listed_by: tuple[str, ...] = ()  # the sources whose newest poll lists it
+    is_presumed: bool = False  # a log has told of it, and not of its end
 
     @property
     def keys(self) -> set[str]:
@@ -91,6 +94,8 @@ class Attempt(msgspec.Struct, array_like=True):
         self.polled_running_at = max(self.polled_running_at, other.polled_running_at)
         self.revision, self.version = max(self.revision, other.revision), max(self.version, other.version)
         self.sources = tuple(dict.fromkeys((*other.sources, *self.sources)))
+        self.listed_by = tuple(dict.fromkeys((*other.listed_by, *self.listed_by)))
+        self.is_presumed |= other.is_presumed
 
     def add(self, report: JobReport) -> list[str]:
         """Merges the report, and returns the notices about it that the attempt has not had yet."""
@@ -101,8 +106,19 @@ class Attempt(msgspec.Struct, array_like=True):
                 notices.append(conflicts.CLIPPED)
             self.reports[index], report = wider
             notices += conflicts.disagreements(*wider)
+            if conflicts.is_correction(report, self.reports[index]):
+                self._outdate(index, report.as_of)
+            elif conflicts.is_correction(self.reports[index], report):
+                report = replace(report, as_of=min(report.as_of, self.reports[index].as_of - 0.5))
         self._merge(report)
         return self.take_new(notices)
+
+    def _outdate(self, index: int, at: float) -> None:
+        """Lets a report of that time win over a held one, although the held one ends later."""
+        held, grade = self.reports[index], self.allocation_grade
+        self.reports[index] = replace(held, as_of=min(held.as_of, at))
+        if grade[2] == held.rank:
+            self.allocation_grade = (*grade[:3], min(grade[3], at))
 
     def take_new(self, notices: list[str]) -> list[str]:
         if notices := [notice for notice in dict.fromkeys(notices) if notice not in self.notices]:

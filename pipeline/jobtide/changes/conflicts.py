@@ -21,14 +21,41 @@ def widened(report: JobReport, other: JobReport) -> JobReport:
     if not report.may_be_clipped or other.rank == Rank.LOG or other.state == "CONFIGURING":
         return report
     slack = 0 if other.rank == report.rank else SLACK
-    if own.started_at and theirs.started_at and theirs.started_at < own.started_at - slack:
+    if (
+        own.started_at
+        and theirs.started_at
+        and theirs.started_at < own.started_at - slack
+        and _is_cut_at_start(report, other)
+    ):
         own = replace(own, started_at=theirs.started_at)
-    if own.ended_at and theirs.ended_at and theirs.ended_at > own.ended_at + slack:
+    if own.ended_at and theirs.ended_at and theirs.ended_at > own.ended_at + slack and _is_cut_at_end(report, other):
         own = replace(own, ended_at=theirs.ended_at)
     if own is report.facts:
         return report
     as_of = max(report.as_of, own.ended_at or 0)
     return replace(report, facts=own, as_of=as_of, stated_seconds=None, stated_cpu_seconds=None)
+
+
+def _is_cut_at_start(report: JobReport, other: JobReport) -> bool:
+    """Two records of one run that end together are a record and its correction, unless there is a sign of a cut."""
+    ends_together = other.rank == report.rank and _is_final(other) and report.facts.ended_at == other.facts.ended_at
+    return report.facts.started_at in report.cut_at or not ends_together
+
+
+def _is_cut_at_end(report: JobReport, other: JobReport) -> bool:
+    """Likewise for two that start together. A cut never changes the state."""
+    apart = abs((report.facts.started_at or 0) - (other.facts.started_at or 0))
+    starts_together = apart <= (0 if other.rank == report.rank else SLACK)
+    if other.rank == report.rank and _is_final(report) and _is_final(other) and report.state != other.state:
+        return apart > 0 and (report.facts.ended_at or 0) <= (other.facts.started_at or 0)
+    return report.facts.ended_at in report.cut_at or not starts_together
+
+
+def is_correction(report: JobReport, other: JobReport) -> bool:
+    """Returns whether `report` is from a later export of the same database, and both tell how the attempt ended."""
+    if report.exported_at is None or report.source_priority != other.source_priority:
+        return False
+    return report.exported_at > (other.exported_at or 0) and _is_final(report) and _is_final(other)
 
 
 def disagreements(held: JobReport, report: JobReport) -> Iterator[str]:
@@ -48,7 +75,9 @@ def disagreements(held: JobReport, report: JobReport) -> Iterator[str]:
     elif held.rank > Rank.POLL:
         pairs["state"] = held.state, report.state
         if names := [name for name, (one, other) in pairs.items() if one != other]:
-            yield f"two records disagree on {', '.join(names)}: the one that ends later, or else is read later, is used"
+            is_dated = is_correction(report, held) or is_correction(held, report)
+            winner = "the later export" if is_dated else "the one that ends later, or else is read later,"
+            yield f"two records disagree on {', '.join(names)}: {winner} is used"
 
 
 def overlap(earlier: JobFacts, later: JobFacts) -> bool:

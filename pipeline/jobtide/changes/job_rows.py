@@ -24,6 +24,8 @@ def row_of(attempt: Attempt, record: Record, context: Context) -> Row:
         "queued_at": millis(attempt.queued_at),
         "last_seen_at": millis(attempt.seen_at),
         "sources": attempt.sources,
+        "listed_by": attempt.listed_by if end is None else None,
+        "is_presumed": attempt.is_presumed if end is None else None,
         "former_run_keys": attempt.former_run_keys or None,
         "gres": [_share(holding) for holding in attempt.holdings] or None,
         "gres_detail": int(attempt.allocation.detail) if attempt.allocation else None,
@@ -57,12 +59,13 @@ def attempt_of(row: Row) -> Attempt:
     attempt.seen_at, attempt.active_at = seen_at, 0 if stage(report.state) == ENDED and row["ended_at"] else seen_at
     attempt.revision, attempt.version, attempt.ended_by = row["revision"], row["version"], row["ended_by"]
     attempt.sources, attempt.former_run_keys = tuple(row["sources"] or ()), tuple(row["former_run_keys"] or ())
-    usage = Usage(*(row[name] for name in Usage.__struct_fields__))
+    usage = Usage(*map(row.get, Usage.__struct_fields__))
     attempt.usage, attempt.is_restored = usage if usage != Usage() else None, True
     attempt.scheduler = row["scheduler"]
     # The rows of an older release lack these.
     report.stated_seconds, report.stated_cpu_seconds = row.get("stated_seconds"), row.get("stated_cpu_seconds")
     report.shares_cpus, attempt.polled_running_at = bool(row.get("shares_cpus")), values.get("listed_running_at") or 0
+    attempt.listed_by, attempt.is_presumed = tuple(row.get("listed_by") or ()), bool(row.get("is_presumed"))
     if row["gres"]:
         _restore_holdings(attempt, row)
     return attempt

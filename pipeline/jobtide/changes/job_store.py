@@ -79,6 +79,14 @@ class JobStore(msgspec.Struct):
             self.jobs[display_id] = Stored(at, context.observed_at, _packed(job.job_id))
         return [] if isinstance(found, str) else list(map(_decode_attempt, found))
 
+    def text(self, key: str, context: Context) -> str:
+        found = self._unpacked(key, context)
+        return found if isinstance(found, str) else ""
+
+    def keep_text(self, key: str, text: str, at: float, context: Context) -> None:
+        """Stores ids under a key that no job has. They expire like a job that ended at that time."""
+        self.jobs[key] = Stored(at, context.observed_at, _packed(text))
+
     def overwrite(self, entries: Mapping[str, Stored | None]) -> None:
         """An id that is no longer known gets an entry without attempts, which hides and then replaces the shelf's."""
         self.jobs |= {job_id: stored or Stored(0, 0, _packed([])) for job_id, stored in entries.items()}

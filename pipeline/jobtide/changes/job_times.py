@@ -2,7 +2,7 @@
 
 from msgspec.structs import replace
 
-from jobtide.model.observations import JobReport
+from jobtide.model.observations import UNLIMITED, JobReport
 from jobtide.model.rows import LONGEST
 from jobtide.model.states import ENDED, stage
 
@@ -10,7 +10,11 @@ DAY = 86400
 EARLIEST = 315_532_800  # 1980: an earlier time is a zero or a small number that was printed as a date
 AHEAD = 5 * 366 * DAY  # no time is accepted that is further than this after the input was read
 BEFORE_SUBMIT = 3660  # seconds by which a start may precede the submit time, because of clocks or daylight saving
+OVERDUE = 3600  # seconds by which a run may exceed its time limit
 
+RUNAWAY = (
+    "accounting shows it as running past its time limit, as when the end was lost, so it counts only up to the limit"
+)
 NO_SUBMIT = "the submit time is impossible, and is not used"
 NO_START = "the start is impossible, and is not used"
 NO_END = "the end is impossible, and is not used"
@@ -40,6 +44,11 @@ def checked(report: JobReport, now: float) -> JobReport:
         end = _drop(notices, ENDS_FIRST)
     elif start and not end and start + LONGEST < report.as_of <= latest and stage(report.state) != ENDED:
         start = _drop(notices, NO_START)
+    limit = facts.time_limit_seconds or UNLIMITED
+    if report.exported_at and report.state == "RUNNING" and start and limit != UNLIMITED:
+        due = start + limit + (facts.suspended_seconds or 0)
+        if report.as_of > due + OVERDUE:
+            report = replace(report, as_of=due, notices=(*report.notices, RUNAWAY))
     if not notices and elapsed is None and report.as_of <= latest:
         return report
     # The time that a job was suspended may have been worked out from the time that is now dropped.

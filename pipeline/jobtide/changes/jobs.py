@@ -9,21 +9,21 @@ from typing import ClassVar, Self
 import msgspec
 from msgspec.structs import astuple, replace
 
-from jobtide.changes import conflicts, job_rows, job_times, succession
+from jobtide.changes import conflicts, job_rows, job_times, succession, twins
 from jobtide.changes.attempt import Attempt, Record
 from jobtide.changes.context import Context
 from jobtide.changes.gres_events import publish_gres
 from jobtide.changes.job_events import publish_job
 from jobtide.changes.job_store import Job, JobStore
-from jobtide.changes.listings import Miss, Queue
+from jobtide.changes.listings import PAUSE, Miss, Queue
 from jobtide.changes.shelf import Shelf, Stored
 from jobtide.changes.tracked import Table
 from jobtide.changes.tracker import Tracker
 from jobtide.model.events import Event
 from jobtide.model.forgotten import Forgotten
-from jobtide.model.observations import JobListing, JobReport, Rank
+from jobtide.model.observations import JobListing, JobReport, Rank, SoleId
 from jobtide.model.rows import Row
-from jobtide.model.states import ENDED, STARTED, stage
+from jobtide.model.states import ACTIVE, ENDED, STARTED, WAITING, stage
 
 Published = dict[int, tuple[Record, object]]  # by an attempt's `id`: its columns and `_rest_of_row` before a change
 
@@ -65,15 +65,32 @@ class Jobs(Tracker):
         report = job_times.checked(report, max(context.read_at, context.observed_at))
         if report.user_id and report.facts.user_name:
             self.logins[report.user_id] = report.facts.user_name
+        if report.sole_id:
+            report = self._with_both_ids(report, context)
         if report.job_id not in context.adopted:
             self._merge(report, context)
 
-    def adopt(self, job_of: dict[str, str], stored: dict[str, Stored], context: Context) -> set[str]:
-        """Takes the jobs that were merged apart, unless one of their ids is known. Returns their raw ids."""
+    def _with_both_ids(self, report: JobReport, context: Context) -> JobReport:
+        other_id = None if report.job_id in context.adopted else twins.take(report, self.store, context)
+        if other_id is None:
+            twins.add(report, self.store, context)
+            return report
+        report = replace(report, notices=(*report.notices, twins.MATCHED))
+        if report.sole_id == SoleId.RAW:
+            return replace(report, facts=replace(report.facts, display_id=other_id))
+        return replace(report, job_id=other_id, provisional=report.submitted_at is None)
+
+    def adopt(
+        self, job_of: dict[str, str], stored: dict[str, Stored], twin_keys: list[tuple[str, str]], context: Context
+    ) -> set[str]:
+        """Takes the jobs that were merged apart, unless an id is known or may have a twin. Returns their raw ids."""
         known = self.store.known(job_of.keys(), context)
         for queue in self._all_queues():
             known |= {name for name in job_of if queue.last_seen(name) is not None}
         adopted = set(job_of.values()) - {job_of[name] for name in known}
+        if twin_keys:
+            waiting = self.store.known({key for _, key in twin_keys}, context)
+            adopted -= {job_id for job_id, key in twin_keys if key in waiting}
         self.store.jobs |= {name: each for name, each in stored.items() if job_of.get(name) in adopted}
         return adopted
 
@@ -98,6 +115,8 @@ class Jobs(Tracker):
             attempt.polled_running_at = max(attempt.polled_running_at, context.observed_at)
             if stage(attempt.current.state) == ENDED:
                 context.disputed.add(report.job_id)
+        if WAITING <= stage(report.state) <= ACTIVE:
+            self._watch(attempt, report, context)
         if not (attempt.scheduler and report.indirect):
             attempt.scheduler = context.scheduler
         attempt.resolve_canceller(self.logins)
@@ -120,6 +139,25 @@ class Jobs(Tracker):
                 self._merge(implied, context)
         return None
 
+    def _watch(self, attempt: Attempt, report: JobReport, context: Context) -> None:
+        """Notes what would reveal the attempt's end. An export or a partial poll tells only of its own moment."""
+        if report.rank != Rank.POLL or not context.dated:
+            attempt.is_presumed |= report.exported_at is None
+        elif not context.partial and context.source not in attempt.listed_by:
+            queue = self.queues.get(context.source)
+            if queue is None or queue.at <= context.observed_at or attempt.job_id in queue.fingerprints:
+                attempt.listed_by = (*attempt.listed_by, context.source)
+
+    def _unlist(self, job_id: str, context: Context) -> None:
+        job = self.store.load(job_id, context, context.observed_at)
+        if any(context.source in each.listed_by and stage(each.state) <= ACTIVE for each in job.attempts):
+            before = self._published(job, context)
+            self._catch_up(job)
+            for each in job.attempts:
+                each.listed_by = tuple(source for source in each.listed_by if source != context.source)
+                each.is_presumed = False
+            self._store(job, before, {}, context)
+
     def recall(self, rows: list[Row], context: Context) -> None:
         """Takes in one job id's rows from the lake, which may know more than the state. It has their events already."""
         job, recalled = self.store.load(rows[0]["job_id"], context), list(map(job_rows.attempt_of, rows))
@@ -134,9 +172,9 @@ class Jobs(Tracker):
         for attempt in sorted(recalled, key=lambda each: each.provisional):
             # The lake's own rows are distinct, unless an older release left a run under its provisional key too.
             may_be_twin = attempt.provisional and not attempt.version and attempt.facts.started_at
-            twins = [each for each in job.attempts if id(each) not in before or (may_be_twin and not each.provisional)]
-            known = _sharing_a_key(job, attempt) or (_located(job, attempt, context) if twins else None)
-            if known is None or not any(known is each for each in twins):
+            others = [each for each in job.attempts if id(each) not in before or (may_be_twin and not each.provisional)]
+            known = _sharing_a_key(job, attempt) or (_located(job, attempt, context) if others else None)
+            if known is None or not any(known is each for each in others):
                 job.add(attempt)
             elif not _is_ahead(known, attempt):
                 old = self._record(known, context)
@@ -155,7 +193,9 @@ class Jobs(Tracker):
 
     def take_listing(self, listing: JobListing, context: Context) -> Iterator[Event]:
         """Yields the events of a listing lazily, because a whole queue may vanish at once."""
-        queue = self.queues.setdefault(context.source, Queue(context.scheduler))
+        queue = self.queues.setdefault(context.source, Queue(context.scheduler, told_at=context.observed_at))
+        for job_id in queue.lapsed(listing, context.observed_at):
+            self._unlist(job_id, context)
         if context.dated and not context.partial:
             is_late = context.observed_at < queue.at
             if queue.late and (not is_late or context.observed_at < queue.late.at):
@@ -168,11 +208,27 @@ class Jobs(Tracker):
             if job_id in queue.fingerprints:
                 queue.fingerprints[job_id] = 0  # so that each poll shows whether it still contradicts the job's end
         yield from self._vanish_all(queue, missed, context)
+        if not context.is_live and not context.is_ingested and queue.at > queue.told_at + PAUSE:
+            self._note_quiet_polls(queue, context)
 
     def settle(self, context: Context) -> Iterator[Event]:
         """Applies the late listings of the context's source, once no more of them will arrive."""
         queue = self.queues[context.source]
         yield from self._vanish_all(queue, queue.adopt_late(), context)
+        if queue.at > queue.told_at:
+            self._note_quiet_polls(queue, context)
+
+    def _note_quiet_polls(self, queue: Queue, context: Context) -> None:
+        """Saved polls have no heartbeat, so if they give no event, only the rows can show that their jobs live."""
+        queue.told_at = queue.at
+        for job_id in sorted(queue.fingerprints):
+            job = self.store.load(job_id, context, queue.at)
+            if behind := [each for each in job.attempts if stage(each.state) <= ACTIVE and each.seen_at < queue.at]:
+                before = self._published(job, context)
+                for each in behind:
+                    del before[id(each)]  # so that its row is stored again
+                self._catch_up(job)
+                self._store(job, before, {}, context)
 
     def _open(self, report: JobReport, context: Context, around: int | None) -> tuple[Job, Published]:
         """Returns the report's job, including the attempts that were known only by its display id."""
@@ -184,15 +240,15 @@ class Jobs(Tracker):
         if not strays:
             return job, self._published(job, context)
         before = self._published(Job(job.job_id, job.attempts + strays), context)
-        twins = [(_located(job, stray, context), stray) for stray in strays]
-        for known, stray in twins:
+        pairs = [(_located(job, stray, context), stray) for stray in strays]
+        for known, stray in pairs:
             if known:
                 known.absorb(stray)
             else:
                 job.add(stray)
         succession.number(job)
         self._store(
-            job, before, {id(known): self._publish(known, before, context) for known, _ in twins if known}, context
+            job, before, {id(known): self._publish(known, before, context) for known, _ in pairs if known}, context
         )
         return job, self._published(job, context)
 
@@ -247,6 +303,8 @@ class Jobs(Tracker):
         if attempt.revision != revision:
             for queue in queues:
                 queue.fingerprints[attempt.job_id] = 0
+            if own := self.queues.get(context.source):
+                own.told_at = max(own.told_at, attempt.seen_at)
         return after
 
     def _store(self, job: Job, before: Published, after: dict[int, Record], context: Context) -> None:
@@ -271,7 +329,9 @@ def _was_polled_by(attempt: Attempt, at: float) -> bool:
 def _rest_of_row(attempt: Attempt) -> object:
     current = attempt.current
     audited = current.stated_seconds, current.stated_cpu_seconds, attempt.listed_running_at
-    return attempt.revision, attempt.queued_at, attempt.scheduler, attempt.former_run_keys, audited
+    # Unless a poll lists the attempt, its hours grow only with the time at which it was last seen.
+    life = (attempt.listed_by or attempt.seen_at, attempt.is_presumed) if stage(attempt.state) <= ACTIVE else None
+    return attempt.revision, attempt.queued_at, attempt.scheduler, attempt.former_run_keys, audited, life
 
 
 def _is_ahead(known: Attempt, recalled: Attempt) -> bool:

@@ -1,5 +1,6 @@
 """Detects the jobs that a source has stopped listing."""
 
+from collections.abc import Iterable
 from itertools import filterfalse
 
 import msgspec
@@ -7,6 +8,8 @@ import msgspec
 from jobtide.changes.context import Context
 from jobtide.changes.tracked import Tracked
 from jobtide.model.observations import JobListing
+
+PAUSE = 600  # seconds between two listings
 
 
 class Miss(msgspec.Struct, array_like=True):
@@ -23,6 +26,8 @@ class Queue(msgspec.Struct):
     fingerprints: dict[str, int] = {}  # 0 forces the record to be parsed again
     missed: dict[str, Miss] = {}
     late: "Queue | None" = None  # listings older than the newest, which say nothing about later jobs
+    heard_at: float = 0  # the time of the newest listing, complete or not
+    told_at: float = 0  # how far its events and rows show it to have got
 
     def __post_init__(self) -> None:
         self.fingerprints = Tracked(self.fingerprints)
@@ -31,6 +36,18 @@ class Queue(msgspec.Struct):
         return (
             self.at if job_id in self.fingerprints else miss.last_seen_at if (miss := self.missed.get(job_id)) else None
         )
+
+    def lapsed(self, listing: JobListing, at: float) -> list[str]:
+        """Returns the jobs that a listing omits after a pause. They have not vanished yet, but may be long gone."""
+        has_paused, self.heard_at = at > max(self.heard_at, self.at) + PAUSE, max(self.heard_at, at)
+        if not has_paused:
+            return []
+        omitted = sorted(filterfalse(listing.fingerprints.__contains__, self._candidates(listing)))
+        self.fingerprints |= dict.fromkeys(omitted, 0)
+        return omitted
+
+    def _candidates(self, listing: JobListing) -> Iterable[str]:
+        return self.fingerprints if listing.stale is None else listing.stale
 
     def update(self, listing: JobListing, context: Context) -> dict[str, Miss]:
         """Returns the jobs missing from two complete listings in a row. They are kept until `forget` is called."""
@@ -46,8 +63,7 @@ class Queue(msgspec.Struct):
             self.fingerprints |= listing.fingerprints
             return {}
         twice = dict(self.missed)
-        candidates = self.fingerprints if listing.stale is None else listing.stale
-        for job_id in sorted(filterfalse(listing.fingerprints.__contains__, candidates)):
+        for job_id in sorted(filterfalse(listing.fingerprints.__contains__, self._candidates(listing))):
             del self.fingerprints[job_id]
             self.missed[job_id] = Miss(self.at, at)
         self.fingerprints |= listing.fingerprints

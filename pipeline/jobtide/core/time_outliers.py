@@ -2,11 +2,13 @@
 
 A poll whose time is far from the previous one is held until the next poll. If that continues from the earlier time,
 the held poll is dated between the two and reported. Otherwise the source really paused, or its clock was really set.
+For a saved poll, far is anything out of step. A live poll's clock has been checked against the elapsed time already.
 """
 
 import dataclasses
 from collections.abc import Iterator
 from contextlib import suppress
+from statistics import median
 
 import msgspec
 
@@ -14,7 +16,7 @@ from jobtide.core import snapshots
 from jobtide.wording import stamp_millis
 from jobtide_connectors.capture import MAX_SNAPSHOT, Capture
 
-JUMP = 900  # a poll is held if it is this many seconds, and ten usual intervals, from the previous one
+JUMP = 900  # any poll is held if it is this many seconds, and ten usual intervals, from the previous one
 AHEAD = 15 * 3600  # seconds ahead of the reader's clock that a wrong time zone cannot explain
 SLACK = 60  # seconds by which a scheduler's clock may differ from a poll's
 
@@ -39,7 +41,7 @@ class Series(msgspec.Struct):
 
     def release(self, now: float) -> Iterator[Capture]:
         """Decides without a next poll, as is usual in a growing file. A poll with an impossible time waits longer."""
-        if not self.held or (self._is_impossible(JUMP) and now < self.held[0].read_at + self._limit):
+        if not self.held or (self._is_impossible(SLACK) and now < self.held[0].read_at + self._limit):
             return
         yield from self._reject() if self._is_impossible(AHEAD) else self._accept()
 
@@ -52,8 +54,16 @@ class Series(msgspec.Struct):
     def _limit(self) -> float:
         return max(JUMP, 10 * min(self.intervals, default=0))
 
+    @property
+    def _skipped(self) -> float:
+        """Polls that are further apart than this have room for another between them."""
+        return 1.5 * median(self.intervals) if self.intervals else 0
+
     def _is_suspect(self, capture: Capture, at: float) -> bool:
-        return at > capture.read_at + AHEAD if self.last_at is None else abs(at - self.last_at) > self._limit
+        if self.last_at is None:
+            return at > capture.read_at + AHEAD
+        is_out_of_step = capture.stamp is not None and not 0 <= at - self.last_at <= self._skipped
+        return is_out_of_step or abs(at - self.last_at) > self._limit
 
     def _is_impossible(self, margin: float) -> bool:
         """Returns whether the held poll is dated in the future, or earlier than the times that it contains."""
@@ -64,7 +74,7 @@ class Series(msgspec.Struct):
 
     def _decide(self, next_at: float) -> Iterator[Capture]:
         last_at, first = self.last_at, self.held[0]
-        if last_at is not None and 0 < next_at - last_at < self._limit / 2 and self._may_precede(next_at):
+        if last_at is not None and self._fits_between(last_at, next_at):
             held, self.held, at = self.held, [], (last_at + next_at) / 2
             note = f"its time, {_stamp(self.held_at)}, is far from those of the polls around it: taken as {_stamp(at)}"
             yield _report(first, note, at)
@@ -75,6 +85,13 @@ class Series(msgspec.Struct):
             yield from self._reject()
         else:
             yield from self._accept()
+
+    def _fits_between(self, last_at: float, next_at: float) -> bool:
+        """A poll that is only a little off may as well be out of order, so its own turn must also be empty."""
+        is_near = abs(self.held_at - last_at) <= self._limit
+        if is_near and (last_at < self.held_at < next_at or next_at - last_at <= self._skipped):
+            return False
+        return 0 < next_at - last_at < self._limit / 2 and self._may_precede(next_at)
 
     def _may_precede(self, next_at: float) -> bool:
         """Uses the times inside the held poll to rule out that saved polls are simply out of order."""

@@ -40,7 +40,7 @@ _USAGE = Usage.__struct_fields__
 _FACTS = (
     *("state", "exit_code", "signal", "eligible_at", "started_at", "ended_at", "suspended_seconds", "ended_by"),
     *("user_name", "account", "partition", "qos", "wckey", "reservation", "time_limit_seconds", "task_count"),
-    *("nodes", "cpus", "memory_bytes", "gpus", "billing", "energy_joules", *_USAGE),
+    *("name", "nodes", "cpus", "memory_bytes", "gpus", "billing", "energy_joules", *_USAGE),
 )
 
 
@@ -138,7 +138,7 @@ def _is_correction(name: str, before: Any, after: Any) -> bool:
     """An unknown value corrects nothing. Usage can only grow, and a poll may report GPUs that the TRES omit."""
     if after is None or after == before:
         return False
-    if name == "ended_by" and after.isdecimal():
+    if name == "name" or (name == "ended_by" and after.isdecimal()):
         return before is None
     return before is None or after > before if name in _USAGE or (name == "gpus" and not after) else True
 

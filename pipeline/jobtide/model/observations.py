@@ -28,6 +28,13 @@ class Detail(IntEnum):
     PER_NODE = 2
 
 
+class SoleId(IntEnum):
+    """Which of a task's two ids a record has."""
+
+    RAW = 1
+    DISPLAY = 2
+
+
 class Observation(Struct, array_like=True):
     @property
     def time(self) -> float | None:
@@ -156,6 +163,9 @@ class JobReport(Observation):
     shares_cpus: bool = False  # the scheduler may give its CPUs to other jobs as well
     totals: Totals | None = None
     suspension_marks: tuple[SuspensionMark, ...] = ()
+    exported_at: float | None = None  # only for a record from a database, which a later export may correct
+    cut_at: tuple[int, ...] = ()  # the edges of the period to which the export seems to be cut
+    sole_id: SoleId | None = None  # set if the job has, or may have, a second id that the record lacks
 
     @property
     def time(self) -> float:

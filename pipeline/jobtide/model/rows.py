@@ -36,7 +36,12 @@ GPU_ALLOCATIONS = {
     **_columns(TIMESTAMPTZ="allocated_at released_at", DOUBLE="gpu_hours", BOOLEAN="inferred", VARCHAR="gpu_id"),
 }
 # The files have further columns, which the views of the same names leave out. Some depend on the order of the input.
-SIGHTINGS = {"queued_at": TIME, "last_seen_at": TIME, "sources": "VARCHAR[]"}
+SIGHTINGS = {
+    **_columns(TIMESTAMPTZ="queued_at last_seen_at"),
+    "sources": "VARCHAR[]",
+    "listed_by": "VARCHAR[]",  # as in `Attempt`
+    "is_presumed": "BOOLEAN",
+}
 STORED_JOBS = {
     **JOBS,
     **SIGHTINGS,

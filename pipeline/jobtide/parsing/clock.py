@@ -66,6 +66,11 @@ class Clock:
             return None
         return readings[-1] if not_after is not None and readings[-1] <= not_after + 60 else readings[0]
 
+    def is_midnight(self, at: int) -> bool:
+        """The second before midnight counts too, and so does UTC's midnight."""
+        offset = datetime.fromtimestamp(at, self._zone or self._local).utcoffset() or _NO_OFFSET
+        return any((at + 1 + shift) % 86400 <= 1 for shift in (0, offset.total_seconds()))
+
     def _read_stamp(self, stamp: str) -> float:
         if epoch := _EPOCH.fullmatch(stamp):
             return float(epoch[1]) if epoch[1] else int(epoch[3]) / 1000

@@ -1,26 +1,47 @@
--- Adds ongoing, counted_until and outcome to stored jobs or GPUs, based on the time of the cluster's last update.
+-- Adds ongoing, counted_until and outcome to stored jobs or GPUs. An attempt with no end counts until its last sign of life.
 -- Parameters: facts
--- Uses: job_sources, overdue_at
+-- Uses: job_sources, last_update_of, overdue_at
 TABLE
-WITH reach AS (
-    SELECT *, max(last_at) OVER (PARTITION BY cluster) AS jobs_known_until FROM job_sources
-), current_sources AS (
-    SELECT cluster, jobs_known_until, list(source) FILTER (jobs_known_until < last_at + INTERVAL 24 HOURS) AS sources
-    FROM reach
-    GROUP BY ALL
+WITH updates AS (
+    SELECT cluster, max(last_at) AS jobs_known_until, list({source: source, last_at: last_at}) AS by_source
+    FROM job_sources
+    GROUP BY cluster
+), signs AS (
+    SELECT
+        f.*, jobs_known_until,
+        overdue_at(state, started_at, time_limit_seconds, suspended_seconds) AS late_at,
+        ended_at IS NULL AND state IN ('PENDING', 'CONFIGURING', 'RUNNING', 'SUSPENDED') AS is_open,
+        greatest(last_seen_at, CASE WHEN is_open THEN last_update_of(coalesce(listed_by, sources), by_source) END) AS confirmed_at,
+        -- A log would tell of the end, but may have lost it, so its silence is believed only for a while.
+        CASE WHEN is_open AND is_presumed AND (
+            state = 'PENDING'
+            OR last_update_of(sources, by_source) < last_seen_at + to_days(if(time_limit_seconds IS NULL, 1, 7))
+        ) THEN greatest(confirmed_at, last_update_of(sources, by_source)) ELSE confirmed_at END AS presumed_at
+    FROM query_table(facts) f
+    LEFT JOIN updates USING (cluster)
 )
 SELECT
-    f.* EXCLUDE (last_seen_at, sources),
-    -- With no time limit ahead, an attempt stops being ongoing when its sources are a day behind the other sources.
+    * EXCLUDE (last_seen_at, sources, listed_by, is_presumed, jobs_known_until, late_at, is_open, confirmed_at, presumed_at),
     -- No run lasts more than two years.
-    ended_at IS NULL AND state IN ('PENDING', 'CONFIGURING', 'RUNNING', 'SUSPENDED') AND if(
-        overdue_at(state, started_at, time_limit_seconds, suspended_seconds) >= last_seen_at,
-        jobs_known_until < overdue_at(state, started_at, time_limit_seconds, suspended_seconds),
-        list_has_any(f.sources, current_sources.sources)
-    ) AND coalesce(jobs_known_until <= started_at + INTERVAL 731 DAYS, true) AS ongoing,
+    is_open AND NOT coalesce(
+        jobs_known_until >= presumed_at + INTERVAL 24 HOURS
+            OR late_at BETWEEN last_seen_at AND jobs_known_until
+            OR jobs_known_until > started_at + INTERVAL 731 DAYS,
+        false
+    ) AS ongoing,
     if(
         ended_at IS NULL,
-        greatest(least(if(ongoing, jobs_known_until, last_seen_at), started_at + INTERVAL 731 DAYS), started_at, queued_at),
+        greatest(
+            least(
+                CASE
+                    WHEN ongoing THEN presumed_at
+                    WHEN late_at BETWEEN last_seen_at AND confirmed_at THEN last_seen_at
+                    ELSE confirmed_at
+                END,
+                started_at + INTERVAL 731 DAYS
+            ),
+            started_at, queued_at
+        ),
         greatest(ended_at, started_at)
     ) AS counted_until,
     CASE
@@ -32,5 +53,4 @@ SELECT
         WHEN state = 'CANCELLED' THEN 'cancelled'
         ELSE 'unknown'
     END AS outcome
-FROM query_table(facts) f
-LEFT JOIN current_sources USING (cluster)
+FROM signs

@@ -32,7 +32,8 @@ SELECT
     least(coalesce(requeued_at, submitted_at, first_event_at), started_at, ended_at) AS queued_at,
     former_run_keys, gres, gres_detail, if(authority > 0, authority, if(provisional, 1, 2)) AS source_rank, 0 AS version,
     NULL::BIGINT AS stated_seconds, NULL::BIGINT AS stated_cpu_seconds, NULL::BOOLEAN AS shares_cpus,
-    NULL::TIMESTAMPTZ AS listed_running_at
+    NULL::TIMESTAMPTZ AS listed_running_at,
+    if(ended_at IS NULL, sources, NULL) AS listed_by, NULL::BOOLEAN AS is_presumed
 FROM attempts
 LEFT JOIN reruns USING (run_key)
 LEFT JOIN held USING (run_key)

@@ -6,7 +6,7 @@ import msgspec
 from msgspec import Struct, field
 
 from jobtide.model.observations import JobReport, Rank, Usage
-from jobtide.model.states import FINAL
+from jobtide.model.states import FINAL, STARTED
 from jobtide.parsing.limits import MAX_RECORD
 from jobtide.schedulers.slurm import job, memory, reply, resources, tolerant, values
 from jobtide.schedulers.slurm.reply import ABSENT, Number, Stated
@@ -37,6 +37,7 @@ class Time(Record):
     end: Stated = ABSENT
     suspended: Stated = ABSENT
     limit: Number = None
+    elapsed: Number = None
     total: Cpu | None = None
 
 
@@ -131,7 +132,7 @@ class Job(Record):
     exit_code: float | reply.Exit | None = None
 
 
-def read_job(raw: msgspec.Raw) -> tuple[JobReport, Losses]:
+def read_job(raw: msgspec.Raw, exported_at: float) -> tuple[JobReport, Losses]:
     """Returns the job's report, and the fields needed for billing that could not be read."""
     entry, lost = tolerant.decode(raw, Job)
     lost.insist_on("job_id", "state.current", "time.submission")
@@ -172,6 +173,9 @@ def read_job(raw: msgspec.Raw) -> tuple[JobReport, Losses]:
     if submit is None and time.submission != ABSENT:
         raise ValueError("it has no time of submission, by which its attempts are told apart")
     report = job.report(fields, Rank.ACCOUNTING, None)
+    report.exported_at = exported_at
+    if report.state in STARTED and start and (elapsed := reply.amount(time.elapsed)):
+        report.as_of = max(report.as_of, start + elapsed + (facts.suspended_seconds or 0))
     if nodes == ():
         lost.pop("time.start", None)  # 22.05 prints null if the job never started
     if report.state in FINAL and facts.started_at and not facts.ended_at:

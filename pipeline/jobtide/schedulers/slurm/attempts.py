@@ -22,7 +22,7 @@ def locate(attempts: list[Attempt], report: JobReport, cluster: str) -> tuple[At
     if report.notices and any(each.state == "RESIZING" for each in attempts):
         report = replace(report, notices=tuple(each for each in report.notices if each != STARTS_AT_SUBMIT))
     found, report = by_submit_time.locate(attempts, report, cluster)
-    is_open_record = report.rank == Rank.ACCOUNTING and report.state in STARTED
+    is_open_record = report.rank == Rank.ACCOUNTING and report.state in (*STARTED, "PENDING")
     if found and is_open_record and any(held.rank == Rank.POLL for held in found.reports):
         # Accounting shows a job whose end it has missed as running for ever, so polls decide how long it runs.
         report = replace(report, as_of=report.facts.started_at or report.submitted_at or report.as_of)

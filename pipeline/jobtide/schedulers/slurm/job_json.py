@@ -77,7 +77,7 @@ def parse(snapshot: Snapshot) -> Iterator[Observation]:
     unread: dict[tuple[str, str], list[str]] = {}  # job ids by unreadable field and reason
     listing = whole = True
     for number, raw in enumerate(jobs, 1):
-        if not listing and (found := _from_accounting(raw)):
+        if not listing and (found := _from_accounting(raw, snapshot)):
             yield found
             continue
         entry, lost = tolerant.decode(raw, Job)
@@ -86,7 +86,7 @@ def parse(snapshot: Snapshot) -> Iterator[Observation]:
         try:
             if not entry.job_state and entry.submit_time == ABSENT and "job_state" not in lost:
                 listing = False  # accounting has another schema
-                report, lost = accounting_json.read_job(raw)
+                report, lost = accounting_json.read_job(raw, snapshot.as_of)
             elif has_id and fingerprints.setdefault(str(entry.job_id), _fingerprint(entry)) in snapshot.known:
                 continue
             else:
@@ -104,10 +104,10 @@ def parse(snapshot: Snapshot) -> Iterator[Observation]:
         yield JobListing(fingerprints, whole)
 
 
-def _from_accounting(raw: msgspec.Raw) -> JobReport | None:
+def _from_accounting(raw: msgspec.Raw, snapshot: Snapshot) -> JobReport | None:
     """Returns the report of a flawless record, without first decoding it as a job of the queue."""
     with suppress(*PARSE_ERRORS):
-        report, lost = accounting_json.read_job(raw)
+        report, lost = accounting_json.read_job(raw, snapshot.as_of)
         return None if lost else report
     return None
 

@@ -55,6 +55,13 @@ def _review(output: str, every: float, login: str) -> Iterator[str]:
                 f"PrivateData hides other users' {hidden} from {login}, unless it is a Slurm operator, and polls still"
                 f" look complete: run as SlurmUser, or `sacctmgr modify user {login} set AdminLevel=Operator`"
             )
+    of_database = _settings(output.rpartition("SlurmDBD configuration")[2]).get("PrivateData", "")
+    if not privileged and (trimmed := sorted({"accounts", "users"} & set(of_database.lower().split(",")))):
+        yield (
+            f"PrivateData hides {' and '.join(trimmed)} from {login}, unless it is a Slurm operator, so the tree of"
+            f" accounts is incomplete, and so are the totals of parent accounts and their budgets: run as SlurmUser, or"
+            f" `sacctmgr modify user {login} set AdminLevel=Operator`"
+        )
     if (age := _min_job_age(settings)) and every >= age:
         yield f'MinJobAge is {age} s, so polls every {every:g} s miss endings: set every = "{max(age // 3, 1)}s"'
     if "gpu" in settings.get("GresTypes", "") and "gres/gpu" not in settings.get("AccountingStorageTRES", "gres/gpu"):

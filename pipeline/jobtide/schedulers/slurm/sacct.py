@@ -15,6 +15,7 @@ _HEADER = re.compile(HEADER.encode(), re.IGNORECASE | re.MULTILINE)
 _PADDED = rb"^ *JobID(?:Raw)? +\w[^\n]*\n-+ -+"
 _HEADLESS = rb"^\d[\w.+\[\]%-]{0,200}+\|(?:[^\n|]*+\|){0,40}?(?:" + "|".join(job.STATES).encode() + rb")\b"
 _OF_SQUEUE = {"st", "time", "time_limit", "time_left", "submit_time", "start_time", "nodelist(reason)", "tres_alloc"}
+_KEPT = 1 << 16  # bytes that wait for the rest of a table, because its rows are judged together
 _SIGNATURE = re.compile(b"|".join((_HEADER.pattern, _PADDED, _HEADLESS)), re.IGNORECASE | re.MULTILINE)
 
 
@@ -100,17 +101,20 @@ def _is_opaque(data: bytes) -> bool:
 
 
 def _complete_size(data: bytes, heading: str, idle: bool) -> int:
-    """Returns the size up to the last job row, because that job's steps and further lines may still follow."""
+    """Returns the size up to the first row of a job near the end, because its steps and further lines may follow."""
     end = data.rfind(b"\n") + 1
     if idle or not (table := Table.headed(_heading(data[:end], heading) or heading)):
         return end
+    end, cut, job_id = data.rfind(b"\n", 0, max(end - _KEPT, 0)) + 1, 0, None
     while end:
         start = data.rfind(b"\n", 0, end - 1) + 1
         row = table.whole_row(data[start:end].decode(errors="replace").rstrip("\r\n"))
-        if row and "." not in (row.get("jobidraw") or row["jobid"]) and table.columns[0] != "jobname":
-            return start
+        if row and "." not in (own_id := row.get("jobidraw") or row["jobid"]) and table.columns[0] != "jobname":
+            if job_id not in (None, own_id):
+                return cut
+            cut, job_id = start, own_id
         if row and len(data) - start > 1 << 19:
-            return end
+            return cut or end
         end = start
     return 0
 

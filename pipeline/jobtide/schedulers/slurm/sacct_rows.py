@@ -4,11 +4,13 @@ import re
 from collections.abc import Iterable, Iterator
 from functools import lru_cache
 
-from jobtide.model.observations import JobFacts, JobReport, Observation, Rank, Rejected, Usage
+from msgspec import Struct
+
+from jobtide.model.observations import JobFacts, JobReport, Observation, Rank, Rejected, SoleId, Usage
 from jobtide.model.states import CONTINUED, STARTED
 from jobtide.parsing.format import PARSE_ERRORS, Snapshot
 from jobtide.parsing.limits import bounded
-from jobtide.schedulers.slurm import job, memory, resources, values
+from jobtide.schedulers.slurm import exports, job, memory, resources, values
 from jobtide.schedulers.slurm.table import Row
 from jobtide.schedulers.slurm.tolerant import Losses
 from jobtide.schedulers.slurm.values import optional
@@ -35,72 +37,97 @@ def reports(
     rows: Iterable[tuple[int, Row | Rejected]], snapshot: Snapshot, *, may_be_clipped: bool = False
 ) -> Iterator[Observation]:
     """Yields the reports. Each job is held back for its steps, which follow it or, in sorted output, come later."""
-    found: list[Observation] = []
-    latest: dict[Key, JobReport] = {}
-    unstarted: dict[Key, tuple[int, Row]] = {}  # those with no start, by place in `found`
-    steps: dict[Key, list[memory.StepMemory]] = {}
-    decimal: set[Key] = set()  # the jobs whose own id is written as 101.0
+    held = _Held(snapshot, may_be_clipped)
     unread: dict[str, Rejected] = {}  # by column
-    hosts, lost = 0, Losses()
+    lost = Losses()
     for line, row in rows:
         if isinstance(row, Rejected):
-            found.append(row)
+            held.found.append(row)
             continue
         job_id, _, step = (row.get("jobidraw") or row["jobid"]).partition(".")
-        owner = latest.get(key := (row.get("cluster", ""), job_id))
-        is_job = not step or (step == "0" and (owner is None or key in decimal) and not is_step(row, owner))
+        key = row.get("cluster", ""), job_id
+        owner = held.latest.get(key)
+        # Where the job's own id has no decimals, 101.0 can only be a step.
+        is_job = not step or (step == "0" and (owner is None or owner.is_decimal) and not is_step(row, owner))
         # The job's own row already has the sum of its steps' CPU times, which is the larger.
-        usage = _usage(row, owner.usage if owner and not is_job else None, lost)
+        usage = _usage(row, owner.report.usage if owner and not is_job else None, lost)
         while lost:
             column, why = lost.popitem()
             unread.setdefault(column, Rejected(f"{column} is left unknown, here and wherever it is alike: {why}", line))
-        if is_job and key in steps:
-            _add_memory(owner, steps.pop(key))
-        if is_job and hosts > _HOSTS_HELD:
-            yield from _completed(found, latest, steps)
-            found, latest, unstarted, steps, hosts = [], {}, {}, {}, 0
-        if is_job and step:
-            decimal.add(key)
-        if usage and (held := optional(_memory, row, "" if is_job else step, snapshot)):
-            if is_job or owner:
-                steps.setdefault(key, []).append(held)
-            else:
-                usage.peak_memory_bytes = held.total
+        if is_job and held.hosts > _HOSTS_HELD:
+            yield from held.completed()
+            held = _Held(snapshot, may_be_clipped)
         try:
             if is_job:
-                latest[key] = report = _job(job_id, row, usage, snapshot, may_be_clipped)
-                if not report.facts.started_at:
-                    unstarted[key] = len(found), row
-                found.append(report)
-                hosts += len(report.facts.nodes or ())
-            elif owner and step == "batch" and key in unstarted and _gives_start(row, owner, snapshot):
-                place, own = unstarted[key]
-                own = {name: text for name, text in own.items() if name not in _FROM_START} | {"start": row["start"]}
-                found[place] = latest[key] = _job(job_id, own, usage, snapshot, may_be_clipped)
+                held.add_job(key, row, line, usage, is_decimal=bool(step))
             elif owner:
-                owner.usage = usage
+                held.add_step(owner, step, row, usage)
             else:
-                found.append(_stray_step(job_id, row, usage, snapshot))
+                held.found.append(_stray_step(job_id, step, row, usage, snapshot))
         except PARSE_ERRORS as error:
-            found.append(Rejected(str(error), line, f"job {job_id}"))
-    yield from _completed(found, latest, steps)
+            held.found.append(Rejected(str(error), line, f"job {job_id}"))
+    yield from held.completed()
     yield from (unread[column] for column in sorted(unread))
 
 
-def _completed(
-    found: list[Observation], latest: dict[Key, JobReport], steps: dict[Key, list[memory.StepMemory]]
-) -> list[Observation]:
-    for key, of_job in steps.items():
-        _add_memory(latest.get(key), of_job)
-    return found
+class _Job(Struct):
+    report: JobReport
+    place: int  # in `_Held.found`
+    line: int
+    is_decimal: bool  # its id is written as 101.0
+    unstarted: Row | None  # its row, if that has no start
+    steps: list[memory.StepMemory] = []
 
 
-def _add_memory(report: JobReport | None, steps: list[memory.StepMemory]) -> None:
-    if report and report.usage:
-        report.usage.peak_memory_bytes = memory.peak(steps)
+class _Held:
+    """The jobs of a table, until all their steps have been read."""
+
+    def __init__(self, snapshot: Snapshot, may_be_clipped: bool) -> None:
+        self._snapshot, self._may_be_clipped = snapshot, may_be_clipped
+        self.found: list[Observation] = []
+        self.latest: dict[Key, _Job] = {}
+        self.hosts = 0
+        self._jobs: list[_Job] = []
+        self._repeated: dict[Key, list[_Job]] = {}
+
+    def add_job(self, key: Key, row: Row, line: int, usage: Usage | None, *, is_decimal: bool) -> None:
+        report = _job(key[1], row, usage, self._snapshot, self._may_be_clipped)
+        new = _Job(report, len(self.found), line, is_decimal, None if report.facts.started_at else row)
+        if key in self.latest and "jobidraw" not in row and key[1].isdecimal():
+            self._repeated.setdefault(key, [self.latest[key]]).append(new)
+        if usage and (own := optional(_memory, row, "", self._snapshot)):
+            new.steps.append(own)
+        self.latest[key] = new
+        self._jobs.append(new)
+        self.found.append(report)
+        self.hosts += len(report.facts.nodes or ())
+
+    def add_step(self, owner: _Job, step: str, row: Row, usage: Usage | None) -> None:
+        if step == "batch" and owner.unstarted and _gives_start(row, owner.report, self._snapshot):
+            own = {name: text for name, text in owner.unstarted.items() if name not in _FROM_START}
+            job_id, own["start"] = owner.report.job_id, row["start"]
+            self.found[owner.place] = owner.report = _job(job_id, own, usage, self._snapshot, self._may_be_clipped)
+        owner.report.usage = usage
+        if held := optional(_memory, row, step, self._snapshot):
+            owner.steps.append(held)
+
+    def completed(self) -> list[Observation]:
+        for each in self._jobs:
+            if each.steps:
+                each.report.usage = each.report.usage or Usage()
+                each.report.usage.peak_memory_bytes = memory.peak(each.steps)
+        reports = [each.report for each in self._jobs]
+        exports.date(reports, self._snapshot)
+        if self._may_be_clipped:
+            exports.mark_period(reports, self._snapshot.clock)
+        for jobs in self._repeated.values():
+            if exports.share_an_id([(each.place, each.report) for each in jobs], self._snapshot.clock):
+                for each in jobs:
+                    self.found[each.place] = Rejected(exports.SHARED_ID, each.line, f"job {each.report.job_id}")
+        return self.found
 
 
-def is_step(row: Row, owner: JobReport | None) -> bool:
+def is_step(row: Row, owner: _Job | None) -> bool:
     """`owner` is the last job before the row that has its id."""
     step = (row.get("jobidraw") or row["jobid"]).partition(".")[2]
     if step != "0":
@@ -109,7 +136,7 @@ def is_step(row: Row, owner: JobReport | None) -> bool:
     # Some exports fill in the cells that are empty for a step, so a job is expected only where none came before.
     # From 25.05 a step has a time limit too, so that is a sign of a job only where there is no better one.
     signs = _NOT_OF_STEPS if any(name in row for name in _NOT_OF_STEPS) else ("timelimit", "timelimitraw")
-    return not (any(map(row.get, signs)) and (owner is None or owner.state in CONTINUED))
+    return not (any(map(row.get, signs)) and (owner is None or owner.report.state in CONTINUED))
 
 
 def _job(job_id: str, row: Row, usage: Usage | None, snapshot: Snapshot, may_be_clipped: bool) -> JobReport:
@@ -178,7 +205,11 @@ def _job(job_id: str, row: Row, usage: Usage | None, snapshot: Snapshot, may_be_
         # With -T, the End of a running job is the end of the period.
         report.as_of = times.start + run_time + (suspended or 0) if run_time else max(report.as_of, times.end or 0)
     report.as_of = report.as_of or snapshot.as_of
-    report.may_be_clipped = may_be_clipped
+    report.may_be_clipped, report.exported_at = may_be_clipped, snapshot.as_of
+    if "jobid" not in row and job_id.isdecimal():
+        report.sole_id = SoleId.RAW
+    elif job_id == display_id:
+        report.sole_id = SoleId.DISPLAY
     return report
 
 
@@ -296,9 +327,11 @@ def _gives_start(batch: Row, owner: JobReport, snapshot: Snapshot) -> bool:
     return not has_own and job.is_lost_start(_start(batch, snapshot), owner.submitted_at, owner.facts.ended_at)
 
 
-def _stray_step(job_id: str, row: Row, usage: Usage | None, snapshot: Snapshot) -> JobReport:
+def _stray_step(job_id: str, step: str, row: Row, usage: Usage | None, snapshot: Snapshot) -> JobReport:
     """The notice is given only if the job is not known from earlier input either."""
     at = _start(row, snapshot)
+    if usage and (held := optional(_memory, row, step, snapshot)):
+        usage.peak_memory_bytes = held.total
     report = JobReport(job_id, Rank.ACCOUNTING, at or 0, JobFacts(), state_at=at, provisional=True, usage=usage)
     report.cluster, report.notices = values.cluster(row.get("cluster")), (STEPS_ALONE,)
     return report
