@@ -11,6 +11,7 @@ from jobtide_connectors import clock
 from jobtide_connectors.capture import Capture
 from jobtide_connectors.wire import Sender, pack
 from tests.support import simulation
+from tests.support.faults import node_listing
 from tests.support.kit import Site, jobtide
 from tests.support.simulation import T0, captured
 
@@ -73,6 +74,17 @@ def test_a_saved_poll_that_is_a_little_out_of_order_keeps_its_time(site, calm):
     texts.insert(6, texts.pop(9))
     site.ingest("".join(texts))
     assert (rows(site), reports(site)) == (calm, [])
+
+
+@pytest.mark.parametrize("shift", [840, -840, 86400])
+def test_a_wild_poll_of_nodes_hides_no_outage(site, shift):
+    states = ((at, ("DOWN", "fan", WILD + 60) if WILD + 60 <= at < WILD + 300 else None) for at in TIMES)
+    site.ingest("".join(captured(at + shift * (at == WILD)) + node_listing(g1=state) for at, state in states), status=1)
+    changes = site.values("SELECT to_state, epoch(observed_at) FROM node_events ORDER BY 2")
+    assert (changes, reports(site)) == (
+        [("UP", T0), ("DOWN", WILD + 60), ("UP", WILD + 300)],
+        [("source.rejected", WILD)],
+    )
 
 
 def test_a_last_poll_from_the_future_is_refused(site):

@@ -53,6 +53,12 @@ def test_a_record_in_json_has_run_for_its_elapsed_time(site):
     assert report(site)[0] == 2
 
 
+def test_any_table_of_jobs_is_an_export_too(site):
+    header = "job_id,state,submitted_at,started_at,run_seconds,time_limit_seconds,gpus\n"
+    site.ingest(f"{header}1,RUNNING,{T0},{T0},3600,{9 * DAY},2\n2,COMPLETED,{T0},{T0 + 2 * DAY},60,60,0\n")
+    assert report(site)[0] == 2
+
+
 def test_a_runaway_record_counts_up_to_its_time_limit(site):
     site.ingest(table(RUNNING | {"Elapsed": "200-00:00:00", "Timelimit": "10:00:00"}))
     assert report(site)[0] == 20 and ["past its time limit" in each for each in notices(site)] == [True]

@@ -39,11 +39,13 @@ def widened(report: JobReport, other: JobReport) -> JobReport:
 def _is_cut_at_start(report: JobReport, other: JobReport) -> bool:
     """Two records of one run that end together are a record and its correction, unless there is a sign of a cut."""
     ends_together = other.rank == report.rank and _is_final(other) and report.facts.ended_at == other.facts.ended_at
-    return report.facts.started_at in report.cut_at or not ends_together
+    return report.exported_at is None or report.facts.started_at in report.cut_at or not ends_together
 
 
 def _is_cut_at_end(report: JobReport, other: JobReport) -> bool:
     """Likewise for two that start together. A cut never changes the state."""
+    if report.exported_at is None:
+        return True
     apart = abs((report.facts.started_at or 0) - (other.facts.started_at or 0))
     starts_together = apart <= (0 if other.rank == report.rank else SLACK)
     if other.rank == report.rank and _is_final(report) and _is_final(other) and report.state != other.state:

@@ -87,17 +87,16 @@ class Series(msgspec.Struct):
             yield from self._accept()
 
     def _fits_between(self, last_at: float, next_at: float) -> bool:
-        """A poll that is only a little off may as well be out of order, so its own turn must also be empty."""
-        is_near = abs(self.held_at - last_at) <= self._limit
-        if is_near and (last_at < self.held_at < next_at or next_at - last_at <= self._skipped):
+        """Saved polls may simply be out of order. The times inside the held one, and an empty turn, rule that out."""
+        if not 0 < next_at - last_at < self._limit / 2 or last_at < self.held_at < next_at:
             return False
-        return 0 < next_at - last_at < self._limit / 2 and self._may_precede(next_at)
-
-    def _may_precede(self, next_at: float) -> bool:
-        """Uses the times inside the held poll to rule out that saved polls are simply out of order."""
         if self.held[0].stamp is None:
             return True
-        newest = max(map(_newest_time, self.held))
+        newest, is_turn_empty = max(map(_newest_time, self.held)), next_at - last_at > self._skipped
+        if not is_turn_empty and (not newest or abs(self.held_at - last_at) <= self._limit):
+            return False
+        if not newest:
+            return True
         return newest < next_at + SLACK and (self.held_at > next_at or newest > self.held_at + SLACK)
 
     def _accept(self) -> Iterator[Capture]:
@@ -143,7 +142,8 @@ def _stamp(at: float) -> str:
 def _newest_time(capture: Capture) -> float:
     with suppress(ValueError):
         snapshot = dataclasses.replace(snapshots.snapshot_of(capture, {}), at=None)
-        return max((seen.time or 0 for seen in snapshots.observe(snapshot, snapshots.format_of(capture))), default=0)
+        times = {seen.time or 0 for seen in snapshots.observe(snapshot, snapshots.format_of(capture))}
+        return max(times - {snapshot.captured_at}, default=0)  # a record without a time takes that of its file
     return 0
 
 

@@ -76,6 +76,8 @@ def reports(
     report = JobReport(record.job_id, Rank.ACCOUNTING, as_of, facts, dst_ambiguous=dst_ambiguous)
     report.submitted_at = record.submitted_at
     usage = Usage(record.max_rss_bytes or None, record.max_vm_bytes or None, record.cpu_seconds or None)
+    if record.slots == 1 and not is_task:  # ru_maxrss is only the largest process's
+        usage.peak_memory_bytes = usage.max_rss_bytes
     report.usage = usage if usage != Usage() else None
     if written_at or record.exit_status in _NO_EXIT_YET:
         _recognise_slice(record, report)

@@ -237,6 +237,8 @@ def _ended(run: JobReport, ad: Ad, state: str, ended_at: int | None) -> JobRepor
         max_rss_bytes=bounded((ad.number("ResidentSetSize_RAW") or ad.number("ResidentSetSize") or 0) * 1024) or None,
         cpu_seconds=cpu_seconds or None,
     )
+    if (ad.number("MaxHosts") or 1) == 1:  # a parallel job's ad has only the figure of one of its nodes
+        usage.peak_memory_bytes = usage.max_rss_bytes
     facts = replace(run.facts, ended_at=ended_at, suspended_seconds=_suspended_seconds(run, ad, ended_at))
     has_usage = usage != Usage() and not claims.is_routed(ad)  # a routed job's is that of its copy
     return replace(run, facts=facts, state=state, as_of=ended_at or run.as_of, usage=usage if has_usage else None)

@@ -40,6 +40,7 @@ def finished(fields: Fields) -> Iterator[JobReport]:
         job.read_wait_status(facts, exit_status)
         cpu_seconds = bounded(sum(cpu_times) * 1000) / 1000 if min(cpu_times) >= 0 else None
         report.usage = Usage(max_rss_bytes=bounded(max(peak_kibibytes, 0) * 1024) or None, cpu_seconds=cpu_seconds)
+        report.usage.peak_memory_bytes = report.usage.max_rss_bytes  # LSF adds up all of the job's processes
     for each in _task_ranges(rest) if index < 0 else [index]:
         name = job.job_id(number, each)
         yield replace(report, job_id=name, facts=replace(facts, array_job_id=job.array_id(name)))

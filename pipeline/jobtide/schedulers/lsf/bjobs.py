@@ -90,6 +90,7 @@ def _describe_end(report: JobReport, record: Record, snapshot: Snapshot) -> None
     peak = re.fullmatch(r"([\d.]+) ?([KMGT])(?:bytes)?", record.get("MAX_MEM", ""))
     cpu_seconds = _seconds(record.get("CPU_USED"), 1)
     usage = Usage(max_rss_bytes=peak and bounded(float(peak[1]) * 1024 ** " KMGT".index(peak[2])))
+    usage.peak_memory_bytes = usage.max_rss_bytes
     usage.cpu_seconds = float(cpu_seconds) if cpu_seconds else None
     report.usage = usage if usage != Usage() else None
 

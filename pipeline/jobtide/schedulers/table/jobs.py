@@ -89,7 +89,9 @@ def _reports(values: Values, snapshot: Snapshot) -> list[JobReport]:
     _read_state(report, values)
     last_seen_at = values.get("last_seen_at", (0,))[0]
     report.as_of = facts.ended_at or max(last_seen_at, facts.started_at or 0, report.submitted_at or 0)
-    report.as_of = report.as_of or snapshot.as_of
+    if facts.started_at and facts.elapsed_seconds and not facts.ended_at:
+        report.as_of = max(report.as_of, facts.started_at + facts.elapsed_seconds + (facts.suspended_seconds or 0))
+    report.as_of, report.exported_at = report.as_of or snapshot.as_of, snapshot.as_of
     reports = shares.as_held(report, values.get("gres")) if facts.started_at or facts.elapsed_seconds else [report]
     if facts.started_at and last_seen_at and stage(report.state) == ENDED and not facts.ended_at:
         reports.insert(-1, replace(report, state="RUNNING", usage=None))  # it counts for as long as it was seen

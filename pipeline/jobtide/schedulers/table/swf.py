@@ -123,6 +123,7 @@ def _report(job_id: str, line: Line) -> JobReport:
     used_by_each = bounded(line.kibibytes_each * 1024) if line.kibibytes_each else None
     if cpu_seconds is not None or used_by_each:
         report.usage = Usage(max_rss_bytes=used_by_each, cpu_seconds=cpu_seconds)
+        report.usage.peak_memory_bytes = bounded(cpus * used_by_each) if cpus and used_by_each else None
     return report
 
 
