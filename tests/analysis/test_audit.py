@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from tests.support.auditing import HOUR, accounting, audit, found, job, nodes
+from tests.support.auditing import HOUR, accounting, audit, booked, found, job, nodes, stand_in_slurm
 from tests.support.kit import EXAMPLES, RECORDINGS, jobtide
 from tests.support.simulation import T0, Attempt, iso, poll
 
@@ -128,6 +128,20 @@ def test_the_same_jobs_in_two_zones(site, zone, hours):
     assert f"{hours} h apart" in audit(site)[0]["problem"]
 
 
+def test_the_same_jobs_under_two_ids(site):
+    def table(*ids):
+        rest = f"COMPLETED,ana,{iso(T0)},{iso(T0)},{iso(T0 + 2 * HOUR)},4,1"
+        return "job_id,state,user_name,submitted_at,started_at,ended_at,cpus,gpus\n" + "".join(
+            f"{each},{rest}\n" for each in ids
+        )
+
+    site.ingest(table("100_1", "100_2", "100_3"))
+    site.ingest(table("101", "102"))
+    assert not found(site), "nothing says that these are the array's tasks"
+    site.ingest(table("100"))
+    assert found(site) == [("counted_twice", ["100", "100_1", "100_2", "100_3", "101", "102"], 24, 6)]
+
+
 def test_jobs_that_only_look_alike(site):
     site.ingest(
         accounting(
@@ -246,10 +260,6 @@ def test_a_statement_needs_its_findings_accepted(site):
 
 
 def test_each_accounts_hours_against_the_schedulers(site):
-    def booked(number, start, end, account="physics", tres="cpu=4"):
-        start, end = T0 + start * HOUR, T0 + end * HOUR
-        return f"{number}|COMPLETED|{start - HOUR}|{start}|{end}|{end - start}|{tres}|{account}\n"
-
     site.ingest(
         accounting(
             *(job(1, 0, 1), job(2, 0, 3, account="bio", gpus=1), job(3, 0, 2, account="art")),
@@ -261,10 +271,7 @@ def test_each_accounts_hours_against_the_schedulers(site):
         f"6|REQUEUED|{T0 - HOUR}|None|{T0 + 2 * HOUR}|0||physics\n",  # Slurm 22.05 has lost its start
         *(booked(7, 0, 9), booked(8, 9, 10)),  # the last is after the lake's last update
     )
-    scripts = {"sacct": f"printf '{''.join(answer)}'", "sacctmgr": "echo PurgeJobAfter = NONE", "scontrol": "true"}
-    for name, script in scripts.items():
-        site.write(f"bin/{name}", f"#!/bin/sh\n{script}\n").chmod(0o755)
-    site.configure(f'[[source]]\nname = "s"\npreset = "slurm"\nskip = ["queue"]\nenv.PATH = "{site.folder}/bin"\n')
+    stand_in_slurm(site, *answer)
     assert {
         each["problem"].split(" than")[0]: (each["jobs"], each["cpu_hours"], each["gpu_hours"]) for each in audit(site)
     } == {
@@ -276,3 +283,16 @@ def test_each_accounts_hours_against_the_schedulers(site):
     }
     site.write("bin/sacctmgr", "#!/bin/sh\necho PurgeJobAfter = 1 days\n")
     assert not audit(site)
+
+
+def test_forget_covers_an_accepted_finding(site):
+    """An account, and so a finding about it, may be named after its user."""
+    site.ingest(accounting(job(1, 0, 1, user="annabel", account="annabel"), job(2, 0, 9, user="bo")))
+    stand_in_slurm(site, booked(2, 0, 9))
+    site.configure(f"{site.config.read_text()}[[rate]]\ncpu_hour = 1\n")
+    closed = jobtide("statement", "close", "2025-03", "--config", site.config, "--accept-findings")
+    header = site.lake / "statements/2025-03/statement.json"
+    assert closed.status == 0 and "account annabel" in header.read_text()
+    assert jobtide("forget", "annabel", "--config", site.config, "--yes").status == 0
+    shown = jobtide("statement", "show", "2025-03", "--config", site.config)
+    assert "accepted finding of the audit: accounting" in shown.err and "annabel" not in header.read_text()

@@ -44,3 +44,16 @@ def found(site, *options):
     return [
         (each["check"], sorted(each["jobs"]), each["cpu_hours"], each["gpu_hours"]) for each in audit(site, *options)
     ]
+
+
+def booked(number, start, end, account="physics", tres="cpu=4"):
+    """A row of sacct as the audit asks for it."""
+    start, end = T0 + start * HOUR, T0 + end * HOUR
+    return f"{number}|COMPLETED|{start - HOUR}|{start}|{end}|{end - start}|{tres}|{account}\n"
+
+
+def stand_in_slurm(site, *rows):
+    scripts = {"sacct": f"printf '{''.join(rows)}'", "sacctmgr": "echo PurgeJobAfter = NONE", "scontrol": "true"}
+    for name, script in scripts.items():
+        site.write(f"bin/{name}", f"#!/bin/sh\n{script}\n").chmod(0o755)
+    site.configure(f'[[source]]\nname = "s"\npreset = "slurm"\nskip = ["queue"]\nenv.PATH = "{site.folder}/bin"\n')

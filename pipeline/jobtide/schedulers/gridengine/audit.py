@@ -15,6 +15,8 @@ _TIME_FORMS = ("%a %b %d %H:%M:%S %Y", "%m/%d/%Y %H:%M:%S", "%Y-%m-%d %H:%M:%S")
 def _read(output: str, span: Span) -> Iterator[Booked]:
     for record in re.split(r"^={10,}$", output, flags=re.MULTILINE)[1:]:
         fields = dict(re.findall(r"^(\w+) +(\S.*?) *$", record, re.MULTILINE))
+        if "qname" not in fields:
+            continue  # the summary
         try:
             task, project = fields["taskid"], fields["project"]
             job_id = fields["jobnumber"] + (f".{task}" if task.isdecimal() else "")

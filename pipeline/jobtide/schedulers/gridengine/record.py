@@ -87,6 +87,8 @@ def reports(
         report.state, facts.ended_at = "RUNNING", None
     else:
         _describe_ending(record, report, demand)
+        if report.rank != SLICE and not record.is_parallel:
+            report.stated_seconds = round(record.wall_seconds or 0) or None
     if written_at or record.is_parallel or report.rank == SLICE:
         draft = drafts.draft(report, demand)
         draft.task = record.task if is_task else None

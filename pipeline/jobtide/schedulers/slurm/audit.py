@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator
+from functools import lru_cache
 
 from jobtide.schedulers.accounting import Accounting, Booked
 from jobtide.schedulers.slurm.accounting_poll import SACCT
@@ -32,7 +33,7 @@ def _read(output: str, span: Span) -> Iterator[Booked]:
         job_id, state, submit, start, end, elapsed, tres, account = row.groups()
         if not end.isdecimal():
             continue
-        counts = {name: int(count) for name, count in re.findall(r"(?:^|,)(cpu|gres/gpu)=(\d+)", tres)}
+        counts = _counts(tres)
         if start.isdecimal() and "cpu" in counts:
             # The record that follows a resizing repeats the job's first start, and has the resizing as its submit time.
             began = max(int(start), int(submit))
@@ -40,6 +41,11 @@ def _read(output: str, span: Span) -> Iterator[Booked]:
             yield Booked(job_id, account, began, int(end), seconds, counts["cpu"], counts.get("gres/gpu"))
         elif state in ("REQUEUED", "PREEMPTED", "NODE_FAIL"):  # 22.05 can lose the start of such a run
             yield Booked(job_id, account, int(end), int(end), None, None, None)
+
+
+@lru_cache(maxsize=4096)
+def _counts(tres: str) -> dict[str, int]:
+    return {name: int(count) for name, count in re.findall(r"(?:^|,)(cpu|gres/gpu)=(\d+)", tres)}
 
 
 async def _kept_since(run: Run, now: float) -> float:

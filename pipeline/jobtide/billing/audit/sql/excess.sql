@@ -32,8 +32,11 @@ WITH changes AS (
     GROUP BY place, spell
     HAVING max(ended) - min(began) > $slack AND audited_seconds(min(began), max(ended)) > 0
 ), holders AS MATERIALIZED (
-    SELECT h.* FROM audited_suspects h
+    SELECT h.*, display_id, coalesce(pool, cluster) AS cluster, if(is_gpu, 'GPUs', 'CPUs') AS resource
+    FROM audited_suspects h
     ASOF JOIN spells s ON s.place = h.place AND s.began < h.ended - $slack
+    JOIN audited USING (run)
+    LEFT JOIN pools USING (cluster)
     WHERE s.ended > h.began
 ), places AS (
     SELECT place, resource, cluster, node, device, max(size) AS size, any_value(peak) AS peak
@@ -46,6 +49,6 @@ SELECT
     if(resource = 'CPUs', surplus, 0) AS cpu_seconds, if(resource = 'GPUs', surplus, 0) AS gpu_seconds
 FROM (
     SELECT place, began, ended, surplus FROM spells
-    UNION ALL BY NAME SELECT place, display_id FROM holders JOIN audited USING (run)
+    UNION ALL BY NAME SELECT place, display_id FROM holders
 )
 JOIN places USING (place)

@@ -26,12 +26,12 @@ WITH polled AS (
 ), cluster_sizes AS (
     SELECT cluster, sum(node_cpus) AS all_cpus, if(count(node_gpus) = count(*), sum(node_gpus), NULL) AS all_gpus
     FROM sizes WHERE since = 0 GROUP BY cluster
-), suspended AS (
+), suspended AS MATERIALIZED (
     SELECT DISTINCT hash(run_key) AS run FROM attempt_events
     WHERE to_state = 'SUSPENDED' AND occurred_at >= (SELECT to_timestamp(min(began)) FROM audited)
-), sharing AS (
+), sharing AS MATERIALIZED (
     SELECT hash(run_key) AS run FROM stored_jobs WHERE shares_cpus AND may_reach(ended_at, $since)
-), runs AS MATERIALIZED (
+), runs AS NOT MATERIALIZED (
     -- Each turn is one more holder that a CPU or GPU may have. A suspended attempt may have lent out all it held.
     SELECT
         run, coalesce(pool, cluster) AS cluster, scheduler, nodes, cpus, began,
@@ -75,28 +75,28 @@ WITH polled AS (
     SELECT run, g.cluster, p.node, g.began, g.ended, gpu_turns, quantity - (own_gpus - node_gpus), node_gpus
     FROM (FROM gpus WHERE node IS NULL) g JOIN spread USING (run) JOIN placed p USING (run)
     WHERE scheduler NOT IN $partial_node_lists
-), inside AS (
+), inside AS NOT MATERIALIZED (
     -- If some attempts ran on nodes that were never polled, then so may any that names no node.
     FROM runs JOIN cluster_sizes USING (cluster)
     WHERE run NOT IN (SELECT run FROM strays) AND (len(nodes) > 0 OR cluster NOT IN (SELECT cluster FROM strays))
 ), held AS (
     SELECT
-        'CPUs' AS resource, cluster, node, NULL AS device, run, began, ended, node_cpus AS size, cpu_turns AS turns,
+        false AS is_gpu, cluster, node, NULL AS device, run, began, ended, node_cpus AS size, cpu_turns AS turns,
         CASE
             WHEN scheduler IN $partial_node_lists THEN least(cpus, 1)
             WHEN node_count = 1 THEN cpus
             ELSE greatest(cpus - (own_cpus - node_cpus), least(cpus // node_count, 1))
         END AS quantity
     FROM placed LEFT JOIN spread USING (run) WHERE cpus > 0
-    UNION ALL SELECT 'GPUs', cluster, node, NULL, run, began, ended, node_gpus, gpu_turns, quantity FROM gpus_on_nodes
-    UNION ALL SELECT 'GPUs', cluster, node, device, run, began, ended, 1, gpu_turns, 1 FROM devices
+    UNION ALL SELECT true, cluster, node, NULL, run, began, ended, node_gpus, gpu_turns, quantity FROM gpus_on_nodes
+    UNION ALL SELECT true, cluster, node, device, run, began, ended, 1, gpu_turns, 1 FROM devices
     WHERE device IS NOT NULL AND node IS NOT NULL
-    UNION ALL SELECT 'CPUs', cluster, NULL, NULL, run, began, ended, all_cpus, cpu_turns, cpus FROM inside
-    UNION ALL SELECT 'GPUs', g.cluster, NULL, NULL, run, g.began, g.ended, all_gpus, g.gpu_turns, quantity
+    UNION ALL SELECT false, cluster, NULL, NULL, run, began, ended, all_cpus, cpu_turns, cpus FROM inside
+    UNION ALL SELECT true, g.cluster, NULL, NULL, run, g.began, g.ended, all_gpus, g.gpu_turns, quantity
     FROM gpus g JOIN inside USING (run)
 )
 SELECT
-    hash(resource, cluster, node, device) AS place, resource, cluster, node, device, run,
+    hash(is_gpu, cluster, node, device) AS place, is_gpu, node, device, run,
     greatest(began, $first - $slack) AS began, least(ended, $last + $slack) AS ended, quantity::BIGINT AS quantity, size::BIGINT AS size,
     -- No one attempt can hold more than there is, whatever may be shared.
     floor($full * quantity::DOUBLE / greatest(size, 0.5) / if(quantity > size, 1, turns))::BIGINT AS load
