@@ -2,10 +2,12 @@
 
 import json
 
+import pyarrow.parquet as pq
 import pytest
 
 from tests.support.auditing import HOUR, accounting, audit, booked, found, job, nodes, stand_in_slurm
 from tests.support.kit import EXAMPLES, RECORDINGS, jobtide
+from tests.support.node_simulation import node_poll
 from tests.support.simulation import T0, Attempt, iso, poll
 
 FORCE = ("--tz", "UTC", "--force")
@@ -153,6 +155,43 @@ def test_jobs_that_only_look_alike(site):
         accounting(*(job(f"30_{task}", 0, 1) for task in (1, 2)), without="JobIDRaw"),
     )
     assert not found(site)
+
+
+def test_a_job_that_only_accounting_has_as_running(site):
+    starts = {1: 0, 2: 0, 3: 3}  # the last begins after the poll
+    rows = [
+        f"{job(number, start, None, gpus=1, state='RUNNING', wait=0).rstrip()}|{(5 - start) * HOUR}\n"
+        for number, start in starts.items()
+    ]
+    site.ingest(accounting(*rows, more="|ElapsedRaw"))
+    assert not found(site)
+    site.ingest(poll([Attempt(2, start=T0, limit=9 * HOUR)], T0 + 2 * HOUR))
+    assert found(site) == [("no_sign_of_life", ["1"], 20, 5)]
+
+
+def test_a_job_that_is_billed_while_its_node_is_down(site):
+    down = dict.fromkeys(("g1", "g2", "g3"), ("DOWN", "fan"))
+    site.ingest(
+        nodes(*down) + node_poll(down, T0 + HOUR) + nodes(*down, at=T0 + 51 * HOUR),
+        accounting(
+            *(job(1, 0, 41, gpus=1, state="CANCELLED"), job(2, 0, 2, state="NODE_FAIL"), job(3, 0, 41, "g2")),
+            *(job(4, 0, 41, "g3", state="FAILED"), job(5, 3, 4, "g3")),  # the node was back, unseen by any poll
+        ),
+    )
+    assert found(site) == [("no_sign_of_life", ["1"], 160, 40)]
+
+
+def test_what_an_older_release_has_stored(site):
+    """Its rows do not say which source vouches for a running job. And a file may lack what it should have."""
+    site.ingest(accounting(job(1, 0, None, state="RUNNING"), job(2, 0, 1, gpus=2)))
+    site.ingest(accounting(job(3, 70, 71)))
+    assert not found(site)
+    for path in site.lake.glob("jobs/month=open/*.parquet"):
+        rows = pq.ParquetFile(path).read()
+        pq.write_table(rows.drop_columns(["listed_by", "is_presumed", "stated_seconds", "listed_running_at"]), path)
+    for path in site.lake.glob("gpu_allocations/*/*.parquet"):
+        pq.write_table(pq.ParquetFile(path).read().slice(1), path)
+    assert found(site) == [("no_sign_of_life", ["1"], 4 * 70, 0), ("stated_total", ["2"], 0, 1)]
 
 
 def test_a_job_that_a_poll_lists_as_running_after_its_end(new_site):

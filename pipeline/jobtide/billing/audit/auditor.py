@@ -18,7 +18,6 @@ from jobtide.wording import some, stamp_millis
 
 NAMED = 1000  # jobs in one finding
 NEVER = 1 << 40  # as a time in Unix seconds
-LONGEST_SILENCE = 30 * 86400  # seconds for which a log is believed that a job without a time limit still runs
 _FINDINGS = """
 SELECT
     cluster, problem, count(DISTINCT display_id) AS job_count,
@@ -100,10 +99,8 @@ def _constants(scope: Scope) -> dict[str, Value]:
         "chosen": scope.cluster,
         "slack": SLACK,
         "unconfirmed": BACKFILL_AGE,
-        "longest_silence": LONGEST_SILENCE,
         "full": 10**9,
         "any_turns": 1e12,
-        "poll": int(Rank.POLL),
         "accounting": int(Rank.ACCOUNTING),
         "continued": sorted(CONTINUED),
         "slots_per_partition": schedulers(lambda dialect: dialect.has_slots_per_partition),

@@ -15,7 +15,9 @@ ADVICE = {
     ),
     "runs_overlap": f"see with `jobtide job` which input gave the wrong run: {_REIMPORT}",
     "counted_twice": f"keep one of the two inputs: {_REIMPORT}",
-    "no_sign_of_life": "ingest the records of how the jobs ended, or fetch them with `jobtide reconcile`",
+    "no_sign_of_life": (
+        "have the scheduler close or correct the jobs' records, and then ingest them or run `jobtide reconcile`"
+    ),
     "still_running": (
         f"see with `jobtide job` which source reported the end, and check its time zone and cluster: {_REIMPORT}"
     ),
