@@ -189,7 +189,9 @@ def stop():
 
 
 if __name__ == "__main__":
+    if sys.argv[1:] not in (["start"], ["stop"]):
+        sys.exit("usage: python scripts/kafka.py start | stop")
     try:
-        {"start": start, "stop": stop}[sys.argv[1]]()
+        start() if sys.argv[1] == "start" else stop()
     except (Unavailable, RuntimeError) as error:
         sys.exit(str(error))

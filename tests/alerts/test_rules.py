@@ -124,6 +124,13 @@ def test_jobs_that_are_still_running_count_towards_the_share(site):
     assert names(site) == [] and names(site, '[[rule]]\nname = "mass_failure"\nshare = 0') == ["mass_failure"]
 
 
+@pytest.mark.parametrize(("ran_for", "expected"), [(3600, []), (5, ["mass_failure"])])
+def test_jobs_that_have_run_for_long_count_only_beside_failures_as_old(site, ran_for, expected):
+    jobs = [Attempt(n, T0, T0 + 3605 - ran_for, T0 + 3605, outcome="FAILED") for n in range(1, 11)]
+    site.ingest(polls(jobs + [Attempt(n, T0, T0 + 5) for n in range(11, 301)], *range(10, 3700, 300), 3700))
+    assert [name for name in names(site) if not name.startswith("black_hole")] == expected
+
+
 def test_a_rule_on_a_login_works_with_pseudonyms(site):
     site.configure(key := 'pseudonym_key_file = "key"\n').write("key", "0123456789abcdef")
     site.ingest(sacct([failed(1, T0, "zelda"), failed(2, T0, "bo")]), options=("--tz", "UTC", "--config", site.config))

@@ -258,6 +258,8 @@ def test_a_file_that_is_not_recognised_is_not_quoted(site, options):
     [
         (f"1|ana|FAILED|{TIMES}|run hunter2\nhunter2\n", (), "--columns"),
         (f"1|ana|FAILED|{TIMES}|run hunter2\nJobID|State\n2|FAILED\n", (), "--columns"),
+        ("JobID|User|State|JobName|SubmitLine\n1|FAILED|a|sbatch --t=hunter2 | cat hunter2\n", (), "does not fit"),
+        ("JobID|State|Start|End|SubmitLine\n1|FAILED|||a\n7|FAILED|/bin/srun -t hunter2\n", (), "does not fit"),
         ("JobID|State|SubmitLine\r1|FAILED|run hunter2\r", (), "carriage return"),
         (f"1|ana|FAILED|{TIMES}|run hunter2\n", ("--format", "sacct"), "--columns"),
         (f"1|ana|FAILED|{TIMES}|run hunter2\n", ("--columns", "JobID,User,State,Start,End"), "does not fit"),
@@ -268,6 +270,25 @@ def test_a_file_that_is_not_recognised_is_not_quoted(site, options):
 def test_slurm_output_that_cannot_be_read_leaves_no_command_line(site, text, options, advice):
     assert advice in site.ingest(text, options=options, status=1).err
     assert "hunter2" not in repr(site.sql("FROM source_events")) + repr(raw(site))
+
+
+@pytest.mark.parametrize(
+    ("text", "options", "name"),
+    [
+        ("1|FAILED|fold|sbatch -t hunter2\n", ("--columns", "JobID,State,SubmitLine,JobName"), "sbatch xx xxxxxxx"),
+        ("JobID|State|JobName\n1|FAILED|fold|sbatch -t hunter2\n", (), "fold|sbatch xx xxxxxxx"),
+        ("JobID|State|JobName\n1|FAILED|srun test\n", (), "srun test"),
+    ],
+)
+def test_a_command_line_that_is_taken_for_a_name_is_masked(site, text, options, name):
+    site.ingest(text, options=options)
+    assert site.values("SELECT name FROM jobs") == [(name,)] and "hunter2" not in repr(raw(site))
+
+
+def test_rows_above_the_header_cost_only_themselves(site):
+    said = site.ingest("my jobs\n1|FAILED|a\nJobID|State\n2|FAILED\n3|FAILED\n", status=1).err
+    assert ":2: the columns of the rows above" in said
+    assert site.values("SELECT job_id FROM jobs ORDER BY 1") == [("2",), ("3",)]
 
 
 def test_a_tailed_row_with_more_cells_than_columns_is_rejected_at_once(site):

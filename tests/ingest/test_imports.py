@@ -306,6 +306,35 @@ def test_on_kafka_an_undo_needs_no_role_to_stop(site, kafka):
     site.stop(sink)
 
 
+def test_on_kafka_an_import_that_is_still_on_its_way_counts_too(site, kafka):
+    options = ("--config", site.configure("", kafka).config, "--tz", "UTC", "--cluster")
+    site.ingest(export(1, 2), options=(*options, "hpc"))
+    assert "in the cluster hpc" in site.ingest(export(2), options=(*options, "hcp"), status=2).err
+    site.ingest(export(2, 3), options=(*options, "hpc"))
+
+
+def test_run_refuses_a_source_in_another_zone_than_an_import(site):
+    site.ingest(site.write("a.txt", export(1, 2)))
+    site.configure('[[source]]\nname = "a"\ntail = "a.txt"\ntz = "Europe/Oslo"').run_until_idle(status=2)
+    assert "wrong time zone" in site.log.read_text() and site.values(HOURS) == [(2,)]
+
+
+def test_a_sources_wrong_zone_can_be_corrected(site):
+    site.write("a.txt", export(1, 2))
+    source = '[[rate]]\ngpu_hour = 2\n[[source]]\nname = "a"\ncommand = ["cat", "a.txt"]\ntz = '
+    site.configure(source + '"UTC"').run_until_idle()
+    assert jobtide("statement", "close", "2025-03", "--config", site.config).status == 0
+    site.configure(source + '"Europe/Oslo"').run_until_idle(status=2)
+    assert "jobtide rezone a" in site.log.read_text()
+    assert jobtide("rezone", "a", "--yes", "--config", site.config).status == 0
+    site.write("a.txt", export(1, 2, 3))
+    site.run_until_idle()
+    assert site.values("SELECT job_id, hour(started_at) FROM jobs ORDER BY 1") == [("1", 9), ("2", 9), ("3", 9)]
+    assert jobtide("statement", "close", "2025-04", "--config", site.config).status == 0
+    assert site.values("SELECT sum(charge)::INT FROM statement_lines") == [(6,)]
+    assert jobtide("verify", "--lake", site.lake).status == 0
+
+
 def test_run_refuses_a_new_cluster_whose_jobs_the_lake_has(site):
     site.ingest(site.write("a.txt", export(1, 2)))
     site.configure('[[source]]\nname = "a"\ncluster = "hpc"\ntail = "a.txt"\ntz = "UTC"').run_until_idle(status=2)

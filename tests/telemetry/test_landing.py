@@ -154,6 +154,18 @@ def test_after_any_imports_and_undos_the_samples_are_those_of_the_other_deliveri
     assert verified(site)
 
 
+def test_an_import_of_samples_is_listed_and_held_to_its_zone(site):
+    path = site.configure("").write("gpu02.csv", gpus.csv(FOUND[30:]))
+    dry = site.ingest(path, options=("--tz", "UTC", "--dry-run", "-o", "csv")).out
+    assert "default,nvidia-smi,UTC,2025-03-01T19:00:00Z,2025-03-02T04:00:00Z" in dry
+    assert "1 snapshot," in site.ingest(path, options=("--tz", "Europe/Oslo")).err
+    assert [(row["files"], row["zone"]) for row in site._rows("imports")] == [([str(path)], "Europe/Oslo")]
+    assert "and not in UTC" in site.ingest(path, options=("--tz", "UTC"), status=2).err
+    undo(site, 0)
+    site.ingest(path, options=("--tz", "UTC"))
+    assert site.values(STORED) == [reading._replace(joules=None) for reading in FOUND[30:]] and not site.events()
+
+
 def test_a_log_that_is_ingested_again_and_again_stops_changing_the_files(site):
     contents = []
     for _ in range(deliveries.MOST + 2):

@@ -24,6 +24,7 @@ from jobtide.model.conditions import listed
 from jobtide.model.events import BACKFILL_AGE, Event, family_of
 from jobtide.model.order import happened_at, known_at
 from jobtide.model.schemas import FAMILIES
+from jobtide.model.states import FINAL
 from jobtide.schedulers.enricher import keep
 
 SLACK = 60  # the maximum seconds that a timer waits for delayed events
@@ -168,8 +169,7 @@ class Engine:
         for rule in self._of_clusters if age is Age.FRESH else ():
             if (key := _key(rule, event, ())) not in self._watches:  # an event that never arrived is absent too
                 self._expect(key, self._watch(key, rule, event, ()), happened_at(event), [Hit(0, "", 0, 0, {})])
-        if age is not Age.OLD:
-            self._note_populations(event)
+        self._note_populations(event, age)
         taken, identity = set[str](), None
         for rule in self._concerned[event["type"]]:
             if rule.match(event):
@@ -192,12 +192,20 @@ class Engine:
             if watch.unconfirmed and watch.unconfirmed.witness == source:
                 self._confirm(key, watch, watch.unconfirmed, source)
 
-    def _note_populations(self, event: Event) -> None:
+    def _note_populations(self, event: Event, age: Age) -> None:
+        """Of old events, only those count that say which jobs are still running."""
+        populations, state = self._state.populations, event.get("to_state")
         for rule, among in self._with_share:
-            if (is_match := rule.match(event)) or among(event):
+            is_match = rule.match(event)
+            is_running = state == "RUNNING" and not is_match
+            is_member = (is_match or among(event)) and (is_running or age is not Age.OLD)
+            if is_member or state in FINAL:
                 entity, at = hashed(event["entity"]), happened_at(event)
-                for values in _subjects(rule, event):
-                    self._state.populations.note(hashed(_key(rule, event, values)), entity, at, is_match=is_match)
+                for subject in (hashed(_key(rule, event, values)) for values in _subjects(rule, event)):
+                    if is_member:
+                        populations.note(subject, entity, at, is_match=is_match, is_running=is_running)
+                    else:
+                        populations.note_end(subject, entity)
 
     def _hold(self, key: str, watch: Watch, hit: Hit, event: Event) -> None:
         """Keeps the old match that began a condition, unless the subject has a current one."""

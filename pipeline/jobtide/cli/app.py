@@ -20,6 +20,7 @@ _COMMANDS = {
     "ingest": "ingest",
     "imports": "imports",
     "undo": "imports",
+    "rezone": "imports",
     "run": "operate",
     "sql": "read",
     "events": "events",

@@ -1,7 +1,7 @@
-"""The `imports` and `undo` commands."""
+"""The `imports`, `undo` and `rezone` commands."""
 
 from functools import partial
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
@@ -9,7 +9,12 @@ from jobtide.cli.options import LakeOption, OptionalConfig, Output, OutputOption
 from jobtide.cli.output import confirm, print_figures, print_notes, print_rows, progress_bar
 from jobtide.wording import some
 
+if TYPE_CHECKING:
+    from jobtide.ingest.revision import Revision
+
 COLUMNS = ["id", "imported_at", "files", "cluster", "zone", "events"]
+Yes = Annotated[bool, typer.Option("--yes", help="Do not show what would change and ask first.")]
+_ADJUSTED = "The next statement adjusts any closed month that it changed."
 
 
 def imports(lake: LakeOption = None, config: OptionalConfig = None, output: OutputOption = Output.table) -> None:
@@ -26,19 +31,43 @@ def undo(
     import_id: Annotated[str, typer.Argument(metavar="ID", help="The import, as `imports` lists it.")],
     lake: LakeOption = None,
     config: OptionalConfig = None,
-    yes: Annotated[bool, typer.Option("--yes", help="Do not show what would change and ask first.")] = False,
+    yes: Yes = False,
 ) -> None:
     """Take an import back, as if it had never run."""
     from jobtide.ingest.undo import Undo
 
     existing_lake(lake, config)
     with Undo(import_id.strip().lower(), settings_to_write(config, lake)) as work:
-        with progress_bar() as progress:
-            work.prepare(partial(progress.track, description="replaying"))
+        _prepare(work)
         print_notes(work.notes())
-        if not yes:
-            typer.echo(f"Without the import of {some(work.record.files)}, the lake changes by:")
-            print_figures(["of", "change"], work.totals(), Output.table)
-            confirm()
-        work.apply()
-    typer.echo(f"The import {work.record.id} is undone. The next statement adjusts any closed month that it changed.")
+        _apply(work, None if yes else f"Without the import of {some(work.record.files)}")
+    typer.echo(f"The import {work.record.id} is undone. {_ADJUSTED}")
+
+
+def rezone(
+    source: Annotated[str, typer.Argument(metavar="SOURCE", help="The source's name in the config.")],
+    lake: LakeOption = None,
+    config: OptionalConfig = None,
+    yes: Yes = False,
+) -> None:
+    """Read all that a source has delivered again, in the zone that the config now gives it."""
+    from jobtide.ingest.rezone import Rezone
+
+    existing_lake(lake, config)
+    with Rezone(source.strip(), settings_to_write(config, lake)) as work:
+        _prepare(work)
+        _apply(work, None if yes else f"With {source} in {work.zone}")
+    typer.echo(f"The source {source} is now read in {work.zone}. {_ADJUSTED}")
+
+
+def _prepare(work: "Revision") -> None:
+    with progress_bar() as progress:
+        work.prepare(partial(progress.track, description="replaying"))
+
+
+def _apply(work: "Revision", question: str | None) -> None:
+    if question:
+        typer.echo(f"{question}, the lake changes by:")
+        print_figures(["of", "change"], work.totals(), Output.table)
+        confirm()
+    work.apply()

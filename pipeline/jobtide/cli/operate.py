@@ -50,7 +50,7 @@ def run(
 
     settings, counters, roles = required_settings(config, lake), Counters(), role or list(Role)
     if Role.connect in roles:
-        _check_new_clusters(settings)
+        _check_new_sources(settings)
     may_reload = partial(reloading.is_valid, partial(required_settings, config, lake), settings, roles)
     # asyncio.run is not used: at exit it would wait for Kafka clients, which hang while the broker is down.
     if asyncio.new_event_loop().run_until_complete(
@@ -60,12 +60,15 @@ def run(
     raise typer.Exit(1 if until_idle and counters.found["source.rejected"] else 0)
 
 
-def _check_new_clusters(settings: "Config") -> None:
-    from jobtide.lake.imports import clusters_in
+def _check_new_sources(settings: "Config") -> None:
+    from jobtide.config.values import local_zone
+    from jobtide.lake.imports import Intake
 
-    lake = Lake(settings.lake)
-    if lake.names(["job_events"]) and (new := {source.cluster for source in settings.source} - clusters_in(lake)):
-        from jobtide.ingest.new_clusters import check_are_new
+    lake, local = Lake(settings.lake), local_zone()
+    intake = Intake.load(lake)
+    new = {each.name for each in settings.sources if not intake.is_usual(each.cluster, each.name, each.tz or local)}
+    if new and lake.names(["job_events"]):
+        from jobtide.ingest.new_sources import check_are_new
 
         check_are_new(settings, new)
 

@@ -38,6 +38,8 @@ class Importing(ExitStack):
         self._is_dry, self._is_forced = is_dry, is_forced
         self.counters = Counters(unlogged=("source.gap", "source.recovered"))
         self._is_handed_over = not is_dry and (bool(config.kafka) or self._lake.is_locked("processor"))
+        self._import_id = secrets.token_hex(4)
+        self._surveyed: Survey | None = None
         self._intake = Intake.load(self._lake)
         self._in_lake = clusters_in(self._lake, self._intake)
         self._folder = Path(self.enter_context(tempfile.TemporaryDirectory(dir=None if is_dry else self._lake.state)))
@@ -48,7 +50,7 @@ class Importing(ExitStack):
             raise UsageError(f"the config has several clusters ({', '.join(configured)}): choose one with --cluster")
         is_guessed = not (cluster or configured or DEFAULT in self._in_lake)
         usual = configured or (sorted(self._in_lake) if len(self._in_lake) == 1 else [DEFAULT])
-        template = template.replace(cluster=cluster or usual[0], import_id=secrets.token_hex(4))
+        template = template.replace(cluster=cluster or usual[0], import_id=self._import_id)
         if template.cluster not in self._in_lake and not self._is_forced:
             _check_spelling(template.cluster, {*self._in_lake, *configured})
         divided = ClustersByFile(cluster, self._in_lake, is_guessed=is_guessed)
@@ -77,7 +79,8 @@ class Importing(ExitStack):
 
     def check(self) -> "Survey | None":
         """Raises UsageError if the input would be billed twice. Input for the lake's one cluster and zone cannot be."""
-        may_repeat = not (self._is_routine or self._is_forced) and bool(self._lake.names(["job_events", EXPIRED_USE]))
+        is_doubtful = not self._is_routine and bool(self._lake.names(["job_events", EXPIRED_USE]))
+        may_repeat = (is_doubtful or bool(self._config.kafka)) and not self._is_forced
         if not (may_repeat or self._is_dry or self._is_handed_over):
             return None
         survey = self.survey()
@@ -86,6 +89,7 @@ class Importing(ExitStack):
                 f"nothing is stored, as it would be billed twice: {twins}. Give the --cluster and --tz that it has"
                 " there, or undo the other import (see `jobtide imports`), or add --force if they are other jobs"
             )
+        self._surveyed = survey
         return survey
 
     def deliver(self) -> str | None:
@@ -94,7 +98,12 @@ class Importing(ExitStack):
             rules.record(self._lake, self._config.pseudonym_key)
         counters = Counters(is_quiet=True) if self._is_handed_over else self.counters
         has_config = self._config.file is not None
-        return deliver(self._captures("comparing"), self._config, counters, has_config=has_config, ahead=self._ahead)
+        receiver = deliver(
+            self._captures("comparing"), self._config, counters, has_config=has_config, ahead=self._ahead
+        )
+        if self._config.kafka and self._surveyed:
+            self._surveyed.note_as_sent(self._import_id)
+        return receiver
 
     def _captures(self, description: str) -> Iterable[Capture]:
         return self._progress.track(iter(self.sorter), total=len(self.sorter), description=description)

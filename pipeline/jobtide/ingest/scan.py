@@ -44,7 +44,8 @@ class Sorter:
         self._series: dict[str, time_outliers.Series] = {}
         self._extents: dict[tuple[str, int, int], Extent | None] = {}  # of held-back snapshots, by file, line and size
         self._origins: list[str] = []  # of each entry, until they are sorted
-        self.sample_snapshots = 0  # these are loaded at once, and not sorted
+        self._with_samples = set[str]()  # files
+        self.sample_snapshots = 0  # those that have no entry
         self.size = self.largest = 0  # the bytes of all sorted snapshots, and of the largest
 
     def __len__(self) -> int:
@@ -54,14 +55,23 @@ class Sorter:
         for capture, extent in _snapshots(path, self._template, progress):
             capture = self._zones.follow(capture)
             if capture.kind == "snapshot" and snapshots.is_telemetry(capture):
-                self.sample_snapshots += 1
-                for problem in self._samples.load(capture):
-                    self._keep(problem, None)
+                self._load_samples(capture)
             elif capture.stamp and capture.scope != "partial":
                 self._extents[capture.origin, capture.line, len(capture.data)] = extent
                 self._keep_admitted(time_outliers.admit(self._series, capture.replace(more_to_come=True)))
             else:
                 self._keep(capture, extent)
+
+    def _load_samples(self, capture: Capture) -> None:
+        """They are not archived. An empty snapshot is, so that the lake knows the import's files and zone."""
+        if capture.origin in self._with_samples:
+            self.sample_snapshots += 1
+        else:
+            self._with_samples.add(capture.origin)
+            stand_in = {"stamp": None, "timed": False, "scope": None, "resumed": True, "job_id": capture.import_id}
+            self._keep(capture.replace(data=b"", **stand_in), None)  # the id keeps it from being taken for a repeat
+        for problem in self._samples.load(capture):
+            self._keep(problem, None)
 
     def finish(self) -> None:
         """Call this after all files have been added."""

@@ -4,6 +4,7 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from jobtide.config.settings import Config
+from jobtide.ingest import in_transit
 from jobtide.ingest.delivery import process
 from jobtide.ingest.reading_ahead import ReadingAhead
 from jobtide.lake import forgotten
@@ -24,8 +25,9 @@ LEFT JOIN (SELECT run_key, cpu_hours FROM cpu_allocations) USING (run_key)
 LEFT JOIN (SELECT run_key, sum(gpu_hours) AS gpu_hours FROM gpu_allocations GROUP BY 1) USING (run_key)
 """
 _PERIODS = """
-SELECT cluster, min(occurred_at) AS since, max(occurred_at) AS until, count(*) AS events
-FROM events GROUP BY 1 ORDER BY 1
+SELECT cluster, min(occurred_at) AS since, max(occurred_at) AS until, count(event_id) AS events
+FROM (SELECT cluster, occurred_at, event_id FROM events UNION ALL SELECT cluster, sampled_at, NULL FROM gpu_samples)
+GROUP BY 1 ORDER BY 1
 """
 _ADDED = """
 SELECT
@@ -63,13 +65,19 @@ class Survey:
 
     def twins(self) -> str | None:
         """Describes the jobs that the lake has under another cluster or in another time zone, if there are any."""
-        for twin in Reader(self._lake).fetch(_TWINS.format(offered=self._offered)):
+        sent = (
+            in_transit.query(self._lake) or "SELECT cluster, account, began_at, start_digest FROM expired_use LIMIT 0"
+        )
+        for twin in Reader(self._lake).fetch(_TWINS.format(offered=self._offered, in_transit=sent)):
             jobs = "the lake has {jobs:,} of these jobs, such as {example}, in the cluster {cluster}".format(**twin)
             if not twin["shift"]:
                 return f"{jobs}, with the same times"
             when = f"{duration(abs(twin['shift']))} {'earlier' if twin['shift'] > 0 else 'later'}"
             return f"{jobs}, but {when}, so one of the two has the wrong time zone"
         return None
+
+    def note_as_sent(self, import_id: str) -> None:
+        in_transit.note(self._lake, import_id, self._scratch)
 
     def summary(self) -> list[Row]:
         """Returns a row for each cluster. The hours are those that the lake would gain."""

@@ -23,20 +23,23 @@ WITH new AS (
         AND coalesce(new.account = old.account, true)
         AND coalesce(new.name = old.name, true) AND coalesce(nullif(new.nodes, []) = nullif(old.nodes, []), true)
         AND (len(shifts) > 1 OR new.user_name = old.user_name)
-), like_expired AS (
-    -- Of an attempt that retention has removed, there is only a digest of its cluster, id and start.
+), digested AS (
+    -- Of an attempt that retention has removed, or that is still on a topic, there is only a digest.
+    SELECT cluster, account, began_at, start_digest FROM expired_stretches
+    UNION ALL FROM ({in_transit}) ANTI JOIN (SELECT start_digest(cluster, job_id, started_at) AS start_digest FROM jobs) USING (start_digest)
+), like_digested AS (
     SELECT
         new.run_key, new.display_id, old.cluster, old.cluster <> new.cluster AS is_elsewhere,
         [epoch(new.started_at) - epoch(old.began_at)] AS shifts, shifts[1]::BIGINT AS shift,
         start_digest(old.cluster, new.job_id, old.began_at) AS start_digest
     FROM new JOIN (
         SELECT DISTINCT cluster, account, began_at, epoch_ms(began_at) // 86400000 + unnest([-1, 0, 1]) AS day
-        FROM expired_stretches
-    ) old ON old.account = new.account AND old.day = epoch_ms(new.started_at) // 86400000
+        FROM digested
+    ) old ON old.account IS NOT DISTINCT FROM new.account AND old.day = epoch_ms(new.started_at) // 86400000
         AND epoch_ms(old.began_at) % 900000 = epoch_ms(new.started_at) % 900000
 )
 SELECT cluster, shift, count(DISTINCT run_key) AS jobs, min(display_id) AS example
-FROM (FROM compared UNION ALL BY NAME FROM like_expired SEMI JOIN expired_stretches USING (start_digest))
+FROM (FROM compared UNION ALL BY NAME FROM like_digested SEMI JOIN digested USING (start_digest))
 WHERE list_unique(shifts) = 1 AND shift % 900 = 0 AND abs(shift) < 24 * 3600 AND (is_elsewhere OR shift <> 0)
 GROUP BY ALL
 ORDER BY jobs DESC, cluster, shift

@@ -1,76 +1,35 @@
-"""`jobtide undo`: makes a lake what it would be if one import had never run.
+"""`jobtide undo`: makes a lake what it would be if one import had never run."""
 
-The archive of the import's clusters is replayed twice, with it and without it. Only what differs between the two is
-changed in the lake, so the rest keeps its ids, also where the archive is no longer whole. The change is one commit,
-after one for the GPU samples, which are not in the archive.
-"""
-
-import asyncio
-import shutil
-import time
-from collections.abc import Callable, Iterable, Iterator
-from contextlib import ExitStack
-from itertools import islice
-from pathlib import Path
+import tempfile
+from collections.abc import Iterator
 from typing import Any
 
-import msgspec
-import pyarrow as pa
-
-from jobtide.billing import expired_use
 from jobtide.config.settings import Config
-from jobtide.core.state import Amendment
 from jobtide.gpus import samples
-from jobtide.ingest.difference import Difference
-from jobtide.ingest.replay import Replica
+from jobtide.ingest import in_transit
+from jobtide.ingest.revision import Revision
 from jobtide.ingest.without_import import WithoutImport
-from jobtide.lake import archive, billing_tables, commits, forgotten, manifest, parquet, statements
 from jobtide.lake.imports import Intake
-from jobtide.lake.layout import EXPIRED_USE, UNDONE, Busy, Lake, commit_of, name_in_lake
+from jobtide.lake.layout import Lake
 from jobtide.lake.writer import LakeWriter
-from jobtide.runtime.erasure import erase_from_ledger
-from jobtide.runtime.pipeline import Pipeline
-from jobtide.service.counters import Counters
-from jobtide.service.upkeep import run_upkeep
 from jobtide.wording import some
-from jobtide_connectors import clock
-from jobtide_connectors.capture import Capture
 from jobtide_connectors.errors import JobtideError, UsageError
-
-PATIENCE = 120  # seconds for the lake's writer to make way
-JOBS_AT_ONCE = 5000  # in one amendment
-Track = Callable[[list[Path]], Iterable[Path]]
+from jobtide_connectors.wire import Message
 
 
-class Undo(ExitStack):
+class Undo(Revision):
     def __init__(self, import_id: str, config: Config) -> None:
-        super().__init__()
-        self._config, self._lake = config, Lake(config.lake)
-        if not (found := Intake.load(self._lake).imports.get(import_id)):
-            raise UsageError(f"the lake {self._lake.root} has no import {import_id!r}: `jobtide imports` lists them")
+        if not (found := Intake.load(Lake(config.lake)).imports.get(import_id)):
+            raise UsageError(f"the lake {config.lake} has no import {import_id!r}: `jobtide imports` lists them")
+        super().__init__(config, import_id, found.zones)
         self.record = found
-        # By cluster. It only grows, because on Kafka a second try must correct what the first one sent.
-        self._differing = {cluster: set[str]() for cluster in found.zones}
-        self._read_through = 0  # the last commit whose raw file was replayed
-        self._holding: set[str] = set()  # the names of the raw files that change
-
-    def prepare(self, track: Track) -> None:
-        """Does most of the work. It changes nothing, and a running pipeline goes on meanwhile."""
-        lake = self._lake
-        self.enter_context(lake.lock("eraser"))  # the replays must forget the same people as the lake
-        self.enter_context(lake.lock("statement closer"))
-        self.callback(shutil.rmtree, scratch := lake.scratch("undo"), ignore_errors=True)
-        self._without = WithoutImport(self.record.id, self.enter_context((scratch / "data").open("w+b")))
-        self._before, self._after = self._replica(scratch / "before"), self._replica(scratch / "after")
-        with lake.locked("upkeep"):
-            self._replay_new_files(track)
-        self._difference = Difference(self._before.writer, self._after.writer)
+        self._lake.create()
+        spill = tempfile.TemporaryFile(dir=self._lake.state)  # noqa: SIM115 - it is closed with this stack
+        self._without = WithoutImport(import_id, self.enter_context(spill))
 
     def totals(self) -> list[dict[str, Any]]:
-        rows = self._difference.totals()
-        if count := samples.count_only_from(self._lake, self.record.id):
-            rows.append({"of": "GPU samples", "change": -count})
-        return rows
+        count = samples.count_only_from(self._lake, self.record.id)
+        return super().totals() + ([{"of": "GPU samples", "change": -count}] if count else [])
 
     def notes(self) -> Iterator[str]:
         """Says what stays that the user may expect to go."""
@@ -81,119 +40,21 @@ class Undo(ExitStack):
             if (alike := intake.imports_in(cluster, zone))[1:] and alike[0] == record.id:
                 yield f"this import gave {cluster} the zone {zone}. If that was wrong, also undo {some(alike[1:])}"
 
-    def apply(self) -> None:
-        lake = self._lake
-        with lake.locked("pause"), self._writer() as writer:
-            if bool(self._config.kafka) != bool(writer.saved_like("offsets/")) and not writer.saved_like("processor"):
-                raise UsageError("give undo the --config with which this lake is written")
-            erase_from_ledger(writer)
-            pipeline = None if self._config.kafka else Pipeline(writer, self._config, Counters())
-            (pipeline or writer).commit()
-            if pipeline:
-                pipeline.change_state(self._amendments())
-            elif self._config.kafka:
-                from jobtide.kafka.undo import amend_workers
+    def _revised(self, message: Message) -> Message | None:
+        return self._without(message)
 
-                asyncio.run(amend_workers(self._config.kafka, writer, self.record.zones, self._amendments))
-            with lake.locked("upkeep"), lake.locked("samples"):
-                samples.take_back(lake, self.record.id)
-                self._change(writer)
-                (pipeline or writer).commit()
-            if writer.restore_tables():
-                writer.commit()
-            commits.drop_replaced(lake, commits.GRACE)
-            run_upkeep(lake, *self._config.retention)
-
-    def _change(self, writer: LakeWriter) -> None:
-        difference, job_ids = self._difference, {cluster: sorted(ids) for cluster, ids in self._differing.items()}
-        if self._lake.names([EXPIRED_USE]):  # what remains of these jobs comes back, and expires again
-            expired_use.cancel(self._lake, difference.attempts_before(job_ids), self._draft(writer, EXPIRED_USE))
-        event_ids, run_keys = difference.apply(writer, job_ids)
-        self._rewrite_archive(writer)
-        writer.forget_ids(self._without.orphans)
-        self._note_removed(writer, event_ids, run_keys)
-        del writer.intake.imports[self.record.id]
-        for name, later in self._after.writer.intake.imports.items():
-            if name in writer.intake.imports and (own := writer.intake.imports[name]).events is not None:
-                own.events += (later.events or 0) - (self._before.writer.intake.imports[name].events or 0)
-        for cluster, sources in self.record.zones.items():
-            for source in sources.keys() - writer.intake.zones_of(cluster).keys():
-                writer.freshness.forget(cluster, source)
-
-    def _note_removed(self, writer: LakeWriter, event_ids: list[str], run_keys: list[str]) -> None:
-        """Iceberg and statements keep what the lake no longer has, unless this file names it."""
-        last = max(statements.months(self._lake), default=None)
-        rows = [
-            *({"event_id": each} for each in event_ids),
-            *({"run_key": each, "last_statement": last} for each in run_keys),
-        ]
-        table = pa.Table.from_pylist(rows, pa.schema((name, pa.string()) for name in UNDONE))
-        parquet.write(self._draft(writer, "undone"), table)
-
-    def _draft(self, writer: LakeWriter, table: str) -> Path:
-        return writer.draft_of(billing_tables.name_for_today(table, self.record.id))
-
-    def _replica(self, folder: Path) -> Replica:
-        (lake := Lake(folder)).create()
-        forgotten.write(lake, forgotten.read(self._lake))
-        return Replica(self.enter_context(LakeWriter(lake)), self._config.pseudonym_key)
-
-    def _replay_new_files(self, track: Track) -> None:
-        """Upkeep may have merged files that were read with new ones. The processors drop the repeats."""
-        with commits.locked(self._lake):
-            files = [path for path in archive.files(self._lake) if commit_of(path) > self._read_through]
-            if manifest.lacking(self._lake, ["raw"]):
-                raise JobtideError("the raw archive lacks files: run `jobtide verify` first")
-        for path in track(files):
-            for message in archive.read(path):
-                if message.cluster not in self.record.zones:
-                    continue
-                other = self._without(message)
-                if other is not message:
-                    self._holding.add(path.name[:12])
-                for replica, each in ((self._before, message), (self._after, other)):
-                    if each:
-                        replica.writer.intake.note(each)
-                        replica.writer.intake.count(each, replica.feed(each))
-            self._read_through = commit_of(path)
+    def _check_archive(self) -> None:
         if len(self._without.removed) < self.record.messages:
             raise JobtideError(
                 f"the import {self.record.id} is no longer whole in the raw archive, because of keep_raw"
             )
-        for replica in (self._before, self._after):
-            replica.writer.commit()
 
-    def _writer(self) -> LakeWriter:
-        """A running pipeline stops when it sees the lock `pauser`, and starts again once `pause` is free."""
-        deadline = time.monotonic() + PATIENCE
-        with self._lake.locked("pauser"):
-            while True:
-                try:
-                    return LakeWriter(self._lake)
-                except Busy:
-                    if time.monotonic() > deadline:
-                        raise
-                    time.sleep(0.1)
-
-    def _amendments(self) -> list[Capture]:
-        """Brings the replays up to date, and returns what makes the state of the first that of the second."""
-        with self._lake.locked("upkeep"):
-            self._replay_new_files(iter)
-        before, after, captures = self._before.writer.shelf, self._after.writer.shelf, []
-        for cluster, job_ids in self._differing.items():
-            template = Capture(kind="undo", cluster=cluster, read_at=clock.now())
-            captures.append(template.replace(data=self._before.processor.amendment(cluster, self._after.processor)))
-            job_ids.update(before.differences(after, f"{cluster}/"))
-            remaining = iter(sorted(job_ids))
-            while jobs := {each: after.get(f"{cluster}/{each}") for each in islice(remaining, JOBS_AT_ONCE)}:
-                captures.append(template.replace(data=msgspec.msgpack.encode(Amendment(jobs=jobs))))
-        return captures
-
-    def _rewrite_archive(self, writer: LakeWriter) -> None:
-        """A merged file has the number of its last part, so the first at or after a number holds that commit."""
-        files = archive.files(self._lake)
-        for path in {next(each for each in files if each.name[:12] >= number) for number in self._holding}:
-            target = archive.ArchiveFile(writer.draft_of(name_in_lake(path)))
-            for message in filter(None, map(self._without, archive.read(path))):
-                target.append(message)
-            target.close()
+    def _finish(self, writer: LakeWriter) -> None:
+        """The GPU samples go in a commit of their own, which does no harm if it is repeated."""
+        samples.take_back(self._lake, self.record.id)
+        in_transit.withdraw(self._lake, self.record.id)
+        writer.forget_ids(self._without.orphans)
+        del writer.intake.imports[self.record.id]
+        for cluster, sources in self.record.zones.items():
+            for source in sources.keys() - writer.intake.zones_of(cluster).keys():
+                writer.freshness.forget(cluster, source)

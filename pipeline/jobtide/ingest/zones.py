@@ -18,6 +18,8 @@ class ClusterZones:
 
     def follow(self, capture: Capture) -> Capture:
         """Raises UsageError if --tz, or else the config, gives other times than the zone that this format had."""
+        if capture.source:  # a sample of a live source, which is read as that source would
+            return capture
         by_source = self._intake.zones_of(capture.cluster)
         of_format = by_source.get(capture.format or "", [])
         of_cluster = [zone for zones in by_source.values() for zone in zones]

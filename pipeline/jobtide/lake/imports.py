@@ -89,6 +89,12 @@ class Intake(msgspec.Struct):
                 found[source].append(zone)
         return dict(found)
 
+    def is_usual(self, cluster: str, source: str, zone: str) -> bool:
+        """Returns whether this live source has had the zone, or else all the cluster's input has."""
+        if own := self.live_zones.get(cluster, {}).get(source):
+            return own.name == zone
+        return {each.name for zones in self.zones_of(cluster).values() for each in zones} == {zone}
+
     def imports_in(self, cluster: str, zone: str) -> list[str]:
         """Returns the ids of the imports for which this zone was stated or inherited, oldest first."""
         stated = Zone(zone, is_stated=True)
@@ -108,9 +114,9 @@ class Intake(msgspec.Struct):
         ]
 
 
-def clusters_in(lake: Lake, intake: Intake | None = None) -> set[str]:
+def clusters_in(lake: Lake, intake: Intake) -> set[str]:
     """A lake of an earlier release has only the freshness of its sources."""
-    known = {name for zones in (intake or Intake.load(lake)).all_zones for name, sources in zones.items() if sources}
+    known = {name for zones in intake.all_zones for name, sources in zones.items() if sources}
     return known | Freshness.load(lake).delivered_at.keys()
 
 

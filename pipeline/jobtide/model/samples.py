@@ -47,6 +47,10 @@ class GpuSeries(Observation):
     def gpu(self) -> tuple[object, ...]:
         return self.node, self.gpu_index, self.gpu_uuid, self.mig_instance
 
+    @property
+    def time(self) -> float | None:
+        return self.sampled_at[-1] / 1000 if self.sampled_at else None
+
     def check(self) -> None:
         """Raises ValueError unless the lake can store it."""
         if not all(0 <= at < LAST_MOMENT for at in self.sampled_at):

@@ -29,6 +29,7 @@ def is_valid(load: Callable[[], Config], running: Config, roles: Collection[str]
             rules.check(Lake(config.lake), config.pseudonym_key)
         if "connect" in roles:
             build_polls(config)
+            _check_zones(config, running)
         if "alert" in roles:
             config.pseudonym_key  # noqa: B018 - reading it is the check
             open_channels(config, config.route)
@@ -46,6 +47,14 @@ def is_valid(load: Callable[[], Config], running: Config, roles: Collection[str]
         return False
     log.info("reloading the config")
     return True
+
+
+def _check_zones(config: Config, running: Config) -> None:
+    """A start may be refused because of a new zone, and that must not end a pipeline which works."""
+    before = {source.name: source.tz for source in running.source}
+    for source in config.source:
+        if before.get(source.name, source.tz) != source.tz:
+            raise JobtideError(f"the tz of source {source.name} has changed: stop jobtide, and start it again")
 
 
 def start_again() -> NoReturn:

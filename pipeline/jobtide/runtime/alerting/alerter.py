@@ -95,6 +95,7 @@ class Alerter:
         if not (missed.open or missed.resolved):
             return
         log.warning("the alerts' state is behind the lake, and takes over %d open alerts", len(missed.open))
+        log.warning("silences and unsent notifications of the lost state are gone: add the silences again")
         self._recall_idle_gpus()
         for family, since in self._what_could_end(missed.open).items():
             self._feed_history([family], since)

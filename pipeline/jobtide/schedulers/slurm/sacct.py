@@ -15,6 +15,7 @@ _HEADER = re.compile(HEADER.encode(), re.IGNORECASE | re.MULTILINE)
 _PADDED = rb"^ *JobID(?:Raw)? +\w[^\n]*\n-+ -+"
 _HEADLESS = rb"^\d[\w.+\[\]%-]{0,200}+\|(?:[^\n|]*+\|){0,40}?(?:" + "|".join(job.STATES).encode() + rb")\b"
 _OF_SQUEUE = {"st", "time", "time_limit", "time_left", "submit_time", "start_time", "nodelist(reason)", "tres_alloc"}
+_NAME_THEM = "name them with --columns, or with columns in the source, or run sacct without -n"
 _KEPT = 1 << 16  # bytes that wait for the rest of a table, because its rows are judged together
 _SIGNATURE = re.compile(b"|".join((_HEADER.pattern, _PADDED, _HEADLESS)), re.IGNORECASE | re.MULTILINE)
 
@@ -34,11 +35,12 @@ def _tables(snapshot: Snapshot, skipped: Container[str] = ()) -> Iterator[Iterat
         index = next((index for index, line in enumerate(lines) if Table.headed(line)), -1)
         if re.search(_PADDED, snapshot.data[:4096], re.MULTILINE):
             raise ValueError("this is sacct's padded table, which cuts values short: run sacct with -P")
-        if index < 0 or re.search(_HEADLESS, "\n".join(lines[:index]).encode(), re.MULTILINE):
-            raise ValueError(
-                "sacct's header row is missing, so the columns are unknown:"
-                " name them with --columns, or with columns in the source, or run sacct without -n"
-            )
+        if index < 0:
+            raise ValueError(f"sacct's header row is missing, so the columns are unknown: {_NAME_THEM}")
+        above = "\n".join(lines[:index]).encode()
+        if first := re.search(_HEADLESS, above, re.MULTILINE):
+            reason = f"the columns of the rows above the first header are unknown: {_NAME_THEM}"
+            yield iter([(line := above.count(b"\n", 0, first.start()), Rejected(reason, line))])
     while index < len(lines):
         if headed := Table.headed(lines[index]):
             table, index = headed, index + 1
@@ -96,8 +98,7 @@ def _heading(data: bytes, heading: str) -> str | None:
 def _is_opaque(data: bytes) -> bool:
     if padded := re.search(_PADDED, data[:4096], re.MULTILINE):
         return b"submitl" in padded[0].lower()
-    header = _HEADER.search(data) if any(_headers(data)) else None
-    return not header or bool(re.search(_HEADLESS, data[: header.start()], re.MULTILINE))
+    return not any(_headers(data))
 
 
 def _complete_size(data: bytes, heading: str, idle: bool) -> int:

@@ -8,7 +8,7 @@ from jobtide.model.observations import Rejected
 from jobtide.parsing import secrets
 from jobtide.parsing.limits import MAX_RECORD
 from jobtide.parsing.secrets import Cover, crossed_out
-from jobtide.schedulers.slurm.table import FREE_TEXT, Row, Table
+from jobtide.schedulers.slurm.table import FREE_TEXT, HEADER, Row, Table
 
 IN_JSON = secrets.all_of(
     secrets.json_values("submit_line", "script", "batch_script", "environment", "argv"),
@@ -26,6 +26,10 @@ _END_OF_LINES = re.compile(rb"\n ++(?:SubmitLine|WorkDir|UserId|JobState)=|%b|\Z
 _ABOVE_THE_COMMAND = re.compile(rb" SubmitTime=| Contiguous=")
 _SCRIPT = re.compile(rb"\r?\n((?s:.*?))\s*?(?:%b|\n\Z|\Z)" % _NEXT_JOB)
 _COLUMN = "submitline"
+_HEADER = re.compile(HEADER.encode(), re.IGNORECASE | re.MULTILINE)
+_UNNAMED = Table("JobID|State", "|")
+# A name such as `srun test` has no option and no file. A pipe that a space follows is the shell's.
+_ARGUMENTS = rb"(?=[^|\n]*?[-=./])([^|\r\n]*+(?:\| [^|\r\n]*+)*+)"
 
 
 def in_job_text(data: bytes, heading: str, columns: str | None) -> Iterator[Cover]:
@@ -55,7 +59,7 @@ def _starts_line(data: bytes, place: int) -> bool:
     return data[max(place - 40, 0) : place].rstrip(b" \t").endswith(b"\n")
 
 
-def in_sacct(data: bytes, heading: str, columns: str | None) -> Iterator[Cover]:
+def _in_its_column(data: bytes, heading: str, columns: str | None) -> Iterator[Cover]:
     """Rows are found as the parser finds them, because a command line may hold the delimiter and newlines."""
     is_named = "submitl" in f"{heading},{columns}".lower()
     is_named = is_named or any(any(secrets.places(word, data)) for word in (b"ubmitLine", b"ubmitline", b"UBMITLINE"))
@@ -83,6 +87,26 @@ def in_sacct(data: bytes, heading: str, columns: str | None) -> Iterator[Cover]:
                 yield from _in_record(table, row, record, starts[first])
             elif is_wider and not row:  # more lines cannot complete it
                 yield from _in_record(table, row, record.rstrip(b"\r\n"), starts[first])
+
+
+def _above_the_header(data: bytes, heading: str, columns: str | None) -> Iterator[Cover]:
+    """Any cell of such rows may be a command line. Ids and states stay, so that the parser still reports the rows."""
+    header = None if heading or columns else _HEADER.search(data)
+    if header and b"|" in (above := data[: header.start()]):
+        for cell in re.finditer(rb"[^|\r\n]+", above):
+            if not _UNNAMED.is_shaped(cell[0].decode("latin-1")):
+                yield cell.start(), crossed_out(cell[0])
+
+
+def _cells_crossed_out(text: bytes) -> bytes:
+    return b"|".join(map(crossed_out, text.split(b"|")))
+
+
+# A row that has lost cells, or columns that are named wrongly, put a command line where no header says it is.
+_SUBMITTERS = [before + name for before in (b"|", b"/") for name in (b"sbatch ", b"srun ", b"salloc ")]
+in_sacct = secrets.all_of(
+    _in_its_column, _above_the_header, *(secrets.after(word, _ARGUMENTS, _cells_crossed_out) for word in _SUBMITTERS)
+)
 
 
 def _records(table: Table, lines: list[str], start: int) -> list[tuple[int, Row | None]]:

@@ -1,4 +1,4 @@
-"""Keeps `jobtide run` from storing jobs that the lake has already, under another cluster's name."""
+"""Keeps `jobtide run` from storing jobs that the lake has already, under another cluster's name or in another zone."""
 
 import asyncio
 import tempfile
@@ -16,10 +16,10 @@ from jobtide_connectors.errors import JobtideError, UsageError
 from jobtide_connectors.spool import Spool
 
 
-def check_are_new(config: Config, clusters: set[str]) -> None:
-    """Compares a sample of each source of these clusters with the lake. Raises UsageError if any job is there."""
+def check_are_new(config: Config, names: set[str]) -> None:
+    """Compares a sample of each of these sources with the lake. Raises UsageError if any job is there."""
     with tempfile.TemporaryDirectory() as folder:
-        for source, data in asyncio.run(_samples(config, clusters, Path(folder))):
+        for source, data in asyncio.run(_samples(config, names, Path(folder))):
             (file := Path(folder) / source.name).write_bytes(data)
             template = template_for(source).replace(kind="bytes", captured_at=clock.now(), timed=not source.tail)
             with Importing(config, Progress(disable=True), is_dry=True, is_forced=False) as work:
@@ -28,15 +28,16 @@ def check_are_new(config: Config, clusters: set[str]) -> None:
                 if twins := work.survey().twins():
                     raise UsageError(
                         f"source {source.name} would be billed twice: {twins}. Give the source that cluster and its"
-                        " zone, or undo the import (see `jobtide imports`). If they are other jobs, store some with"
-                        f" `jobtide ingest --force --cluster {source.cluster}` first"
+                        " zone. If the lake's are wrong, undo the import (see `jobtide imports`), or run"
+                        f" `jobtide rezone {source.name.partition('.')[0]}` if this source gave them. If they are other"
+                        f" jobs, store some with `jobtide ingest --force --cluster {source.cluster}` first"
                     )
 
 
-async def _samples(config: Config, clusters: set[str], folder: Path) -> list[tuple[Source, bytes]]:
+async def _samples(config: Config, names: set[str], folder: Path) -> list[tuple[Source, bytes]]:
     found = []
     for source, connector in connectors(config, Spool(folder / "spool.sqlite", config.spool_size), Counters()):
-        if source.cluster in clusters and not source.prometheus:
+        if source.name in names and not source.prometheus:
             with suppress(JobtideError):  # the pipeline reports it
                 found.append((source, await connector.probe()))
     return found
