@@ -1,7 +1,8 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test test-fast test-long lint kafka kafka-stop chaos year soak kinds-htcondor kinds-gridengine fuzz bench installs compiled
+.PHONY: demo test test-fast test-long lint kafka kafka-stop chaos year soak fuzz bench installs compiled
+.PHONY: kinds-htcondor kinds-gridengine kinds-slurm short-gpu-jobs
 
 demo: .venv/installed
 	@rm -rf .demo && mkdir .demo
@@ -48,6 +49,12 @@ kinds-htcondor: .venv/installed-dev
 
 kinds-gridengine: .venv/installed-dev
 	$(BIN)/python -m tests.long_runs.kinds_gridengine
+
+kinds-slurm: .venv/installed-dev
+	$(BIN)/python -m tests.long_runs.kinds_slurm
+
+short-gpu-jobs: .venv/installed-dev
+	$(BIN)/python -m tests.long_runs.short_gpu_jobs
 
 fuzz: .venv/installed-dev
 	$(BIN)/python -m tests.long_runs.fuzz

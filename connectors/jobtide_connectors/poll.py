@@ -43,6 +43,7 @@ class Answer(NamedTuple):
 class Poll:
     windowed = False  # whether it asks for a span of time
     widest = inf  # the longest span that it may be asked for, in seconds
+    lag = 0.0  # the share of an interval by which it runs later than other polls, after the first time
 
     async def poll(self, now: float, span: Span) -> Answer:
         """Runs one poll. Raises JobtideError, or TooMuch if a shorter span may help."""

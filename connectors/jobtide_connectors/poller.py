@@ -24,7 +24,7 @@ class Poller:
 
     def __init__(self, template: Capture, spool: Spool, poll: Poll, every: float, mask: Mask = unmasked) -> None:
         self._template, self._spool, self._poll, self._every, self._mask = template, spool, poll, every, mask
-        self._failures = 0
+        self._failures, self._lag = 0, poll.lag * every
         self._dropping_since: float | None = None
         self._asked_at: float | None = None  # when the current span was first requested, while more of it remains
         saved = spool.positions(template.source)
@@ -59,6 +59,7 @@ class Poller:
         extras = await self._poll.extras() if capture.kind == "snapshot" else {}
         took = time.monotonic() - began
         delay = max(self._every * min(2 ** max(self._failures - 1, 0), MAX_BACKOFF) - took, PAUSE_FACTOR * took)
+        delay, self._lag = delay + self._lag, 0
         capture.read_at = clock.now()
         capture.next_at = capture.read_at + delay
         captures = [*self._gap(capture), capture, *(capture.replace(format=f, data=data) for f, data in extras.items())]

@@ -161,9 +161,11 @@ def test_a_node_may_have_a_cpu_binding_and_gpus_that_are_not_consumed():
     assert (node.node, node.gpus, node.gpu_types) == ("gpu01", 4, ())
 
 
-def test_a_copy_that_a_sibling_cluster_took_has_not_ended():
-    job = Attempt(1, T0).as_json(T0) | {"job_state": ["CANCELLED", "REVOKED"], "end_time": T0 + 5}
-    assert jobs({"jobs": [job]})["1"].state == "PENDING"
+@pytest.mark.parametrize(("time", "state"), [(T0 + 5, "REVOKED"), (0, "PENDING")])
+def test_a_revoked_copy_ends_unstarted_once_a_sibling_cluster_starts_the_job(time, state):
+    job = Attempt(1, T0).as_json(T0) | {"job_state": ["CANCELLED", "REVOKED"], "start_time": time, "end_time": time}
+    report = jobs({"jobs": [job]})["1"]
+    assert (report.state, report.facts.started_at, report.facts.ended_at) == (state, None, time or None)
 
 
 LAYOUTS = {

@@ -14,7 +14,7 @@ LABS = ROOT / "tests" / "labs"
 VERSIONS = ("22.05", "24.11")
 DEBIAN13 = Path(os.environ.get("DEBIAN13", Path.home() / ".cache" / "jobtide" / "debian13"))
 LOGINS = {"0": "root", "7001": "ana", "7002": "bo", "7003": "cy"}
-_ENDINGS = "--state=BF,CA,CD,DL,F,NF,OOM,PR,RQ,RS,TO"
+ENDINGS = "--state=BF,CA,CD,DL,F,NF,OOM,PR,RQ,RS,TO"
 _COLUMNS = (
     "JobIDRaw,JobID,User,Account,Partition,QOS,State,ExitCode,Submit,Eligible,Start,End,ElapsedRaw,TimelimitRaw,"
     "NodeList,AllocTRES,WCKey,Reservation,MaxRSS,TotalCPU,JobName"
@@ -36,6 +36,7 @@ class Lab:
 
     def __init__(self, folder, version):
         self.folder, self.version, self.site = folder, version, Site(folder / "site")
+        self._hosts = {}
         for program in ("getent", "sacct", "sacctmgr", "scontrol", "sdiag", "squeue"):
             script = f'#!/bin/sh\necho "{program} $*" >>{folder}/calls\nexec {folder}/bin/lab-as cy {program} "$@"\n'
             self.site.write(f"bin/{program}", script).chmod(0o755)
@@ -80,7 +81,7 @@ class Lab:
 
     def truth(self):
         """What `sacct -D` says of each attempt that has ended, by raw id and submit time."""
-        options = ("-aDPn", "--noconvert", "--delimiter=\x1f", _ENDINGS, "-S", "now-30days", "-E", "now+1hour")
+        options = ("-aDPn", "--noconvert", "--delimiter=\x1f", ENDINGS, "-S", "now-30days", "-E", "now+1hour")
         attempts, records = {}, []
         for text in re.split(r"\n(?=\d[\w.]*\x1f)", self("sacct", *options, "-o", f"{_COLUMNS},UID")):
             row = dict(zip(_COLUMNS.split(","), text.split("\x1f"), strict=False))
@@ -140,17 +141,23 @@ class Lab:
         if row["Eligible"].isdigit():  # accounting may lack what a poll saw
             attempt["eligible_at"] = int(row["Eligible"])
         tres = dict(item.split("=") for item in row["AllocTRES"].split(","))
-        start, gpus, nodes = int(row["Start"]), int(tres.get("gres/gpu", 0)), row["NodeList"]
+        # After a resize, 22.05 repeats the first start, and counts Elapsed from it.
+        start, gpus, nodes = max(int(row["Start"]), int(row["Submit"])), int(tres.get("gres/gpu", 0)), row["NodeList"]
         return attempt | {
             "started_at": start,
-            "run_seconds": int(row["ElapsedRaw"]),
+            "run_seconds": max(int(row["ElapsedRaw"]) - (start - int(row["Start"])), 0),
             "cpus": int(tres["cpu"]),
             "memory_bytes": _bytes(tres["mem"]),
             "billing": int(tres["billing"]),
             "gpus": gpus,
             "gpu_seconds": gpus * (int(row["End"]) - start),
-            "nodes": self("scontrol", "show", "hostnames", nodes).split() if "[" in nodes else nodes.split(","),
+            "nodes": self.hosts(nodes),
         }
+
+    def hosts(self, names):
+        if names not in self._hosts:
+            self._hosts[names] = self("scontrol", "show", "hostnames", names).split()
+        return self._hosts[names]
 
 
 def _bytes(text):

@@ -67,5 +67,5 @@ UNION ALL SELECT 'manager_tasks', [cluster, 'running'], sum(tasks_running) FROM 
 UNION ALL
 SELECT 'endings', [cluster, partition, outcome, window_name], sum(coalesce(task_count, 1))
 FROM labelled, (VALUES ('1h', INTERVAL 1 HOUR), ('24h', INTERVAL 1 DAY)) windows(window_name, length)
-WHERE NOT ongoing AND ended_at >= $now - length
+WHERE NOT ongoing AND ended_at >= $now - length AND state NOT IN ('RESIZING', 'REVOKED')
 GROUP BY ALL

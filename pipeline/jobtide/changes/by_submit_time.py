@@ -50,10 +50,12 @@ def run_key(cluster: str, report: JobReport) -> str:
 
 
 def continues(earlier: Attempt, later: Attempt) -> bool:
-    """Returns whether `later` is the same job requeued, and not a new job that reuses the id."""
+    """Returns whether `later` is the same job requeued or resized, and not a new job that reuses the id."""
     before, after = earlier.facts, later.facts
     if are_different(before.user_name, after.user_name):
         return False
+    if earlier.current.state == "RESIZING":
+        return True
     if after.restarts is not None:
         return after.restarts > 0
     if later.requeued or earlier.state == "REQUEUED":

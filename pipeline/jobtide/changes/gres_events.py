@@ -28,10 +28,12 @@ def publish_gres(attempt: Attempt, record: Record, context: Context) -> None:
     def emit(change: str, holding: Holding) -> None:
         _emit(change, holding, attempt, record, context)
 
+    shrunk_at = attempt.allocation_grade[-1]
     for holding in gone:
-        if holding.share.indices is not None and allocation.detail == Detail.PER_NODE:
+        is_exact = holding.share.indices is not None and allocation.detail == Detail.PER_NODE
+        if is_exact and shrunk_at > (holding.allocated_at or 0):
             # The job shrank.
-            if (holding.released_at or inf) > (shrunk_at := attempt.allocation_grade[-1]):
+            if (holding.released_at or inf) > shrunk_at:
                 change = "released" if holding.released_at is None else "updated"
                 emit(change, holding := replace(holding, released_at=shrunk_at, inferred=False))
             wanted[_key(holding.share)] = published[_key(holding.share)] = holding

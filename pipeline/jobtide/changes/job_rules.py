@@ -10,13 +10,15 @@ from jobtide.model.observations import JobReport
 
 
 class AttemptRule(NamedTuple):
-    """Both functions take the known attempts of one job id, a report and the cluster's name."""
+    """The functions take the known attempts of one job id, a report and, the first two, the cluster's name."""
 
     # Returns the attempt that the report is about, if any, and the report as it applies to that attempt.
     locate: Callable[[list[Attempt], JobReport, str], tuple[Attempt | None, JobReport]]
     begin: Callable[[list[Attempt], JobReport, str], Attempt]  # returns a new attempt
     # Given only the attempts, and whether there are earlier ones, returns the reports that follow from them together.
     implied: Callable[[list[Attempt], bool], Iterable[JobReport]] | None = None
+    # Returns a report for each attempt that this one tells of. The first is merged; the others are divided in turn.
+    divide: Callable[[list[Attempt], JobReport], list[JobReport]] = lambda attempts, report: [report]
 
 
 BY_SUBMIT_TIME = AttemptRule(by_submit_time.locate, by_submit_time.begin)  # a requeue gets a new submit time

@@ -1,5 +1,6 @@
 """What the attempts under one job id say about each other: their numbers, and when each began to wait."""
 
+from collections.abc import Iterator
 from itertools import pairwise
 
 from jobtide.changes import by_submit_time
@@ -27,11 +28,20 @@ def number(job: Job) -> None:
         else:
             chains.append([later])
     for chain in chains:
-        counts = [attempt.facts.restarts for attempt in chain]
+        counts = list(_stated_numbers(chain))
         first = chain[0].number if job.earlier and chain is chains[0] else 0
         first = max([first, *(count - index for index, count in enumerate(counts) if count is not None)])
         for index, (attempt, count) in enumerate(zip(chain, counts, strict=True)):
             attempt.number = first + index if count is None else count
+
+
+def _stated_numbers(chain: list[Attempt]) -> Iterator[int | None]:
+    """A resize begins a new attempt too, but the scheduler counts no restart."""
+    resizes = 0
+    for attempt in chain:
+        restarts = attempt.facts.restarts
+        yield None if restarts is None else restarts + resizes
+        resizes += attempt.current.state == "RESIZING"
 
 
 def queued_at(attempt: Attempt, previous: Attempt | None) -> float:

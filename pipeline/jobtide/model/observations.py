@@ -166,6 +166,7 @@ class JobReport(Observation):
     exported_at: float | None = None  # only for a record from a database, which a later export may correct
     cut_at: tuple[int, ...] = ()  # the edges of the period to which the export seems to be cut
     sole_id: SoleId | None = None  # set if the job has, or may have, a second id that the record lacks
+    resized_at: int | None = None  # the run's last change of size, if the report's times are those of the whole run
 
     @property
     def time(self) -> float:
@@ -189,6 +190,20 @@ class JobReport(Observation):
             uid, ended_by = None, owner if ended_by == uid else ended_by
         name = facts.name if owner == facts.user_name else None
         return replace(self, facts=replace(facts, user_name=owner, ended_by=ended_by, name=name), user_id=uid)
+
+
+class Placement(Observation):
+    """A node's word on which of its GPUs a job was given. It says nothing about when the job ran."""
+
+    job_id: str
+    at: float
+    restarts: int
+    node: str
+    indices: tuple[int, ...]
+
+    @property
+    def time(self) -> float:
+        return self.at
 
 
 class JobListing(Observation):

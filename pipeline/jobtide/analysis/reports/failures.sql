@@ -6,6 +6,7 @@ WITH ended AS (
     FROM job_spans
     JOIN $periods ON counted_until >= since AND counted_until < until
     WHERE $jobs AND NOT ongoing AND counted_until >= $since AND counted_until < $until
+        AND state NOT IN ('RESIZING', 'REVOKED')  -- the job goes on
 ), held AS (
     SELECT run_key, sum(gpu_hours) AS gpu_hours FROM gpu_allocations GROUP BY run_key
 )

@@ -1,7 +1,7 @@
 /* Waits from submission or requeue to start, of the attempts that started in the period. Holds count as waiting; the
    eligible waits count from the end of the last hold, dependency, begin time or array limit, where that is known.
    Attempts that left the queue without starting, or were still waiting at the period's end, are counted separately.
-   Each task of an array counts as one. */
+   Each task of an array counts as one, and so does a job that was resized. */
 WITH waits AS (
     SELECT
         *,
@@ -12,6 +12,9 @@ WITH waits AS (
         NOT ran AND NOT ongoing AND counted_until >= since AND counted_until < until AS gave_up,
         queued_at < until AND (started_at >= until OR (NOT ran AND (ongoing OR counted_until >= until))) AS waiting
     FROM job_spans
+    ANTI JOIN (
+        SELECT cluster, job_id, ended_at AS submitted_at FROM jobs WHERE state = 'RESIZING' AND ended_at >= $since
+    ) USING (cluster, job_id, submitted_at)
     JOIN $periods ON queued_at < until AND (coalesce(started_at, counted_until) >= since OR (ongoing AND NOT ran))
     WHERE $jobs
 )

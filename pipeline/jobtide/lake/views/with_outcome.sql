@@ -50,7 +50,7 @@ SELECT
         WHEN state IN ('FAILED', 'NODE_FAIL', 'BOOT_FAIL', 'OUT_OF_MEMORY') THEN 'failed'
         WHEN state IN ('TIMEOUT', 'DEADLINE') THEN 'timeout'
         WHEN state IN ('REQUEUED', 'PREEMPTED') THEN 'requeued'
-        WHEN state = 'CANCELLED' THEN 'cancelled'
+        WHEN state IN ('CANCELLED', 'REVOKED') THEN 'cancelled'
         ELSE 'unknown'
     END AS outcome
 FROM signs

@@ -1,4 +1,4 @@
-"""Slurm's exceptions to finding an attempt by its submit time: requeues in the log, resized and runaway jobs."""
+"""Slurm's exceptions to finding an attempt by its submit time: requeues in the log, and runaway jobs."""
 
 from msgspec.structs import replace
 
@@ -17,8 +17,6 @@ def locate(attempts: list[Attempt], report: JobReport, cluster: str) -> tuple[At
         if len(ran) < len(attempts) and report.facts.signal and by_moment(attempts, report) not in ran:
             return None, replace(report, state=None)  # this is the script being killed for the requeue
         attempts = ran
-    if report.rank > Rank.POLL and any(_is_resized_into(attempt, report) for attempt in attempts):
-        report = replace(report, submitted_at=report.facts.started_at)
     if report.notices and any(each.state == "RESIZING" for each in attempts):
         report = replace(report, notices=tuple(each for each in report.notices if each != STARTS_AT_SUBMIT))
     found, report = by_submit_time.locate(attempts, report, cluster)
@@ -34,9 +32,3 @@ def _awaits_restart(attempt: Attempt, at: int) -> bool:
     # If no start was logged, as with backfill in Slurm 26.05, an ending long after the requeue is this attempt's.
     waits = facts.started_at > at if facts.started_at else at <= (attempt.began_at or at) + AFTERMATH
     return bool(attempt.requeued or facts.restarts or attempt.number) and waits
-
-
-def _is_resized_into(attempt: Attempt, report: JobReport) -> bool:
-    """On a resize, accounting starts a new record with a new submit time, while jobcomp keeps the old one."""
-    resized = attempt.state == "RESIZING" and attempt.submitted_at == report.submitted_at
-    return resized and report.state != "RESIZING" and report.facts.started_at == attempt.facts.ended_at

@@ -5,6 +5,7 @@ from itertools import pairwise, product
 from math import inf
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from jobtide.changes.job_times import BEFORE_SUBMIT, DAY
 from jobtide.model.observations import Allocation, JobFacts, JobReport, Rank, Share, Usage
@@ -15,10 +16,11 @@ from jobtide.schedulers.slurm import resources, values
 from jobtide.schedulers.slurm.resources import NO_REQUEST, Request, Tres
 
 # In text output, these flags hide the base state. In accounting, REQUEUED and RESIZING close a record instead.
-_WAITING = ("REQUEUED", "REQUEUE_FED", "REQUEUE_HOLD", "SPECIAL_EXIT", "EXPEDITING", "REVOKED", "RESV_DEL_HOLD")
+_WAITING = ("REQUEUED", "REQUEUE_FED", "REQUEUE_HOLD", "SPECIAL_EXIT", "EXPEDITING", "RESV_DEL_HOLD")
 _FLAGS = dict.fromkeys(_WAITING, "PENDING") | dict.fromkeys(("RESIZING", "STOPPED", "SIGNALING"), "RUNNING")
 _FLAGS["STAGE_OUT"] = "COMPLETING"
 STATES = {"PENDING", "COMPLETING", *STARTED, *FINAL, *_FLAGS} - {"UNKNOWN"}
+_FIRST_FEDERATED_ID = 1 << 26  # the higher bits name the cluster that the job was submitted to
 _YEAR = 366 * 86400
 _EPOCH = ("1969-12-31", "1970-01-01")  # the time 0, printed in any zone
 _ROUNDING = 60  # seconds that are lost when a spreadsheet saves times to the minute
@@ -56,6 +58,7 @@ class Fields(Struct):
     usage: Usage | None = None
     user_id: str | None = None
     cluster: str | None = None
+    resize_time: int | None = None
     can_be_forged: bool = True  # a job name or comment can imitate fields in text output
     cpu_time: int | None = None  # the run time times the CPUs
     shares_cpus: bool = False
@@ -86,6 +89,10 @@ def report(fields: Fields, rank: Rank, at: float | None) -> JobReport:
     facts, times, tres = fields.facts, fields.times, fields.tres
     submit, start, end, is_poll = times.submit, times.start, times.end, rank == Rank.POLL
     state = _state(fields.native_state, is_poll)
+    if state == "RESIZING" and end and end == submit:
+        state, end = "RUNNING", None  # Slurm writes the next record over this one, which lasted no time
+    elif state == "REVOKED" and not end:
+        state = "PENDING"  # only its siblings may run it, and none has started it yet
     if requeuing := is_poll and _is_requeuing(state, fields):
         state, start, end, facts.restarts = "REQUEUED", None, None, facts.restarts - 1 if facts.restarts else None
     if not is_poll and facts.display_id == fields.job_id and fields.job_id.isdigit():
@@ -94,7 +101,8 @@ def report(fields: Fields, rank: Rank, at: float | None) -> JobReport:
     if is_poll and reached >= ENDING and not requeuing and end is None and fields.can_be_forged:
         raise ValueError(f"job {fields.job_id} is {state} with no end time, which Slurm never prints: forged?")
     # A job that is cancelled while it waits is given a start time, but no nodes.
-    ran = state != "PENDING" and not (reached == ENDED and fields.nodes == () and (start or inf) >= (end or start or 0))
+    never_ran = reached == ENDED and fields.nodes == () and (start or inf) >= (end or start or 0)
+    ran = state not in ("PENDING", "REVOKED") and not never_ran
     notices: tuple[str, ...] = ()
     elapsed = fields.run_time
     if ran and not is_poll:
@@ -125,6 +133,9 @@ def report(fields: Fields, rank: Rank, at: float | None) -> JobReport:
     as_of = max(at or 0, submit or 0, facts.started_at or 0, facts.ended_at or 0, state_at or 0)
     if at is None and state == "RUNNING" and start and fields.run_time and is_poll:
         as_of = max(as_of, start + int(fields.run_time) + (facts.suspended_seconds or 0))
+    # A requeued job still shows when an earlier run was resized.
+    resized_at = fields.resize_time
+    is_resized = resized_at and facts.started_at and submit and submit < resized_at >= facts.started_at
     return JobReport(
         fields.job_id,
         rank,
@@ -146,7 +157,23 @@ def report(fields: Fields, rank: Rank, at: float | None) -> JobReport:
         stated_seconds=int(elapsed) if elapsed and TIMES_WIN in notices else None,
         stated_cpu_seconds=fields.cpu_time if reached == ENDED and facts.elapsed_seconds is not None else None,
         shares_cpus=fields.shares_cpus,
+        resized_at=resized_at if is_resized else None,
     )
+
+
+def completion_state(state: str, job_id: str, nodes: tuple[str, ...]) -> str:
+    """A completion record has the state without its flags. That of a requeued attempt is already PENDING."""
+    if not nodes and int(job_id) >= _FIRST_FEDERATED_ID and state not in ("CANCELLED", "DEADLINE"):
+        return "REVOKED"
+    return "REQUEUED" if state == "PENDING" else state
+
+
+def completion_times(state: str, times: Times) -> Times:
+    """Once a job is resized, each of its completion records gives the last resize as its start, even in a later run."""
+    submit, start, end = times.submit, times.start, times.end
+    if state == "RESIZING" and start and (end or 0) - start <= 1:
+        return replace(times, start=None, end=start)
+    return replace(times, start=None) if start and submit and submit - start > 0 else times
 
 
 def is_lost_start(batch_start: int | None, submit: int | None, end: int | None) -> bool:
@@ -214,7 +241,7 @@ def _state(native: str, is_poll: bool) -> str:
     if not words or words[0] not in STATES:
         raise ValueError(f"unknown job state {native[:40]!r}")
     if "REVOKED" in words:
-        return "PENDING"  # a sibling cluster has the job, whatever the state beside the flag
+        return "REVOKED"  # a sibling cluster has the job, whatever the state beside the flag
     if not is_poll and words[0] in FINAL:
         return words[0]
     shown = next((word for word in ("COMPLETING", "STAGE_OUT", "CONFIGURING") if word in words), words[0])

@@ -43,6 +43,7 @@ class Job(tolerant.Record):
     end_time: Stated = ABSENT
     suspend_time: Stated = ABSENT
     pre_sus_time: Stated = ABSENT
+    resize_time: Number = None
     last_sched_evaluation: Number = None
     nodes: str | None = None
     cpus: Number = None
@@ -160,6 +161,7 @@ def _report(entry: Job, lost: Losses, at: float | None) -> JobReport:
         nodes=nodes,
         reason=values.text(entry.state_reason),
         suspend_time=suspend_time,
+        resize_time=values.optional(reply.moment, entry.resize_time),
         ran_before_suspension=None if "suspend_time" in lost else reply.amount(entry.pre_sus_time),
         user_id=reply.label(entry.user_id),
         can_be_forged=False,

@@ -74,6 +74,7 @@ def read_job(record: str, snapshot: Snapshot) -> JobReport:
         reason=values.text(values.before_keys(state[2])),
         run_time=run_time,
         suspend_time=clock.latest(keys.get("SuspendTime", ""), snapshot.at),
+        resize_time=values.optional(clock.latest, keys.get("ResizeTime", ""), snapshot.at),
         ran_before_suspension=values.count(keys.get("SecsPreSuspend")),
         tres=resources.tres(values.text(keys.get("AllocTRES")) or keys.get("TRES") or keys.get("ReqTRES")),
         gres=resources.gres(keys.get("JOB_GRES")),

@@ -50,9 +50,9 @@ def _read(record: str, snapshot: Snapshot) -> Iterator[JobReport]:
     facts.cpus = values.optional(values.count, cpus) or None
     facts.time_limit_seconds = values.optional(values.time_limit, limit)
     facts.wckey, facts.reservation = values.wckey(keys.get("WcKey")), values.text(keys.get("ReservationName"))
-    started = "" if state == "RESIZING" else started  # this start is the time of the resize
     hosts = values.hosts(nodes)
     times = job.read_times(snapshot.clock, (keys.get("SubmitTime", ""), started, ended), None, None)
+    times = job.completion_times(state, times)
     facts.eligible_at = values.optional(snapshot.clock.latest, keys.get("EligibleTime", ""), times.start or times.end)
     # Up to 20.02 this is the request for each node.
     each_node = resources.gres(keys.get("Gres"))
@@ -63,8 +63,7 @@ def _read(record: str, snapshot: Snapshot) -> Iterator[JobReport]:
         asked = asked._replace(cpus=None, memory_bytes=None)
     fields = job.Fields(
         job_id=start[1],
-        # The line of a requeued attempt is written after the job is back in the queue.
-        native_state="REQUEUED" if state == "PENDING" else state,
+        native_state=job.completion_state(state, start[1], hosts),
         times=times,
         facts=facts,
         nodes=hosts,

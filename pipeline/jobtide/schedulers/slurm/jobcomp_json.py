@@ -6,7 +6,7 @@ from collections.abc import Iterator
 import msgspec
 from msgspec import field
 
-from jobtide.model.observations import JobReport, Notice, Observation, Rank, Rejected
+from jobtide.model.observations import JobFacts, JobReport, Notice, Observation, Rank, Rejected
 from jobtide.model.states import FINAL
 from jobtide.parsing import documents
 from jobtide.parsing.clock import Clock
@@ -71,7 +71,7 @@ def parse(snapshot: Snapshot) -> Iterator[Observation]:
             yield raw
             continue
         try:
-            yield _report(documents.decode(raw, Document))
+            yield from _reports(documents.decode(raw, Document))
         except PARSE_ERRORS as error:
             yield Rejected(str(error), text=found[0] if (found := re.search(r'"jobid"\s*:\s*\d{1,20}', raw)) else "")
 
@@ -93,12 +93,10 @@ def _unwrapped(raw: msgspec.Raw) -> Iterator[str | Notice]:
         yield from _unwrapped(member)
 
 
-def _report(entry: Document) -> JobReport:
+def _reports(entry: Document) -> Iterator[JobReport]:
     job_id = str(bounded(entry.jobid))
-    # The document of a requeued attempt is written after the job is back in the queue.
-    state = "REQUEUED" if entry.state == "PENDING" and entry.end else entry.state
-    started = "" if state == "RESIZING" else entry.start  # this start is the time of the resize
-    times = job.read_times(_UTC, (entry.submit, started, entry.end), None, None)
+    state = job.completion_state(entry.state, job_id, values.hosts(entry.nodes)) if entry.end else entry.state
+    times = job.completion_times(state, job.read_times(_UTC, (entry.submit, entry.start, entry.end), None, None))
     if state in FINAL and not (times.end or (times.start and entry.elapsed is not None)):
         raise ValueError(f"job {job_id} has ended, but the document has no @end")
     facts = job.facts_of(entry.job_name, entry.username, entry.account, entry.partition, entry.qos)
@@ -118,15 +116,23 @@ def _report(entry: Document) -> JobReport:
         times=times,
         facts=facts,
         nodes=values.hosts(entry.nodes),
-        # It is only End minus Start, and counts from the first start of a job that was resized.
-        run_time=None if times.start and times.end else reply.amount(entry.elapsed) or None,
+        # It is only End minus Start. It counts from the first start of a resized job, and at a resize is a forecast.
+        run_time=None if (times.start and times.end) or state == "RESIZING" else reply.amount(entry.elapsed) or None,
         tres=resources.tres(entry.tres_alloc or entry.tres_req),
         gres=resources.gres(entry.gres_alloc),
         tres_is_allocated=bool(entry.tres_alloc),
         user_id=reply.label(entry.user_id),
         cluster=values.cluster(entry.cluster),
     )
-    return job.report(fields, Rank.COMPLETION_LOG, None)
+    yield job.report(fields, Rank.COMPLETION_LOG, None)
+    if times.submit and times.start and times.end and entry.elapsed and state != "RESIZING":
+        first_start = times.end - entry.elapsed
+        if times.submit <= first_start < times.start:
+            # No document gives the start of the part before the first resize.
+            first_part = JobFacts(started_at=first_start)
+            yield JobReport(
+                job_id, Rank.COMPLETION_LOG, first_start, first_part, submitted_at=times.submit, cluster=fields.cluster
+            )
 
 
 _SIGNATURE = re.compile(

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from jobtide.schedulers.preset import Advice, Preset, PresetSource
 from jobtide.schedulers.slurm.accounting_poll import SACCT, AccountingPoll
 from jobtide.schedulers.slurm.awaited import Awaited
+from jobtide.schedulers.slurm.missed_gpus import SHOW_NODES, MissedGpus, NodePoll
 from jobtide.schedulers.slurm.queue_poll import SQUEUE, QueuePoll
 from jobtide.schedulers.slurm.rest_poll import REFUSALS, RestPoll
 from jobtide_connectors.poll import Poll, Run
@@ -19,8 +20,12 @@ _ENV |= {f"SQUEUE_{name}": "" for name in _SQUEUE_VARIABLES.split()} | {"SLURM_C
 
 
 def _custom_polls(run: Run, live: bool) -> dict[str, Poll]:
-    awaited = Awaited()
-    return {"queue": QueuePoll(run, awaited), "accounting": AccountingPoll(run, awaited if live else None)}
+    awaited, missed = Awaited(), MissedGpus()
+    return {
+        "queue": QueuePoll(run, awaited, missed),
+        "nodes": NodePoll(run, missed),
+        "accounting": AccountingPoll(run, awaited if live else None),
+    }
 
 
 def _cluster_in(output: str) -> str | None:
@@ -72,13 +77,7 @@ PRESET = Preset(
     "slurm",
     (
         PresetSource("queue", "slurm-queue", "it needs a running controller", command=SQUEUE, env=_ENV),
-        PresetSource(
-            "nodes",
-            "slurm-nodes",
-            "it needs a running controller",
-            command=("scontrol", "--local", "--all", "show", "node"),
-            env=_ENV,
-        ),
+        PresetSource("nodes", "slurm-nodes", "it needs a running controller", command=SHOW_NODES, env=_ENV),
         PresetSource(
             "accounting",
             "slurm-accounting",

@@ -1,4 +1,4 @@
-"""Fetches what squeue's table cannot show about a started job: its devices, and when it was suspended."""
+"""Fetches what squeue's table cannot show about a started job: its devices, and when it was suspended or resized."""
 
 import re
 from collections.abc import Iterator
@@ -24,6 +24,7 @@ _SCONTROL = ("scontrol", "--local", "--all", "--details", "--oneliner", "show", 
 _TRUSTED_PART = re.compile(r" SubmitTime=(\d+)\x1e(.*?) MinCPUsNode=", re.DOTALL)
 _JOB_ID = re.compile(r"^JobId=(\d+) ", re.MULTILINE)
 _TIMES = re.compile(r" StartTime=(\d+)\x1e.*? SuspendTime=(\w+)\x1e? SecsPreSuspend=(\d+)", re.DOTALL)
+_RESIZE = re.compile(r" ResizeTime=(\d+)\x1e")
 _DEVICES = re.compile(r" Nodes=(\S+) CPU_IDs=\S* Mem=\S* GRES=(\S+)")
 
 
@@ -118,7 +119,8 @@ def _read_json(output: bytes) -> Iterator[tuple[Identity, Detail]]:
             # One entry per allocated node, in the order of the node list, with no names.
             devices = zip(values.hosts(entry.nodes), entry.gres_detail, strict=True) if entry.gres_detail else ()
             run = Identity(str(entry.job_id), submit, start, "SUSPENDED" in entry.job_state)
-            yield run, Detail(suspend, ran, tuple((node, given) for node, given in devices if given))
+            held = tuple((node, given) for node, given in devices if given)
+            yield run, Detail(suspend, ran, held, str(reply.moment(entry.resize_time) or ""))
 
 
 def _read_text(output: str) -> Found:
@@ -128,7 +130,7 @@ def _read_text(output: str) -> Found:
     for own in _TRUSTED_PART.finditer(output):
         before, start = output[start : own.start()], own.end()
         if times := _TIMES.search(own[2]):
-            detail = Detail(times[2], times[3], tuple(_DEVICES.findall(own[2])))
+            detail = Detail(times[2], times[3], tuple(_DEVICES.findall(own[2])), "".join(_RESIZE.findall(own[2])))
             is_suspended = before.rpartition(" JobState=")[2].startswith("SUSPENDED")
             for job_id in _JOB_ID.findall(before):
                 claims.setdefault(Identity(job_id, own[1], times[1], is_suspended), set()).add(detail)

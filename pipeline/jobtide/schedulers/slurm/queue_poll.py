@@ -9,9 +9,10 @@ from typing import NamedTuple
 from jobtide.model.states import FINAL
 from jobtide.schedulers.slurm import queue_arrays
 from jobtide.schedulers.slurm.awaited import Awaited, selector
+from jobtide.schedulers.slurm.missed_gpus import MissedGpus
 from jobtide.schedulers.slurm.queue_arrays import Arrays, ids_of, is_within
 from jobtide.schedulers.slurm.queue_details import Details, has_devices
-from jobtide.schedulers.slurm.queue_table import CELL, COLUMNS, ROW_END, Row, was_suspended
+from jobtide.schedulers.slurm.queue_table import CELL, COLUMNS, ROW_END, Detail, Row, was_suspended
 from jobtide_connectors.errors import JobtideError, NoAnswer, TooMuch
 from jobtide_connectors.poll import RECORD_SEPARATOR, SECRET_MARK, Answer, Poll, Run, Span
 
@@ -23,6 +24,7 @@ SLOW_FOLDING = 100_000_000  # waiting arrays times listed jobs, at which squeue 
 _FORMAT = {"SQUEUE_FORMAT2": f":0{CELL},".join(COLUMNS) + f":0{SECRET_MARK}"}
 # Matches the "notable" rows, without their run times: all rows except those of pending jobs outside arrays.
 _NOTABLE = re.compile(rb"\x1e\n[^\x1f]*+(\x1f[^\x1f]*+\x1f[^\x1f]*+\x1f(?!PENDING\x1f\d++\x1f[\d+]++\x1f)[^\x1e]*+)")
+_SIZE = re.compile(r"\b(?:cpu|mem|node)=[^,]*")
 _ACTIVE = ("CONFIGURING", "RUNNING", "SUSPENDED")
 
 
@@ -31,15 +33,17 @@ class Known(NamedTuple):
     display_id: str
     submit: str
     state: str
+    size: int  # a hash of its CPUs, memory and number of nodes
 
     @classmethod
     def of(cls, row: Row) -> "Known":
-        return cls(row.job_id, row.display_id, row.submit, row.state)
+        return cls(row.job_id, row.display_id, row.submit, row.state, hash(tuple(_SIZE.findall(row.tres))))
 
 
 class QueuePoll(Poll):
-    def __init__(self, run: Run, awaited: Awaited) -> None:
+    def __init__(self, run: Run, awaited: Awaited, missed: MissedGpus | None = None) -> None:
         self._run, self._awaited, self._details = run, awaited, Details(run)
+        self._missed = missed or MissedGpus()
         self._known: dict[int, Known] | None = None  # the last poll's notable rows, by their hashes
         self._wanted: dict[str, tuple[Row, int]] = {}  # the jobs that lack details, and the tries left
         self._lists_tasks, self._may_list_tasks = False, True
@@ -55,7 +59,10 @@ class QueuePoll(Poll):
         self._note_endings(new, gone, now)
         self._note_wanted(new, gone)
         self._known = known
-        return Answer(table + await self._detail_rows(listed))
+        missed = self._missed.see_queue(new, [each.job_id for each in gone])
+        fetched = await self._fetch_details(listed)
+        details = self._missed.details(missed) | fetched
+        return Answer(table + b"".join(detail.as_row(job_id) for job_id, detail in details.items()))
 
     async def _table(self, arrays: Arrays) -> bytes:
         """Runs squeue. It scans all jobs for each pending array, which `--array` avoids; tasks are then merged here."""
@@ -117,20 +124,29 @@ class QueuePoll(Poll):
         were_suspended = {each.job_id for each in gone if each.state == "SUSPENDED"}
         for each in gone:
             self._wanted.pop(each.job_id, None)
-        for row in (row for row in new if row.state in _ACTIVE):
-            if has_devices(row) or row.state == "SUSPENDED" or row.job_id in were_suspended or was_suspended(row):
+        sizes = {(each.job_id, each.submit): each.size for each in gone if each.state in _ACTIVE}
+        for row in new:
+            size_before = sizes.get((row.job_id, row.submit))
+            is_resized = size_before is not None and size_before != Known.of(row).size
+            if is_resized and row.state != "PENDING":
+                self._wanted[row.job_id] = row, TRIES if row.state in _ACTIVE else 1
+            elif row.state in _ACTIVE and (
+                has_devices(row) or row.state == "SUSPENDED" or row.job_id in were_suspended or was_suspended(row)
+            ):
                 self._wanted[row.job_id] = row, TRIES
 
-    async def _detail_rows(self, listed: int) -> bytes:
+    async def _fetch_details(self, listed: int) -> dict[str, Detail]:
         """Fetches details, newest jobs first, because after a restart most older ones were already fetched."""
         rows = sorted((row for row, _ in self._wanted.values()), key=lambda row: row.start, reverse=True)
         found = await self._details.of(rows, listed)
         for job_id, detail in found.items():
             row, tries = self._wanted.pop(job_id)
+            if detail:
+                self._missed.see_devices(row, detail)
             # The controller may not have worked out the devices of a job that has only just started.
             if tries > 1 and not (detail and (detail.devices or not has_devices(row))):
                 self._wanted[job_id] = row, tries - 1
-        return b"".join(detail.as_row(job_id) for job_id, detail in found.items() if detail)
+        return {job_id: detail for job_id, detail in found.items() if detail}
 
 
 def _waiting_arrays(known: dict[int, Known]) -> Arrays:

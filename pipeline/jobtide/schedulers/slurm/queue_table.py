@@ -81,9 +81,12 @@ class Detail(NamedTuple):
     suspend_time: str
     ran_before_suspension: str
     devices: tuple[tuple[str, str], ...]  # pairs of a host list and the job's GRES on each of those hosts
+    resize_time: str = ""  # follows the pairs, if the job was resized
 
     def as_row(self, job_id: str) -> bytes:
-        cells = (job_id, self.suspend_time, self.ran_before_suspension, *(cell for row in self.devices for cell in row))
+        cells = [job_id, self.suspend_time, self.ran_before_suspension, *(cell for row in self.devices for cell in row)]
+        if self.resize_time:
+            cells.append(self.resize_time)
         return _DETAIL + CELL.join(cells).encode() + ROW_END
 
 
@@ -133,7 +136,8 @@ def _details(data: bytes) -> dict[str, Detail]:
     details = {}
     for row in data.split(ROW_END)[:-1]:
         _, job_id, suspend_time, ran, *devices = row.decode(errors="replace").split(CELL)
-        details[job_id] = Detail(suspend_time, ran, tuple(zip(devices[::2], devices[1::2], strict=True)))
+        resize_time = devices.pop() if len(devices) % 2 else ""
+        details[job_id] = Detail(suspend_time, ran, tuple(zip(devices[::2], devices[1::2], strict=True)), resize_time)
     return details
 
 
@@ -165,6 +169,7 @@ def _report(row: Row, detail: Detail | None, snapshot: Snapshot) -> JobReport:
         raise ValueError("the row has no submit time")
     if detail:
         fields.suspend_time = snapshot.clock.latest(detail.suspend_time, None)
+        fields.resize_time = snapshot.clock.latest(detail.resize_time, None)
         fields.ran_before_suspension = values.count(detail.ran_before_suspension)
         fields.devices = resources.per_node((values.hosts(hosts), given) for hosts, given in detail.devices)
     elif row.state == "RUNNING" and not was_suspended(row):
