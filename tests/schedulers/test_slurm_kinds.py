@@ -204,6 +204,13 @@ def test_jobcomp_does_not_bill_a_rerun_from_the_resize_of_an_earlier_run(tmp_pat
     assert [part[:4] for part in parts(merge)] == [(1000, 5000, 5100, "COMPLETED")]
 
 
+def test_jobcomp_of_2205_does_not_bill_a_part_for_the_first_request(tmp_path):
+    first, *_, last = records()
+    lines = jobcomp().replace(f"Tres={last.tres}", f"Tres={first.tres}")
+    assert parts(merged(tmp_path, lines))[-1] == (*PARTS[-1][:-1], [])
+    assert parts(merged(tmp_path, text(), lines)) == PARTS
+
+
 def test_a_job_whose_memory_was_cut_keeps_its_gpus_for_as_long_as_saved_polls_list_it(site):
     job = Attempt(7, T0, T0, gpus={"g1": [0, 1, 2, 3]}, limit=3 * 86400)
     first = replace(job, end=T0 + 600, outcome="RESIZING")

@@ -61,6 +61,8 @@ def _read(record: str, snapshot: Snapshot) -> Iterator[JobReport]:
     got_more = bool(hosts and asked and asked.cpus and (facts.cpus or 0) > asked.cpus)
     if asked and got_more:
         asked = asked._replace(cpus=None, memory_bytes=None)
+    elif asked and hosts and facts.cpus and facts.cpus < (asked.cpus or 0):
+        asked = None  # the job has shrunk, and 22.05 still gives its first request
     fields = job.Fields(
         job_id=start[1],
         native_state=job.completion_state(state, start[1], hosts),

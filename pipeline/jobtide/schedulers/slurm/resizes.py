@@ -16,6 +16,7 @@ from jobtide.model.observations import Allocation, Detail, JobFacts, JobReport, 
 from jobtide.model.states import ENDING, STARTED, stage
 from jobtide.schedulers.slurm import resources
 
+ZONE_STEP = 900  # seconds, of which every time zone's offset is a multiple
 SIZE_ASSUMED = (
     "the job was resized unseen, and its earlier part counts at the later size until accounting gives its own"
 )
@@ -89,14 +90,14 @@ def _resizes(attempt: Attempt, report: JobReport) -> Iterator[int]:
     if state == "RESIZING" and facts.ended_at:
         yield facts.ended_at
     is_later_part = report.submitted_at and not attempt.provisional and _opens_part(attempt.submitted_at, facts)
-    if is_later_part and _ends_alike(attempt.current, report):
+    if is_later_part and _fits_into(attempt.current, report):
         yield facts.started_at or 0
 
 
-def _ends_alike(part: JobReport, run: JobReport) -> bool:
-    """A record that was read in the wrong time zone also begins inside the run, but does not end with it."""
-    is_hour_later = (part.submitted_at or 0) - (run.submitted_at or 0) == 3600
-    if is_hour_later and (part.dst_ambiguous or run.dst_ambiguous):
+def _fits_into(part: JobReport, run: JobReport) -> bool:
+    """A record that was read in the wrong time zone also begins inside the run, but all its times are shifted."""
+    is_shifted = ((part.submitted_at or 0) - (run.submitted_at or 0)) % ZONE_STEP == 0
+    if is_shifted and _opens_part(run.submitted_at, run.facts):
         return False
     if part.state == "RESIZING" or run.state == "RESIZING" or not part.facts.ended_at:
         return True
@@ -118,7 +119,7 @@ def _cut(attempts: list[Attempt], at: int, next_part: JobReport | None = None) -
         if held.rank == Rank.POLL and held.state in STARTED:
             held = replace(held, as_of=max(held.as_of, part.active_at))  # unchanged records are not reported
         is_later = held.rank < Rank.ACCOUNTING and held.state != "PENDING" and _moment(held) >= at
-        if is_later and (held.facts.started_at or 0) <= at and (next_part is None or _ends_alike(next_part, held)):
+        if is_later and (held.facts.started_at or 0) <= at and (next_part is None or _fits_into(next_part, held)):
             moved.append(replace(held, allocation=_last_allocation(part, held.facts)))
             held = _until(at, held)
         kept.append(held)
