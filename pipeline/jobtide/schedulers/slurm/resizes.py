@@ -85,13 +85,17 @@ def _sent_to_its_part(attempts: list[Attempt], report: JobReport) -> JobReport:
 def _resizes(attempt: Attempt, report: JobReport) -> Iterator[int]:
     """Yields the times at which the report's run was resized, if the attempt is a part of it."""
     facts, state = attempt.facts, attempt.current.state
-    if are_different(facts.user_name, report.facts.user_name):
+    if _are_other_runs(facts, report.facts):
         return
     if state == "RESIZING" and facts.ended_at:
         yield facts.ended_at
     is_later_part = report.submitted_at and not attempt.provisional and _opens_part(attempt.submitted_at, facts)
     if is_later_part and _fits_into(attempt.current, report):
         yield facts.started_at or 0
+
+
+def _are_other_runs(one: JobFacts, other: JobFacts) -> bool:
+    return are_different(one.user_name, other.user_name) or len({one.restarts, other.restarts} - {None}) > 1
 
 
 def _fits_into(part: JobReport, run: JobReport) -> bool:
@@ -112,7 +116,7 @@ def _cut(attempts: list[Attempt], at: int, next_part: JobReport | None = None) -
     Returns a report that closes that part, and then those taken out; or nothing, if there were none.
     """
     part = next((each for each in reversed(attempts) if (each.began_at or 0) < at), None)
-    if part is None or (next_part and are_different(part.facts.user_name, next_part.facts.user_name)):
+    if part is None or (next_part and _are_other_runs(part.facts, next_part.facts)):
         return []
     moved, kept = [], []
     for held in part.reports:
