@@ -31,6 +31,9 @@ PINNED = {path.name.partition("-")[0]: json.loads(gzip.decompress(path.read_byte
 ADDITIONS = {"job.updated", "job.reason_changed", "node.updated", "source.notice", "alert.notice"}
 # Version 3 gave updates other ids. No other id may change.
 UPDATES = {"job.updated", "job.usage", "job.reason_changed", "gres.updated"}
+# Older releases gave a resized job's polls to the wrong attempt. These are the jobs by input, and their wrong events.
+RESIZED = {"slurm-requeues": "21", "24.11-squeue-complex": "15"}
+MISREAD = {tuple(line.split()) for line in (STORED / "misread-resizes.txt").read_text().splitlines()}
 
 
 def unpack(site, name):
@@ -55,8 +58,12 @@ def test_todays_version_is_stored_with_an_id_of_every_type():
 
 def test_the_same_input_gives_the_same_ids(new_site, release):
     for case in PINNED[release]:
-        found = freezing.ids_of(new_site(), case["inputs"]) if case["inputs"] else freezing.ids_of_a_live_source()
+        site = new_site()
+        found = freezing.ids_of(site, case["inputs"]) if case["inputs"] else freezing.ids_of_a_live_source()
         today, pinned = set(map(tuple, found)), set(map(tuple, case["ids"]))
+        for job_id in (job_id for name, job_id in RESIZED.items() if name in str(case["inputs"])):
+            today -= {(event["type"], event["event_id"]) for event in site.events("--job", job_id)} - pinned
+            pinned -= MISREAD
         corrected = UPDATES if int(release) < 3 else set()
         assert {kind for kind, _ in pinned - today} <= corrected, case["inputs"]
         assert {kind for kind, _ in today - pinned} <= ADDITIONS | corrected, case["inputs"]
