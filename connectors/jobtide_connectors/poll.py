@@ -49,6 +49,9 @@ class Poll:
         """Runs one poll. Raises JobtideError, or TooMuch if a shorter span may help."""
         raise NotImplementedError
 
+    def answered(self, at: float) -> None:
+        """Is told the time at which a poll succeeded."""
+
     async def extras(self) -> dict[str, bytes]:
         """Runs after each successful poll, for data that seldom changes. Returns any such data, by format."""
         return {}

@@ -93,6 +93,9 @@ class Attempt(msgspec.Struct, array_like=True):
         self.seen_at, self.active_at = max(self.seen_at, other.seen_at), max(self.active_at, other.active_at)
         self.polled_running_at = max(self.polled_running_at, other.polled_running_at)
         self.revision, self.version = max(self.revision, other.revision), max(self.version, other.version)
+        self.take_sources(other)
+
+    def take_sources(self, other: "Attempt") -> None:
         self.sources = tuple(dict.fromkeys((*other.sources, *self.sources)))
         self.listed_by = tuple(dict.fromkeys((*other.listed_by, *self.listed_by)))
         self.is_presumed |= other.is_presumed

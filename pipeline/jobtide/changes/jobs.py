@@ -9,7 +9,7 @@ from typing import ClassVar, Self
 import msgspec
 from msgspec.structs import astuple, replace
 
-from jobtide.changes import conflicts, job_rows, job_times, succession, twins
+from jobtide.changes import conflicts, job_rows, job_times, placements, succession, twins
 from jobtide.changes.attempt import Attempt, Record
 from jobtide.changes.context import Context
 from jobtide.changes.gres_events import publish_gres
@@ -21,7 +21,7 @@ from jobtide.changes.tracked import Table
 from jobtide.changes.tracker import Tracker
 from jobtide.model.events import Event
 from jobtide.model.forgotten import Forgotten
-from jobtide.model.observations import JobListing, JobReport, Rank, SoleId
+from jobtide.model.observations import JobListing, JobReport, Placement, Rank, SoleId
 from jobtide.model.rows import Row
 from jobtide.model.states import ACTIVE, ENDED, STARTED, WAITING, stage
 
@@ -30,11 +30,12 @@ Published = dict[int, tuple[Record, object]]  # by an attempt's `id`: its column
 
 class Jobs(Tracker):
     key: ClassVar = "jobs"
-    follows: ClassVar = (JobReport,)
+    follows: ClassVar = (JobReport, Placement)
 
     store: JobStore = msgspec.field(default_factory=JobStore)
     queues: dict[str, Queue] = {}  # by source
     logins: dict[str, str] = msgspec.field(default_factory=lambda: {"0": "root"})  # by uid
+    unplaced: placements.Waiting = {}
 
     def tables(self) -> dict[str, Table]:
         listed = {f"fingerprints/{source}": Table.of(queue.fingerprints, int) for source, queue in self.queues.items()}
@@ -61,7 +62,10 @@ class Jobs(Tracker):
         listed = set().union(*(ids for queue in self._all_queues() for ids in (queue.fingerprints, queue.missed)))
         self.store.shelve(listed.__contains__, cluster, shelf)
 
-    def observe(self, report: JobReport, context: Context) -> None:
+    def observe(self, report: JobReport | Placement, context: Context) -> None:
+        if isinstance(report, Placement):
+            self._place(report, context)
+            return
         report = job_times.checked(report, max(context.read_at, context.observed_at))
         if report.user_id and report.facts.user_name:
             self.logins[report.user_id] = report.facts.user_name
@@ -84,7 +88,7 @@ class Jobs(Tracker):
         self, job_of: dict[str, str], stored: dict[str, Stored], twin_keys: list[tuple[str, str]], context: Context
     ) -> set[str]:
         """Takes the jobs that were merged apart, unless an id is known or may have a twin. Returns their raw ids."""
-        known = self.store.known(job_of.keys(), context)
+        known = self.store.known(job_of.keys(), context) | (self.unplaced.keys() & job_of.keys())
         for queue in self._all_queues():
             known |= {name for name in job_of if queue.last_seen(name) is not None}
         adopted = set(job_of.values()) - {job_of[name] for name in known}
@@ -94,28 +98,30 @@ class Jobs(Tracker):
         self.store.jobs |= {name: each for name, each in stored.items() if job_of.get(name) in adopted}
         return adopted
 
-    def _merge(self, given: JobReport, context: Context, around: int | None = None) -> None:
+    def _merge(
+        self, given: JobReport, context: Context, around: int | None = None, origin: Attempt | None = None
+    ) -> None:
+        """`origin` is the attempt that the report was taken out of, if it is not from the context's snapshot."""
         job, before = self._open(given, context, around)
         if job.attempts:
             self._catch_up(job)
         rule = context.job_rules.attempts
-        attempt, report = rule.locate(job.attempts, given, context.cluster)
+        report, *others = rule.divide(job.attempts, given)
+        attempt, report = rule.locate(job.attempts, report, context.cluster)
         if attempt is None:
             if report.state is None or (report.inferred and report.provisional):
                 return context.note(report.notices, report.job_id)  # it only mentions a job that no source has reported
             new = rule.begin(job.attempts, report, context.cluster)
             if not around and new.began_at and not job.reaches(new.began_at):
-                return self._merge(given, context, new.began_at)
+                return self._merge(given, context, new.began_at, origin)
             if not (attempt := _sharing_a_key(job, new)):
                 job.add(attempt := new)
         polled = report.rank == Rank.POLL
         first_poll = polled and all(held.rank != Rank.POLL for held in attempt.reports)
         notices = attempt.add(report)
-        if polled and context.dated and report.state in STARTED and not report.indirect:
-            attempt.polled_running_at = max(attempt.polled_running_at, context.observed_at)
-            if stage(attempt.current.state) == ENDED:
-                context.disputed.add(report.job_id)
-        if WAITING <= stage(report.state) <= ACTIVE:
+        if origin:
+            attempt.take_sources(origin)
+        elif WAITING <= stage(report.state) <= ACTIVE:
             self._watch(attempt, report, context)
         if not (attempt.scheduler and report.indirect):
             attempt.scheduler = context.scheduler
@@ -129,18 +135,35 @@ class Jobs(Tracker):
         if report.state:
             context.note(notices, report.facts.display_id or report.job_id)
         succession.number(job)
+        if job.job_id in self.unplaced:
+            placements.apply(self.unplaced, job.job_id, neighbours)
         after = {
             id(each): self._publish(each, before, context, polled, first_poll and each is attempt)
             for each in neighbours
         }
         self._store(job, before, after, context)
+        for other in others:
+            self._merge(other, context, origin=origin if other.rank == given.rank else attempt)
         if rule.implied and not given.indirect:
             for implied in list(rule.implied(job.attempts, bool(job.earlier))):
                 self._merge(implied, context)
         return None
 
+    def _place(self, placement: Placement, context: Context) -> None:
+        placements.keep(self.unplaced, placement)
+        job = self.store.load(placement.job_id, context, placement.at)
+        if job.job_id == placement.job_id:
+            self._catch_up(job)
+            before = self._published(job, context)
+            if changed := placements.apply(self.unplaced, job.job_id, job.attempts):
+                self._store(job, before, {id(each): self._publish(each, before, context) for each in changed}, context)
+
     def _watch(self, attempt: Attempt, report: JobReport, context: Context) -> None:
         """Notes what would reveal the attempt's end. An export or a partial poll tells only of its own moment."""
+        if report.rank == Rank.POLL and context.dated and report.state in STARTED and not report.indirect:
+            attempt.polled_running_at = max(attempt.polled_running_at, context.observed_at)
+            if stage(attempt.current.state) == ENDED:
+                context.disputed.add(report.job_id)
         if report.rank != Rank.POLL or not context.dated:
             attempt.is_presumed |= report.exported_at is None
         elif not context.partial and context.source not in attempt.listed_by:

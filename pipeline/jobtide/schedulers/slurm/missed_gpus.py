@@ -6,14 +6,13 @@ that leaves as many as it was given, they were its own. Otherwise they stay unkn
 
 import re
 from collections import defaultdict, deque
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from typing import NamedTuple
 
 from jobtide.model.states import FINAL, STARTED
 from jobtide.schedulers.slurm import resources, values
 from jobtide.schedulers.slurm.queue_table import Detail, Row
-from jobtide_connectors import clock
 from jobtide_connectors.poll import Answer, Poll, Run, Span
 
 SHOW_NODES = ("scontrol", "--local", "--all", "--details", "show", "node")
@@ -118,13 +117,16 @@ class MissedGpus:
 class NodePoll(Poll):
     lag = 0.5  # so it sees jobs that the queue's polls miss
 
-    def __init__(self, run: Run, missed: MissedGpus, now: Callable[[], float] = clock.now) -> None:
-        self._run, self._missed, self._now = run, missed, now
+    def __init__(self, run: Run, missed: MissedGpus) -> None:
+        self._run, self._missed = run, missed
+        self._output, self._asked_at = b"", 0.0
 
     async def poll(self, now: float, span: Span) -> Answer:
-        output = await self._run(SHOW_NODES)
-        self._missed.see_nodes(output.decode(errors="replace"), now, self._now())
-        return Answer(output)
+        self._output, self._asked_at = await self._run(SHOW_NODES), now
+        return Answer(self._output)
+
+    def answered(self, at: float) -> None:
+        self._missed.see_nodes(self._output.decode(errors="replace"), self._asked_at, at)
 
 
 def _has_ended(row: Row) -> bool:

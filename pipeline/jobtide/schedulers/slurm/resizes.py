@@ -135,6 +135,7 @@ def _cut(attempts: list[Attempt], at: int, next_part: JobReport | None = None) -
         if time >= at
     ]
     part.reports, part.inferred_endings, part.seen_at, part.active_at = kept, {}, at, at
+    part.polled_running_at = min(part.polled_running_at, at)
     # A log's report has no submit time of its own.
     moved = [replace(each, submitted_at=each.submitted_at or part.submitted_at) for each in moved]
     closing = _without_size(_until(at, moved[0]))
