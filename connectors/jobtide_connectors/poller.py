@@ -55,6 +55,7 @@ class Poller:
             self._failures += 1
         else:
             capture.data, lost_since, self._failures = answer.data, answer.lost_since, 0
+            self._poll.answered(clock.now())
             behind = self._poll.windowed and self._advance(answer, part, now)
         extras = await self._poll.extras() if capture.kind == "snapshot" else {}
         took = time.monotonic() - began

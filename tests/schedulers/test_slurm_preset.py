@@ -33,7 +33,8 @@ class Model:
         self.now, self.calls, has_more = T0 + at, [], True
         since = self.now - 600
         while has_more:
-            data, has_more, missed_since = asyncio.run(self.custom_polls[fmt].poll(self.now, Span(since, self.now + 1)))
+            answer = asyncio.run(self.custom_polls[fmt].poll(self.now, Span(since, self.now + 1)))
+            data, has_more, missed_since = answer.data, answer.has_more, answer.missed_since
             if missed_since:
                 since, has_more = int(missed_since), True
             times = {"timed": True, "captured_at": self.now, "read_at": self.now}

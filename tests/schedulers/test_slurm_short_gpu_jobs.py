@@ -77,6 +77,16 @@ def test_no_index_is_guessed(jobs):
     assert found_by_the_preset(jobs) == {"g1": None}
 
 
+def test_a_job_that_is_first_seen_stopped_gets_its_indices():
+    class Stopped(Model):
+        def squeue(self, options):
+            return super().squeue(options).replace("RUNNING", "STOPPED")
+
+    slurm = Stopped([other(1, [2])])
+    slurm.poll("slurm-queue", 30)
+    assert [list(event["indices"]) for event in slurm.of("gres.allocated")] == [[2]]
+
+
 def test_a_poll_with_a_lag_waits_longer_once(tmp_path):
     class Lagging(Poll):
         lag = 0.5

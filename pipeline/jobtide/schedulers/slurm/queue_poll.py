@@ -25,7 +25,7 @@ _FORMAT = {"SQUEUE_FORMAT2": f":0{CELL},".join(COLUMNS) + f":0{SECRET_MARK}"}
 # Matches the "notable" rows, without their run times: all rows except those of pending jobs outside arrays.
 _NOTABLE = re.compile(rb"\x1e\n[^\x1f]*+(\x1f[^\x1f]*+\x1f[^\x1f]*+\x1f(?!PENDING\x1f\d++\x1f[\d+]++\x1f)[^\x1e]*+)")
 _SIZE = re.compile(r"\b(?:cpu|mem|node)=[^,]*")
-_ACTIVE = ("CONFIGURING", "RUNNING", "SUSPENDED")
+_ACTIVE = ("CONFIGURING", "RUNNING", "SUSPENDED", "STOPPED", "SIGNALING", "RESIZING")
 
 
 class Known(NamedTuple):
