@@ -17,6 +17,7 @@ from jobtide.core.state import STATE_VERSION
 from jobtide.kafka import codec
 from jobtide.lake import merging
 from jobtide.lake.layout import VERSION
+from jobtide.model.rows import TABLES
 from jobtide_connectors.broker import Broker
 from jobtide_connectors.spool import Spool
 from tests.support import freezing
@@ -86,6 +87,10 @@ def test_a_lake_gives_the_same_jobs_before_and_after_it_is_first_written_to(stor
     shutil.rmtree(stored.lake / "raw")
     stored.configure("").run_until_idle()
     assert list(stored.lake.glob("jobs/month=*/*.parquet")) and not (stored.lake / "summary").exists()
+    for table in ("jobs", "gpu_allocations"):  # plain readers need one schema
+        assert {tuple(pq.read_schema(path).names) for path in stored.lake.glob(f"{table}/*/*.parquet")} == {
+            tuple(TABLES[table])
+        }
     assert tables() == before and len(before[0]) > 20 and stored.ids() == ids
 
 

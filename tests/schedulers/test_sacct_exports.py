@@ -125,6 +125,11 @@ def test_one_job_may_be_in_several_rows(site, rows, hours):
     assert report(site)[0] == hours
 
 
+def test_tasks_that_share_an_id_in_any_table_are_named(site):
+    rows = "".join(f"900,1740992400,{end},4\n" for end in (1740996000, 1740999600))
+    assert "give each task its own id" in site.ingest(f"job_id,started_at,ended_at,cpus\n{rows}", status=1).err
+
+
 def test_the_manuals_export_has_no_text_that_users_choose(site):
     manual = (ROOT / "docs" / "slurm.md").read_text()
     [columns] = re.findall(r"sacct -a .*\n +-o (\S+)", manual)

@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from tests.support.kit import jobtide
+from tests.support.kit import ROOT, jobtide
 from tests.support.tables import report, table
 
 RUN = {"Start": "09:00", "End": "11:00"}
@@ -63,6 +63,15 @@ def test_the_peak_memory_in_json(site):
     job = {"job_id": 1, "state": {"current": "COMPLETED"}, "time": times, "nodes": "g1"}
     site.ingest(json.dumps({"jobs": [job | {"steps": [{"step": {"name": "mpi"}, "tres": {"requested": used}}]}]}))
     assert site.values("SELECT max_rss_bytes, peak_memory_bytes FROM jobs") == [(GIB, 3 * GIB)]
+
+
+@pytest.mark.parametrize("name", ["lsb-acct", "htcondor-history"])
+def test_other_schedulers_state_the_whole_jobs_memory(site, name):
+    site.ingest(
+        *(path for path in (ROOT / "tests/fixtures" / name).iterdir() if "events" not in path.name), status=None
+    )
+    peaks = site.values("SELECT max_rss_bytes, peak_memory_bytes FROM jobs WHERE max_rss_bytes > 0 AND len(nodes) < 2")
+    assert peaks and all(stated == peak for stated, peak in peaks)
 
 
 @pytest.mark.parametrize("cell", ["bio ", " bio", "bio\t", "bio\xa0"])

@@ -6,6 +6,7 @@ from functools import cache
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from jobtide.model.observations import Rank
 from jobtide.model.rows import SHARE, TABLES, TIME, Row, gpus_of
 
 _TYPES = {"VARCHAR": pa.string(), "BIGINT": pa.int64(), "DOUBLE": pa.float64(), "BOOLEAN": pa.bool_()}
@@ -50,6 +51,18 @@ def extents_of(events: pa.Table) -> pa.Table:
 def widest(extents: pa.Table) -> pa.Table:
     by_source = extents.group_by(["cluster", "source"], use_threads=False)
     return by_source.aggregate([("first_at", "min"), ("reported_until", "max")]).rename_columns(extents.column_names)
+
+
+def with_signs_of_life(jobs: pa.Table) -> pa.Table:
+    """Fills `listed_by` and `is_presumed` in rows that were stored without them, from the kind of their last report."""
+    is_polled, sources = pc.equal(jobs["source_rank"], int(Rank.POLL)), jobs["sources"]
+    guesses = {
+        "listed_by": pc.if_else(is_polled, sources, pa.scalar([], sources.type)),
+        "is_presumed": pc.invert(is_polled),
+    }
+    for name, guess in guesses.items():
+        jobs = jobs.set_column(jobs.column_names.index(name), name, pc.coalesce(jobs[name], guess))
+    return jobs
 
 
 def holds_gpus(jobs: pa.Table) -> bool:

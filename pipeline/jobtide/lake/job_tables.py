@@ -147,6 +147,7 @@ class JobTables:
         narrow = {part for (table, part), path in self._files.items() if _lacks_columns(table, path)}
         for part in sorted(filter(self._is_whole, narrow)):
             if (_JOBS, part) in self._files and len(jobs := self._read(_JOBS, part)):
+                jobs = job_files.with_signs_of_life(jobs)
                 self._write_part(part, _month_of(self._files[_JOBS, part]), jobs, job_files.gpu_allocations(jobs))
         return bool(narrow)
 

@@ -32,19 +32,32 @@ def parse(snapshot: Snapshot) -> Iterator[Observation]:
     lines = snapshot.text.split("\n")
     header = delimited.header_in(snapshot.heading) or delimited.named(snapshot.columns, lines)
     readers = _readers(header, snapshot) if header else []
+    endings: dict[object, object] = {}
     for row in delimited.rows(lines, header):
         if row.header is not header and (header := row.header):
-            readers = _readers(header, snapshot)
+            readers, endings = _readers(header, snapshot), {}
         if not (header and row.cells and any(map(str.strip, row.cells))):
             continue
         try:
             if len(row.cells) < len(header.columns) or any(row.cells[len(header.columns) :]):
                 raise ValueError(f"the row does not fit the {len(header.columns)} columns of the header")
-            yield from _reports(_values(row.cells, readers), snapshot)
+            reports = _reports(_values(row.cells, readers), snapshot)
+            _check_is_one_job(reports[-1], endings)
+            yield from reports
         except PARSE_ERRORS as error:
             yield Rejected(str(error), row.line, lines[row.line][:200])
     if header is None:
         raise ValueError(f"no header row has job_id and one of {', '.join(delimited.TIMES)}")
+
+
+def _check_is_one_job(report: JobReport, endings: dict[object, object]) -> None:
+    """`endings` has the table's finished runs so far. A row that differs from one of them would replace it."""
+    facts = report.facts
+    if facts.started_at and facts.ended_at:
+        run = report.cluster, report.job_id, report.submitted_at, facts.started_at, facts.restarts
+        ending = facts.ended_at, facts.nodes
+        if endings.setdefault(run, ending) != ending:
+            raise ValueError("another row has this job_id and start, but ends otherwise: give each task its own id")
 
 
 def _readers(header: Header, snapshot: Snapshot) -> list[tuple[int, str, Callable[[str], object]]]:
