@@ -23,7 +23,7 @@ from tests.e2e.test_live_htcondor_and_gridengine import TROUBLES, running
 from tests.support.auditing import audit
 from tests.support.kit import Site
 
-MIDNIGHT = 115  # seconds after the lab is started; only a job that has run for a minute by then gets a record
+MIDNIGHT = 130  # seconds after the lab is started; only a job that has run for a minute by then gets a record
 ROUNDS_BEFORE, ROUNDS_AFTER = 4, 2
 GPUS = 60  # on each of two hosts
 LAG = 3  # seconds by which a log or a poll may differ from accounting
@@ -152,15 +152,22 @@ class Cell:
         return rows
 
     def compare_now(self):
-        deadline = time.monotonic() + 90
+        deadline, sent = time.monotonic() + 90, Counter()
         while True:
             time.sleep(2.5)
+            # A tight job that is rescheduled may never reach its host, and holds its GPUs without having started.
+            sent.update(job_id for job_id, (letters, _) in self.queue().items() if "t" in letters)
+            for job_id in (each for each, looks in sent.items() if looks == 4):
+                self.root(f"qdel -f {job_id}")
+                self.counts["stuck on the way to a host"] += 1
+                sent[job_id] += 1
             wanted, got = self.present(), set(self.lab.site.values(LIVE))
             if wanted == got:
                 self.counts["compared while running"] += len(wanted)
                 return []
             if time.monotonic() > deadline:
-                return [f"while running: qstat has {sorted(wanted - got)}, and the lake {sorted(got - wanted)}"]
+                print(problem := f"qstat has {sorted(wanted - got)}, and the lake {sorted(got - wanted)}", flush=True)
+                return [f"while running: {problem}"]
 
     def runs(self):
         """Reads accounting. A run that `qmod -rj` ended has no times there, so they are taken from the job's log."""
@@ -237,7 +244,9 @@ def play(cell, seeds, midnight):
         assert time.monotonic() < deadline, f"these jobs never end: {listed}"
         for job_id, (letters, _) in listed.items():
             for command in (
-                words for letter, words in (("s", "qmod -usj"), ("E", "qdel"), ("h", "qdel")) if letter in letters
+                words
+                for letter, words in (("s", "qmod -usj"), ("E", "qdel"), ("h", "qdel"), ("t", "qdel -f"))
+                if letter in letters
             ):
                 cell.root(f"{command} {job_id}")
         time.sleep(2)

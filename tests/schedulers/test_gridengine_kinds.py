@@ -150,6 +150,11 @@ def test_a_reporting_file_may_begin_in_the_middle_of_a_run(site):
     assert site.values("SELECT epoch(started_at), run_seconds FROM jobs") == [(T, 2 * DAY)]
 
 
+def test_a_wall_clock_time_that_adds_up_tasks_is_no_sign_of_a_midnight(site):
+    site.ingest(reported(parallel("", wall=16 * HOUR)))
+    assert site.values(SIZES) == [("COMPLETED", 2 * HOUR, 8, 0)]
+
+
 def test_a_job_that_is_rescheduled_after_midnight_has_two_runs(site):
     again = run(submit=T + 2 * DAY, start=T + 2 * DAY + 1, end=T + 2 * DAY + 11)
     site.ingest("".join([*slices(failed=25, status=-1, wall=0), reported(again)]))
@@ -212,7 +217,7 @@ def test_a_checkpointed_job_that_migrates_has_two_runs(site):
 def test_how_a_gpu_counts_is_not_guessed(site, write):
     assert "`qconf -sc`" in site.ingest(write(parallel("-l gpu=2"))).err
     assert site.values(SIZES) == [("COMPLETED", 2 * HOUR, 8, None)]
-    site.ingest(qconf(gpu="JOB"))
+    site.ingest(qconf(h_vmem="YES"), qconf(gpu="JOB"))  # the first is cut short
     assert site.values("SELECT gpus, (SELECT sum(gpu_hours) FROM gpu_allocations) FROM jobs") == [(2, 4)]
 
 

@@ -19,9 +19,8 @@ _START = rf"(?:[^:\n]{{1,512}}+:){{4}}[^\n]{{1,512}}?:{_NUMBERS}"
 _JSON_START = r'\{"job_n(?:umber|ame)":(?=[^\n]*"qname":)'
 _NEXT_NUMBERS = re.compile(f":(?={_NUMBERS})")
 # Univa's and Altair's versions have it in field 52. Fields are counted from the end of the request, as in `fields_of`.
-SUBMIT_COMMAND = (
-    rf"(?>{_START})".encode() + rb"(?:[^:\n]*+:){27}(?>(?:[^:\n]*+:)*?\d++\.\d++:)(?:[^:\n]*+:){10}([^:\n]*+)"
-)
+_TO_REQUEST = rf"(?>{_START}(?:[^:\n]*+:){{27}}|(?:[^:\n]*+:){{40}})"
+SUBMIT_COMMAND = _TO_REQUEST.encode() + rb"(?>(?:[^:\n]*+:)*?\d++\.\d++:)(?:[^:\n]*+:){10}([^:\n]*+)"
 
 
 def parse(snapshot: Snapshot) -> Iterator[Observation]:

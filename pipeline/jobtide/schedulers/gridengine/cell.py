@@ -42,7 +42,7 @@ class Cell(Tracker):
     follows: ClassVar = (JobDraft, HostDraft, Consumables, QueueState)
     growing: ClassVar = {"parts": dict[str, Part], "uncounted": Uncounted, "queues": list[SuspensionMark]}
 
-    units: dict[str, str | None] | None = None
+    units: dict[str, str | None] = {}
     parts: dict[str, dict[str, Part]] = {}  # by source and job, until the job's own record comes
     uncounted: dict[str, Uncounted] = {}
     queues: dict[str, list[SuspensionMark]] = {}  # by queue and host
@@ -70,8 +70,8 @@ class Cell(Tracker):
             marks = self.queues.get(f"{report.facts.partition}@{demand.master}", ())
             since = report.facts.started_at or report.submitted_at or 0
             report.suspension_marks = tuple(mark for mark in marks if since <= mark.at <= report.as_of)
-        requests.apply(report, demand, self.units or {})
-        if report.facts.gpus is None and demand.requests and self.units is None:
+        requests.apply(report, demand, self.units)
+        if report.facts.gpus is None and self._lacks_unit(demand):
             run = report.facts.started_at or report.facts.ended_at
             waiting = Uncounted(report.job_id, report.rank, report.as_of, demand)
             _put(self.uncounted, f"{report.job_id}/{report.rank}/{run}", waiting)
@@ -102,21 +102,28 @@ class Cell(Tracker):
             del self.parts[key]
 
     def _gpus_of(self, host: HostDraft) -> int | None:
-        name = requests.gpu_name(host.free, host.gpu_resource, self.units or {})
+        name = requests.gpu_name(host.free, host.gpu_resource, self.units)
         if name is None:
             return None
         total = host.free[name]
         for demand in (each for each in host.demands if name in (each.requests or ())):
-            held, _ = requests.gpus_held(demand, self.units or {})
+            held, _ = requests.gpus_held(demand, self.units)
             if held is None or None in held:
                 return None
             total += held.get(host.node, 0)
         return max(round(total), 0)
 
+    def _lacks_unit(self, demand: Demand) -> bool:
+        names = filter(requests.is_like_gpu, demand.requests or ())
+        return not demand.gpu_resource and any(name not in self.units for name in names)
+
     def _learn(self, consumables: Consumables, context: Context) -> None:
+        if consumables.units == self.units:
+            return
         self.units = consumables.units
+        countable = [(key, each) for key, each in self.uncounted.items() if not self._lacks_unit(each.demand)]
         # Of the reports of one attempt, the first to give a count is kept.
-        for key, each in sorted(self.uncounted.items(), key=lambda item: (-item[1].as_of, item[0])):
+        for key, each in sorted(countable, key=lambda item: (-item[1].as_of, item[0])):
             del self.uncounted[key]
             report = JobReport(each.job_id, each.rank, each.as_of, JobFacts(), provisional=True)
             requests.count_gpus(report, each.demand, self.units)

@@ -69,7 +69,7 @@ def _file(name: str, hint: str) -> PresetSource:
 PRESET = Preset(
     "gridengine",
     (
-        PresetSource("consumables", "qconf-sc", _NO_MASTER, command=("qconf", "-sc"), env=_ENV, slower=20),
+        PresetSource("consumables", "qconf-sc", _NO_MASTER, command=("qconf", "-sc"), env=_ENV, slower=2),
         PresetSource("queue", "qstat-xml", _NO_MASTER, command=_QUEUE, env=_ENV, tz="UTC"),
         PresetSource("nodes", "qhost-xml", _NO_MASTER, command=("qhost", "-xml", "-q"), env=_ENV, slower=2),
         _file("reporting", 'it needs reporting=true in reporting_params; or add skip = ["reporting"]'),

@@ -105,7 +105,9 @@ def _recognise_slice(record: Record, report: JobReport) -> None:
     if not (start and end):
         return
     true_start = round(end - (record.wall_seconds or 0))
-    if true_start < start - 30:
+    # Some versions add up the wall-clock times of a parallel job's tasks.
+    is_possible = true_start >= (record.submitted_at or 0) - 60 or "." in record.job_id
+    if true_start < start - 30 and is_possible:
         report.rank, report.facts.started_at = SLICE, true_start
     elif record.exit_status in _NO_EXIT_YET or (record.wall_seconds == 0 and end > start + 2):
         report.rank, report.may_be_clipped = SLICE, True
