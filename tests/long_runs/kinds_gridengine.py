@@ -209,6 +209,17 @@ class Cell:
         return total, doubt
 
 
+def split_at_requeues(runs):
+    """A job may outlive `qmod -rj` on its host. Its record then also covers the run that the master saw end."""
+    requeued_at = {}
+    for run in runs:
+        if run.start + LAG < requeued_at.get(run.job_id, 0):
+            run = run._replace(start=requeued_at[run.job_id], is_timed=False)
+        if not run.is_timed:
+            requeued_at[run.job_id] = run.end
+        yield run
+
+
 def is_paused(letters):
     return not set(letters).isdisjoint("sST")
 
@@ -322,8 +333,8 @@ def one_lab(seeds, keep):
                 session.wait()
         time.sleep(4)  # the master writes its files every two seconds
         lab.site.stop(process)
-        runs = cell.runs()
-        timed = [run for run in runs if run.is_timed]
+        recorded = cell.runs()
+        runs, timed = list(split_at_requeues(recorded)), [run for run in recorded if run.is_timed]
         problems += [f"live: {each}" for each in differences(cell, lab.site, runs, sees="all")]
         audited = lab.jobtide("audit", "--output", "json")
         if audited.returncode or "could not be reached" in audited.stderr:

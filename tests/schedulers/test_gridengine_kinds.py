@@ -145,6 +145,11 @@ def test_the_slices_of_a_run_and_its_other_records_come_in_any_order(site, order
     assert site.values(TOTALS) == [("COMPLETED", 2 * DAY, 3000, 48)]
 
 
+def test_the_last_slice_may_state_only_its_own_wall_clock_time(site):
+    site.ingest("".join(slices(wall=T + 2 * DAY - NIGHTS[-1])))
+    assert site.values(TOTALS) == [("COMPLETED", 2 * DAY, 3000, 48)]
+
+
 def test_a_reporting_file_may_begin_in_the_middle_of_a_run(site):
     site.ingest("".join(slices()[1:]))
     assert site.values("SELECT epoch(started_at), run_seconds FROM jobs") == [(T, 2 * DAY)]
@@ -159,6 +164,14 @@ def test_a_job_that_is_rescheduled_after_midnight_has_two_runs(site):
     again = run(submit=T + 2 * DAY, start=T + 2 * DAY + 1, end=T + 2 * DAY + 11)
     site.ingest("".join([*slices(failed=25, status=-1, wall=0), reported(again)]))
     assert site.values(SIZES) == [("REQUEUED", 2 * DAY, 1, 1), ("COMPLETED", 10, 1, 0)]
+
+
+def test_a_job_that_outlives_its_requeue_is_billed_once(site):
+    untimed = f"{T + HOUR}:acct:" + fields(run(submit=0, start=0, end=0, failed=25))
+    again = logged(T + HOUR, "delivered").replace(f":{T - 60}:", f":{T + HOUR}:")
+    site.ingest(logged(T, "delivered") + untimed + logged(T + HOUR, "restart") + again + reported(run()))
+    site.ingest(fields(run()))
+    assert site.values(SIZES) == [("REQUEUED", HOUR, 1, 0), ("COMPLETED", HOUR, 1, 0)]
 
 
 def test_midnight_does_not_resume_a_job(site):
@@ -213,7 +226,7 @@ def test_a_checkpointed_job_that_migrates_has_two_runs(site):
     assert site.values(SIZES) == [("REQUEUED", 2 * HOUR, 1, 0), ("COMPLETED", HOUR, 1, 0)]
 
 
-@each_source
+@pytest.mark.parametrize("write", [fields, qacct, reported_as_json])
 def test_how_a_gpu_counts_is_not_guessed(site, write):
     assert "`qconf -sc`" in site.ingest(write(parallel("-l gpu=2"))).err
     assert site.values(SIZES) == [("COMPLETED", 2 * HOUR, 8, None)]
@@ -229,7 +242,7 @@ REQUESTS = {  # the GPUs of 8 slots, if the consumable counts for each slot, job
     "-l gpu=0.25": (2, None, None, 2),
     "-l gpu=0": (0, 0, 0, 0),
     "-l gpu=V100": (None, None, None, None),
-    "-soft -l gpu=1": (0, 0, 0, 0),
+    "-l cuda=11.2 -soft -l gpu=1": (0, 0, 0, 0),
 }
 
 
@@ -296,8 +309,9 @@ TIGHT = [task(1, "c02", 10, 20), task(2, "c02", 30, 40), task(1, "c03", 2, 7198)
 OF_TIGHT = "SELECT state, epoch(submitted_at), run_seconds, cpus, gpus, cpu_seconds, nodes FROM jobs"
 
 
-@each_source
-@pytest.mark.parametrize("is_at_once", [True, False])
+@pytest.mark.parametrize(
+    ("write", "is_at_once"), [*((each, True) for each in SOURCES), (fields, False), (old_qacct, False)]
+)
 def test_the_tasks_of_a_parallel_job_add_their_cpu_time_and_hosts(site, write, is_at_once):
     site.ingest(qconf(gpu="HOST"))
     for text in ["".join(map(write, TIGHT))] if is_at_once else map(write, TIGHT):

@@ -16,7 +16,7 @@ _USUAL_FIELDS = 45
 # From the job's number to `failed`. The name before it may hold colons.
 _NUMBERS = r"\d++:[^:\n]*+:-?\d++(?::(?:0|\d{9,}+)){3}:\d++:-?\d++:"
 _START = rf"(?:[^:\n]{{1,512}}+:){{4}}[^\n]{{1,512}}?:{_NUMBERS}"
-_JSON_START = r'\{"job_n(?:umber|ame)":(?=[^\n]*"qname":)'
+_JSON_START = r'\{(?=[^\n]*"job_number":)(?=[^\n]*"qname":)'
 _NEXT_NUMBERS = re.compile(f":(?={_NUMBERS})")
 # Univa's and Altair's versions have it in field 52. Fields are counted from the end of the request, as in `fields_of`.
 _TO_REQUEST = rf"(?>{_START}(?:[^:\n]*+:){{27}}|(?:[^:\n]*+:){{40}})"

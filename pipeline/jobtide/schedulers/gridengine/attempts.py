@@ -4,6 +4,7 @@ from msgspec.structs import replace
 
 from jobtide.changes import by_period
 from jobtide.changes.attempt import Attempt
+from jobtide.changes.by_submit_time import LOG_DELAY
 from jobtide.model.forgotten import are_different
 from jobtide.model.observations import JobReport, Rank
 from jobtide.model.states import ACTIVE, stage
@@ -11,7 +12,7 @@ from jobtide.schedulers.gridengine import suspension
 
 IN_ERROR = "Error"  # the reason of a job that waits in the state Eqw
 SLICE = Rank.COMPLETION_LOG  # of the records into which the reporting file cuts a run at each midnight
-SLACK = 2  # seconds
+SLACK = 2  # seconds by which the clocks of hosts may differ
 _FINAL_CODES = ("failed 0", "failed 37", "failed 100")  # no other run follows these
 
 
@@ -22,7 +23,9 @@ def locate(attempts: list[Attempt], report: JobReport, cluster: str) -> tuple[At
     if report.reason == IN_ERROR and attempts and stage(attempts[-1].current.state) >= ACTIVE:
         # The run has failed, and no other follows unless someone clears the error.
         report = replace(report, state="FAILED", queued_at=None, submitted_at=None, provisional=True)
-    if report.rank == SLICE:
+    if report.rank > Rank.POLL and len(attempts) > 1 and _outlived_requeue(attempts[-2], attempts[-1], report):
+        report.facts.started_at, report.may_be_clipped = attempts[-1].facts.started_at, False
+    elif report.rank == SLICE:
         _join_slice(attempts, report)
     elif report.rank == Rank.ACCOUNTING and attempts and (run := _latest_run_by(attempts, report)):
         if _is_task_of(run, report):
@@ -48,6 +51,17 @@ def _counted_late(attempts: list[Attempt], report: JobReport) -> Attempt | None:
 
 def _as_of(attempt: Attempt, rank: Rank) -> float:
     return max(held.as_of for held in attempt.reports if held.rank == rank)
+
+
+def _outlived_requeue(first: Attempt, second: Attempt, report: JobReport) -> bool:
+    """A job that is sent back to its host before it has died there runs on. One record then covers both attempts."""
+    start, end = report.facts.started_at, report.facts.ended_at
+    began, began_again = first.facts.started_at, second.facts.started_at
+    if not (start and end and began and began_again) or report.state == "REQUEUED":
+        return False
+    is_same_end = abs((second.facts.ended_at or end) - end) <= LOG_DELAY
+    covers_both = abs(began - start) <= SLACK and start + LOG_DELAY < began_again < end
+    return first.state == "REQUEUED" and covers_both and is_same_end
 
 
 def _join_slice(attempts: list[Attempt], report: JobReport) -> None:

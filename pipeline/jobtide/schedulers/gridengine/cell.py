@@ -1,6 +1,5 @@
 """Completes drafts with what a cell's other records say: its consumables, its queues' states, and the parts of runs."""
 
-from math import inf
 from typing import ClassVar, TypeVar
 
 from msgspec import Struct
@@ -10,12 +9,12 @@ from jobtide.changes.context import Context
 from jobtide.changes.tracker import Tracker
 from jobtide.model.observations import JobFacts, JobReport, NodeReport, Observation, Rank, SuspensionMark, Usage
 from jobtide.schedulers.gridengine import requests, suspension
+from jobtide.schedulers.gridengine.attempts import SLACK, SLICE
 from jobtide.schedulers.gridengine.drafts import Consumables, HostDraft, JobDraft, QueueState
 from jobtide.schedulers.gridengine.requests import Demand
 
 MAX_WAITING = 100_000  # entries of each table that wait for a record which may never come
 MAX_MARKS = 500  # for each queue on a host
-SLACK = 2  # seconds by which the clocks of hosts may differ
 V = TypeVar("V")
 
 
@@ -26,6 +25,7 @@ class Part(Struct, array_like=True):
     until: float
     host: str
     usage: Usage
+    is_slice: bool
 
 
 class Uncounted(Struct, array_like=True):
@@ -81,13 +81,18 @@ class Cell(Tracker):
         key = f"{context.source}/{draft.job_id}"
         parts = self.parts.get(key, {})
         since = draft.facts.started_at or draft.as_of
-        parts[_name_of(draft)] = Part(since, draft.as_of, draft.demand.master or "", draft.usage or Usage())
+        is_slice = draft.state == "RUNNING" and not draft.task
+        parts[_name_of(draft)] = Part(since, draft.as_of, draft.demand.master or "", draft.usage or Usage(), is_slice)
         _put(self.parts, key, parts)
 
     def _add_parts(self, report: JobReport, draft: JobDraft, context: Context) -> None:
         key, own = f"{context.source}/{draft.job_id}", _name_of(draft)
         parts = self.parts.get(key, {})
-        since = (draft.facts.started_at or inf) if not draft.may_be_clipped else draft.submitted_at or 0
+        if not draft.facts.started_at:
+            return
+        if any(part.is_slice and part.until == draft.facts.started_at for part in parts.values()):
+            report.rank, report.may_be_clipped = SLICE, True  # even if its wall-clock time does not show that
+        since = (draft.submitted_at or 0) if report.may_be_clipped else draft.facts.started_at
         begun = {name: part for name, part in parts.items() if part.since <= draft.as_of and name != own}
         inside = [part for part in begun.values() if part.until > since - SLACK]
         if inside:

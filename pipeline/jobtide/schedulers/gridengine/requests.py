@@ -148,8 +148,9 @@ def gpus_held(demand: Demand, units: Units) -> tuple[Held | None, str | None]:
 
 def _may_be_gpus(name: str, demand: Demand, units: Units) -> bool:
     text = demand.asked(name) or ""
-    is_number = not text.isalpha() and bool(values.amount(text))
-    return is_like_gpu(name) and is_number and units.get(name, "unknown") is not None
+    number = 0 if text.isalpha() else values.amount(text) or 0
+    is_count = number > 0 and (number < 1 or "." not in text)  # and not a version, as in cuda=11.2
+    return is_like_gpu(name) and is_count and units.get(name, "unknown") is not None
 
 
 def _memory(demand: Demand, name: str, units: Units) -> int:
