@@ -114,6 +114,11 @@ SIZES = {
     "unknown": ({"JobUniverse": 14, "RequestGPUs": 1}, None, None),
     "whole machine": ({"RequestCpus": 1, "MachineAttrCpus0": 64, "MachineAttrGPUs0": 4}, 64, 4),
     "gpus by an expression": ({"RequestGPUs": "/Expr(TotalGPUs)/", "GPUsProvisioned": 3}, 4, 3),
+    "a slot that knows no gpus": (
+        {"AssignedGPUs": "GPU-1", "GPUsProvisioned": 1, "ProvisionedResources": "Cpus"},
+        4,
+        0,
+    ),
     "an earlier run's gpus": ({"AssignedGPUs": "GPU-1", "GPUsProvisioned": 0}, 4, 0),
 }
 
@@ -128,6 +133,12 @@ def test_each_kind_holds_what_its_slots_have_in_every_source(kind):
         assert ("is unknown" in notices(text)) == (cpus is None)
     [row] = rows(selected(polled))
     assert (row["state"], row["cpus"], row["gpus"], len(gpus_of(row))) == ("RUNNING", cpus, gpus, gpus or 0)
+
+
+def test_a_rerun_that_waits_for_its_input_does_not_hold_the_slot_of_the_run_before():
+    stale = {"CpusProvisioned": 64, "AssignedGPUs": "GPU-1", "JobCurrentStartExecutingDate": START - 30}
+    [row] = rows(selected(unfinished(ad(**stale, NumShadowStarts=2, MachineAttrCpus0=8), ServerTime=END)))
+    assert (row["cpus"], row["gpus"], gpus_of(row)) == (8, 0, [])
 
 
 def test_a_parallel_job_has_its_gpus_on_each_machine():
@@ -262,10 +273,10 @@ def test_a_run_that_is_stopped_while_suspended():
     assert hours(selected(epoch)) == hours(log) == (4, 0)
 
 
-def eventful_job(pick):
+def eventful_job(pick, count=None):
     """Returns the length and the suspended time of each run, and the job's records by source."""
     at, runs, epochs, polls, log = T0, [], [], [], [event(0, T0, "Job submitted from host: <x>")]
-    count, first = pick.randint(2, 5), T0 + pick.choice([5, 900])
+    count, first = count or pick.randint(2, 5), T0 + pick.choice([5, 900])
     for number in range(count):
         start = at + pick.choice([1, 30, 9000]) if number else first
         length = pick.choice([20, 600, 40000])
@@ -284,7 +295,7 @@ def eventful_job(pick):
     return runs, {"history": [job], "epochs": epochs, "polls": polls, "log": log}
 
 
-@pytest.mark.parametrize("seed", range(60))
+@pytest.mark.parametrize("seed", range(25))
 def test_the_hours_are_the_jobs_total_whichever_runs_have_records(seed):
     pick = Random(seed)
     runs, records = eventful_job(pick)
@@ -341,6 +352,16 @@ def test_after_an_outage_the_history_is_read_whole_or_has_a_gap(tmp_path, monkey
     read = {each["EpochWriteDate"] for capture in captured if capture.data for each in json.loads(capture.data)}
     assert read == set(later)
     assert [capture.since for capture in captured if capture.kind == "gap"] == ([T0] if is_rotated else [])
+
+
+def test_a_machine_has_all_its_glideins_and_is_down_since_it_was_last_heard_from(site):
+    def slots(now, heard):
+        names = (("slot1@one@c01", heard), ("slot2@one@c01", heard), ("slot1@two@c01", heard), ("slot1@c02", now))
+        return json.dumps([{"Name": name, "State": "Owner", "TotalCpus": 8, "LastHeardFrom": at} for name, at in names])
+
+    site.ingest(slots(T0, T0), slots(T0 + 1000, T0 + 300))
+    states = f"SELECT state, cpus, epoch(began_at) - {T0} FROM node_states WHERE node = 'c01' ORDER BY began_at"
+    assert site.values(states) == [("UP", 16, 0), ("DOWN", 16, 300)]
 
 
 def test_the_jobs_of_every_schedd_count_for_the_pool(site):

@@ -11,7 +11,13 @@ from jobtide.schedulers.htcondor.ad import MIB, Ad, gpu_ids
 ATTRIBUTES = (
     *("JobUniverse", "RoutedToJobId", "Managed", "IsNoopJob", "RequestCpus", "RequestMemory", "RequestGPUs"),
     *("RemoteHost", "LastRemoteHost", "AssignedGPUs", "CpusProvisioned", "MemoryProvisioned", "GPUsProvisioned"),
-    *("MachineAttrCpus0", "MachineAttrMemory0", "MachineAttrGPUs0"),
+    *(
+        "MachineAttrCpus0",
+        "MachineAttrMemory0",
+        "MachineAttrGPUs0",
+        "ProvisionedResources",
+        "JobCurrentStartExecutingDate",
+    ),
     *("MinHosts", "MaxHosts", "AllRemoteHosts", "RemoteHosts", "LastRemoteHosts"),
 )
 _IN_ONE_SLOT = {None, 1, 5, 10, 13}  # not selected; standard; vanilla, which has containers too; java; vm
@@ -71,10 +77,10 @@ def sizes(ad: Ad, further_procs: Sequence[Ad]) -> tuple[Size, Size]:
         return _parallel(ad, further_procs)
     if universe not in _IN_ONE_SLOT:
         return Size(), Size(notices=(f"what a job of the universe {universe} holds is unknown, so it is not billed",))
-    asked, name, ids = _request(ad), _slot_name(ad), gpu_ids(ad.text("AssignedGPUs"))
+    asked, name = _request(ad), _slot_name(ad)
     held, node = _slot(ad, asked), name and _machine(name)
-    if ad.number("GPUsProvisioned") == 0:
-        ids = ()  # they are an earlier run's
+    has_ids = _is_provisioned(ad, "GPUs") and ad.number("GPUsProvisioned") != 0
+    ids = gpu_ids(ad.text("AssignedGPUs")) if has_ids else ()
     gpus = len(ids) or held.gpus
     share = Share("gpu", None, gpus or 0, node, ids=ids or None)
     allocation = Allocation(Detail.PER_NODE if ids else Detail.TOTAL, (share,)) if gpus else None
@@ -110,11 +116,23 @@ def _request(ad: Ad) -> Size:
 
 def _slot(ad: Ad, asked: Size) -> Size:
     """A slot may be larger than the request, up to a whole machine."""
-    cpus = ad.number("CpusProvisioned") or ad.number("MachineAttrCpus0")
-    memory = ad.number("MemoryProvisioned") or ad.number("MachineAttrMemory0")
-    gpus = ad.number("GPUsProvisioned" if "GPUsProvisioned" in ad else "MachineAttrGPUs0")
+    cpus, memory, gpus = (_quantity(ad, resource) for resource in ("Cpus", "Memory", "GPUs"))
     memory_bytes = bounded(memory * MIB) if memory else asked.memory_bytes
     return Size(cpus or asked.cpus, memory_bytes, asked.gpus if gpus is None else gpus)
+
+
+def _quantity(ad: Ad, resource: str) -> int | None:
+    provisioned = ad.number(f"{resource}Provisioned") if _is_provisioned(ad, resource) else None
+    return ad.number(f"MachineAttr{resource}0") if provisioned is None else provisioned
+
+
+def _is_provisioned(ad: Ad, resource: str) -> bool:
+    """An earlier run's values stay in the queue until this one executes, and for good if its slot lacks the resource."""
+    executing_at, start = ad.time("JobCurrentStartExecutingDate"), ad.time("JobCurrentStartDate")
+    if "ServerTime" in ad and executing_at and start and executing_at < start:
+        return False
+    listed = ad.text("ProvisionedResources")
+    return listed is None or resource.lower() in listed.lower().replace(",", " ").split()
 
 
 def _count(ad: Ad) -> int:

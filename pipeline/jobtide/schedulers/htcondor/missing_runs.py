@@ -156,7 +156,9 @@ def _missing(
     facts.cpus, facts.memory_bytes, facts.gpus = totals.cpus, job.memory_bytes, totals.gpus
     facts.suspended_seconds = min(max(paused, 0), seconds) or None
     held = Allocation(Detail.TOTAL, (Share("gpu", None, totals.gpus),)) if totals.gpus else None
-    estimate = replace(_estimate(last, facts), allocation=held, notices=(_NOTICE,))
+    # While the job is in the queue, the record is most likely just on its way.
+    is_final = last.attempt.current.rank == Rank.ACCOUNTING
+    estimate = replace(_estimate(last, facts), allocation=held, notices=(_NOTICE,) if is_final else ())
     yield from _if_new(known.attempt if known else None, estimate)
 
 

@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter, defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 from jobtide.model.observations import NodeListing, NodeReport, Observation, Rejected
@@ -37,7 +37,10 @@ def _report(name: str, slots: list[Ad], at: float, newest: int) -> NodeReport:
     is_off = main.get("Offline") is True and main.get("Absent") is not True
     is_down = main.get("Absent") is True or (not is_off and (main.time("LastHeardFrom") or newest) < newest - SILENT)
     is_draining = main.get("Draining") is True or all(slot.text("State") == "Drained" for slot in whole)
-    memory, models = main.number("TotalMemory"), _models(whole)
+    # A machine may have several startds, as glideins are. Each has its own name, and its own part of the machine.
+    startds = {(slot.text("Name") or "").partition("@")[2]: slot for slot in (*whole, main)}
+    cpus, gpus, memory = (_sum(startds.values(), f"Total{name}") for name in ("Cpus", "GPUs", "Memory"))
+    models, drained_at = _models(whole), main.time("LastDrainStartTime") if is_draining else None
     return NodeReport(
         name,
         at,
@@ -47,15 +50,20 @@ def _report(name: str, slots: list[Ad], at: float, newest: int) -> NodeReport:
         off=is_off,
         native_state="Drained" if is_draining else None,
         reason="not heard from" if is_down else main.text("DrainReason"),
-        reason_at=main.time("LastDrainStartTime") if is_draining and not is_down else None,
-        cpus=main.number("TotalCpus"),
-        gpus=main.number("TotalGPUs") or (0 if "TotalCpus" in main else None),
+        reason_at=main.time("LastHeardFrom") if is_down else drained_at,
+        cpus=cpus,
+        gpus=gpus or (0 if "TotalCpus" in main else None),
         memory_bytes=None if memory is None else bounded(memory * MIB),
         gpu_types=tuple(models) or None,
         gpu_type_counts=tuple(models.values()) if len(models) > 1 else None,
         planned=is_off,
         is_partial=True,
     )
+
+
+def _sum(ads: Iterable[Ad], name: str) -> int | None:
+    known = [number for ad in ads if (number := ad.number(name)) is not None]
+    return bounded(sum(known)) if known else None
 
 
 def _models(slots: list[Ad]) -> dict[str, int]:
