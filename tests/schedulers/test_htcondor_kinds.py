@@ -313,6 +313,29 @@ def test_the_hours_are_the_jobs_total_whichever_runs_have_records(seed):
         assert [(row["run_seconds"], row["reason"]) for row in found] == [(ran - off, None) for ran, off in runs]
 
 
+@pytest.mark.parametrize("seed", range(40))
+def test_a_log_that_has_lost_its_beginning_or_its_end_changes_no_hours(seed):
+    pick = Random(seed)
+    runs, records = eventful_job(pick)
+    first, last = sorted(pick.sample(range(len(records["log"]) + 1), 2))
+    inputs = [selected(*records["history"]), "".join(records["log"][first:last])]
+    inputs += [selected(each) for each in records["epochs"] if pick.random() < 0.3]
+    pick.shuffle(inputs)
+    assert hours(*inputs)[1] * HOUR == pytest.approx(sum(length for length, _ in runs), abs=0.1)
+
+
+def test_a_run_that_a_poll_left_open_does_not_keep_a_later_runs_log():
+    runs, records = eventful_job(Random(0), count=3)
+    inputs = selected(records["polls"][0]), records["log"][-1], selected(*records["history"])
+    assert hours(*inputs)[1] * HOUR == pytest.approx(sum(length for length, _ in runs), abs=0.1)
+
+
+def test_a_job_of_very_many_runs_is_billed_once():
+    runs, records = eventful_job(Random(0), count=110)
+    inputs = long_form(*records["epochs"]), selected(*records["history"])
+    assert [row["run_seconds"] for row in rows(*inputs)] == [length - paused for length, paused in runs]
+
+
 def test_the_history_alone_bills_the_total_without_its_suspensions():
     for seed in range(10):
         runs, records = eventful_job(Random(seed))

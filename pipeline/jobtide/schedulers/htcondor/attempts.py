@@ -18,12 +18,15 @@ _NO_GRADE = (-1, False, 0, 0)
 def locate(attempts: list[Attempt], report: JobReport, cluster: str) -> tuple[Attempt | None, JobReport]:
     if missing_runs.is_estimate(report):
         return missing_runs.locate(attempts, report, cluster)
-    found, report = by_period.locate(attempts, _paired(attempts, missing_runs.numbered(attempts, report)), cluster)
+    possible, report = missing_runs.candidates(attempts, report)
+    found, report = by_period.locate(possible, _paired(possible, report), cluster)
     if report.rank == Rank.ACCOUNTING and not report.totals and report.facts.cpus != 0:
         runs = sum(attempt.facts.started_at is not None for attempt in attempts if attempt is not found)
         if runs < (report.facts.restarts or 0) - (not report.facts.started_at):
             report = replace(report, notices=(*report.notices, _NO_TOTAL))
     missing_runs.make_way(attempts, found, report)
+    if report.totals:
+        _drop_misplaced_log(attempts, report)
     if found:
         report = _with_models(found, _with_one_size(found, _with_last_suspension(found, report)))
     return found, report
@@ -43,7 +46,7 @@ def _paired(attempts: list[Attempt], report: JobReport) -> JobReport:
         return report
     if report.rank == Rank.LOG:
         begun = [each for each in attempts if (each.facts.started_at or start + 1) <= start]
-        if begun and _logged_start(begun[-1]) is None and start <= (begun[-1].facts.ended_at or 0):
+        if number is None and begun and _logged_start(begun[-1]) is None and start <= (begun[-1].facts.ended_at or 0):
             return replace(report, facts=replace(report.facts, restarts=begun[-1].facts.restarts))
     elif end and number is not None and not any(each.facts.restarts == number for each in attempts):
         for logged in (_logged(each) for each in attempts if each.facts.restarts is None):
@@ -51,6 +54,16 @@ def _paired(attempts: list[Attempt], report: JobReport) -> JobReport:
                 logged.facts.restarts = number
                 break
     return report
+
+
+def _drop_misplaced_log(attempts: list[Attempt], report: JobReport) -> None:
+    """A run that a poll left open takes the next logged start for its own, until a later run turns out to have it."""
+    start, number = report.facts.started_at, report.facts.restarts
+    for attempt in attempts if start and number else ():
+        ads = [held for held in attempt.reports if held.rank != Rank.LOG and not missing_runs.is_estimate(held)]
+        is_open = any(held.facts.started_at for held in ads) and not any(held.facts.ended_at for held in ads)
+        if is_open and (attempt.facts.restarts or 0) < (number or 0) and (_logged_start(attempt) or 0) >= (start or 0):
+            attempt.reports = ads
 
 
 def _logged_start(attempt: Attempt) -> int | None:

@@ -127,7 +127,7 @@ def _quantity(ad: Ad, resource: str) -> int | None:
 
 
 def _is_provisioned(ad: Ad, resource: str) -> bool:
-    """An earlier run's values stay in the queue until this one executes, and for good if its slot lacks the resource."""
+    """An earlier run's values stay until this one executes, and for good if its slot lacks the resource."""
     executing_at, start = ad.time("JobCurrentStartExecutingDate"), ad.time("JobCurrentStartDate")
     if "ServerTime" in ad and executing_at and start and executing_at < start:
         return False

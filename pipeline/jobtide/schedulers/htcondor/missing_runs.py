@@ -5,13 +5,14 @@ those that have no end, or no record at all. It becomes an estimate: a report th
 """
 
 from collections.abc import Iterator
-from itertools import pairwise
+from math import inf
 from typing import NamedTuple
 
 from msgspec.structs import replace
 
 from jobtide.changes import by_period
 from jobtide.changes.attempt import Attempt
+from jobtide.changes.by_submit_time import LOG_DELAY
 from jobtide.model.observations import Allocation, Detail, JobFacts, JobReport, Rank, Share, Totals
 from jobtide.model.states import ENDING, stage
 from jobtide.schedulers.htcondor.ads import unfinished_suspension
@@ -28,6 +29,13 @@ class _Run(NamedTuple):
     facts: JobFacts  # as records state them
     number: int | None
     totals: Totals | None
+
+
+class _Gap(NamedTuple):
+    number: int | None  # of the first run in it
+    since: int
+    until: int
+    attempt: Attempt | None = None  # the estimate that it has
 
 
 def is_estimate(report: JobReport) -> bool:
@@ -48,15 +56,26 @@ def locate(attempts: list[Attempt], estimate: JobReport, cluster: str) -> tuple[
     return found, estimate
 
 
-def numbered(attempts: list[Attempt], report: JobReport) -> JobReport:
-    """A logged start is that of the run that was estimated in its place, however far off the estimate was."""
+def candidates(attempts: list[Attempt], report: JobReport) -> tuple[list[Attempt], JobReport]:
+    """An estimate may stand for several runs, and a log has no numbers. So it takes a logged start only if it is sure.
+
+    That is so if it stands for one run, begins at that time, or the log has followed the job up to it.
+    """
     start = report.facts.started_at
     if report.rank != Rank.LOG or start is None or not any(map(_estimate_of, attempts)):
-        return report
-    begun = [run for run in map(_run, attempts) if (run.attempt.facts.started_at or start + 1) <= start]
-    if begun and begun[-1].facts.started_at is None:
-        return replace(report, facts=replace(report.facts, restarts=begun[-1].number))
-    return report
+        return attempts, report
+    runs = list(map(_run, attempts))
+    place = max(
+        (place for place, run in enumerate(runs) if (run.attempt.facts.started_at or inf) <= start), default=None
+    )
+    if place is not None and _is_unrecorded(run := runs[place]):
+        is_followed = any(
+            held.rank == Rank.LOG for each in attempts[max(place - 1, 0) : place + 1] for held in each.reports
+        )
+        is_single = run.number is not None and run.number + 1 in (each.number for each in runs[place + 1 : place + 2])
+        if is_followed or is_single or start - (run.attempt.facts.started_at or 0) <= LOG_DELAY:
+            return attempts, replace(report, facts=replace(report.facts, restarts=run.number))
+    return [run.attempt for run in runs if not _is_unrecorded(run)], report
 
 
 def make_way(attempts: list[Attempt], found: Attempt | None, report: JobReport) -> None:
@@ -92,7 +111,7 @@ def estimates(attempts: list[Attempt], has_earlier: bool) -> Iterator[JobReport]
 
 def _between(earlier: list[_Run], last: _Run, totals: Totals, before: Totals | None) -> Iterator[JobReport]:
     """`before` is the totals of the first of `earlier`, or None if they are to begin with the job's first run."""
-    started = [run for run in earlier if run.facts.started_at]
+    started = sorted((run for run in earlier if run.facts.started_at), key=_start)
     until = last.facts.started_at or last.facts.ended_at or int(last.attempt.seen_at)
     left = totals.seconds - (before.seconds if before else 0) - sum(map(_seconds, started))
     paused = totals.suspended_seconds - (before.suspended_seconds if before else 0)
@@ -104,62 +123,51 @@ def _between(earlier: list[_Run], last: _Run, totals: Totals, before: Totals | N
                 run.attempt, _estimate(run, JobFacts(restarts=run.number, started_at=start, ended_at=end))
             )
     first_number = (earlier[0].number or 0) if before else 0
-    if (last.number or 0) - first_number > len(started):
+    missing = (last.number or 0) - first_number - len(started)
+    if missing > 0 or any(map(_is_unrecorded, earlier)):
         since = totals.first_started_at if first_number == 0 else earlier[0].attempt.began_at or until
         paused -= sum(run.facts.suspended_seconds or 0 for run in [*started[bool(before) :], last])
-        yield from _missing(
-            earlier, last, totals, _widest_gap(started, last, (first_number, since), until), left, paused
-        )
+        for gap in _gaps(earlier, last, _Gap(first_number, since, until), missing):
+            seconds = max(min(left, gap.until - gap.since), 0)
+            suspended = min(max(paused, 0), seconds)
+            left, paused = left - seconds, paused - suspended
+            if seconds or gap.attempt:
+                yield from _if_new(gap.attempt, _unrecorded(last, totals, gap, seconds, suspended))
     elif len(started) == 1 and before and _has_ended(started[0]) and _has_ended(last) and paused >= 0:
         yield from _suspension(last, paused)
 
 
-class _Gap(NamedTuple):
-    number: int | None  # of the first run in it
-    since: int
-    until: int
+def _gaps(earlier: list[_Run], last: _Run, whole: _Gap, missing: int) -> list[_Gap]:
+    """Returns the times between the known runs in which others may lie: first those that have an estimate already."""
+    taken, free, gap = list[_Gap](), list[_Gap](), whole
+    begun = sorted((run for run in earlier if run.attempt.facts.started_at), key=_start)
+    for run, following in zip([None, *begun], [*begun, last], strict=True):
+        if run and _is_unrecorded(run):
+            # Only its number would find an estimate again that has moved.
+            since = gap.since if gap.number == run.number is not None else _start(run)
+            gap = _Gap(run.number, since, whole.until, run.attempt)
+        elif run:
+            gap = _Gap(None if run.number is None else run.number + 1, run.attempt.facts.ended_at or 0, whole.until)
+        bounded = gap._replace(until=whole.until if following is last else _start(following))
+        if gap.attempt:
+            taken.append(bounded)
+        elif not _is_unrecorded(following) and (gap.number is None or gap.number != following.number):
+            free.append(bounded)
+    free = sorted((each for each in free if each.since), key=lambda each: each.since - each.until)
+    return taken + free[: max(missing - len(taken), 0)]
 
 
-def _widest_gap(started: list[_Run], last: _Run, first: tuple[int, int], until: int) -> _Gap | None:
-    """Returns the longest time between known runs in which the numbers leave room for another."""
-    gaps = [_Gap(*first, (started[0].facts.started_at or 0) if started else until)]
-    following = [run.number for run in (*started, last)]
-    for run, after in pairwise([*started, last]):
-        end = run.attempt.facts.ended_at or after.facts.started_at or until
-        gaps.append(_Gap(None if run.number is None else run.number + 1, end, after.facts.started_at or until))
-    free = [gap for gap, number in zip(gaps, following, strict=True) if number is None or number != gap.number]
-    return max(free, key=lambda gap: gap.until - gap.since, default=None)
-
-
-def _missing(
-    earlier: list[_Run], last: _Run, totals: Totals, gap: _Gap | None, seconds: int, paused: int
-) -> Iterator[JobReport]:
-    """One attempt stands for all the runs that have no record. Once it exists, it stays where it is."""
-    known = next((run for run in earlier if run.attempt.facts.started_at and not run.facts.started_at), None)
-    if known and (gap is None or known.number != gap.number):
-        start = known.attempt.facts.started_at or 0
-        later = (run.facts.started_at or 0 for run in (*earlier, last))
-        gap = _Gap(known.number, start, min((at for at in later if at >= start), default=start + seconds))
-    if gap is None:
-        return
-    seconds = max(min(seconds, gap.until - gap.since), 0)
-    if not (seconds or known):
-        return
+def _unrecorded(last: _Run, totals: Totals, gap: _Gap, seconds: int, suspended: int) -> JobReport:
+    """One attempt stands for all the runs in the gap."""
     job = last.facts
     facts = JobFacts(array_job_id=job.array_job_id, name=job.name, user_name=job.user_name, account=job.account)
-    facts.wckey, facts.restarts, facts.started_at, facts.ended_at = (
-        job.wckey,
-        gap.number,
-        gap.since,
-        gap.since + seconds,
-    )
+    facts.wckey, facts.restarts, facts.suspended_seconds = job.wckey, gap.number, suspended or None
+    facts.started_at, facts.ended_at = gap.since, gap.since + seconds
     facts.cpus, facts.memory_bytes, facts.gpus = totals.cpus, job.memory_bytes, totals.gpus
-    facts.suspended_seconds = min(max(paused, 0), seconds) or None
     held = Allocation(Detail.TOTAL, (Share("gpu", None, totals.gpus),)) if totals.gpus else None
     # While the job is in the queue, the record is most likely just on its way.
     is_final = last.attempt.current.rank == Rank.ACCOUNTING
-    estimate = replace(_estimate(last, facts), allocation=held, notices=(_NOTICE,) if is_final else ())
-    yield from _if_new(known.attempt if known else None, estimate)
+    return replace(_estimate(last, facts), allocation=held, notices=(_NOTICE,) if is_final else ())
 
 
 def _suspension(run: _Run, seconds: int) -> Iterator[JobReport]:
@@ -195,6 +203,14 @@ def _run(attempt: Attempt) -> _Run:
     totals = [held.totals for held in sorted(records, key=lambda held: -stage(held.state)) if held.totals]
     best = max(totals, key=lambda each: (each.seconds, each.suspended_seconds), default=None)
     return _Run(attempt, stated, attempt.facts.restarts, best)
+
+
+def _is_unrecorded(run: _Run) -> bool:
+    return run.facts.started_at is None and run.attempt.facts.started_at is not None
+
+
+def _start(run: _Run) -> int:
+    return run.attempt.facts.started_at or 0
 
 
 def _has_ended(run: _Run) -> bool:
