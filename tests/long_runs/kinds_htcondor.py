@@ -116,7 +116,7 @@ SELECT job_id, state, epoch(started_at)::BIGINT, cpus, gpus, (
 """
 USED = """
 SELECT
-    job_id, count(started_at), max(account), sum(coalesce(suspended_seconds, 0))::BIGINT,
+    job_id, max(cpus), max(gpus), count(started_at), max(account), sum(coalesce(suspended_seconds, 0))::BIGINT,
     coalesce(sum(cpus * (run_seconds + coalesce(suspended_seconds, 0))), 0)::BIGINT,
     coalesce(round(sum((SELECT sum(gpu_hours) * 3600 FROM gpu_allocations g WHERE g.run_key = jobs.run_key))), 0),
     arg_max(state, attempt)
@@ -137,6 +137,7 @@ class Workload:
     def __init__(self, lab, seed):
         self.lab, self.seed, self.pick = lab, seed, random.Random(seed)
         self.submitted, self.done = {}, Counter()  # a kind and an account for each batch name
+        self.unlike_history, self.of_several_procs = set(), set()
 
     def ads(self, program, *options):
         return json.loads(self.lab("cy", program, *options, "-json") or "[]")
@@ -219,20 +220,28 @@ class Workload:
 
     def accounted(self):
         own = ("-constraint", f'regexp("^s{self.seed}-", JobBatchName)')
-        gpu_seconds = Counter()
+        epochs, suspended, found = defaultdict(list), logged_suspensions(self.lab.folder / "log/EventLog"), {}
         for ad in self.ads("condor_history", "-epochs", *own):
-            kind, _ = self.submitted[ad["JobBatchName"]]
-            gpus = ad.get("GpusProvisioned", ad.get("RequestGPUs", 0)) if kind.gpus is None else kind.gpus
-            gpu_seconds[job_id(ad)] += gpus * (ad["EpochWriteDate"] - ad["JobCurrentStartDate"])
-        suspended, found = logged_suspensions(self.lab.folder / "log/EventLog"), {}
+            epochs[job_id(ad)].append({name.lower(): value for name, value in ad.items()})
         for ad in self.ads("condor_history", *own):
             name, (kind, account) = job_id(ad), self.submitted[ad["JobBatchName"]]
+            runs = [(run["epochwritedate"] - run["jobcurrentstartdate"], run) for run in epochs[name]]
             slots = 0 if ad["JobUniverse"] == 7 or ad.get("RoutedToJobId") else kind.slots
-            state = "CANCELLED" if ad["JobStatus"] == 3 else "FAILED" if ad.get("ExitCode") else "COMPLETED"
             cpu_seconds = slots * ad.get("CumulativeSlotTime", 0)
-            found[name] = Used(
-                ad.get("JobRunCount", 0), account, suspended[name], cpu_seconds, gpu_seconds[name], state
+            if slots and abs(sum(seconds for seconds, _ in runs) - ad.get("RemoteWallClockTime", 0)) > SLACK * len(
+                runs
+            ):
+                # The schedd may lose a run of a parallel job from its totals.
+                self.done["totals that differ from HTCondor's own epochs"] += 1
+                self.unlike_history.add(name)
+                cpu_seconds = sum(slots * seconds * run["machineattrcpus0"] for seconds, run in runs)
+            if kind.lines.count("queue"):
+                self.of_several_procs.add(name)
+            gpu_seconds = sum(
+                seconds * (run.get("gpusprovisioned", 0) if kind.gpus is None else kind.gpus) for seconds, run in runs
             )
+            state = "CANCELLED" if ad["JobStatus"] == 3 else "FAILED" if ad.get("ExitCode") else "COMPLETED"
+            found[name] = Used(len(runs), account, suspended[name], cpu_seconds, gpu_seconds, state)
         return found
 
     def run(self):
@@ -275,16 +284,13 @@ def logged_suspensions(log):
 
 
 def differences(site, accounted, label, ignoring=()):
-    stored = defaultdict(lambda: None, {name: Used(*rest) for name, *rest in site.values(USED)})
+    stored = {name: (cpus, gpus, Used(*rest)) for name, cpus, gpus, *rest in site.values(USED)}
     for name, right in accounted.items():
-        got, slack = stored[name], SLACK * max(right.runs, 1)
-        if got is None:
+        if name not in stored:
             yield f"{label}: job {name} is missing"
             continue
-        largest = (
-            site.values(f"SELECT max(cpus), max(gpus) FROM jobs WHERE job_id = '{name}'")[0] if got != right else ()
-        )
-        allowed = dict(zip(("cpu_seconds", "gpu_seconds"), (slack * (each or 0) for each in largest), strict=False))
+        (cpus, gpus, got), slack = stored[name], SLACK * max(right.runs, 1)
+        allowed = {"cpu_seconds": slack * (cpus or 0), "gpu_seconds": slack * (gpus or 0)}
         allowed["suspended"] = slack if right.suspended else 0
         # No epoch ad is written for a job that holds no slot, so a short run of it may pass unseen.
         for field in set(Used._fields) - set(ignoring) - ({"runs"} if right.cpu_seconds == 0 else set()):
@@ -293,13 +299,14 @@ def differences(site, accounted, label, ignoring=()):
                 yield f"{label}: job {name} has {field} {mine}, and HTCondor {theirs}"
 
 
-def compare_files(lab, zone, accounted, sizes_unknown, pick):
+def compare_files(lab, zone, accounted, workloads, pick):
     """The history has no machines of earlier runs, no unfinished suspension, and only one proc of a parallel job."""
     log = lab.folder / "log"
-    whole = {name: used for name, used in accounted.items() if name not in sizes_unknown}
+    whole = {name: used for name, used in accounted.items() if not any(name in w.of_several_procs for w in workloads)}
+    totalled = {name: used for name, used in whole.items() if not any(name in w.unlike_history for w in workloads)}
     everything = ["history", "epoch_history", "EventLog"]
     lakes = [
-        (["history"], whole, ("runs", "suspended", "gpu_seconds")),
+        (["history"], totalled, ("runs", "suspended", "gpu_seconds")),
         (["history", "epoch_history"], whole, ()),
         (["epoch_history", "history"], whole, ()),
         (["history", "EventLog"], accounted, ("runs", "cpu_seconds", "gpu_seconds")),
@@ -326,13 +333,13 @@ def audited_live(lab):
 def main(first=1, count=20):
     hours = (23 - datetime.now(UTC).hour + 12) % 24 - 12  # so that the lab's midnight comes within the hour
     zone, programs = f"Etc/GMT{-hours:+}", ("condor_q", "condor_status", "condor_history", "condor_config_val")
-    found, done, accounted, of_several_procs = [], Counter(), {}, set()
+    found, done, accounted, workloads = [], Counter(), {}, []
     with running("htcondor", programs, TZ=zone, LAB_EXTRA_CONF=CONFIG, LAB_STATIC="gpu02 cpu01") as lab:
         lab.site.configure('flush = "2s"\n[[source]]\nname = "htcondor"\npreset = "htcondor"\nevery = "3s"')
         process = lab.site.start(env=lab.env)
         wait_for(lambda: (lab.site.lake / "manifest").exists(), 120)
         for seed in range(first, first + count):
-            workload = Workload(lab, seed)
+            workloads.append(workload := Workload(lab, seed))
             new, own = workload.run(), workload.accounted()
             for _ in range(10):
                 time.sleep(3)
@@ -340,11 +347,9 @@ def main(first=1, count=20):
                     break
             print(f"seed {seed}: {len(own)} jobs, {len(new + late)} differences", *new, *late, sep="\n  ", flush=True)
             found, done, accounted = found + new + late, done + workload.done, accounted | own
-        history = workload.ads("condor_history")
-        of_several_procs = {job_id(ad) for ad in history if ad.get("AllRemoteHosts", "").count("@") > ad["MinHosts"]}
         lab.site.stop(process)
         last = [*map(str, lab.site.values(TROUBLES)), *audited_live(lab)]
-        last += compare_files(lab, zone, accounted, of_several_procs, random.Random(first))
+        last += compare_files(lab, zone, accounted, workloads, random.Random(first))
         print(f"at the end: {len(last)} differences", *last, sep="\n  ")
     print(f"{count} seeds, {len(accounted)} jobs, {sum(used.runs for used in accounted.values())} runs: {dict(done)}")
     return 1 if found or last else 0

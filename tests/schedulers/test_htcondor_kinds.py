@@ -270,7 +270,14 @@ def test_a_run_that_is_stopped_while_suspended():
     epoch = unfinished(ad(), EpochWriteDate=END, CumulativeSuspensionTime=600, LastSuspensionTime=END - 3000)
     changes = ((10, START + 60), (11, START + 660), (10, END - 3000), (4, END))
     log = started(START, "Cpus = 4") + "".join(event(code, at, "Changed") for code, at in changes)
-    assert hours(selected(epoch)) == hours(log) == (4, 0)
+    history = selected(ad(JobStatus=3, LastJobStatus=7, CumulativeSuspensionTime=600))
+    for complete in (selected(epoch), log):
+        assert hours(complete) == hours(complete, history) == hours(history, complete) == (4, 0)
+
+
+def test_a_routed_copy_is_not_billed_for_the_copy_before_it():
+    waiting = ad(RoutedFromJobId="4.0", QDate=END + 60, JobStatus=1, EnteredCurrentStatus=END + 60, ServerTime=END + 90)
+    assert [(row["state"], row["started_at"]) for row in rows(selected(waiting))] == [("PENDING", None)]
 
 
 def eventful_job(pick, count=None):

@@ -23,6 +23,9 @@ class Ad:
     def get(self, name: str) -> Any:
         return self._values.get(name.lower())
 
+    def without(self, name: str) -> "Ad":
+        return Ad(self._values | {name.lower(): None})
+
     def is_expression(self, name: str) -> bool:
         return isinstance(value := self.get(name), str) and value.startswith(EXPRESSION)
 

@@ -28,6 +28,7 @@ ATTRIBUTES = (
         "RemoteUserCpu",
         "RemoteSysCpu",
     ),
+    "RoutedFromJobId",
     *("JobStartDate", "JobRunCount", "RemoteWallClockTime", "CumulativeSlotTime", "MachineAttrSlotWeight0"),
     *("ResidentSetSize_RAW", "ResidentSetSize", "CumulativeSuspensionTime", "CommittedSuspensionTime"),
     *claims.ATTRIBUTES,
@@ -89,6 +90,8 @@ def reports(ad: Ad, polled_at: float | None, further_procs: Sequence[Ad] = ()) -
     if status not in _NAMES:
         raise ValueError(f"job {cluster}.{proc} has the unknown JobStatus {status}")
     rank = Rank.COMPLETION_LOG if "EpochWriteDate" in ad else Rank.ACCOUNTING if is_left(ad) else Rank.POLL
+    if "RoutedFromJobId" in ad and (ad.time("JobCurrentStartDate") or submitted_at) < submitted_at:
+        ad = ad.without("JobCurrentStartDate")  # a job that is routed again passes on the start of its last copy
     entered, start = ad.time("EnteredCurrentStatus"), ad.time("JobCurrentStartDate")
     as_of = polled_at or ad.time("ServerTime") or entered or submitted_at
     asked, held = claims.sizes(ad, further_procs)
@@ -216,6 +219,7 @@ def _totals(ad: Ad, asked: claims.Size, held: claims.Size, seconds: int | None, 
     if cpus and weighted and seconds and ad.number("MachineAttrSlotWeight0") == cpus:
         cpus = max(round((weighted - last * cpus) / seconds), 1)
     gpus = held.gpus if asked.gpus is None else asked.gpus
+    first = max(first, ad.time("QDate") or 0)  # a routed copy may have inherited it
     return Totals(first, seconds, cpus, gpus, ad.number("CumulativeSuspensionTime") or 0, ad.time("LastSuspensionTime"))
 
 

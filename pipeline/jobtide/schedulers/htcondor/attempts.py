@@ -28,7 +28,7 @@ def locate(attempts: list[Attempt], report: JobReport, cluster: str) -> tuple[At
     if report.totals:
         _drop_misplaced_log(attempts, report)
     if found:
-        report = _with_models(found, _with_one_size(found, _with_last_suspension(found, report)))
+        report = _with_models(found, _with_one_size(found, _with_all_suspensions(found, report)))
     return found, report
 
 
@@ -71,12 +71,18 @@ def _logged_start(attempt: Attempt) -> int | None:
     return logged.facts.started_at if logged else None
 
 
-def _with_last_suspension(attempt: Attempt, report: JobReport) -> JobReport:
-    """The log has no resumption for a run that is stopped while it is suspended."""
-    logged, end = _logged(attempt), report.facts.ended_at
-    if not (report.rank == Rank.LOG and end and logged and logged.state == "SUSPENDED" and logged.state_at):
+def _with_all_suspensions(attempt: Attempt, report: JobReport) -> JobReport:
+    """Of a suspension that lasts until the run is stopped, the log has only the beginning, and the history nothing."""
+    logged, end, seconds = _logged(attempt), report.facts.ended_at, report.facts.suspended_seconds
+    if report.rank == Rank.LOG and end and logged and logged.state == "SUSPENDED" and logged.state_at:
+        seconds = (logged.facts.suspended_seconds or 0) + max(end - logged.state_at, 0)
+    if seconds is None:
         return report
-    seconds = (logged.facts.suspended_seconds or 0) + max(end - logged.state_at, 0)
+    records = (held.facts for held in attempt.reports if not missing_runs.is_estimate(held))
+    stated = [facts for facts in records if facts.ended_at and facts.suspended_seconds]
+    seconds = max([seconds, *(facts.suspended_seconds or 0 for facts in stated)])
+    for facts in stated:
+        facts.suspended_seconds = seconds
     return replace(report, facts=replace(report.facts, suspended_seconds=seconds))
 
 
