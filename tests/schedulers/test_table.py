@@ -190,6 +190,7 @@ def test_a_history_is_tried_replayed_forgotten_and_undone(site, form):
     assert site.values(RUNS) == []
 
 
+@pytest.mark.long
 def test_both_formats_on_kafka_with_pseudonyms(site, kafka):
     site.write("key", "k" * 32).chmod(0o600)
     site.configure('pseudonym_key_file = "key"', kafka)
@@ -201,6 +202,7 @@ def test_both_formats_on_kafka_with_pseudonyms(site, kafka):
     assert site.values("SELECT DISTINCT user_name[:2] FROM jobs WHERE user_name IS NOT NULL") == [("u-",)]
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("form", ["csv", "parquet", "swf"])
 def test_a_real_trace_gives_what_a_plain_query_does(site, samples, form):
     """Times are stored in whole seconds."""

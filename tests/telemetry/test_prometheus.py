@@ -52,6 +52,7 @@ def test_it_backfills_every_exporter_and_more_points_than_one_query_may_have(sit
         assert fastavro.schemaless_reader(io.BytesIO(record.value[10:]), samples.schema())["node"] == "gpu04"
 
 
+@pytest.mark.long
 def test_samples_that_reach_the_server_late_are_read(site, prometheus):
     now = int(time.time()) - T0
     prometheus.load(punctual := recent("gpu01", 1))

@@ -9,18 +9,21 @@ from jobtide.parsing import fingerprints
 from jobtide.parsing.dates import MONTHS
 from jobtide.parsing.format import Format, Framing, Snapshot
 from jobtide.parsing.limits import MAX_DEVICES, bounded
-from jobtide.schedulers.lsf import job, secrets
+from jobtide.schedulers.lsf import job, requests, secrets
 from jobtide.schedulers.lsf.replies import Record, records_of
 
 FIELDS = (
     "jobid jobindex job_name command user queue proj_name stat exit_code exit_reason exec_host nalloc_slot nreq_slot"
     " submit_time start_time finish_time run_time runtimelimit cpu_used max_mem effective_resreq gpu_num gpu_alloc"
+    " forward_cluster"
 )
 _STATES = {"PEND": "PENDING", "PSUSP": "PENDING", "WAIT": "PENDING", "PROV": "CONFIGURING", "RUN": "RUNNING"}
 _STATES |= {"SSUSP": "SUSPENDED", "USUSP": "SUSPENDED", "DONE": "COMPLETED", "EXIT": "FAILED"}
 _OUT_OF_REACH = ("UNKWN", "ZOMBI")
 _CLOCKS = ("RUN_TIME", "TIME_LEFT", "PEND_TIME", "FINISH_TIME")
 _VOLATILE = {*_CLOCKS, "CPU_USED", "MAX_MEM", "MEM", "AVG_MEM", "SWAP", "PIDS"}
+_MINUTE = 60
+_POLL_LAG = 300  # seconds by which a running job's RUN_TIME may be behind
 _TIME = re.compile(rf"({'|'.join(MONTHS)}) +(\d\d?) +(\d\d:\d\d)(:\d\d)?(?: +(\d{{4}}))?(?: +[a-z])?")
 
 
@@ -52,6 +55,7 @@ def _reports(record: Record, snapshot: Snapshot) -> Iterator[JobReport]:
     if report.state == "PENDING":
         report.reason = "JobHeldUser" if status == "PSUSP" else None
         facts.cpus, facts.gpus = _count(record.get("NREQ_SLOT")), _count(record.get("GPU_NUM"))
+        facts.memory_bytes = requests.memory_before_start(record.get("COMBINED_RESREQ", ""), facts.cpus)
     else:
         _describe_run(report, record, snapshot)
     if status in ("DONE", "EXIT"):
@@ -62,8 +66,9 @@ def _reports(record: Record, snapshot: Snapshot) -> Iterator[JobReport]:
 def _describe_run(report: JobReport, record: Record, snapshot: Snapshot) -> None:
     facts = report.facts
     facts.started_at = _time(record.get("START_TIME"), report, snapshot)[0]
+    allocated = job.slots_by_host(record.get("ALLOC_SLOT", "").split(":"))
     if slots := job.slots_by_host(record.get("EXEC_HOST", "").split(":")):
-        job.place(report, slots, record.get("EFFECTIVE_RESREQ"))
+        job.place(report, slots, record.get("EFFECTIVE_RESREQ"), allocated)
     facts.cpus = _count(record.get("NALLOC_SLOT") or record.get("SLOTS")) or facts.cpus
     shares = []
     for host, _, listed in (part.rpartition(":") for part in record.get("GPU_ALLOC", "").split(";") if part):
@@ -75,6 +80,11 @@ def _describe_run(report: JobReport, record: Record, snapshot: Snapshot) -> None
         shares = [Share("gpu", None, count, next(iter(slots)) if len(slots) == 1 else None)]
     if shares:
         job.give_gpus(report, shares)
+    if record.get("FORWARD_CLUSTER") != "":  # without the field, a leased host looks the same
+        job.forward(report)
+    if facts.started_at and snapshot.at and report.state in ("RUNNING", "SUSPENDED"):
+        run_time = _seconds(record.get("RUN_TIME"), 1)
+        facts.suspended_seconds = job.time_not_running(snapshot.at - facts.started_at, run_time, _POLL_LAG)
 
 
 def _describe_end(report: JobReport, record: Record, snapshot: Snapshot) -> None:
@@ -82,8 +92,10 @@ def _describe_end(report: JobReport, record: Record, snapshot: Snapshot) -> None
     facts, is_done = report.facts, report.native_state == "DONE"
     facts.ended_at, is_exact = _time(record.get("FINISH_TIME"), report, snapshot)
     run_time = _seconds(record.get("RUN_TIME"), 1)
-    if facts.started_at and facts.ended_at and run_time and not is_exact:
-        facts.ended_at = end if abs((end := facts.started_at + run_time) - facts.ended_at) < 60 else facts.ended_at
+    if facts.started_at and facts.ended_at and run_time is not None:
+        if run_time and not is_exact and abs(facts.started_at + run_time - facts.ended_at) < _MINUTE:
+            facts.ended_at = facts.started_at + run_time
+        facts.suspended_seconds = job.time_not_running(facts.ended_at - facts.started_at, run_time or None)
     reason = re.match(r"TERM_\w+", record.get("EXIT_REASON", ""))
     job.end(report, reason and reason[0], is_done=is_done, has_run=bool(facts.started_at) or "START_TIME" not in record)
     facts.exit_code = 0 if is_done else _count(record.get("EXIT_CODE")) if facts.started_at else None

@@ -1,40 +1,55 @@
 """What LSF's outputs have in common: ids, hosts, GPUs and endings."""
 
 import re
-from collections import Counter
 from collections.abc import Iterable
 
 from jobtide.model.observations import Allocation, Detail, JobFacts, JobReport, Share
 from jobtide.parsing.limits import MAX_JOB_DEVICES, bounded
+from jobtide.schedulers.lsf import requests
+from jobtide.schedulers.lsf.requests import Slots
 
 MAX_TASKS = 200_000  # in one record
-# By exitInfo.
-TERMINATIONS = {
-    1: "TERM_PREEMPT",
-    5: "TERM_RUNLIMIT",
-    6: "TERM_DEADLINE",
-    8: "TERM_FORCE_OWNER",
-    9: "TERM_FORCE_ADMIN",
-    10: "TERM_REQUEUE_OWNER",
-    11: "TERM_REQUEUE_ADMIN",
-    12: "TERM_CPULIMIT",
-    14: "TERM_OWNER",
-    15: "TERM_ADMIN",
-    16: "TERM_MEMLIMIT",
-    17: "TERM_EXTERNAL_SIGNAL",
-    19: "TERM_ZOMBIE",
-    20: "TERM_SWAP",
-    23: "TERM_BUCKET_KILL",
+FORWARDED = "a job that was forwarded has no hours here: the cluster that ran it has them, under its own id"
+# By exitInfo: the reason's name without TERM_, and the state that it gives.
+_TERMINATIONS = {
+    1: ("PREEMPT", "PREEMPTED"),
+    2: ("WINDOW", "TIMEOUT"),
+    3: ("LOAD", "PREEMPTED"),
+    4: ("OTHER", "REQUEUED"),
+    5: ("RUNLIMIT", "TIMEOUT"),
+    6: ("DEADLINE", "TIMEOUT"),
+    7: ("PROCESSLIMIT", "FAILED"),
+    8: ("FORCE_OWNER", "CANCELLED"),
+    9: ("FORCE_ADMIN", "CANCELLED"),
+    10: ("REQUEUE_OWNER", "REQUEUED"),
+    11: ("REQUEUE_ADMIN", "REQUEUED"),
+    12: ("CPULIMIT", "TIMEOUT"),
+    13: ("CHKPNT", "CANCELLED"),
+    14: ("OWNER", "CANCELLED"),
+    15: ("ADMIN", "CANCELLED"),
+    16: ("MEMLIMIT", "OUT_OF_MEMORY"),
+    17: ("EXTERNAL_SIGNAL", "FAILED"),
+    18: ("RMS", "FAILED"),
+    19: ("ZOMBIE", "NODE_FAIL"),
+    20: ("SWAP", "OUT_OF_MEMORY"),
+    21: ("THREADLIMIT", "FAILED"),
+    22: ("SLURM", "NODE_FAIL"),
+    23: ("BUCKET_KILL", "CANCELLED"),
+    24: ("CTRL_PID", "FAILED"),
+    25: ("CWD_NOTEXIST", "FAILED"),
+    26: ("REMOVE_HUNG_JOB", "CANCELLED"),
+    27: ("ORPHAN_SYSTEM", "CANCELLED"),
+    28: ("PRE_EXEC_FAIL", "FAILED"),
+    29: ("DATA", "FAILED"),
+    30: ("MC_RECALL", "CANCELLED"),
+    31: ("REQUEUE_RC", "REQUEUED"),
+    32: ("CSM_ALLOC", "FAILED"),
+    33: ("KUBE", "FAILED"),
+    34: ("RC", "PREEMPTED"),
 }
-_OUTCOMES = {
-    "CANCELLED": ("TERM_OWNER", "TERM_ADMIN", "TERM_FORCE_OWNER", "TERM_FORCE_ADMIN", "TERM_BUCKET_KILL"),
-    "TIMEOUT": ("TERM_RUNLIMIT", "TERM_DEADLINE", "TERM_CPULIMIT"),
-    "OUT_OF_MEMORY": ("TERM_MEMLIMIT", "TERM_SWAP"),
-    "REQUEUED": ("TERM_REQUEUE_OWNER", "TERM_REQUEUE_ADMIN"),
-    "PREEMPTED": ("TERM_PREEMPT",),
-    "NODE_FAIL": ("TERM_ZOMBIE",),
-}
-_OUTCOME_OF = {name: state for state, names in _OUTCOMES.items() for name in names}
+_OUTCOME_OF = {f"TERM_{name}": state for name, state in _TERMINATIONS.values()}
+_OUTCOME_OF["TERM_RC_RECLAIM"] = "REQUEUED"  # an earlier name of 31
+_LAG = 5  # seconds by which a run time may fall short without a suspension
 _INDICES = re.compile(r"\[[\d,:\- ]+\](%\d+)?$")
 
 
@@ -58,25 +73,38 @@ def tasks(spans: Iterable[tuple[int, int, int]]) -> list[int]:
     return [index for span in ranges for index in span]
 
 
-def slots_by_host(items: Iterable[str]) -> Counter[str]:
+def slots_by_host(items: Iterable[str]) -> Slots:
     """Each item is one slot, or several as in `4*host`."""
-    slots = Counter[str]()
+    slots = Slots()
     for item in filter(None, items):
         count, _, host = item.rpartition("*")
         slots[host] += bounded(int(count)) if count else 1
     return slots
 
 
-def place(report: JobReport, slots: Counter[str], request: str | None) -> None:
-    """Fills in the hosts, and the GPUs of the effective request, which are for each host unless it says /task."""
+def place(report: JobReport, tasks: Slots, request: str | None, allocated: Slots | None = None) -> None:
+    """Fills in what the job holds. It has more slots than tasks if it is exclusive, or has several cores a task."""
     facts = report.facts
-    facts.nodes, facts.cpus = tuple(slots), slots.total()
-    if not request or "ngpus_shared" in request or "ngpus_excl" in request:
+    facts.nodes, facts.cpus = tuple(tasks), (allocated or tasks).total()
+    if request:
+        facts.memory_bytes = requests.memory(request, tasks)
+        shares = requests.gpus(request, tasks)
+        if shares is not None:
+            give_gpus(report, shares)
+
+
+def forward(report: JobReport) -> None:
+    """Takes away what the job holds, if that is on hosts of the cluster that it was forwarded to."""
+    facts = report.facts
+    if not any("@" in host for host in facts.nodes or ()):
         return
-    found = re.search(r"ngpus_physical=(\d{1,6})(?:\.\d*)?(/task)?", request)
-    each, is_per_task = (int(found[1]), bool(found[2])) if found else (0, False)
-    shares = [Share("gpu", None, each * count if is_per_task else each, host) for host, count in slots.items() if each]
-    give_gpus(report, shares)
+    facts.cpus, facts.gpus, facts.memory_bytes, report.allocation = 0, 0, 0, None
+    report.notices = (FORWARDED,)
+
+
+def time_not_running(span: float, run_time: int | None, slack: int = _LAG) -> int | None:
+    """LSF's run time leaves out suspensions."""
+    return int(span) - run_time if run_time is not None and span - run_time >= slack else None
 
 
 def give_gpus(report: JobReport, shares: list[Share]) -> None:
@@ -85,6 +113,13 @@ def give_gpus(report: JobReport, shares: list[Share]) -> None:
         raise ValueError(f"the job has more than the limit of {MAX_JOB_DEVICES:,} GPUs")
     detail = Detail.PER_NODE if any(share.indices for share in shares) else Detail.TYPED_TOTAL
     report.allocation = Allocation(detail, tuple(shares)) if shares else None
+
+
+def termination(exit_info: int) -> str | None:
+    """A reason that is not known is named by its number."""
+    if exit_info in _TERMINATIONS:
+        return f"TERM_{_TERMINATIONS[exit_info][0]}"
+    return f"TERM_{exit_info}" if exit_info > 0 else None
 
 
 def end(report: JobReport, termination: str | None, *, is_done: bool, has_run: bool = True) -> None:

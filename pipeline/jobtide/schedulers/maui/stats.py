@@ -17,6 +17,7 @@ _RECORD = re.compile(_FRONT)
 _BACK = re.compile(r"(?<!\S)-?\d+ [\d.]+ \S+ (\S+) (\S+) \S+ \S+ \d+ \d+ (\S+)(?: \S+){5,6}\Z")
 _NOTHING = {"[NONE]", "[ALL]", "[DEFAULT]", "DEFAULT", "[NOBODY]"}
 _SIZE = re.compile(r"(\d+)([MGT]?)")
+_WHOLE_NODES = "each task had a whole node, whose CPUs the record does not count: add the accounting log of PBS"
 _FOREVER = 100 * 86400 - 1  # the limit that Maui gives a job that asks for none
 
 
@@ -43,6 +44,8 @@ def _read(line: str) -> Iterator[JobReport]:
     tasks = _number(field[22]) or _number(field[3])
     cores, memory, hosts = back.groups()
     facts.cpus = bounded(tasks * (_number(cores) or 1)) or None
+    if cores == "-1":
+        facts.cpus, report.notices = None, (_WHOLE_NODES,)
     facts.memory_bytes = bounded(tasks * _bytes(memory)) or None
     if _text(hosts) or not started_at:
         facts.nodes = tuple(dict.fromkeys(hosts.split(":"))) if started_at else ()

@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterator
 from functools import partial
 
+from jobtide.changes import parts
 from jobtide.model.observations import JobFacts, JobReport, Notice, Observation, Rank
 from jobtide.parsing.format import Format, Framing, Snapshot
 from jobtide.parsing.lines import each_line
@@ -22,7 +23,11 @@ _TIMES = ("ctime", "start", "end")
 _OWN_TIME = {"S": re.compile(r" start=(\d{9,11})\b"), "E": re.compile(r" end=(\d{9,11})\b")}
 # A delete (D) or abort (A) record is not always followed by an end (E) record.
 _STATES = {"Q": "PENDING", "S": "RUNNING", "E": None, "R": "REQUEUED", "D": "CANCELLED", "A": "CANCELLED"}
-_STATES |= {"z": "SUSPENDED", "r": "RUNNING"}
+_STATES |= {"z": "SUSPENDED", "r": "RUNNING", "C": "REQUEUED", "T": "RUNNING", "M": "REVOKED"}
+# Nodes were released: as the job started (s), or later, which ends one phase (u) and begins the next (c).
+_STATES |= {"s": "RUNNING", "u": "RESIZING", "c": "RUNNING", "e": "RUNNING"}
+_HARMLESS = "aLPpUYBFKk"  # a changed attribute, which the end record repeats; licences, provisioning and reservations
+_UNKNOWN = "records of an unknown type are left out"
 
 
 def parse(snapshot: Snapshot) -> Iterator[Observation]:
@@ -38,16 +43,21 @@ def _read(line: str, clock: LogClock, arrays: set[str]) -> Iterator[Observation]
         raise ValueError("two records ran together, so the first is cut short")
     if kind == "E" and (parent := _ARRAY.match(match[3])) and parent[1] not in arrays:
         yield Notice(_PARENT, parent[0])
+    if kind not in _STATES and kind not in _HARMLESS:
+        yield Notice(_UNKNOWN, kind)
     if kind not in _STATES or match[3][:1].isalpha() or (job_id := job.short_id(match[3])) is None:
-        return  # licences, reservations and the like
+        return
+    if kind == "C" and match[4].strip() == "Checkpointed":
+        return  # Torque lets the job run on, unless it adds "and held"
     report = JobReport(job_id, Rank.ACCOUNTING, at, JobFacts(), _STATES[kind], kind, provisional=True)
-    if kind in "DAzr":
+    if kind in "DAMzrCT":
         report.state_at, report.inferred = at, kind in "DA"
+        report.facts.started_at, report.facts.ended_at = at if kind == "T" else None, at if kind in "CM" else None
         yield report
         return
     attributes = _attributes(match[4])
     submitted_at, started_at, ended_at = [values.moment(values.count(attributes.get(name))) for name in _TIMES]
-    if (kind == "S" and not started_at) or (kind == "E" and not (ended_at and _is_closed(attributes, started_at))):
+    if (kind in "Ssuce" and not started_at) or (kind == "E" and not (ended_at and _is_closed(attributes, started_at))):
         raise ValueError(f"the {kind} record is cut short")
     report.submitted_at, report.provisional = submitted_at or (at if kind == "Q" else None), not submitted_at
     report.as_of = {"Q": submitted_at, "S": started_at}.get(kind, ended_at) or at
@@ -57,7 +67,11 @@ def _read(line: str, clock: LogClock, arrays: set[str]) -> Iterator[Observation]
         job.end(report, attributes, ended_at or at)
     if kind == "R":
         report.state, report.facts.ended_at = "REQUEUED", ended_at or at
-    yield report
+    if kind == "u":
+        report.facts.ended_at = at
+    if kind == "e":
+        report.notices = (parts.UNDATED,)
+    yield parts.next_part(report, at) if kind == "c" else report
     if kind == "R":
         yield _next_attempt(report, attributes)
 

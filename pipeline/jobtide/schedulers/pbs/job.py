@@ -2,10 +2,6 @@
 
 import re
 
-from msgspec.structs import replace
-
-from jobtide.changes import by_start_time
-from jobtide.changes.attempt import Attempt
 from jobtide.changes.job_times import EARLIEST
 from jobtide.model.observations import JobFacts, JobReport, Usage
 from jobtide.schedulers.pbs import resources, values
@@ -17,8 +13,18 @@ _STATUS = re.compile(r"-?\d{1,9}")
 _OPENPBS = ("exec_vnode", "run_count", "project", "resource_list.select")
 # Negative exit statuses are PBS's own, and differ by family.
 _TORQUE_ENDINGS = {-10: "OUT_OF_MEMORY", -11: "TIMEOUT", -12: "TIMEOUT"}
-_OPENPBS_ENDINGS = {-11: "REQUEUED", -26: "OUT_OF_MEMORY", -27: "OUT_OF_MEMORY", -28: "TIMEOUT", -29: "TIMEOUT"}
+_OPENPBS_ENDINGS = {
+    -11: "REQUEUED",
+    -14: "NODE_FAIL",
+    -20: "NODE_FAIL",
+    -26: "OUT_OF_MEMORY",
+    -27: "OUT_OF_MEMORY",
+    -28: "TIMEOUT",
+    -29: "TIMEOUT",
+}
 _SIGNALLED, _TERM = 256, 15
+_LAG = 60  # seconds by which the used walltime may fall short without a suspension
+WHOLE_NODES = "a job had its nodes to itself, but counts with the CPUs that it asked for until its S record is read"
 
 
 def short_id(text: str) -> str | None:
@@ -26,13 +32,6 @@ def short_id(text: str) -> str | None:
     if not (match := _ID.fullmatch(text)):
         raise ValueError(f"cannot read the job id {text[:60]!r}")
     return None if match[2] == "[]" else match[1] + (match[2] or "")
-
-
-def locate(attempts: list[Attempt], report: JobReport, cluster: str) -> tuple[Attempt | None, JobReport]:
-    found, report = by_start_time.locate(attempts, report, cluster)
-    if found and report.state == "FAILED" and report.facts.signal and "CANCELLED" in found.inferred_endings:
-        report = replace(report, state="CANCELLED")  # the job was deleted, and then had to be killed
-    return found, report
 
 
 def start_of(job: Attributes, stated: int | None, ended_at: int | None) -> int | None:
@@ -55,6 +54,7 @@ def describe(report: JobReport, job: Attributes, started_at: int | None) -> None
         account=account or None,
         partition=job.get("queue") or None,
         qos=job.get("resource_list.qos") or None,
+        reservation=job.get("resvid") or None,
         time_limit_seconds=values.duration(job.get("resource_list.walltime")),
         started_at=started_at,
         nodes=tuple(cores) if cores else None,
@@ -83,6 +83,12 @@ def end(report: JobReport, job: Attributes, ended_at: int | None) -> None:
     facts.signal = None if status < 0 else status - _SIGNALLED if _SIGNALLED < status < 2 * _SIGNALLED else 0
     report.state = _ending(status, facts, job)
     facts.elapsed_seconds = values.duration(job.get("resources_used.walltime")) if facts.started_at else None
+    # The walltime stands still while a job is suspended. It is 0 if the job's node never reported it.
+    if facts.started_at and ended_at and facts.elapsed_seconds:
+        not_running = ended_at - facts.started_at - facts.elapsed_seconds
+        facts.suspended_seconds = not_running if not_running > _LAG else None
+    if facts.started_at and "excl" in job.get("resource_list.place", "") and "resource_assigned.ncpus" not in job:
+        report.notices = (WHOLE_NODES,)
     cpu_seconds = values.duration(job.get("resources_used.cput"))
     memory = values.size(job.get("resources_used.mem"))  # summed over the job's nodes
     usage = Usage(

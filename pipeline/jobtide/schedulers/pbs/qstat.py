@@ -101,8 +101,6 @@ def _listing(records: list[Record], snapshot: Snapshot, at: float | None, whole:
                     fingerprints[f"{parent}[]"] = 0
                     yield from [Notice(_PARENT_ALONE, f"{parent}[]")] * (f"{parent}[]" not in snapshot.listed)
                 continue
-            if attributes.get("job_state") == _MOVED:
-                continue
             if listed[name.partition(".")[0]] > 1 and snapshot.at is not None:
                 raise ValueError(f"job {job_id} is listed twice: forged, or two polls ran together")
             stable = [item for item in attributes.items() if not item[0].startswith(_VOLATILE)]
@@ -129,9 +127,14 @@ def _report(job_id: str, attributes: Attributes, snapshot: Snapshot, at: float |
 
     if state is None or not attributes.get("ctime"):
         raise ValueError("the job record lacks its job_state or its ctime: is it cut short?")
-    if state not in _STATES and state not in _FINISHED:
+    if state not in _STATES and state not in (*_FINISHED, _MOVED):
         raise ValueError(f"unknown job state {state[:20]!r}")
     report.submitted_at = time("ctime")
+    if state == _MOVED:  # any run that it shows is the other server's
+        job.describe(report, attributes, None)
+        report.state, report.facts.ended_at = "REVOKED", time("mtime")
+        report.as_of = at or report.facts.ended_at or snapshot.captured_at
+        return report
     if state == "X" and "exit_status" not in attributes:
         # OpenPBS forgets a member that has finished, and prints its parent's times and its own comment instead.
         job.describe(report, attributes, None)

@@ -10,8 +10,8 @@ from jobtide.schedulers.pbs import values
 from jobtide.schedulers.pbs.values import Attributes
 
 _SLOTS = re.compile(r"([^/\s]+)/(?:\d+\*(\d+)|(\d+(?:-\d+)?(?:,\d+(?:-\d+)?)*))")
-_GPU_COUNTS = ("resource_list.ngpus", "resource_list.gpus", "resource_assigned.ngpus", "resources_used.ngpus")
-_OTHER_CPU_COUNTS = ("resource_assigned.ncpus", "resources_used.ncpus", "total_execution_slots")
+_GPU_COUNTS = ("resource_assigned.ngpus", "resource_list.ngpus", "resource_list.gpus", "resources_used.ngpus")
+_OTHER_CPU_COUNTS = ("resources_used.ncpus", "total_execution_slots")
 _GENERIC_GPUS = re.compile(r"\bgpus?[:=](\d+)")
 _CHUNK_CPUS = re.compile(r":ncpus=(\d+)")
 _CHUNK_GPUS = re.compile(r":ngpus=(\d+)")
@@ -35,6 +35,8 @@ def cpus(job: Attributes, cores: dict[str, int] | None) -> int | None:
     stated = values.count(job.get("resource_list.ncpus"))
     if width := values.count(job.get("resource_list.mppwidth")):
         return width  # on a Cray, exec_host is only the login node
+    if assigned := values.count(job.get("resource_assigned.ncpus")):
+        return assigned  # all of each vnode that the job has to itself
     if stated is None and (given := _CHUNK_CPUS.findall(job.get("exec_vnode", ""))):
         return bounded(sum(map(int, given)))
     # OpenPBS writes chunks with zero cores and with one core alike. In Torque, ncpus is only a request.
@@ -68,7 +70,8 @@ def gpus(job: Attributes) -> int | None:
 def allocation(job: Attributes, nodes: tuple[str, ...], total: int | None) -> Allocation | None:
     """`total` is the job's number of GPUs, which is used if it does not say where they are."""
     shares = _devices(job["exec_gpus"]) if job.get("exec_gpus") else _chunks(job.get("exec_vnode", ""))
-    if shares:
+    has_more = (values.count(job.get("resource_assigned.ngpus")) or 0) > sum(share.quantity for share in shares)
+    if shares and not has_more:
         found = Allocation(Detail.PER_NODE, shares)
     elif total:
         found = Allocation(Detail.TOTAL, (Share("gpu", None, total, nodes[0] if len(nodes) == 1 else None),))

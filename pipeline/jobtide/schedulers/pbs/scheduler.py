@@ -1,9 +1,9 @@
 """The descriptor of PBS, with the ordinary outputs that jobtide does not read."""
 
-from jobtide.changes.job_rules import BY_START_TIME, JobRules
+from jobtide.changes.job_rules import JobRules
 from jobtide.parsing.format import UnreadOutput
 from jobtide.schedulers.descriptor import Scheduler
-from jobtide.schedulers.pbs import DIALECT, accounting, job, nodes, preset, qstat
+from jobtide.schedulers.pbs import DIALECT, accounting, attempts, nodes, preset, qstat
 
 _QUEUE = "`qstat -f -t`"
 _NODES = "`pbsnodes -a`"
@@ -30,5 +30,5 @@ SCHEDULER = Scheduler(
     formats=(accounting.FORMAT, qstat.TEXT_FORMAT, qstat.JSON_FORMAT, nodes.TEXT_FORMAT, nodes.JSON_FORMAT),
     unread=_UNREAD,
     preset=preset.PRESET,
-    jobs=JobRules(BY_START_TIME._replace(locate=job.locate), DIALECT.ids),
+    jobs=JobRules(attempts.RULE, DIALECT.ids),
 )
