@@ -26,7 +26,7 @@ SAVED = {
     "grouped": CLEAN.replace(",", ";").replace("1024", "1.024"),
     "tabs": CLEAN.replace(",", "\t").replace("CANCELLED", " Canceled ").replace("T0", " 0").replace("Z", "+00"),
     "reals": CLEAN.replace("\n1,", "\n1.0,").replace("1024,2", '"1,024",2.0').replace("Z,,", "Z,NaN,"),
-    "joined": CLEAN + CLEAN,
+    "joined, with a total": CLEAN + CLEAN + "Total,,,,,,,1028,2\n",
     "unix": "job_id,state,submitted_at,wait_seconds,run_seconds,ended_at,cpus,gpus\n"
     f"1,completed,{T}000,60,2:00:00,,1024,2\n"
     f"2,CANCELLED by 0,{T},-1,0,{T + 1800},4,0",

@@ -61,6 +61,10 @@ def seconds(cell: str, decimal_mark: str) -> float | None:
 
 def time(cell: str, decimal_mark: str, clock: Clock) -> tuple[int, ...]:
     """Returns the times that the cell may mean: none, one, or two in the hour that repeats."""
+    if len(cell) == 10 and cell.isdecimal():
+        return (int(cell),)
+    if cell[13:14] == cell[16:17] == ":" and cell[19:20] not in (".", ","):
+        return clock.readings(cell)
     if ":" not in cell and not re.fullmatch(r"\d{4}-\d\d-\d\d", cell):
         number = amount(cell, decimal_mark) or 0
         while number >= MAX_TIME:  # milliseconds or less
@@ -73,7 +77,7 @@ def time(cell: str, decimal_mark: str, clock: Clock) -> tuple[int, ...]:
         cell = cell.replace(fraction[0], "", 1)
     elif ":" not in cell:
         cell += " 00:00:00"
-    elif cell[16:17] != ":" and not re.search(r"\d:\d\d:\d", cell):
+    elif not re.search(r"\d:\d\d:\d", cell):
         cell = _NO_SECONDS.sub(r"\g<0>:00", cell, 1)
     is_rounded_up = fraction is not None and fraction[0][1] >= "5"
     return tuple(each + is_rounded_up for each in clock.readings(cell))

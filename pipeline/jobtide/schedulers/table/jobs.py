@@ -22,6 +22,7 @@ _TIMES = ("submitted_at", "started_at", "ended_at", "eligible_at", "last_seen_at
 _USAGE = tuple(name for name in Usage.__struct_fields__ if name != "cpu_seconds")
 _STATES = {name: name for name in (*FINAL, *STARTED, "PENDING", "COMPLETING")} | {"CANCELED": "CANCELLED"}
 _CLUSTER = re.compile(r"\w[\w.-]{0,99}")
+_TOTALS = ("total", "totals", "sum", "grand total")  # a spreadsheet's last row
 _ROUNDING = 2  # seconds by which a run time may differ from the time between the start and the end
 _OTHER_STATE = "a state is none of those in the view jobs, so it is kept only as native_state"
 _FRACTION = "a count of CPUs or GPUs is not a whole number, and so is unknown"
@@ -41,9 +42,11 @@ def parse(snapshot: Snapshot) -> Iterator[Observation]:
         try:
             if len(row.cells) < len(header.columns) or any(row.cells[len(header.columns) :]):
                 raise ValueError(f"the row does not fit the {len(header.columns)} columns of the header")
-            reports = _reports(_values(row.cells, readers), snapshot)
-            _check_is_one_job(reports[-1], endings)
-            yield from reports
+            values = _values(row.cells, readers)
+            if values.get("job_id", "").lower() not in _TOTALS:
+                reports = _reports(values, snapshot)
+                _check_is_one_job(reports[-1], endings)
+                yield from reports
         except PARSE_ERRORS as error:
             yield Rejected(str(error), row.line, lines[row.line][:200])
     if header is None:
