@@ -1,6 +1,7 @@
 """The formats `table` and `swf`."""
 
 import json
+import os
 import re
 
 import duckdb
@@ -74,6 +75,18 @@ def test_reruns_and_later_exports_of_the_same_jobs(site, order):
         ("1", 1, "UNKNOWN", 7, 9, 1),
         ("2", 0, "UNKNOWN", 3, 4, 2),
     ]
+
+
+def test_tasks_under_one_id_are_all_billed_and_a_later_export_corrects_a_row(site):
+    def row(job, start, end):
+        return f"{job},{T},COMPLETED,{T + start},{T + end},1\n"
+
+    head = "job_id,submitted_at,state,started_at,ended_at,cpus\n"
+    first = site.write("first.csv", head + row(1, 0, 3600) + row(1, 1800, 3600) + row(2, 0, 7200) + row(3, 0, 7200))
+    os.utime(first, (T + 9000, T + 9000))
+    site.ingest(first)
+    site.ingest(head + row(2, 3600, 7200) + row(3, 0, 3600))
+    assert site.values(HOURS) == [(1.5 + 1 + 1, 0)]
 
 
 @pytest.mark.parametrize("way", ["csv", "parquet", "files"])

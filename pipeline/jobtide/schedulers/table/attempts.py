@@ -40,10 +40,16 @@ def _is_same(attempt: Attempt, report: JobReport) -> bool:
     if None not in (known.restarts, facts.restarts) and known.restarts != facts.restarts:
         return False
     if known.started_at and facts.started_at:
-        return known.started_at == facts.started_at
+        return known.started_at == facts.started_at or (is_one_job and _is_corrected(attempt, report))
     if stage(attempt.current.state) == stage(report.state) == ENDED and known.ended_at and facts.ended_at:
         return known.ended_at == facts.ended_at
     return is_one_job
+
+
+def _is_corrected(attempt: Attempt, report: JobReport) -> bool:
+    """Within one export, two rows that end together are two tasks under one id."""
+    is_another_export = attempt.current.exported_at != report.exported_at
+    return is_another_export and report.facts.ended_at is not None and attempt.facts.ended_at == report.facts.ended_at
 
 
 def _moment(attempt: Attempt) -> int:

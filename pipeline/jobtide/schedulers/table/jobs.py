@@ -171,8 +171,6 @@ def _read_state(report: JobReport, values: Values) -> None:
         report.notices += (_OTHER_STATE,) if stated else ()
     if stage(report.state) < ENDED and report.state != "COMPLETING":
         facts.ended_at = None  # it is a forecast
-        if facts.started_at and facts.elapsed_seconds:
-            values.setdefault("last_seen_at", (facts.started_at + facts.elapsed_seconds,))
     if report.state == "PENDING":
         facts.started_at = None
 
