@@ -246,6 +246,8 @@ class Workload:
 
     def run(self):
         names = self.pick.sample(sorted(KINDS), 7)
+        if "parallel procs" in names:  # the schedd of 23.9 may crash if another parallel job waits beside it
+            names = [name for name in names if name not in ("parallel", "parallel gpus")]
         with (self.lab.folder / "tmp/gate").open("w") as gate:
             fcntl.flock(gate, fcntl.LOCK_EX)
             for name in names:
