@@ -231,7 +231,7 @@ class Workload:
             if slots and abs(sum(seconds for seconds, _ in runs) - ad.get("RemoteWallClockTime", 0)) > SLACK * len(
                 runs
             ):
-                # The schedd may lose a run of a parallel job from its totals.
+                # A schedd that crashes loses the current run from its totals.
                 self.done["totals that differ from HTCondor's own epochs"] += 1
                 self.unlike_history.add(name)
                 cpu_seconds = sum(slots * seconds * run["machineattrcpus0"] for seconds, run in runs)

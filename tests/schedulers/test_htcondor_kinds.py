@@ -152,6 +152,9 @@ def test_the_procs_of_a_parallel_job_are_one_job():
     second = polled | {"ProcId": 1, "MinHosts": 5, "RequestCpus": 8, "RequestGPUs": 1}
     del second["JobCurrentStartDate"]
     assert hours(selected(polled, second), selected(first)) == (2 * 41, 2 * 5)
+    idle = {"JobStatus": 1, "JobCurrentStartDate": None, "JobStartDate": None, "NumShadowStarts": None}
+    inputs = selected(polled | idle, second | idle), selected(first), event(13, T0, "Released", job="005.001.000")
+    assert (hours(*inputs), len(rows(*inputs)), notices(*inputs)) == ((2 * 41, 2 * 5), 1, "")
     assert [row["cpus"] for row in rows(selected(first))] == [None]
     assert "several procs" in notices(selected(first))
 

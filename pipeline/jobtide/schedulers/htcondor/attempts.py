@@ -4,9 +4,9 @@ from msgspec.structs import replace
 
 from jobtide.changes import by_period
 from jobtide.changes.attempt import Attempt
-from jobtide.model.observations import Allocation, JobReport, Rank
+from jobtide.model.observations import Allocation, Detail, JobReport, Rank, Share
 from jobtide.model.states import ACTIVE, ENDED, stage
-from jobtide.schedulers.htcondor import missing_runs
+from jobtide.schedulers.htcondor import claims, missing_runs
 
 _NO_TOTAL = (
     "the history has only a job's last run, and without JobStartDate and RemoteWallClockTime its earlier runs are not"
@@ -18,6 +18,8 @@ _NO_GRADE = (-1, False, 0, 0)
 def locate(attempts: list[Attempt], report: JobReport, cluster: str) -> tuple[Attempt | None, JobReport]:
     if missing_runs.is_estimate(report):
         return missing_runs.locate(attempts, report, cluster)
+    if not attempts and _is_release_of_further_proc(report):
+        return None, replace(report, state=None)
     possible, report = missing_runs.candidates(attempts, report)
     found, report = by_period.locate(possible, _paired(possible, report), cluster)
     if report.rank == Rank.ACCOUNTING and not report.totals and report.facts.cpus != 0:
@@ -30,6 +32,12 @@ def locate(attempts: list[Attempt], report: JobReport, cluster: str) -> tuple[At
     if found:
         report = _with_models(found, _with_one_size(found, _with_all_suspensions(found, report)))
     return found, report
+
+
+def _is_release_of_further_proc(report: JobReport) -> bool:
+    """The log has this for each proc of a parallel job, but the submission and the end of only the first."""
+    is_release = report.rank == Rank.LOG and report.state == "PENDING" and not (report.submitted_at or report.reason)
+    return is_release and not report.job_id.endswith(".0")
 
 
 def _logged(attempt: Attempt) -> JobReport | None:
@@ -90,7 +98,7 @@ def _with_one_size(attempt: Attempt, report: JobReport) -> JobReport:
     """The log of a start describes each slot of the run. An ad, or the table at a run's end, describes only one."""
     logged, is_logged = _logged(attempt), report.rank == Rank.LOG
     if report.facts.cpus is None:
-        return report
+        return _as_requested(attempt, report) if claims.UNKNOWN_PROCS in report.notices else report
     if is_logged and stage(report.state) == ENDED:
         if logged and logged.facts.cpus is not None:
             facts = replace(report.facts, cpus=None, memory_bytes=None, gpus=None)
@@ -108,6 +116,17 @@ def _with_one_size(attempt: Attempt, report: JobReport) -> JobReport:
     elif logged and logged.facts.started_at and logged.facts.cpus is not None and report.facts.started_at:
         return _sized_as(logged, report)
     return report
+
+
+def _as_requested(attempt: Attempt, report: JobReport) -> JobReport:
+    """A parallel job of several procs may have been polled only while it waited."""
+    known = attempt.facts
+    if known.cpus is None:
+        return report
+    is_unallocated = report.facts.started_at and not attempt.allocation
+    held = Allocation(Detail.TOTAL, (Share("gpu", None, known.gpus),)) if known.gpus and is_unallocated else None
+    notices = tuple(each for each in report.notices if each != claims.UNKNOWN_PROCS)
+    return replace(report, allocation=held, notices=notices)
 
 
 def _sized_as(logged: JobReport, report: JobReport) -> JobReport:

@@ -23,7 +23,7 @@ ATTRIBUTES = (
 _IN_ONE_SLOT = {None, 1, 5, 10, 13}  # not selected; standard; vanilla, which has containers too; java; vm
 _PARALLEL = (8, 11)  # MPI; parallel
 _IN_NO_SLOT = {7, 9, 12}  # scheduler, as DAGMan is; grid; local
-_UNKNOWN_PROCS = (
+UNKNOWN_PROCS = (
     "a parallel job of several procs has only the first in the history, so its size is known only from polls of the"
     " queue or from the event log"
 )
@@ -97,7 +97,7 @@ def _parallel(ad: Ad, further_procs: Sequence[Ad]) -> tuple[Size, Size]:
     if further_procs:
         held = asked
     elif len(slots) > max(_count(ad), ad.number("MaxHosts") or 0) and "MinHosts" in ad:
-        return Size(), Size(nodes=tuple(machines), notices=(_UNKNOWN_PROCS,))
+        return Size(), Size(nodes=tuple(machines), notices=(UNKNOWN_PROCS,))
     else:
         held = times(each, max(len(slots), _count(ad)))
     shares: tuple[Share, ...] = (Share("gpu", None, held.gpus or 0),)
