@@ -258,6 +258,20 @@ def audit(lab):
     return [("audit", result.stdout + result.stderr)] if result.returncode else []
 
 
+def differences_from_accounting(lab, site=None, ignoring=()):
+    """Leaves out what accounting itself has wrong."""
+    waiting = lab("sacct", "-aDXPn", "--state=PD", "-S", "now-1days", "-E", "now", "-o", "JobIDRaw,Submit,End")
+    # A controller that crashes forgets its newest jobs, and their records never end.
+    forgotten = {(job_id, int(submit)) for job_id, submit in re.findall(r"(?m)^(\d+)\|(\d+)\|Unknown", waiting)}
+
+    def is_lost_component(key, name, found=None, wanted=None):
+        """The record of a heterogeneous job that never started may lack its offset."""
+        return name == "display_id" and "+" in found and wanted == key[0]
+
+    differences = lab.differences(site, ignoring)
+    return [each for each in differences if each[0] not in forgotten and not is_lost_component(*each)]
+
+
 def check(lab, seeds, zone):
     prepare(lab)
     process, workload, differences = lab.start(), Workload(lab), []
@@ -272,13 +286,14 @@ def check(lab, seeds, zone):
         lab("scancel", f"--user={user}")
     lab.settle()
     with suppress(AssertionError):
-        wait_for(lambda: time.sleep(10) or not lab.differences(), 90)
+        wait_for(lambda: time.sleep(10) or not differences_from_accounting(lab), 90)
     lab.site.stop(process)
-    differences += lab.differences() + [(event["summary"],) for event in lab.site.events("--type", "source.rejected")]
+    differences += differences_from_accounting(lab)
+    differences += [(event["summary"],) for event in lab.site.events("--type", "source.rejected")]
     differences += audit(lab)
     for seed in seeds[:2]:
         site, order = workload.from_files(seed, zone)
-        found = lab.differences(site, ignoring=("max_rss_bytes", "cpu_seconds"))
+        found = differences_from_accounting(lab, site, ignoring=("max_rss_bytes", "cpu_seconds"))
         differences += [(*each, order) for each in found]
     states = Counter(attempt["state"] for attempt in lab.truth().values())
     print(f"Slurm {lab.version}, {len(seeds)} seeds: {states.total():,} attempts, {dict(states)}")

@@ -211,6 +211,21 @@ def test_jobcomp_of_2205_does_not_bill_a_part_for_the_first_request(tmp_path):
     assert parts(merged(tmp_path, text(), lines)) == PARTS
 
 
+def test_a_part_is_not_suspended_for_longer_than_it_lasted(tmp_path):
+    header = "JobID|State|Submit|Start|End|ElapsedRaw|Suspended|NodeList\n"
+    row = f"7|CANCELLED|{iso(T0)}|{iso(T0)}|{iso(T0 + 40)}|0|20148-09:00:20|g1\n"
+    [job] = merged(tmp_path, header + row).rows.values()
+    assert (job["suspended_seconds"], job["run_seconds"]) == (40, 0)
+
+
+def test_a_start_that_is_logged_a_second_late_is_no_second_run(tmp_path):
+    job = Attempt(7, T0, T0 + 10, T0 + 10, "FAILED")
+    late = controller_log([replace(job, start=T0 + 11, end=T0 + 14)])
+    assert [part[:4] for part in parts(merged(tmp_path, SACCT_HEADER + job.sacct_row(), late))] == [
+        (0, 10, 10, "FAILED")
+    ]
+
+
 def test_a_job_whose_memory_was_cut_keeps_its_gpus_for_as_long_as_saved_polls_list_it(site):
     job = Attempt(7, T0, T0, gpus={"g1": [0, 1, 2, 3]}, limit=3 * 86400)
     first = replace(job, end=T0 + 600, outcome="RESIZING")

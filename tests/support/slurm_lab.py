@@ -143,14 +143,16 @@ class Lab:
         tres = dict(item.split("=") for item in row["AllocTRES"].split(","))
         # After a resize, 22.05 repeats the first start, and counts Elapsed from it.
         start, gpus, nodes = max(int(row["Start"]), int(row["Submit"])), int(tres.get("gres/gpu", 0)), row["NodeList"]
+        end = max(int(row["End"]), start)  # a suspended job ends when it was suspended, even if it was resized since
         return attempt | {
+            "ended_at": end,
             "started_at": start,
             "run_seconds": max(int(row["ElapsedRaw"]) - (start - int(row["Start"])), 0),
             "cpus": int(tres["cpu"]),
             "memory_bytes": _bytes(tres["mem"]),
             "billing": int(tres["billing"]),
             "gpus": gpus,
-            "gpu_seconds": gpus * (int(row["End"]) - start),
+            "gpu_seconds": gpus * (end - start),
             "nodes": self.hosts(nodes),
         }
 

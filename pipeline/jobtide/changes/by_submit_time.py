@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from jobtide.changes.attempt import Attempt
 from jobtide.model.forgotten import are_different
-from jobtide.model.observations import JobReport
+from jobtide.model.observations import JobReport, Rank
 from jobtide.model.states import CONTINUED, ENDED, stage
 
 LOG_DELAY = 5  # seconds by which a log line may be later than what it reports
@@ -110,7 +110,9 @@ def by_moment(attempts: list[Attempt], report: JobReport) -> Attempt | None:
     if started_at and facts.started_at and started_at > facts.started_at + LOG_DELAY:
         return None
     over = facts.ended_at and stage(earlier[-1].current.state) == ENDED
-    return None if over and moment > (facts.ended_at or 0) + (0 if started_at else AFTERMATH) else earlier[-1]
+    start_delay = 1 if report.rank == Rank.LOG else 0  # a start may be logged in the next second
+    is_later = moment > (facts.ended_at or 0) + (start_delay if started_at else AFTERMATH)
+    return None if over and is_later else earlier[-1]
 
 
 def _is_later_part(attempt: Attempt, report: JobReport) -> bool:

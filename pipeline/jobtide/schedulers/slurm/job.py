@@ -276,4 +276,7 @@ def _suspended(fields: Fields) -> int | None:
         return max(since_start - fields.ran_before_suspension, 0)
     if facts.suspended_seconds is None and facts.ended_at and facts.started_at and fields.run_time is not None:
         return max(facts.ended_at - facts.started_at - int(fields.run_time), 0)
+    if facts.started_at and facts.ended_at and (facts.suspended_seconds or 0) > LONGEST:
+        # After a resize during a suspension, accounting has a time of day here, and an Elapsed of 0.
+        return max(facts.ended_at - facts.started_at, 0)
     return facts.suspended_seconds
