@@ -6,6 +6,7 @@ that is given Slurm's other outputs in a random order. The audit must find nothi
 Usage: kinds_slurm.py [SEEDS [FIRST_SEED [VERSION...]]]
 """
 
+import json
 import os
 import random
 import re
@@ -251,25 +252,34 @@ def prepare(lab):
     lab.site.configure(config.replace('flush = "60s"', 'flush = "1s"'))
 
 
+def jobs_with_broken_records(lab):
+    """Returns the raw ids and display ids of the jobs that accounting itself has wrong.
+
+    A controller that crashes forgets its newest jobs, and 22.05 mixes up the records of a job that was resized and
+    then requeued. Either way, a record never ends although the controller is done with it.
+    """
+    table = lab("sacct", "-aDXPn", "-S", "now-1days", "-E", "now", "-o", "JobIDRaw,JobID,Submit,End")
+    listed = lab("squeue", "-ho", "%A %V").splitlines()
+    rows = [line.split("|") for line in table.splitlines()]
+    return {name for *ids, at, end in rows if end == "Unknown" and f"{ids[0]} {at}" not in listed for name in ids}
+
+
 def audit(lab):
     """It also asks the lab for its queue and its accounting."""
     how = {"cwd": lab.site.folder, "env": os.environ | lab.env, "capture_output": True, "text": True}
-    result = subprocess.run([*lab.program, "audit"], **how)
-    return [("audit", result.stdout + result.stderr)] if result.returncode else []
+    result = subprocess.run([*lab.program, "audit", "--output", "json"], **how)
+    broken = jobs_with_broken_records(lab)
+    findings = json.loads(result.stdout)
+    return [each for each in findings if each["check"] != "accounting" or not broken.issuperset(each["jobs"])]
 
 
 def differences_from_accounting(lab, site=None, ignoring=()):
-    """Leaves out what accounting itself has wrong."""
-    waiting = lab("sacct", "-aDXPn", "--state=PD", "-S", "now-1days", "-E", "now", "-o", "JobIDRaw,Submit,End")
-    # A controller that crashes forgets its newest jobs, and their records never end.
-    forgotten = {(job_id, int(submit)) for job_id, submit in re.findall(r"(?m)^(\d+)\|(\d+)\|Unknown", waiting)}
-
     def is_lost_component(key, name, found=None, wanted=None):
         """The record of a heterogeneous job that never started may lack its offset."""
         return name == "display_id" and "+" in found and wanted == key[0]
 
-    differences = lab.differences(site, ignoring)
-    return [each for each in differences if each[0] not in forgotten and not is_lost_component(*each)]
+    broken, differences = jobs_with_broken_records(lab), lab.differences(site, ignoring)
+    return [each for each in differences if each[0][0] not in broken and not is_lost_component(*each)]
 
 
 def check(lab, seeds, zone):
@@ -298,6 +308,7 @@ def check(lab, seeds, zone):
     states = Counter(attempt["state"] for attempt in lab.truth().values())
     print(f"Slurm {lab.version}, {len(seeds)} seeds: {states.total():,} attempts, {dict(states)}")
     print(f"  done: {dict(sorted(workload.done.items()))}")
+    print(f"  not compared, as accounting has them wrong: {sorted(jobs_with_broken_records(lab))}")
     print(f"  {workload.compared} comparisons of running jobs; {len(differences)} differences in all")
     print(*differences[:60], sep="\n", flush=True)
     return not differences

@@ -154,6 +154,7 @@ def test_each_part_is_an_attempt_but_the_job_waited_and_ended_once(site, polls):
     failed = Attempt(8, T0, T0 + 30, T0 + 40, "FAILED")
     site.ingest(sacct() + failed.sacct_row(), *filter(None, [polls()]))
     assert site.values("SELECT attempt FROM jobs WHERE job_id = '7' ORDER BY started_at") == [(0,), (1,), (2,)]
+    assert [step["step"] for step in site._rows("job", "7")].count("resized") == 2
     [waits], [failures] = (site._rows("report", name, "--by", "user") for name in ("waits", "failures"))
     assert (waits["started"], waits["median_wait_seconds"], failures["ended"]) == (2, 20, 2)
 
@@ -224,6 +225,17 @@ def test_a_start_that_is_logged_a_second_late_is_no_second_run(tmp_path):
     assert [part[:4] for part in parts(merged(tmp_path, SACCT_HEADER + job.sacct_row(), late))] == [
         (0, 10, 10, "FAILED")
     ]
+
+
+def test_a_rerun_that_2205_wrote_over_a_parts_record_is_billed_once(tmp_path):
+    first, part, _ = records()
+    rerun = replace(RUN, submit=T0 + 400, start=T0 + 500, restarts=1)
+    overwritten = replace(rerun, submit=part.submit, start=RUN.start)
+    accounting = SACCT_HEADER + first.sacct_row() + overwritten.sacct_row()
+    polls = table(POLLS[:3]) + "".join(captured(now) + queue_table([rerun], now) for now in POLLS[3:])
+    wanted = [TOTALS[0], (300, 300, 400, "REQUEUED", 8, 200), (400, 500, 900, "COMPLETED", 12, 1200)]
+    for order in permutations([polls, accounting]):
+        assert parts(merged(tmp_path, *order), indices=False) == wanted
 
 
 def test_a_job_whose_memory_was_cut_keeps_its_gpus_for_as_long_as_saved_polls_list_it(site):

@@ -50,12 +50,19 @@ def timeline(story: Story) -> list[Row]:
 def _steps(history: AttemptHistory, story: Story) -> Iterator[Step]:
     """Yields the steps in the order used for steps that happen in the same second."""
     job = history.job
-    yield _submission(history)
+    is_resized = any(
+        (each.job["state"], each.job["job_id"], each.job["ended_at"])
+        == ("RESIZING", job["job_id"], job["submitted_at"])
+        for each in story.attempts
+        if each is not history
+    )
+    submission = _submission(history)
+    yield submission._replace(step="resized", state="RUNNING") if is_resized else submission
     changes = list(_changes(history))
     yield from (step for step in changes if step.state == "PENDING")
     if job["started_at"]:
         wait = job["started_at"] - job["queued_at"]
-        waited = job["submitted_at"] and f"after waiting {duration(wait.total_seconds())}"
+        waited = job["submitted_at"] and not is_resized and f"after waiting {duration(wait.total_seconds())}"
         was_blocked = waited and (job["eligible_at"] or job["queued_at"]) > job["queued_at"]
         eligible = was_blocked and f"{duration(job['eligible_wait_seconds'])} of that eligible"
         where = job["nodes"] and f"on {some(job['nodes'])}"

@@ -78,7 +78,9 @@ class Details:
     async def _as_json(self, rows: list[Row]) -> Found:
         jobs = ",".join(selector(row.job_id, row.display_id) for row in rows)
         try:
-            output = await self._run(["squeue", "--local", "--json", f"--jobs={jobs}"], {"SLURM_JSON": "compact"})
+            output = await self._run(
+                ["squeue", "--local", "--json", "--states=all", f"--jobs={jobs}"], {"SLURM_JSON": "compact"}
+            )
             return dict(_read_json(output))
         except (JobtideError, *PARSE_ERRORS) as error:
             # Slurm may be built without JSON support. Any other failure is temporary.

@@ -13,10 +13,11 @@ from jobtide.changes.attempt import Attempt
 from jobtide.changes.conflicts import SLACK
 from jobtide.model.forgotten import are_different
 from jobtide.model.observations import Allocation, Detail, JobFacts, JobReport, Rank, Share
-from jobtide.model.states import ENDING, STARTED, stage
+from jobtide.model.states import ENDED, ENDING, STARTED, stage
 from jobtide.schedulers.slurm import resources
 
 ZONE_STEP = 900  # seconds, of which every time zone's offset is a multiple
+OVERWRITTEN = "accounting has put a rerun's end in the record of a resized part, which counts only up to the requeue"
 SIZE_ASSUMED = (
     "the job was resized unseen, and its earlier part counts at the later size until accounting gives its own"
 )
@@ -29,6 +30,8 @@ def divide(attempts: list[Attempt], report: JobReport) -> list[JobReport]:
     if resized_at := report.resized_at:
         return _around_resize(attempts, replace(report, resized_at=None), resized_at)
     report = _sent_to_its_part(attempts, report)
+    if repaired := _without_overwritten_record(attempts, report):
+        return repaired
     if report.state == "RESIZING" and report.facts.ended_at:
         moved = _cut(attempts, report.facts.ended_at)
         return [_with_devices(attempts, report), *moved[1:]]
@@ -140,6 +143,44 @@ def _cut(attempts: list[Attempt], at: int, next_part: JobReport | None = None) -
     moved = [replace(each, submitted_at=each.submitted_at or part.submitted_at) for each in moved]
     closing = _without_size(_until(at, moved[0]))
     return [closing, *(_from(at, each, attempts) for each in moved), *endings]
+
+
+def _without_overwritten_record(attempts: list[Attempt], report: JobReport) -> list[JobReport]:
+    """If a resized job is requeued, Slurm 22.05 writes the rerun's end and size over the record of the last part.
+
+    The rerun's own record never gets an end. Returns nothing if the report neither is nor reveals such a record.
+    """
+    submitted_at = report.submitted_at or 0
+    for first in (each for each in attempts if each.state == "RESIZING"):
+        resized_at = first.facts.ended_at or 0
+        if submitted_at == resized_at and report.rank == Rank.ACCOUNTING:
+            rerun = next((each for each in attempts if (each.submitted_at or 0) > resized_at), None)
+            if rerun and _outlasts(report, rerun.submitted_at or 0):
+                return [_as_requeued(report, rerun.submitted_at or 0, first)]
+        elif submitted_at > resized_at and not _opens_part(submitted_at, report.facts):
+            part = next((each for each in attempts if each.submitted_at == resized_at), None)
+            if part and part.current.rank == Rank.ACCOUNTING and _outlasts(record := part.current, submitted_at):
+                part.reports.remove(record)
+                requeued = _as_requeued(replace(record, allocation=part.allocation), submitted_at, first)
+                part.reports = part.reports or [replace(requeued, allocation=None)]
+                part.allocation = requeued.allocation or _known_devices([first], part.facts)
+                part.allocation_grade = (-1, False, 0, 0)
+                if report.rank == Rank.ACCOUNTING and stage(report.state) == ENDED:
+                    report = replace(report, facts=replace(report.facts, ended_at=record.facts.ended_at))
+                return [requeued, report]
+    return []
+
+
+def _outlasts(record: JobReport, rerun_at: int) -> bool:
+    return record.state != "RESIZING" and (record.facts.ended_at or 0) > rerun_at
+
+
+def _as_requeued(record: JobReport, at: int, earlier_part: Attempt) -> JobReport:
+    """Returns what is left of an overwritten record, at a rank that any other source of the run outweighs."""
+    ending = replace(_until(at, record), rank=Rank.LOG, state="REQUEUED", native_state=None, notices=(OVERWRITTEN,))
+    ending.facts.suspended_seconds = None
+    has_shrunk = (record.facts.cpus or 0) < (earlier_part.facts.cpus or 0)
+    return ending if has_shrunk else _without_size(ending)
 
 
 def _until(at: int, report: JobReport) -> JobReport:
