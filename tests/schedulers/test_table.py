@@ -89,6 +89,12 @@ def test_tasks_under_one_id_are_all_billed_and_a_later_export_corrects_a_row(sit
     assert site.values(HOURS) == [(1.5 + 1 + 1, 0)]
 
 
+def test_a_running_job_counts_up_to_its_run_time_or_the_newest_time_in_the_table(site):
+    rows = [f"1,RUNNING,{T},,,1", f"2,RUNNING,{T},,1800,10", f"3,COMPLETED,{T},{T + 7200},,100"]
+    site.ingest("\n".join(["job_id,state,started_at,ended_at,run_seconds,cpus", *rows, ""]))
+    assert site.values(HOURS) == [(2 + 5 + 200, 0)]
+
+
 @pytest.mark.parametrize("way", ["csv", "parquet", "files"])
 def test_a_lakes_jobs_go_round_the_trip(new_site, way):
     first, second = new_site(), new_site()

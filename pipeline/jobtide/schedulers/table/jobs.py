@@ -23,6 +23,7 @@ _USAGE = tuple(name for name in Usage.__struct_fields__ if name != "cpu_seconds"
 _STATES = {name: name for name in (*FINAL, *STARTED, "PENDING", "COMPLETING")} | {"CANCELED": "CANCELLED"}
 _CLUSTER = re.compile(r"\w[\w.-]{0,99}")
 _TOTALS = ("total", "totals", "sum", "grand total")  # a spreadsheet's last row
+_SIGNS_OF_LIFE = ("run_seconds", "last_seen_at")
 _ROUNDING = 2  # seconds by which a run time may differ from the time between the start and the end
 _OTHER_STATE = "a state is none of those in the view jobs, so it is kept only as native_state"
 _FRACTION = "a count of CPUs or GPUs is not a whole number, and so is unknown"
@@ -34,6 +35,7 @@ def parse(snapshot: Snapshot) -> Iterator[Observation]:
     header = delimited.header_in(snapshot.heading) or delimited.named(snapshot.columns, lines)
     readers = _readers(header, snapshot) if header else []
     endings: dict[object, object] = {}
+    newest, running = dict[str | None, float](), list[JobReport]()
     for row in delimited.rows(lines, header):
         if row.header is not header and (header := row.header):
             readers, endings = _readers(header, snapshot), {}
@@ -46,9 +48,17 @@ def parse(snapshot: Snapshot) -> Iterator[Observation]:
             if values.get("job_id", "").lower() not in _TOTALS:
                 reports = _reports(values, snapshot)
                 _check_is_one_job(reports[-1], endings)
-                yield from reports
+                report = reports[-1]
+                if report.submitted_at or report.facts.started_at:
+                    newest[report.cluster] = max(newest.get(report.cluster, 0), report.as_of)
+                if report.state in STARTED and report.facts.started_at and values.keys().isdisjoint(_SIGNS_OF_LIFE):
+                    running.append(report)
+                else:
+                    yield from reports
         except PARSE_ERRORS as error:
             yield Rejected(str(error), row.line, lines[row.line][:200])
+    # A job that is shown as running had not ended by the newest time in the rows around it.
+    yield from (replace(report, as_of=newest[report.cluster]) for report in running)
     if header is None:
         raise ValueError(f"no header row has job_id and one of {', '.join(delimited.TIMES)}")
 
@@ -72,8 +82,10 @@ def _readers(header: Header, snapshot: Snapshot) -> list[tuple[int, str, Callabl
         **dict.fromkeys(_TIMES, partial(cells.time, decimal_mark=mark, clock=snapshot.clock)),
         **dict.fromkeys(("job_id", *_IDS), cells.job_id),
         "exit_code": partial(cells.real, decimal_mark=mark),
-        "time_unlimited": lambda cell: cell.lower() in ("true", "t", "1"),
+        "time_unlimited": _is_true,
         "nodes": cells.nodes,
+        "is_presumed": _is_true,
+        "listed_by": lambda cell: cell != "[]",
         "gres": shares.read,
     }
     return [(place, name, by_name[name]) for place, name in enumerate(header.columns) if name in by_name]
@@ -108,6 +120,8 @@ def _reports(values: Values, snapshot: Snapshot) -> list[JobReport]:
     if facts.started_at and facts.elapsed_seconds and not facts.ended_at:
         report.as_of = max(report.as_of, facts.started_at + facts.elapsed_seconds + (facts.suspended_seconds or 0))
     report.as_of, report.exported_at = report.as_of or snapshot.as_of, snapshot.as_of
+    if values.get("is_presumed") or values.get("listed_by"):
+        report.exported_at = None  # its lake counts it as running for as long as other jobs are reported
     reports = shares.as_held(report, values.get("gres")) if facts.started_at or facts.elapsed_seconds else [report]
     if facts.started_at and last_seen_at and stage(report.state) == ENDED and not facts.ended_at:
         reports.insert(-1, replace(report, state="RUNNING", usage=None))  # it counts for as long as it was seen
@@ -173,6 +187,10 @@ def _read_state(report: JobReport, values: Values) -> None:
         facts.ended_at = None  # it is a forecast
     if report.state == "PENDING":
         facts.started_at = None
+
+
+def _is_true(cell: str) -> bool:
+    return cell.lower() in ("true", "t", "1")
 
 
 def _whole(number: float | None) -> int | None:
