@@ -81,6 +81,7 @@ class Cell:
         self.lab, self.unit, self.counts = lab, unit, Counter()
         self.common = lab.folder / "sge/default/common"
         self.gates, self.sessions, self.samples = {}, [], []
+        self.queue_suspensions = []  # the times between which each was ordered
         self.is_over = threading.Event()
 
     def root(self, command):
@@ -206,6 +207,9 @@ class Cell:
             total += inside * (run.job_id in was)
             if (run.job_id in was) != (run.job_id in now) and run.start <= at and before <= run.end + LAG:
                 doubt += LAG + at - before
+        # A job may die of its queue's suspension before qstat has shown it as suspended.
+        if any(before - LAG <= run.end <= after + LAG for before, after in self.queue_suspensions):
+            doubt += LAG
         return total, doubt
 
 
@@ -246,8 +250,11 @@ def play(cell, seeds, midnight):
                 until = random.randint(ROUNDS_BEFORE if number == 0 else number + 1, last)
                 own[seed].append(cell.submit(random, random.choice(list(KINDS)), until))
         is_suspended = number < last - 1 and Random(f"{seeds[0]} {number}").random() < 0.3 and number > 0
+        before = time.time()
         cell.root(f"qmod -{'sq' if is_suspended else 'usq'} gpu.q@gpu02")
-        cell.counts["qmod -sq"] += is_suspended
+        if is_suspended:
+            cell.counts["qmod -sq"] += 1
+            cell.queue_suspensions.append((before, time.time()))
         problems += cell.compare_now()
     cell.gates[last].close()
     deadline = time.monotonic() + 180

@@ -302,10 +302,10 @@ def test_a_row_for_each_slot(site, granted, cpus):
 
 
 def task(number, host, start, end):
-    return parallel("-l gpu=1", task=f"{number}.{host}", host=host, submit=T + start, start=T + start, end=T + end)
+    return parallel("-l gpu=1", task=f"{number}.{host}", host=host, submit=T + start - 3, start=T + start, end=T + end)
 
 
-TIGHT = [task(1, "c02", 10, 20), task(2, "c02", 30, 40), task(1, "c03", 2, 7198), parallel("-l gpu=1")]
+TIGHT = [task(1, "c02", 10, 20), task(2, "c02", 30, 40), task(1, "c03", 5, 7203), parallel("-l gpu=1")]
 OF_TIGHT = "SELECT state, epoch(submitted_at), run_seconds, cpus, gpus, cpu_seconds, nodes FROM jobs"
 
 
@@ -324,6 +324,13 @@ def test_tasks_count_once_from_several_sources_and_with_helpers(site, monkeypatc
     files = ["".join(map(write, TIGHT)) for write in (fields, old_qacct, reported)]
     site.ingest(*files[:2], logged(T, "delivered") + files[2], qconf(gpu="YES"))
     assert site.values(OF_TIGHT) == [("COMPLETED", T - 60, 2 * HOUR, 8, 8, 400, ["c01", "c02", "c03"])]
+
+
+def test_a_quick_rerun_in_old_qacct_is_no_task(site):
+    first = parallel("", submit=T, end=T + 10, failed=25, status=99)
+    site.ingest(old_qacct(first) + old_qacct(parallel("", submit=T + 10, start=T + 10, end=T + 30)))
+    rows = site.values("SELECT state, run_seconds, cpu_seconds FROM jobs ORDER BY attempt")
+    assert rows == [("REQUEUED", 10, 100), ("COMPLETED", 20, 100)]
 
 
 def test_a_task_in_old_qacct_does_not_end_a_running_job(site):

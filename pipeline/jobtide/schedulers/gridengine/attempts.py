@@ -13,6 +13,7 @@ from jobtide.schedulers.gridengine import suspension
 IN_ERROR = "Error"  # the reason of a job that waits in the state Eqw
 SLICE = Rank.COMPLETION_LOG  # of the records into which the reporting file cuts a run at each midnight
 SLACK = 2  # seconds by which the clocks of hosts may differ
+TASK_DELAY = 60  # seconds that a task of a parallel job may take to start, or to end after its job
 _FINAL_CODES = ("failed 0", "failed 37", "failed 100")  # no other run follows these
 
 
@@ -99,9 +100,9 @@ def _latest_run_by(attempts: list[Attempt], report: JobReport) -> Attempt | None
 
 
 def _is_task_of(run: Attempt, report: JobReport) -> bool:
-    """Old versions of qacct print a parallel job's tasks as if each were a run, which was submitted as it started."""
+    """Old versions of qacct print a parallel job's tasks as if each were a run, submitted just before it started."""
     first, last, start = run.facts.started_at or 0, run.facts.ended_at, report.facts.started_at or 0
-    if not report.may_be_clipped or start < first or (last and last + SLACK < report.as_of):
+    if not report.may_be_clipped or start < first or (last and (last <= start or last + TASK_DELAY < report.as_of)):
         return False
     is_shorter = run.current.rank == Rank.ACCOUNTING and (first < start or report.as_of < (last or 0))
     return is_shorter or first < (report.submitted_at or start) - SLACK
@@ -113,14 +114,14 @@ def _take_over_from_task(run: Attempt, report: JobReport) -> None:
     first, last = held.facts.started_at, held.facts.ended_at
     if held.rank != Rank.ACCOUNTING or not (first and last and (held.facts.cpus or 0) > 1):
         return
-    if first - (held.queued_at or first) > 1 or (first, last, held.queued_at) == (
+    if first - (held.queued_at or first) > TASK_DELAY or (first, last, held.queued_at) == (
         start,
         report.as_of,
         report.queued_at,
     ):
         return
     is_next_task = report.may_be_clipped and held.native_state in _FINAL_CODES and start < last + by_period.DAY
-    if is_next_task or (start <= first and report.as_of + SLACK >= last):
+    if is_next_task or (start <= first and report.as_of + TASK_DELAY >= last):
         report.facts.started_at = min(start, first)
         run.reports[run.reports.index(held)] = replace(report, usage=None, allocation=None, may_be_clipped=False)
         if report.submitted_at and report.submitted_at < (run.submitted_at or 0):

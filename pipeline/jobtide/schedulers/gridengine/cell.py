@@ -92,14 +92,16 @@ class Cell(Tracker):
             return
         if any(part.is_slice and part.until == draft.facts.started_at for part in parts.values()):
             report.rank, report.may_be_clipped = SLICE, True  # even if its wall-clock time does not show that
-        since = (draft.submitted_at or 0) if report.may_be_clipped else draft.facts.started_at
+        is_cut = report.may_be_clipped and report.rank == SLICE
+        since = (draft.submitted_at or 0) if is_cut else draft.facts.started_at
         begun = {name: part for name, part in parts.items() if part.since <= draft.as_of and name != own}
         inside = [part for part in begun.values() if part.until > since - SLACK]
         if inside:
             hosts = (*(draft.facts.nodes or ()), *sorted(part.host for part in inside))
             report.facts.nodes = tuple(dict.fromkeys(hosts))
             report.usage = _total([draft.usage or Usage(), *(part.usage for part in inside)])
-        if draft.may_be_task or draft.state == "RUNNING":
+        looks_like_task = draft.may_be_task and draft.may_be_clipped and draft.state != "REQUEUED"
+        if looks_like_task or draft.state == "RUNNING":
             self._keep_part(draft, context)
         elif len(begun) < len(parts):
             self.parts[key] = {name: part for name, part in parts.items() if name not in begun}

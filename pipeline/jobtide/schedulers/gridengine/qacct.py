@@ -9,7 +9,6 @@ from jobtide.parsing.dates import read_date
 from jobtide.parsing.format import Format, Framing, Snapshot, or_rejected
 from jobtide.parsing.records import starting_with
 from jobtide.schedulers.gridengine import record, values
-from jobtide.schedulers.gridengine.attempts import SLACK
 from jobtide.schedulers.gridengine.drafts import JobDraft
 
 _TIMES = ("qsub_time", "start_time", "end_time")
@@ -39,12 +38,12 @@ def _each_record(snapshot: Snapshot) -> Iterator[Observation]:
 
 
 def _name_tasks(drafts: list[JobDraft]) -> None:
-    """Old versions do not say which records are a parallel job's tasks. Those lie within a later record of the job."""
+    """Old versions do not say which records are a parallel job's tasks. Those start within a later record of it."""
     later: dict[str, JobDraft] = {}
     for draft in reversed(drafts):
         job = later.get(draft.job_id)
         start, job_start = draft.facts.started_at or 0, job and job.facts.started_at
-        if draft.may_be_task and job and job_start and job_start <= start and draft.as_of <= job.as_of + SLACK:
+        if draft.may_be_task and job and job_start and job_start <= start < job.as_of:
             is_earlier_run = draft.state == "REQUEUED" or (draft.facts.started_at, draft.usage) == (
                 job_start,
                 job.usage,

@@ -10,7 +10,7 @@ from jobtide.model.observations import JobFacts, JobReport, Notice, Observation,
 from jobtide.parsing.format import Snapshot
 from jobtide.parsing.limits import bounded
 from jobtide.schedulers.gridengine import drafts, requests, values
-from jobtide.schedulers.gridengine.attempts import SLICE
+from jobtide.schedulers.gridengine.attempts import SLICE, TASK_DELAY
 from jobtide.schedulers.gridengine.requests import Demand, Requests
 
 # The values of `failed`. Those from 44 to 52 are Univa's and Altair's.
@@ -93,7 +93,8 @@ def reports(
         draft = drafts.draft(report, demand)
         draft.task = record.task if is_task else None
         if record.task is None and record.slots > 1 and record.started_at:
-            draft.may_be_task = draft.may_be_clipped = record.started_at - (record.submitted_at or inf) <= 1
+            draft.may_be_task = True
+            draft.may_be_clipped = record.started_at - (record.submitted_at or inf) <= TASK_DELAY
         yield draft
     elif not is_task:
         yield drafts.sized(report, demand)
