@@ -6,10 +6,11 @@ import time
 import pytest
 
 from tests.support import slurm_lab
-from tests.support.auditing import audit, found
+from tests.support.auditing import accounting, audit, found, job
 from tests.support.kit import jobtide, wait_for
 
 SHARED = "PartitionName=shared Nodes=cpu01 OverSubscribe=FORCE:2"
+ALERTS = "SELECT type, subject FROM alert_events WHERE rule = 'audit_finding'"
 pytestmark = pytest.mark.long
 
 
@@ -47,10 +48,20 @@ def test_the_audit_agrees_with_slurm_until_a_fault_is_planted(version, monkeypat
         # Only the scheduler knows that the partition shares its CPUs.
         assert [each[:2] for each in found(site, "--offline")] == [("over_capacity", sorted(shared))]
 
+        # A job that Slurm does not know, which the scheduled audit finds too.
+        assert not site.values(ALERTS)
+        site.ingest(
+            accounting(job(900, 0, 1, "cpu01", t0=int(time.time()) - 7200)),
+            options=("--config", site.config, "--tz", "UTC"),
+        )
+        assert found(site) == [("accounting", ["900"], 4, 0)]
+        lab.jobtide("run", "--until-idle")
+        assert site.values(ALERTS) == [("alert.fired", "accounting")]
+
         # Accounting is corrected behind the lake's back: the job began 100 s earlier.
         moves = "time_start = time_start - 100, time_submit = time_submit - 100, time_eligible = time_eligible - 100"
         lab.database(f"UPDATE lab_job_table SET {moves} WHERE id_job = {plain}")
-        [finding] = audit(site)
+        [finding] = [each for each in audit(site) if each["jobs"] != ["900"]]
         assert (finding["check"], finding["jobs"]) == (
             "accounting",
             [plain],

@@ -15,7 +15,7 @@ WITH alike AS (
 )
 FROM pairs
 JOIN (SELECT cluster, job_id, count(*) AS runs FROM audited_repeats GROUP BY ALL) USING (cluster, job_id)
-WHERE shift < 26 * 3600 AND (shift > 0 OR cluster <> other.cluster)
+WHERE shift < 24 * 3600 AND (shift > 0 OR cluster <> other.cluster)
     AND coalesce(submitted - other.submitted = shift, true)
     AND if(has_end AND other.has_end, ended - other.ended = shift, submitted - other.submitted IS NOT NULL)
     AND coalesce(account = other.account, true) AND coalesce(name = other.name, true)

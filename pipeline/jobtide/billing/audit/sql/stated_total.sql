@@ -22,7 +22,7 @@ UNION ALL
 SELECT
     cluster, 'fewer GPUs are billed than the record states', display_id, began, ended,
     0, (gpus - coalesce(billed, 0)) * audited_seconds(began, ended)
-FROM (FROM audited WHERE gpus > 0 AND audited_seconds(began, ended) > 0)
+FROM (FROM audited WHERE gpus > 0 AND ended - began > $slack AND audited_seconds(began, ended) > 0)
 LEFT JOIN (
     SELECT hash(run_key) AS run, count(*) AS billed FROM gpus_with_sightings WHERE may_reach(ended_at, $since) GROUP BY run
 ) USING (run)
