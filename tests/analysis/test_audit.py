@@ -228,6 +228,13 @@ def test_totals_that_the_records_state(site):
     assert found(site) == [("stated_total", ["1"], 192, 48), ("stated_total", ["2"], 56, 0)]
 
 
+def test_the_run_time_that_a_table_states(site):
+    times = f"{iso(T0)},{iso(T0 + HOUR)}"
+    rows = "".join(f"{hours},COMPLETED,{times},{hours * HOUR},4\n" for hours in (1, 3))
+    site.ingest(f"job_id,state,started_at,ended_at,run_seconds,cpus\n{rows}")
+    assert found(site) == [("stated_total", ["3"], 8, None)]
+
+
 def test_every_form_of_output(site):
     site.ingest(nodes("g1"), accounting(*(job(number, 0, 1, gpus=1) for number in range(1, 9))))
     table, lines = (jobtide("audit", "--lake", site.lake, "-o", form) for form in ("table", "csv"))

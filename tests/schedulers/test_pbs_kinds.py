@@ -2,6 +2,7 @@
 
 import pytest
 
+from tests.support.auditing import found
 from tests.support.pbs import T, record, stats
 
 HOUR = 3600
@@ -75,6 +76,7 @@ def test_released_nodes_are_billed_until_their_release(site, order):
         ("COMPLETED", 4, 4 * HOUR, "bio"),
     ]
     assert site.values(HOURS) == [(4 * (3 + 4 + 4), 3 + 4 + 4)]
+    assert not found(site), "the stated walltime is that of all parts"
 
 
 def test_a_rerun_after_a_release_is_not_taken_for_a_part(site):

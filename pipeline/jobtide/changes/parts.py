@@ -90,7 +90,7 @@ class InParts:
         if facts.suspended_seconds:
             before = sum(part.facts.suspended_seconds or 0 for part in earlier)
             facts.suspended_seconds = max(facts.suspended_seconds - before, 0)
-        report = replace(report, facts=facts)
+        report = replace(report, facts=facts, stated_seconds=None)
         return without_size(report) if report.rank == Rank.LOG or self.has_first_size(report) else report
 
     def _split(self, earlier: Attempt, later: Attempt, at: int) -> None:

@@ -167,6 +167,7 @@ def _read_times(report: JobReport, values: Values) -> None:
         is_run = run or facts.started_at  # a job that never ran may have a run time of 0
         facts.elapsed_seconds = run if is_run else None
     elif run is not None:
+        report.stated_seconds = run
         not_running = facts.ended_at - facts.started_at - run
         if not_running < -_ROUNDING:
             report.notices += (_LONGER,)

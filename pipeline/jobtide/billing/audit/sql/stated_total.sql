@@ -2,8 +2,9 @@ WITH runs AS NOT MATERIALIZED (
     SELECT
         cluster, display_id, cpus, gpus, run_seconds, stated_seconds, stated_cpu_seconds,
         epoch_ms(started_at) // 1000 AS began, epoch_ms(ended_at) // 1000 AS ended,
-        -- Some schedulers count the time for which a job was suspended.
-        abs(run_seconds - stated_seconds) > $slack AND abs(ended - began - stated_seconds) > $slack AS is_mistimed
+        -- Some schedulers count the time for which a job was suspended, or its runs before a checkpoint.
+        abs(run_seconds - stated_seconds) > $slack AND abs(ended - began - stated_seconds) > $slack
+            AND NOT (attempt > 0 AND stated_seconds > run_seconds) AS is_mistimed
     FROM stored_jobs
     WHERE meets(started_at, ended_at, $since, $until) AND ended_at >= $since
 )
