@@ -87,7 +87,7 @@ def reports(
         report.state, facts.ended_at = "RUNNING", None
     else:
         _describe_ending(record, report, demand)
-        if report.rank != SLICE and not record.is_parallel:
+        if not (written_at or report.rank == SLICE or record.is_parallel):  # those may state only a part
             report.stated_seconds = round(record.wall_seconds or 0) or None
     if written_at or record.is_parallel or report.rank == SLICE:
         draft = drafts.draft(report, demand)
