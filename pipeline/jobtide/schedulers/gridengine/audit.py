@@ -27,7 +27,8 @@ def _read(output: str, span: Span) -> Iterator[Booked]:
         if began and ended and fields.get("pe_taskid", "NONE") == "NONE":
             # After `qdel -f` the time is 0. Some versions do not say which records are a parallel job's tasks.
             may_be_task = "pe_taskid" not in fields and fields.get("granted_pe", "NONE") != "NONE"
-            stated = None if may_be_task or (not seconds and ended > began) else seconds
+            is_unknown = may_be_task or (not seconds and ended > began)
+            stated = None if is_unknown else min(seconds, ended - began)  # a parallel job's may add up its tasks
             yield Booked(job_id, "" if project == "NONE" else project, began, ended, stated, slots, None)
 
 
