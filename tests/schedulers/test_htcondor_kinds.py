@@ -283,6 +283,18 @@ def test_a_routed_copy_is_not_billed_for_the_copy_before_it():
     assert [(row["state"], row["started_at"]) for row in rows(selected(waiting))] == [("PENDING", None)]
 
 
+@pytest.mark.parametrize("order", list(permutations(("history", "epochs", "log"))))
+def test_a_routed_copy_that_has_inherited_a_count_of_runs_has_only_its_own(order):
+    copy = {"RoutedFromJobId": "4.0", "QDate": START, "JobStartDate": T0 - 900, "LastRemoteWallClockTime": 20}
+    first = ad(**copy, NumShadowStarts=2, RemoteWallClockTime=20)
+    last = ad(**copy, NumShadowStarts=3, RemoteWallClockTime=40, JobCurrentStartDate=END - 20)
+    epochs = unfinished(first, EpochWriteDate=START + 20, VacateReasonCode=1004), unfinished(last, EpochWriteDate=END)
+    log = started(START + 1) + event(4, START + 20, "Evicted") + started(END - 19) + terminated(END)
+    inputs = {"history": selected(last), "epochs": selected(*epochs), "log": log}
+    found = rows(*(inputs[name] for name in order))
+    assert [(row["state"], row["run_seconds"]) for row in found] == [("REQUEUED", 20), ("COMPLETED", 20)]
+
+
 def eventful_job(pick, count=None):
     """Returns the length and the suspended time of each run, and the job's records by source."""
     at, runs, epochs, polls, log = T0, [], [], [], [event(0, T0, "Job submitted from host: <x>")]

@@ -126,6 +126,7 @@ class Totals(Struct, frozen=True, array_like=True):
     gpus: int | None
     suspended_seconds: int  # also has the attempt's own suspensions, as far as they have ended
     suspended_at: int | None  # the beginning of one that has not
+    counts_other_runs: bool = False  # its count of restarts includes those of the job that it is a copy of
 
 
 class SuspensionMark(Struct, frozen=True, array_like=True):

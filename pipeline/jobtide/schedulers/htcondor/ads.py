@@ -219,8 +219,9 @@ def _totals(ad: Ad, asked: claims.Size, held: claims.Size, seconds: int | None, 
     if cpus and weighted and seconds and ad.number("MachineAttrSlotWeight0") == cpus:
         cpus = max(round((weighted - last * cpus) / seconds), 1)
     gpus = held.gpus if asked.gpus is None else asked.gpus
-    first = max(first, ad.time("QDate") or 0)  # a routed copy may have inherited it
-    return Totals(first, seconds, cpus, gpus, ad.number("CumulativeSuspensionTime") or 0, ad.time("LastSuspensionTime"))
+    submitted_at, suspended = ad.time("QDate") or 0, ad.number("CumulativeSuspensionTime") or 0
+    is_inherited = first < submitted_at  # by a routed job's second copy
+    return Totals(max(first, submitted_at), seconds, cpus, gpus, suspended, ad.time("LastSuspensionTime"), is_inherited)
 
 
 def _counted(run: JobReport, ad: Ad, asked: claims.Size, held: claims.Size) -> JobReport:

@@ -127,11 +127,14 @@ def _between(earlier: list[_Run], last: _Run, totals: Totals, before: Totals | N
     if missing > 0 or any(map(_is_unrecorded, earlier)):
         since = totals.first_started_at if first_number == 0 else earlier[0].attempt.began_at or until
         paused -= sum(run.facts.suspended_seconds or 0 for run in [*started[bool(before) :], last])
-        for gap in _gaps(earlier, last, _Gap(first_number, since, until), missing):
+        whole = _Gap(None if totals.counts_other_runs and not before else first_number, since, until)
+        # A log has each start a moment late, and what that leaves over is no run.
+        least = LOG_DELAY * sum(run.totals is None and run.number is None for run in started)
+        for gap in _gaps(earlier, last, whole, missing):
             seconds = max(min(left, gap.until - gap.since), 0)
             suspended = min(max(paused, 0), seconds)
             left, paused = left - seconds, paused - suspended
-            if seconds or gap.attempt:
+            if seconds > least or gap.attempt:
                 yield from _if_new(gap.attempt, _unrecorded(last, totals, gap, seconds, suspended))
     elif len(started) == 1 and before and _has_ended(started[0]) and _has_ended(last) and paused >= 0:
         yield from _suspension(last, paused)
