@@ -105,6 +105,7 @@ SELECT
      WHERE g.run_key = j.run_key AND released_at IS NULL) AS devices
 FROM jobs j WHERE state IN ('RUNNING', 'SUSPENDED')
 """
+WITHOUT_HOURS = "SELECT job_id, epoch(submitted_at)::BIGINT FROM jobs WHERE started_at IS NULL OR run_seconds = 0"
 
 
 class Workload:
@@ -304,7 +305,9 @@ def check(lab, seeds, zone):
     for seed in seeds[:2]:
         site, order = workload.from_files(seed, zone)
         found = differences_from_accounting(lab, site, ignoring=("max_rss_bytes", "cpu_seconds"))
-        differences += [(*each, order) for each in found]
+        # The logs also tell of jobs that a crash took before accounting heard of them, and of starts that Slurm undid.
+        unused = {(key, "only in the lake") for key in site.values(WITHOUT_HOURS)}
+        differences += [(*each, order) for each in found if each[:2] not in unused]
     states = Counter(attempt["state"] for attempt in lab.truth().values())
     print(f"Slurm {lab.version}, {len(seeds)} seeds: {states.total():,} attempts, {dict(states)}")
     print(f"  done: {dict(sorted(workload.done.items()))}")
