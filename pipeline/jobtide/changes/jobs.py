@@ -217,7 +217,7 @@ class Jobs(Tracker):
     def take_listing(self, listing: JobListing, context: Context) -> Iterator[Event]:
         """Yields the events of a listing lazily, because a whole queue may vanish at once."""
         queue = self.queues.setdefault(context.source, Queue(context.scheduler, told_at=context.observed_at))
-        for job_id in queue.lapsed(listing, context.observed_at):
+        for job_id in queue.lapsed(listing, context):
             self._unlist(job_id, context)
         if context.dated and not context.partial:
             is_late = context.observed_at < queue.at

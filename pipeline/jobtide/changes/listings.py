@@ -37,9 +37,11 @@ class Queue(msgspec.Struct):
             self.at if job_id in self.fingerprints else miss.last_seen_at if (miss := self.missed.get(job_id)) else None
         )
 
-    def lapsed(self, listing: JobListing, at: float) -> list[str]:
+    def lapsed(self, listing: JobListing, context: Context) -> list[str]:
         """Returns the jobs that a listing omits after a pause. They have not vanished yet, but may be long gone."""
-        has_paused, self.heard_at = at > max(self.heard_at, self.at) + PAUSE, max(self.heard_at, at)
+        has_paused = context.observed_at > max(self.heard_at, self.at) + PAUSE
+        if context.dated:
+            self.heard_at = max(self.heard_at, context.observed_at)
         if not has_paused:
             return []
         omitted = sorted(filterfalse(listing.fingerprints.__contains__, self._candidates(listing)))
