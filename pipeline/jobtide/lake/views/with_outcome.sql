@@ -34,6 +34,7 @@ SELECT
         greatest(
             least(
                 CASE
+                    WHEN ongoing AND state = 'PENDING' THEN greatest(presumed_at, jobs_known_until)  -- waiting is not billed
                     WHEN ongoing THEN presumed_at
                     WHEN late_at BETWEEN last_seen_at AND confirmed_at THEN last_seen_at
                     ELSE confirmed_at
