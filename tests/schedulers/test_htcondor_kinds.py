@@ -203,7 +203,7 @@ def test_an_old_log_of_a_parallel_job_has_the_table_of_one_slot():
     assert hours(log) == (3 * 8, 3 * 4)
 
 
-@pytest.mark.parametrize("host", ["17.0", "condor ce.example.org ce.example.org:9619", "batch slurm"])
+@pytest.mark.parametrize("host", ["17.0", "", "condor ce.example.org ce.example.org:9619", "batch slurm"])
 def test_a_logged_job_that_runs_elsewhere_holds_nothing(host):
     assert hours([started(START, host=host), terminated(END, *table(*OLD_TABLES["full"]))]) == (0, 0)
 

@@ -131,7 +131,7 @@ def _as_requested(attempt: Attempt, report: JobReport) -> JobReport:
 
 def _sized_as(logged: JobReport, report: JobReport) -> JobReport:
     size, own = logged.facts, report.facts
-    if (size.cpus, size.gpus) == (own.cpus, own.gpus):
+    if (size.cpus, size.gpus) == (own.cpus, own.gpus) or own.cpus == 0:  # only an ad is sure that a job has no slot
         return report
     facts = replace(own, cpus=size.cpus, gpus=size.gpus, memory_bytes=size.memory_bytes or own.memory_bytes)
     return replace(report, facts=facts, allocation=report.allocation if size.gpus == own.gpus else None)

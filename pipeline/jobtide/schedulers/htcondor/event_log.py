@@ -143,12 +143,12 @@ def _reports(event: _Event, table: str, nodes: list[str]) -> Iterator[JobReport]
 
 
 def _held_from_start(text: str, nodes: list[str]) -> Size:
-    host = text.partition("\n")[0].partition("on host: ")[2]
+    host = text.partition("\n")[0].partition("on host:")[2].strip()
     if host.startswith("MPI_job"):
         return logged_slots.at_start(nodes)
-    # In place of an address, a routed job has the id of its copy, and a grid job has the resource.
-    is_elsewhere = re.match(r"\d+\.\d+\s*$|\w+ \S", host)
-    return NO_SLOT if is_elsewhere else logged_slots.at_start([text])
+    # In place of an address, a routed job has the id of its copy or nothing, and a grid job has the resource.
+    is_elsewhere = re.match(r"(?:\d+\.\d+)?\s*$|\w+ \S", host)
+    return NO_SLOT if is_elsewhere and "SlotName:" not in text else logged_slots.at_start([text])
 
 
 def _sized(report: JobReport, size: Size) -> JobReport:

@@ -50,7 +50,9 @@ def locate(attempts: list[Attempt], estimate: JobReport, cluster: str) -> tuple[
         for each in attempts
         if each.facts.started_at in (None, start) or (number is not None and each.facts.restarts == number)
     ]
-    found, estimate = by_period.locate(possible, estimate, cluster)
+    found = next((each for each in possible if (each.facts.started_at, each.facts.restarts) == (start, number)), None)
+    if found is None:
+        found, estimate = by_period.locate(possible, estimate, cluster)
     if found and _estimate_of(found):
         found.reports = [held for held in found.reports if not is_estimate(held)]
     return found, estimate
