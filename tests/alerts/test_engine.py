@@ -204,8 +204,9 @@ def test_too_many_subjects_close_the_oldest(monkeypatch):
 def test_any_formats_events_can_be_shown_and_stored():
     everything = ""
     for kind, fields in RULE_TYPES.items():
-        message = "".join(f"{{{name}:all}}" for name in fields)
-        everything += f'[[rule]]\nname = "{kind}"\nmatch.type = "{kind}"\nmessage = "{message}"\n'
+        shown = [f"{{{name}:all}}" for name in fields]
+        for name, half in ((kind, shown[::2]), (f"{kind}.rest", shown[1::2])):  # a message's length is limited
+            everything += f'[[rule]]\nname = "{name}"\nmatch.type = "{kind}"\nmessage = "{"".join(half)}"\n'
     engine, types = Engine(rules_of(everything)), set()
     inputs = [
         path.read_bytes() for path in sorted((ROOT / "tests" / "fixtures").glob("*/*")) if ".events" not in path.name

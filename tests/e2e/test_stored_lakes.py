@@ -64,7 +64,7 @@ def test_the_same_input_gives_the_same_ids(new_site, release):
         today, pinned = set(map(tuple, found)), set(map(tuple, case["ids"]))
         for job_id in (job_id for name, job_id in RESIZED.items() if name in str(case["inputs"])):
             today -= {(event["type"], event["event_id"]) for event in site.events("--job", job_id)} - pinned
-            pinned -= MISREAD
+            pinned -= MISREAD - today
         corrected = UPDATES if int(release) < 3 else set()
         assert {kind for kind, _ in pinned - today} <= corrected, case["inputs"]
         assert {kind for kind, _ in today - pinned} <= ADDITIONS | corrected, case["inputs"]

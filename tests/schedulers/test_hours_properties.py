@@ -152,7 +152,7 @@ def test_no_times_give_negative_or_absurd_hours(site, printers):
         near = pbs.T + chance.randint(-3, 3) * chance.choice([1, 60, 3600, 86400, 400 * 86400])
         return chance.choice([near] * 5 + [0, 1, 3600, 946684800, (1 << 31) - 1, (1 << 32) - 3])
 
-    for job in range(1, 300):
+    for job in range(1, 450):
         submit = moment()
         for printer in printers:
             state, elapsed = chance.choice(["COMPLETED"] * 3 + ["RUNNING"]), chance.choice([0, 60, 7200, 1 << 31])

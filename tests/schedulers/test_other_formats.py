@@ -55,7 +55,10 @@ def events_of(*pieces):
     return events + processor.handle(capture.replace(kind="end"))
 
 
-@pytest.mark.parametrize("path", INPUTS + RECORDED, ids=name_of)
+WITH_EVENTS = [path for path in INPUTS + RECORDED if path.parent.name != "qconf-sc"]  # that only completes other input
+
+
+@pytest.mark.parametrize("path", WITH_EVENTS, ids=name_of)
 def test_events_do_not_depend_on_where_the_stream_is_cut(path):
     data = gzip.decompress(path.read_bytes()) if path.suffix == ".gz" else path.read_bytes()
     size = max(len(data) // 150, 7)

@@ -27,7 +27,6 @@ class Context:
     take_row: Callable[[Row], object] = lambda row: None  # gets each row of `jobs` that is new or has changed
     pass_on: Callable[[Any], object] = lambda observation: None  # hands an observation to the tracker that follows it
     adopted: Container[str] = ()  # the jobs whose next reports have been merged already, in another process
-    disputed: set[str] = field(default_factory=set)  # the jobs that the poll lists as running, although they have ended
     events: list[Event] = field(default_factory=list)
     notices: dict[str, list[str]] = field(default_factory=dict)  # for each reason, the records that it applies to
 

@@ -162,8 +162,8 @@ class Jobs(Tracker):
         """Notes what would reveal the attempt's end. An export or a partial poll tells only of its own moment."""
         if report.rank == Rank.POLL and context.dated and report.state in STARTED and not report.indirect:
             attempt.polled_running_at = max(attempt.polled_running_at, context.observed_at)
-            if stage(attempt.current.state) == ENDED:
-                context.disputed.add(report.job_id)
+            if attempt.current.facts.ended_at:
+                self._queue_of(context).disputed.add(report.job_id)
         if report.rank != Rank.POLL or not context.dated:
             attempt.is_presumed |= report.exported_at is None
         elif not context.partial and context.source not in attempt.listed_by:
@@ -216,7 +216,7 @@ class Jobs(Tracker):
 
     def take_listing(self, listing: JobListing, context: Context) -> Iterator[Event]:
         """Yields the events of a listing lazily, because a whole queue may vanish at once."""
-        queue = self.queues.setdefault(context.source, Queue(context.scheduler, told_at=context.observed_at))
+        queue = self._queue_of(context)
         for job_id in queue.lapsed(listing, context):
             self._unlist(job_id, context)
         if context.dated and not context.partial:
@@ -227,12 +227,25 @@ class Jobs(Tracker):
                 queue.late = queue.late or Queue()
                 queue, listing = queue.late, queue.expanded(listing)
         missed = queue.update(listing, context)
-        for job_id in sorted(context.disputed):
-            if job_id in queue.fingerprints:
-                queue.fingerprints[job_id] = 0  # so that each poll shows whether it still contradicts the job's end
+        self._follow_disputed(self._queue_of(context), context)
         yield from self._vanish_all(queue, missed, context)
         if not context.is_live and not context.is_ingested and queue.at > queue.told_at + PAUSE:
             self._note_quiet_polls(queue, context)
+
+    def _follow_disputed(self, queue: Queue, context: Context) -> None:
+        """An unchanged record is not parsed, so only the listing shows that a poll still contradicts a job's end."""
+        for job_id in sorted(queue.disputed):
+            job = self.store.load(job_id, context, queue.at) if job_id in queue.fingerprints else Job(job_id, [])
+            listed = next((each for each in reversed(job.attempts) if _was_polled_by(each, queue.at)), None)
+            if listed and any(held.rank == Rank.POLL and held.state in STARTED for held in listed.reports):
+                before = self._published(job, context)
+                listed.polled_running_at = max(listed.polled_running_at, queue.at)
+                self._store(job, before, {}, context)
+            else:
+                queue.disputed.remove(job_id)
+
+    def _queue_of(self, context: Context) -> Queue:
+        return self.queues.setdefault(context.source, Queue(context.scheduler, told_at=context.observed_at))
 
     def settle(self, context: Context) -> Iterator[Event]:
         """Applies the late listings of the context's source, once no more of them will arrive."""

@@ -28,6 +28,7 @@ class Queue(msgspec.Struct):
     late: "Queue | None" = None  # listings older than the newest, which say nothing about later jobs
     heard_at: float = 0  # the time of the newest listing, complete or not
     told_at: float = 0  # how far its events and rows show it to have got
+    disputed: set[str] = set()  # the jobs that it lists as running, although they have ended
 
     def __post_init__(self) -> None:
         self.fingerprints = Tracked(self.fingerprints)
