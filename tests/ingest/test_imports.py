@@ -314,9 +314,10 @@ def test_on_kafka_an_import_that_is_still_on_its_way_counts_too(site, kafka):
 
 
 def test_run_refuses_a_source_in_another_zone_than_an_import(site):
-    site.ingest(site.write("a.txt", export(1, 2)))
+    site.ingest(export(1, 2))
+    site.write("a.txt", export(3))  # the others may follow
     site.configure('[[source]]\nname = "a"\ntail = "a.txt"\ntz = "Europe/Oslo"').run_until_idle(status=2)
-    assert "wrong time zone" in site.log.read_text() and site.values(HOURS) == [(2,)]
+    assert "in UTC, and not in Europe/Oslo, as source a says" in site.log.read_text() and site.values(HOURS) == [(2,)]
 
 
 def test_a_sources_wrong_zone_can_be_corrected(site):

@@ -103,7 +103,7 @@ def test_long_runs_of_one_thing_do_not_hang(filler):
 
 def test_ingest_the_embedded_pipeline_and_kafka_give_the_same_events(new_site, kafka):
     ingested, embedded, on_kafka = new_site(), new_site(), new_site()
-    inputs = {name_of(path): path for path in INPUTS + RECORDED if path.parent.name != "maqao-vars"}
+    inputs = {name_of(path): path for path in WITH_EVENTS if path.parent.name != "maqao-vars"}
     inputs["report"] = report(ingested) / "maqao_2026"
     config = ""
     for name, path in inputs.items():

@@ -25,7 +25,13 @@ def test_the_later_export_corrects_a_record(site, state, way):
     for some in [files] if way == "together" else zip(files[:: 1 if way == "in order" else -1]):
         site.ingest(*some)
     assert site.values("SELECT state, run_seconds, gpus FROM jobs") == [("COMPLETED", 3600, 1)]
-    assert report(site)[0] == 1 and ["the later export is used" in each for each in notices(site)] == [True]
+    assert report(site)[0] == 1 and ["the later export, by" in each for each in notices(site)] == [True]
+
+
+def test_each_correction_has_its_notice(site):
+    for number, end in enumerate(("12:00", "11:00", "10:00")):
+        os.utime(path := site.write(f"export{number}", table(RIGHT | {"End": end})), (1750000000 + number,) * 2)
+        assert ("the later export" in site.ingest(path).err) == (number > 0)
 
 
 def test_a_correction_can_move_the_start(site):

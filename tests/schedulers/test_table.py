@@ -240,3 +240,18 @@ def test_a_real_trace_gives_what_a_plain_query_does(site, samples, form):
     figures = "SELECT count(*), sum({0} * {1})::BIGINT, sum({2}), median({2}), quantile_cont({2}, 0.95) FROM {3}"
     plain = duckdb.sql(figures.format("cpu_num", "ran", "wait_time", trace)).fetchall()
     assert site.values(figures.format("cpus", "run_seconds", "wait_seconds", "jobs")) == plain
+
+
+def test_columns_under_other_names_are_pointed_out_and_a_missing_state_is_no_inferred_ending(site):
+    said = site.ingest(f"job_id,user,project,started_at,ended_at,cpus,gpus\n1,ana,bio,{T},{T + 3600},2,0\n").err
+    assert "lacks user_name, account, and has columns that are not read" in said and "project" in said
+    closed = jobtide("statement", "close", "2026-03", "--config", site.configure("[[rate]]\ncpu_hour = 1").config)
+    assert closed.status == 0 and "inferred" not in closed.err
+
+
+def test_a_run_time_may_be_an_interval(site):
+    query = f"SELECT 1 AS job_id, to_timestamp({T}) AS started_at, INTERVAL '1 day 2 hours' AS run_seconds, 3 AS cpus"
+    site.folder.mkdir(exist_ok=True)
+    duckdb.sql(f"COPY ({query}) TO '{site.folder}/jobs.parquet'")
+    site.ingest(site.folder / "jobs.parquet")
+    assert site.values(HOURS) == [(78, 0)]

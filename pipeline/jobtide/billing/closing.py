@@ -42,7 +42,9 @@ GROUP BY account, run_key
 _DOUBTS = """
 SELECT
     count(*) FILTER (unpriced) AS unpriced,
-    count(*) FILTER (inferred OR outcome = 'unknown') AS inferred,
+    count(*) FILTER (
+        inferred OR outcome = 'unknown' AND run_key IN (SELECT run_key FROM jobs WHERE ended_at IS NULL)
+    ) AS inferred,
     count(*) FILTER (is_type_unknown) AS untyped
 FROM fresh WHERE period = $month
 """

@@ -111,6 +111,7 @@ class Attempt(msgspec.Struct, array_like=True):
             notices += conflicts.disagreements(*wider)
             if conflicts.is_correction(report, self.reports[index]):
                 self._outdate(index, report.as_of)
+                self.notices = tuple(each for each in self.notices if each not in notices)  # each correction is news
             elif conflicts.is_correction(self.reports[index], report):
                 report = replace(report, as_of=min(report.as_of, self.reports[index].as_of - 0.5))
         self._merge(report)

@@ -12,6 +12,7 @@ SLACK = 120  # seconds by which two kinds of source may differ about a start or 
 CLIPPED = "a record covers only part of the run, as with sacct -T, so the earliest start and the latest end are used"
 OVERLAP = "two runs of one job id overlap, and both are counted: was one of the inputs read in the wrong time zone?"
 _BILLED = ("started_at", "ended_at", "user_name", "account", "partition", "qos", "cpus", "gpus")
+_LATER_EXPORT = "the later export, by its `captured` line or else by when its file was last written,"
 
 
 def widened(report: JobReport, other: JobReport) -> JobReport:
@@ -78,7 +79,7 @@ def disagreements(held: JobReport, report: JobReport) -> Iterator[str]:
         pairs["state"] = held.state, report.state
         if names := [name for name, (one, other) in pairs.items() if one != other]:
             is_dated = is_correction(report, held) or is_correction(held, report)
-            winner = "the later export" if is_dated else "the one that ends later, or else is read later,"
+            winner = _LATER_EXPORT if is_dated else "the one that ends later, or else is read later,"
             yield f"two records disagree on {', '.join(names)}: {winner} is used"
 
 

@@ -2,6 +2,7 @@
 
 import io
 import json
+import struct
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
@@ -13,6 +14,7 @@ if TYPE_CHECKING:
 
 ROWS = 5000  # in one piece
 _MICROSECONDS = 1_000_000
+_INTERVAL = struct.Struct("<3I")  # months, days and milliseconds, which Arrow leaves as bytes
 
 
 def is_parquet(file: io.BufferedReader) -> bool:
@@ -48,6 +50,9 @@ def _writable(column: "pa.Array") -> "pa.Array":
     import pyarrow.compute as pc
 
     kind = column.type
+    if kind == pa.binary(_INTERVAL.size):
+        spans = (each and _INTERVAL.unpack(each) for each in column.to_pylist())
+        return pa.array([each and (each[0] * 30 + each[1]) * 86400 + each[2] / 1000 for each in spans], "double")
     if pa.types.is_nested(kind) or "interval" in str(kind):
         return pa.array([None if each is None else json.dumps(each, default=str) for each in column.to_pylist()], "str")
     # A time without a zone stays text, so that it is read in the cluster's zone.

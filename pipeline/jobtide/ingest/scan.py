@@ -64,13 +64,14 @@ class Sorter:
 
     def _load_samples(self, capture: Capture) -> None:
         """They are not archived. An empty snapshot is, so that the lake knows the import's files and zone."""
-        if capture.origin in self._with_samples:
+        problems = self._samples.load(capture)
+        if capture.origin in self._with_samples or any(each.kind == "failed" for each in problems):
             self.sample_snapshots += 1
         else:
             self._with_samples.add(capture.origin)
             stand_in = {"stamp": None, "timed": False, "scope": None, "resumed": True, "job_id": capture.import_id}
             self._keep(capture.replace(data=b"", **stand_in), None)  # the id keeps it from being taken for a repeat
-        for problem in self._samples.load(capture):
+        for problem in problems:
             self._keep(problem, None)
 
     def finish(self) -> None:

@@ -18,12 +18,18 @@ class ClusterZones:
 
     def follow(self, capture: Capture) -> Capture:
         """Raises UsageError if --tz, or else the config, gives other times than the zone that this format had."""
-        if capture.source:  # a sample of a live source, which is read as that source would
-            return capture
         by_source = self._intake.zones_of(capture.cluster)
         of_format = by_source.get(capture.format or "", [])
         of_cluster = [zone for zones in by_source.values() for zone in zones]
         stated = [zone.name for zone in of_format if zone.is_stated]
+        if capture.source:  # a sample of a live source, which inherits no zone
+            if (
+                stated
+                and (capture.tz or capture.local_tz) not in stated
+                and (capture.tz or not _names_its_zone(capture))
+            ):
+                self._check_same_times(capture, stated[-1], f"source {capture.source}")
+            return capture
         configured = {source.tz for source in self._config.source if source.cluster == capture.cluster and source.tz}
         if capture.tz and stated and capture.tz not in stated and not self._may_differ:
             self._check_same_times(capture, stated[-1], "--tz")
@@ -41,10 +47,12 @@ class ClusterZones:
     def _check_same_times(self, capture: Capture, usual: str, giver: str) -> None:
         if newest_time(capture) != newest_time(capture.replace(tz=usual)):
             earlier = some(self._intake.imports_in(capture.cluster, usual))
+            zone = capture.tz or capture.local_tz
             raise UsageError(
-                f"{capture.origin}: the lake reads {capture.format} of the cluster {capture.cluster} in {usual}, and"
-                f" not in {capture.tz}, as {giver} says. If {usual} is right, give that as --tz. If it was a slip,"
-                f" undo the imports that had it{earlier and ': '}{earlier}. If both are right, add --tz and --force"
+                f"{capture.source or capture.origin}: the lake reads {capture.format} of the cluster {capture.cluster}"
+                f" in {usual}, and not in {zone}, as {giver} says. If {usual} is right, give that as the zone. If it"
+                f" was a slip, undo the imports that had it{earlier and ': '}{earlier}. If both are right, ingest a"
+                " file with --tz and --force"
             )
 
 

@@ -7,7 +7,8 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from jobtide.model.observations import UNLIMITED, JobFacts, JobReport, Observation, Rank, Rejected, Usage
+from jobtide.model.observations import UNLIMITED, JobFacts, JobReport, Notice, Observation, Rank, Rejected, Usage
+from jobtide.model.rows import STORED_JOBS
 from jobtide.model.states import ENDED, FINAL, STARTED, stage
 from jobtide.parsing.format import PARSE_ERRORS, Format, Framing, Snapshot
 from jobtide.schedulers.table import cells, delimited, shares
@@ -24,6 +25,7 @@ _STATES = {name: name for name in (*FINAL, *STARTED, "PENDING", "COMPLETING")} |
 _CLUSTER = re.compile(r"\w[\w.-]{0,99}")
 _TOTALS = ("total", "totals", "sum", "grand total")  # a spreadsheet's last row
 _SIGNS_OF_LIFE = ("run_seconds", "last_seen_at")
+_FOR_A_BILL = ("user_name", "account", "cpus", "gpus")
 _ROUNDING = 2  # seconds by which a run time may differ from the time between the start and the end
 _OTHER_STATE = "a state is none of those in the view jobs, so it is kept only as native_state"
 _FRACTION = "a count of CPUs or GPUs is not a whole number, and so is unknown"
@@ -39,6 +41,7 @@ def parse(snapshot: Snapshot) -> Iterator[Observation]:
     for row in delimited.rows(lines, header):
         if row.header is not header and (header := row.header):
             readers, endings = _readers(header, snapshot), {}
+            yield from _unread_columns(header)
         if not (header and row.cells and any(map(str.strip, row.cells))):
             continue
         try:
@@ -71,6 +74,14 @@ def _check_is_one_job(report: JobReport, endings: dict[object, object]) -> None:
         ending = facts.ended_at, facts.nodes
         if endings.setdefault(run, ending) != ending:
             raise ValueError("another row has this job_id and start, but ends otherwise: give each task its own id")
+
+
+def _unread_columns(header: Header) -> Iterator[Notice]:
+    """A column that a bill needs may be there under another name."""
+    others = [name for name in header.columns if name and name not in STORED_JOBS]
+    missing = [name for name in _FOR_A_BILL if name not in header.columns]
+    for name in others if missing else ():
+        yield Notice(f"the table lacks {', '.join(missing)}, and has columns that are not read", name[:40])
 
 
 def _readers(header: Header, snapshot: Snapshot) -> list[tuple[int, str, Callable[[str], object]]]:
