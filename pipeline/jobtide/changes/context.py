@@ -25,7 +25,7 @@ class Context:
     job_rules: JobRules = DEFAULT_RULES  # the rules of `scheduler`
     shelf: Shelf = field(default_factory=Shelf)
     take_row: Callable[[Row], object] = lambda row: None  # gets each row of `jobs` that is new or has changed
-    pass_on: Callable[[Any], object] = lambda observation: None  # hands an observation to the tracker that follows it
+    pass_on: Callable[[Any, "Context"], object] = lambda *_: None  # hands an observation to the tracker that follows it
     adopted: Container[str] = ()  # the jobs whose next reports have been merged already, in another process
     events: list[Event] = field(default_factory=list)
     notices: dict[str, list[str]] = field(default_factory=dict)  # for each reason, the records that it applies to

@@ -20,7 +20,7 @@ from jobtide.core import snapshots, state, time_outliers
 from jobtide.core.state import Amendment, Saved
 from jobtide.model.events import Event
 from jobtide.model.forgotten import Forgotten
-from jobtide.model.observations import Failed, JobListing, JobReport, Notice, Rejected, ZoneAssumed
+from jobtide.model.observations import Failed, JobListing, JobReport, Notice, Observation, Rejected, ZoneAssumed
 from jobtide.model.rows import Row
 from jobtide.model.samples import GpuSeries, TakeSamples
 from jobtide.parsing.framing import Framer
@@ -143,7 +143,7 @@ class Cluster:
     def _dispatch(self, capture: Capture) -> Iterator[Event]:
         context = snapshots.context_of(capture)
         context.shelf, context.take_row = self._ports.shelf, self._ports.take_row
-        context.pass_on = lambda observation: self._followers[type(observation)].observe(observation, context)
+        context.pass_on = self._pass_on
         if capture.kind == "snapshot":
             yield from self._parse_and_compare(capture, context)
         elif capture.kind == "failed":
@@ -159,6 +159,9 @@ class Cluster:
         else:
             self._sources.rejected(capture.note, capture.line, capture.data.decode(errors="replace"), capture, context)
         yield from context.events
+
+    def _pass_on(self, observation: Observation, context: Context) -> None:
+        self._followers[type(observation)].observe(observation, context)
 
     def _parse_and_compare(self, capture: Capture, context: Context) -> Iterator[Event]:
         try:
@@ -195,7 +198,7 @@ class Cluster:
             elif isinstance(observation, JobListing):
                 yield from self._jobs.take_listing(observation, context)
             elif not isinstance(observation, Rejected):
-                self._followers[type(observation)].observe(observation, context)
+                self._pass_on(observation, context)
                 yield from context.take_events()
             else:
                 is_rejected = True

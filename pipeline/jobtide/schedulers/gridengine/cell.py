@@ -53,7 +53,7 @@ class Cell(Tracker):
         elif isinstance(observation, HostDraft):
             report = NodeReport(*astuple(observation)[: len(NodeReport.__struct_fields__)])
             report.gpus = self._gpus_of(observation)
-            context.pass_on(report)
+            context.pass_on(report, context)
         elif isinstance(observation, Consumables):
             self._learn(observation, context)
         elif isinstance(observation, QueueState):
@@ -75,7 +75,7 @@ class Cell(Tracker):
             run = report.facts.started_at or report.facts.ended_at
             waiting = Uncounted(report.job_id, report.rank, report.as_of, demand)
             _put(self.uncounted, f"{report.job_id}/{report.rank}/{run}", waiting)
-        context.pass_on(report)
+        context.pass_on(report, context)
 
     def _keep_part(self, draft: JobDraft, context: Context) -> None:
         key = f"{context.source}/{draft.job_id}"
@@ -134,7 +134,7 @@ class Cell(Tracker):
             del self.uncounted[key]
             report = JobReport(each.job_id, each.rank, each.as_of, JobFacts(), provisional=True)
             requests.count_gpus(report, each.demand, self.units)
-            context.pass_on(report)
+            context.pass_on(report, context)
 
     def _mark_queue(self, state: QueueState) -> None:
         key = f"{state.queue}@{state.host}"
