@@ -320,6 +320,16 @@ def test_run_refuses_a_source_in_another_zone_than_an_import(site):
     assert "in UTC, and not in Europe/Oslo, as source a says" in site.log.read_text() and site.values(HOURS) == [(2,)]
 
 
+@pytest.mark.parametrize(
+    ("settings", "status"),
+    [('tz = "Europe/Oslo"', 2), ('tz = "Etc/UTC"', 0), ('tz = "Europe/Oslo"\nformat = "slurmctld"', 0)],
+)
+def test_so_it_does_before_the_source_has_data(site, settings, status):
+    site.ingest(export(1, 2))
+    site.configure(f'[[source]]\nname = "a"\ntail = "a.txt"\n{settings}').run_until_idle(status=status)
+    assert ("has no data yet" in site.log.read_text()) == bool(status)
+
+
 def test_a_sources_wrong_zone_can_be_corrected(site):
     site.write("a.txt", export(1, 2))
     source = '[[rate]]\ngpu_hour = 2\n[[source]]\nname = "a"\ncommand = ["cat", "a.txt"]\ntz = '

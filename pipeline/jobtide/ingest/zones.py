@@ -28,7 +28,9 @@ class ClusterZones:
                 and (capture.tz or capture.local_tz) not in stated
                 and (capture.tz or not _names_its_zone(capture))
             ):
-                self._check_same_times(capture, stated[-1], f"source {capture.source}")
+                self._check_same_times(
+                    capture, stated[-1], f"source {capture.source}" if capture.tz else "this machine"
+                )
             return capture
         configured = {source.tz for source in self._config.source if source.cluster == capture.cluster and source.tz}
         if capture.tz and stated and capture.tz not in stated and not self._may_differ:

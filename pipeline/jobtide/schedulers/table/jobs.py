@@ -13,6 +13,7 @@ from jobtide.model.states import ENDED, FINAL, STARTED, stage
 from jobtide.parsing.format import PARSE_ERRORS, Format, Framing, Snapshot
 from jobtide.schedulers.table import cells, delimited, shares
 from jobtide.schedulers.table.delimited import Header
+from jobtide.wording import some
 
 Values = dict[str, Any]  # by column, without the empty cells
 _IDS = ("display_id", "array_job_id", "het_job_id")
@@ -80,8 +81,9 @@ def _unread_columns(header: Header) -> Iterator[Notice]:
     """A column that a bill needs may be there under another name."""
     others = [name for name in header.columns if name and name not in STORED_JOBS]
     missing = [name for name in _FOR_A_BILL if name not in header.columns]
-    for name in others if missing else ():
-        yield Notice(f"the table lacks {', '.join(missing)}, and has columns that are not read", name[:40])
+    if others and missing:
+        reason = f"the table lacks {', '.join(missing)}, and has columns that are not read: {some(others)[:200]}"
+        yield Notice(reason, "the header")
 
 
 def _readers(header: Header, snapshot: Snapshot) -> list[tuple[int, str, Callable[[str], object]]]:
