@@ -156,7 +156,8 @@ def test_an_upgrade_in_mid_stream_repeats_no_change_and_pages_nobody(site, relea
     site.write(
         "nodes", node_listing(gpu01=None, gpu02=("DOWN", "cable", time.time()), cpu01=("DOWN", "fan", began - 30))
     )
-    site.configure(freezing.SOURCES + webhook.route, kafka).run_until_idle()
+    no_audit = '[[rule]]\nname = "audit_finding"\nenabled = false\n'  # these jobs and nodes are made up separately
+    site.configure(freezing.SOURCES + webhook.route + no_audit, kafka).run_until_idle()
     changes = site.events("--type", "job.seen,job.state_changed,job.vanished,gres,node.seen,node.state_changed")
     assert sorted(event["summary"] for event in changes if event["event_id"] not in before) == [
         "job 1 RUNNING -> COMPLETED",

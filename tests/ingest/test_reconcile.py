@@ -71,7 +71,8 @@ def test_the_last_of_very_many_steps_corrects_its_job(site):
     site.configure(SOURCE).ingest(text)
     step = text.splitlines(keepends=True)[-1]
     site.write("records", text + step * 15_000 + step.replace("1001K", "9G"))
-    assert reconcile(site) == [("1", "max_rss_bytes", str(1001 << 10), str(9 << 30))] and not reconcile(site)
+    corrected = [("1", column, str(1001 << 10), str(9 << 30)) for column in ("max_rss_bytes", "peak_memory_bytes")]
+    assert reconcile(site) == corrected and not reconcile(site)
 
 
 @pytest.mark.parametrize("on_kafka", [False, True])

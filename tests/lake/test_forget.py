@@ -260,8 +260,9 @@ def test_a_tailed_file_may_be_cut_anywhere_and_sent_twice(site, new_site, size):
     captures = [template.replace(offset=at, data=data[at : at + size]) for at in starts] + [
         template.replace(kind="idle")
     ]
+    third = len(captures) // 3
+    captures.insert(2 * third - 1, template.replace(kind="idle"))  # a table's last rows wait for a pause
     messages = [sender.number(wire.pack(each)) for each in captures]
-    third = len(messages) // 3
     feed(site, *messages[:third])
     feed(site, *messages[third - 2 : 2 * third])
     pseudonym = forget(site, "zelda")
