@@ -116,7 +116,8 @@ def test_a_repair_after_the_upgrade_doubles_nothing(stored, release):
     lost = [row for row in before if row not in after]
     assert after == [row for row in before if row not in lost]
     assert [kind for _, kind, *_ in lost] == ["job.updated"] * 3 * (release == "1")
-    assert ("it held 3 events" in told) == bool(lost)
+    # In another cluster, version 3 gave three more events than today's merge does, and the repair must say so.
+    assert ("it held 3 events" in told) == (release in ("1", "3"))
     assert stored.values("SELECT count(*) FROM job_events WHERE type = 'job.usage'") == usage != [(0,)]
 
 
