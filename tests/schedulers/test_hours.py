@@ -1,6 +1,7 @@
 """Records that lack a time, hold an impossible one, or disagree: the right hours, or a notice."""
 
 import json
+import os
 from itertools import permutations
 
 import pytest
@@ -161,8 +162,9 @@ def test_a_clipped_row_does_not_shorten_another_sources_record(site, step):
 
 def test_two_records_that_disagree_give_one_notice(site):
     times = {"Start": "09:00", "End": "11:00"}
-    for account in ("bio", "chem", "bio "):
-        site.ingest(table(times | {"Account": account}))
+    for account in ("bio", "chem", "bio "):  # of one age, because a later export is a correction with its own notice
+        os.utime(path := site.write(account, table(times | {"Account": account})), (1750000000,) * 2)
+        site.ingest(path)
     assert site.values("SELECT account FROM jobs") == [("bio",)]
     assert [notice.partition(":")[0] for notice in notices(site)] == ["two records disagree on account"]
 
