@@ -49,6 +49,7 @@ class Capture(msgspec.Struct, kw_only=True, omit_defaults=True):
     scope: Scope | None = None
     tz: str | None = None  # as configured
     local_tz: str = "UTC"  # the zone of the capturing machine, used when no other is known
+    has_offsets: bool = False  # set by `ingest`: the times are Unix seconds or have offsets, so no zone applies
     captured_at: float = 0  # when the poll began, or the file was last written
     timed: bool = False  # the content was true at `captured_at`, as it is for a poll
     read_at: float = 0

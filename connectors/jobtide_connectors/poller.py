@@ -11,7 +11,7 @@ from jobtide_connectors.capture import Capture
 from jobtide_connectors.errors import JobtideError, NoAnswer, TooMuch
 from jobtide_connectors.masking import Mask, unmasked
 from jobtide_connectors.poll import Answer, Poll, Span
-from jobtide_connectors.spool import Spool
+from jobtide_connectors.spool import Outlet
 from jobtide_connectors.window import Parts, Window
 
 MAX_BACKOFF = 4  # times the interval
@@ -22,14 +22,15 @@ PROBE_SECONDS = 60  # seconds that `probe` asks for
 class Poller:
     """Runs a `Poll` repeatedly. One that asks for a span of time runs back to back until it has caught up."""
 
-    def __init__(self, template: Capture, spool: Spool, poll: Poll, every: float, mask: Mask = unmasked) -> None:
+    def __init__(self, template: Capture, spool: Outlet, poll: Poll, every: float, mask: Mask = unmasked) -> None:
         self._template, self._spool, self._poll, self._every, self._mask = template, spool, poll, every, mask
         self._failures, self._lag = 0, poll.lag * every
         self._dropping_since: float | None = None
         self._asked_at: float | None = None  # when the current span was first requested, while more of it remains
         saved = spool.positions(template.source)
         self._window, self._parts = Window.opening(clock.now()), Parts()
-        if "window" in saved:
+        self._has_window = "window" in saved
+        if self._has_window:
             self._window = msgspec.msgpack.decode(saved["window"], type=Window)
         if "parts" in saved:
             self._parts = msgspec.msgpack.decode(saved["parts"], type=Parts)
@@ -41,6 +42,9 @@ class Poller:
         if self._spool.is_full():
             self._dropping_since = self._dropping_since or capture.captured_at
             return 0 if last else self._every
+        if self._poll.windowed and not self._has_window:  # the first answer may be held back, and never be stored
+            self._spool.put([], self._template.source, self._positions())
+            self._has_window = True
         began, now, self._asked_at = time.monotonic(), self._asked_at or capture.captured_at, None
         part, behind = self._parts.next_of(self._window.span(now), self._poll.widest), False
         lost_since = None

@@ -31,7 +31,7 @@ from jobtide_connectors.rotation import (
     originals,
     unrotated,
 )
-from jobtide_connectors.spool import Spool
+from jobtide_connectors.spool import Outlet
 
 QUIET = 2.0  # seconds without a write after which a file counts as idle
 COMPRESSION_TIME = 60.0  # a compressed file that is incomplete for longer is damaged, not still being written
@@ -49,7 +49,7 @@ class Tail:
     def __init__(
         self,
         template: Capture,
-        spool: Spool,
+        spool: Outlet,
         pattern: str,
         every: float,
         mask: Mask = unmasked,
@@ -92,6 +92,10 @@ class Tail:
         if not await asyncio.to_thread(self._scan, last):
             return 0
         return max(self._every, 5 * listing_took)
+
+    def files(self) -> list[Path]:
+        """Returns the files of the last step, oldest first."""
+        return list(map(Path, self._present))
 
     def newest(self) -> Path:
         if not (files := self._list()):

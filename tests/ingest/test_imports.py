@@ -1,16 +1,27 @@
 """A slip with `ingest` is refused before anything is stored, or can be taken back."""
 
+import asyncio
 import random
 import shutil
 import signal
 import subprocess
 import sys
+from datetime import datetime
 
 import msgspec
 import pytest
 
+from jobtide.config.settings import load_config
+from jobtide.ingest.importing import Importing
 from jobtide.lake import archive
 from jobtide.lake.layout import Lake
+from jobtide.runtime.connect import template_for
+from jobtide.runtime.gate import Gate, Gates
+from jobtide_connectors.errors import UsageError
+from jobtide_connectors.poll import Answer, Poll
+from jobtide_connectors.poller import Poller
+from jobtide_connectors.spool import Spool
+from jobtide_connectors.window import Window
 from tests.changes.test_properties import voices
 from tests.support import simulation
 from tests.support.kit import EXAMPLES, ROOT, jobtide, wait_for
@@ -320,14 +331,129 @@ def test_run_refuses_a_source_in_another_zone_than_an_import(site):
     assert "in UTC, and not in Europe/Oslo, as source a says" in site.log.read_text() and site.values(HOURS) == [(2,)]
 
 
-@pytest.mark.parametrize(
-    ("settings", "status"),
-    [('tz = "Europe/Oslo"', 2), ('tz = "Etc/UTC"', 0), ('tz = "Europe/Oslo"\nformat = "slurmctld"', 0)],
-)
-def test_so_it_does_before_the_source_has_data(site, settings, status):
+def tail(settings=""):
+    return f'flush = "0.2s"\n[[source]]\nname = "a"\ntail = "a.txt"\n{settings}\n'
+
+
+def state_of(site, source):
+    rows = msgspec.json.decode(jobtide("status", "--config", site.config, "-o", "json").out)
+    return [row["state"] for row in rows if row["source"] == source]
+
+
+@pytest.mark.parametrize(("settings", "status"), [('tz = "Europe/Oslo"', 2), ('tz = "Etc/UTC"', 0)])
+def test_so_it_does_when_rows_follow_a_header_in_a_later_run(site, settings, status):
     site.ingest(export(1, 2))
-    site.configure(f'[[source]]\nname = "a"\ntail = "a.txt"\n{settings}').run_until_idle(status=status)
-    assert ("has no data yet" in site.log.read_text()) == bool(status)
+    site.write("a.txt", HEADER)
+    site.configure(tail(settings)).run_until_idle()
+    site.write("a.txt", export(1, 2, 3))
+    site.run_until_idle(status=status)
+    assert site.values(HOURS) == [(2 if status else 3,)] and state_of(site, "a") == ["failing" if status else "ok"]
+    site.configure(tail('tz = "UTC"')).run_until_idle()
+    assert site.values(HOURS) == [(3,)] and state_of(site, "a") == ["ok"]
+
+
+def test_a_refused_source_gives_its_header_again_to_the_right_cluster(site):
+    site.ingest(export(1, 2))
+    site.write("a.txt", HEADER)
+    site.configure(tail('tz = "UTC"\ncluster = "hpc"')).run_until_idle()
+    site.write("a.txt", export(1, 2, 3))
+    site.run_until_idle(status=2)
+    site.configure(tail('tz = "UTC"')).run_until_idle()
+    assert site.values("SELECT cluster, sum(gpu_hours) FROM gpu_allocations GROUP BY 1") == [("default", 3)]
+
+
+def test_all_of_a_new_sources_files_are_compared(site):
+    site.ingest(export(2))
+    for day in (1, 2, 3):
+        site.write(f"in/{day}.txt", export(day))
+    site.configure('[[source]]\nname = "a"\ncluster = "hpc"\ntail = "in/*"\ntz = "UTC"').run_until_idle(status=2)
+    assert site.values(HOURS) == [(1,)]
+
+
+def test_a_source_is_refused_while_the_pipeline_runs_and_the_others_go_on(site):
+    other = '[[source]]\nname = "b"\ntail = "b.txt"\ntz = "Europe/Oslo"'
+    process = site.configure(tail('tz = "UTC"') + other).start()
+    wait_for(lambda: "no file matches" in site.log.read_text())
+    site.ingest(export(1, 2), options=("--config", site.config, "--tz", "Europe/Oslo"))
+    site.write("a.txt", export(1, 2, 3))
+    wait_for(lambda: site.types("--type", "source.failed"))
+    site.write("b.txt", export(4))
+    wait_for(lambda: site.values(HOURS) == [(3,)])
+    undo(site, 0, "--config", site.config)  # the source's file, which is in UTC, has the right times
+    wait_for(lambda: site.values(HOURS) == [(4,)] and site.types("--type", "source.recovered"))
+    site.stop(process)
+
+
+def test_a_refused_part_of_a_preset_stops_the_others_and_keeps_its_period(site):
+    config = load_config(site.configure('[[source]]\nname = "s"\npreset = "slurm"').config, None)
+    spool, spans = Spool(site.folder / "spool", 1 << 20), []
+
+    class Accounting(Poll):
+        windowed = True
+
+        async def poll(self, now, span):
+            spans.append(span)
+            return Answer(export(1).encode())
+
+    def refuse(*_):
+        raise UsageError("twins")
+
+    gates = Gates(config, refuse)
+    for source in config.sources[:2]:
+        template = template_for(source).replace(format="sacct")
+        gate = Gate(gates, source, template, spool)
+        asyncio.run(gate.step(Poller(template, gate, Accounting(), 30), last=True))
+    assert [message.headers["kind"] for _, message in spool.peek()] == ["failed"]
+    [span], saved = spans, spool.positions(config.sources[0].name)["window"]
+    assert msgspec.msgpack.decode(saved, type=Window).span(span.until + 86400).since == span.since
+
+
+def in_unix_seconds(day):
+    """The job of `export(day)`, had that been written in Oslo."""
+    text = export(day)
+    for hour in (9, 10, 11):
+        local = f"2025-03-0{day}T{hour:02}:00:00"
+        text = text.replace(local, str(int(datetime.fromisoformat(f"{local}+01:00").timestamp())))
+    return text
+
+
+CAPTURED = "captured Wed Mar  5 10:00:00 CET 2025\n"
+
+
+@pytest.mark.parametrize("options", [(), ("--tz", "UTC")])
+@pytest.mark.parametrize("order", [1, -1])
+def test_unix_seconds_do_not_vouch_for_a_zone(site, monkeypatch, order, options):
+    monkeypatch.setenv("TZ", "UTC")
+    first, second = [in_unix_seconds(1), export(1)][::order]
+    site.ingest(first, options=options)
+    assert "wrong time zone" in site.ingest(second, options=options, status=2).err
+    assert site.values(HOURS) == [(1,)]
+
+
+@pytest.mark.parametrize(
+    ("text", "zone"), [(CAPTURED + export(1), "Europe/Berlin"), (in_unix_seconds(1), "in the data")]
+)
+def test_the_zone_that_the_data_gave_is_shown_and_guards_a_source(site, monkeypatch, text, zone):
+    monkeypatch.setenv("TZ", "UTC")
+    assert zone in site.ingest(text, options=("--dry-run",)).out
+    site.ingest(text, options=())
+    assert [row["zone"] for row in imports(site)] == [zone]
+    with monkeypatch.context() as patch:
+        patch.setattr(Importing, "survey", None)  # a routine import is read only once
+        site.ingest(text.replace("1|1|", "7|7|"), options=())
+    site.write("a.txt", export(1))
+    site.configure(tail()).run_until_idle(status=2)
+    assert site.values(HOURS) == [(2,)]
+
+
+def test_the_zone_of_a_captured_line_is_inherited_and_is_checked(new_site, monkeypatch):
+    monkeypatch.setenv("TZ", "UTC")
+    site, other = new_site(), new_site()
+    site.ingest(CAPTURED + export(1), options=())
+    site.ingest(export(1), options=())
+    assert site.values("SELECT hour(started_at) FROM jobs") == [(9,)]
+    other.ingest(export(1), options=())
+    assert "wrong time zone" in other.ingest(CAPTURED + export(1), options=(), status=2).err
 
 
 def test_a_sources_wrong_zone_can_be_corrected(site):

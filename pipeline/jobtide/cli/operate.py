@@ -5,7 +5,7 @@ import signal
 from enum import StrEnum
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
@@ -21,9 +21,6 @@ from jobtide.cli.output import print_rows
 from jobtide.config.choice import DEFAULT_CONFIG
 from jobtide.lake.layout import Lake
 from jobtide_connectors.errors import UsageError
-
-if TYPE_CHECKING:
-    from jobtide.config.settings import Config
 
 
 class Role(StrEnum):
@@ -44,33 +41,23 @@ def run(
     signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGHUP])  # delay any reload until then
     import asyncio
 
+    from jobtide.ingest.new_sources import check_is_new
     from jobtide.runtime import reloading
+    from jobtide.runtime.gate import Gates
     from jobtide.runtime.roles import run
     from jobtide.service.counters import Counters
 
     settings, counters, roles = required_settings(config, lake), Counters(), role or list(Role)
-    if Role.connect in roles:
-        _check_new_sources(settings)
+    gates = Gates(settings, partial(check_is_new, settings))
     may_reload = partial(reloading.is_valid, partial(required_settings, config, lake), settings, roles)
     # asyncio.run is not used: at exit it would wait for Kafka clients, which hang while the broker is down.
     if asyncio.new_event_loop().run_until_complete(
-        run(settings, roles, counters, until_idle=until_idle, may_reload=may_reload)
+        run(settings, roles, counters, gates, until_idle=until_idle, may_reload=may_reload)
     ):
         reloading.start_again()
+    if until_idle and gates.refusals:
+        raise typer.Exit(2)
     raise typer.Exit(1 if until_idle and counters.found["source.rejected"] else 0)
-
-
-def _check_new_sources(settings: "Config") -> None:
-    from jobtide.config.values import local_zone
-    from jobtide.lake.imports import Intake
-
-    lake, local = Lake(settings.lake), local_zone()
-    intake = Intake.load(lake)
-    new = {each.name for each in settings.sources if not intake.is_usual(each.cluster, each.name, each.tz or local)}
-    if new and lake.names(["job_events"]):
-        from jobtide.ingest.new_sources import check_are_new
-
-        check_are_new(settings, new)
 
 
 def init(

@@ -1,72 +1,53 @@
 """Keeps `jobtide run` from storing jobs that the lake has already, under another cluster's name or in another zone."""
 
-import asyncio
 import tempfile
-from contextlib import suppress
-from datetime import UTC, datetime, timedelta
 from pathlib import Path
-from zoneinfo import ZoneInfo
 
 from rich.progress import Progress
 
 from jobtide.config.settings import Config, Source
-from jobtide.config.values import local_zone
 from jobtide.ingest.importing import Importing
-from jobtide.lake.imports import Intake
-from jobtide.lake.layout import Lake
-from jobtide.runtime.connect import connectors, template_for
+from jobtide.lake.imports import Intake, clusters_in
+from jobtide.lake.layout import EXPIRED_USE, Lake
+from jobtide.runtime.connect import template_for
 from jobtide.service.counters import Counters
 from jobtide_connectors import clock
-from jobtide_connectors.errors import JobtideError, UsageError
-from jobtide_connectors.spool import Spool
+from jobtide_connectors.capture import Capture
+from jobtide_connectors.errors import UsageError
 
 
-def check_are_new(config: Config, names: set[str]) -> None:
-    """Compares a sample of each of these sources with the lake. Raises UsageError if any job is there."""
-    with tempfile.TemporaryDirectory() as folder:
-        for source, data in asyncio.run(_samples(config, names, Path(folder))):
-            if not data.strip():
-                _check_zone_alone(source, Intake.load(Lake(config.lake)))
-            (file := Path(folder) / source.name).write_bytes(data)
-            template = template_for(source).replace(kind="bytes", captured_at=clock.now(), timed=not source.tail)
-            with Importing(config, Progress(disable=True), is_dry=True, is_forced=False) as work:
-                work.counters = Counters(is_quiet=True)
-                work.read([file], template, source.cluster)
-                if twins := work.survey().twins():
-                    raise UsageError(
-                        f"source {source.name} would be billed twice: {twins}. Give the source that cluster and its"
-                        " zone. If the lake's are wrong, undo the import (see `jobtide imports`), or run"
-                        f" `jobtide rezone {source.name.partition('.')[0]}` if this source gave them. If they are other"
-                        f" jobs, store some with `jobtide ingest --force --cluster {source.cluster}` first"
-                    )
+def check_is_new(config: Config, source: Source, first_jobs: list[Capture], files: list[Path]) -> None:
+    """Compares a source's files, or else its first snapshots with jobs, with the lake. Raises UsageError for twins."""
+    lake, template = Lake(config.lake), template_for(source).replace(kind="bytes", captured_at=clock.now())
+    if not lake.names(["job_events", EXPIRED_USE]) or _is_usual(lake, source.cluster, template.tz or template.local_tz):
+        return
+    with tempfile.TemporaryDirectory(dir=lake.state) as folder:
+        if not files:
+            template = template.replace(timed=first_jobs[0].timed, format=first_jobs[0].format)
+            files = [Path(folder) / "first jobs"]
+            files[0].write_bytes(b"".join(_as_saved(each) for each in first_jobs if each.format == template.format))
+        with Importing(config, Progress(disable=True), is_dry=True, is_forced=False) as work:
+            work.counters = Counters(is_quiet=True)
+            work.read(files, template, source.cluster)
+            twins = work.survey().twins()
+    if twins:
+        raise UsageError(
+            f"it would be billed twice: {twins}. Give the source that cluster and its zone. If the lake's are wrong,"
+            f" undo the import (see `jobtide imports`), or run `jobtide rezone {source.name.partition('.')[0]}` if"
+            f" this source gave them. If they are other jobs, store them with `jobtide ingest --force --cluster"
+            f" {source.cluster}` first"
+        )
 
 
-def _check_zone_alone(source: Source, intake: Intake) -> None:
-    """For a source that has no data yet. A preset knows which of its formats have local times."""
-    zone = source.tz or local_zone()
-    for each in intake.imports.values() if not source.preset else ():
-        stated = {name: own.name for name, own in each.zones.get(source.cluster, {}).items() if own.is_stated}
-        for name, other in stated.items():
-            is_also_right = zone in (own.name for own in intake.zones_of(source.cluster)[name])
-            if source.format in (None, name) and not is_also_right and _offsets(other) != _offsets(zone):
-                raise UsageError(
-                    f"source {source.name} has no data yet, and would be read in {zone}, whereas the import {each.id}"
-                    f" had {name} in {other}. Correct its tz, or undo that import. If both are right, give the source"
-                    " its `format`, or start it once it has data"
-                )
+def _is_usual(lake: Lake, cluster: str, zone: str) -> bool:
+    """A source alone does not vouch for its cluster's name, as it may have given only a header."""
+    intake = Intake.load(lake)
+    zones = [each for of_source in intake.zones_of(cluster).values() for each in of_source]
+    is_imported = any(each.zones.get(cluster) for each in intake.imports.values())
+    is_vouched_for = is_imported or clusters_in(lake, intake) == {cluster}
+    return is_vouched_for and {each.name for each in zones} == {zone} and not any(each.is_unused for each in zones)
 
 
-def _offsets(zone: str) -> list[timedelta | None]:
-    year = datetime.fromtimestamp(clock.now(), UTC).year
-    return [ZoneInfo(zone).utcoffset(datetime(year, month, 1, tzinfo=UTC)) for month in (1, 7)]
-
-
-async def _samples(config: Config, names: set[str], folder: Path) -> list[tuple[Source, bytes]]:
-    found = []
-    for source, connector in connectors(config, Spool(folder / "spool.sqlite", config.spool_size), Counters()):
-        if source.name in names and not source.prometheus:
-            data = b""
-            with suppress(JobtideError):  # the pipeline reports it
-                data = await connector.probe()
-            found.append((source, data))
-    return found
+def _as_saved(snapshot: Capture) -> bytes:
+    above = [snapshot.stamp and f"captured {snapshot.stamp}", snapshot.heading]
+    return "".join(f"{line}\n" for line in above if line).encode() + snapshot.data

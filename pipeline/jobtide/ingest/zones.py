@@ -3,6 +3,7 @@
 from contextlib import suppress
 
 from jobtide.config.settings import Config
+from jobtide.ingest.own_zone import OwnZones
 from jobtide.ingest.stored import newest_time
 from jobtide.lake.imports import Intake
 from jobtide.parsing.clock import Clock
@@ -15,6 +16,7 @@ class ClusterZones:
     def __init__(self, intake: Intake, config: Config, *, may_differ: bool) -> None:
         self._intake, self._config, self._may_differ = intake, config, may_differ
         self.are_usual = True  # everything so far is read in the one zone that its cluster has always had
+        self._own = OwnZones()
 
     def follow(self, capture: Capture) -> Capture:
         """Raises UsageError if --tz, or else the config, gives other times than the zone that this format had."""
@@ -43,7 +45,12 @@ class ClusterZones:
                 capture = capture.replace(tz=choices[0])
             elif of_format:
                 capture = capture.replace(local_tz=of_format[-1].name)
+        capture = self._own.noted_in(capture)
         self.are_usual &= {zone.name for zone in of_cluster} == {capture.tz or capture.local_tz}
+        if capture.format:
+            # Times with offsets and local times may be the same jobs, shifted. Only a stated zone is checked just once.
+            kinds = {zone.is_unused for zone in of_format}
+            self.are_usual &= capture.has_offsets in kinds and (len(kinds) == 1 or bool(capture.tz))
         return capture
 
     def _check_same_times(self, capture: Capture, usual: str, giver: str) -> None:

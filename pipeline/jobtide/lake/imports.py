@@ -18,7 +18,12 @@ NAMED = 100  # files of one import
 
 class Zone(msgspec.Struct, frozen=True):
     name: str
-    is_stated: bool  # by --tz or a source's tz; otherwise it is only the machine's
+    is_stated: bool  # by --tz or a source's tz; otherwise it is the machine's or a `captured` line's
+    is_unused: bool = False  # an import's times had their own offsets, so they do not show that the zone is right
+
+    @property
+    def label(self) -> str:
+        return "in the data" if self.is_unused and not self.is_stated else self.name
 
 
 Zones = dict[str, dict[str, Zone]]  # by cluster and source; the sources of an import are its formats
@@ -66,7 +71,7 @@ class Intake(msgspec.Struct):
             zones = found.zones
         elif name or "digest" in headers:
             return False
-        zone = Zone(headers.get("tz") or headers.get("local_tz", "UTC"), "tz" in headers)
+        zone = Zone(headers.get("tz") or headers.get("local_tz", "UTC"), "tz" in headers, "has_offsets" in headers)
         if name:
             zones.setdefault(message.cluster, {})
         if headers.get("kind") in ("snapshot", "bytes"):
@@ -89,16 +94,13 @@ class Intake(msgspec.Struct):
                 found[source].append(zone)
         return dict(found)
 
-    def is_usual(self, cluster: str, source: str, zone: str) -> bool:
-        """Returns whether this live source has had the zone, or else all the cluster's input has."""
-        if own := self.live_zones.get(cluster, {}).get(source):
-            return own.name == zone
-        return {each.name for zones in self.zones_of(cluster).values() for each in zones} == {zone}
-
     def imports_in(self, cluster: str, zone: str) -> list[str]:
         """Returns the ids of the imports for which this zone was stated or inherited, oldest first."""
-        stated = Zone(zone, is_stated=True)
-        return [each.id for each in self.imports.values() if stated in each.zones.get(cluster, {}).values()]
+        return [
+            each.id
+            for each in self.imports.values()
+            if any(own.is_stated and own.name == zone for own in each.zones.get(cluster, {}).values())
+        ]
 
     def rows(self) -> list[dict[str, Any]]:
         return [
@@ -107,7 +109,7 @@ class Intake(msgspec.Struct):
                 "imported_at": datetime.fromtimestamp(each.imported_at, UTC),
                 "files": each.files,
                 "cluster": ",".join(sorted([name for name, zones in each.zones.items() if zones] or each.zones)),
-                "zone": ",".join(sorted({zone.name for zones in each.zones.values() for zone in zones.values()})),
+                "zone": ",".join(sorted({zone.label for zones in each.zones.values() for zone in zones.values()})),
                 "events": each.events,
             }
             for each in self.imports.values()

@@ -3,7 +3,7 @@
 import asyncio
 import glob
 import os
-from collections.abc import Iterator
+from collections.abc import Awaitable, Callable, Iterator, Mapping
 from functools import partial
 from pathlib import Path
 from urllib.parse import quote
@@ -12,6 +12,7 @@ from jobtide.config.settings import Config, Source
 from jobtide.config.values import local_zone
 from jobtide.core.masking import mask
 from jobtide.lake.layout import Lake
+from jobtide.runtime.gate import Gate, Gates
 from jobtide.schedulers.registry import PRESETS
 from jobtide.service.counters import Counters
 from jobtide.service.lifecycle import Shutdown, Timer
@@ -23,24 +24,27 @@ from jobtide_connectors.poll import Poll
 from jobtide_connectors.poller import Poller
 from jobtide_connectors.secret import Secret
 from jobtide_connectors.simple_polls import CommandPoll, UrlPoll
-from jobtide_connectors.spool import Spool
+from jobtide_connectors.spool import Outlet, Spool
 from jobtide_connectors.tail import Tail
 
 HEARTBEAT = 300  # seconds
 
 
-def connectors(config: Config, spool: Spool, counters: Counters) -> Iterator[tuple[Source, Connector]]:
+def connectors(
+    config: Config, spool: Spool, counters: Counters, outlets: Mapping[str, Outlet] | None = None
+) -> Iterator[tuple[Source, Connector]]:
     polls = build_polls(config)
     for source in config.sources:
         template = template_for(source).replace(shared_with=config.sharing_with(source))
+        outlet = outlets[source.name] if outlets else spool
         if source.tail:
             pattern = Path(glob.escape(str(config.folder.resolve()))) / os.path.expanduser(source.tail)  # noqa: PTH111
             first_listing = Lake(config.lake).tails / f"{quote(source.name, safe='')}.msgpack"
-            yield source, Tail(template, spool, str(pattern), source.interval, mask, first_listing)
+            yield source, Tail(template, outlet, str(pattern), source.interval, mask, first_listing)
         elif source.topic and config.kafka:
             from jobtide_connectors.relay import Relay
 
-            yield source, Relay(template, spool, config.kafka.broker(), source.topic, mask)
+            yield source, Relay(template, outlet, config.kafka.broker(), source.topic, mask)
         elif source.prometheus:
             from jobtide.runtime.prometheus import PrometheusSource
             from jobtide.runtime.sample_delivery import deliver_samples
@@ -48,7 +52,7 @@ def connectors(config: Config, spool: Spool, counters: Counters) -> Iterator[tup
             deliver = partial(deliver_samples, config, counters)
             yield source, PrometheusSource(source, template, spool, deliver, config.keep_samples)
         else:
-            yield source, Poller(template, spool, polls[source.name], source.interval, mask)
+            yield source, Poller(template, outlet, polls[source.name], source.interval, mask)
 
 
 def build_polls(config: Config, *, live: bool = True) -> dict[str, Poll]:
@@ -72,21 +76,25 @@ def build_polls(config: Config, *, live: bool = True) -> dict[str, Poll]:
     return found
 
 
-async def connect(config: Config, spool: Spool, counters: Counters, shutdown: Shutdown, *, until_idle: bool) -> None:
+async def connect(
+    config: Config, spool: Spool, counters: Counters, gates: Gates, shutdown: Shutdown, *, until_idle: bool
+) -> None:
+    gate_of = {source.name: Gate(gates, source, template_for(source), spool) for source in config.sources}
     async with asyncio.TaskGroup() as tasks:
-        for source, connector in connectors(config, spool, counters):
-            tasks.create_task(_drain(connector, shutdown) if until_idle else _watch(connector, source, spool, shutdown))
+        for source, connector in connectors(config, spool, counters, gate_of):
+            step = partial(gate_of[source.name].step, connector, last=until_idle)
+            tasks.create_task(_drain(step, shutdown) if until_idle else _watch(step, source, spool, shutdown))
 
 
-async def _drain(connector: Connector, shutdown: Shutdown) -> None:
-    while not await connector.step(last=True) and not shutdown:
+async def _drain(step: Callable[[], Awaitable[float]], shutdown: Shutdown) -> None:
+    while not await step() and not shutdown:
         await asyncio.sleep(0.02)
 
 
-async def _watch(connector: Connector, source: Source, spool: Spool, shutdown: Shutdown) -> None:
+async def _watch(step: Callable[[], Awaitable[float]], source: Source, spool: Spool, shutdown: Shutdown) -> None:
     heartbeat, template = Timer(HEARTBEAT), template_for(source)
     while not shutdown:
-        delay = await connector.step(last=False)
+        delay = await step()
         if heartbeat.is_due() and not spool.is_full():
             spool.put([made_now(template, "tick")])
         while clock.now.steps:  # each clock jump is reported once, by the first source that gets here

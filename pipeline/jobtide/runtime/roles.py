@@ -17,6 +17,7 @@ from jobtide.runtime.alerting.alerter import Alerter
 from jobtide.runtime.alerting.delivery import deliver, open_channels
 from jobtide.runtime.connect import connect
 from jobtide.runtime.erasure import erase_from_ledger, reload_when_someone_is_forgotten
+from jobtide.runtime.gate import Gates
 from jobtide.runtime.handover import hand_over
 from jobtide.runtime.publishing import publish_on_schedule
 from jobtide.service.counters import Counters
@@ -43,7 +44,13 @@ def check_roles(config: Config, roles: Collection[str]) -> None:
 
 
 async def run(
-    config: Config, roles: Collection[str], counters: Counters, *, until_idle: bool, may_reload: Callable[[], bool]
+    config: Config,
+    roles: Collection[str],
+    counters: Counters,
+    gates: Gates,
+    *,
+    until_idle: bool,
+    may_reload: Callable[[], bool],
 ) -> bool:
     """Returns True if it stopped in order to reload. That happens on SIGHUP, if `may_reload` returns True."""
     check_roles(config, roles)
@@ -58,7 +65,7 @@ async def run(
         if has_connectors:
             stack.enter_context(lake.lock("connector"))
             spool = Spool(lake.spool, config.spool_size)
-            stages.append(partial(connect, config, spool, counters, until_idle=until_idle))
+            stages.append(partial(connect, config, spool, counters, gates, until_idle=until_idle))
         with lake.locked("pause"):  # `undo` holds it while it is the writer
             writer = stack.enter_context(LakeWriter(lake)) if "sink" in roles else None
         if writer:
