@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 from itertools import permutations
 
 import pytest
@@ -283,3 +284,31 @@ def test_cputime_is_preferred_to_the_requested_cpus(site):
 def test_an_old_allocgres_names_gpus_by_number(site):
     site.ingest(table({"AllocTRES": "cpu=4", "AllocGRES": "7696487:2", "Start": "09:00", "End": "11:00"}))
     assert report(site)[0] == 4
+
+
+# The clocks went back at 03:00. Each start and end, and the seconds between them.
+AROUND_THE_CHANGE = [("02:10", "02:40", 5400), ("01:00", "02:30", 9000), ("02:30", "04:00", 5400)]
+AROUND_THE_CHANGE += [("02:50", "02:20", 1800), ("01:00", "02:30", 5400), ("02:30", "04:00", 9000)]
+WITH_A_RUN_TIME = {
+    "table": "job_id,cpus,started_at,ended_at,run_seconds\n1,1,2025-10-26 {0},2025-10-26 {1},{2}\n",
+    "sacct": "JobID|State|Start|End|ElapsedRaw\n1|COMPLETED|26.10.2025 {0}|26.10.2025 {1}|{2}\n",
+    "qacct": "=" * 62 + "\nqname all.q\nhostname a\nowner ana\njobnumber 1\nqsub_time Sat Oct 25 10:00:00 2025\n"
+    "start_time Sun Oct 26 {0}:00 2025\nend_time Sun Oct 26 {1}:00 2025\nslots 1\nfailed 0\nexit_status 0\n"
+    "ru_wallclock {2}s\nmaxvmem 0\n",
+    "qstat": "Job Id: 1.srv\n    job_state = F\n    ctime = Sat Oct 25 10:00:00 2025\n    Exit_status = 0\n"
+    "    stime = Sun Oct 26 {0}:00 2025\n    obittime = Sun Oct 26 {1}:00 2025\n    resources_used.walltime = {2}\n\n",
+    "bjobs": '{{"COMMAND":"bjobs","JOBS":1,"RECORDS":[{{"JOBID":"1","STAT":"DONE","SUBMIT_TIME":"Oct 25 10:00:00 2025",'
+    '"START_TIME":"Oct 26 {0}:00 2025","FINISH_TIME":"Oct 26 {1}:00 2025","RUN_TIME":"{2} second(s)"}}]}}',
+}
+
+
+@pytest.mark.parametrize("name", WITH_A_RUN_TIME)
+def test_the_run_time_tells_which_of_the_repeated_hours_is_meant(site, name):
+    texts = [
+        re.sub(r"(?<=\n)1(?=[,|])|(?<=jobnumber )1|(?<=Id: )1|(?<=JOBID\":\")1", str(job), WITH_A_RUN_TIME[name])
+        for job in range(1, len(AROUND_THE_CHANGE) + 1)
+    ]
+    inputs = [text.format(*run) for text, run in zip(texts, AROUND_THE_CHANGE, strict=True)]
+    site.ingest(*inputs, options=("--tz", "Europe/Berlin"))
+    spans = site.values("SELECT epoch(ended_at - started_at), run_seconds FROM jobs ORDER BY job_id")
+    assert spans == [(seconds, seconds) for *_, seconds in AROUND_THE_CHANGE]

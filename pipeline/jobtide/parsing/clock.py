@@ -1,9 +1,11 @@
 """Turning the local times that schedulers print into Unix seconds."""
 
 import re
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from datetime import UTC, datetime, timedelta, timezone, tzinfo
-from functools import lru_cache
+from functools import lru_cache, partial
+from itertools import pairwise, product
 from zoneinfo import ZoneInfo, available_timezones
 
 from dateutil import parser
@@ -56,6 +58,8 @@ class Clock:
                 return ()
             if text.isdigit() and len(text) > 8:
                 return (checked_time(int(text)),)
+            if re.search(r"[ T]\d\d?:\d\d$", text):
+                text += ":00"  # a spreadsheet leaves out the seconds
             if text.count(":") != 2:
                 raise ValueError(f"cannot read the time {text!r}: expected 2025-03-01T09:00:00 or Unix seconds")
         return _readings(text, self.zone if len(text) <= 19 or not _has_offset(text) else UTC)
@@ -65,6 +69,11 @@ class Clock:
         if not (readings := self.readings(text)):
             return None
         return readings[-1] if not_after is not None and readings[-1] <= not_after + 60 else readings[0]
+
+    def refit(self, times: Sequence[int | None], run_time: float | None, now: float | None) -> tuple[int | None, ...]:
+        """Like `best_fit`, for local times that were read one by one."""
+        local = (datetime.fromtimestamp(at, self.zone).replace(tzinfo=None).isoformat() if at else "" for at in times)
+        return best_fit([self.readings(text) or (None,) for text in local], run_time, now)
 
     def is_midnight(self, at: int) -> bool:
         """The second before midnight counts too, and so does UTC's midnight."""
@@ -109,6 +118,23 @@ def checked_time(seconds: float) -> int:
     if not 0 <= seconds < MAX_TIME:
         raise ValueError("a time is out of range")
     return int(seconds)
+
+
+def best_fit(
+    readings: Iterable[Sequence[int | None]], run_time: float | None, now: float | None
+) -> tuple[int | None, ...]:
+    """Of the readings of a submit time, a start and an end, picks those that fit each other and the run time."""
+    return min(product(*readings), key=partial(_misfit, run_time, now))
+
+
+def _misfit(run_time: float | None, now: float | None, times: tuple[int | None, ...]) -> tuple[int, float, float]:
+    submit, start, end = times
+    over = end is not None and (now is None or end <= now + 60)
+    past = [at for at in (submit, start if over or run_time else None, end if over else None, now) if at]
+    until = end if over else now
+    off = abs(until - start - run_time) if start and until and run_time is not None else 0
+    disorder = sum(one > other + 60 for one, other in pairwise(past))
+    return disorder, off // 600, past[-1] - past[0] if past else 0
 
 
 def _has_offset(text: str) -> bool:

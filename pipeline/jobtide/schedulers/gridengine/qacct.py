@@ -60,6 +60,9 @@ def _reports(fields: dict[str, str], snapshot: Snapshot) -> Iterator[Observation
     if lacking := [name for name in _NEEDED if name not in fields]:
         raise ValueError(f"the record lacks {lacking[0]}: is it cut short?")
     times, ambiguous = zip(*(_time(fields[name], snapshot) for name in _TIMES), strict=True)
+    wall_seconds = _seconds(fields.get("ru_wallclock", ""))
+    if any(ambiguous):
+        times = snapshot.clock.refit(times, wall_seconds, snapshot.captured_at)
     task, rss, status = fields.get("taskid", ""), fields.get("ru_maxrss", ""), fields["exit_status"].split()[0]
     run = record.Record(
         job_id=values.job_id(fields["jobnumber"], task if task.isdecimal() else None),
@@ -76,7 +79,7 @@ def _reports(fields: dict[str, str], snapshot: Snapshot) -> Iterator[Observation
         is_parallel=fields.get("granted_pe", "NONE") != "NONE",
         slots=values.count(fields["slots"]),
         category=fields.get("category"),
-        wall_seconds=_seconds(fields.get("ru_wallclock", "")),
+        wall_seconds=wall_seconds,
         cpu_seconds=_seconds(fields.get("cpu", "")),
         # It is in KiB, although some versions print it as if it were in bytes.
         max_rss_bytes=(values.size(rss) or 0) * 1024,

@@ -84,6 +84,7 @@ def _describe_run(report: JobReport, record: Record, snapshot: Snapshot) -> None
         job.forward(report)
     if facts.started_at and snapshot.at and report.state in ("RUNNING", "SUSPENDED"):
         run_time = _seconds(record.get("RUN_TIME"), 1)
+        _fit_to_run_time(report, run_time, snapshot)
         facts.suspended_seconds = job.time_not_running(snapshot.at - facts.started_at, run_time, _POLL_LAG)
 
 
@@ -92,6 +93,7 @@ def _describe_end(report: JobReport, record: Record, snapshot: Snapshot) -> None
     facts, is_done = report.facts, report.native_state == "DONE"
     facts.ended_at, is_exact = _time(record.get("FINISH_TIME"), report, snapshot)
     run_time = _seconds(record.get("RUN_TIME"), 1)
+    _fit_to_run_time(report, run_time, snapshot)
     if facts.started_at and facts.ended_at and run_time is not None:
         if run_time and not is_exact and abs(facts.started_at + run_time - facts.ended_at) < _MINUTE:
             facts.ended_at = facts.started_at + run_time
@@ -105,6 +107,13 @@ def _describe_end(report: JobReport, record: Record, snapshot: Snapshot) -> None
     usage.peak_memory_bytes = usage.max_rss_bytes
     usage.cpu_seconds = float(cpu_seconds) if cpu_seconds else None
     report.usage = usage if usage != Usage() else None
+
+
+def _fit_to_run_time(report: JobReport, run_time: int | None, snapshot: Snapshot) -> None:
+    if report.dst_ambiguous:
+        facts = report.facts
+        times = report.submitted_at, facts.started_at, facts.ended_at
+        report.submitted_at, facts.started_at, facts.ended_at = snapshot.clock.refit(times, run_time, report.as_of)
 
 
 def _time(text: str | None, report: JobReport, snapshot: Snapshot) -> tuple[int | None, bool]:

@@ -144,9 +144,13 @@ def _report(job_id: str, attributes: Attributes, snapshot: Snapshot, at: float |
     # A job that waits for a rerun may still show the start of its last run.
     started_at = None if report.state == "PENDING" else time("start_time", "stime")
     ended_at = time("comp_time", "obittime") if state in _FINISHED else None
+    used = values.duration(attributes.get("resources_used.walltime"))
+    if report.dst_ambiguous and started_at and used:
+        times = report.submitted_at, started_at, ended_at
+        now = snapshot.at if ended_at or state not in _FINISHED else None
+        report.submitted_at, started_at, ended_at = snapshot.clock.refit(times, used, now)
     if state in _FINISHED and not ended_at:
         # mtime is only the last change to the record, which may be long after the end.
-        used = values.duration(attributes.get("resources_used.walltime"))
         changed_at = time("mtime")
         is_late = started_at and used and (changed_at or inf) > started_at + used + _CLEANUP
         ended_at = (started_at or 0) + (used or 0) if is_late else changed_at

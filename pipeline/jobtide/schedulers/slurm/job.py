@@ -1,7 +1,6 @@
 """What Slurm's fields mean. Every job format is reduced to `Fields`, so that all of them agree."""
 
-from functools import lru_cache, partial
-from itertools import pairwise, product
+from functools import lru_cache
 from math import inf
 
 from msgspec import Struct
@@ -11,7 +10,7 @@ from jobtide.changes.job_times import BEFORE_SUBMIT, DAY
 from jobtide.model.observations import Allocation, JobFacts, JobReport, Rank, Share, Usage
 from jobtide.model.rows import LONGEST
 from jobtide.model.states import ENDED, ENDING, FINAL, STARTED, stage
-from jobtide.parsing.clock import Clock
+from jobtide.parsing.clock import Clock, best_fit
 from jobtide.schedulers.slurm import resources, values
 from jobtide.schedulers.slurm.resources import NO_REQUEST, Request, Tres
 
@@ -221,18 +220,8 @@ def read_times(clock: Clock, texts: tuple[str, str, str], run_time: float | None
         raise ValueError(f"{error}; {TIME_HINT}") from None
     if len(submits) == len(starts) == len(ends) == 1:
         return Times(submits[0], starts[0], ends[0], clock.offset_only)
-    submit, start, end = min(product(submits, starts, ends), key=partial(_misfit, run_time, now))
+    submit, start, end = best_fit((submits, starts, ends), run_time, now)
     return Times(submit, start, end, clock.offset_only or len(submits) > 1)
-
-
-def _misfit(run_time: float | None, now: float | None, times: tuple[int | None, ...]) -> tuple[int, float, float]:
-    submit, start, end = times
-    over = end is not None and (now is None or end <= now + 60)
-    past = [at for at in (submit, start if over or run_time else None, end if over else None, now) if at]
-    until = end if over else now
-    off = abs(until - start - run_time) if start and until and run_time is not None else 0
-    disorder = sum(one > other + 60 for one, other in pairwise(past))
-    return disorder, off // 600, past[-1] - past[0] if past else 0
 
 
 @lru_cache(maxsize=256)

@@ -10,6 +10,7 @@ from msgspec.structs import replace
 from jobtide.model.observations import UNLIMITED, JobFacts, JobReport, Notice, Observation, Rank, Rejected, Usage
 from jobtide.model.rows import STORED_JOBS
 from jobtide.model.states import ENDED, FINAL, STARTED, stage
+from jobtide.parsing.clock import best_fit
 from jobtide.parsing.format import PARSE_ERRORS, Format, Framing, Snapshot
 from jobtide.schedulers.table import cells, delimited, shares
 from jobtide.schedulers.table.delimited import Header
@@ -160,22 +161,20 @@ def _read_numbers(report: JobReport, values: Values) -> None:
 
 
 def _read_times(report: JobReport, values: Values) -> None:
-    """In the hour that repeats, the reading is taken that keeps the times in order."""
-    facts, previous, times = report.facts, 0, list[int | None]()
-    for name in _TIMES[:3]:
-        readings = values.get(name, ())
-        moment = next((each for each in readings if each >= previous), readings[-1] if readings else None)
-        report.dst_ambiguous |= len(readings) > 1
-        times.append(moment)
-        previous = moment or previous
-    report.submitted_at, facts.started_at, facts.ended_at = times
-    report.provisional, facts.eligible_at = not report.submitted_at, values.get("eligible_at", (None,))[0]
+    """In the hour that repeats, the readings are taken that keep the times in order and fit the run time."""
+    facts, readings = report.facts, [values.get(name, (None,)) for name in _TIMES[:3]]
     wait, run = _whole(values.get("wait_seconds")), _whole(values.get("run_seconds"))
+    facts.suspended_seconds = _whole(values.get("suspended_seconds"))
+    report.submitted_at, facts.started_at, facts.ended_at = (each[0] for each in readings)
+    if any(len(each) > 1 for each in readings):
+        span = None if run is None else run + (facts.suspended_seconds or 0)
+        report.submitted_at, facts.started_at, facts.ended_at = best_fit(readings, span, None)
+        report.dst_ambiguous = True
+    report.provisional, facts.eligible_at = not report.submitted_at, values.get("eligible_at", (None,))[0]
     if report.submitted_at and wait is not None and not facts.started_at and (run is not None or not facts.ended_at):
         facts.started_at = report.submitted_at + wait
     elif facts.started_at and wait is not None and not report.submitted_at:
         report.submitted_at, report.provisional = facts.started_at - wait, False
-    facts.suspended_seconds = _whole(values.get("suspended_seconds"))
     if not (facts.started_at and facts.ended_at):
         is_run = run or facts.started_at  # a job that never ran may have a run time of 0
         facts.elapsed_seconds = run if is_run else None
