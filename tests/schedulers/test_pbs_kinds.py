@@ -3,6 +3,7 @@
 import pytest
 
 from tests.support.auditing import found
+from tests.support.kit import jobtide
 from tests.support.pbs import T, record, stats
 
 HOUR = 3600
@@ -119,3 +120,15 @@ def test_reservations_are_not_billed_and_unknown_records_are_named(site):
 def test_a_task_with_all_of_a_nodes_processors_does_not_count_as_one_cpu(site):
     assert "whole node" in site.ingest(stats(1, T, T, T + 9).replace("DEFAULT 2 ", "DEFAULT -1 ")).err
     assert site.values("SELECT cpus FROM jobs") == [(None,)]
+
+
+@pytest.mark.parametrize(
+    "command",
+    [("report", "cpu-hours"), ("report", "gpu-hours"), ("audit",), ("statement", "close", "2026-03", "--preview")],
+)
+def test_a_run_whose_end_is_not_logged_is_warned_of(site, command):
+    again = 10 + 2 * HOUR
+    site.ingest(on("a", "S", 10) + on("a", "S", again, start=again) + on("a", "E", again + HOUR, start=again))
+    assert site.values(HOURS) == [(4, 1)]
+    result = jobtide(*command, "--config", site.configure("[[rate]]\ncpu_hour = 1").config)
+    assert "as their end is unknown: 1 of the attempts, such as job 1" in result.out + result.err

@@ -27,7 +27,7 @@ FROM (
     SELECT
         *,
         coalesce($quantity > 0 AND started_at IS NULL AND run_seconds IS NOT NULL, false) AS is_unplaced,
-        coalesce($quantity > 0 AND started_at IS NOT NULL AND ended_at IS NULL AND NOT inferred, false)
+        coalesce($quantity > 0 AND started_at IS NOT NULL AND ended_at IS NULL, false)
             AND state NOT IN ('CONFIGURING', 'RUNNING', 'SUSPENDED', 'COMPLETING') AS is_endless
     FROM (  -- DuckDB skips most files for each of these, but none for their OR
         FROM jobs WHERE started_at IS NULL AND (submitted_at IS NULL OR submitted_at < $until)
