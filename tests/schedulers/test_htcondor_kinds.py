@@ -269,6 +269,14 @@ def test_earlier_runs_in_slots_of_another_size():
     assert hours(selected(job | sizes)) == (9 * 16 + 2 * 4, 0)
 
 
+@pytest.mark.parametrize(("runs", "earlier_cpus"), [(2, 2), (3, 8)])
+def test_the_slot_before_the_latest_gives_the_size_of_one_earlier_run(site, runs, earlier_cpus):
+    job = ad(NumShadowStarts=runs, QDate=T0 - 99 * HOUR, JobStartDate=T0 - 20 * HOUR, RemoteWallClockTime=5 * HOUR)
+    said = site.ingest(selected(job | {"CpusProvisioned": 8, "MachineAttrCpus0": 8, "MachineAttrCpus1": 2})).err
+    assert site.values("SELECT sum(cpu_hours) FROM cpu_allocations") == [(3 * earlier_cpus + 2 * 8,)]
+    assert ("are assumed to be those of the job's latest run" in said) == (runs == 3)
+
+
 def test_a_run_that_is_stopped_while_suspended():
     epoch = unfinished(ad(), EpochWriteDate=END, CumulativeSuspensionTime=600, LastSuspensionTime=END - 3000)
     changes = ((10, START + 60), (11, START + 660), (10, END - 3000), (4, END))

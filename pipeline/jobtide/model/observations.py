@@ -127,6 +127,7 @@ class Totals(Struct, frozen=True, array_like=True):
     suspended_seconds: int  # also has the attempt's own suspensions, as far as they have ended
     suspended_at: int | None  # the beginning of one that has not
     counts_other_runs: bool = False  # its count of restarts includes those of the job that it is a copy of
+    are_cpus_stated: bool = False  # otherwise they are assumed to be those of the record's own attempt
 
 
 class SuspensionMark(Struct, frozen=True, array_like=True):

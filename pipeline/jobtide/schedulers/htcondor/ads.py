@@ -30,6 +30,7 @@ ATTRIBUTES = (
     ),
     "RoutedFromJobId",
     *("JobStartDate", "JobRunCount", "RemoteWallClockTime", "CumulativeSlotTime", "MachineAttrSlotWeight0"),
+    "MachineAttrCpus1",
     *("ResidentSetSize_RAW", "ResidentSetSize", "CumulativeSuspensionTime", "CommittedSuspensionTime"),
     *claims.ATTRIBUTES,
 )
@@ -214,14 +215,27 @@ def _totals(ad: Ad, asked: claims.Size, held: claims.Size, seconds: int | None, 
     first = ad.time("JobStartDate")
     if first is None or seconds is None or claims.holds_no_slot(ad):
         return None
-    # Slots of other sizes show in the weighted total, where a slot's weight is its CPUs.
-    cpus, weighted = held.cpus, ad.number("CumulativeSlotTime")
-    if cpus and weighted and seconds and ad.number("MachineAttrSlotWeight0") == cpus:
-        cpus = max(round((weighted - last * cpus) / seconds), 1)
+    stated = _earlier_cpus(ad, held, seconds, last)
     gpus = held.gpus if asked.gpus is None else asked.gpus
     submitted_at, suspended = ad.time("QDate") or 0, ad.number("CumulativeSuspensionTime") or 0
     is_inherited = first < submitted_at  # by a routed job's second copy
-    return Totals(max(first, submitted_at), seconds, cpus, gpus, suspended, ad.time("LastSuspensionTime"), is_inherited)
+    totals = Totals(
+        max(first, submitted_at), seconds, stated or held.cpus, gpus, suspended, ad.time("LastSuspensionTime")
+    )
+    return replace(totals, counts_other_runs=is_inherited, are_cpus_stated=stated is not None)
+
+
+def _earlier_cpus(ad: Ad, held: claims.Size, seconds: int, last: int) -> int | None:
+    """Returns the average size of the earlier runs' slots, if the ad shows it."""
+    if not (held.cpus and seconds):
+        return None
+    # The weighted total has all runs, and is in CPUs unless the site weighs its slots otherwise.
+    weighted = ad.number("CumulativeSlotTime")
+    if weighted and ad.number("MachineAttrSlotWeight0") == held.cpus:
+        return max(round((weighted - last * held.cpus) / seconds), 1)
+    # A site may keep the slot before the latest. It says nothing of runs before that, or of a parallel job's others.
+    is_one_slot = _runs(ad) == 2 and ad.number("MachineAttrCpus0") == held.cpus
+    return (ad.number("MachineAttrCpus1") or None) if is_one_slot else None
 
 
 def _counted(run: JobReport, ad: Ad, asked: claims.Size, held: claims.Size) -> JobReport:

@@ -22,6 +22,8 @@ _NOTICE = (
     "some runs of the job have no record, so their time is taken from RemoteWallClockTime, and their machines are"
     " unknown: the epoch history and the event log have them"
 )
+_CPUS_ASSUMED = "the CPUs of the runs that have no record are assumed to be those of the job's latest run"
+_GPUS_ASSUMED = "the GPUs of the runs that have no record are assumed to be those that the job last asked for"
 
 
 class _Run(NamedTuple):
@@ -172,7 +174,12 @@ def _unrecorded(last: _Run, totals: Totals, gap: _Gap, seconds: int, suspended: 
     held = Allocation(Detail.TOTAL, (Share("gpu", None, totals.gpus),)) if totals.gpus else None
     # While the job is in the queue, the record is most likely just on its way.
     is_final = last.attempt.current.rank == Rank.ACCOUNTING
-    return replace(_estimate(last, facts), allocation=held, notices=(_NOTICE,) if is_final else ())
+    notices = [_NOTICE]
+    if not totals.are_cpus_stated:
+        notices.append(_CPUS_ASSUMED)
+    if totals.gpus:
+        notices.append(_GPUS_ASSUMED)
+    return replace(_estimate(last, facts), allocation=held, notices=tuple(notices) if is_final else ())
 
 
 def _suspension(run: _Run, seconds: int) -> Iterator[JobReport]:
