@@ -65,6 +65,28 @@ def test_full_nodes_that_are_not_too_full(site):
     assert not found(site)
 
 
+def test_a_suspension_excuses_an_excess_only_for_as_long_as_it_lasted(site):
+    site.ingest(
+        nodes("g1", "g2", "g3", "g4", "g5"),
+        accounting(
+            *(job(1, 0, 10, cpus=32, gpus=4, suspended=1), job(2, 0, 10, cpus=32, gpus=4)),
+            # It was preempted for just as long as the other ran.
+            *(job(3, 0, 10, "g2", cpus=32, suspended=2), job(4, 3, 5, "g2", cpus=32)),
+            # One that was suspended is no excuse for two others.
+            *(job(5, 0, 10, "g3", suspended=9), job(6, 0, 1, "g3", cpus=32), job(7, 0, 1, "g3", cpus=32)),
+        ),
+    )
+    expected = [(["1", "2"], 0, 9 * 4), (["1", "2"], 9 * 32, 0), (["5", "6", "7"], 34, 0)]
+    assert [each[1:] for each in found(site)] == expected
+
+
+def test_the_attempts_that_cannot_be_compared_are_counted(site):
+    strays = (job(number, 0, 1, "g1.example.org", cpus=800) for number in (1, 2))
+    site.ingest(nodes("g1"), accounting(*strays, job(3, 0, 1)))
+    said = jobtide("audit", "--lake", site.lake).err
+    assert "no poll lists, such as g1.example.org: 2 attempts of default" in said and "0 findings in 3 attempts" in said
+
+
 def test_oversubscription_that_the_config_allows(site):
     shared = [job(number, 0, 1, cpus=32, gpus=4, partition="Shared") for number in (1, 2, 3)]
     site.ingest(nodes("g1", "g2"), accounting(*shared, job(4, 0, 1, "g2", cpus=40, partition="Shared")))

@@ -56,7 +56,8 @@ def audit(
     evidence = gather(folder, config, offline, reader.fetch, scope)
     result = auditor.audit(reader, scope, evidence)
     print_findings(result.findings, output)
-    print_notes([*caveats.reach_notes(reader.fetch, scope, of_jobs=True), *result.notes])
+    print_notes(caveats.reach_notes(reader.fetch, scope, of_jobs=True))
+    print_notes([*caveats.uncounted_notes(reader.fetch, scope, None), *result.notes])
     verdict = f"{counted(len(result.findings), 'finding')} in {counted(result.attempts, 'attempt')}"
     if not result.is_complete:
         verdict = f"the audit is incomplete, as a scheduler did not answer; the rest of it has {verdict}"

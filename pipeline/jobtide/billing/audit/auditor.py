@@ -10,11 +10,11 @@ from jobtide.lake.statements import Finding
 from jobtide.model.events import BACKFILL_AGE
 from jobtide.model.observations import Rank
 from jobtide.model.states import CONTINUED
-from jobtide.queries.scope import Scope, Sql, Value, literal, table
+from jobtide.queries.scope import Row, Scope, Sql, Value, literal, table
 from jobtide.schedulers.accounting import Booked
 from jobtide.schedulers.dialect import Dialect
 from jobtide.schedulers.folders import BY_NAME
-from jobtide.wording import some, stamp_millis
+from jobtide.wording import counted, some, stamp_millis
 
 NAMED = 1000  # jobs in one finding
 NEVER = 1 << 40  # as a time in Unix seconds
@@ -30,12 +30,6 @@ FROM (
     FROM ($check) WHERE $cluster GROUP BY ALL
 )
 GROUP BY ALL ORDER BY cluster, gpu_hours DESC, cpu_hours DESC, problem
-"""
-_CLUSTERS = """
-SELECT
-    cluster, count(*) AS attempts,
-    cluster IN (SELECT cluster FROM node_events WHERE cpus > 0 UNION SELECT cluster FROM pools) AS has_nodes
-FROM audited WHERE $cluster AND meets(began, ended, $first, $last) GROUP BY cluster ORDER BY cluster
 """
 _TYPES = {"cluster": "VARCHAR", "job_id": "VARCHAR", "account": "VARCHAR"}
 _TYPES |= {"counts_suspension": "BOOLEAN", "lists_requeues": "BOOLEAN"}
@@ -64,11 +58,25 @@ def audit(reader: Reader, scope: Scope, evidence: Evidence) -> Audit:
     for name in ("runs", "holdings", "excess", "repeats"):
         reader.fetch(scope.fill(sql_of(name), **values))
     findings = [finding for check in ADVICE for finding in _findings(reader, scope, check, values)]
-    clusters = reader.fetch(scope.fill(_CLUSTERS, **values))
-    notes = [*evidence.unanswered]
-    if unsized := [row["cluster"] for row in clusters if not row["has_nodes"]]:
-        notes.append(f"not compared with what the nodes have, as the lake has no poll of them: {some(unsized)}")
+    clusters = reader.fetch(scope.fill(sql_of("uncompared"), **values))
+    notes = [*evidence.unanswered, *_uncompared(clusters)]
     return Audit(findings, sum(row["attempts"] for row in clusters), notes, not evidence.unanswered)
+
+
+def _uncompared(clusters: list[Row]) -> Iterator[str]:
+    opening = "not compared with what the nodes have, as"
+    if unsized := [row for row in clusters if not row["has_nodes"]]:
+        attempts = counted(sum(row["attempts"] for row in unsized), "attempt")
+        yield f"{opening} the lake has no poll of them: {some([row['cluster'] for row in unsized])} ({attempts})"
+    for row in (row for row in clusters if row["has_nodes"]):
+        reasons = {
+            "strays": f"they ran on nodes that no poll lists, such as {row['stray_node']}",
+            "unplaced": "they name no node, and may have run on those",
+            "suspended": "they were suspended for an unknown time",
+        }
+        for column, reason in reasons.items():
+            if row[column]:
+                yield f"{opening} {reason}: {counted(row[column], 'attempt')} of {row['cluster']}"
 
 
 def jobs_of(finding: Finding, most: int = 6) -> str:

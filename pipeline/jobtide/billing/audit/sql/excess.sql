@@ -23,7 +23,7 @@ WITH changes AS (
         sum(load) OVER by_time AS load, sum(quantity) OVER by_time AS quantity
     FROM changes
     WINDOW by_time AS (PARTITION BY place ORDER BY moment)
-), spells AS MATERIALIZED (
+), too_full AS MATERIALIZED (
     SELECT
         place, min(began) AS began, max(ended) AS ended, max(quantity) AS peak,
         sum(round(quantity * (1 - $full / load)) * audited_seconds(began, ended)) AS surplus
@@ -31,6 +31,20 @@ WITH changes AS (
     WHERE load > $full
     GROUP BY place, spell
     HAVING max(ended) - min(began) > $slack AND audited_seconds(min(began), max(ended)) > 0
+), excuses AS (
+    -- At each moment of a spell, one of its holders would have had to be suspended.
+    SELECT s.place, s.began, copy_of, sum(lent_seconds) AS seconds
+    FROM too_full s JOIN audited_suspects h ON h.place = s.place AND h.began < s.ended AND h.ended > s.began
+    WHERE copy_of IS NOT NULL AND lent_seconds > 0
+    GROUP BY ALL
+), spells AS MATERIALIZED (
+    FROM too_full WHERE place NOT IN (SELECT place FROM audited_suspects WHERE copy_of IS NOT NULL)
+    UNION ALL
+    SELECT place, began, ended, peak, surplus * (1 - seconds / (ended - began))
+    FROM too_full s JOIN excuses USING (place, began)
+    WHERE ended - began > seconds + $slack AND NOT EXISTS (  -- it is found without the suspended attempts too
+        FROM too_full plain WHERE plain.place = copy_of AND plain.began < s.ended AND plain.ended > s.began
+    )
 ), holders AS MATERIALIZED (
     SELECT h.*, display_id, coalesce(pool, cluster) AS cluster, if(is_gpu, 'GPUs', 'CPUs') AS resource
     FROM audited_suspects h

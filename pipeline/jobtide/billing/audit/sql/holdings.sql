@@ -26,21 +26,17 @@ WITH polled AS (
 ), cluster_sizes AS (
     SELECT cluster, sum(node_cpus) AS all_cpus, if(count(node_gpus) = count(*), sum(node_gpus), NULL) AS all_gpus
     FROM sizes WHERE since = 0 GROUP BY cluster
-), suspended AS MATERIALIZED (
-    SELECT DISTINCT hash(run_key) AS run FROM attempt_events
-    WHERE to_state = 'SUSPENDED' AND occurred_at >= (SELECT to_timestamp(min(began)) FROM audited)
 ), sharing AS MATERIALIZED (
     SELECT hash(run_key) AS run FROM stored_jobs WHERE shares_cpus AND may_reach(ended_at, $since)
 ), runs AS NOT MATERIALIZED (
-    -- Each turn is one more holder that a CPU or GPU may have. A suspended attempt may have lent out all it held.
+    -- Each turn is one more holder that a CPU or GPU may have.
     SELECT
         run, coalesce(pool, cluster) AS cluster, scheduler, nodes, cpus, began,
         -- It takes two polls to find that a job has vanished.
         if(ongoing, ended - $unconfirmed, ended) AS ended,
-        if(was_suspended OR run IN (FROM sharing), $any_turns, $cpu_turns) AS cpu_turns,
-        if(was_suspended OR scheduler IN $shared_gpus, $any_turns, $gpu_turns) AS gpu_turns
+        if(run IN (FROM sharing), $any_turns, $cpu_turns) AS cpu_turns,
+        if(scheduler IN $shared_gpus, $any_turns, $gpu_turns) AS gpu_turns
     FROM (
-        SELECT *, coalesce(suspended_seconds, 0) > 0 OR run IN (FROM suspended) AS was_suspended
         FROM audited LEFT JOIN pools USING (cluster)
         WHERE audited_seconds(began, ended) > 0 AND ended - began > $slack
     )
@@ -99,6 +95,14 @@ SELECT
     hash(is_gpu, cluster, node, device) AS place, is_gpu, node, device, run,
     greatest(began, $first - $slack) AS began, least(ended, $last + $slack) AS ended, quantity::BIGINT AS quantity, size::BIGINT AS size,
     -- No one attempt can hold more than there is, whatever may be shared.
-    floor($full * quantity::DOUBLE / greatest(size, 0.5) / if(quantity > size, 1, turns))::BIGINT AS load
-FROM held
-WHERE quantity > 0 AND size IS NOT NULL AND held.ended - held.began > $slack
+    floor($full * quantity::DOUBLE / greatest(size, 0.5) / if(quantity > size, 1, turns))::BIGINT AS whole_load,
+    -- A suspended attempt may have lent out all that it held.
+    if(s.run IS NULL OR quantity > size, whole_load, 0) AS load,
+    if(load < whole_load, s.seconds, NULL) AS lent_seconds, NULL::UBIGINT AS copy_of
+FROM held LEFT JOIN audited_suspensions s USING (run)
+WHERE quantity > 0 AND size IS NOT NULL AND held.ended - held.began > $slack;
+
+-- But it lent that only for as long as it was suspended. So its places are judged once more, with its whole load.
+INSERT INTO audited_holdings
+SELECT * REPLACE (hash(place, 'copy') AS place, if(lent_seconds > 0, whole_load, load) AS load, place AS copy_of)
+FROM audited_holdings WHERE place IN (SELECT place FROM audited_holdings WHERE lent_seconds > 0)

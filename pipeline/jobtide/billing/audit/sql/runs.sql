@@ -13,5 +13,14 @@ FROM timed_runs
 WHERE meets(started_at, counted_until, $since - INTERVAL 1 DAY, $until + INTERVAL 1 DAY)
     AND may_reach(ended_at, $since - INTERVAL 1 DAY);
 
+-- The attempts that were suspended, and for how long if that is known.
+CREATE OR REPLACE TEMP TABLE audited_suspensions AS
+SELECT run, if(has_end, nullif(suspended_seconds, 0), NULL) AS seconds
+FROM audited
+WHERE suspended_seconds > 0 OR run IN (
+    SELECT hash(run_key) FROM attempt_events
+    WHERE to_state = 'SUSPENDED' AND occurred_at >= (SELECT to_timestamp(min(began)) FROM audited)
+);
+
 -- The seconds of a span that lie in the period.
 CREATE OR REPLACE TEMP MACRO audited_seconds(began, ended) AS greatest(least(ended, $last) - greatest(began, $first), 0)
