@@ -255,3 +255,49 @@ def test_a_run_time_may_be_an_interval(site):
     duckdb.sql(f"COPY ({query}) TO '{site.folder}/jobs.parquet'")
     site.ingest(site.folder / "jobs.parquet")
     assert site.values(HOURS) == [(78, 0)]
+
+
+EXACT = [("08:00:17", "08:01:21", "10:01:25", 7204), ("08:00:00", "08:01:50", "08:02:10", 20)]
+EXACT += [("08:00:17", "08:01:21", "08:01:51", 30), ("08:00:00", "08:01:00", "08:05:59", 299)]
+EXPORTS = {
+    "table": ("job_id,state,submitted_at,started_at,ended_at,cpus,gpus", "{0},COMPLETED,{1},{2},{3},8,1"),
+    "no submit time": ("job_id,state,started_at,ended_at,cpus,gpus", "{0},COMPLETED,{2},{3},8,1"),
+    "run time": ("job_id,submitted_at,started_at,ended_at,run_seconds,cpus,gpus", "{0},{1},{2},{3},{4},8,1"),
+    "no end": ("job_id,submitted_at,started_at,run_seconds,cpus,gpus", "{0},{1},{2},{4},8,1"),
+    "sacct": ("JobID;State;Submit;Start;End;ElapsedRaw;AllocTRES", "{0};COMPLETED;{1};{2};{3};{4};cpu=8,gres/gpu=1"),
+}
+
+
+def exported(name, width):
+    header, row = EXPORTS[name]
+    rows = (
+        row.format(job, *(f"02.03.2026 {at[:width]}" for at in times), seconds)
+        for job, (*times, seconds) in enumerate(EXACT, 1)
+    )
+    return "\n".join((header, *rows, ""))
+
+
+@pytest.mark.parametrize("order", [1, -1])
+@pytest.mark.parametrize(("exact", "cut"), [*zip(EXPORTS, EXPORTS, strict=True), ("sacct", "no submit time")])
+def test_a_table_that_is_saved_again_with_whole_minutes(site, exact, cut, order):
+    first, second = [exported(exact, 8), exported(cut, 5)][::order]
+    site.ingest(first)
+    [added] = json.loads(site.ingest(second, options=("--tz", "UTC", "--dry-run", "-o", "json")).out)
+    assert added["new_jobs"] == 0
+    site.ingest(second)
+    times = "SELECT strftime(started_at, '%X'), strftime(ended_at, '%X'), run_seconds FROM jobs ORDER BY job_id"
+    assert site.values(times) == [run[1:] for run in EXACT]
+    hours = sum(run[3] for run in EXACT) / 3600
+    assert site.values(HOURS) == [pytest.approx((8 * hours, hours))]
+
+
+def test_whole_minutes_do_not_hide_the_same_jobs_in_another_cluster(site):
+    site.ingest(exported("table", 8))
+    refusal = site.ingest(exported("table", 5), options=("--tz", "UTC", "--cluster", "b"), status=2).err
+    assert f"the lake has {len(EXACT)} of these jobs" in refusal
+
+
+def test_two_runs_in_one_minute_stay_two(site):
+    runs = "".join(f"1,{T},{T + start},{T + end},1\n" for start, end in [(0, 10), (20, 50)])
+    site.ingest(f"job_id,submitted_at,started_at,ended_at,cpus\n{runs}")
+    assert site.values("SELECT run_seconds FROM jobs ORDER BY 1") == [(10,), (30,)]

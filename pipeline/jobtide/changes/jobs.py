@@ -9,7 +9,7 @@ from typing import ClassVar, Self
 import msgspec
 from msgspec.structs import astuple, replace
 
-from jobtide.changes import conflicts, job_rows, job_times, placements, succession, twins
+from jobtide.changes import conflicts, job_rows, job_times, placements, succession, twins, whole_minutes
 from jobtide.changes.attempt import Attempt, Record
 from jobtide.changes.context import Context
 from jobtide.changes.gres_events import publish_gres
@@ -106,7 +106,7 @@ class Jobs(Tracker):
         if job.attempts:
             self._catch_up(job)
         rule = context.job_rules.attempts
-        report, *others = rule.divide(job.attempts, given)
+        report, *others = rule.divide(job.attempts, whole_minutes.aligned(job.attempts, given))
         attempt, report = rule.locate(job.attempts, report, context.cluster)
         if attempt is None:
             if report.state is None or (report.inferred and report.provisional):

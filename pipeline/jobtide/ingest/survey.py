@@ -38,7 +38,9 @@ SELECT
 FROM (
     FROM {offered} new
     LEFT JOIN ({with_hours}) old ON old.cluster = new.cluster AND old.job_id = new.job_id
-        AND (old.run_key = new.run_key OR (old.provisional OR new.provisional) AND old.attempt = new.attempt)
+        AND (old.run_key = new.run_key OR (old.provisional OR new.provisional) AND old.attempt = new.attempt
+            OR time_bucket(INTERVAL 1 MINUTE, old.started_at) = new.started_at
+            OR time_bucket(INTERVAL 1 MINUTE, new.started_at) = old.started_at OR old.started_at = new.started_at)
     SELECT new, old
     QUALIFY row_number() OVER (PARTITION BY new.run_key ORDER BY old.run_key <> new.run_key) = 1
 )
@@ -85,7 +87,7 @@ class Survey:
         jobs, intake, rows = {row["cluster"]: row for row in added}, Intake.load(self._scratch), []
         for row in Reader(self._scratch).fetch(_PERIODS):
             zones, own = intake.zones_of(row["cluster"]), jobs.get(row["cluster"], {"jobs": 0, "new_jobs": 0})
-            names = sorted({zone.name for each in zones.values() for zone in each})
+            names = sorted({zone.label for each in zones.values() for zone in each})
             since = min(row["since"], own.get("since") or row["since"])
             about = {"format": ",".join(sorted(zones)), "zone": ",".join(names), "since": since}
             rows.append(dict.fromkeys(COLUMNS) | row | own | about)

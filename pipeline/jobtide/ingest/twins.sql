@@ -9,12 +9,12 @@ WITH new AS (
 ), compared AS (
     SELECT
         new.run_key, new.display_id, old.cluster, old.cluster <> new.cluster AS is_elsewhere,
+        [epoch(new.submitted_at), epoch(new.started_at), epoch(new.ended_at)]::BIGINT[] AS new_times,
+        [epoch(old.submitted_at), epoch(old.started_at), epoch(old.ended_at)]::BIGINT[] AS old_times,
+        -- A spreadsheet may have cut the times of one to whole minutes.
+        if(list_max([t % 60 FOR t IN new_times]) = 0 OR list_max([t % 60 FOR t IN old_times]) = 0, 60, 1) AS unit,
         list_filter(
-            [
-                epoch(new.submitted_at) - epoch(old.submitted_at),
-                epoch(new.started_at) - epoch(old.started_at),
-                epoch(new.ended_at) - epoch(old.ended_at)
-            ],
+            [(new_times[i] // unit - old_times[i] // unit) * unit FOR i IN [1, 2, 3]],
             lambda seconds: seconds IS NOT NULL
         ) AS shifts,
         shifts[1]::BIGINT AS shift
