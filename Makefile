@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 
 .PHONY: demo test test-fast test-long lint kafka kafka-stop chaos year soak fuzz bench installs compiled
-.PHONY: kinds-htcondor kinds-gridengine kinds-slurm short-gpu-jobs
+.PHONY: kinds-htcondor kinds-gridengine kinds-slurm short-gpu-jobs lemons
 
 demo: .venv/installed
 	@rm -rf .demo && mkdir .demo
@@ -56,6 +56,9 @@ kinds-slurm: .venv/installed-dev
 short-gpu-jobs: .venv/installed-dev
 	$(BIN)/python -m tests.long_runs.short_gpu_jobs
 
+lemons: .venv/installed-dev
+	$(BIN)/python -m tests.long_runs.lemons
+
 fuzz: .venv/installed-dev
 	$(BIN)/python -m tests.long_runs.fuzz
 
@@ -63,6 +66,7 @@ bench: compiled
 	$(BIN)/python -m benchmarks.run
 	$(BIN)/python -m benchmarks.page
 	$(BIN)/python -m benchmarks.gpus
+	$(BIN)/python -m benchmarks.logs
 
 installs: .venv/installed-dev
 	$(BIN)/python -m tests.long_runs.installs $(PYTHONS)

@@ -70,7 +70,7 @@ class Capture(msgspec.Struct, kw_only=True, omit_defaults=True):
     import_id: str | None = None  # the `ingest` that it belongs to
     is_repeat: bool = False  # the lake had this digest already, so `data` is left out
     job_id: str | None = None  # the job that the content is about, if the content does not name it
-    node: str | None = None  # the node that GPU samples were taken on, or a pattern that finds it in `origin`
+    node: str | None = None  # the node of GPU samples or of log lines, or a pattern that finds it in `origin`
     gpu_resource: str | None = None  # the site's name for a GPU, and what it counts for, as in gpu/host
     only_jobs: str | None = None  # set by `reconcile`: the ids of the jobs to take from `data`, separated by spaces
     note: str = ""

@@ -11,7 +11,7 @@ from jobtide_connectors.capture import Capture
 from jobtide_connectors.errors import JobtideError, NoAnswer, TooMuch
 from jobtide_connectors.masking import Mask, unmasked
 from jobtide_connectors.poll import Answer, Poll, Span
-from jobtide_connectors.spool import Spool
+from jobtide_connectors.spool import Outlet
 from jobtide_connectors.window import Parts, Window
 
 MAX_BACKOFF = 4  # times the interval
@@ -22,7 +22,7 @@ PROBE_SECONDS = 60  # seconds that `probe` asks for
 class Poller:
     """Runs a `Poll` repeatedly. One that asks for a span of time runs back to back until it has caught up."""
 
-    def __init__(self, template: Capture, spool: Spool, poll: Poll, every: float, mask: Mask = unmasked) -> None:
+    def __init__(self, template: Capture, spool: Outlet, poll: Poll, every: float, mask: Mask = unmasked) -> None:
         self._template, self._spool, self._poll, self._every, self._mask = template, spool, poll, every, mask
         self._failures, self._lag = 0, poll.lag * every
         self._dropping_since: float | None = None

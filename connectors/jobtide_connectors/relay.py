@@ -14,7 +14,7 @@ from jobtide_connectors.capture import Capture
 from jobtide_connectors.connector import made_now
 from jobtide_connectors.errors import JobtideError
 from jobtide_connectors.masking import Mask, unmasked
-from jobtide_connectors.spool import Spool
+from jobtide_connectors.spool import Outlet
 
 QUIET = 2.0
 RELIST = 30  # seconds between checks for new partitions
@@ -23,7 +23,7 @@ RELIST = 30  # seconds between checks for new partitions
 class Relay:
     """Its offsets are stored in the spool together with the messages that were read, not in a consumer group."""
 
-    def __init__(self, template: Capture, spool: Spool, broker: Broker, topic: str, mask: Mask = unmasked) -> None:
+    def __init__(self, template: Capture, spool: Outlet, broker: Broker, topic: str, mask: Mask = unmasked) -> None:
         self._template, self._spool, self._broker, self._topic = template, spool, broker, topic
         self._mask = mask
         self._waiting: list[Capture] = []  # read after the stored bookmarks, and not yet masked

@@ -6,6 +6,7 @@ A capture and the position it advances are stored in one transaction, so a crash
 import threading
 from collections.abc import Mapping, Sequence
 from pathlib import Path
+from typing import Protocol
 
 import msgspec
 
@@ -24,6 +25,16 @@ IF_DAMAGED = (
     " lake are lost: `jobtide reconcile` fetches the jobs that ended meanwhile"
 )
 Positions = Mapping[str, bytes | None]  # None deletes a position
+
+
+class Outlet(Protocol):
+    """What a connector needs of the spool."""
+
+    def put(self, captures: Sequence[Capture], source: str = "", positions: Positions | None = None) -> None: ...
+
+    def positions(self, source: str) -> dict[str, bytes]: ...
+
+    def is_full(self) -> bool: ...
 
 
 class Spool:

@@ -31,7 +31,7 @@ from jobtide_connectors.rotation import (
     originals,
     unrotated,
 )
-from jobtide_connectors.spool import Spool
+from jobtide_connectors.spool import Outlet
 
 QUIET = 2.0  # seconds without a write after which a file counts as idle
 COMPRESSION_TIME = 60.0  # a compressed file that is incomplete for longer is damaged, not still being written
@@ -49,7 +49,7 @@ class Tail:
     def __init__(
         self,
         template: Capture,
-        spool: Spool,
+        spool: Outlet,
         pattern: str,
         every: float,
         mask: Mask = unmasked,

@@ -13,7 +13,7 @@ from math import inf
 from typing import Any
 
 from jobtide.alerts.coverage import PATIENCE, source_of
-from jobtide.alerts.enrichment import ENRICHERS, RULE_TYPES, Enrichment
+from jobtide.alerts.enrichment import ENRICHERS, RULE_TYPES, Enrichment, GpuOrder
 from jobtide.alerts.incidents import Incidents
 from jobtide.alerts.message import SHOWN, VALUE_LENGTH
 from jobtide.alerts.recall import Missed, recall
@@ -41,10 +41,12 @@ class Age(Enum):
 
 
 class Engine:
-    def __init__(self, rules: Iterable[Rule], saved: bytes | None = None) -> None:
+    def __init__(
+        self, rules: Iterable[Rule], saved: bytes | None = None, gpu_order: GpuOrder = lambda *place: place[-1]
+    ) -> None:
         self._rules = {rule.name: rule for rule in sorted(rules, key=lambda rule: bool(rule.unless))}
         self._state = State.unpack(saved) if saved else State()
-        self._watches, self._enrichment = self._state.watches, Enrichment(self._state.enrichment)
+        self._watches, self._enrichment = self._state.watches, Enrichment(self._state.enrichment, gpu_order)
         self._incidents = Incidents(self._state, self._enrichment.placement, self._rules)
         self._concerned = {kind: self._rules_about(kind) for kind in RULE_TYPES}
         self._of_clusters = [rule for rule in self._rules.values() if rule.absent and not rule.by]

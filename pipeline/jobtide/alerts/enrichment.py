@@ -1,7 +1,7 @@
 """Adds facts to events for alert rules, such as a job's GPUs and a node's jobs. Schedulers may add more."""
 
-from collections.abc import Iterable
-from itertools import islice
+from collections.abc import Callable, Iterable
+from itertools import chain, islice
 from math import inf
 from typing import Any, ClassVar
 
@@ -9,8 +9,9 @@ import msgspec
 
 from jobtide.alerts.match import TYPES
 from jobtide.model.events import Event, family_of
+from jobtide.model.faults import FATAL_ENDINGS
 from jobtide.model.order import happened_at
-from jobtide.model.samples import IDLE_GPU_FIELDS
+from jobtide.model.samples import IDLE_GPU_FIELDS, short_host
 from jobtide.model.schemas import ENVELOPE
 from jobtide.model.states import FINAL, KILLED_BY_OUTAGE
 from jobtide.schedulers.enricher import Enricher, keep
@@ -19,6 +20,10 @@ from jobtide.schedulers.registry import SCHEDULERS
 MAX_RUNNING, MAX_LOST, MAX_ON_GPUS = 200_000, 10_000, 50_000  # the maximum numbers of jobs that are kept
 OF_A_NODE = ("lost_jobs", "running_jobs")  # fields that only messages can use
 DEVICES = 256  # the maximum GPUs tracked per job. The failure of a larger job says nothing about any one GPU.
+WIDESPREAD = ("link_down", "lustre_eviction", "nfs", "gpfs_expel", "hung_task", "reboot", "health_check")
+GpuOrder = Callable[
+    [str, str, int | None], int | None
+]  # from a cluster, a node and the driver's index to the scheduler's
 
 
 class Job(msgspec.Struct, array_like=True):
@@ -27,14 +32,21 @@ class Job(msgspec.Struct, array_like=True):
     nodes: list[str] = []
     ended_at: float = 0
     noticed_within: float = 0
+    started_at: float = 0
+    gpus: int | None = None
 
 
 class JobPlacement(Enricher):
     families: ClassVar = ("job", "gres", "node")
-    added_fields: ClassVar = {"job": {"devices": str, "submission": str}, "node": {"unplanned": bool}}
+    added_fields: ClassVar = {
+        "job": {"devices": str, "submission": str},
+        "node": {"unplanned": bool},
+        "fault": {"jobs": str},
+    }
 
     running: dict[str, Job] = {}
     lost: dict[str, Job] = {}
+    failed: dict[str, Job] = {}  # a node's log may tell why only after the scheduler has told that they did
     devices: dict[str, list[str]] = {}  # the GPUs of each attempt, until it completes
 
     def enrich(self, event: Event, *, current: bool) -> dict[str, Any]:
@@ -56,16 +68,34 @@ class JobPlacement(Enricher):
         lost = (job for job in self.lost.values() if since - job.noticed_within <= job.ended_at <= until)
         return dict(zip(OF_A_NODE, (on_it(lost), on_it(self.running.values() if until == inf else ())), strict=True))
 
+    def exposed_to(self, fault: Event, index: int | None) -> list[str]:
+        """Returns the jobs that were on the fault's node, except those that are known not to have held its GPU."""
+        at, found = fault["struck_at"] / 1000, []
+        for key, job in chain(self.running.items(), self.lost.items(), self.failed.items()):
+            was_running = job.started_at < at <= (job.ended_at or inf) + 1 and job.cluster == fault["cluster"]
+            if was_running and (node := next((name for name in job.nodes if _is_host(name, fault["node"])), None)):
+                held = self.devices.get(key, ())
+                has_indices = index is not None and any(each.rpartition(":")[2].isdecimal() for each in held)
+                has_none = job.gpus == 0 and fault.get("pci_address")
+                if f"{node}:{index}" in held or not (has_indices or has_none):
+                    found.append(job.display_id)
+        return found[:100]
+
     def _job(self, event: Event, current: bool) -> None:
         key, state = event["run_key"], event["to_state"]
         known = self.running.pop(key, None) or self.lost.pop(key, None)
+        known = self.failed.pop(key, None) or known
         if state == "COMPLETED":
             self.devices.pop(key, None)
         elif (known or current) and event.get("nodes"):
             job = Job(event["cluster"], event["display_id"], list(event["nodes"]))
+            job.started_at, job.gpus = (event.get("started_at") or 0) / 1000, event.get("gpus")
             if state in KILLED_BY_OUTAGE:
                 job.ended_at, job.noticed_within = happened_at(event), KILLED_BY_OUTAGE[state].noticed_within
                 keep(self.lost, key, job, MAX_LOST)
+            elif state in FATAL_ENDINGS:
+                job.ended_at = happened_at(event)
+                keep(self.failed, key, job, MAX_LOST)
             elif state not in FINAL:
                 keep(self.running, key, job, MAX_RUNNING)
 
@@ -74,6 +104,10 @@ class JobPlacement(Enricher):
         is_held = event["type"] == "gres.allocated" or not event.get("released_at")
         if is_held and len(self.devices.get(key, ())) < DEVICES:
             keep(self.devices, key, sorted(named.union(self.devices.get(key, ()))), MAX_ON_GPUS)
+
+
+def _is_host(node: str, host: str) -> bool:
+    return node.lower().startswith(host) and short_host(node) == host
 
 
 def _is_unplanned(event: Event) -> bool:
@@ -102,13 +136,18 @@ RULE_TYPES["audit.failed"] |= dict.fromkeys(("findings", "cpu_hours", "gpu_hours
 
 
 class Enrichment:
-    def __init__(self, saved: msgspec.Raw) -> None:
+    def __init__(self, saved: msgspec.Raw, gpu_order: GpuOrder) -> None:
+        self._gpu_order = gpu_order
         self.placement = msgspec.msgpack.decode(saved, type=JobPlacement)
         self._all = [self.placement, *(msgspec.msgpack.decode(saved, type=kind) for kind in ENRICHERS[1:])]
 
     def apply(self, event: Event, *, current: bool) -> list[Event]:
         """Returns the event with its added fields, followed by the events that are derived from it."""
         added = {name: value for each in self._all for name, value in each.enrich(event, current=current).items()}
+        # Finding a node's jobs takes long, and a switch or a file server gives a fault on every node at once.
+        if family_of(event) == "fault" and event["kind"] not in WIDESPREAD and event["cause"] != "user" and current:
+            index = self._gpu_order(event["cluster"], event["node"], event.get("gpu_index"))
+            added["jobs"] = self.placement.exposed_to(event, index)
         derived = [other for each in self._all for other in each.derive(event, current=current)]
         return [event | added if added else event, *derived]
 

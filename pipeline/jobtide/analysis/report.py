@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from decimal import Decimal
 from pathlib import Path
 
+from jobtide.analysis.reliability.parts import of_faults, of_reliability
 from jobtide.billing.budgets import Budget, budget_values
 from jobtide.billing.charges import Tariff
 from jobtide.lake.gpu_map import Mapped
@@ -107,6 +108,7 @@ def _of_utilization(request: Request) -> dict[str, Value]:
 
 
 _NODE = "cluster, node"  # two clusters may each have a gpu01
+_GPU = f"{_NODE}, pci_address, gpu_index"
 _JOB = "cluster, job_id"
 _BOTH = ("cpus", "gpus")
 REPORTS = {
@@ -134,6 +136,18 @@ REPORTS = {
         Report("waits", _by("partition user account tree qos gpus cluster"), counts_tasks=True),
         Report("failures", _by("user account tree partition qos name state exit_code cluster"), counts_tasks=True),
         Report("nodes", _by("node reason state cluster", node=_NODE), "nodes"),
+        Report(
+            "faults",
+            _by("kind code cause node gpu type cluster", node=_NODE, gpu=_GPU, code="kind, code"),
+            "faults",
+            values=lambda request: of_faults(request.fetch, request.scope, request.unit),
+        ),
+        Report(
+            "reliability",
+            _by("cluster node gpu type kind", node=_NODE, gpu=_GPU),
+            "faults",
+            values=lambda request: of_reliability(request.fetch, request.scope, request.unit, request.columns),
+        ),
         Report("idle-gpus", _by("cluster node", node=_NODE), needs=("gpus",)),
         Report("churn", _by("project run user cluster", run="cluster, project, started_at, run_key"), "managers"),
         Report(

@@ -32,7 +32,9 @@ def general_notes(chosen: Report, request: Request, accounts: Sequence[str]) -> 
         accounts = [*accounts, *(budget.account for budget in request.budgets)]
         first = min((budget.since for budget in request.budgets if budget.since), default=None)
         scope = replace(scope, cluster=None, since=None if first and scope.until and first >= scope.until else first)
-    if chosen.about != "profiles":
+    if chosen.about == "faults":
+        yield from _log_notes(chosen, request)
+    elif chosen.about != "profiles":
         subject = "managers" if chosen.about == "managers" else "jobs"
         yield from caveats.gap_notes(fetch, scope, "the period includes", subject)
         yield from caveats.reach_notes(
@@ -52,6 +54,16 @@ def general_notes(chosen: Report, request: Request, accounts: Sequence[str]) -> 
         yield from caveats.capacity_notes(fetch, scope)
     for quantity in chosen.needs:
         yield from caveats.uncounted_notes(fetch, scope, quantity)
+
+
+def _log_notes(chosen: Report, request: Request) -> Iterator[str]:
+    fetch, scope = request.fetch, request.scope
+    has_lines = "FROM log_lines WHERE $cluster AND logged_at >= $since AND logged_at < $until LIMIT 1"
+    if not fetch(scope.fill("FROM fault_events WHERE $cluster LIMIT 1")) and not fetch(scope.fill(has_lines)):
+        rest = "only NODE_FAIL and BOOT_FAIL show failures" if chosen.name == "reliability" else "it knows no faults"
+        yield f"the lake has no nodes' logs of the period, so {rest}"
+    if chosen.name == "reliability":
+        yield from caveats.gap_notes(fetch, scope, "the period includes", "jobs")
 
 
 def _sample_notes(request: Request, rows: list[Row], lake: Lake) -> Iterator[str]:

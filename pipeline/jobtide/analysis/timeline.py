@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 from jobtide.analysis.story import AttemptHistory, Story
 from jobtide.gpus import gpu_notes
+from jobtide.model.faults import sentence
 from jobtide.model.states import KILLED_BY_OUTAGE, kind_of_wait
 from jobtide.queries.scope import Row
 from jobtide.schedulers.dialect import Dialect
@@ -73,6 +74,7 @@ def _steps(history: AttemptHistory, story: Story) -> Iterator[Step]:
     yield from _transfers(history)
     yield from map(_profile, history.profiles)
     yield from _outages_and_gaps(history, story)
+    yield from (_fault(fault, job) for fault in history.faults)
     yield _ending(job)
     for share in history.gpus:
         if share["released_at"]:
@@ -192,6 +194,21 @@ def _profile(profile: Row) -> Step:
         guessed and "linked by host and time",
     )
     return Step(profile["occurred_at"], "profiled", None, detail, guessed)
+
+
+def _fault(fault: Row, job: Row) -> Step:
+    """It has no text from the log, because on a shared node that may be another user's."""
+    at = min(max(fault["struck_at"], job["started_at"]), job["counted_until"])
+    detail = sentence(fault["description"], fault["cause"], fault["node"], fault["gpu_index"])
+    if fault["is_fatal"]:
+        ending = "was requeued" if job["state"] == "REQUEUED" else "failed"
+        before = max((job["counted_until"] - fault["struck_at"]).total_seconds(), 0)
+        detail += f" {duration(before)} before this job {ending}"
+    if fault["link"] == "node" and (fault["cause"] == "user" or fault["pci_address"]):
+        detail += "; the log does not show whether that concerns this job"
+    elif fault["cause"] == "user" and fault["advice"]:
+        detail += f". {fault['advice']}"
+    return Step(at, "fault", None, detail, fault["link"] == "node")
 
 
 def _outages_and_gaps(history: AttemptHistory, story: Story) -> Iterator[Step]:

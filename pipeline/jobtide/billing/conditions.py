@@ -14,6 +14,8 @@ _OF_EVENTS |= {"elapsed_seconds", "may_be_clipped", "former_run_key"}
 FIELDS: dict[str, type] = {name: field_type(column) for name, column in _JOB.columns.items() if name not in _OF_EVENTS}
 FIELDS |= {"cluster": str, "scheduler": str, "inferred": bool, "state": str}
 FIELDS |= dict.fromkeys(("wait_seconds", "run_seconds", "eligible_wait_seconds"), float)
+_OF_FAULTS = {"fault_cause": "cause", "fault_kind": "kind", "fault_code": "code"}  # of the faults that ended an attempt
+FIELDS |= dict.fromkeys(_OF_FAULTS, str)
 # An attempt may get another key after the erasure, and an array more tasks, so jobs are known by their ids.
 _MET_BY_NAME = """run_key IN (
                 SELECT run_key
@@ -65,8 +67,7 @@ def _as_before_erasure(condition: Condition) -> str:
         ways = [as_sql(tests[0]._replace(operands=[test.operands[0] for test in tests]))]
     recorded = _MET_BY_NAME if field == "name" else _MET_BY_LOGIN
     ways.append(recorded.format(field=field, tests=literal(list(map(digest_of, tests)))))
-    is_negated = condition.operator in NEGATIONS or condition.operands == [False]
-    return f"{'NOT ' if is_negated else ''}({' OR '.join(ways)})"
+    return f"{_not_if_negated(condition)}({' OR '.join(ways)})"
 
 
 def _pattern_on_logins(test: Condition) -> str:
@@ -76,8 +77,20 @@ def _pattern_on_logins(test: Condition) -> str:
     return f"({as_sql(test)} AND NOT regexp_full_match({test.field}, {literal(PSEUDONYM)}))"
 
 
+def _on_faults(condition: Condition) -> str:
+    """An attempt may have several faults. As with a list, one must fit, and after a negation none may."""
+    tests = " OR ".join(as_sql(test._replace(field=_OF_FAULTS[condition.field])) for test in _tests(condition))
+    return f"run_key {_not_if_negated(condition)}IN (SELECT run_key FROM job_faults WHERE is_fatal AND ({tests}))"
+
+
+def _not_if_negated(condition: Condition) -> str:
+    return "NOT " if condition.operator in NEGATIONS or condition.operands == [False] else ""
+
+
 def as_sql(condition: Condition) -> str:
     name, kind, operator, operands = condition
+    if name in _OF_FAULTS:
+        return _on_faults(condition)
     is_list = name in _JOB.columns and _JOB.columns[name].is_list
     if operator == "known":
         return f"""({f'coalesce(len("{name}"), 0) > 0' if is_list else f'"{name}" IS NOT NULL'}) = {operands[0]}"""

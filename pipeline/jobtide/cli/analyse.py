@@ -40,7 +40,7 @@ def job(
 
     folder = lake_of(lake, config)
     reader = Reader(folder)
-    if folder.has_samples() and (file := config_file_of(folder, config)):
+    if (folder.has_samples() or folder.files("fault")) and (file := config_file_of(folder, config)):
         reader.use_gpu_map(basics(file).mapped_gpus)
     if not (attempts := find_attempts(reader.fetch, job_id, cluster)):
         raise JobtideError(f"the lake {folder.root} has no job {job_id!r}" + (f" in {cluster}" if cluster else ""))

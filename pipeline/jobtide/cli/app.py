@@ -26,6 +26,7 @@ _COMMANDS = {
     "events": "events",
     "job": "analyse",
     "at": "analyse",
+    "logs": "logs",
     "report": "report",
     "audit": "audit",
     "serve": "serve",

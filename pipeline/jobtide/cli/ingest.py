@@ -34,7 +34,8 @@ def ingest(
     scope: Annotated[Literal["queue", "partial"] | None, typer.Option(help="Whether snapshots list all jobs.")] = None,
     job: Annotated[str | None, typer.Option(metavar="ID", help="The job that the profiles belong to.")] = None,
     node: Annotated[
-        str | None, typer.Option(metavar="NAME", help="The node of GPU samples, or a path such as {node}/smi.csv.")
+        str | None,
+        typer.Option(metavar="NAME", help="The node of samples or log lines, or a path such as {node}/smi.csv."),
     ] = None,
     gpu_resource: Annotated[
         str | None, typer.Option(metavar="NAME", help="Grid Engine's GPUs: NAME/slot, NAME/job or NAME/host.")
@@ -70,12 +71,13 @@ def ingest(
         work.read(files, template, cluster)
         survey = work.check()
         about_samples = work.samples.finish()
-        summary = survey.summary() if survey and dry_run else []
         receiver = None if dry_run else work.deliver()
+        about_others = list(filter(None, [about_samples, work.logs.finish()]))  # only now are the jobs' logins known
+        summary = survey.summary() if survey and dry_run else []
     found, total = work.counters.found, len(work.sorter) + work.sorter.sample_snapshots
     if gaps := found["source.gap"]:
         print_notes([f"the polls have {counted(gaps, 'gap')}; `jobtide events --type source.gap` lists them"])
-    print_notes(filter(None, [about_samples]))
+    print_notes(about_others)
     snapshots, rejects = counted(total, "snapshot"), counted(found["source.rejected"], "reject")
     if dry_run:
         from jobtide.ingest.survey import COLUMNS
@@ -86,5 +88,5 @@ def ingest(
         typer.echo(f"{snapshots} handed to {receiver}, {rejects}", err=True)
     else:
         typer.echo(f"{snapshots}, {counted(work.counters.landed, 'event')}, {rejects}", err=True)
-    has_only_failed = found["source.failed"] >= len(work.sorter) > 0 and not about_samples
+    has_only_failed = found["source.failed"] >= len(work.sorter) > 0 and not about_others
     raise typer.Exit(1 if found["source.rejected"] or has_only_failed else 0)

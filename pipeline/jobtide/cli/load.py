@@ -37,9 +37,8 @@ def replay(
     ] = False,
 ) -> None:
     """Rebuild a lake, or a period, from its raw archive."""
-    from jobtide.gpus import samples
     from jobtide.ingest.replay import replay
-    from jobtide.lake import archive, billing_tables, forgotten, gpu_map, modes, rules, statements
+    from jobtide.lake import archive, billing_tables, forgotten, gpu_map, modes, rules, sample_files, statements
     from jobtide.lake.layout import Lake
 
     settings = settings_of(config, lake)
@@ -57,7 +56,7 @@ def replay(
     Lake(target).create()
     rules.record(Lake(target), key)
     forgotten.write(Lake(target), forgotten.read(Lake(settings.lake)))
-    samples.copy(Lake(settings.lake), Lake(target), *span)
+    sample_files.copy(Lake(settings.lake), Lake(target), *span)
     gpu_map.copy(Lake(settings.lake), Lake(target))
     problems += billing_tables.copy(Lake(settings.lake), Lake(target))
     with progress_bar() as progress:

@@ -15,7 +15,7 @@ from jobtide.config.billing import AccountSettings, BudgetSettings, RateSettings
 from jobtide.config.choice import DEFAULT_LAKE, read_table
 from jobtide.config.gpu_map import GpuMapSettings
 from jobtide.config.oversubscription import OversubscriptionSettings
-from jobtide.config.section import Duration, Located, Section
+from jobtide.config.section import Duration, Located, Name, Section
 from jobtide.config.values import folder_mode, listen_address
 from jobtide.lake.gpu_map import Mapped
 from jobtide.lake.layout import Lake
@@ -26,9 +26,9 @@ from jobtide_connectors.errors import JobtideError, UsageError
 from jobtide_connectors.secret import Secret
 
 _PLAIN_KEYS: tuple[str, ...] = ("lake", "flush", "keep_raw", "keep_events", "metrics", "currency", "currency_decimals")
-_PLAIN_KEYS += ("keep_samples", "keep_jobs", "gpu_idle_after", "lake_mode", "audit_every")
-_OF_SERVICES = ("kafka", "iceberg", "page", "source", "rule", "route")  # the sections that `Config` adds
-_REPEATED = ("source", "rule", "route", "rate", "budget", "account", "gpu_map", "oversubscription")
+_PLAIN_KEYS += ("keep_samples", "keep_jobs", "keep_logs", "log_programs", "gpu_idle_after", "lake_mode", "audit_every")
+_OF_SERVICES = ("kafka", "iceberg", "page", "source", "rule", "route", "fault")  # the sections that `Config` adds
+_REPEATED = ("source", "rule", "route", "rate", "budget", "account", "gpu_map", "oversubscription", "fault")
 _MISPLACED = "this key belongs at the top of the file, above the first section"
 
 
@@ -41,6 +41,8 @@ class Basics(Section, validate_default=True):
     keep_events: Duration | None = None
     keep_samples: Duration | None = None
     keep_jobs: Duration | None = None
+    keep_logs: Duration | None = None
+    log_programs: Annotated[list[Name], BeforeValidator(listed)] = []
     gpu_idle_after: Annotated[Duration, Field(le=86400)] = 3600
     audit_every: Duration = 3600
     metrics: Annotated[str, BeforeValidator(str), AfterValidator(listen_address)] | None = None

@@ -12,14 +12,16 @@ from pydantic import AfterValidator, BeforeValidator, Field, ValidationInfo, mod
 from jobtide.config.alerts import Route, RuleSettings, check_names, with_builtins
 from jobtide.config.basics import Basics, load
 from jobtide.config.choice import choose
+from jobtide.config.faults import FaultSettings
 from jobtide.config.iceberg import Iceberg
 from jobtide.config.kafka import Kafka
 from jobtide.config.page import Page
 from jobtide.config.section import Duration, Located, Name, Section
 from jobtide.config.values import base_url, resource_name, zone_name
+from jobtide.logs.catalogue import Catalogue
 from jobtide.parsing.format import table_with
 from jobtide.schedulers.preset import PresetSource
-from jobtide.schedulers.registry import FORMATS, PRESETS
+from jobtide.schedulers.registry import FORMATS, PRESETS, SCHEDULERS
 from jobtide_connectors.capture import Scope
 
 _KINDS = ("tail", "command", "url", "topic", "preset", "prometheus")
@@ -110,6 +112,7 @@ class Config(Basics):
     source: list[Source] = []
     rule: list[RuleSettings] = []
     route: list[Route] = []
+    fault: list[FaultSettings] = []
     _file: Path | None = pydantic.PrivateAttr(None)
 
     @model_validator(mode="after")
@@ -133,8 +136,13 @@ class Config(Basics):
         return self._file.parent if self._file else Path()
 
     @property
-    def retention(self) -> tuple[float | None, float | None, float | None, float | None]:
-        return self.keep_raw, self.keep_events, self.keep_samples, self.keep_jobs
+    def retention(self) -> tuple[float | None, float | None, float | None, float | None, float | None]:
+        return self.keep_raw, self.keep_events, self.keep_samples, self.keep_jobs, self.keep_logs
+
+    @property
+    def catalogue(self) -> Catalogue:
+        own = [section.compiled() for section in self.fault]
+        return Catalogue.of([each.in_node_logs for each in SCHEDULERS], own, self.log_programs)
 
     @property
     def sources(self) -> list[Source]:

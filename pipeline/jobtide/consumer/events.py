@@ -55,6 +55,38 @@ class ConfigEvent(Event, frozen=True):
     revision: int
 
 
+class DeviceEvent(Event, frozen=True):
+    """Names of one GPU that a log or a sample has given together. They lead from a PCI address to an index."""
+
+    node: str
+    pci_address: str | None
+    gpu_uuid: str | None
+    gpu_index: int | None
+    minor_number: int | None
+
+
+class FaultEvent(Event, frozen=True):
+    """An incident in a node's log: its first lines, or what later ones have added."""
+
+    fault_id: str
+    node: str
+    kind: str
+    code: str | None
+    cause: str
+    is_corrected: bool
+    pci_address: str | None
+    gpu_index: int | None
+    named_job: str | None
+    began_at: datetime
+    struck_at: datetime
+    last_at: datetime
+    lines: int
+    text: str | None
+    description: str
+    advice: str | None
+    former_ids: list[str] | None
+
+
 class GresEvent(Event, frozen=True):
     """A change to the generic resources, such as GPUs, that an attempt holds of one type on one node."""
 
@@ -132,6 +164,7 @@ class JobEvent(Event, frozen=True):
     peak_gpu_memory_bytes: int | None = None
     former_run_key: str | None = None
     peak_memory_bytes: int | None = None
+    sluid: str | None = None
 
 
 class ManagerEvent(Event, frozen=True):
@@ -283,6 +316,8 @@ CLASSES: dict[str, type[Event]] = {
     "account": AccountEvent,
     "alert": AlertEvent,
     "config": ConfigEvent,
+    "device": DeviceEvent,
+    "fault": FaultEvent,
     "gres": GresEvent,
     "job": JobEvent,
     "manager": ManagerEvent,

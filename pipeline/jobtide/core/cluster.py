@@ -18,6 +18,7 @@ from jobtide.changes.tracked import Table
 from jobtide.changes.tracker import Tracker
 from jobtide.core import snapshots, state, time_outliers
 from jobtide.core.state import Amendment, Saved
+from jobtide.logs.incidents import Faults
 from jobtide.model.events import Event
 from jobtide.model.forgotten import Forgotten
 from jobtide.model.observations import Failed, JobListing, JobReport, Notice, Observation, Rejected, ZoneAssumed
@@ -28,7 +29,7 @@ from jobtide.schedulers.registry import FORMATS, SCHEDULERS, scheduler_named
 from jobtide_connectors.capture import Capture
 
 MAX_STREAMS = 2000  # streams whose format, header row and `captured` line are kept in case they grow again
-TRACKERS: list[type[Tracker]] = [Jobs, Nodes, Sources, NamedClusters, Accounts]
+TRACKERS: list[type[Tracker]] = [Jobs, Nodes, Sources, NamedClusters, Accounts, Faults]
 TRACKERS += [kind for each in SCHEDULERS for kind in each.trackers]
 Notify = Callable[[str], None]
 

@@ -28,5 +28,5 @@ def pseudonymise(events: list[Event], key: bytes | None) -> list[Event]:
         if event.get("lists_users"):
             event["old_value"] = event["value"] = None
         if event.get("text"):
-            event["text"] = None  # rejected input may name anyone
+            event["text"] = None  # rejected input and a line of a log may name anyone
     return events

@@ -5,7 +5,6 @@ values, such as memory to utilization, and its file is then replaced. So any pro
 was in doubt at a crash is simply delivered again.
 """
 
-import shutil
 from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -128,15 +127,6 @@ def _holding(lake: Lake, database: "DuckDBPyConnection", import_id: str) -> list
     files = [lake.root / name for name in commits.listing(lake, [lake.samples.name])]
     query = f"SELECT DISTINCT filename FROM {_read(files, with_filename=True)} WHERE {deliveries.is_from(import_id)}"
     return [Path(name) for (name,) in database.execute(query).fetchall()]
-
-
-def copy(lake: Lake, target: Lake, since: float, until: float) -> None:
-    """Copies the files that have samples from the period, which is in Unix seconds."""
-    with commits.changing(target, "samples") as draft_of:
-        for path in (lake.root / name for name in commits.listing(lake, [lake.samples.name])):
-            first, last = sample_files.span_of(path)
-            if first < until * 1000 and since * 1000 <= last:
-                shutil.copyfile(path, draft_of(path))
 
 
 def merge_small_files(lake: Lake) -> None:

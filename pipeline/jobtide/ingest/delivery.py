@@ -31,7 +31,7 @@ def deliver(
 ) -> str | None:
     """Returns a name for the receiver of the captures, or None if they were processed here."""
     if config.kafka:
-        asyncio.run(_publish(map(pack, captures), config.kafka))
+        asyncio.run(publish_messages(map(pack, captures), config.kafka, config.kafka.broker().raw_topic))
         return f"the topic {config.kafka.prefix}.raw"
     lake = Lake(config.lake)
     try:
@@ -84,7 +84,7 @@ def _hand_over(messages: Iterable[Message], lake: Lake, config: Config) -> None:
     wait_while(lambda: last in spool.rows())  # until it is in the lake
 
 
-async def _publish(messages: Iterable[Message], kafka: Kafka) -> None:
+async def publish_messages(messages: Iterable[Message], kafka: Kafka, topic: str) -> None:
     from jobtide.kafka.topics import create_topics, reaching
     from jobtide_connectors.broker import started
     from jobtide_connectors.publish import publish
@@ -95,4 +95,4 @@ async def _publish(messages: Iterable[Message], kafka: Kafka) -> None:
         async with started(broker.producer()) as producer:
             for message in messages:
                 async with asyncio.timeout(120):
-                    await publish(producer, broker.raw_topic, [sender.number(message)])
+                    await publish(producer, topic, [sender.number(message)])

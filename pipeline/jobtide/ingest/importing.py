@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING
 from jobtide.config.settings import Config
 from jobtide.ingest.clusters import ClustersByFile
 from jobtide.ingest.delivery import deliver
+from jobtide.ingest.logs import LogLoader
 from jobtide.ingest.reading_ahead import ReadingAhead
 from jobtide.ingest.samples import SampleLoader
 from jobtide.ingest.scan import Sorter
@@ -57,7 +58,10 @@ class Importing(ExitStack):
         zones = ClusterZones(self._intake, self._config, may_differ=self._is_forced)
         destination = self._survey().config if self._is_dry else self._config
         self.samples = SampleLoader(destination, self.counters, template.import_id)
-        self.sorter = self.enter_context(closing(Sorter(template, self._folder, divided, self.samples, zones)))
+        self.logs = LogLoader(destination, self._lake, self.counters, self._folder, template.import_id)
+        self.sorter = self.enter_context(
+            closing(Sorter(template, self._folder, divided, self.samples, self.logs, zones))
+        )
         size = sum(file.stat().st_size for file in files if file.is_file())
         self._ahead = self._start_helpers(size)
         task = self._progress.add_task("reading", total=size or None)

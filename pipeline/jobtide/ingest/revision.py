@@ -89,7 +89,7 @@ class Revision(ExitStack, ABC):
                 from jobtide.kafka.undo import amend_workers
 
                 asyncio.run(amend_workers(self._config.kafka, writer, list(self._differing), self._amendments))
-            with lake.locked("upkeep"), lake.locked("samples"):
+            with lake.locked("upkeep"), lake.locked("samples"), lake.locked("logs"):
                 self._change(writer)
                 self._finish(writer)
                 (pipeline or writer).commit()

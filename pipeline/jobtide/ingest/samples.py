@@ -1,9 +1,11 @@
 """Takes the GPU samples out of the input of `ingest`. Their order does not matter, and they are not archived."""
 
 from collections import defaultdict
+from itertools import islice
 
 from jobtide.config.settings import Config
 from jobtide.core import snapshots
+from jobtide.model.faults import GpuCard
 from jobtide.model.observations import Failed, Notice, Rejected, ZoneAssumed
 from jobtide.model.samples import GpuSeries
 from jobtide.runtime.sample_delivery import SampleDelivery
@@ -17,6 +19,7 @@ class SampleLoader:
         self._kafka, self._counters = config.kafka, counters
         self._delivery = SampleDelivery(config, counters, import_id)
         self._read, self._nodes = 0, set[str]()
+        self._cards, self._cards_taken = dict[object, GpuCard](), 0
         self._notices = defaultdict[str, set[str]](set)
 
     def load(self, capture: Capture) -> list[Capture]:
@@ -29,6 +32,8 @@ class SampleLoader:
         for each in observations:
             if isinstance(each, GpuSeries):
                 self._add(capture.cluster, each)
+            elif isinstance(each, GpuCard):
+                self._cards.setdefault((capture.cluster, each.node, each.names), each)
             elif isinstance(each, Notice):
                 self._notices[each.reason].add(each.subject)
             elif isinstance(each, ZoneAssumed):
@@ -40,6 +45,11 @@ class SampleLoader:
                 problems.append(problem.replace(note=each.reason, line=line, data=each.text.encode()))
         self._delivery.end_batch()
         return problems
+
+    def take_cards(self) -> list[GpuCard]:
+        """Returns the GPUs that have been named since the last call, and not before."""
+        new, self._cards_taken = list(islice(self._cards.values(), self._cards_taken, None)), len(self._cards)
+        return new
 
     def finish(self) -> str | None:
         """Returns a line about the samples, if there were any."""

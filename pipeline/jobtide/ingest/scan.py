@@ -4,7 +4,7 @@ import sys
 import tempfile
 import time
 from collections import defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import nullcontext, suppress
 from functools import partial
 from pathlib import Path
@@ -14,10 +14,13 @@ from xxhash import xxh3_128
 
 from jobtide.core import masking, snapshots, time_outliers
 from jobtide.ingest.clusters import ClustersByFile
+from jobtide.ingest.logs import LogLoader
 from jobtide.ingest.parquet import as_table, is_parquet
 from jobtide.ingest.samples import SampleLoader
 from jobtide.ingest.stored import Entry, Extent, digest_of, newest_time
 from jobtide.ingest.zones import ClusterZones
+from jobtide.logs.formats import FINDINGS, SYSLOG, for_core
+from jobtide.model.faults import Settled
 from jobtide.parsing.framing import Framer
 from jobtide.schedulers.registry import FORMATS
 from jobtide_connectors.capture import MIB, Capture, Kind
@@ -33,9 +36,15 @@ class Sorter:
     """Sorts snapshots on disk, so memory does not grow. Small ones go to a temporary file; large ones are re-read."""
 
     def __init__(
-        self, template: Capture, folder: Path, files: ClustersByFile, samples: SampleLoader, zones: ClusterZones
+        self,
+        template: Capture,
+        folder: Path,
+        files: ClustersByFile,
+        samples: SampleLoader,
+        logs: LogLoader,
+        zones: ClusterZones,
     ) -> None:
-        self._zones = zones
+        self._zones, self._logs = zones, logs
         self._template, self._files, self._samples = template, files, samples
         self._spill = tempfile.TemporaryFile(dir=folder)  # noqa: SIM115 - see `close`
         self.spill = self._spill.fileno()
@@ -45,7 +54,8 @@ class Sorter:
         self._extents: dict[tuple[str, int, int], Extent | None] = {}  # of held-back snapshots, by file, line and size
         self._origins: list[str] = []  # of each entry, until they are sorted
         self._with_samples = set[str]()  # files
-        self.sample_snapshots = 0  # those that have no entry
+        self._last_log: Capture | None = None
+        self.sample_snapshots = 0  # the input's snapshots that have no entry, less the entries that are none of them
         self.size = self.largest = 0  # the bytes of all sorted snapshots, and of the largest
 
     def __len__(self) -> int:
@@ -56,11 +66,19 @@ class Sorter:
             capture = self._zones.follow(capture)
             if capture.kind == "snapshot" and snapshots.is_telemetry(capture):
                 self._load_samples(capture)
+            elif capture.kind == "snapshot" and capture.format == SYSLOG:
+                self._last_log = capture.replace(data=b"")
+                self._keep_from_log(self._logs.load(masking.without_secrets(capture)))
             elif capture.stamp and capture.scope != "partial":
                 self._extents[capture.origin, capture.line, len(capture.data)] = extent
                 self._keep_admitted(time_outliers.admit(self._series, capture.replace(more_to_come=True)))
             else:
                 self._keep(capture, extent)
+        self._keep_from_log(self._logs.end_of_log())
+
+    def _keep_from_log(self, captures: Iterable[Capture]) -> None:
+        for capture in captures:
+            self._keep(capture, None, SYSLOG if capture.format == FINDINGS.name else None)
 
     def _load_samples(self, capture: Capture) -> None:
         """They are not archived. An empty snapshot is, so that the lake knows the import's files and zone."""
@@ -73,6 +91,9 @@ class Sorter:
             self._keep(capture.replace(data=b"", **stand_in), None)  # the id keeps it from being taken for a repeat
         for problem in problems:
             self._keep(problem, None)
+        if cards := self._samples.take_cards():
+            self._keep(for_core(cards, capture), None, capture.format)
+            self.sample_snapshots -= 1  # it is no snapshot of the user's
 
     def finish(self) -> None:
         """Call this after all files have been added."""
@@ -84,6 +105,10 @@ class Sorter:
         if len(set(self._origins)) > 1 or any(entry.at for entry in self.entries):
             self._date()
             self.entries.sort()
+        if self._last_log:  # the id keeps it from being taken for a repeat
+            self._keep_from_log([for_core([Settled()], self._last_log.replace(job_id=self._template.import_id))])
+            self.sample_snapshots -= 1
+            self._spill.flush()
 
     def _date(self) -> None:
         """Snapshots without a capture time keep their order within their file."""
@@ -100,9 +125,9 @@ class Sorter:
             extent = self._extents.pop((capture.origin, capture.line, len(capture.data)), None)
             self._keep(capture.replace(more_to_come=False), extent)
 
-    def _keep(self, capture: Capture, extent: Extent | None) -> None:
+    def _keep(self, capture: Capture, extent: Extent | None, source: str | None = None) -> None:
         self.size, self.largest = self.size + len(capture.data), max(self.largest, len(capture.data))
-        capture.source = capture.format or "ingest"
+        capture.source = source or capture.format or "ingest"
         capture.digest = digest = digest_of(capture)  # of the bytes as they were read, before they are masked
         self._digest.update(digest.encode())
         if not extent:  # a large one is masked when it is read again
@@ -110,8 +135,9 @@ class Sorter:
         packed = msgspec.msgpack.encode(pack(capture.replace(data=b"") if extent else capture))
         named = self._files.add(capture)
         place = self._spill.tell(), self._spill.write(packed)
-        source = capture.cluster, capture.source
-        self.entries.append(Entry(_capture_time(capture) or 0, *place, extent, named, digest, source))
+        self.entries.append(
+            Entry(_capture_time(capture) or 0, *place, extent, named, digest, (capture.cluster, capture.source))
+        )
         self._origins.append(capture.origin)
 
     def __iter__(self) -> Iterator[Capture]:

@@ -26,7 +26,10 @@ LEFT JOIN (SELECT run_key, sum(gpu_hours) AS gpu_hours FROM gpu_allocations GROU
 """
 _PERIODS = """
 SELECT cluster, min(occurred_at) AS since, max(occurred_at) AS until, count(event_id) AS events
-FROM (SELECT cluster, occurred_at, event_id FROM events UNION ALL SELECT cluster, sampled_at, NULL FROM gpu_samples)
+FROM (
+    SELECT cluster, occurred_at, event_id FROM events
+    UNION ALL SELECT cluster, sampled_at, NULL FROM gpu_samples UNION ALL SELECT cluster, logged_at, NULL FROM log_lines
+)
 GROUP BY 1 ORDER BY 1
 """
 _ADDED = """
@@ -52,7 +55,7 @@ class Survey:
         self._lake, self._scratch = Lake(config.lake), Lake(folder)
         self._scratch.create()
         forgotten.write(self._scratch, forgotten.read(self._lake))
-        unset = ["kafka", "keep_raw", "keep_events", "keep_jobs", "keep_samples"]
+        unset = ["kafka", "keep_raw", "keep_events", "keep_jobs", "keep_samples", "keep_logs"]
         if not config.has_key:
             unset += ["pseudonym_key_file", "pseudonym_key_env"]
         self.config = config.model_copy(update={"lake": folder, **dict.fromkeys(unset)})

@@ -9,6 +9,7 @@ from jobtide.gpus import samples
 from jobtide.ingest import in_transit
 from jobtide.ingest.revision import Revision
 from jobtide.ingest.without_import import WithoutImport
+from jobtide.lake import log_writer
 from jobtide.lake.imports import Intake
 from jobtide.lake.layout import Lake
 from jobtide.lake.writer import LakeWriter
@@ -28,8 +29,9 @@ class Undo(Revision):
         self._without = WithoutImport(import_id, self.enter_context(spill))
 
     def totals(self) -> list[dict[str, Any]]:
-        count = samples.count_only_from(self._lake, self.record.id)
-        return super().totals() + ([{"of": "GPU samples", "change": -count}] if count else [])
+        tables = {"GPU samples": samples, "log lines": log_writer}
+        counts = {name: table.count_only_from(self._lake, self.record.id) for name, table in tables.items()}
+        return super().totals() + [{"of": name, "change": -count} for name, count in counts.items() if count]
 
     def notes(self) -> Iterator[str]:
         """Says what stays that the user may expect to go."""
@@ -50,7 +52,8 @@ class Undo(Revision):
             )
 
     def _finish(self, writer: LakeWriter) -> None:
-        """The GPU samples go in a commit of their own, which does no harm if it is repeated."""
+        """GPU samples and log lines go in commits of their own, which do no harm if they are repeated."""
+        log_writer.take_back(self._lake, self.record.id)
         samples.take_back(self._lake, self.record.id)
         in_transit.withdraw(self._lake, self.record.id)
         writer.forget_ids(self._without.orphans)

@@ -3,8 +3,11 @@
 from contextlib import suppress
 
 from jobtide.config.settings import Config
+from jobtide.core import snapshots
 from jobtide.ingest.stored import newest_time
 from jobtide.lake.imports import Intake
+from jobtide.logs.formats import SYSLOG
+from jobtide.logs.reader import first_time
 from jobtide.parsing.clock import Clock
 from jobtide.wording import some
 from jobtide_connectors.capture import Capture
@@ -47,7 +50,7 @@ class ClusterZones:
         return capture
 
     def _check_same_times(self, capture: Capture, usual: str, giver: str) -> None:
-        if newest_time(capture) != newest_time(capture.replace(tz=usual)):
+        if _some_time(capture) != _some_time(capture.replace(tz=usual)):
             earlier = some(self._intake.imports_in(capture.cluster, usual))
             zone = capture.tz or capture.local_tz
             raise UsageError(
@@ -56,6 +59,12 @@ class ClusterZones:
                 f" was a slip, undo the imports that had it{earlier and ': '}{earlier}. If both are right, ingest a"
                 " file with --tz and --force"
             )
+
+
+def _some_time(capture: Capture) -> float | None:
+    with suppress(ValueError):
+        return first_time(snapshots.snapshot_of(capture, {})) if capture.format == SYSLOG else newest_time(capture)
+    return None
 
 
 def _names_its_zone(capture: Capture) -> bool:

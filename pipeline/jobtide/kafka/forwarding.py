@@ -39,13 +39,13 @@ async def retry_on_broker_error(
             await asyncio.sleep(1)
 
 
-async def forward(spool: Spool, broker: Broker, shutdown: Shutdown) -> None:
-    """Copies messages from the spool to the raw topic. A message leaves the spool once the broker has it."""
+async def forward(spool: Spool, broker: Broker, topic: str, shutdown: Shutdown) -> None:
+    """Copies messages from the spool to the topic. A message leaves the spool once the broker has it."""
     async with started(broker.producer()) as producer:
         while not shutdown.is_overdue:
             stopping = bool(shutdown)
             if batch := await asyncio.to_thread(spool.peek_within, 0.05):
-                await publish(producer, broker.raw_topic, [message for _, message in batch])
+                await publish(producer, topic, [message for _, message in batch])
                 await asyncio.to_thread(spool.release, batch[-1][0])
             elif stopping:
                 return

@@ -36,6 +36,10 @@ def sample_topic(broker: Broker) -> str:
     return f"{broker.prefix}.samples.gpu"
 
 
+def log_topic(broker: Broker) -> str:
+    return f"{broker.prefix}.logs"
+
+
 def group(broker: Broker, role: str) -> str:
     return f"{broker.prefix}-{role}"
 
@@ -61,7 +65,7 @@ def sink_topics(broker: Broker) -> list[str]:
 async def create_topics(broker: Broker, kafka: Kafka) -> None:
     """Creates the missing topics that this user is allowed to create. Under ACLs, other roles' topics look missing."""
     changelogs = state_topic(broker), shelf_topic(broker)
-    names = [*sink_topics(broker), sample_topic(broker), *changelogs]
+    names = [*sink_topics(broker), sample_topic(broker), log_topic(broker), *changelogs]
     async with started(broker.admin()) as admin:
         existing = set(await admin.list_topics())
         count = len(await broker.partitions(broker.raw_topic)) if broker.raw_topic in existing else kafka.partitions

@@ -105,7 +105,7 @@ def _last_commit(lake: Lake) -> int:
 
 def _copy_databases(lake: Lake, incoming: Path) -> list[str]:
     problems = []
-    for path in (*lake.root.glob("groups/*.sqlite"), lake.spool, lake.alerts, lake.ledger):
+    for path in (*lake.root.glob("groups/*.sqlite"), lake.spool, lake.log_spool, lake.alerts, lake.ledger):
         target = incoming / path.relative_to(lake.root)
         target.parent.mkdir(exist_ok=True)
         try:

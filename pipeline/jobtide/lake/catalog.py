@@ -45,6 +45,7 @@ _TABLES = tuple(f"{family}_events" for family in FAMILIES)
 VIEWS = (
     load(Path(__file__).with_name("views"))
     | load(Path(__file__).parents[1] / "gpus" / "views")
+    | load(Path(__file__).parents[1] / "logs" / "views")
     | {name: View.parse(text) for dialect in DIALECTS.values() for name, text in dialect.views.items()}
     | {
         "jobs": _narrowed("stored_jobs", rows.JOBS),

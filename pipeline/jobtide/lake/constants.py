@@ -2,7 +2,7 @@
 
 from string import Template
 
-from jobtide.model import samples, states
+from jobtide.model import faults, samples, states
 from jobtide.schedulers.folders import BY_NAME
 
 _KILLS = (
@@ -15,6 +15,8 @@ CONSTANTS = {
     "hold_pattern": repr(f"^({'|'.join(states.BLOCKING_REASONS)})"),
     "kills": f"(VALUES {', '.join(_KILLS)}) kills (job_state, node_state, noticed_within)",
     "sharing_nodes": repr([name for name, dialect in BY_NAME.items() if dialect.shares_nodes]),
+    "fatal_within": f"INTERVAL {faults.FATAL_WITHIN} SECONDS",
+    "fatal_endings": repr(faults.FATAL_ENDINGS),
     "idle_below": str(samples.IDLE_BELOW),
     "reach_millis": str(1000 * samples.SAMPLE_REACH),
     "pause_millis": str(1000 * samples.LONGEST_PAUSE),

@@ -1,10 +1,12 @@
 """The site's `[[gpu_map]]`. The lake keeps a copy, so that the view `gpu_usage` needs no config."""
 
 from collections.abc import Sequence
+from fnmatch import fnmatchcase
 from typing import NamedTuple
 
 from jobtide.lake.layout import Lake, sync
 from jobtide.lake.sql import quoted
+from jobtide.model.samples import short_host
 
 COLUMNS = {"priority": "INTEGER", "cluster": "VARCHAR", "nodes": "VARCHAR", "host": "VARCHAR", "devices": "VARCHAR[]"}
 
@@ -14,6 +16,16 @@ class Mapped(NamedTuple):
     nodes: str  # a short name, in which * stands for any text
     host: str | None  # the node's name in the samples
     devices: Sequence[str] | None  # for each of the scheduler's indices; or "index" or "minor" alone
+
+
+def entries_for(rows: Sequence[Mapped], cluster: str, node: str) -> list[Mapped]:
+    return [row for row in rows if row.cluster in (None, cluster) and fnmatchcase(short_host(node), row.nodes)]
+
+
+def scheduler_index(rows: Sequence[Mapped], cluster: str, node: str, index: int | None) -> int | None:
+    """Takes the driver's index of a GPU, which says nothing of its minor number."""
+    devices = next((row.devices for row in entries_for(rows, cluster, node) if row.devices), ["index"])
+    return index if devices[0] == "index" else devices.index(str(index)) if str(index) in devices else None
 
 
 def query(rows: Sequence[Mapped]) -> str:

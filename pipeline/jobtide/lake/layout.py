@@ -21,7 +21,7 @@ ERASED_MATCHES, EXPIRED_USE = "erased_matches", "expired_use"  # see `billing_ta
 TABLES = (
     *(f"{family}_events" for family in FAMILIES),
     *rows.TABLES,
-    *("gpu_samples", "undone", ERASED_MATCHES, EXPIRED_USE),
+    *("gpu_samples", "log_lines", "undone", ERASED_MATCHES, EXPIRED_USE),
 )
 # The columns of `undone`: what an undo removed, and the latest month that was closed at that time.
 UNDONE = ("event_id", "run_key", "last_statement")
@@ -50,6 +50,7 @@ class Lake:
         self.manifest = root / "manifest"
         self.replaced = root / "replaced"  # earlier files of `jobs`, kept a while for the readers that began with them
         self.samples = root / "gpu_samples"
+        self.log_lines = root / "log_lines"
         self.sample_summaries = root / "gpu_summary"
         self.gpu_map = root / "gpu_map.parquet"
         self.statements = root / "statements"
@@ -59,6 +60,7 @@ class Lake:
         self.tails = root / "tails"  # which rotated copies are older than each tailed source; it outlives the spool
         self.state = root / "state"
         self.spool = self.state / "spool.sqlite"
+        self.log_spool = self.state / "log_spool.sqlite"  # lines of nodes' logs, which must not hold up the other
         self.ledger = self.state / "ledger.sqlite"
         self.alerts = self.state / "alerts.sqlite"
         self.staging = self.state / "staging"
@@ -70,6 +72,11 @@ class Lake:
 
     def files(self, family: str) -> list[Path]:
         return [self.root / name for name in sorted(self.names([f"{family}_events"]))]
+
+    @property
+    def unarchived(self) -> tuple[Path, Path]:
+        """The tables whose rows are not in the raw archive, and have no ids in the ledger."""
+        return self.samples, self.log_lines
 
     def has_samples(self) -> bool:
         return any(self.samples.glob("day=*/*.parquet"))
@@ -164,10 +171,10 @@ class Lake:
         return file
 
     @contextmanager
-    def locked(self, at: Literal["days", "upkeep", "samples", "iceberg", "pause", "pauser"]) -> Iterator[None]:
+    def locked(self, at: Literal["days", "upkeep", "samples", "logs", "iceberg", "pause", "pauser"]) -> Iterator[None]:
         """Waits for a lock and holds it. Only `commits` takes "days", which guards the files and the manifest.
 
-        A process that needs several takes them in the order "iceberg", "upkeep", "samples", "days".
+        A process that needs several takes them in the order "iceberg", "upkeep", "samples", "logs", "days".
         """
         if self.is_read_only():
             with self._shared_lock(at):

@@ -152,7 +152,7 @@ def lacking(lake: Lake, tables: Iterable[str]) -> list[str]:
 
 def warning(lake: Lake) -> str | None:
     """Returns a warning to show with query results if files are missing, or else None."""
-    if not (names := lacking(lake, set(TABLES) - {lake.samples.name})):
+    if not (names := lacking(lake, set(TABLES) - {table.name for table in lake.unarchived})):
         return None
     days = sorted({name.split("/")[1].partition("=")[2] for name in names})
     return (
@@ -162,9 +162,17 @@ def warning(lake: Lake) -> str | None:
 
 
 def sample_warning(lake: Lake) -> str | None:
-    if not (names := lacking(lake, [lake.samples.name])):
+    return _loss_of(lake, lake.samples, "GPU samples")
+
+
+def log_warning(lake: Lake) -> str | None:
+    return _loss_of(lake, lake.log_lines, "log lines")
+
+
+def _loss_of(lake: Lake, table: Path, what: str) -> str | None:
+    if not (names := lacking(lake, [table.name])):
         return None
-    return f"the lake has lost {counted(len(names), 'file')} of GPU samples: `jobtide verify` names them"
+    return f"the lake has lost {counted(len(names), 'file')} of {what}: `jobtide verify` names them"
 
 
 def size_of(lake: Lake, name: str) -> int | None:

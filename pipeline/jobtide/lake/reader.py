@@ -11,7 +11,7 @@ from typing import Any, NamedTuple, Self
 import duckdb
 
 from jobtide import migrations
-from jobtide.lake import billing_tables, catalog, commits, gpu_map, sample_summary, statements
+from jobtide.lake import billing_tables, catalog, commits, gpu_map, log_files, sample_summary, statements
 from jobtide.lake.catalog import View
 from jobtide.lake.layout import TABLES, UNDONE, Lake, lacks_tables
 from jobtide.lake.sql import path_literal, pattern_literal
@@ -61,6 +61,7 @@ def _views(root: str, files_of: Callable[[str], str | None], *, from_events: boo
     views["statement_lines"] = View(catalog.scan(statements.LINES, f"{root} || '/{statements.PATTERN}'"))
     views["job_retention"] = View(catalog.scan({"ended_before": "TIMESTAMPTZ"}, f"{root} || '/job_retention*.parquet'"))
     views |= {name: View(catalog.scan(types, files_of(name))) for name, types in billing_tables.COLUMNS.items()}
+    views[log_files.TABLE] = View(catalog.scan(log_files.COLUMNS, files_of(log_files.TABLE)))
     views["undone"] = View(catalog.scan(dict.fromkeys(UNDONE, "VARCHAR"), files_of("undone")))
     if from_events:
         return views | catalog.load(migrations.JOBS_FROM_EVENTS)

@@ -1,10 +1,12 @@
 """The files of the table `gpu_samples`: their columns, their names, and the view that reads them."""
 
+import shutil
 import uuid
 from collections.abc import Mapping
 from pathlib import Path
 
-from jobtide.lake import catalog
+from jobtide.lake import catalog, commits
+from jobtide.lake.layout import Lake
 from jobtide.model.samples import MEASURES
 
 TABLE = "gpu_samples"
@@ -38,6 +40,15 @@ def new_name(first: int, last: int) -> str:
 def span_of(path: Path) -> tuple[float, float]:
     _, *times = path.name.split("-")[:3]
     return (int(times[0]), int(times[1])) if len(times) == 2 and all(map(str.isdecimal, times)) else (0, float("inf"))
+
+
+def copy(lake: Lake, target: Lake, since: float, until: float) -> None:
+    """Copies the files of samples and of log lines that reach into the period, which is in Unix seconds."""
+    with commits.changing(target, "samples") as draft_of:
+        for path in (lake.root / name for name in commits.listing(lake, [table.name for table in lake.unarchived])):
+            first, last = span_of(path)
+            if first < until * 1000 and since * 1000 <= last:
+                shutil.copyfile(path, draft_of(path))
 
 
 def rows(files: str | None, columns: Mapping[str, str] = COLUMNS) -> str:

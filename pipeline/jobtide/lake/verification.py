@@ -33,7 +33,7 @@ def faults(lake: Lake, track: Callable[[list[str]], Iterable[str]] = iter) -> It
         if name not in present and (aside := lake.damaged / name).exists():
             yield Fault(name, "damaged", f"it was set aside as {aside}")
         elif name not in present:
-            kind = "events" if "_events/" in name else "rows" if is_of_jobs(name) else "samples"
+            kind = "events" if "_events/" in name else "samples" if name.startswith(lake.samples.name) else "rows"
             yield Fault(name, "missing", f"it held {entry.rows:,} {kind}" if entry and entry.rows else "it is gone")
         elif not entry and is_kept and path.parent.name.partition("=")[2][:7] not in unlisted:
             yield Fault(name, "unknown", "the manifest does not list it, and queries may read it")
@@ -43,7 +43,12 @@ def faults(lake: Lake, track: Callable[[list[str]], Iterable[str]] = iter) -> It
         is_there = month in statements.months(lake)
         yield Fault(f"{lake.statements.name}/{month}", "damaged" if is_there else "missing", detail)
     # Skip databases in use: a check would block the writing process, which detects damage itself.
-    for path, role in ((lake.ledger, "writer"), (lake.spool, "connector"), (lake.alerts, "alerter")):
+    for path, role in (
+        (lake.ledger, "writer"),
+        (lake.spool, "connector"),
+        (lake.log_spool, "connector"),
+        (lake.alerts, "alerter"),
+    ):
         if path.exists() and not lake.is_locked(role) and (detail := _fault_of_database(path)):
             yield Fault(str(path.relative_to(lake.root)), "damaged", detail)
 

@@ -16,6 +16,7 @@ ERASED_COLUMNS = ("name", *PERSON_COLUMNS)
 TEXT_COLUMNS = {
     "alert": ("summary", "subject"),
     "config": ("name", "old_value", "value"),
+    "fault": ("text",),
     "source": ("summary", "reason", "file", "text"),
 }
 # The first of these that an event has is compared with `Person.until`.
@@ -106,7 +107,7 @@ class Forgotten(msgspec.Struct, dict=True):
     def in_event(self, event: Event) -> Event:
         """Returns the event without these people. It also takes a row of a view, which has no type."""
         family = family_of(event) if "type" in event else None
-        is_dated = family not in ("config", "source")
+        is_dated = family not in ("config", "fault", "source")
         at = next((event[name] / 1000 for name in TIME_COLUMNS if is_dated and event.get(name)), 0)
         changes = {column: self.name(event[column], at) for column in PERSON_COLUMNS if event.get(column)}
         if event.get("ended_by"):
@@ -120,9 +121,9 @@ class Forgotten(msgspec.Struct, dict=True):
             has_text = is_theirs or not event.get("user_name")
         for column in TEXT_COLUMNS.get(family or "", ()) if has_text else ():
             if text := event.get(column):
-                changes[column] = self.in_path(text) if family == "source" else self.in_text(text, at)
+                changes[column] = self.in_path(text) if family in ("fault", "source") else self.in_text(text, at)
         # Rejected input may be anyone's.
-        text = event.get("text")
+        text = event.get("text") if family == "source" else None
         if text and (changes["text"] != text or event["observed_at"] <= self._last_until * 1000):
             changes["text"] = None
         return event | changes

@@ -98,6 +98,7 @@ class JobFacts(Struct, array_like=True):
     reservation: str | None = None
     energy_joules: int | None = None
     elapsed_seconds: int | None = None  # the stated run time; it is kept only if the start and the end are unknown
+    sluid: str | None = None
 
 
 class Usage(Struct, array_like=True):

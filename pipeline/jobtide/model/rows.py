@@ -28,7 +28,7 @@ JOBS = {
     **_columns(BIGINT="disk_read_bytes disk_write_bytes", TIMESTAMPTZ="eligible_at"),
     **_columns(BIGINT="eligible_wait_seconds task_count", VARCHAR="ended_by"),
     **_columns(BIGINT="billing", VARCHAR="wckey reservation"),
-    **_columns(BIGINT="energy_joules peak_gpu_util_percent peak_gpu_memory_bytes peak_memory_bytes"),
+    **_columns(BIGINT="energy_joules peak_gpu_util_percent peak_gpu_memory_bytes peak_memory_bytes", VARCHAR="sluid"),
 }
 GPU_ALLOCATIONS = {
     **_columns(VARCHAR="cluster run_key job_id", BIGINT="attempt"),

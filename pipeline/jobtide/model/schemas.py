@@ -78,6 +78,8 @@ FAMILIES = {
         Family("account", ("seen", "changed"), is_lasting=True),
         Family("alert", ("fired", "resolved", "notice")),
         Family("config", ("seen", "changed", "exceeded"), is_lasting=True),
+        Family("device", ("seen",), is_lasting=True),
+        Family("fault", ("detected", "updated")),
         Family("gres", ("allocated", "released", "updated")),
         Family("job", ("seen", "state_changed", "updated", "reason_changed", "usage", "vanished")),
         Family("manager", ("seen", "sampled", "stalled", "resumed", "ended")),

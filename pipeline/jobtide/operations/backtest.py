@@ -5,6 +5,7 @@ import sqlite3
 from collections.abc import Iterator
 from contextlib import closing
 from datetime import UTC, datetime
+from functools import partial
 from math import inf
 from typing import Any
 
@@ -18,6 +19,7 @@ from jobtide.config.alerts import compile_rules
 from jobtide.config.settings import Config
 from jobtide.core.state import State
 from jobtide.gpus.idle_gpus import past_changes
+from jobtide.lake.gpu_map import scheduler_index
 from jobtide.lake.layout import Lake
 from jobtide.lake.reader import Reader
 from jobtide.lake.writer import SAVED_LIKE
@@ -32,7 +34,7 @@ def backtest(lake: Lake, config: Config, since: float = -inf, until: float = inf
     """Returns a row for each incident that began in the period, with its final count."""
     lake.check_version()
     rules = compile_rules(config.rules, config)
-    engine, ends = Engine(rules), _ends_of_recordings(lake)
+    engine, ends = Engine(rules, None, partial(scheduler_index, config.mapped_gpus)), _ends_of_recordings(lake)
     for source, at in ends.items():
         engine.note_last_poll(source, at)
     # Start earlier, to build up the windows that overlap the period and the alerts that were open at its start.

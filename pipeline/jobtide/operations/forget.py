@@ -17,10 +17,10 @@ from jobtide.billing.closing import rates_in_force
 from jobtide.config.settings import Config
 from jobtide.core.privacy import pseudonym
 from jobtide.erasure import lake_files as erasure
-from jobtide.erasure import uids
+from jobtide.erasure import log_erasure, uids
 from jobtide.erasure.row_erasure import naming_columns
 from jobtide.ingest.delivery import deliver
-from jobtide.lake import archive, commits, forgotten, statements
+from jobtide.lake import archive, commits, forgotten, log_files, statements
 from jobtide.lake.freshness import Freshness
 from jobtide.lake.layout import Busy, Lake
 from jobtide.lake.reader import Reader
@@ -80,6 +80,8 @@ class Erasure:
         yield f"This replaces {self._login} by a random pseudonym in {self._lake.root.absolute()}, for good."
         yield from (f"  {table}: {counted(count, 'row')}" for table, count in self._rows.items())
         yield "  the tables jobs and gpu_allocations, the state, and the alerts that are open or waiting"
+        if self._lake.names([log_files.TABLE]):
+            yield "  log_lines: the login, and the uid where a line calls it one"
         files = counted(len(archive.files(self._lake)), "file")
         yield f"  the raw archive ({files}): the login, the uid, and their records' text, such as paths and comments"
         if self._config.iceberg:
@@ -135,6 +137,7 @@ class Erasure:
         known = forgotten.read(self._lake)
         salted, earlier = Forgotten(known.salt or secrets.token_hex(16)), known.person(self._login, self._newest)
         found = uids.find(self._lake, self._login, [earlier.stand_in] if earlier else [])
+        found |= log_erasure.uids_of(self._lake, self._names)
         until = max(clock.now(), self._newest)
         person = earlier or Person(f"u-{secrets.token_hex(8)}", _stand_in(self._login, known), [], until)
         # A uid that stands for no known login gets a keyed pseudonym too.
@@ -158,8 +161,8 @@ class Erasure:
         erased_matches.record(self._lake, rates, self._names, person.pseudonym)
 
     def _clean_spool(self) -> None:
-        if self._lake.spool.exists():
-            (spool := Spool(self._lake.spool, self._config.spool_size)).compact()
+        for path in filter(Path.exists, (self._lake.spool, self._lake.log_spool)):
+            (spool := Spool(path, self._config.spool_size)).compact()
             if spool.rows() and not self._lake.is_locked("connector"):
                 log.warning("input is waiting in the spool, and is cleaned when `jobtide run` has stored it")
 
@@ -189,7 +192,9 @@ class Erasure:
                     yield f"the {column} {some(values, 3)} in {table}"
 
     def _is_in_archive(self) -> bool:
-        """Retention may have removed their events, and left the raw input."""
+        """Retention may have removed their events, and left the raw input or lines of a log."""
+        if self._fetch(f"FROM log_lines WHERE {_mentions('message', self._names)} LIMIT 1"):
+            return True
         word = re.compile(_as_word(self._login).encode())
         messages = archive.read_on(archive.files(self._lake), log.warning)
         return any(self._login.encode() in each.value and word.search(each.value) for each in messages)

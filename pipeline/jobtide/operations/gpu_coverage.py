@@ -2,9 +2,8 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
-from fnmatch import fnmatchcase
 
-from jobtide.lake.gpu_map import Mapped
+from jobtide.lake.gpu_map import Mapped, entries_for
 from jobtide.model.samples import GpuSeries, short_host
 from jobtide.wording import counted, ranges, some
 
@@ -26,7 +25,7 @@ def coverage(
     twins = [host for host, own in sorted(by_host.items()) if _has_twins(own)]
     lacking, missing = list[str](), 0
     for node, count in sorted(nodes.items()):
-        own = [row for row in maps if row.cluster in (None, cluster) and fnmatchcase(short_host(node), row.nodes)]
+        own = entries_for(maps, cluster, node)
         host = next((row.host for row in own if row.host), short_host(node))
         devices = next((row.devices for row in own if row.devices), ["index"])
         if absent := set(range(count)) - {position(each, devices) for each in by_host.pop(host, ())}:

@@ -33,7 +33,7 @@ from jobtide.model.states import FINAL
 from jobtide.wording import counted
 from jobtide_connectors import spool
 
-_IF_SAMPLES_ARE_LOST = "copy it back from a backup, or give it up with --forget and read its samples again"
+_IF_SAMPLES_ARE_LOST = "copy it back from a backup, or give it up with --forget and read its input again"
 _SAME_EVENT = ("entity", "type", "occurred_at", "observed_at")
 _IS_UPDATE = "type IN ('job.updated', 'job.usage', 'job.reason_changed', 'gres.updated')"
 log = logging.getLogger("jobtide")
@@ -54,8 +54,10 @@ def repair(lake: Lake, faults: list[Fault], pseudonym_key: bytes | None) -> None
 def _rebuild_events(lake: Lake, writer: LakeWriter | None, pseudonym_key: bytes | None) -> None:
     lost = defaultdict[str, Entries](dict)  # by table and day
     for name, entry in manifest.read(lake).items():
-        if name.startswith(lake.samples.name) and not (lake.root / name).exists():
-            log.warning("%s cannot be rebuilt, because samples are not archived: %s", name, _IF_SAMPLES_ARE_LOST)
+        if (lake.root / name).parents[1] in lake.unarchived and not (lake.root / name).exists():
+            log.warning(
+                "%s cannot be rebuilt, because samples and log lines are not archived: %s", name, _IF_SAMPLES_ARE_LOST
+            )
         elif "_events/" in name and not (lake.root / name).exists():
             lost[name.rpartition("/")[0]][name] = entry
     if not lost:
@@ -106,7 +108,7 @@ def _clear_away(lake: Lake, fault: Fault) -> None:
         log.warning("%s is rebuilt from the lake's files", path)
     elif path == lake.alerts:
         log.warning("%s is moved to %s, and the next run rebuilds it", path, damage.move_away(lake, path, path.name))
-    elif path == lake.spool:
+    elif path in (lake.spool, lake.log_spool):
         log.warning("%s cannot be rebuilt: %s", path, spool.IF_DAMAGED)
     elif path.parent == lake.statements:
         log.warning("%s cannot be rebuilt, because a closed month never changes: copy it back from a backup", path)

@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Iterator
 
 from jobtide.model.conditions import suggestion
+from jobtide.model.faults import LOGS
 from jobtide.model.samples import TELEMETRY
 from jobtide.queries.accounts import Tree
 from jobtide.queries.scope import Fetch, Row, Scope, Sql
@@ -83,7 +84,7 @@ WHERE $jobs AND task_count IS NULL AND contains(display_id, '_[') AND meets(queu
 def gaps(fetch: Fetch, scope: Scope, subject: str = "jobs") -> list[Row]:
     """Returns the gaps of schedulers that report on the subject. For example, a gap in a catalog hides no job."""
     unrelated = [name for name, each in BY_NAME.items() if each.subject != subject]
-    return fetch(scope.fill(_GAPS, unrelated=[TELEMETRY, *unrelated]))
+    return fetch(scope.fill(_GAPS, unrelated=[TELEMETRY, LOGS, *unrelated]))
 
 
 def gap_notes(fetch: Fetch, scope: Scope, opening: str, subject: str = "jobs") -> Iterator[str]:

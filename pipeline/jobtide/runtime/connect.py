@@ -12,6 +12,7 @@ from jobtide.config.settings import Config, Source
 from jobtide.config.values import local_zone
 from jobtide.core.masking import mask
 from jobtide.lake.layout import Lake
+from jobtide.runtime.log_intake import LogIntake
 from jobtide.schedulers.registry import PRESETS
 from jobtide.service.counters import Counters
 from jobtide.service.lifecycle import Shutdown, Timer
@@ -33,14 +34,15 @@ def connectors(config: Config, spool: Spool, counters: Counters) -> Iterator[tup
     polls = build_polls(config)
     for source in config.sources:
         template = template_for(source).replace(shared_with=config.sharing_with(source))
+        outlet = spool if source.preset else LogIntake(source.name, config, spool, counters)
         if source.tail:
             pattern = Path(glob.escape(str(config.folder.resolve()))) / os.path.expanduser(source.tail)  # noqa: PTH111
             first_listing = Lake(config.lake).tails / f"{quote(source.name, safe='')}.msgpack"
-            yield source, Tail(template, spool, str(pattern), source.interval, mask, first_listing)
+            yield source, Tail(template, outlet, str(pattern), source.interval, mask, first_listing)
         elif source.topic and config.kafka:
             from jobtide_connectors.relay import Relay
 
-            yield source, Relay(template, spool, config.kafka.broker(), source.topic, mask)
+            yield source, Relay(template, outlet, config.kafka.broker(), source.topic, mask)
         elif source.prometheus:
             from jobtide.runtime.prometheus import PrometheusSource
             from jobtide.runtime.sample_delivery import deliver_samples
@@ -48,7 +50,7 @@ def connectors(config: Config, spool: Spool, counters: Counters) -> Iterator[tup
             deliver = partial(deliver_samples, config, counters)
             yield source, PrometheusSource(source, template, spool, deliver, config.keep_samples)
         else:
-            yield source, Poller(template, spool, polls[source.name], source.interval, mask)
+            yield source, Poller(template, outlet, polls[source.name], source.interval, mask)
 
 
 def build_polls(config: Config, *, live: bool = True) -> dict[str, Poll]:

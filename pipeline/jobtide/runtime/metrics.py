@@ -26,6 +26,8 @@ class _Figures(Collector):
         yield _filled(lag, counters.lag)
         yield CounterMetricFamily("jobtide_landed_events", "Events new to the lake.", counters.landed)
         yield CounterMetricFamily("jobtide_landed_samples", "GPU samples new to the lake.", counters.samples)
+        lines = CounterMetricFamily("jobtide_log_lines", "Lines of nodes' logs.", labels=["outcome"])
+        yield _filled(lines, counters.log_lines)
         if (at := counters.published_at) is not None:
             yield GaugeMetricFamily("jobtide_iceberg_published_seconds", "Unix time of the last publication, or 0.", at)
         if self._spool:

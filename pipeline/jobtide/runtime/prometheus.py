@@ -16,6 +16,8 @@ import msgspec
 
 from jobtide.config.settings import Source
 from jobtide.core import snapshots
+from jobtide.logs.formats import for_core
+from jobtide.model.faults import GpuCard
 from jobtide.model.observations import Notice, Rejected
 from jobtide.model.samples import GpuSeries
 from jobtide.telemetry import replies
@@ -96,7 +98,7 @@ class PrometheusSource:
         self._due_at = 0.0
         self._sent: dict[tuple[object, ...], int] = {}  # each GPU's newest sample in the last regular poll
         self._delivered, self._polls = Delivered(), 0
-        self._reported = set[str]()
+        self._reported, self._cards = set[str](), set[object]()
 
     async def step(self, *, last: bool) -> float:
         began, problem = time.monotonic(), None
@@ -165,16 +167,21 @@ class PrometheusSource:
     def _parse(self, data: bytes) -> list[GpuSeries]:
         if (reply := replies.decode(data)).warnings:
             raise JobtideError(f"Prometheus warned that its reply may be incomplete: {reply.warnings[0][:200]}")
-        found: list[GpuSeries] = []
+        found, cards = list[GpuSeries](), list[GpuCard]()
         for each in replies.observations(reply, snapshots.snapshot_of(self._template, {})):
             if isinstance(each, GpuSeries):
                 found.append(each)
+            elif isinstance(each, GpuCard):
+                cards += [each] * ((each.node, each.names) not in self._cards)
             elif not isinstance(each, Notice | Rejected):
                 raise JobtideError(f"Prometheus answered with an error: {reply.error[:200]}")
             elif each.reason not in self._reported:
                 self._reported.add(each.reason)
                 note = each.reason + (f" (such as on {each.subject})" if isinstance(each, Notice) else "")
                 self._spool.put([made_now(self._template, "rejected", timed=True, note=note)])
+        if cards:
+            self._cards.update((card.node, card.names) for card in cards)
+            self._spool.put([for_core(cards, made_now(self._template, "snapshot"))])
         return found
 
     async def _report(self, problem: str | None, *, is_regular: bool) -> None:

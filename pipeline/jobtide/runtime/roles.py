@@ -18,6 +18,7 @@ from jobtide.runtime.alerting.delivery import deliver, open_channels
 from jobtide.runtime.connect import connect
 from jobtide.runtime.erasure import erase_from_ledger, reload_when_someone_is_forgotten
 from jobtide.runtime.handover import hand_over
+from jobtide.runtime.log_delivery import forward_lines, land_lines
 from jobtide.runtime.publishing import publish_on_schedule
 from jobtide.service.counters import Counters
 from jobtide.service.lifecycle import Shutdown, Signals
@@ -72,6 +73,7 @@ async def run(
         elif writer:
             stack.enter_context(lake.lock("processor"))
             spool = spool or Spool(lake.spool, config.spool_size)
+            stages.append(partial(land_lines, config, counters))
             stages.append(partial(embedded.process, config, spool, writer, alerter, counters))
         if spool and erasures:
             spool.overwrite_released()
@@ -123,7 +125,7 @@ def _kafka_stages(
         await stage(shutdown)
 
     if spool:
-        stages.append(partial(forward, spool, broker))
+        stages += [partial(forward, spool, broker, broker.raw_topic), partial(forward_lines, config, broker)]
     if "process" in roles:
         from jobtide.kafka.worker import process
 
@@ -135,13 +137,13 @@ def _kafka_stages(
         if not (writer and until_idle):
             stages.append(alerting)
     if writer:
-        from jobtide.kafka.samples import sink_samples
+        from jobtide.kafka.side_sinks import sink_lines, sink_samples
         from jobtide.kafka.sink import sink
 
         storing: Stage = partial(sink, config, kafka, broker, writer, counters)
         if alerter and until_idle:
             storing = partial(_store_then_alert, storing, alerting, alerter)
-        stages += [partial(sink_samples, config, broker, counters), storing]
+        stages += [*(partial(each, config, broker, counters) for each in (sink_samples, sink_lines)), storing]
 
     async def retrying(stage: Stage, shutdown: Shutdown) -> None:
         await retry_on_broker_error(partial(stage, shutdown), broker, kafka, shutdown, until_idle)

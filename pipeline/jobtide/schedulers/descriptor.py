@@ -1,11 +1,12 @@
 """How jobtide watches one scheduler, and reads its output."""
 
 from collections.abc import Callable, Coroutine
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from jobtide.changes.job_rules import DEFAULT_RULES, JobRules
 from jobtide.changes.tracker import Tracker
+from jobtide.logs.catalogue import InNodeLogs
 from jobtide.parsing.format import Format, UnreadOutput
 from jobtide.schedulers.accounting import Accounting
 from jobtide.schedulers.enricher import Enricher
@@ -23,6 +24,7 @@ class Scheduler:
     enrichers: tuple[type[Enricher], ...] = ()  # the fields that it offers to alert rules
     alert_rules: Path | None = None  # a TOML file of built-in rules
     select_files: Callable[[list[Path]], list[Path]] = list  # chooses the files of a folder that `ingest` reads
+    in_node_logs: InNodeLogs = field(default_factory=InNodeLogs)
     accounting: Accounting | None = None  # what `audit` compares the lake's hours with
     # Asks in which partitions several jobs may hold one CPU, and how many.
     oversubscription: Callable[[Run], Coroutine[None, None, dict[str, int]]] | None = None

@@ -2,17 +2,20 @@
 
 from importlib import import_module
 
+from jobtide.logs import formats as logs
 from jobtide.schedulers.descriptor import Scheduler
 from jobtide.schedulers.folders import FOLDERS
 from jobtide.schedulers.table.advice import HOW_TO_MAP, with_advice
-from jobtide.telemetry import nvidia_smi, pages, replies
+from jobtide.telemetry import nvidia_query, nvidia_smi, pages, replies
 
 __all__ = ["FORMATS", "HOW_TO_MAP", "PRESETS", "SCHEDULERS", "UNREAD", "scheduler_named", "with_advice"]
 
 SCHEDULERS: list[Scheduler] = [import_module(f"{__package__}.{folder}.scheduler").SCHEDULER for folder in FOLDERS]
 FORMATS = {fmt.name: fmt for each in SCHEDULERS for fmt in each.formats}
-FORMATS |= {fmt.name: fmt for fmt in (pages.FORMAT, replies.FORMAT, nvidia_smi.FORMAT)}
-UNREAD = [output for each in SCHEDULERS for output in each.unread]
+FORMATS |= {
+    fmt.name: fmt for fmt in (pages.FORMAT, replies.FORMAT, nvidia_smi.FORMAT, nvidia_query.FORMAT, logs.FINDINGS)
+}
+UNREAD = [output for each in SCHEDULERS for output in each.unread] + list(logs.UNREAD)
 PRESETS = {each.preset.name: each.preset for each in SCHEDULERS if each.preset}
 _BY_NAME = {fmt.scheduler: each for each in SCHEDULERS for fmt in each.formats}  # as in the column `scheduler`
 _UNKNOWN = Scheduler(())

@@ -22,6 +22,7 @@ class Counters:
         self.found = Counter[str]()  # by event type
         self.landed = 0
         self.samples = 0  # GPU samples that were new to the lake
+        self.log_lines = Counter[str]()  # by what became of them
         self.published_at: float | None = None  # to Iceberg; 0 before the first time
         self.has_recalled = False  # the sink has sent rows back to a worker
         self.lag: dict[str, int] = {}  # messages, by role

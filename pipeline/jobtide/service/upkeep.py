@@ -17,7 +17,7 @@ from jobtide.erasure import job_retention, lake_files
 from jobtide.erasure.job_retention import oldest_kept
 from jobtide.gpus import samples
 from jobtide.gpus.summarise_samples import summarise_samples
-from jobtide.lake import archive, commits, damage, manifest, merging, statements
+from jobtide.lake import archive, commits, damage, log_writer, manifest, merging, statements
 from jobtide.lake.layout import Lake, commit_of
 from jobtide.lake.writer import LakeWriter
 from jobtide.model.schemas import FAMILIES
@@ -58,16 +58,18 @@ def run_upkeep(
     keep_events: float | None,
     keep_samples: float | None = None,
     keep_jobs: float | None = None,
+    keep_logs: float | None = None,
 ) -> None:
     with lake.locked("upkeep"):
         steps: dict[str, Callable[[], None]] = {
             "look for damaged files": partial(damage.set_aside_suspects, lake),
             "list the closed months": partial(statements.note_closed, lake),
-            "remove old days": partial(_expire, lake, keep_raw, keep_events, keep_samples),
+            "remove old days": partial(_expire, lake, keep_raw, keep_events, keep_samples, keep_logs),
             "remove old jobs": lambda: job_retention.expire_jobs(lake, keep_jobs) if keep_jobs else None,
             "erase forgotten people": partial(_erase, lake),
             "merge files": partial(_merge_crowded, lake),
             "merge GPU samples": partial(samples.merge_small_files, lake),
+            "merge log lines": partial(log_writer.merge_small_files, lake),
             "summarise GPU samples": partial(summarise_samples, lake),
         }
         for what, step in steps.items():
@@ -84,13 +86,16 @@ def _trying_to(what: str, caught: type[Exception] = Exception) -> Iterator[None]
         log.warning("upkeep could not %s, and will try again: %s", what, error)
 
 
-def _expire(lake: Lake, keep_raw: float | None, keep_events: float | None, keep_samples: float | None) -> None:
-    # An account is announced only when it changes, and budgets need the whole tree.
-    events = {lake.table(family): keep_events for family in FAMILIES if family != "account"}
-    tables = {lake.raw: keep_raw, lake.samples: keep_samples} | events
+def _expire(
+    lake: Lake, keep_raw: float | None, keep_events: float | None, keep_samples: float | None, keep_logs: float | None
+) -> None:
+    # An account or a GPU is announced only once, and a price may rest on a fault.
+    events = {lake.table(family): keep_events for family in FAMILIES if family not in ("account", "device", "fault")}
+    tables = {lake.raw: keep_raw, lake.samples: keep_samples, lake.log_lines: keep_logs} | events
     for table, oldest in ((table, _name_of_day(keep)) for table, keep in tables.items() if keep):
         with (
             lake.locked("samples") if table == lake.samples else nullcontext(),
+            lake.locked("logs") if table == lake.log_lines else nullcontext(),
             commits.changing(lake, "upkeep") as draft_of,
         ):
             for name in {*manifest.read(lake), *lake.names([table.name])}:

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from math import isnan
 from typing import NamedTuple
 
+from jobtide.model.faults import cards
 from jobtide.model.observations import Notice, Observation
 from jobtide.model.samples import LARGEST, MEASURES, GpuSeries, Values, short_host
 from jobtide.parsing.format import Snapshot
@@ -90,6 +91,7 @@ class _Gpu:
     is_slice: bool
     is_mig: bool = False
     minor_number: int | None = None
+    pci_address: str | None = None
     metrics: list[tuple[int, Metric, Labelled]] = field(default_factory=list)
 
 
@@ -120,6 +122,8 @@ def by_gpu(found: Iterable[Labelled], snapshot: Snapshot) -> Iterator[Observatio
             )
             if _fill(series, gpu):
                 yield series
+                if not series.is_mig:  # the scheduler numbers the slices, and not the cards
+                    yield from cards(node, series.time or 0, gpu.pci_address, key.uuid, gpu.index, gpu.minor_number)
 
 
 def cleaned(values: Sequence[float], measure: str, factor: float) -> Values:
@@ -138,6 +142,7 @@ def _find(gpus: dict[_Key, _Gpu], labels: Mapping[str, str], snapshot: Snapshot)
     key = _Key(node_of(snapshot, _host(labels)), minor if index is None else index, uuid, instance)
     gpu = gpus.setdefault(key, _Gpu(key.gpu_index, instance is not None))
     gpu.minor_number = gpu.minor_number if minor is None else minor
+    gpu.pci_address = labels.get("pci_bus_id") or labels.get("pcie_bus_id") or gpu.pci_address
     return gpu
 
 

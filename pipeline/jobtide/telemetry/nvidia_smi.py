@@ -5,6 +5,7 @@ import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from jobtide.model.faults import cards
 from jobtide.model.observations import Notice, Observation, Rejected
 from jobtide.model.samples import MEASURES, TELEMETRY, GpuSeries, short_host
 from jobtide.parsing.format import PARSE_ERRORS, Format, Framing, Snapshot
@@ -19,7 +20,8 @@ _MEASURED = {  # by column: the measure, its unit, and that unit's factor
     "power.draw.instant": (POWER, "w", 1),
 }
 _HEADER = (
-    r'^(?:[\w .,;|\t"%\[\]]{0,4000}[,;|\t])?[ "]*(?:utilization\.gpu|memory\.used|power\.draw)[\w .,;|\t"%\[\]]*+\r?$'
+    r'^(?:[\w .,;|\t"%\[\]]{0,4000}[,;|\t])?[ "]*'
+    r'(?:utilization\.gpu|memory\.used|power\.draw|pci\.bus_id)[\w .,;|\t"%\[\]]*+\r?$'
 )
 _IS_HEADER = re.compile(_HEADER, re.IGNORECASE)
 _SIGNATURE = re.compile(_HEADER.encode(), re.IGNORECASE | re.MULTILINE)
@@ -63,18 +65,27 @@ def parse(snapshot: Snapshot) -> Iterator[Observation]:
     yield from gpus.values()
 
 
-def _add(row: Row, table: _Table, gpus: dict[tuple[object, ...], GpuSeries], snapshot: Snapshot) -> Iterator[Notice]:
+def _add(
+    row: Row, table: _Table, gpus: dict[tuple[object, ...], GpuSeries], snapshot: Snapshot
+) -> Iterator[Observation]:
     node = short_host(node_of(snapshot, row.get("hostname") or row.get("host") or row.get("node")))
     index, uuid = _index(row["index"]) if "index" in row else None, row.get("uuid") or row.get("gpu_uuid")
     if index is None and uuid is None:
         raise ValueError("the row does not say which GPU it is about: add index to --query-gpu")
+    address, is_mig = (
+        row.get("pci.bus_id") or row.get("gpu_bus_id"),
+        row.get("mig.mode.current", "").lower() == "enabled",
+    )
+    if _MEASURED.keys().isdisjoint(table.columns):
+        yield from cards(node, snapshot.as_of, address, uuid, index) * (not is_mig)
+        return
     values = dict.fromkeys(MEASURES[:3]) | dict(_value(name, row[name]) for name in reversed(_MEASURED) if name in row)
     if (at := _time(row, table, snapshot)) is None:
         yield Notice(_REPEATED_HOUR, node)
         return
-    is_mig = row.get("mig.mode.current", "").lower() == "enabled"
     if (key := (node, index, uuid, is_mig)) not in gpus:
         gpus[key] = GpuSeries(node, index, uuid, is_mig=is_mig)
+        yield from cards(node, at / 1000, address, uuid, index) * (not is_mig)
         yield from [Notice(NO_INDEX, node)] * (index is None)
     elif "timestamp" not in table.columns:
         raise ValueError("the GPU is listed again, with no time of its own: add timestamp to --query-gpu")

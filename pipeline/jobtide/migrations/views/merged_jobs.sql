@@ -35,7 +35,7 @@ WITH ranked AS (
             COLUMNS([
                 'array_job_id', 'het_job_id', 'restarts', 'name', 'user_name', 'account', 'partition', 'qos',
                 'time_unlimited', 'exit_code', 'signal', 'elapsed_seconds', 'suspended_seconds', 'nodes', 'cpus',
-                'memory_bytes', 'gpus', 'billing', 'wckey', 'reservation', 'energy_joules'
+                'memory_bytes', 'gpus', 'billing', 'wckey', 'reservation', 'energy_joules', 'sluid'
             ]),
             precedence
         ),
@@ -93,6 +93,6 @@ SELECT
     max_rss_bytes, max_vm_bytes, cpu_seconds, disk_read_bytes, disk_write_bytes,
     eligible_at, at_least_zero(date_diff('second', eligible_at, started_at)) AS eligible_wait_seconds,
     coalesce(task_count, if(contains(display_id, '_['), NULL, 1)) AS task_count,
-    ended_by, billing, wckey, reservation, energy_joules, peak_gpu_util_percent, peak_gpu_memory_bytes, peak_memory_bytes,
+    ended_by, billing, wckey, reservation, energy_joules, peak_gpu_util_percent, peak_gpu_memory_bytes, peak_memory_bytes, sluid,
     restarts, authority, revision, changed_at, first_event_at, last_event_at, last_seen_at, sources
 FROM chained

@@ -3,6 +3,7 @@
 import logging
 import sqlite3
 from collections.abc import Iterable, Iterator
+from functools import partial
 from math import inf
 
 import msgspec
@@ -13,7 +14,7 @@ from jobtide.alerts.state import DAY, State
 from jobtide.config.alerts import compile_rules
 from jobtide.config.settings import Config
 from jobtide.gpus.idle_gpus import Idle
-from jobtide.lake import damage, forgotten
+from jobtide.lake import damage, forgotten, gpu_map
 from jobtide.lake.layout import Lake
 from jobtide.model.events import BACKFILL_AGE, Event
 from jobtide.model.forgotten import PERSON_COLUMNS
@@ -48,7 +49,9 @@ class Alerter:
         for route, count in self.outbox.keep_only([route.name for route in config.route]).items():
             log.warning("route %s is no longer in the config, so %d alerts for it are dropped", route, count)
         self._routes = {rule.name: [route.name for route in config.route if route.takes(rule)] for rule in rules}
-        self.engine = Engine(compiled, self.outbox.saved("engine"))
+        self.engine = Engine(
+            compiled, self.outbox.saved("engine"), partial(gpu_map.scheduler_index, config.mapped_gpus)
+        )
         self._stopped_at = self.engine.now  # when the previous run stopped; 0 if there was none
         self.engine.go_live(clock.now(), drains=drains)
         self._alerts: list[Event] = []

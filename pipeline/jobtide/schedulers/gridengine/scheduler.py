@@ -1,6 +1,7 @@
 """The descriptor of Grid Engine, with the ordinary outputs that jobtide does not read."""
 
 from jobtide.changes.job_rules import BY_PERIOD, JobRules
+from jobtide.logs.catalogue import InNodeLogs
 from jobtide.parsing.format import UnreadOutput
 from jobtide.schedulers.descriptor import Scheduler
 from jobtide.schedulers.gridengine import (
@@ -32,6 +33,7 @@ _UNREAD = (
 SCHEDULER = Scheduler(
     formats=(qstat.FORMAT, qhost.FORMAT, reporting.FORMAT, accounting.FORMAT, qacct.FORMAT, qconf.FORMAT),
     unread=_UNREAD,
+    in_node_logs=InNodeLogs(("sge_*",)),
     preset=preset.PRESET,
     accounting=audit.ACCOUNTING,
     jobs=JobRules(BY_PERIOD._replace(locate=attempts.locate)),

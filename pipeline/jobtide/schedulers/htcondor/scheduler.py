@@ -1,6 +1,7 @@
 """The descriptor of HTCondor, with the ordinary outputs that jobtide does not read."""
 
 from jobtide.changes.job_rules import BY_PERIOD, JobRules
+from jobtide.logs.catalogue import InNodeLogs
 from jobtide.parsing.format import UnreadOutput
 from jobtide.schedulers.descriptor import Scheduler
 from jobtide.schedulers.htcondor import (
@@ -30,6 +31,7 @@ _UNREAD = (
 SCHEDULER = Scheduler(
     formats=(ads_json.FORMAT, slots.FORMAT, ad_files.FORMAT, event_log.FORMAT),
     unread=_UNREAD,
+    in_node_logs=InNodeLogs(("condor*", "htcondor")),
     preset=preset.PRESET,
     accounting=audit.ACCOUNTING,
     jobs=JobRules(BY_PERIOD._replace(locate=attempts.locate, implied=missing_runs.estimates), DIALECT.ids),

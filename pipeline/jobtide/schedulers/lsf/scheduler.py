@@ -1,6 +1,7 @@
 """The descriptor of LSF, with the ordinary outputs that jobtide does not read."""
 
 from jobtide.changes.job_rules import JobRules
+from jobtide.logs.catalogue import InNodeLogs
 from jobtide.parsing.format import UnreadOutput
 from jobtide.schedulers.descriptor import Scheduler
 from jobtide.schedulers.lsf import accounting, attempts, bhosts, bjobs, events, preset
@@ -17,6 +18,7 @@ _UNREAD = (
 SCHEDULER = Scheduler(
     formats=(bjobs.FORMAT, bhosts.FORMAT, accounting.FORMAT, events.FORMAT),
     unread=_UNREAD,
+    in_node_logs=InNodeLogs(("lim", "res", "sbatchd", "mbatchd"), r"/lsf/[^/]+/job\.(\d+(?:\[\d+\])?)\."),
     preset=preset.PRESET,
     jobs=JobRules(attempts.RULE),
 )

@@ -1,6 +1,7 @@
 """The descriptor of PBS, with the ordinary outputs that jobtide does not read."""
 
 from jobtide.changes.job_rules import JobRules
+from jobtide.logs.catalogue import InNodeLogs
 from jobtide.parsing.format import UnreadOutput
 from jobtide.schedulers.descriptor import Scheduler
 from jobtide.schedulers.pbs import DIALECT, accounting, attempts, nodes, preset, qstat
@@ -29,6 +30,7 @@ _UNREAD = (
 SCHEDULER = Scheduler(
     formats=(accounting.FORMAT, qstat.TEXT_FORMAT, qstat.JSON_FORMAT, nodes.TEXT_FORMAT, nodes.JSON_FORMAT),
     unread=_UNREAD,
+    in_node_logs=InNodeLogs(("pbs_*", "PBS_*"), r"/(?:pbs\w*\.(?:service|slice)/jobid|pbspro|torque)/([^/]+)"),
     preset=preset.PRESET,
     jobs=JobRules(attempts.RULE, DIALECT.ids),
 )

@@ -129,6 +129,7 @@ class Job(Record):
     wckey: str | Key | None = None
     reservation: Reservation = field(default_factory=Reservation)
     restart_cnt: Number = None
+    sluid: str | int | None = None
     exit_code: float | reply.Exit | None = None
 
 
@@ -148,7 +149,7 @@ def read_job(raw: msgspec.Raw, exported_at: float) -> tuple[JobReport, Losses]:
     facts.restarts, facts.ended_by = reply.amount(entry.restart_cnt), values.text(entry.kill_request_user)
     facts.time_limit_seconds, facts.suspended_seconds = reply.minutes(time.limit), reply.amount(time.suspended)
     facts.eligible_at = values.optional(reply.moment, time.eligible)
-    facts.wckey = wckey(entry.wckey)
+    facts.wckey, facts.sluid = wckey(entry.wckey), values.sluid(entry.sluid)
     facts.reservation = values.text(entry.reservation.name) if isinstance(entry.reservation.name, str) else None
     is_allocated = bool(entry.tres.allocated) or "tres.allocated" in lost
     submit = reply.moment(time.submission)

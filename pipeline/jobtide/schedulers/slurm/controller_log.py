@@ -59,6 +59,7 @@ _NODE_REASON = re.compile(r"update_node: node (\S+) reason set to: (.*)")
 _NODES_LOST = re.compile(r"error: Nodes (\S+) not responding, setting DOWN")
 _NODE_ASLEEP = re.compile(r"node (\S+) not resumed by ResumeTimeout")
 _NODE_BACK = re.compile(r"[Nn]ode (\S+) returned to service")
+HINT = r"JobI[dD]=|[Nn]odes? |_slurm_rpc_suspend"  # each of the lines above has this
 
 
 def parse(snapshot: Snapshot) -> Iterator[Observation]:

@@ -20,6 +20,10 @@ _TIMES = ("start_time", "end_time", "suspend_time", "pre_sus_time")
 _BILLED = _GPUS.union(_TIMES, ("nodes", "tres_alloc_str", "user_name", "account", "partition", "qos"))
 
 
+class StepId(tolerant.Record):
+    sluid: str | int | None = None
+
+
 class Job(tolerant.Record):
     job_id: int = ABSENT
     job_state: str | list[str] = ""
@@ -58,6 +62,7 @@ class Job(tolerant.Record):
     eligible_time: Number = None
     wckey: str | accounting_json.Key | None = None
     resv_name: str | None = None
+    step_id: StepId | None = None
     shared: str | list[str] | None = None
     gres_detail: list[str | None] | None = None  # null for a node without GRES in this job
 
@@ -147,6 +152,7 @@ def _report(entry: Job, lost: Losses, at: float | None) -> JobReport:
     facts.time_limit_seconds = reply.minutes(entry.time_limit)
     facts.eligible_at = values.optional(reply.moment, entry.eligible_time)
     facts.wckey, facts.reservation = accounting_json.wckey(entry.wckey), values.text(entry.resv_name)
+    facts.sluid = values.sluid(entry.step_id.sluid) if entry.step_id else None
     state, nodes = reply.words(entry.job_state), lost.read("nodes", values.hosts, entry.nodes)
     start = lost.read("start_time", reply.moment, entry.start_time)
     end = lost.read("end_time", reply.moment, entry.end_time)

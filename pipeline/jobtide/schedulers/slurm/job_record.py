@@ -29,6 +29,7 @@ _REQUEST = re.compile(r"(\n +| )(TresPer(?:Job|Node|Socket|Task))=(\S+)")
 _OLD_REQUEST = re.compile(r"\sGres=(\S+)")
 _RESERVATION = re.compile(r"\sReservation=(.*)")
 _UID = re.compile(r"UserId=[^\s(]*\((\d+)")
+_SLUID = re.compile(r"\sSLUID=(\w+)")
 _WCKEY = re.compile(r" WCKey=(.*)")
 
 
@@ -62,6 +63,8 @@ def read_job(record: str, snapshot: Snapshot) -> JobReport:
     facts.eligible_at = values.optional(clock.latest, keys.get("EligibleTime", ""), snapshot.at)
     if wckey := _WCKEY.search(record, owner.end(), state.start()):
         facts.wckey = values.wckey(values.before_keys(wckey[1]))
+    if sluids := _SLUID.findall(record, first.end(), owner.start()):
+        facts.sluid = values.sluid(sluids[-1])  # Slurm's own comes after the job's name
     if reservation := _RESERVATION.search(options):
         facts.reservation = values.text(values.before_keys(reservation[1]))
     texts = keys.get("SubmitTime", ""), keys.get("StartTime", ""), keys.get("EndTime", "")

@@ -169,6 +169,7 @@ def _job(job_id: str, row: Row, usage: Usage | None, snapshot: Snapshot, may_be_
         ended_by=ended_by,
         wckey=values.wckey(row.get("wckey")),
         reservation=values.text(row.get("reservation")),
+        sluid=values.sluid(row["sluid"]) if "sluid" in row else None,
         energy_joules=values.energy(row.get("consumedenergyraw") or row.get("consumedenergy")),
     )
     texts = row.get("submit", ""), row.get("start", ""), row.get("end", "")

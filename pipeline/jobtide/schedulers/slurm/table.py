@@ -32,7 +32,7 @@ _SHAPES = {
 _PLAIN = (
     "account alloccpus allocgres allocnodes alloctres avediskread avediskwrite averss cluster consumedenergy cputime"
     " elapsed maxrss maxvmsize ncpus nnodes nodelist ntasks qos reqcpus reqgres reqmem reqtres reservation restarts"
-    " suspended systemcpu timelimit totalcpu uid usercpu"
+    " sluid suspended systemcpu timelimit totalcpu uid usercpu"
 )
 _NAMES = sorted({*_SHAPES, *FREE_TEXT, *_PLAIN.split()} - {"jobidraw"})
 _TITLE_LINES = 5

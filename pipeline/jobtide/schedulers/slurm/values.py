@@ -12,6 +12,7 @@ from jobtide.parsing.limits import MAX_NUMBER, bounded
 
 T = TypeVar("T")
 # Matches keys that a later Slurm may add. It cannot connect fake fields in a job name to the real fields.
+SLUID = r"s[0-9A-Z]{13}"
 ADDED_KEYS = r"(?:\s++(?!UserId=|JobState=)[A-Z][\w/:]{0,40}+=\S{0,256}+){0,8}?"
 # Matches such keys after the id on a jobcomp line. scontrol's lines start the same way, but have the name there.
 BEFORE_OWNER = r"(?: (?!UserId=|JobName=|Name=)[A-Z]\w{0,40}+=\S{0,256}+){0,4}+ UserId="
@@ -74,6 +75,10 @@ def energy(value: str | None) -> int | None:
     match = value and _SIZE.fullmatch(value)
     joules = float(match[1]) * 1000 ** _POWERS.get(match[2], 0) if match else 0
     return round(joules) if 0 < joules < MAX_NUMBER else None
+
+
+def sluid(value: object) -> str | None:
+    return value if isinstance(value, str) and re.fullmatch(SLUID, value) and value.strip("s0") else None
 
 
 def wckey(value: str | None) -> str | None:

@@ -1,0 +1,1 @@
+"""The reports on faults and on the reliability of nodes."""

@@ -1,0 +1,84 @@
+"""Keeps forgotten people, and with pseudonyms everyone, out of the text of `log_lines`."""
+
+from collections.abc import Callable, Collection
+from pathlib import Path
+
+import pyarrow.compute as pc
+import pyarrow.parquet as pq
+
+from jobtide.core.privacy import pseudonym
+from jobtide.lake import commits, damage, forgotten, log_files, log_writer, manifest, rules
+from jobtide.lake.layout import Lake
+from jobtide.lake.log_writer import Hide
+from jobtide.lake.sql import quoted
+from jobtide.logs import people
+from jobtide.logs.columns import with_columns
+from jobtide.model.forgotten import SHORTEST_UID, Forgotten
+
+# A cgroup's path, and the line with which a node's daemon starts a job, give the job together with its owner's uid.
+_UIDS = r"""
+SELECT DISTINCT uid FROM (
+    SELECT cluster, logged_at, unnest([
+        regexp_extract(message, '^(?:oom-kill:|Task in )[^ ]*?/uid_(\d+)/job_(\d+)', ['uid', 'job_id']),
+        regexp_extract(message, '^Launching batch job (\d+) for UID (\d+)', ['job_id', 'uid'])
+    ], recursive := true)
+    FROM log_lines WHERE contains(message, '/uid_') OR contains(message, ' for UID ')
+)
+JOIN job_spans USING (cluster, job_id)
+WHERE user_name IN ({}) AND len(uid) >= {} AND logged_at BETWEEN queued_at AND counted_until + INTERVAL 1 MINUTE
+"""
+
+
+def hider(lake: Lake, key: bytes | None) -> Hide | None:
+    """Raises UsageError if the lake needs another key. A login is known anywhere in a line once it has had a job."""
+    rules.check(lake, key)
+    gone = forgotten.read(lake)
+    if not (key or gone):
+        return None
+    users = _users(lake) if key else set()
+
+    def in_place(name: str) -> str:
+        return _forgotten_as(gone, name) or (pseudonym(name, key) if key else name)
+
+    def anywhere(word: str) -> str:
+        if stand_in := _forgotten_as(gone, word):
+            return stand_in
+        return keyed if key and (keyed := pseudonym(word, key)) in users else word
+
+    return lambda messages: people.hidden(messages, in_place, anywhere)
+
+
+def erase(lake: Lake, gone: Forgotten, on_file: Callable[[Path], object]) -> None:
+    def rename(name: str) -> str:
+        return _forgotten_as(gone, name) or name
+
+    with lake.locked("logs"):  # a commit that began before they were forgotten has ended by now
+        names = commits.listing(lake, [log_files.TABLE])
+    for path in (lake.root / name for name in names):
+        with lake.locked("logs"), commits.changing(lake, "logs") as draft_of:
+            if path.exists() and damage.is_intact(lake, path, manifest.read(lake)):
+                lines = log_writer.read(path)
+                if not (messages := people.hidden(lines["message"], rename, rename)).equals(lines["message"]):
+                    log_writer.write(draft_of(path), with_columns(lines, message=messages))
+        on_file(path)
+
+
+def uids_of(lake: Lake, names: Collection[str]) -> set[str]:
+    """Returns the uids that the logs give for these users' jobs."""
+    if not lake.names([log_files.TABLE]):
+        return set()
+    from jobtide.lake.reader import Reader
+
+    return {row["uid"] for row in Reader(lake).fetch(_UIDS.format(", ".join(map(quoted, names)), SHORTEST_UID))}
+
+
+def _forgotten_as(gone: Forgotten, name: str) -> str | None:
+    holders = (gone.holders_of_uid(name) if name.isdecimal() else gone.holders(name)) if gone else []
+    return holders[0].pseudonym if holders else None
+
+
+def _users(lake: Lake) -> set[str]:
+    found = set[str]()
+    for path in filter(None, (commits.located(lake, name) for name in commits.listing(lake, ["jobs"]))):
+        found.update(pc.unique(pq.ParquetFile(path).read(["user_name"])["user_name"]).to_pylist())
+    return found

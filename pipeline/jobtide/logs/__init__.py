@@ -1,0 +1,1 @@
+"""Reads nodes' system logs, in columns, and finds the faults in them."""
