@@ -14,6 +14,7 @@ from jobtide.model.states import ACTIVE, ENDED, ENDING, INELIGIBLE_REASONS, WAIT
 
 Record = dict[str, Any]
 _NO_USAGE = asdict(Usage())
+_NO_GRADE = (-1, False, 0, 0)  # below that of any report
 
 
 class Holding(msgspec.Struct, array_like=True):
@@ -39,7 +40,7 @@ class Attempt(msgspec.Struct, array_like=True):
     reports: list[JobReport] = []  # one for each `source_priority`
     usage: Usage | None = None
     allocation: Allocation | None = None
-    allocation_grade: tuple[int, bool, int, float] = (-1, False, 0, 0)
+    allocation_grade: tuple[int, bool, int, float] = _NO_GRADE
     inferred_endings: dict[str, float] = {}  # endings that no source reported, and their times
     superseded: bool = False
     seen_at: float = 0  # when it was last known to exist
@@ -94,6 +95,10 @@ class Attempt(msgspec.Struct, array_like=True):
         self.polled_running_at = max(self.polled_running_at, other.polled_running_at)
         self.revision, self.version = max(self.revision, other.revision), max(self.version, other.version)
         self.take_sources(other)
+
+    def reset_allocation(self, stand_in: Allocation | None = None) -> None:
+        """The next allocation that any source reports replaces the stand-in."""
+        self.allocation, self.allocation_grade = stand_in, _NO_GRADE
 
     def take_sources(self, other: "Attempt") -> None:
         self.sources = tuple(dict.fromkeys((*other.sources, *self.sources)))

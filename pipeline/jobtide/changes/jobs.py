@@ -216,7 +216,7 @@ class Jobs(Tracker):
 
     def take_listing(self, listing: JobListing, context: Context) -> Iterator[Event]:
         """Yields the events of a listing lazily, because a whole queue may vanish at once."""
-        queue = self._queue_of(context)
+        queue = own = self._queue_of(context)
         for job_id in queue.lapsed(listing, context):
             self._unlist(job_id, context)
         if context.dated and not context.partial:
@@ -227,7 +227,7 @@ class Jobs(Tracker):
                 queue.late = queue.late or Queue()
                 queue, listing = queue.late, queue.expanded(listing)
         missed = queue.update(listing, context)
-        self._follow_disputed(self._queue_of(context), context)
+        self._follow_disputed(own, context)
         yield from self._vanish_all(queue, missed, context)
         if not context.is_live and not context.is_ingested and queue.at > queue.told_at + PAUSE:
             self._note_quiet_polls(queue, context)
@@ -236,7 +236,7 @@ class Jobs(Tracker):
         """An unchanged record is not parsed, so only the listing shows that a poll still contradicts a job's end."""
         for job_id in sorted(queue.disputed):
             job = self.store.load(job_id, context, queue.at) if job_id in queue.fingerprints else Job(job_id, [])
-            listed = next((each for each in reversed(job.attempts) if _was_polled_by(each, queue.at)), None)
+            listed = _listed_at(job, queue.at)
             if listed and any(held.rank == Rank.POLL and held.state in STARTED for held in listed.reports):
                 before = self._published(job, context)
                 listed.polled_running_at = max(listed.polled_running_at, queue.at)
@@ -245,7 +245,9 @@ class Jobs(Tracker):
                 queue.disputed.remove(job_id)
 
     def _queue_of(self, context: Context) -> Queue:
-        return self.queues.setdefault(context.source, Queue(context.scheduler, told_at=context.observed_at))
+        if context.source not in self.queues:
+            self.queues[context.source] = Queue(context.scheduler, told_at=context.observed_at)
+        return self.queues[context.source]
 
     def settle(self, context: Context) -> Iterator[Event]:
         """Applies the late listings of the context's source, once no more of them will arrive."""
@@ -311,7 +313,7 @@ class Jobs(Tracker):
     def _catch_up(self, job: Job) -> None:
         """Updates when the job was last seen. Unchanged records are skipped, so only the listings know that."""
         for at in filter(None, (queue.last_seen(job.job_id) for queue in self._all_queues())):
-            listed = next((each for each in reversed(job.attempts) if _was_polled_by(each, at)), None)
+            listed = _listed_at(job, at)
             if listed and (reached := stage(listed.current.state)) != ENDED:
                 listed.mark_seen(at, reached)
                 if listed.current.state in STARTED and not listed.current.indirect:
@@ -355,6 +357,11 @@ class Jobs(Tracker):
                 context.take_row(job_rows.row_of(attempt, record, context))
             previous = attempt
         self.store.save(job, context.observed_at)
+
+
+def _listed_at(job: Job, at: float) -> Attempt | None:
+    """Returns the attempt that a listing of that time means by the job's id."""
+    return next((each for each in reversed(job.attempts) if _was_polled_by(each, at)), None)
 
 
 def _was_polled_by(attempt: Attempt, at: float) -> bool:

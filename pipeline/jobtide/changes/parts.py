@@ -28,7 +28,7 @@ def next_part(report: JobReport, at: int) -> JobReport:
 
 
 def without_size(report: JobReport) -> JobReport:
-    facts = replace(report.facts, nodes=None, cpus=None, memory_bytes=None, gpus=None)
+    facts = replace(report.facts, nodes=None, cpus=None, memory_bytes=None, gpus=None, billing=None)
     return replace(report, facts=facts, allocation=None)
 
 
@@ -173,8 +173,7 @@ def _drop_other_sizes(part: Attempt, report: JobReport) -> None:
         if held.facts.nodes and held.facts.nodes != report.facts.nodes:
             part.reports[index] = without_size(held)
             if part.allocation and report.allocation and part.allocation.gpus != report.allocation.gpus:
-                part.allocation = None
-                part.allocation_grade = -1, False, 0, 0
+                part.reset_allocation()
 
 
 def _with_gpus_like(report: JobReport, others: list[JobReport]) -> JobReport:

@@ -1,6 +1,6 @@
 """Completes drafts with what a cell's other records say: its consumables, its queues' states, and the parts of runs."""
 
-from typing import ClassVar, TypeVar
+from typing import ClassVar
 
 from msgspec import Struct
 from msgspec.structs import astuple
@@ -8,6 +8,7 @@ from msgspec.structs import astuple
 from jobtide.changes.context import Context
 from jobtide.changes.tracker import Tracker
 from jobtide.model.observations import JobFacts, JobReport, NodeReport, Observation, Rank, SuspensionMark, Usage
+from jobtide.schedulers.enricher import keep
 from jobtide.schedulers.gridengine import requests, suspension
 from jobtide.schedulers.gridengine.attempts import SLACK, SLICE
 from jobtide.schedulers.gridengine.drafts import Consumables, HostDraft, JobDraft, QueueState
@@ -15,7 +16,6 @@ from jobtide.schedulers.gridengine.requests import Demand
 
 MAX_WAITING = 100_000  # entries of each table that wait for a record which may never come
 MAX_MARKS = 500  # for each queue on a host
-V = TypeVar("V")
 
 
 class Part(Struct, array_like=True):
@@ -74,7 +74,7 @@ class Cell(Tracker):
         if report.facts.gpus is None and self._lacks_unit(demand):
             run = report.facts.started_at or report.facts.ended_at
             waiting = Uncounted(report.job_id, report.rank, report.as_of, demand)
-            _put(self.uncounted, f"{report.job_id}/{report.rank}/{run}", waiting)
+            keep(self.uncounted, f"{report.job_id}/{report.rank}/{run}", waiting, MAX_WAITING)
         context.pass_on(report, context)
 
     def _keep_part(self, draft: JobDraft, context: Context) -> None:
@@ -83,7 +83,7 @@ class Cell(Tracker):
         since = draft.facts.started_at or draft.as_of
         is_slice = draft.state == "RUNNING" and not draft.task
         parts[_name_of(draft)] = Part(since, draft.as_of, draft.demand.master or "", draft.usage or Usage(), is_slice)
-        _put(self.parts, key, parts)
+        keep(self.parts, key, parts, MAX_WAITING)
 
     def _add_parts(self, report: JobReport, draft: JobDraft, context: Context) -> None:
         key, own = f"{context.source}/{draft.job_id}", _name_of(draft)
@@ -155,10 +155,3 @@ def _total(usages: list[Usage]) -> Usage:
         total = total.larger(usage)
     total.cpu_seconds = round(sum(usage.cpu_seconds or 0 for usage in usages), 3) or None
     return total
-
-
-def _put(table: dict[str, V], key: str, value: V) -> None:
-    table[key] = value
-    if len(table) > MAX_WAITING:
-        for oldest in list(table)[: MAX_WAITING // 10]:
-            del table[oldest]

@@ -12,7 +12,6 @@ _NO_TOTAL = (
     "the history has only a job's last run, and without JobStartDate and RemoteWallClockTime its earlier runs are not"
     " billed: they are in the epoch history and the event log"
 )
-_NO_GRADE = (-1, False, 0, 0)
 
 
 def locate(attempts: list[Attempt], report: JobReport, cluster: str) -> tuple[Attempt | None, JobReport]:
@@ -144,7 +143,7 @@ def _with_models(attempt: Attempt, report: JobReport) -> JobReport:
         if held.shares[0].type:
             return replace(report, allocation=None)
         if new.shares[0].type:
-            attempt.allocation, attempt.allocation_grade = None, _NO_GRADE
+            attempt.reset_allocation()
     return report
 
 

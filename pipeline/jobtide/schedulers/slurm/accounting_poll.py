@@ -32,8 +32,9 @@ REMEMBERED = 3600  # seconds for which an ended job may still appear in the requ
 STILL_LISTED, STEPS_REPORTED = 900, 180
 # Without --local, a federation may show each cluster its siblings' jobs, which would be billed twice.
 SACCT = ("sacct", "--local", "--allusers", "--duplicates", "--parsable2", "--noconvert")
+OWN_ENDINGS = "BF,CA,CD,DL,F,NF,OOM,PR,RQ,RS,TO"  # all but REVOKED, which ends the copy of another cluster's job
 # Selecting by end time, unlike the default, includes jobs that were cancelled before they became eligible.
-_ENDED = "--state=BF,CA,CD,DL,F,NF,OOM,PR,RQ,RS,RV,TO"
+_ENDED = f"--state={OWN_ENDINGS},RV"
 _LISTING = ("--allocations", "--noheader", "--format=JobIDRaw,JobID,Submit,Start,End,State")
 _LISTED = re.compile(r"^(\d+)\|([^|\n]*)\|(\d+)\|(?:(\d+)|\w*)\|(\d+)\|(?:(COMPLETED|FAILED)|.*)$", re.MULTILINE)
 _CANCELLED_BY_ANOTHER = re.compile(rb"(\x1fCANCELLED by )(\d+)(?=\x1f(?!\2\x1f))")

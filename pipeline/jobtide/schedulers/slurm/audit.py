@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from functools import lru_cache
 
 from jobtide.schedulers.accounting import Accounting, Booked
-from jobtide.schedulers.slurm.accounting_poll import SACCT
+from jobtide.schedulers.slurm.accounting_poll import OWN_ENDINGS, SACCT
 from jobtide_connectors.errors import JobtideError
 from jobtide_connectors.poll import Poll, Run, Span
 from jobtide_connectors.simple_polls import CommandPoll
@@ -13,7 +13,7 @@ from jobtide_connectors.simple_polls import CommandPoll
 DAY = 86400
 _ENDINGS = (
     *SACCT,
-    *("--allocations", "--noheader", "--state=BF,CA,CD,DL,F,NF,OOM,PR,RQ,RS,TO", "--starttime={since}"),
+    *("--allocations", "--noheader", f"--state={OWN_ENDINGS}", "--starttime={since}"),
     *("--endtime={until}", "--format=JobIDRaw,State,Submit%40,Start%40,End%40,ElapsedRaw,AllocTRES,Account"),
 )
 _ROW = re.compile(r"(\d+)\|([^|]*)\|(\d+)\|(\w*)\|(\w*)\|(\d+)\|([^|]*)\|(.*)")

@@ -11,6 +11,7 @@ from msgspec.structs import replace
 
 from jobtide.changes.attempt import Attempt
 from jobtide.changes.conflicts import SLACK
+from jobtide.changes.parts import without_size
 from jobtide.model.forgotten import are_different
 from jobtide.model.observations import Allocation, Detail, JobFacts, JobReport, Rank, Share
 from jobtide.model.states import ENDED, ENDING, STARTED, stage
@@ -69,7 +70,7 @@ def _around_resize(attempts: list[Attempt], report: JobReport, at: int) -> list[
     earlier = _sent_to_its_part(attempts, _until(at, report))
     part = _part_of(attempts, earlier)
     was_seen = part and part.facts.started_at
-    earlier = _without_size(earlier) if was_seen else replace(earlier, notices=(SIZE_ASSUMED,))
+    earlier = without_size(earlier) if was_seen else replace(earlier, notices=(SIZE_ASSUMED,))
     return [earlier, *moved, replace(report, resized_at=at)]
 
 
@@ -141,7 +142,7 @@ def _cut(attempts: list[Attempt], at: int, next_part: JobReport | None = None) -
     part.polled_running_at = min(part.polled_running_at, at)
     # A log's report has no submit time of its own.
     moved = [replace(each, submitted_at=each.submitted_at or part.submitted_at) for each in moved]
-    closing = _without_size(_until(at, moved[0]))
+    closing = without_size(_until(at, moved[0]))
     return [closing, *(_from(at, each, attempts) for each in moved), *endings]
 
 
@@ -163,8 +164,7 @@ def _without_overwritten_record(attempts: list[Attempt], report: JobReport) -> l
                 part.reports.remove(record)
                 requeued = _as_requeued(replace(record, allocation=part.allocation), submitted_at, first)
                 part.reports = part.reports or [replace(requeued, allocation=None)]
-                part.allocation = requeued.allocation or _known_devices([first], part.facts)
-                part.allocation_grade = (-1, False, 0, 0)
+                part.reset_allocation(requeued.allocation or _known_devices([first], part.facts))
                 if report.rank == Rank.ACCOUNTING and stage(report.state) == ENDED:
                     report = replace(report, facts=replace(report.facts, ended_at=record.facts.ended_at))
                 return [requeued, report]
@@ -180,7 +180,7 @@ def _as_requeued(record: JobReport, at: int, earlier_part: Attempt) -> JobReport
     ending = replace(_until(at, record), rank=Rank.LOG, state="REQUEUED", native_state=None, notices=(OVERWRITTEN,))
     ending.facts.suspended_seconds = None
     has_shrunk = (record.facts.cpus or 0) < (earlier_part.facts.cpus or 0)
-    return ending if has_shrunk else _without_size(ending)
+    return ending if has_shrunk else without_size(ending)
 
 
 def _until(at: int, report: JobReport) -> JobReport:
@@ -204,11 +204,6 @@ def _from(at: int, report: JobReport, attempts: list[Attempt]) -> JobReport:
     state_at = report.state_at and max(report.state_at, at)
     part = replace(report, facts=facts, as_of=max(report.as_of, at), state_at=state_at, submitted_at=at)
     return replace(part, provisional=not report.job_id.isdigit())
-
-
-def _without_size(report: JobReport) -> JobReport:
-    facts = replace(report.facts, nodes=None, cpus=None, memory_bytes=None, gpus=None, billing=None)
-    return replace(report, facts=facts, allocation=None)
 
 
 def _part_of(attempts: list[Attempt], report: JobReport) -> Attempt | None:
