@@ -95,7 +95,7 @@ def test_the_jobs_of_real_logs_are_the_same_when_merged_apart(both_ways, reading
 
 
 def test_jobs_that_depend_on_others_are_not_merged_apart(site, both_ways, readings):
-    """The canceller's uid is known from a later job only, two jobs share a display id, and one has a notice."""
+    """The canceller's uid is known from a later job only, and two jobs share a display id. A notice is no obstacle."""
     times = "2025-03-01T09:00:00|2025-03-01T10:00:00|2025-03-01T11:00:00"
     file = site.write(
         "sacct",
@@ -111,9 +111,29 @@ def test_jobs_that_depend_on_others_are_not_merged_apart(site, both_ways, readin
 """,
     )
     plain, ahead = both_ways([file])
-    assert plain == ahead and readings["adopted"] == 3
+    assert plain == ahead and readings["adopted"] == 4
     cancellers = {row["job_id"]: row["ended_by"] for row in ahead[1]["stored_jobs"] if row["ended_by"]}
     assert cancellers == {"9": "7001", "2": "ana", "1": "ana"}
+
+
+def test_a_cancelled_job_is_merged_again_only_if_the_state_knows_the_canceller(site, both_ways, readings):
+    row = "{}|{}|{}|{}|2025-03-01T09:00:00|2025-03-01T10:00:00|2025-03-01T11:00:00\n".format
+    header = "JobID|User|UID|State|Submit|Start|End\n"
+    first = site.write("first", header + row(1, "ana", 7001, "COMPLETED"))
+    later = site.write("later", header + row(2, "bo", 7002, "CANCELLED by 7001") + row(3, "bo", 7002, "CANCELLED by 9"))
+    plain, ahead = both_ways([first], [later])
+    assert plain == ahead and (readings["adopted"], readings["known"]) == (2, 1)
+    assert {row["job_id"]: row["ended_by"] for row in ahead[1]["stored_jobs"]} == {"1": None, "2": "ana", "3": "9"}
+
+
+def test_notices_keep_the_order_of_the_input_whichever_process_merges_a_job(site, both_ways, readings):
+    """Each job ends before it starts. Job 5 is merged by the main process, as the state has it."""
+    row = "{}|COMPLETED|2025-03-01T09:00:00|2025-03-01T10:00:00|2025-03-01T09:30:00\n".format
+    header = "JobID|State|Submit|Start|End\n"
+    first = site.write("first", header + "5|PENDING|2025-03-01T09:00:00|Unknown|Unknown\n")
+    plain, ahead = both_ways([first], [site.write("later", header + row(9) + row(5) + row(1))])
+    assert plain == ahead and (readings["adopted"], readings["known"]) == (3, 1)
+    assert "3 records: 9, 5, 1" in str(ahead[1]["source_events"])
 
 
 @pytest.mark.parametrize("has_key", [False, True])

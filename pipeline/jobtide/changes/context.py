@@ -1,6 +1,6 @@
 """Holds where and when a snapshot was captured, and collects the events that trackers find in it."""
 
-from collections.abc import Callable, Container, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -8,6 +8,8 @@ from jobtide.changes.job_rules import DEFAULT_RULES, JobRules
 from jobtide.changes.shelf import Shelf
 from jobtide.model.events import BACKFILL_AGE, Event, event_id, millis
 from jobtide.model.rows import Row
+
+Notices = dict[str, list[str]]  # for each reason, the records that it applies to
 
 
 @dataclass
@@ -26,9 +28,10 @@ class Context:
     shelf: Shelf = field(default_factory=Shelf)
     take_row: Callable[[Row], object] = lambda row: None  # gets each row of `jobs` that is new or has changed
     pass_on: Callable[[Any, "Context"], object] = lambda *_: None  # hands an observation to the tracker that follows it
-    adopted: Container[str] = ()  # the jobs whose next reports have been merged already, in another process
+    # The jobs whose next reports have been merged already, in another process, with the notices that each report gave.
+    adopted: Mapping[str, list[Notices]] = field(default_factory=dict)
     events: list[Event] = field(default_factory=list)
-    notices: dict[str, list[str]] = field(default_factory=dict)  # for each reason, the records that it applies to
+    notices: Notices = field(default_factory=dict)
 
     @property
     def is_live(self) -> bool:
@@ -38,6 +41,12 @@ class Context:
     def note(self, reasons: Iterable[str], subject: str) -> None:
         for reason in reasons:
             self.notices.setdefault(reason, []).append(subject)
+
+    def note_adopted(self, job_id: str) -> None:
+        """Call this for each report of an adopted job, so that notices keep the order of the input."""
+        if untold := self.adopted[job_id]:
+            for reason, subjects in untold.pop(0).items():
+                self.notices.setdefault(reason, []).extend(subjects)
 
     def emit(
         self,

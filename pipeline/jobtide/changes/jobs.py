@@ -71,7 +71,9 @@ class Jobs(Tracker):
             self.logins[report.user_id] = report.facts.user_name
         if report.sole_id:
             report = self._with_both_ids(report, context)
-        if report.job_id not in context.adopted:
+        if report.job_id in context.adopted:
+            context.note_adopted(report.job_id)
+        else:
             self._merge(report, context)
 
     def _with_both_ids(self, report: JobReport, context: Context) -> JobReport:
@@ -85,13 +87,19 @@ class Jobs(Tracker):
         return replace(report, job_id=other_id, provisional=report.submitted_at is None)
 
     def adopt(
-        self, job_of: dict[str, str], stored: dict[str, Stored], twin_keys: list[tuple[str, str]], context: Context
+        self,
+        job_of: dict[str, str],
+        stored: dict[str, Stored],
+        twin_keys: list[tuple[str, str]],
+        cancellers: list[tuple[str, str]],
+        context: Context,
     ) -> set[str]:
-        """Takes the jobs that were merged apart, unless an id is known or may have a twin. Returns their raw ids."""
+        """Takes the jobs that were merged apart, unless the state knows more about them. Returns their raw ids."""
         known = self.store.known(job_of.keys(), context) | (self.unplaced.keys() & job_of.keys())
         for queue in self._all_queues():
             known |= {name for name in job_of if queue.last_seen(name) is not None}
         adopted = set(job_of.values()) - {job_of[name] for name in known}
+        adopted -= {job_id for job_id, canceller in cancellers if canceller in self.logins}
         if twin_keys:
             waiting = self.store.known({key for _, key in twin_keys}, context)
             adopted -= {job_id for job_id, key in twin_keys if key in waiting}

@@ -191,10 +191,7 @@ class Cluster:
             elif isinstance(observation, GpuSeries):
                 self._ports.take_samples(capture.cluster, observation)
             elif isinstance(observation, MergedApart) and observation.land:
-                context.adopted = self._jobs.adopt(
-                    observation.job_of, observation.stored, observation.twin_keys, context
-                )
-                observation.land(context.adopted)
+                observation.offer(self._jobs, context)
             elif isinstance(observation, JobListing):
                 yield from self._jobs.take_listing(observation, context)
             elif not isinstance(observation, Rejected):
