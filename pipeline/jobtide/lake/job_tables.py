@@ -37,6 +37,7 @@ class JobTables:
     ) -> None:
         self._lake, self._ledger, self._draft_of, self._writes = lake, ledger, draft_of, writes
         self._waiting: list[pa.Table] = []
+        self._waiting_size = 0
         self._extents: list[pa.Table] = []
         self.reload()
 
@@ -53,7 +54,8 @@ class JobTables:
     def add(self, rows: pa.Table) -> None:
         """Each row replaces the one that has its key, or one of its former keys, unless that one is newer."""
         self._waiting += [rows] if len(rows) else []
-        if sum(map(_size, self._waiting)) > PART:
+        self._waiting_size += _size(rows)
+        if self._waiting_size > PART:
             self.stage()
 
     def add_extents(self, extents: pa.Table) -> None:
@@ -62,7 +64,7 @@ class JobTables:
 
     def stage(self) -> None:
         if self._waiting:
-            rows, self._waiting = pa.concat_tables(self._waiting), []
+            rows, self._waiting, self._waiting_size = pa.concat_tables(self._waiting), [], 0
             self._replace(*self._newest(rows))
         if self._extents:
             extents = job_files.widest(pa.concat_tables([self._read(_SOURCES, 0), *self._extents]))
