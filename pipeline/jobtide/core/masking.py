@@ -46,10 +46,13 @@ def mask(capture: Capture, memo: bytes = b"", *, may_wait: bool = False) -> Mask
 
 
 def without_secrets(snapshot: Capture) -> Capture:
-    data = snapshot.data
-    fmt = FORMATS.get(snapshot.format or "") or _detected(data, snapshot)
-    covers = _covers(data, [fmt] if fmt else list(FORMATS.values()), snapshot.heading, snapshot.columns)
-    return snapshot.replace(data=_covered(data, covers)) if covers else snapshot
+    covers = covers_of(snapshot)
+    return snapshot.replace(data=covered(snapshot.data, covers)) if covers else snapshot
+
+
+def covers_of(snapshot: Capture) -> list[Cover]:
+    fmt = FORMATS.get(snapshot.format or "") or _detected(snapshot.data, snapshot)
+    return _covers(snapshot.data, [fmt] if fmt else list(FORMATS.values()), snapshot.heading, snapshot.columns)
 
 
 def withheld(snapshot: Capture) -> Capture | None:
@@ -93,7 +96,7 @@ def _mask_stream(capture: Capture, memo: _Memo, may_wait: bool) -> Masked:
             heading = its_format.heading(section[: section.rfind(b"\n") + 1], heading) or heading
     has_secrets = any(each.secrets for each in _possible(fmt, capture))
     end = max(start + _settled(text, found, fmt), done) if may_wait and has_secrets else len(data)
-    data = _covered(data, covers)
+    data = covered(data, covers)
     context = data[max(_context_start(data, end, covers, fmt), start) : end] if has_secrets else _last_line(data)
     memo = _Memo(fmt.name if fmt else "", heading, context)
     is_stuck = end < len(data) and data.endswith(b"\n") and fmt is not None and fmt.framing is Framing.LOG
@@ -134,7 +137,7 @@ def _covers(data: bytes, formats: list[Format], heading: str, columns: str | Non
     return [cover for find in finders for cover in find(data, heading, columns)]
 
 
-def _covered(data: bytes, covers: list[Cover]) -> bytes:
+def covered(data: bytes, covers: list[Cover]) -> bytes:
     pieces, done, view = list[Any](), 0, memoryview(data)
     for start, cover in sorted(covers):
         if cover and start + len(cover) > done:

@@ -16,7 +16,7 @@ from jobtide.core import masking, snapshots, time_outliers
 from jobtide.ingest.clusters import ClustersByFile
 from jobtide.ingest.parquet import as_table, is_parquet
 from jobtide.ingest.samples import SampleLoader
-from jobtide.ingest.stored import Entry, Extent, digest_of, newest_time
+from jobtide.ingest.stored import Entry, Extent, digest_of, newest_time, with_only_covers
 from jobtide.ingest.zones import ClusterZones
 from jobtide.parsing.framing import Framer
 from jobtide.schedulers.registry import FORMATS
@@ -107,7 +107,7 @@ class Sorter:
         self._digest.update(digest.encode())
         if not extent:  # a large one is masked when it is read again
             capture = masking.without_secrets(capture)
-        packed = msgspec.msgpack.encode(pack(capture.replace(data=b"") if extent else capture))
+        packed = msgspec.msgpack.encode(pack(with_only_covers(capture) if extent else capture))
         named = self._files.add(capture)
         place = self._spill.tell(), self._spill.write(packed)
         source = capture.cluster, capture.source

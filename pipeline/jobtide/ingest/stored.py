@@ -9,8 +9,9 @@ import msgspec
 from xxhash import xxh3_128
 
 from jobtide.core import snapshots
-from jobtide.core.masking import without_secrets
+from jobtide.core.masking import covered, covers_of
 from jobtide.parsing.format import Framing
+from jobtide.parsing.secrets import Cover
 from jobtide.schedulers.registry import FORMATS
 from jobtide_connectors.capture import Capture
 from jobtide_connectors.wire import Message, unpack
@@ -46,13 +47,19 @@ class Entry(NamedTuple):
         return _read_again(capture, self.extent) if self.extent else capture
 
 
+def with_only_covers(capture: Capture) -> Capture:
+    """Returns what waits of a large snapshot. Each process that reads it again can then mask it without a search."""
+    return capture.replace(data=msgspec.msgpack.encode(covers_of(capture)))
+
+
 def _read_again(capture: Capture, extent: Extent) -> Capture:
+    covers = msgspec.msgpack.decode(capture.data, type=list[Cover])
     with suppress(OSError), extent.path.open("rb") as file:
         file.seek(extent.offset)
         reread = capture.replace(data=file.read(extent.size))
         if digest_of(reread) == capture.digest:
-            return without_secrets(reread)
-    return capture.replace(kind="rejected", note="the file changed while it was being read: ingest it again")
+            return reread.replace(data=covered(reread.data, covers))
+    return capture.replace(kind="rejected", data=b"", note="the file changed while it was being read: ingest it again")
 
 
 def digest_of(capture: Capture) -> str:
