@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator
 from functools import cache, partial
+from itertools import compress, count
 from typing import Any
 
 from jobtide.model.observations import Observation, Rejected
@@ -22,13 +23,14 @@ def parse(snapshot: Snapshot) -> Iterator[Observation]:
     """A banner closes an ad. In the output of `-long`, an empty line does."""
     values, first = dict[str, Any](), 0
     has_banners = bool(snapshot.heading) or "\n*** " in snapshot.text
-    attribute_in = cache(_attribute)  # for this snapshot only, in which most lines repeat from ad to ad
-    for number, line in enumerate(map(str.strip, [*snapshot.text.split("\n"), ""])):
-        if attribute := attribute_in(line):
+    read = cache(partial(_line, has_banners))  # for this snapshot only, in which most lines repeat from ad to ad
+    lines = list(map(read, [*snapshot.text.split("\n"), ""]))
+    for number, (name, value) in zip(compress(count(), lines), filter(None, lines), strict=True):
+        if name:
             first = first if values else number
-            values[attribute[0]] = attribute[1]
-        elif (line[:4] == "*** " if has_banners else not line) and values:
-            kind = re.match(r"\*\*\* ([A-Z]+) ClusterId", line)
+            values[name] = value
+        elif values:
+            kind = re.match(r"\*\*\* ([A-Z]+) ClusterId", value)
             ad = Ad(values | ({"EpochAdType": kind[1]} if kind else {}))
             yield from or_rejected(ads.reports, ad, snapshot.at, line=first)
             values = {}
@@ -36,9 +38,14 @@ def parse(snapshot: Snapshot) -> Iterator[Observation]:
         yield Rejected("the last ad has no banner below it, so it is cut short", first)
 
 
-def _attribute(line: str) -> tuple[str, Any] | None:
+def _line(has_banners: bool, text: str) -> tuple[str, Any] | None:
+    """Returns a wanted attribute with its value. A line that closes an ad is the value of no name."""
+    line = text.strip()
     name, _, value = line.partition(" = ")
-    return (name, _value(value)) if name.lower() in _WANTED else None
+    if name.lower() in _WANTED:
+        return name, _value(value)
+    is_closing = line.startswith("*** ") if has_banners else not line
+    return ("", line) if is_closing else None
 
 
 def _value(text: str) -> Any:
