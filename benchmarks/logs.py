@@ -28,18 +28,16 @@ USUAL = {
     ("sshd[{m}]", "Accepted publickey for u{k} from 10.0.{k}.7 port {m} ssh2: ED25519 SHA256:{n:x}"): 10,
 }
 # liblognorm's rules for the same envelope, and for the faults that this log has.
-RULES = """version=2
-type=@tag:%program:char-to:[%[%pid:number%]:
-type=@tag:%program:char-to::%:
-prefix=%time:date-rfc5424% %node:word% kernel: [%uptime:char-to:]%]\x20
+FAULT_RULES = """
 rule=xid:NVRM: Xid (PCI:%pci:char-to:)%): %code:number%, %text:rest%
-rule=segfault:%name:char-to:[%[%pid:number%]: segfault at %text:rest%
 rule=oom:oom-kill:constraint=%constraint:char-to:,%,%text:rest%
 rule=oom:Memory cgroup out of memory: Killed process %pid:number% %text:rest%
-rule=nfs:nfs: server %server:word% not responding%text:rest%
-rule=:%message:rest%
-prefix=%time:date-rfc5424% %node:word% %.:@tag%\x20
-rule=:%message:rest%
+rule=:%message:rest%"""
+RULES = f"""version=2
+prefix=%time:date-rfc5424% %node:word% kernel: {FAULT_RULES}
+prefix=%time:date-rfc5424% %node:word% kernel: [%uptime:char-to:]%] {FAULT_RULES}
+prefix=
+rule=:%time:date-rfc5424% %node:word% %program:char-to:[%[%pid:number%]: %message:rest%
 """
 
 
@@ -87,7 +85,8 @@ def ingest(work, log):
 def tail(work, log, kafka=""):
     site = Site(work / f"live{len(kafka)}").configure(SOURCE.format(log), kafka)
     cost = jobtide("run", "--until-idle", "--config", site.config)
-    yield f"{'through Kafka' if kafka else 'tailed'}: {rate(log, cost)}; {site.values('SELECT count(*) FROM log_lines')}"
+    [(stored,)] = site.values("SELECT count(*) FROM log_lines")
+    yield f"{'through Kafka' if kafka else 'tailed'}: {rate(log, cost)}; {stored:,} stored"
 
 
 def kafka(work, log):

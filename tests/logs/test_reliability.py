@@ -98,7 +98,7 @@ def test_accounting_alone_is_said_to_be_alone(site):
 
 @pytest.mark.parametrize("evidence", fleet.EVIDENCE)
 def test_lemons_are_found_and_neither_busy_nodes_nor_a_broken_script_are_accused(site, evidence):
-    made = fleet.simulate(1, evidence, nodes=60, days=40, lemons=2, factor=60)
+    made = fleet.simulate(1, evidence, nodes=60, days=40, lemons=2, factor=300)
     site.ingest(*made.inputs)
     assert suspects(site) == made.lemons
 

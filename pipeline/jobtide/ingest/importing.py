@@ -4,7 +4,6 @@ import secrets
 import tempfile
 from collections.abc import Iterable
 from contextlib import ExitStack, closing
-from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -21,7 +20,7 @@ from jobtide.lake.imports import Intake, clusters_in
 from jobtide.lake.layout import EXPIRED_USE, Lake
 from jobtide.service.counters import Counters
 from jobtide.service.tuning import expect_snapshots
-from jobtide_connectors.capture import Capture
+from jobtide_connectors.capture import MIB, Capture
 from jobtide_connectors.errors import UsageError
 
 if TYPE_CHECKING:
@@ -63,10 +62,15 @@ class Importing(ExitStack):
             closing(Sorter(template, self._folder, divided, self.samples, self.logs, zones))
         )
         size = sum(file.stat().st_size for file in files if file.is_file())
-        self._ahead = self._start_helpers(size)
-        task = self._progress.add_task("reading", total=size or None)
+        self._ahead, task = self._start_helpers(0), self._progress.add_task("reading", total=size or None)
+
+        def advance(amount: int) -> None:
+            self._progress.advance(task, amount)
+            if self.sorter.size > MIB // 2:  # nodes' logs leave little for the helpers
+                self._ahead.expect(size)
+
         for file in files:
-            self.sorter.add(file, partial(self._progress.advance, task))
+            self.sorter.add(file, advance)
             expect_snapshots(self.sorter.largest)
         self.sorter.finish()
         self._ahead.expect(self.sorter.size)  # only now is the size of compressed files and of standard input known

@@ -6,7 +6,6 @@ import time
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import nullcontext, suppress
-from functools import partial
 from pathlib import Path
 
 import msgspec
@@ -56,7 +55,7 @@ class Sorter:
         self._with_samples = set[str]()  # files
         self._last_log: Capture | None = None
         self.sample_snapshots = 0  # the input's snapshots that have no entry, less the entries that are none of them
-        self.size = self.largest = 0  # the bytes of all sorted snapshots, and of the largest
+        self.size = self.largest = 0  # the bytes of all snapshots that need parsing, and of the largest
 
     def __len__(self) -> int:
         return len(self.entries)
@@ -126,7 +125,8 @@ class Sorter:
             self._keep(capture.replace(more_to_come=False), extent)
 
     def _keep(self, capture: Capture, extent: Extent | None, source: str | None = None) -> None:
-        self.size, self.largest = self.size + len(capture.data), max(self.largest, len(capture.data))
+        if capture.format != FINDINGS.name:
+            self.size, self.largest = self.size + len(capture.data), max(self.largest, len(capture.data))
         capture.source = source or capture.format or "ingest"
         capture.digest = digest = digest_of(capture)  # of the bytes as they were read, before they are masked
         self._digest.update(digest.encode())
@@ -172,7 +172,8 @@ def _snapshots(path: Path, template: Capture, progress: Progress) -> Iterator[tu
             if path != STDIN and path.is_file():
                 capture.captured_at = template.captured_at or max(path.stat().st_mtime, 0)
             content, reported = decompressed(file, path), 0
-            pieces: Iterator[bytes] = iter(partial(content.read, MIB), b"")
+            # Work in columns has a fixed cost for each piece.
+            pieces: Iterator[bytes] = iter(lambda: content.read(MIB * (8 if framer.format == SYSLOG else 1)), b"")
             if is_parquet(content):
                 pieces, can_read_again = as_table(content), False
             while not framer.is_hopeless and (data := next(pieces, b"")):

@@ -101,9 +101,9 @@ class Spotter:
         messages = _unrepeated(lines["message"])
         left = pa.record_batch({"place": pa.arange(0, len(lines)), "program": lines["program"], "message": messages})
         for rank, shape in enumerate(self._catalogue.shapes):
-            for is_tagged in (False,) if shape.programs else (False, True):
+            for is_tagged in () if not len(left) else (False,) if shape.programs else (False, True):
                 texts = _tagged(left, left["message"]) if is_tagged else left["message"]
-                chosen = fits(texts, shape.pattern) if len(left) else pa.array([], pa.bool_())
+                chosen = fits(texts, shape.pattern)
                 chosen = (
                     pc.and_(chosen, pc.is_in(left["program"], pa.array(shape.programs))) if shape.programs else chosen
                 )

@@ -3,7 +3,7 @@
 import json
 import re
 from collections.abc import Callable, Iterator
-from functools import cache
+from functools import cache, lru_cache
 from itertools import compress
 
 from msgspec.structs import replace
@@ -74,6 +74,7 @@ class GpuSeries(Observation):
 TakeSamples = Callable[[str, GpuSeries], None]  # the first argument is the cluster
 
 
+@lru_cache(maxsize=1 << 16)
 def short_host(name: str) -> str:
     """Returns a host's name in lower case, without its domain and port. The macro `short_host` does the same."""
     host = re.sub(r":\d+$", "", name.strip().lower())
