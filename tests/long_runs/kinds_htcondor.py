@@ -246,8 +246,9 @@ class Workload:
 
     def run(self):
         names = self.pick.sample(sorted(KINDS), 7)
-        if "parallel procs" in names:  # the schedd of 23.9 may crash if another parallel job waits beside it
-            names = [name for name in names if name not in ("parallel", "parallel gpus")]
+        # The schedd of 23.9 may crash when one parallel job stops waiting while another waits on.
+        for name in [name for name in names if PARALLEL in KINDS[name].lines][1:]:
+            names.remove(name)
         with (self.lab.folder / "tmp/gate").open("w") as gate:
             fcntl.flock(gate, fcntl.LOCK_EX)
             for name in names:
