@@ -176,8 +176,9 @@ class Cell:
         untimed = defaultdict(list)
         for line in (self.common / "reporting").read_text().splitlines():
             at, kind, *f = line.split(":") if line[0] != "#" else ("", "")
-            if kind == "job_log" and f[1] == "delivered":
-                delivered[f"{f[2]}.{f[3]}"] = int(at)
+            if kind == "job_log" and f[1] in ("sent", "delivered"):
+                # A job that is rescheduled on the way to its host has a record too, but no run.
+                delivered[f"{f[2]}.{f[3]}"] = int(at) if f[1] == "delivered" else 0
             elif kind == "acct" and f[11] == "25" and f[12] != "99" and f[41] == "NONE":
                 untimed[f"{f[5]}.{f[35]}"].append((delivered[f"{f[5]}.{f[35]}"], int(at)))
             self.counts["records of midnight"] += kind == "acct" and f[11:13] == ["0", "-1"]
