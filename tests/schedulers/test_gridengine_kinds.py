@@ -174,6 +174,30 @@ def test_a_job_that_outlives_its_requeue_is_billed_once(site):
     assert site.values(SIZES) == [("REQUEUED", HOUR, 1, 0), ("COMPLETED", HOUR, 1, 0)]
 
 
+def logged_for_task(at, event, submitted):
+    return logged(at, event, user="bo").replace(":7:0:", ":7:3:").replace(f":{T - 60}:", f":{submitted}:")
+
+
+@pytest.mark.parametrize("order", list(permutations(range(3))))
+@pytest.mark.parametrize(("delivered", "requeued", "submit"), [(7, 5, -60), (3, 2, -60), (1, 600, -60), (1, 600, 600)])
+def test_the_requeue_of_one_task_gives_no_other_a_second_run(site, order, delivered, requeued, submit):
+    """It changes the array's submit time. qstat gives as the start when the task was sent to its host."""
+    submitted = T + requeued if requeued < delivered else T - 60
+    log = logged_for_task(T + delivered, "delivered", submitted) + logged_for_task(T + HOUR, "deleted", T + requeued)
+    start = T + delivered if submit < 0 else T  # after `qdel -f`, the master writes the record
+    record = run(array=3, submit=T + submit, start=start, end=T + HOUR, failed=100, status=137)
+    for place in order:
+        site.ingest((poll(T + 10, listed(more="<tasks>3</tasks>")), log, fields(record))[place])
+    assert site.values(SIZES) == [("CANCELLED", T + HOUR - start, 1, 0)]
+
+
+def test_a_job_that_is_rescheduled_on_the_way_to_its_host_has_not_run(site):
+    untimed = f"{T - 5}:acct:" + fields(run(submit=0, start=0, end=0, failed=25))
+    again = logged(T - 1, "sent") + logged(T, "delivered") + reported(run())
+    site.ingest(logged(T - 9, "sent") + untimed + logged(T - 5, "restart") + again)
+    assert site.values(SIZES) == [("COMPLETED", 2 * HOUR, 1, 0)]
+
+
 def test_midnight_does_not_resume_a_job(site):
     first, second, last = slices()
     site.ingest(logged(T, "delivered") + logged(T + HOUR, "suspended") + first + second)

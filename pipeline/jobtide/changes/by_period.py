@@ -125,10 +125,10 @@ def _is_same_run(attempt: Attempt, report: JobReport, start: int) -> bool:
         return True
     is_rough = report.indirect or all(held.indirect for held in timed)
     if is_later := known < start:
-        ended_at, seen_at, queued_at = attempt.facts.ended_at, attempt.active_at, report.queued_at
+        ended_at, seen_at, queued_at = attempt.facts.ended_at, attempt.active_at, _queued_at(report, known)
     else:
         ended_at, seen_at = report.facts.ended_at, report.as_of
-        queued_at = max((held.queued_at or 0 for held in attempt.reports), default=0)
+        queued_at = max((_queued_at(held, start) for held in attempt.reports), default=0)
     first, second = sorted((known, start))
     if queued_at and queued_at > first + 1 and not is_rough:
         return False
@@ -143,6 +143,16 @@ def _is_same_run(attempt: Attempt, report: JobReport, start: int) -> bool:
         return seen_at > second or bool(queued_at) or report.rank == Rank.LOG
     is_logged = all(held.rank == Rank.LOG for held in timed)
     return seen_at > second or ((is_logged or bool(queued_at)) and (attempt.began_at or 0) <= first + 1)
+
+
+def _queued_at(report: JobReport, sent_at: int = 0) -> int:
+    """Returns when the run began to wait, or 0 if the report may only tell of another task's requeue.
+
+    That changes the submit time of the whole array: while a task runs, or between its sending and its logged start.
+    """
+    at, start = report.queued_at or 0, report.facts.started_at or inf
+    was_on_its_way = report.rank == Rank.LOG and start <= sent_at + MINUTE
+    return 0 if report.facts.array_job_id and (at > start or was_on_its_way) else at
 
 
 def _not_yet_started(job: list[Attempt], report: JobReport, start: int) -> Attempt | None:
@@ -193,7 +203,7 @@ def _ran_before(attempt: Attempt, report: JobReport) -> bool:
 
 def _running(job: list[Attempt], report: JobReport) -> Attempt | None:
     attempt = _at(job, report.as_of + 1)
-    if any(report.as_of + LOG_DELAY < (held.queued_at or 0) for held in attempt.reports):
+    if any(report.as_of + LOG_DELAY < _queued_at(held) for held in attempt.reports):
         return None  # it ran before its first known attempt began to wait
     has_ended = (attempt.facts.ended_at or inf) < report.as_of - LOG_DELAY and attempt.current.state == "REQUEUED"
     is_rerun = report.requeued and not attempt.requeued and stage(attempt.current.state) >= ACTIVE
