@@ -16,7 +16,7 @@ import tempfile
 import time
 import zoneinfo
 from collections import Counter
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from datetime import UTC, datetime
 
 from tests.support import slurm_lab
@@ -112,17 +112,16 @@ class Workload:
     def __init__(self, lab):
         self.lab, self.done, self.compared = lab, Counter(), 0
         self.saved = {"jobs.txt": [], "squeue.json": []}
+        self.suspended_by_hand = set()
 
     def run(self, seed):
         """Returns the differences that were seen while its jobs ran."""
         pick, differences = random.Random(seed), []
         for _ in range(ROUNDS):
-            with self.surviving_crashes():
-                differences += self.run_round(pick, seed)
-        with self.surviving_crashes():
-            for user in USERS:  # those of this seed run on into the next
-                self.lab("scancel", f"--user={user}", f"--name=seed{seed - 1}")
-                self.lab("scancel", f"--user={user}", f"--name=seed{seed}", "--state=PENDING")
+            differences += self.run_round(pick, seed)
+        for user in USERS:  # those of this seed run on into the next
+            self.lab("scancel", f"--user={user}", f"--name=seed{seed - 1}")
+            self.lab("scancel", f"--user={user}", f"--name=seed{seed}", "--state=PENDING")
         return differences
 
     def run_round(self, pick, seed):
@@ -135,19 +134,6 @@ class Workload:
             self.fail_node(pick.choice(["gpu02", "cpu02"]))
         return self.compare_running()
 
-    @contextmanager
-    def surviving_crashes(self):
-        """Now and then, this workload makes Slurm's controller crash."""
-        try:
-            yield
-        except subprocess.CalledProcessError:
-            if self.lab("lab", "sh", "-c", "pgrep -x -r D,R,S slurmctld || true"):
-                raise
-            (self.lab.folder / "run/slurmctld.pid").unlink()
-            self.lab("lab-daemon", "start", "slurmctld")
-            wait_for(lambda: time.sleep(3) or "unk" not in self.lab("sinfo", "-ho", "%t"))  # until the nodes register
-            self.done["restart of a crashed controller"] += 1
-
     def submit(self, kind, pick, seed):
         user = pick.choice(USERS)
         for number, (script, *options) in enumerate(KINDS[kind]):
@@ -156,15 +142,24 @@ class Workload:
         self.done[kind] += 1
 
     def disturb(self, pick):
-        rows = [line.split() for line in self.lab("squeue", "-ho", "%i %T %D").splitlines()]
+        rows = [line.split() for line in self.lab("squeue", "-ho", "%i %T %D %P").splitlines()]
         if rows := [row for row in rows if row[1] in ACTIONS]:
-            job, state, nodes = pick.choices(rows, [int(row[2]) * (1 if row[1] == "PENDING" else 3) for row in rows])[0]
+            weights = [int(row[2]) * (1 if row[1] == "PENDING" else 3) for row in rows]
+            job, state, nodes, partition = pick.choices(rows, weights)[0]
             command = pick.choice(ACTIONS[state])
-            if "NumNodes=1" in command and nodes == "1":
+            if ("NumNodes=1" in command and nodes == "1") or self.may_crash_controller(command[1], job, partition):
                 return
+            if command[1] == "suspend":
+                self.suspended_by_hand.add(job)
             with suppress(subprocess.CalledProcessError):
                 self.lab(*(word.replace("JOB", job) for word in command))
                 self.done[f"{' '.join(command)} while {state}"] += 1
+
+    def may_crash_controller(self, verb, job, partition):
+        """If a job is requeued after `scontrol suspend`, 24.11 may keep it in its nodes' lists after it is freed."""
+        if self.lab.version == "22.05":
+            return False
+        return partition == "requeued" if verb == "suspend" else "requeue" in verb and job in self.suspended_by_hand
 
     def fail_node(self, node):
         self.lab("scontrol", "update", f"nodename={node}", "state=down", "reason=fan")
