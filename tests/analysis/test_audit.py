@@ -331,6 +331,14 @@ def test_each_accounts_hours_against_the_schedulers(site):
     assert not audit(site)
 
 
+def test_a_suspension_after_a_resize_that_repeats_the_first_start(site):
+    """Slurm 22.05 counts Elapsed from that start. Of the three hours after the resize, the job ran for two."""
+    site.ingest(accounting(job(1, 0, 1, state="RESIZING"), job(1, 0, 4, wait=-1, suspended=1)))
+    stand_in_slurm(site, booked(1, 0, 1), f"1|COMPLETED|{T0 + HOUR}|{T0}|{T0 + 4 * HOUR}|{3 * HOUR}|cpu=4|physics\n")
+    assert site.values("SELECT run_seconds FROM jobs ORDER BY attempt") == [(HOUR,), (2 * HOUR,)]
+    assert not audit(site)
+
+
 def test_forget_covers_an_accepted_finding(site):
     """An account, and so a finding about it, may be named after its user."""
     site.ingest(accounting(job(1, 0, 1, user="annabel", account="annabel"), job(2, 0, 9, user="bo")))

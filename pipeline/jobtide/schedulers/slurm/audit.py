@@ -37,7 +37,7 @@ def _read(output: str, span: Span) -> Iterator[Booked]:
         if start.isdecimal() and "cpu" in counts:
             # The record that follows a resizing repeats the job's first start, and has the resizing as its submit time.
             began = max(int(start), int(submit))
-            seconds = min(int(elapsed), max(int(end) - began, 0))
+            seconds = max(min(int(start) + int(elapsed), int(end)) - began, 0)
             yield Booked(job_id, account, began, int(end), seconds, counts["cpu"], counts.get("gres/gpu"))
         elif state in ("REQUEUED", "PREEMPTED", "NODE_FAIL"):  # 22.05 can lose the start of such a run
             yield Booked(job_id, account, int(end), int(end), None, None, None)
