@@ -249,15 +249,19 @@ def prepare(lab):
 
 
 def jobs_with_broken_records(lab):
-    """Returns the raw ids and display ids of the jobs that accounting itself has wrong.
+    """Returns the raw ids and display ids of the jobs that, by its own jobcomp, 22.05 resized and then requeued.
 
-    A controller that crashes forgets its newest jobs, and 22.05 mixes up the records of a job that was resized and
-    then requeued. Either way, a record never ends although the controller is done with it.
+    It keeps the time of the resize, and files the rerun under it. The rerun's own record has no end, or is missing.
     """
-    table = lab("sacct", "-aDXPn", "-S", "now-1days", "-E", "now", "-o", "JobIDRaw,JobID,Submit,End")
-    listed = lab("squeue", "-ho", "%A %V").splitlines()
-    rows = [line.split("|") for line in table.splitlines()]
-    return {name for *ids, at, end in rows if end == "Unknown" and f"{ids[0]} {at}" not in listed for name in ids}
+    resized, broken = {}, set()
+    lines = (lab.folder / "log/jobcomp.txt").read_text() if lab.version == "22.05" else ""
+    for job_id, state, submitted in re.findall(r"(?m)^JobId=(\d+) .* JobState=(\S+) .* SubmitTime=(\S+)", lines):
+        if resized.get(job_id, submitted) != submitted:
+            broken.add(job_id)
+        if state == "RESIZING":
+            resized[job_id] = submitted
+    table = lab("sacct", "-aDXPn", "-S", "now-1days", "-E", "now", "-o", "JobIDRaw,JobID")
+    return {name for ids in (line.split("|") for line in table.splitlines()) if ids[0] in broken for name in ids}
 
 
 def audit(lab):

@@ -93,6 +93,8 @@ class Lab:
             scripts = [step["Start"] for step in steps if step["JobIDRaw"].endswith(".batch")]
             if row["Start"] == "None" and scripts:  # 22.05 can lose the start of an attempt whose script ran
                 row |= {"Start": scripts[0], "ElapsedRaw": int(row["End"]) - int(scripts[0])}
+                if row["Eligible"].isdigit() and int(row["Eligible"]) > int(scripts[0]):  # the requeue has replaced it
+                    row["Eligible"] = "Unknown"
             peak = max((_bytes(step["MaxRSS"]) for step in steps if step["MaxRSS"]), default=None)
             attempts[row["JobIDRaw"], int(row["Submit"])] = self._attempt(row) | {"max_rss_bytes": peak}
         return attempts
@@ -129,7 +131,7 @@ class Lab:
             "wckey": None if row["WCKey"] in ("", "*") else row["WCKey"],  # a star alone is no key
             "reservation": row["Reservation"] or None,
             "ended_at": int(row["End"]),
-            "time_limit_seconds": int(row["TimelimitRaw"]) * 60,
+            "time_limit_seconds": int(row["TimelimitRaw"]) * 60 if row["TimelimitRaw"] else None,
             "inferred": False,
             "ended_by": LOGINS.get(canceller),
             "cpu_seconds": round(cpu_seconds, 3) or None,
