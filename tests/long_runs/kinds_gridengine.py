@@ -82,6 +82,7 @@ class Cell:
         self.common = lab.folder / "sge/default/common"
         self.gates, self.sessions, self.samples = {}, [], []
         self.queue_suspensions = []  # the times between which each was ordered
+        self.unrecorded = set()  # the jobs of which accounting has only the tasks
         self.is_over = threading.Event()
 
     def root(self, command):
@@ -171,34 +172,47 @@ class Cell:
                 return [f"while running: {problem}"]
 
     def runs(self):
-        """Reads accounting. A run that `qmod -rj` ended has no times there, so they are taken from the job's log."""
-        runs, of_tasks, delivered = [], defaultdict(float), {}
+        """Reads accounting. A run that `qmod -rj` ended has no times there, so they are taken from the job's log.
+
+        So are those of a tight job that was deleted as it ended, which may have only the records of its tasks.
+        """
+        runs, of_tasks, delivered, deleted, last_task = [], defaultdict(float), {}, {}, {}
         untimed = defaultdict(list)
         for line in (self.common / "reporting").read_text().splitlines():
             at, kind, *f = line.split(":") if line[0] != "#" else ("", "")
             if kind == "job_log" and f[1] in ("sent", "delivered"):
                 # A job that is rescheduled on the way to its host has a record too, but no run.
                 delivered[f"{f[2]}.{f[3]}"] = int(at) if f[1] == "delivered" else 0
+            elif kind == "job_log" and f[1] == "deleted" and f[6] == "root":
+                deleted[f"{f[2]}.{f[3]}"] = int(at)
             elif kind == "acct" and f[11] == "25" and f[12] != "99" and f[41] == "NONE":
                 untimed[f"{f[5]}.{f[35]}"].append((delivered[f"{f[5]}.{f[35]}"], int(at)))
             self.counts["records of midnight"] += kind == "acct" and f[11:13] == ["0", "-1"]
         for f in (line.split(":") for line in (self.common / "accounting").read_text().splitlines() if line[0] != "#"):
-            job, slots, failed, status = f"{f[5]}.{f[35]}", int(f[34]), int(f[11]), int(f[12])
+            job, failed, status = f"{f[5]}.{f[35]}", int(f[11]), int(f[12])
             if f[41] != "NONE":
-                of_tasks[job] += float(f[36])
+                of_tasks[job], last_task[job] = of_tasks[job] + float(f[36]), f
                 self.counts["records of tasks"] += 1
                 continue
             times = (int(f[9]), int(f[10])) if failed != 25 or status == 99 else untimed[job].pop(0)
-            asked = re.search(r"gpu=(\d)", f[39])
-            gpus = int(asked[1]) * (slots if self.unit == "YES" else 1) if asked else 0
             states = {24: ("REQUEUED",), 25: ("REQUEUED",), 37: ("TIMEOUT",)}.get(failed, ("FAILED", "CANCELLED"))
             if not failed and not status:
                 states = ("COMPLETED",) if float(f[16]) else ("COMPLETED", "CANCELLED")  # after qdel -f, all is 0
             cpu_seconds = float(f[36]) + of_tasks.pop(job, 0)
             if times[0]:
-                sizes = slots, gpus, cpu_seconds
-                runs.append(Run(job.removesuffix(".0"), *times, f[3], f[31], *sizes, states, f[9] != "0"))
+                runs.append(self.run_of(f, times, cpu_seconds, states, is_timed=f[9] != "0"))
+        for job in deleted.keys() & of_tasks.keys():
+            run = self.run_of(last_task[job], (delivered[job], deleted[job]), 0, ("CANCELLED",), is_timed=False)
+            if not any(each.job_id == run.job_id and each.end > run.start for each in runs):
+                runs.append(run)
+                self.unrecorded.add(run.job_id)
         return runs
+
+    def run_of(self, f, times, cpu_seconds, states, is_timed):
+        slots, asked = int(f[34]), re.search(r"gpu=(\d)", f[39])
+        gpus = int(asked[1]) * (slots if self.unit == "YES" else 1) if asked else 0
+        job_id = f"{f[5]}.{f[35]}".removesuffix(".0")
+        return Run(job_id, *times, f[3], f[31], slots, gpus, cpu_seconds, states, is_timed)
 
     def paused(self, run):
         """Returns the seconds for which qstat showed the run as suspended, and by how much that may be off."""
@@ -289,6 +303,9 @@ def act(cell, job_id, letters, dice):
 def differences(cell, site, runs, *, sees):
     """`sees` says which suspensions the lake's sources show: "all", "logged" or "none"."""
     rows, problems = site.values(RUNS), []
+    if sees == "none":
+        rows = [row for row in rows if row[0] not in cell.unrecorded]
+        runs = [run for run in runs if run.job_id not in cell.unrecorded]
     for run in runs:
         near = [row for row in rows if row[0] == run.job_id and abs(row[1] - run.start) <= LAG * (not run.is_timed)]
         if not near:
@@ -355,6 +372,8 @@ def one_lab(seeds, keep):
             found = differences(cell, site, runs if is_log else timed, sees="logged" if is_log else "none")
             found += [f"audit: {each}" for each in audit(site)]
             problems += [f"{path.name}: {each}" for each in found]
+        if cell.unrecorded:
+            print(f"not compared in lakes of accounting alone, which has only their tasks: {sorted(cell.unrecorded)}")
         if not cell.counts["records of midnight"]:
             problems.append("no job ran across midnight: was the machine too busy to start the lab in time?")
         if keep and problems:
