@@ -243,6 +243,23 @@ def test_the_suspensions_of_a_job_and_of_its_queue_count_once(site):
     assert site.values("SELECT suspended_seconds FROM jobs") == [(350,)]
 
 
+@pytest.mark.parametrize("step", [1, -1])
+def test_a_queue_is_suspended_while_a_job_is_on_its_way_to_it(site, step):
+    suspended, resumed = (f"{at}:queue:all.q:c01:{at}:{letters}\n" for at, letters in ((T, "s"), (T + HOUR, "")))
+    log, end = suspended + logged(T + 2, "delivered"), resumed + reported(run(start=T + 2))
+    for text in (poll(T + 1, listed("S")), log)[::step]:
+        site.ingest(text)
+    assert site.values("SELECT state FROM jobs") == [("SUSPENDED",)]
+    site.ingest(end)
+    assert site.values("SELECT run_seconds FROM jobs") == [(HOUR,)]
+
+
+def test_the_log_alone_shows_a_suspension_that_began_before_the_start(site):
+    suspended, resumed = (f"{at}:queue:all.q:c01:{at}:{letters}\n" for at, letters in ((T - 2, "s"), (T + HOUR, "")))
+    site.ingest(suspended + logged(T, "delivered") + resumed + reported(run()))
+    assert site.values("SELECT run_seconds FROM jobs") == [(HOUR,)]
+
+
 def test_a_checkpointed_job_that_migrates_has_two_runs(site):
     moved = reported(run(failed=24, status=137)) + logged(T + 2 * HOUR, "migrate") + logged(T + 2 * HOUR, "restart")
     rest = logged(T + 3 * HOUR, "delivered") + reported(run(start=T + 3 * HOUR, end=T + 4 * HOUR))

@@ -13,7 +13,7 @@ from jobtide.schedulers.gridengine import suspension
 IN_ERROR = "Error"  # the reason of a job that waits in the state Eqw
 SLICE = Rank.COMPLETION_LOG  # of the records into which the reporting file cuts a run at each midnight
 SLACK = 2  # seconds by which the clocks of hosts may differ
-TASK_DELAY = 60  # seconds that a task of a parallel job may take to start, or to end after its job
+TASK_DELAY = 60  # seconds that a job or a task of a parallel one may take to start, or a task to end after its job
 _FINAL_CODES = ("failed 0", "failed 37", "failed 100")  # no other run follows these
 
 
@@ -40,6 +40,7 @@ def locate(attempts: list[Attempt], report: JobReport, cluster: str) -> tuple[At
             held.state = "FAILED" if held.reason == IN_ERROR else held.state
         _keep_all_hosts(everything)
         _recognise_deletion(everything)
+        _keep_suspension(everything)
     suspension.add_up(found.reports if found else [], report)
     return found, report
 
@@ -134,6 +135,14 @@ def _keep_all_hosts(reports: list[JobReport]) -> None:
     for report in reports:
         if report.facts.nodes and set(report.facts.nodes) < set(hosts):
             report.facts.nodes = hosts
+
+
+def _keep_suspension(reports: list[JobReport]) -> None:
+    """A job may be suspended on the way to its host. The log of its arrival does not resume it."""
+    for poll in (each for each in reports if each.rank == Rank.POLL and each.state == "SUSPENDED"):
+        for report in reports:
+            if report.rank == Rank.LOG and report.state == "RUNNING" and report.state_at is None:
+                report.as_of = min(report.as_of, poll.as_of - 0.5)
 
 
 def _recognise_deletion(reports: list[JobReport]) -> None:

@@ -9,7 +9,7 @@ from jobtide.changes.context import Context
 from jobtide.changes.tracker import Tracker
 from jobtide.model.observations import JobFacts, JobReport, NodeReport, Observation, Rank, SuspensionMark, Usage
 from jobtide.schedulers.gridengine import requests, suspension
-from jobtide.schedulers.gridengine.attempts import SLACK, SLICE
+from jobtide.schedulers.gridengine.attempts import SLACK, SLICE, TASK_DELAY
 from jobtide.schedulers.gridengine.drafts import Consumables, HostDraft, JobDraft, QueueState
 from jobtide.schedulers.gridengine.requests import Demand
 
@@ -68,7 +68,7 @@ class Cell(Tracker):
             self._add_parts(report, draft, context)
             demand.hosts = report.facts.nodes or ()
             marks = self.queues.get(f"{report.facts.partition}@{demand.master}", ())
-            since = report.facts.started_at or report.submitted_at or 0
+            since = (report.facts.started_at or report.submitted_at or 0) - TASK_DELAY  # it was sent before it started
             report.suspension_marks = tuple(mark for mark in marks if since <= mark.at <= report.as_of)
         requests.apply(report, demand, self.units)
         if report.facts.gpus is None and self._lacks_unit(demand):
