@@ -57,6 +57,10 @@ KINDS = {
     "array": [("sleep 4", "--array=1-4%2")],
     "gpu array": [(f"sleep 3; {SHRINK}=1; sleep 3", "--array=1-2", "-pgpu", "-N2", "--gres=gpu:1")],
     "heterogeneous": [("WORK", "-n2", ":", "-t5", "-pgpu", "--gres=gpu:1")],
+    "heterogeneous and preempting": [
+        ("WORK; WORK", "-prequeued", "-wgpu02", "--gres=gpu:2"),
+        ("sleep 4", "-n2", ":", "-t5", "-pgpu", "-wgpu02", "--gres=gpu:1"),
+    ],
     "requeue on exit": [(f"sleep 3; {ONCE} 42; WORK",)],
     "special exit": [(f"sleep 3; {ONCE} 43; WORK", "-pgpu", "--gres=gpu:1")],
     "held": [("WORK", "--hold")],
@@ -105,7 +109,10 @@ SELECT
      WHERE g.run_key = j.run_key AND released_at IS NULL) AS devices
 FROM jobs j WHERE state IN ('RUNNING', 'SUSPENDED')
 """
-WITHOUT_HOURS = "SELECT job_id, epoch(submitted_at)::BIGINT FROM jobs WHERE started_at IS NULL OR run_seconds = 0"
+REQUEUED = """
+SELECT job_id, epoch(submitted_at)::BIGINT, epoch(started_at)::BIGINT, epoch(ended_at)::BIGINT
+FROM jobs WHERE state = 'REQUEUED'
+"""
 
 
 class Workload:
@@ -264,6 +271,13 @@ def jobs_with_broken_records(lab):
     return {name for ids in (line.split("|") for line in table.splitlines()) if ids[0] in broken for name in ids}
 
 
+def undone_starts(lab):
+    """Slurm takes back a component's start if another cannot start, and closes its record as PENDING."""
+    table = lab("sacct", "-aDXPn", "-S", "now-1days", "-E", "now", "-o", "JobIDRaw,Submit,Start,End,State")
+    rows = re.findall(r"(?m)^(\d+)\|(\d+)\|(\w+)\|(\d+)\|PENDING$", table)
+    return {(job_id, int(at)): (int(start if start.isdigit() else end), int(end)) for job_id, at, start, end in rows}
+
+
 def audit(lab):
     """It also asks the lab for its queue and its accounting."""
     how = {"cwd": lab.site.folder, "env": os.environ | lab.env, "capture_output": True, "text": True}
@@ -279,6 +293,11 @@ def differences_from_accounting(lab, site=None, ignoring=()):
         return name == "display_id" and "+" in found and wanted == key[0]
 
     broken, differences = jobs_with_broken_records(lab), lab.differences(site, ignoring)
+    # `sacct --state` cannot select an undone start, so polls alone know it, and not its times.
+    undone = undone_starts(lab)
+    for job_id, at, *times in (site or lab.site).values(REQUEUED):
+        if (job_id, at) in undone and tuple(times) in ((None, None), undone[job_id, at]):
+            differences.remove(((job_id, at), "only in the lake"))
     return [each for each in differences if each[0][0] not in broken and not is_lost_component(*each)]
 
 
@@ -304,11 +323,10 @@ def check(lab, seeds, zone):
     for seed in seeds[:2]:
         site, order = workload.from_files(seed, zone)
         found = differences_from_accounting(lab, site, ignoring=("max_rss_bytes", "cpu_seconds"))
-        # The logs also tell of jobs that a crash took before accounting heard of them, and of starts that Slurm undid.
-        unused = {(key, "only in the lake") for key in site.values(WITHOUT_HOURS)}
-        differences += [(*each, order) for each in found if each[:2] not in unused]
+        differences += [(*each, order) for each in found]
     states = Counter(attempt["state"] for attempt in lab.truth().values())
     print(f"Slurm {lab.version}, {len(seeds)} seeds: {states.total():,} attempts, {dict(states)}")
+    print(f"  undone starts: {len(undone_starts(lab))}")
     print(f"  done: {dict(sorted(workload.done.items()))}")
     print(f"  not compared, as accounting has them wrong: {sorted(jobs_with_broken_records(lab))}")
     print(f"  {workload.compared} comparisons of running jobs; {len(differences)} differences in all")

@@ -261,3 +261,28 @@ def test_a_copy_that_a_sibling_took_waited_until_then_and_holds_nothing(site, fo
     site.ingest({"queue": polls, "sacct": SACCT_HEADER + row, "jobcomp": line}[form])
     assert site.values("SELECT state, ran, epoch(counted_until - queued_at) FROM job_spans") == [("REVOKED", False, 20)]
     assert not site.values("FROM gpu_allocations")
+
+
+UNDONE = Attempt(7, T0, T0 + 20, T0 + 20, "PENDING", gpus={"g1": [0]})
+RESTARTED = replace(UNDONE, submit=T0 + 22, start=T0 + 40, end=T0 + 100, outcome="COMPLETED")
+HELD_FOR = "SELECT sum(seconds) FROM gpu_spans_within('2025-01-01', '2026-01-01')"
+
+
+@pytest.mark.parametrize("is_cleanup_seen", [True, False])
+def test_polls_of_a_component_whose_start_is_undone_because_another_cannot_start(site, is_cleanup_seen):
+    """It gets a new submit time, but counts no restart. Meanwhile its times are forecasts."""
+    waiting = replace(UNDONE, start=None, end=None)
+    cleanup = waiting.queue_row(T0 + 21, "7+0").replace("PENDING", "COMPLETING").replace(":00\x1f\x1f", ":00\x1fg1\x1f")
+    rows = {10: waiting.queue_row(T0 + 10, "7+0"), 21: cleanup * is_cleanup_seen}
+    rows |= {at: RESTARTED.queue_row(T0 + at, "7+0") for at in (30, 50, 110)}
+    site.ingest("".join(captured(T0 + at) + QUEUE_HEADER + row for at, row in rows.items() if row))
+    assert site.values("SELECT state, epoch(ended_at) FROM jobs ORDER BY submitted_at") == [
+        ("REQUEUED", None),
+        ("COMPLETED", RESTARTED.end),
+    ]
+    assert site.values(HELD_FOR) == [(60,)]
+
+
+def test_accounting_closes_the_record_of_an_undone_start_as_pending(site):
+    site.ingest(SACCT_HEADER + "7+0" + UNDONE.sacct_row().splitlines()[0].removeprefix("7") + "\n")
+    assert site.values("SELECT state, epoch(ended_at), run_seconds FROM jobs") == [("REQUEUED", UNDONE.end, 0)]

@@ -56,6 +56,8 @@ def continues(earlier: Attempt, later: Attempt) -> bool:
         return False
     if earlier.current.state == "RESIZING":
         return True
+    if after.het_job_id and after.het_job_id == before.het_job_id and not (before.started_at or before.ended_at):
+        return True  # its start was undone, which counts as no restart
     if after.restarts is not None:
         return after.restarts > 0
     if later.requeued or earlier.state == "REQUEUED":

@@ -93,6 +93,8 @@ def report(fields: Fields, rank: Rank, at: float | None) -> JobReport:
         state, end = "RUNNING", None  # Slurm writes the next record over this one, which lasted no time
     elif state == "REVOKED" and not end:
         state = "PENDING"  # only its siblings may run it, and none has started it yet
+    elif state == "PENDING" and facts.het_job_id and not is_poll and start and end and fields.nodes:
+        state = "REQUEUED"  # its start was undone, because another component could not start
     if requeuing := is_poll and _is_requeuing(state, fields):
         state, start, end, facts.restarts = "REQUEUED", None, None, facts.restarts - 1 if facts.restarts else None
     if not is_poll and facts.display_id == fields.job_id and fields.job_id.isdigit():
@@ -249,10 +251,13 @@ def _state(native: str, is_poll: bool) -> str:
 
 
 def _is_requeuing(state: str, fields: Fields) -> bool:
-    """While a requeued attempt is cleaned up, it shows the next attempt's restart count and forecast times."""
+    """While a requeued attempt is cleaned up, it shows the next attempt's restart count and forecast times.
+
+    A component of a heterogeneous job counts no restart if its start is undone.
+    """
     if state == "COMPLETING" and fields.native_state.startswith("PENDING"):
         return True
-    if state != "COMPLETING" or not fields.facts.restarts or fields.run_time:
+    if state != "COMPLETING" or not (fields.facts.restarts or fields.facts.het_job_id) or fields.run_time:
         return False
     if not (fields.times.start and fields.times.end):
         return True
