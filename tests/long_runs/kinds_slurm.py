@@ -16,7 +16,7 @@ import tempfile
 import time
 import zoneinfo
 from collections import Counter
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from datetime import UTC, datetime
 
 from tests.support import slurm_lab
@@ -57,6 +57,10 @@ KINDS = {
     "array": [("sleep 4", "--array=1-4%2")],
     "gpu array": [(f"sleep 3; {SHRINK}=1; sleep 3", "--array=1-2", "-pgpu", "-N2", "--gres=gpu:1")],
     "heterogeneous": [("WORK", "-n2", ":", "-t5", "-pgpu", "--gres=gpu:1")],
+    "heterogeneous and preempting": [
+        ("WORK; WORK", "-prequeued", "-wgpu02", "--gres=gpu:2"),
+        ("sleep 4", "-n2", ":", "-t5", "-pgpu", "-wgpu02", "--gres=gpu:1"),
+    ],
     "requeue on exit": [(f"sleep 3; {ONCE} 42; WORK",)],
     "special exit": [(f"sleep 3; {ONCE} 43; WORK", "-pgpu", "--gres=gpu:1")],
     "held": [("WORK", "--hold")],
@@ -105,24 +109,26 @@ SELECT
      WHERE g.run_key = j.run_key AND released_at IS NULL) AS devices
 FROM jobs j WHERE state IN ('RUNNING', 'SUSPENDED')
 """
-WITHOUT_HOURS = "SELECT job_id, epoch(submitted_at)::BIGINT FROM jobs WHERE started_at IS NULL OR run_seconds = 0"
+REQUEUED = """
+SELECT job_id, epoch(submitted_at)::BIGINT, epoch(started_at)::BIGINT, epoch(ended_at)::BIGINT
+FROM jobs WHERE state = 'REQUEUED'
+"""
 
 
 class Workload:
     def __init__(self, lab):
         self.lab, self.done, self.compared = lab, Counter(), 0
         self.saved = {"jobs.txt": [], "squeue.json": []}
+        self.suspended_by_hand = set()
 
     def run(self, seed):
         """Returns the differences that were seen while its jobs ran."""
         pick, differences = random.Random(seed), []
         for _ in range(ROUNDS):
-            with self.surviving_crashes():
-                differences += self.run_round(pick, seed)
-        with self.surviving_crashes():
-            for user in USERS:  # those of this seed run on into the next
-                self.lab("scancel", f"--user={user}", f"--name=seed{seed - 1}")
-                self.lab("scancel", f"--user={user}", f"--name=seed{seed}", "--state=PENDING")
+            differences += self.run_round(pick, seed)
+        for user in USERS:  # those of this seed run on into the next
+            self.lab("scancel", f"--user={user}", f"--name=seed{seed - 1}")
+            self.lab("scancel", f"--user={user}", f"--name=seed{seed}", "--state=PENDING")
         return differences
 
     def run_round(self, pick, seed):
@@ -135,19 +141,6 @@ class Workload:
             self.fail_node(pick.choice(["gpu02", "cpu02"]))
         return self.compare_running()
 
-    @contextmanager
-    def surviving_crashes(self):
-        """Now and then, this workload makes Slurm's controller crash."""
-        try:
-            yield
-        except subprocess.CalledProcessError:
-            if self.lab("lab", "sh", "-c", "pgrep -x -r D,R,S slurmctld || true"):
-                raise
-            (self.lab.folder / "run/slurmctld.pid").unlink()
-            self.lab("lab-daemon", "start", "slurmctld")
-            wait_for(lambda: time.sleep(3) or "unk" not in self.lab("sinfo", "-ho", "%t"))  # until the nodes register
-            self.done["restart of a crashed controller"] += 1
-
     def submit(self, kind, pick, seed):
         user = pick.choice(USERS)
         for number, (script, *options) in enumerate(KINDS[kind]):
@@ -156,15 +149,24 @@ class Workload:
         self.done[kind] += 1
 
     def disturb(self, pick):
-        rows = [line.split() for line in self.lab("squeue", "-ho", "%i %T %D").splitlines()]
+        rows = [line.split() for line in self.lab("squeue", "-ho", "%i %T %D %P").splitlines()]
         if rows := [row for row in rows if row[1] in ACTIONS]:
-            job, state, nodes = pick.choices(rows, [int(row[2]) * (1 if row[1] == "PENDING" else 3) for row in rows])[0]
+            weights = [int(row[2]) * (1 if row[1] == "PENDING" else 3) for row in rows]
+            job, state, nodes, partition = pick.choices(rows, weights)[0]
             command = pick.choice(ACTIONS[state])
-            if "NumNodes=1" in command and nodes == "1":
+            if ("NumNodes=1" in command and nodes == "1") or self.may_crash_controller(command[1], job, partition):
                 return
+            if command[1] == "suspend":
+                self.suspended_by_hand.add(job)
             with suppress(subprocess.CalledProcessError):
                 self.lab(*(word.replace("JOB", job) for word in command))
                 self.done[f"{' '.join(command)} while {state}"] += 1
+
+    def may_crash_controller(self, verb, job, partition):
+        """If a job is requeued after `scontrol suspend`, 24.11 may keep it in its nodes' lists after it is freed."""
+        if self.lab.version == "22.05":
+            return False
+        return partition == "requeued" if verb == "suspend" else "requeue" in verb and job in self.suspended_by_hand
 
     def fail_node(self, node):
         self.lab("scontrol", "update", f"nodename={node}", "state=down", "reason=fan")
@@ -254,15 +256,26 @@ def prepare(lab):
 
 
 def jobs_with_broken_records(lab):
-    """Returns the raw ids and display ids of the jobs that accounting itself has wrong.
+    """Returns the raw ids and display ids of the jobs that, by its own jobcomp, 22.05 resized and then requeued.
 
-    A controller that crashes forgets its newest jobs, and 22.05 mixes up the records of a job that was resized and
-    then requeued. Either way, a record never ends although the controller is done with it.
+    It keeps the time of the resize, and files the rerun under it. The rerun's own record has no end, or is missing.
     """
-    table = lab("sacct", "-aDXPn", "-S", "now-1days", "-E", "now", "-o", "JobIDRaw,JobID,Submit,End")
-    listed = lab("squeue", "-ho", "%A %V").splitlines()
-    rows = [line.split("|") for line in table.splitlines()]
-    return {name for *ids, at, end in rows if end == "Unknown" and f"{ids[0]} {at}" not in listed for name in ids}
+    resized, broken = {}, set()
+    lines = (lab.folder / "log/jobcomp.txt").read_text() if lab.version == "22.05" else ""
+    for job_id, state, submitted in re.findall(r"(?m)^JobId=(\d+) .* JobState=(\S+) .* SubmitTime=(\S+)", lines):
+        if resized.get(job_id, submitted) != submitted:
+            broken.add(job_id)
+        if state == "RESIZING":
+            resized[job_id] = submitted
+    table = lab("sacct", "-aDXPn", "-S", "now-1days", "-E", "now", "-o", "JobIDRaw,JobID")
+    return {name for ids in (line.split("|") for line in table.splitlines()) if ids[0] in broken for name in ids}
+
+
+def undone_starts(lab):
+    """Slurm takes back a component's start if another cannot start, and closes its record as PENDING."""
+    table = lab("sacct", "-aDXPn", "-S", "now-1days", "-E", "now", "-o", "JobIDRaw,Submit,Start,End,State")
+    rows = re.findall(r"(?m)^(\d+)\|(\d+)\|(\w+)\|(\d+)\|PENDING$", table)
+    return {(job_id, int(at)): (int(start if start.isdigit() else end), int(end)) for job_id, at, start, end in rows}
 
 
 def audit(lab):
@@ -280,6 +293,11 @@ def differences_from_accounting(lab, site=None, ignoring=()):
         return name == "display_id" and "+" in found and wanted == key[0]
 
     broken, differences = jobs_with_broken_records(lab), lab.differences(site, ignoring)
+    # `sacct --state` cannot select an undone start, so polls alone know it, and not its times.
+    undone = undone_starts(lab)
+    for job_id, at, *times in (site or lab.site).values(REQUEUED):
+        if (job_id, at) in undone and tuple(times) in ((None, None), undone[job_id, at]):
+            differences.remove(((job_id, at), "only in the lake"))
     return [each for each in differences if each[0][0] not in broken and not is_lost_component(*each)]
 
 
@@ -305,11 +323,10 @@ def check(lab, seeds, zone):
     for seed in seeds[:2]:
         site, order = workload.from_files(seed, zone)
         found = differences_from_accounting(lab, site, ignoring=("max_rss_bytes", "cpu_seconds"))
-        # The logs also tell of jobs that a crash took before accounting heard of them, and of starts that Slurm undid.
-        unused = {(key, "only in the lake") for key in site.values(WITHOUT_HOURS)}
-        differences += [(*each, order) for each in found if each[:2] not in unused]
+        differences += [(*each, order) for each in found]
     states = Counter(attempt["state"] for attempt in lab.truth().values())
     print(f"Slurm {lab.version}, {len(seeds)} seeds: {states.total():,} attempts, {dict(states)}")
+    print(f"  undone starts: {len(undone_starts(lab))}")
     print(f"  done: {dict(sorted(workload.done.items()))}")
     print(f"  not compared, as accounting has them wrong: {sorted(jobs_with_broken_records(lab))}")
     print(f"  {workload.compared} comparisons of running jobs; {len(differences)} differences in all")
