@@ -174,6 +174,30 @@ def test_a_job_that_outlives_its_requeue_is_billed_once(site):
     assert site.values(SIZES) == [("REQUEUED", HOUR, 1, 0), ("COMPLETED", HOUR, 1, 0)]
 
 
+def logged_for_task(at, event, submitted):
+    return logged(at, event, user="bo").replace(":7:0:", ":7:3:").replace(f":{T - 60}:", f":{submitted}:")
+
+
+@pytest.mark.parametrize("order", list(permutations(range(3))))
+@pytest.mark.parametrize(("delivered", "requeued", "submit"), [(7, 5, -60), (3, 2, -60), (1, 600, -60), (1, 600, 600)])
+def test_the_requeue_of_one_task_gives_no_other_a_second_run(site, order, delivered, requeued, submit):
+    """It changes the array's submit time. qstat gives as the start when the task was sent to its host."""
+    submitted = T + requeued if requeued < delivered else T - 60
+    log = logged_for_task(T + delivered, "delivered", submitted) + logged_for_task(T + HOUR, "deleted", T + requeued)
+    start = T + delivered if submit < 0 else T  # after `qdel -f`, the master writes the record
+    record = run(array=3, submit=T + submit, start=start, end=T + HOUR, failed=100, status=137)
+    for place in order:
+        site.ingest((poll(T + 10, listed(more="<tasks>3</tasks>")), log, fields(record))[place])
+    assert site.values(SIZES) == [("CANCELLED", T + HOUR - start, 1, 0)]
+
+
+def test_a_job_that_is_rescheduled_on_the_way_to_its_host_has_not_run(site):
+    untimed = f"{T - 5}:acct:" + fields(run(submit=0, start=0, end=0, failed=25))
+    again = logged(T - 1, "sent") + logged(T, "delivered") + reported(run())
+    site.ingest(logged(T - 9, "sent") + untimed + logged(T - 5, "restart") + again)
+    assert site.values(SIZES) == [("COMPLETED", 2 * HOUR, 1, 0)]
+
+
 def test_midnight_does_not_resume_a_job(site):
     first, second, last = slices()
     site.ingest(logged(T, "delivered") + logged(T + HOUR, "suspended") + first + second)
@@ -217,6 +241,23 @@ def test_the_suspensions_of_a_job_and_of_its_queue_count_once(site):
     others = queue(1000, "C") + queue(1050, "d") + queue(2000, "S", "c02")
     site.ingest(logged(T, "delivered") + queue(100, "S") + own + others + reported(run()))
     assert site.values("SELECT suspended_seconds FROM jobs") == [(350,)]
+
+
+@pytest.mark.parametrize("step", [1, -1])
+def test_a_queue_is_suspended_while_a_job_is_on_its_way_to_it(site, step):
+    suspended, resumed = (f"{at}:queue:all.q:c01:{at}:{letters}\n" for at, letters in ((T, "s"), (T + HOUR, "")))
+    log, end = suspended + logged(T + 2, "delivered"), resumed + reported(run(start=T + 2))
+    for text in (poll(T + 1, listed("S")), log)[::step]:
+        site.ingest(text)
+    assert site.values("SELECT state FROM jobs") == [("SUSPENDED",)]
+    site.ingest(end)
+    assert site.values("SELECT run_seconds FROM jobs") == [(HOUR,)]
+
+
+def test_the_log_alone_shows_a_suspension_that_began_before_the_start(site):
+    suspended, resumed = (f"{at}:queue:all.q:c01:{at}:{letters}\n" for at, letters in ((T - 2, "s"), (T + HOUR, "")))
+    site.ingest(suspended + logged(T, "delivered") + resumed + reported(run()))
+    assert site.values("SELECT run_seconds FROM jobs") == [(HOUR,)]
 
 
 def test_a_checkpointed_job_that_migrates_has_two_runs(site):

@@ -18,6 +18,7 @@ from jobtide.changes.tracked import Table
 from jobtide.changes.tracker import Tracker
 from jobtide.core import snapshots, state, time_outliers
 from jobtide.core.state import Amendment, Saved
+from jobtide.logs.incidents import Faults
 from jobtide.model.events import Event
 from jobtide.model.forgotten import Forgotten
 from jobtide.model.observations import Failed, JobListing, JobReport, Notice, Observation, Rejected, ZoneAssumed
@@ -28,7 +29,7 @@ from jobtide.schedulers.registry import FORMATS, SCHEDULERS, scheduler_named
 from jobtide_connectors.capture import Capture
 
 MAX_STREAMS = 2000  # streams whose format, header row and `captured` line are kept in case they grow again
-TRACKERS: list[type[Tracker]] = [Jobs, Nodes, Sources, NamedClusters, Accounts]
+TRACKERS: list[type[Tracker]] = [Jobs, Nodes, Sources, NamedClusters, Accounts, Faults]
 TRACKERS += [kind for each in SCHEDULERS for kind in each.trackers]
 Notify = Callable[[str], None]
 
@@ -191,10 +192,7 @@ class Cluster:
             elif isinstance(observation, GpuSeries):
                 self._ports.take_samples(capture.cluster, observation)
             elif isinstance(observation, MergedApart) and observation.land:
-                context.adopted = self._jobs.adopt(
-                    observation.job_of, observation.stored, observation.twin_keys, context
-                )
-                observation.land(context.adopted)
+                observation.offer(self._jobs, context)
             elif isinstance(observation, JobListing):
                 yield from self._jobs.take_listing(observation, context)
             elif not isinstance(observation, Rejected):

@@ -4,13 +4,13 @@ import secrets
 import tempfile
 from collections.abc import Iterable
 from contextlib import ExitStack, closing
-from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from jobtide.config.settings import Config
 from jobtide.ingest.clusters import ClustersByFile
 from jobtide.ingest.delivery import deliver
+from jobtide.ingest.logs import LogLoader
 from jobtide.ingest.reading_ahead import ReadingAhead
 from jobtide.ingest.samples import SampleLoader
 from jobtide.ingest.scan import Sorter
@@ -20,7 +20,7 @@ from jobtide.lake.imports import Intake, clusters_in
 from jobtide.lake.layout import EXPIRED_USE, Lake
 from jobtide.service.counters import Counters
 from jobtide.service.tuning import expect_snapshots
-from jobtide_connectors.capture import Capture
+from jobtide_connectors.capture import MIB, Capture
 from jobtide_connectors.errors import UsageError
 
 if TYPE_CHECKING:
@@ -57,12 +57,20 @@ class Importing(ExitStack):
         zones = ClusterZones(self._intake, self._config, may_differ=self._is_forced)
         destination = self._survey().config if self._is_dry else self._config
         self.samples = SampleLoader(destination, self.counters, template.import_id)
-        self.sorter = self.enter_context(closing(Sorter(template, self._folder, divided, self.samples, zones)))
+        self.logs = LogLoader(destination, self._lake, self.counters, self._folder, template.import_id)
+        self.sorter = self.enter_context(
+            closing(Sorter(template, self._folder, divided, self.samples, self.logs, zones))
+        )
         size = sum(file.stat().st_size for file in files if file.is_file())
-        self._ahead = self._start_helpers(size)
-        task = self._progress.add_task("reading", total=size or None)
+        self._ahead, task = self._start_helpers(0), self._progress.add_task("reading", total=size or None)
+
+        def advance(amount: int) -> None:
+            self._progress.advance(task, amount)
+            if self.sorter.size > MIB // 2:  # nodes' logs leave little for the helpers
+                self._ahead.expect(size)
+
         for file in files:
-            self.sorter.add(file, partial(self._progress.advance, task))
+            self.sorter.add(file, advance)
             expect_snapshots(self.sorter.largest)
         self.sorter.finish()
         self._ahead.expect(self.sorter.size)  # only now is the size of compressed files and of standard input known

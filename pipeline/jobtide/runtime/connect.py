@@ -13,6 +13,7 @@ from jobtide.config.values import local_zone
 from jobtide.core.masking import mask
 from jobtide.lake.layout import Lake
 from jobtide.runtime.gate import Gate, Gates
+from jobtide.runtime.log_intake import LogIntake
 from jobtide.schedulers.registry import PRESETS
 from jobtide.service.counters import Counters
 from jobtide.service.lifecycle import Shutdown, Timer
@@ -37,6 +38,8 @@ def connectors(
     for source in config.sources:
         template = template_for(source).replace(shared_with=config.sharing_with(source))
         outlet = outlets[source.name] if outlets else spool
+        if not source.preset:
+            outlet = LogIntake(source.name, config, outlet, counters)
         if source.tail:
             pattern = Path(glob.escape(str(config.folder.resolve()))) / os.path.expanduser(source.tail)  # noqa: PTH111
             first_listing = Lake(config.lake).tails / f"{quote(source.name, safe='')}.msgpack"

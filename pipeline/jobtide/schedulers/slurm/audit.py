@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from functools import lru_cache
 
 from jobtide.schedulers.accounting import Accounting, Booked
-from jobtide.schedulers.slurm.accounting_poll import SACCT
+from jobtide.schedulers.slurm.accounting_poll import OWN_ENDINGS, SACCT
 from jobtide_connectors.errors import JobtideError
 from jobtide_connectors.poll import Poll, Run, Span
 from jobtide_connectors.simple_polls import CommandPoll
@@ -13,7 +13,7 @@ from jobtide_connectors.simple_polls import CommandPoll
 DAY = 86400
 _ENDINGS = (
     *SACCT,
-    *("--allocations", "--noheader", "--state=BF,CA,CD,DL,F,NF,OOM,PR,RQ,RS,TO", "--starttime={since}"),
+    *("--allocations", "--noheader", f"--state={OWN_ENDINGS}", "--starttime={since}"),
     *("--endtime={until}", "--format=JobIDRaw,State,Submit%40,Start%40,End%40,ElapsedRaw,AllocTRES,Account"),
 )
 _ROW = re.compile(r"(\d+)\|([^|]*)\|(\d+)\|(\w*)\|(\w*)\|(\d+)\|([^|]*)\|(.*)")
@@ -37,7 +37,7 @@ def _read(output: str, span: Span) -> Iterator[Booked]:
         if start.isdecimal() and "cpu" in counts:
             # The record that follows a resizing repeats the job's first start, and has the resizing as its submit time.
             began = max(int(start), int(submit))
-            seconds = min(int(elapsed), max(int(end) - began, 0))
+            seconds = max(min(int(start) + int(elapsed), int(end)) - began, 0)
             yield Booked(job_id, account, began, int(end), seconds, counts["cpu"], counts.get("gres/gpu"))
         elif state in ("REQUEUED", "PREEMPTED", "NODE_FAIL"):  # 22.05 can lose the start of such a run
             yield Booked(job_id, account, int(end), int(end), None, None, None)
