@@ -362,6 +362,25 @@ def test_a_refused_source_gives_its_header_again_to_the_right_cluster(site):
     assert site.values("SELECT cluster, sum(gpu_hours) FROM gpu_allocations GROUP BY 1") == [("default", 3)]
 
 
+def test_a_source_whose_zone_is_changed_while_it_is_empty(site):
+    source = '[[source]]\nname = "a"\ncommand = ["cat", "a.txt"]\ntz = '
+    site.write("a.txt", export(1, 2))
+    site.configure(source + '"UTC"').run_until_idle()
+    site.write("a.txt", HEADER)
+    site.configure(source + '"Europe/Oslo"').run_until_idle()
+    site.write("a.txt", export(1, 2))
+    site.run_until_idle(status=2)
+    assert site.values(HOURS) == [(2,)]
+
+
+def test_a_source_of_one_known_cluster_with_the_jobs_of_another(site):
+    site.ingest(export(1))
+    site.ingest(export(2), options=("--tz", "UTC", "--cluster", "hpc"))
+    site.write("a.txt", export(1))
+    site.configure(tail('tz = "UTC"\ncluster = "hpc"')).run_until_idle(status=2)
+    assert site.values(HOURS) == [(2,)]
+
+
 def test_all_of_a_new_sources_files_are_compared(site):
     site.ingest(export(2))
     for day in (1, 2, 3):
@@ -415,6 +434,14 @@ def in_unix_seconds(day):
         local = f"2025-03-0{day}T{hour:02}:00:00"
         text = text.replace(local, str(int(datetime.fromisoformat(f"{local}+01:00").timestamp())))
     return text
+
+
+def test_unix_seconds_are_compared_with_each_import_of_another_format(site, monkeypatch):
+    monkeypatch.setenv("TZ", "UTC")
+    header, row = "job_id,submitted_at,started_at,ended_at,gpus\n", "{0},{1} 09:00:00,{1} 10:00:00,{1} 11:00:00,1\n"
+    site.ingest(in_unix_seconds(1), options=())
+    site.ingest(header + row.format(2, "2025-03-02"), options=())
+    assert "wrong time zone" in site.ingest(header + row.format(1, "2025-03-01"), options=(), status=2).err
 
 
 CAPTURED = "captured Wed Mar  5 10:00:00 CET 2025\n"

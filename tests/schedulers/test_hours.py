@@ -312,3 +312,9 @@ def test_the_run_time_tells_which_of_the_repeated_hours_is_meant(site, name):
     site.ingest(*inputs, options=("--tz", "Europe/Berlin"))
     spans = site.values("SELECT epoch(ended_at - started_at), run_seconds FROM jobs ORDER BY job_id")
     assert spans == [(seconds, seconds) for *_, seconds in AROUND_THE_CHANGE]
+
+
+@pytest.mark.parametrize("start", ["25.03.2026 09:00", "3/25/2026 9:00 AM", "2026-03-25 09:00", "2026-03-25T09:00Z"])
+def test_a_time_without_seconds(site, start):
+    site.ingest(f"JobID;State;Start;End;AllocCPUS\n1;COMPLETED;{start};2026-03-25T11:00:30;1\n")
+    assert site.values("SELECT run_seconds FROM jobs") == [(2 * 3600 + 30,)]

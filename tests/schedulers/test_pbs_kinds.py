@@ -126,9 +126,10 @@ def test_a_task_with_all_of_a_nodes_processors_does_not_count_as_one_cpu(site):
     "command",
     [("report", "cpu-hours"), ("report", "gpu-hours"), ("audit",), ("statement", "close", "2026-03", "--preview")],
 )
-def test_a_run_whose_end_is_not_logged_is_warned_of(site, command):
-    again = 10 + 2 * HOUR
-    site.ingest(on("a", "S", 10) + on("a", "S", again, start=again) + on("a", "E", again + HOUR, start=again))
+@pytest.mark.parametrize("next_job", ["1", "2"])
+def test_a_run_whose_end_is_not_logged_is_warned_of(site, command, next_job):
+    later = {"start": 48 * HOUR, "job": next_job}
+    site.ingest(on("a", "S", 10) + on("a", "S", 48 * HOUR, **later) + on("a", "E", 49 * HOUR, **later))
     assert site.values(HOURS) == [(4, 1)]
     result = jobtide(*command, "--config", site.configure("[[rate]]\ncpu_hour = 1").config)
     assert "as their end is unknown: 1 of the attempts, such as job 1" in result.out + result.err

@@ -10,6 +10,7 @@ from jobtide.ingest.importing import Importing
 from jobtide.lake.imports import Intake, clusters_in
 from jobtide.lake.layout import EXPIRED_USE, Lake
 from jobtide.runtime.connect import template_for
+from jobtide.runtime.gate import has_given_jobs
 from jobtide.service.counters import Counters
 from jobtide_connectors import clock
 from jobtide_connectors.capture import Capture
@@ -19,7 +20,7 @@ from jobtide_connectors.errors import UsageError
 def check_is_new(config: Config, source: Source, first_jobs: list[Capture], files: list[Path]) -> None:
     """Compares a source's files, or else its first snapshots with jobs, with the lake. Raises UsageError for twins."""
     lake, template = Lake(config.lake), template_for(source).replace(kind="bytes", captured_at=clock.now())
-    if not lake.names(["job_events", EXPIRED_USE]) or _is_usual(lake, source.cluster, template.tz or template.local_tz):
+    if not lake.names(["job_events", EXPIRED_USE]) or _is_usual(lake, source, template.tz or template.local_tz):
         return
     with tempfile.TemporaryDirectory(dir=lake.state) as folder:
         if not files:
@@ -39,13 +40,14 @@ def check_is_new(config: Config, source: Source, first_jobs: list[Capture], file
         )
 
 
-def _is_usual(lake: Lake, cluster: str, zone: str) -> bool:
-    """A source alone does not vouch for its cluster's name, as it may have given only a header."""
+def _is_usual(lake: Lake, source: Source, zone: str) -> bool:
+    """Returns whether the source joins the lake's only cluster in its only zone, and so can have no twins."""
     intake = Intake.load(lake)
-    zones = [each for of_source in intake.zones_of(cluster).values() for each in of_source]
-    is_imported = any(each.zones.get(cluster) for each in intake.imports.values())
-    is_vouched_for = is_imported or clusters_in(lake, intake) == {cluster}
-    return is_vouched_for and {each.name for each in zones} == {zone} and not any(each.is_unused for each in zones)
+    zones = [each for of_source in intake.zones_of(source.cluster).values() for each in of_source]
+    if clusters_in(lake, intake) != {source.cluster} or {(z.name, z.is_unused) for z in zones} != {(zone, False)}:
+        return False
+    # The lake has only a source's latest zone. One that gave jobs before is here because its zone has changed.
+    return not has_given_jobs(lake, source)
 
 
 def _as_saved(snapshot: Capture) -> bytes:

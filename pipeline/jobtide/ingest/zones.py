@@ -52,8 +52,9 @@ class ClusterZones:
         self.are_usual &= {zone.name for zone in of_cluster} == {capture.tz or capture.local_tz}
         if capture.format:
             # Times with offsets and local times may be the same jobs, shifted. Only a stated zone is checked just once.
-            kinds = {zone.is_unused for zone in of_format}
-            self.are_usual &= capture.has_offsets in kinds and (len(kinds) == 1 or bool(capture.tz))
+            is_mixed = len({zone.is_unused for zone in of_cluster}) > 1
+            is_known = capture.has_offsets in {zone.is_unused for zone in of_format}
+            self.are_usual &= is_known and (bool(capture.tz) or not is_mixed)
         return capture
 
     def _check_same_times(self, capture: Capture, usual: str, giver: str) -> None:

@@ -20,6 +20,7 @@ _USUAL_ZONES = (
 _AMBIGUOUS_NAMES = {"IST", "CST"}  # India, Ireland or Israel; Chicago or China
 _NAME = re.compile(r"\b(?!AM\b|PM\b)[A-Z]{2,4}T\b|\b(?:UTC|MSK|WIB|WITA)\b")
 _EPOCH = re.compile(r"@?(\d{9,11}(\.\d+)?)|(\d{13})")
+_WITHOUT_SECONDS = re.compile(r"[ T]\d\d?:\d\d(?=(?: ?[AP]M|Z)?$)")
 _HOUR = re.compile(r"\d{4}-\d\d-\d\d[T ]\d\d")
 _PAST_THE_HOUR = {f":{past // 60:02}:{past % 60:02}": past for past in range(3600)}
 _NAIVE_EPOCH = datetime(1970, 1, 1)
@@ -58,8 +59,7 @@ class Clock:
                 return ()
             if text.isdigit() and len(text) > 8:
                 return (checked_time(int(text)),)
-            if re.search(r"[ T]\d\d?:\d\d$", text):
-                text += ":00"  # a spreadsheet leaves out the seconds
+            text = _WITHOUT_SECONDS.sub(r"\g<0>:00", text)  # as a spreadsheet saves it
             if text.count(":") != 2:
                 raise ValueError(f"cannot read the time {text!r}: expected 2025-03-01T09:00:00 or Unix seconds")
         return _readings(text, self.zone if len(text) <= 19 or not _has_offset(text) else UTC)

@@ -53,10 +53,21 @@ WHERE $jobs AND ($quantity IS NULL OR ($quantity > 0 AND started_at IS NULL) OR 
     )
 """
 _UNCONFIRMED = """
-SELECT count(*) AS attempts, arg_min(display_id, started_at) AS oldest FROM job_spans
-WHERE $jobs AND ended_at IS NULL AND outcome = 'running' AND time_limit_seconds IS NULL AND $quantity > 0
-    AND counted_until > started_at + INTERVAL 30 DAYS AND meets(started_at, counted_until, $since, $until)
-    AND may_reach(ended_at, $since)
+SELECT
+    count(*) FILTER (ongoing) AS attempts, arg_min(display_id, started_at) FILTER (ongoing) AS oldest,
+    count(*) FILTER (NOT ongoing) AS endless, min(display_id) FILTER (NOT ongoing) AS endless_example
+FROM job_spans
+WHERE $jobs AND ended_at IS NULL AND started_at IS NOT NULL AND $quantity > 0 AND may_reach(ended_at, $since)
+    AND state IN ('CONFIGURING', 'RUNNING', 'SUSPENDED')
+    AND if(
+        ongoing,
+        time_limit_seconds IS NULL AND counted_until > started_at + INTERVAL 30 DAYS
+            AND meets(started_at, counted_until, $since, $until),
+        meets(
+            started_at, greatest(counted_until, started_at + to_seconds(least(time_limit_seconds, 30 * 86400))),
+            $since, $until
+        )
+    )
 """
 _WITHOUT_NODES = """
 SELECT count(*) AS attempts, min(polled_since) AS polled_since
@@ -166,10 +177,10 @@ def uncounted_notes(fetch: Fetch, scope: Scope, quantity: str | None) -> Iterato
             f"counted as still running after 30 days, with no time limit and no record of an end: {old['attempts']} of"
             f" the attempts, such as job {old['oldest']}"
         )
-    if row["endless"]:
+    if endless := row["endless"] + old["endless"]:  # they are known to be over, or have shown no sign of life
         yield (
-            f"counted only while they were seen running, as their end is unknown: {row['endless']} of the attempts,"
-            f" such as job {row['endless_example']}"
+            f"counted only while they were seen running, as their end is unknown: {endless} of the attempts,"
+            f" such as job {row['endless_example'] or old['endless_example']}"
         )
     if row["unplaced"]:
         yield (

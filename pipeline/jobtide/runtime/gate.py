@@ -55,7 +55,7 @@ class Gate:
         self._first_jobs: list[Capture] = []
         self._verdict = spool.positions(source.name).get(_VERDICT, b"")
         if not self._verdict:
-            self._note(self._accepted if source.prometheus or self._has_given_jobs() else _NEW)
+            self._note(self._accepted if source.prometheus or self._is_known() else _NEW)
 
     def positions(self, source: str) -> dict[str, bytes]:
         return self._spool.positions(source)
@@ -121,19 +121,11 @@ class Gate:
         self._verdict = verdict
         self._spool.put([], self._source.name, {_VERDICT: verdict})
 
-    def _has_given_jobs(self) -> bool:
+    def _is_known(self) -> bool:
         """For a spool that is new to its lake, or from an earlier release."""
         lake, source = self._gates.lake, self._source
         zone = Intake.load(lake).live_zones.get(source.cluster, {}).get(source.name)
-        if not (zone and zone.name == self._zone):
-            return False
-        from jobtide.lake.reader import Reader
-        from jobtide.lake.sql import quoted
-
-        own = f"cluster = {quoted(source.cluster)} AND source = {quoted(source.name)}"
-        with suppress(JobtideError):  # it is then compared like a new one
-            return bool(Reader(lake).fetch(f"SELECT 1 FROM job_events WHERE {own} LIMIT 1"))
-        return False
+        return zone is not None and zone.name == self._zone and has_given_jobs(lake, source)
 
     def _framed(self, capture: Capture) -> Iterator[Capture]:
         if capture.kind not in ("bytes", "idle", "end"):
@@ -147,6 +139,16 @@ class Gate:
             yield from self._framers[capture.stream].feed(capture, FORMATS)
         if capture.kind == "end":
             self._framers.pop(capture.stream, None)
+
+
+def has_given_jobs(lake: Lake, source: Source) -> bool:
+    from jobtide.lake.reader import Reader
+    from jobtide.lake.sql import quoted
+
+    own = f"cluster = {quoted(source.cluster)} AND source = {quoted(source.name)}"
+    with suppress(JobtideError):  # it is then compared like a new one
+        return bool(Reader(lake).fetch(f"SELECT 1 FROM job_events WHERE {own} LIMIT 1"))
+    return False
 
 
 def _start_of(path: Path, size: int) -> bytes:
