@@ -7,12 +7,14 @@ import signal
 import subprocess
 import sys
 from datetime import datetime
+from functools import partial
 
 import msgspec
 import pytest
 
 from jobtide.config.settings import load_config
 from jobtide.ingest.importing import Importing
+from jobtide.ingest.new_sources import check_is_new
 from jobtide.lake import archive
 from jobtide.lake.layout import Lake
 from jobtide.runtime.connect import template_for
@@ -21,6 +23,7 @@ from jobtide_connectors.errors import UsageError
 from jobtide_connectors.poll import Answer, Poll
 from jobtide_connectors.poller import Poller
 from jobtide_connectors.spool import Spool
+from jobtide_connectors.tail import Tail
 from jobtide_connectors.window import Window
 from tests.changes.test_properties import voices
 from tests.support import simulation
@@ -381,6 +384,25 @@ def test_a_source_of_one_known_cluster_with_the_jobs_of_another(site):
     assert site.values(HOURS) == [(2,)]
 
 
+@pytest.mark.parametrize("was_accepted", [False, True])
+def test_a_source_that_is_refused_at_each_start_stores_nothing_and_loses_nothing(site, was_accepted):
+    """A table's last row is complete only once its file is idle, so its bytes reach the core before the refusal."""
+    site.ingest(export(1))
+    right = tail('tz = "UTC"').replace("a.txt", "in/*")
+    if was_accepted:
+        site.write("in/old", export(4))
+        site.configure(right).run_until_idle()
+    site.write("in/a", export(2))
+    site.write("in/b", export(1))
+    for _ in range(3):
+        site.configure(right + 'cluster = "hpc"').run_until_idle(status=2)
+    assert site.values(HOURS) == [(1 + was_accepted,)]
+    site.configure(right).run_until_idle()
+    assert site.values("SELECT cluster, sum(gpu_hours) FROM gpu_allocations GROUP BY 1") == [
+        ("default", 2 + was_accepted)
+    ]
+
+
 def test_all_of_a_new_sources_files_are_compared(site):
     site.ingest(export(2))
     for day in (1, 2, 3):
@@ -401,6 +423,22 @@ def test_a_source_is_refused_while_the_pipeline_runs_and_the_others_go_on(site):
     undo(site, 0, "--config", site.config)  # the source's file, which is in UTC, has the right times
     wait_for(lambda: site.values(HOURS) == [(4,)] and site.types("--type", "source.recovered"))
     site.stop(process)
+
+
+@pytest.mark.parametrize("left", [None, HEADER])
+def test_jobs_that_are_held_back_stay_refused_when_their_file_is_rotated(site, left):
+    site.ingest(export(1))
+    config = load_config(site.configure(tail('tz = "UTC"\ncluster = "hpc"')).config, None)
+    [source], spool, file = config.sources, Spool(site.folder / "spool", 1 << 20), site.folder / "a.txt"
+    gate = Gate(gates := Gates(config, partial(check_is_new, config)), source, template_for(source), spool)
+    connector = Tail(template_for(source), gate, str(file), 1)
+    file.write_text(export(1))
+    asyncio.run(gate.step(connector, last=True))
+    file.unlink()
+    if left:
+        file.write_text(left)
+    asyncio.run(gate.step(connector, last=True))
+    assert "billed twice" in gates.refusals["a"] and gate.is_full()
 
 
 def test_a_refused_part_of_a_preset_stops_the_others_and_keeps_its_period(site):

@@ -18,19 +18,17 @@ from jobtide_connectors.errors import UsageError
 
 
 def check_is_new(config: Config, source: Source, first_jobs: list[Capture], files: list[Path]) -> None:
-    """Compares a source's files, or else its first snapshots with jobs, with the lake. Raises UsageError for twins."""
+    """Compares a source's first snapshots with jobs, and its files, with the lake. Raises UsageError for twins."""
     lake, template = Lake(config.lake), template_for(source).replace(kind="bytes", captured_at=clock.now())
     if not lake.names(["job_events", EXPIRED_USE]) or _is_usual(lake, source, template.tz or template.local_tz):
         return
     with tempfile.TemporaryDirectory(dir=lake.state) as folder:
-        if not files:
-            template = template.replace(timed=first_jobs[0].timed, format=first_jobs[0].format)
-            files = [Path(folder) / "first jobs"]
-            files[0].write_bytes(b"".join(_as_saved(each) for each in first_jobs if each.format == template.format))
-        with Importing(config, Progress(disable=True), is_dry=True, is_forced=False) as work:
-            work.counters = Counters(is_quiet=True)
-            work.read(files, template, source.cluster)
-            twins = work.survey().twins()
+        first, held = first_jobs[0], Path(folder) / "first jobs"
+        held.write_bytes(b"".join(_as_saved(each) for each in first_jobs if each.format == first.format))
+        # What is held back is compared by itself, as its file may have been rotated or removed since.
+        twins = _twins(config, [held], template.replace(timed=first.timed, format=first.format))
+    if not twins and (present := [file for file in files if file.exists()]):
+        twins = _twins(config, present, template)
     if twins:
         raise UsageError(
             f"it would be billed twice: {twins}. Give the source that cluster and its zone. If the lake's are wrong,"
@@ -38,6 +36,13 @@ def check_is_new(config: Config, source: Source, first_jobs: list[Capture], file
             f" this source gave them. If they are other jobs, store them with `jobtide ingest --force --cluster"
             f" {source.cluster}` first"
         )
+
+
+def _twins(config: Config, files: list[Path], template: Capture) -> str | None:
+    with Importing(config, Progress(disable=True), is_dry=True, is_forced=False) as work:
+        work.counters = Counters(is_quiet=True)
+        work.read(files, template, template.cluster)
+        return work.survey().twins()
 
 
 def _is_usual(lake: Lake, source: Source, zone: str) -> bool:

@@ -13,6 +13,7 @@ from pathlib import Path
 
 from jobtide.config.settings import Config, Source
 from jobtide.core import snapshots
+from jobtide.core.masking import mask
 from jobtide.lake.imports import Intake
 from jobtide.lake.layout import Lake
 from jobtide.model.observations import JobReport, NodeReport
@@ -30,8 +31,9 @@ from jobtide_connectors.tail import Tail
 # Takes a source, its snapshots with jobs, and the files that it follows. Raises JobtideError to refuse it.
 Compare = Callable[[Source, list[Capture], list[Path]], None]
 RETRY = 30  # seconds, at least, until a refused source is compared again
-_VERDICT = "verdict"  # among the source's positions: one of the next two, or the cluster and zone that were accepted
-_NEW, _REFUSED = b"new", b"refused"
+# Among the source's positions: the cluster and zone that were last accepted, or _NEW; and a mark while it is refused.
+_VERDICT, _REFUSED = "verdict", "refused"
+_NEW = b"new"
 log = logging.getLogger("jobtide")
 
 
@@ -53,7 +55,8 @@ class Gate:
         self._framers = defaultdict[str, Framer](Framer)
         self._held: list[tuple[Sequence[Capture], Positions | None]] = []
         self._first_jobs: list[Capture] = []
-        self._verdict = spool.positions(source.name).get(_VERDICT, b"")
+        self._at_start = spool.positions(source.name)
+        self._verdict = self._at_start.get(_VERDICT, b"")
         if not self._verdict:
             self._note(self._accepted if source.prometheus or self._is_known() else _NEW)
 
@@ -101,15 +104,19 @@ class Gate:
             self._gates.refusals[self._source.name] = reason
             log.error("source %s is not stored: %s", self._source.name, reason)
             self._spool.put([made_now(self._template, "failed", timed=True, note=reason)])
-        if self._verdict == _NEW and (self._source.tail or self._source.topic):
-            # It has given no job so far, but perhaps a table's header, which another cluster would need again.
-            self._spool.put([], self._source.name, dict.fromkeys(self.positions(self._source.name).keys() - {_VERDICT}))
-        self._note(_REFUSED)
+        self._spool.put([], self._source.name, {**self._rewound(), _VERDICT: self._verdict, _REFUSED: b"yes"})
+
+    def _rewound(self) -> Positions:
+        """What has passed gave no job, but may be a table's header or half a record, which the next start needs too."""
+        is_new = self._verdict == _NEW
+        if not (self._source.tail or (self._source.topic and is_new)):  # the core knows a repeat only by its offset
+            return {}
+        return {name: None if is_new else self._at_start.get(name) for name in self.positions(self._source.name)}
 
     def _release(self) -> None:
         for captures, positions in self._held:
             self._spool.put(captures, self._source.name, positions)
-        if self._verdict == _REFUSED:
+        if _REFUSED in self.positions(self._source.name):
             # What was held is older than the failure, and so does not end it. An empty snapshot does.
             empty = made_now(self._template, "snapshot", timed=True, resumed=True)
             self._spool.put([empty.replace(format=None, columns=None, scope="partial")])
@@ -119,7 +126,7 @@ class Gate:
 
     def _note(self, verdict: bytes) -> None:
         self._verdict = verdict
-        self._spool.put([], self._source.name, {_VERDICT: verdict})
+        self._spool.put([], self._source.name, {_VERDICT: verdict, _REFUSED: None})
 
     def _is_known(self) -> bool:
         """For a spool that is new to its lake, or from an earlier release."""
@@ -131,10 +138,12 @@ class Gate:
         if capture.kind not in ("bytes", "idle", "end"):
             yield capture
             return
-        if capture.offset and capture.stream not in self._framers:
+        if self._source.tail and capture.origin and capture.offset != 0 and capture.stream not in self._framers:
             # An earlier run has read the start of the file, without which the rest may mean nothing.
-            start = capture.replace(offset=None, data=_start_of(Path(capture.origin), capture.offset))
-            yield from self._framers[capture.stream].feed(start, FORMATS)
+            start = capture.replace(
+                kind="bytes", offset=None, data=_start_of(Path(capture.origin), capture.offset or MIB)
+            )
+            yield from self._framers[capture.stream].feed(mask(start).capture, FORMATS)
         if capture.kind == "bytes" or capture.stream in self._framers:
             yield from self._framers[capture.stream].feed(capture, FORMATS)
         if capture.kind == "end":
