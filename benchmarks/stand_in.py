@@ -53,6 +53,8 @@ def squeue(folder, options):
 
 
 def sacct(folder, options):
+    if "--helpformat" in options:
+        return
     since, until = (datetime.fromisoformat(f"{options[name]}Z").timestamp() for name in ("--starttime", "--endtime"))
     ids, columns = set(options.get("--jobs", "").split(",")), re.findall(r"[A-Z]\w+", options["--format"])
     rows = [] if "--noheader" in options else [dict(zip(columns, columns, strict=True))]

@@ -234,3 +234,12 @@ def test_a_lost_file_of_lines_is_reported(site):
     next(site.lake.glob("log_lines/*/*.parquet")).unlink()
     assert "lost 1 file of log lines" in jobtide("logs", "--lake", site.lake).err
     assert jobtide("verify", "--lake", site.lake).status == 1
+
+
+def test_check_says_what_would_be_kept_and_what_a_log_lacks(site):
+    site.write("messages", line(1, xid(13)) + line(2, "up", "cpu01") + line(3, "x", tag="cron"))
+    site.write("slurmd.log", "[2025-03-01T09:00:00.123] slurmd version 24.11.5 started\n")
+    site.configure("".join(f'[[source]]\nname = "{name}"\ntail = "{name}"\n' for name in ("messages", "slurmd.log")))
+    result = jobtide("check", "--config", site.config)
+    assert "of a sample of 3 log lines, 2 of 2 nodes would be kept" in result.out
+    assert "lines have no node" in result.out and result.status == 1

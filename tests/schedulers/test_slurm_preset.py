@@ -67,6 +67,8 @@ class Model:
         return re.sub(r"\d{4}-[\d-]+T[\d:]+", lambda time: f"{seconds(time[0])}\x1e", text)
 
     def sacct(self, options):
+        if "--helpformat" in options:
+            return "Account  Start" + "  SLUID" * (self.version >= "24.11")
         since, until, columns = (
             seconds(options["--starttime"]),
             seconds(options["--endtime"]),
@@ -79,6 +81,7 @@ class Model:
                 row = {"JobIDRaw": job.job_id, "JobID": job.job_id, "State": job.outcome, "Submit": job.submit}
                 rows.append(row := row | {"Start": job.start, "End": job.end, "NodeList": "n1", "UID": 7001})
                 row |= {"Account": job.account, "WCKey": job.comment or "", "JobName": job.name}
+                row["SLUID"] = f"s{job.job_id:013}"
                 row |= {name: f"\x1e{row[name]}" for name in ("Submit", "Start", "End") if "--delimiter" in options}
                 for place, (end, peak) in enumerate(self.steps.get(job.job_id, ()) * ("--allocations" not in options)):
                     if since <= end <= self.now:
@@ -251,3 +254,10 @@ def test_whoever_cancelled_is_named_where_the_host_knows_the_uid():
     slurm = Model([Attempt(uid, T0 - 9, T0 - 8, T0 - 7, f"CANCELLED by {uid}") for uid in (900, 901)])
     slurm.poll("slurm-accounting", 0)
     assert [event["ended_by"] for event in slurm.of("job.seen")] == ["operator", "901"]
+
+
+@pytest.mark.parametrize(("version", "sluid"), [("22.05.8", None), ("26.05.1", "s0000000000007")])
+def test_the_sluid_is_asked_for_where_sacct_has_it(version, sluid):
+    slurm = Model([Attempt(7, T0, T0 + 1, T0 + 9)], version)
+    slurm.poll("slurm-accounting", 100)
+    assert [event.get("sluid") for event in slurm.of("job.seen")] == [sluid]

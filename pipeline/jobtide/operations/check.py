@@ -16,10 +16,12 @@ from jobtide.config.alerts import Route
 from jobtide.config.iceberg import Iceberg
 from jobtide.config.kafka import Kafka
 from jobtide.config.settings import Config, Source
+from jobtide.core import snapshots
 from jobtide.core.cluster import Cluster, Ports
 from jobtide.lake import rules
 from jobtide.lake.layout import Lake
 from jobtide.lake.reader import Reader
+from jobtide.logs.reader import LogReader, Memory
 from jobtide.model.events import family_of
 from jobtide.model.forgotten import Forgotten
 from jobtide.model.samples import TELEMETRY, GpuSeries
@@ -30,12 +32,14 @@ from jobtide.queries.scope import Scope
 from jobtide.runtime.alerting.delivery import open_channels
 from jobtide.runtime.alerting.outbox import Outbox
 from jobtide.runtime.connect import connectors, template_for
+from jobtide.runtime.log_intake import is_node_log
 from jobtide.schedulers.preset import Preset
 from jobtide.schedulers.registry import FORMATS, PRESETS, scheduler_named
 from jobtide.service.counters import Counters
 from jobtide.service.source_health import problems_by_source
 from jobtide.telemetry.exporters import METRICS
 from jobtide.wording import counted, some
+from jobtide_connectors.capture import Capture
 from jobtide_connectors.command import Runner
 from jobtide_connectors.connector import Connector, made_now
 from jobtide_connectors.errors import Damaged, JobtideError
@@ -83,7 +87,7 @@ async def check(config: Config) -> AsyncIterator[Finding]:
     with tempfile.TemporaryDirectory() as folder:
         spool = Spool(Path(folder) / "spool.sqlite", config.spool_size)
         for source, connector in connectors(config, spool, Counters()):
-            finding, sample = await _check_source(source, connector, gpus[source.cluster])
+            finding, sample = await _check_source(config, source, connector, gpus[source.cluster])
             samples[source.name] = sample[:HEAD]
             yield finding
             if finding.status == "ok":
@@ -238,7 +242,7 @@ def _check_route(config: Config, route: Route) -> Finding:
     return Finding(f"route {route.name}", "ok", f"its {route.kind} URL is well formed; `alerts send` tests it")
 
 
-async def _check_source(source: Source, connector: Connector, gpus: Gpus) -> tuple[Finding, bytes]:
+async def _check_source(config: Config, source: Source, connector: Connector, gpus: Gpus) -> tuple[Finding, bytes]:
     """Returns the finding, and the sample of data that the source returned."""
     subject, began = f"source {source.name}", time.monotonic()
     polls = PRESETS[source.preset].sources if source.preset else ()
@@ -250,6 +254,8 @@ async def _check_source(source: Source, connector: Connector, gpus: Gpus) -> tup
     took, polled = time.monotonic() - began, bool(source.command or source.url or source.prometheus)
     origin = str(connector.newest()) if isinstance(connector, Tail) else ""
     capture = made_now(template_for(source), "snapshot" if polled else "bytes", timed=polled, origin=origin, data=data)
+    if is_node_log(capture):
+        return Finding(subject, *_check_node_log(config, capture)), data
     cluster = Cluster([], Forgotten(), Ports(take_samples=lambda _, series: gpus.samples.append(series)))
     before, seen = len(gpus.samples), Counter[str]()
     failure, where = None, f"{origin}: " if origin else ""
@@ -274,6 +280,17 @@ async def _check_source(source: Source, connector: Connector, gpus: Gpus) -> tup
         exporters = {metric.exporter for name, metric in METRICS.items() if name.encode() in data}
         found += f", {counted(len(sampled), 'GPU')}" + f" from {some(sorted(exporters))}" * bool(exporters)
     return Finding(subject, "ok", f"{len(data):,} bytes in {took:.2f} s{found}"), data
+
+
+def _check_node_log(config: Config, sample: Capture) -> tuple[Literal["ok", "problem"], str]:
+    try:
+        harvest = LogReader(config.catalogue, Memory()).read(sample, snapshots.snapshot_of(sample, {}))
+    except ValueError as error:
+        return "problem", str(error)
+    if rejection := next((each for each in harvest.captures if each.kind == "rejected"), None):
+        return "problem", rejection.note
+    lines, nodes = counted(harvest.counts.total(), "log line"), counted(len(harvest.lines["node"].unique()), "node")
+    return "ok", f"of a sample of {lines}, {len(harvest.lines):,} of {nodes} would be kept"
 
 
 def _check_iceberg(iceberg: Iceberg, lake: Lake) -> Finding:

@@ -38,9 +38,7 @@ _ENDED = f"--state={OWN_ENDINGS},RV"
 _LISTING = ("--allocations", "--noheader", "--format=JobIDRaw,JobID,Submit,Start,End,State")
 _LISTED = re.compile(r"^(\d+)\|([^|\n]*)\|(\d+)\|(?:(\d+)|\w*)\|(\d+)\|(?:(COMPLETED|FAILED)|.*)$", re.MULTILINE)
 _CANCELLED_BY_ANOTHER = re.compile(rb"(\x1fCANCELLED by )(\d+)(?=\x1f(?!\2\x1f))")
-_HEADER = CELL.join(COLUMNS).encode() + ROW_END
-# Slurm 22.05 cuts a time to its column's width, even in parsable output.
-_FORMAT = ",".join(f"{name}%40" if name in ("Submit", "Eligible", "Start", "End") else name for name in COLUMNS)
+_TIMES = ("Submit", "Eligible", "Start", "End")  # Slurm 22.05 cuts one to its column's width, even in parsable output
 _AGENT_QUEUE = re.compile(rb"DBD Agent queue size: *(\d+)")
 _COUNTING_SINCE = re.compile(rb"Data since.*")  # the controller's start, or the midnight after it
 log = logging.getLogger("jobtide")
@@ -81,6 +79,7 @@ class AccountingPoll(Poll):
         self._batch, self._timeouts = BATCH, 0
         self._again_at: dict[Ending, float] = {}  # when to fetch each already fetched record again
         self._logins: dict[bytes, bytes] = {}
+        self._columns: tuple[str, ...] | None = None
 
     async def extras(self) -> dict[str, bytes]:
         """Asks for the tree of accounts. A failure loses no job, so it is logged, and is not a failed poll."""
@@ -109,7 +108,7 @@ class AccountingPoll(Poll):
             self._awaited.attempts |= state.awaited.attempts
 
     async def poll(self, now: float, span: Span) -> Answer:
-        backlog, self._backlog, data = self._backlog, [], _HEADER
+        backlog, self._backlog, data = self._backlog, [], _header(COLUMNS)
         if not backlog:
             complete_until = self._complete_until = self._complete_until or span.since
             is_complete = await self._has_sent_all(now)
@@ -197,12 +196,21 @@ class AccountingPoll(Poll):
         """Fetches the records. A row starts with a newline and a secret before its time, so no name can fake one."""
         ends = [ending.ended for ending in batch]
         span, jobs = Span(min(batch[0].began, *ends), max(ends) + REMEMBERED), _jobs(each.selector for each in batch)
-        layout = f"--delimiter={CELL}", f"--format={_FORMAT}", "--noheader"
+        columns = self._columns = self._columns or await self._offered_columns()
+        widened = (f"{name}%40" if name in _TIMES else name for name in columns)
+        layout = f"--delimiter={CELL}", f"--format={','.join(widened)}", "--noheader"
         output = await self._run(_command(span, jobs, *layout, *options), {"SLURM_TIME_FORMAT": f"{SECRET_MARK}%s"})
         above, *rows = (b"\n" + output).removesuffix(b"\n").split(b"\n" + RECORD_SEPARATOR)
         if above:
             raise JobtideError("sacct does not print its times as SLURM_TIME_FORMAT says")
-        return _HEADER + b"".join(row.replace(RECORD_SEPARATOR, b"") + ROW_END for row in rows)
+        return _header(columns) + b"".join(row.replace(RECORD_SEPARATOR, b"") + ROW_END for row in rows)
+
+    async def _offered_columns(self) -> tuple[str, ...]:
+        """From 26.05, the kernel's log names a job only by its SLUID. An older sacct refuses that column."""
+        with suppress(JobtideError):
+            if b"SLUID" in (await self._run(["sacct", "--helpformat"])).split():
+                return (*COLUMNS[:2], "SLUID", *COLUMNS[2:])
+        return COLUMNS
 
     async def _with_logins(self, data: bytes) -> bytes:
         """Replaces the canceller's uid with a login, because an administrator may have no job that reveals it."""
@@ -212,6 +220,10 @@ class AccountingPoll(Poll):
                 login = (await self._run(["getent", "passwd", uid.decode()])).partition(b":")[0]
                 self._logins[uid] = login if re.fullmatch(rb"[\w.@-]+", login) else uid
         return _CANCELLED_BY_ANOTHER.sub(lambda found: found[1] + self._logins[found[2]], data)
+
+
+def _header(columns: Iterable[str]) -> bytes:
+    return CELL.join(columns).encode() + ROW_END
 
 
 def _jobs(selectors: Iterable[str]) -> str:

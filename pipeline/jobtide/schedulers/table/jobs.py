@@ -17,7 +17,7 @@ from jobtide.wording import some
 
 Values = dict[str, Any]  # by column, without the empty cells
 _IDS = ("display_id", "array_job_id", "het_job_id")
-_TEXTS = ("name", "user_name", "account", "partition", "qos", "ended_by", "wckey", "reservation")
+_TEXTS = ("name", "user_name", "account", "partition", "qos", "ended_by", "wckey", "reservation", "sluid")
 _COUNTS = ("cpus", "gpus", "memory_bytes", "billing", "energy_joules", "signal")
 _DURATIONS = ("wait_seconds", "run_seconds", "suspended_seconds", "time_limit_seconds", "cpu_seconds")
 _TIMES = ("submitted_at", "started_at", "ended_at", "eligible_at", "last_seen_at")
