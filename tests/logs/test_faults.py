@@ -160,6 +160,13 @@ def test_an_oom_kill_is_one_incident_with_the_daemons_account_of_it(site, step):
     assert len(site.types("--type", "fault.detected")) == 3
 
 
+def test_a_kill_that_the_kernel_names_by_a_sluid_and_the_daemon_by_an_id_is_one_incident(site):
+    told = "error: Detected 1 oom_kill event in StepId=7.0. Some of the step tasks have been OOM Killed."
+    kernel = oom(0, "/system.slice/slurmstepd.scope/sEKNKTV3WPV500")
+    site.ingest(kernel + "".join(line(300, told, node, "slurmstepd[9]") for node in ("gpu01", "gpu02")))
+    assert site.values("SELECT node, named_job FROM faults ORDER BY 1") == [("gpu01", "sEKNKTV3WPV500"), ("gpu02", "7")]
+
+
 @pytest.mark.parametrize("seed", range(3))
 def test_incidents_do_not_depend_on_how_a_log_is_cut_or_on_its_order(site, new_site, seed, monkeypatch):
     monkeypatch.setattr(incidents, "EDGE", 5)

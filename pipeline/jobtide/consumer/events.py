@@ -85,6 +85,7 @@ class FaultEvent(Event, frozen=True):
     description: str
     advice: str | None
     former_ids: list[str] | None
+    is_echo: bool | None = None
 
 
 class GresEvent(Event, frozen=True):

@@ -97,7 +97,7 @@ class Faults(Tracker):
         burst, lead = incident.burst, incident.burst.lead
         index = self._index(burst.node, burst.pci_address)
         columns: dict[str, Any] = {name: getattr(lead, name) for name in ("kind", "cause", "text", "is_corrected")}
-        columns |= {name: getattr(burst, name) for name in ("node", "pci_address", "began_at", "last_at")}
+        columns |= {name: getattr(burst, name) for name in ("node", "pci_address", "began_at", "last_at", "is_echo")}
         columns |= {"code": lead.code or None, "description": lead.description, "advice": lead.advice or None}
         columns |= {"fault_id": incident.fault_id, "gpu_index": index, "struck_at": lead.at, "lines": incident.lines}
         columns |= {"named_job": burst.job, "former_ids": incident.former_ids or None}
