@@ -124,7 +124,8 @@ class Tail:
                 if self._spool.is_full():
                     return False
                 try:
-                    self._read(path)
+                    if not self._read(path):
+                        return False  # even if the spool has room again, as this file's rest must come next
                 except (FileNotFoundError, _Rotated):
                     self._restarts += 1
                     if self._restarts <= MAX_RESTARTS:
@@ -148,24 +149,26 @@ class Tail:
         self._forget()
         return not self._spool.is_full()
 
-    def _read(self, path: str) -> None:
+    def _read(self, path: str) -> bool:
+        """Returns False if the spool filled up before the file's end."""
         # The file is opened only once, so that a rotation during the read cannot swap it.
         with Path(path).open("rb") as file:
             signature = Signature.of(os.fstat(file.fileno()))
             key, content = self._identify(path, signature, file)
-            waiting = b""
+            waiting, is_finished = b"", True
             while key and (block := content.read(BLOCK)):
                 data = waiting + block
                 if content is file and not self._streams[key].is_continued_by(data, file.fileno()):
                     raise _Rotated
                 waiting = self._pass_on(self._capture("bytes", key, path, signature).replace(data=data))
                 if self._spool.is_full():
-                    signature = msgspec.structs.replace(signature, size=0)  # unfinished
+                    signature, is_finished = msgspec.structs.replace(signature, size=0), False
                     break
         self._files[path] = Followed(signature, key)
         # A file that was refused is read again at the next start, which may give its format.
         saved = None if self._refusals.get(path) else msgspec.msgpack.encode(self._files[path])
         self._spool.put([], self._template.source, {f"file:{path}": saved})
+        return is_finished
 
     def _pass_on(self, capture: Capture) -> bytes:
         """Returns the last bytes if they cannot be masked yet. They count as unread, so they are stored nowhere."""

@@ -158,6 +158,15 @@ def test_a_full_spool_makes_files_wait(tmp_path):
     assert folder.streams() == [content]
 
 
+def test_a_spool_that_is_full_for_a_moment_lets_no_file_overtake_another(tmp_path, monkeypatch):
+    folder, content = Folder(tmp_path, "*.txt"), os.urandom(9 << 20)
+    folder.write("old.txt", content)
+    folder.write("new.txt", b"new\n")
+    answers = iter([False, True])
+    monkeypatch.setattr(folder.spool, "is_full", lambda: next(answers, False))
+    assert b"".join(iter(folder.step, b"")) == content + b"new\n"
+
+
 def test_after_a_lost_spool_only_the_copies_from_before_the_first_start_are_skipped(tmp_path):
     def read_with_new_spool(name):
         spool = Spool(tmp_path / "state" / name, 1 << 30)
