@@ -65,7 +65,8 @@ def ids_of(site, inputs):
         copy = site.write(name, (ROOT / name).read_bytes())
         os.utime(copy, (FILES_WRITTEN_AT, FILES_WRITTEN_AT))
         told = ("--gpu-resource", "gpu/slot") if "qstat-xml" in name else ()  # no poll says how a GPU counts
-        site.ingest(copy, options=("--tz", "UTC", *told), status=None)
+        # One recording is from another zone, which its Unix seconds give away. Its ids are pinned as read in UTC.
+        site.ingest(copy, options=("--tz", "UTC", "--force", *told), status=None)
     return sorted(map(list, site.values("SELECT type, event_id FROM events")))
 
 
