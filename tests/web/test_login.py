@@ -1,6 +1,8 @@
 """Behind a login proxy, each viewer sees only what is theirs."""
 
+import csv
 import http.client
+import io
 import os
 import re
 import shutil
@@ -15,12 +17,14 @@ from playwright.sync_api import expect
 from jobtide.analysis.report import REPORTS
 from jobtide.web import peers
 from jobtide.web.screens import SCREENS
+from jobtide.web.viewer import Viewer
 from scripts.kafka import free_port
 from tests.support import gpus
 from tests.support.browsing import serving, visit
 from tests.support.kit import ROOT, Site, jobtide, unavailable, wait_for
+from tests.support.node_logs import gpu_list, line, oom, xid
 from tests.support.node_simulation import node_poll
-from tests.support.pages import add_events, alert, get, links, text_of
+from tests.support.pages import Screens, add_events, alert, get, links, text_of
 from tests.support.simulation import T0, Attempt, polls, sacct
 
 CONFIG = """
@@ -47,7 +51,14 @@ account = "secretlab"
 amount = 10
 """
 # Everything of bo's has "secret" in it, or an id that starts with 666.
-OF_BO = re.compile(r"secret|\b666\d\b")
+OF_BO = re.compile(r"secret|\b666\d\b|job_666")
+LOG = (
+    line(200, xid(13, gpu=1, text="pid=7, name=secretprog, Ch secret"), "g1")  # bo's GPU
+    + oom(210, "/slurm/uid_7002/job_6661", "g1", name="secretprog")
+    + line(220, "secretprog[7]: segfault at 0 ip 5d sp 7f error 6 in secretlib[5+1]", "g2")  # bo's or cy's
+    + line(230, "EXT4-fs error (device sda1): ext4_lookup: secretfile is damaged", "g1")  # it hits all on the node
+    + line(295, xid(79, gpu=0, text="secret GPU has fallen off the bus."), "g1")  # ana's GPU
+)
 
 
 @pytest.fixture(scope="module")
@@ -66,6 +77,7 @@ def shared(tmp_path_factory):
     used = [each for node in ("g1", "g2") for index in (0, 1) for each in gpus.readings(node, index, 0, 600, 50)]
     catalog = (ROOT / "tests/fixtures/catalog-text/table.txt").read_text().replace("| p |", "| secretproject |")
     site.ingest(polls(jobs, 0, 100, 350, 600), *nodes, gpus.pages(used), catalog)
+    site.ingest(LOG, gpu_list("g1"), gpu_list("g2"))
     site.ingest(ROOT / "tests/fixtures/maqao-csv/threads.csv", options=("--job", "6661"))
     alerts = [alert("fired", "a", "jobs killed: 6661"), alert("fired", "b", "secretjob", user_name="secretbo")]
     add_events(site, "alert", [*alerts, alert("fired", "c", "job 1 failed", user_name="ana")])
@@ -82,11 +94,20 @@ def as_user(address, link, user):
 def test_no_screen_or_download_shows_another_users_jobs(shared, user):
     site, address = shared
     [(profile,)] = site.values("SELECT profile_key FROM profiles")
-    paths = [*SCREENS, "job?id=1", "node?name=g1", "gpus?shade=use", "jobs?q=fold", f"profile?key={profile}"]
+    paths = [
+        *SCREENS,
+        "job?id=1",
+        "job?id=3",
+        "node?name=g1",
+        "node?name=g2",
+        "gpus?shade=use",
+        "jobs?q=fold",
+        f"profile?key={profile}",
+    ]
     paths += [
         f"report?name={name}&by={by}"
         for name, each in REPORTS.items()
-        for by in ("user", "job", "name")
+        for by in ("user", "job", "name", "code", "gpu")
         if by in each.groupings
     ]
     leaking = set()
@@ -120,6 +141,38 @@ def test_users_managers_and_administrators_see_what_is_theirs(shared):
         "all/science/physics",
     ]
     assert "No jobs match" in as_user(address, "jobs?user=secretbo", "ana")[1]
+
+
+def rows_for(address, link, user):
+    return list(csv.DictReader(io.StringIO(as_user(address, link, user)[1])))
+
+
+def test_each_viewer_counts_only_the_faults_that_are_tied_to_their_jobs(shared):
+    def seen(user):
+        rows = rows_for(shared[1], "report?name=faults&by=code&csv=faults", user)
+        return {row["code"] or row["kind"]: int(row["jobs_killed"]) for row in rows}
+
+    assert seen("ana") == {"79": 1, "sda1": 1}
+    assert seen("meg") == {"79": 1, "sda1": 1, "segfault": 0}
+    assert seen("root") == {"79": 1, "sda1": 2, "segfault": 0, "13": 1, "cgroup": 1}
+    assert seen("nobody") == {}
+    assert "no nodes' logs" not in text_of(as_user(shared[1], "report?name=faults", "nobody")[1])
+
+
+def test_everyone_sees_how_often_nodes_fail_but_not_what_that_cost_others(shared):
+    link = "report?name=reliability&by=node&csv=reliability"
+    mine, everyones = (rows_for(shared[1], link, user) for user in ("ana", "root"))
+    assert everyones[0].keys() - mine[0].keys() == {"users_hit", "lost_gpu_hours", "suspect_because"}
+    assert mine == [{name: row[name] for name in mine[0]} for row in everyones]
+    assert "Users hit" not in as_user(shared[1], "report?name=reliability", "ana")[1]
+
+
+@pytest.mark.parametrize("table", ["faults", "job_faults", "node_failures", "fault_events", "log_lines"])
+def test_no_query_of_a_users_session_can_read_the_log_or_others_jobs(shared, table):
+    snapshot = Screens(shared[0]).visit("").snapshot
+    mine = snapshot.session(Viewer("ana", sees_all=False).condition(snapshot.tree, None)).fetch(f"FROM {table}")
+    assert mine and not OF_BO.search(str(mine))
+    assert OF_BO.search(str(snapshot.session().fetch(f"FROM {table}")))
 
 
 def test_what_others_hold_does_not_count_as_idle(shared):

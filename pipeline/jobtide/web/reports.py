@@ -24,6 +24,8 @@ _TITLES = {
     "idle-gpus": "Idle GPUs",
 }
 TITLES = {name: _TITLES.get(name, name.capitalize()) for name in REPORTS}
+# The report `reliability` is about nodes, so no filter takes other people's jobs out of these columns.
+_OF_ALL_JOBS = ("users_hit", "lost_gpu_hours", "suspect_because")
 WITH_OWN_SCREEN = {name: name for name in ("charges", "budgets", "utilization")} | {"efficiency": "gpu-efficiency"}
 
 
@@ -31,7 +33,7 @@ def report(visit: Visit) -> dict[str, Any]:
     chosen = find_report(WITH_OWN_SCREEN.get(visit.path) or visit.filters.get("name", "gpu-hours"))
     has_tree = visit.path == "charges" and (visit.viewer.sees_all or visit.viewer.accounts)
     by = visit.filters.get("by", "tree" if has_tree else next(iter(chosen.groupings))).lower()
-    table, notes = _table(visit, chosen, _request(visit, chosen, by))
+    table, notes = table_of(visit, chosen, by)
     if visit.path == "budgets" and by == "account":
         _arrange_in_tree(visit, table)
     return {"notes": notes, "report": chosen, "by": by, "table": table, "command": _command(visit, chosen, by)}
@@ -77,14 +79,19 @@ def _sees_whole(visit: Visit, budget: Budget) -> bool:
     return not visit.snapshot.session().fetch(query)
 
 
-def _table(visit: Visit, chosen: Report, request: Request) -> tuple[Table, list[str]]:
+def table_of(visit: Visit, chosen: Report, by: str) -> tuple[Table, list[str]]:
+    """Runs a report, and returns what the viewer may see of its rows, with its warnings."""
+    request = _request(visit, chosen, by)
     query, managed = chosen.sql(request), {name.lower() for name in visit.viewer.accounts if not visit.viewer.sees_all}
+    hidden = ["notes"]
+    if chosen.name == "reliability" and not visit.viewer.sees_all:
+        hidden += _OF_ALL_JOBS
 
     def run() -> Answer:
         columns, rows = visit.snapshot.session().query(query)
         if "tree" in columns and managed:  # an account above the viewer's would show only their part of its total
             rows = (row for row in rows if managed.intersection((row["tree"] or "").lower().split("/")))
-        return Answer([name for name in columns if name != "notes"], map(with_money, rows))
+        return Answer([name for name in columns if name not in hidden], map(with_money, rows))
 
     columns, found = run()
     rows = list(islice(found, MOST + 1))
@@ -100,6 +107,8 @@ def _notes(visit: Visit, chosen: Report, request: Request, rows: list[Row]) -> I
         yield f"only the first {MOST:,} rows are listed, and the other warnings are about those; the download has all"
     if chosen.name == "utilization" and (request.scope.users or request.scope.accounts or request.scope.visible):
         yield "allocated hours and utilization count only the jobs that you see here; the other hours are the cluster's"
+    if chosen.name == "reliability" and not visit.viewer.sees_all:
+        yield "node-days and hardware failures are the cluster's; what they cost other people's jobs is not shown"
     if chosen.name == "budgets" and not (visit.viewer.sees_all or request.budgets):
         yield "you manage no account that has a budget"
         return

@@ -28,6 +28,9 @@ _KEPT = (
     "profiles",
     "managers",
     "worker_changes",
+    "faults",
+    "job_faults",
+    "node_failures",
 )
 
 
@@ -88,9 +91,9 @@ class Snapshots:
 
     def _take(self, version: str, erased_at: int) -> Snapshot:
         (reader := Reader(self._lake)).define()
+        reader.use_gpu_map(self._config.mapped_gpus)  # first, because it decides which job a GPU's fault is tied to
         for name in (name for name in catalog.in_order(catalog.VIEWS, _KEPT) if name in _KEPT):
             reader.keep(name)
-        reader.use_gpu_map(self._config.mapped_gpus)
         reader.fetch(Scope().fill(QUERIES["prepare"]))
         tree = Tree.load(reader.fetch, self._config.accounts)
         warning = manifest.warning(self._lake)

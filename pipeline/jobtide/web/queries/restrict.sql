@@ -13,3 +13,12 @@ CREATE TEMP VIEW managers AS
 SELECT * EXCLUDE (user_name, account)
 FROM (SELECT *, owner AS user_name, NULL::VARCHAR AS account FROM memory.main.managers) WHERE $visible;
 CREATE TEMP VIEW worker_changes AS FROM memory.main.worker_changes SEMI JOIN temp.main.managers USING (run_key);
+
+-- On a shared node, any line of the log may be about someone else. So a fault keeps only the catalogue's words.
+CREATE TEMP VIEW job_faults AS FROM memory.main.job_faults WHERE $visible;
+CREATE TEMP VIEW faults AS
+SELECT * REPLACE (NULL::VARCHAR AS text, NULL::VARCHAR AS named_job) FROM memory.main.faults SEMI JOIN temp.main.job_faults USING (fault_id);
+CREATE TEMP VIEW node_failures AS SELECT * EXCLUDE (jobs_killed, users, lost_gpu_hours) FROM memory.main.node_failures;
+-- These only tell whether there are logs.
+CREATE TEMP VIEW fault_events WITH (defer_binding) AS SELECT cluster FROM memory.main.fault_events;
+CREATE TEMP VIEW log_lines WITH (defer_binding) AS SELECT cluster, logged_at FROM memory.main.log_lines;
