@@ -6,7 +6,7 @@ BIN := .venv/bin
 
 demo: .venv/installed
 	@rm -rf .demo && mkdir .demo
-	@$(BIN)/jobtide ingest examples/slurm examples/workqueue examples/simulated-gpus --tz UTC --cluster lab --lake .demo 2>.demo/ingest.log
+	@$(BIN)/jobtide ingest examples/slurm examples/workqueue examples/simulated-gpus examples/simulated-logs --tz UTC --cluster lab --lake .demo 2>.demo/ingest.log
 	@sh examples/demo.sh $(BIN)/jobtide .demo
 
 test: compiled

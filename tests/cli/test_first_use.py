@@ -21,7 +21,7 @@ IN_THE_LAB = ("--tz", "UTC", "--cluster", "lab")
 @pytest.fixture(scope="module")
 def lab(tmp_path_factory):
     (site := Site(tmp_path_factory.mktemp("lab"))).ingest(
-        EXAMPLES / "slurm", EXAMPLES / "workqueue", EXAMPLES / "simulated-gpus", options=IN_THE_LAB
+        *(EXAMPLES / name for name in ("slurm", "workqueue", "simulated-gpus", "simulated-logs")), options=IN_THE_LAB
     )
     return site
 
@@ -34,6 +34,8 @@ def test_the_demo_fits_one_screen(lab):
         words in result.stdout
         for words in ("NODE_FAIL", "unlucky", "physics", "simulated", "node gpu01 is DOWN: PSU failure")
     )
+    assert "(simulated fault)" in result.stdout
+    assert "GPU 1 of gpu01 fell off the bus (Xid 79, hardware) 2 s before this job failed\n" in result.stdout
 
 
 @pytest.mark.parametrize(

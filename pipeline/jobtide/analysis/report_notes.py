@@ -11,7 +11,7 @@ from jobtide.lake import manifest, statements
 from jobtide.lake.layout import Lake
 from jobtide.queries import caveats
 from jobtide.queries.periods import month_span
-from jobtide.queries.scope import Row
+from jobtide.queries.scope import Fetch, Row, Scope
 from jobtide.wording import some
 
 
@@ -56,10 +56,14 @@ def general_notes(chosen: Report, request: Request, accounts: Sequence[str]) -> 
         yield from caveats.uncounted_notes(fetch, scope, quantity)
 
 
+def has_logs(fetch: Fetch, scope: Scope) -> bool:
+    has_lines = "FROM log_lines WHERE $cluster AND logged_at >= $since AND logged_at < $until LIMIT 1"
+    return bool(fetch(scope.fill("FROM fault_events WHERE $cluster LIMIT 1")) or fetch(scope.fill(has_lines)))
+
+
 def _log_notes(chosen: Report, request: Request) -> Iterator[str]:
     fetch, scope = request.fetch, request.scope
-    has_lines = "FROM log_lines WHERE $cluster AND logged_at >= $since AND logged_at < $until LIMIT 1"
-    if not fetch(scope.fill("FROM fault_events WHERE $cluster LIMIT 1")) and not fetch(scope.fill(has_lines)):
+    if not has_logs(fetch, scope):
         rest = "only NODE_FAIL and BOOT_FAIL show failures" if chosen.name == "reliability" else "it knows no faults"
         yield f"the lake has no nodes' logs of the period, so {rest}"
     if chosen.name == "reliability":

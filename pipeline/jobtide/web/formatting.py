@@ -29,6 +29,20 @@ _HEADINGS = {
     "mean_util_percent": "Mean use",
     "used_percent": "Share used",
     "qos": "QOS",
+    "struck_at": "Time",
+    "description": "Fault",
+    "gpu_index": "GPU",
+    "pci_address": "PCI address",
+    "link": "Tied to the job",
+    "failed_jobs": "Jobs that then failed",
+    "node_days": "Node-days",
+    "failures_per_1000_node_days": "Failures per 1,000 node-days",
+    "rate_low": "95% interval from",
+    "rate_high": "95% interval to",
+    "mtbf_hours": "Hours between failures",
+    "repair_hours": "Hours to repair",
+    "is_suspect": "Verdict",
+    "suspect_because": "Why",
 }
 _SHARES = ("_utilization", "_efficiency", "_rate", "_share")
 _PLAIN = ("exit_code", "process_id", "thread_id", "gpu")  # numbers that are names
@@ -74,7 +88,7 @@ def number(value: float | None) -> str:
 
 
 def is_number(value: object) -> bool:
-    return isinstance(value, int | float | Decimal)
+    return isinstance(value, int | float | Decimal) and not isinstance(value, bool)
 
 
 def chart_data(value: object) -> str:

@@ -4,9 +4,10 @@ import re
 from collections import defaultdict
 from typing import Any
 
+from jobtide.model.samples import short_host
 from jobtide.queries.scope import Row, Sql, grouped, list_literal, literal
-from jobtide.web import nodes, watching
-from jobtide.web.lanes import blended, devices, lanes
+from jobtide.web import faults, nodes, watching
+from jobtide.web.lanes import blended, devices, lanes, place_marks
 from jobtide.web.tables import Table
 from jobtide.web.visit import Visit
 
@@ -35,9 +36,12 @@ def gpus(visit: Visit) -> dict[str, Any]:
         bars = grouped(fetch(visit.sql("bars", scope, bars=source, nodes=among)), *_NODE)
     outages, unwatched = nodes.outages(visit, scope, among, most=10), watching.unwatched(visit)
     shades = grouped(visit.fetch(f"{outages.source} LIMIT {BARS}"), *_NODE)
+    logged = faults.listing(visit, scope, _with_clusters(shown), most=10)
+    marks = grouped(faults.marks(visit, logged, window, *_NODE, "gpu_index"), "cluster", "host")
     for node in shown:
         key = node["cluster"], node["node"]
         node |= {"lanes": lanes(node, bars[key]), "outages": shades[key], "gaps": unwatched[node["cluster"]]}
+        node["marks"] = place_marks(node["lanes"], marks[node["cluster"], short_host(node["node"])])
     notes = [*nodes.unknown_node(visit), *watching.notes(visit, scope)]
     if by_use and not visit.snapshot.lake.has_samples():
         notes.append("the lake has no GPU samples")
@@ -52,8 +56,18 @@ def gpus(visit: Visit) -> dict[str, Any]:
         "gpu_count": sum(len(devices(node)) for node in found),
         "map": _map(visit, pages, unwatched) if len(pages) > 1 else None,
         "outages": outages,
+        "faults": logged,
         "allocations": Table(visit, "allocations", allocations, []),
     }
+
+
+def _with_clusters(shown: list[Row]) -> str:
+    """Two clusters may each have a gpu01."""
+    parts = (
+        f"cluster = {literal(cluster)} AND {faults.on_nodes([node['node'] for node in own])}"
+        for cluster, own in grouped(shown, "cluster").items()
+    )
+    return f"({' OR '.join(parts) or 'false'})"
 
 
 def _chosen(visit: Visit, found: list[Row]) -> list[Row]:

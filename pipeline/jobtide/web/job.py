@@ -6,7 +6,8 @@ from typing import Any
 
 from jobtide.analysis.story import Story, find_attempts, gather, separate_jobs
 from jobtide.analysis.timeline import timeline
-from jobtide.queries.scope import Row, Scope, list_literal, literal
+from jobtide.queries.scope import Row, Scope, grouped, list_literal, literal
+from jobtide.web import faults
 from jobtide.web.tables import Table
 from jobtide.web.visit import NotFound, Visit
 from jobtide.web.window import Window
@@ -36,13 +37,16 @@ def job(visit: Visit) -> dict[str, Any]:
     story = gather(everyone.fetch, shown)
     first, last = min(each["queued_at"] for each in shown), max(each["counted_until"] for each in shown)
     use = Table(visit, "use", _use(story), ["display_id"] * (len(shown) > 1) + _USE, most=LINES)
+    span, tied = Window(first, max(last, first + timedelta(seconds=1)), visit.zone), faults.of_attempts(visit, shown)
     return {
         "name": name,
         "choice": None,
         "attempts": attempts,
         "job": visit.fetch(f"FROM job_list WHERE run_key = {literal(jobs[0][-1]['run_key'])}")[0],
         "is_alone": len({each["display_id"] for each in jobs[0]}) == 1,
-        "span": Window(first, max(last, first + timedelta(seconds=1)), visit.zone),
+        "span": span,
+        "faults": tied,
+        "marks": grouped(faults.marks(visit, tied, span, "run_key"), "run_key"),
         "steps": Table(visit, "story", timeline(story), [], most=2000),
         "profiles": [profile for history in story.attempts for profile in history.profiles],
         "use": use,

@@ -16,6 +16,7 @@ _SHADES = 4
 class Lane:
     index: int | str | None  # its number or its name; None if no source reported which device it was
     bars: list[Row] = field(default_factory=list)
+    marks: list[Row] = field(default_factory=list)  # of its GPU's faults
 
 
 def lanes(node: Row, bars: list[Row]) -> list[Lane]:
@@ -32,6 +33,14 @@ def lanes(node: Row, bars: list[Row]) -> list[Lane]:
     if spare and not numbered:
         return spare + [Lane(None) for _ in range((node["gpus"] or 0) - len(spare))]
     return [Lane(index, [] if index is None else numbered[index]) for index in devices(node)] + spare
+
+
+def place_marks(lanes: list[Lane], marks: list[Row]) -> list[Row]:
+    """Puts each mark into the lane of its GPU. Returns those that have none, which belong to the whole node."""
+    by_index, others = {lane.index: lane.marks for lane in lanes if lane.index is not None}, list[Row]()
+    for mark in marks:
+        by_index.get(mark["gpu_index"], others).append(mark)
+    return others
 
 
 def devices(node: Row) -> list[int | str | None]:

@@ -9,8 +9,10 @@ from typing import Any
 
 from jobtide.parsing import host_lists
 from jobtide.queries.scope import Row, Scope, Sql, literal
+from jobtide.web import faults
 from jobtide.web.tables import ROWS, Table
 from jobtide.web.visit import NotFound, Visit
+from jobtide.web.window import Window
 
 STATES = ("DOWN", "DRAIN", "OFF", "UP")
 _OUTAGE_COLUMNS = ["node", "cluster", "state", "reasons", "began_at", "ended_at", "outage_seconds", "jobs_lost"]
@@ -32,18 +34,36 @@ def nodes(visit: Visit) -> dict[str, Any]:
 
 def node(visit: Visit) -> dict[str, Any]:
     name = visit.filters.get("name", "")
-    among = Sql(f"node = {literal(name)}")
-    if not (found := visit.rows("node_history", Scope(cluster=visit.scope.cluster), nodes=among)):
+    always, as_logged = Scope(cluster=visit.scope.cluster), faults.on_nodes([name])
+    # Faults and the reports on them link to a node by its short name.
+    names = [row["node"] for row in visit.fetch(always.fill("FROM node_names WHERE $cluster AND $it", it=as_logged))]
+    names = [name] if name in names else sorted(set(names))
+    among = Sql(f"node IN {literal(names)}")
+    has_faults = bool(faults.listing(visit, always, as_logged, most=1).rows)
+    if not (names or has_faults):
         raise NotFound(f"The lake has no state of the node {name}.")
+    found, logged = visit.rows("node_history", always, nodes=among), faults.listing(visit, visit.scope, as_logged, 20)
+    span = _span(visit, logged)
     lost = ["display_id", "cluster", "name", "user_name", "account", "state", "started_at", "ended_at", "node_reason"]
     return {
         "name": name,
+        "scheduled_as": names[0] if len(names) == 1 else name,
         "latest": list({row["cluster"]: row for row in reversed(found)}.values()),
         "history": Table(
             visit, "history", visit.sql("node_history", nodes=among), [*_OUTAGE_COLUMNS[2:], "cluster"], is_main=True
         ),
         "lost": Table(visit, "lost", visit.sql("lost_jobs", nodes=among), lost),
+        "faults": replace(logged, shown=[each for each in logged.shown if each != "node"]) if has_faults else None,
+        "span": span,
+        "marks": faults.marks(visit, logged, span, "cluster"),
     }
+
+
+def _span(visit: Visit, logged: Table) -> Window:
+    """A log may begin before the scheduler's data, and end after it."""
+    [known] = visit.fetch(f"SELECT min(struck_at) AS first, max(struck_at) AS last FROM ({logged.source})")
+    since, until = visit.window.since, visit.window.until
+    return Window(min(since, known["first"] or since), max(until, known["last"] or until), visit.zone)
 
 
 def chosen(visit: Visit) -> Sql:

@@ -10,8 +10,9 @@ import jinja2
 
 from jobtide import wording
 from jobtide.lake.reader import Answer
+from jobtide.model.faults import sentence
 from jobtide.queries.cells import csv_cell
-from jobtide.web import alerts, formatting, gpus, job, jobs, nodes, overview, profiles, reports, workers
+from jobtide.web import alerts, formatting, gpus, job, jobs, nodes, overview, profiles, reliability, reports, workers
 from jobtide.web.screens import SCREENS
 from jobtide.web.tables import Table
 from jobtide.web.visit import NotFound, Visit
@@ -26,6 +27,7 @@ _GATHERERS: dict[str, Callable[[Visit], dict[str, Any]]] = {
     "gpus": gpus.gpus,
     "nodes": nodes.nodes,
     "node": nodes.node,
+    "reliability": reliability.reliability,
     "alerts": alerts.alerts,
     **dict.fromkeys(("report", *reports.WITH_OWN_SCREEN), reports.report),
     "workers": workers.workers,
@@ -81,7 +83,7 @@ _TEMPLATES.filters |= {
     each.__name__: each
     for each in (
         *(formatting.when, formatting.number, formatting.shown, formatting.heading, formatting.chart_data),
-        *(wording.duration, wording.size, wording.some, wording.counted),
+        *(wording.duration, wording.size, wording.some, wording.counted, sentence),
     )
 }
 _TEMPLATES.tests["quantity"] = formatting.is_number

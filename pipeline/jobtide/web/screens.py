@@ -36,6 +36,7 @@ SCREENS = {
     "gpus": Screen("gpus", (*OF_JOBS, "node", "shade"), "24h", "GPUs"),
     "nodes": Screen("nodes", ("node", "partition", "state"), "30d", "Nodes"),
     "node": Screen("nodes", ("name",)),
+    "reliability": Screen("reliability", (), "30d", "Reliability"),
     "alerts": Screen("alerts", ("rule",), tab="Alerts"),
     "charges": Screen("charges", (*OF_JOBS, "by"), "30d", "Charges"),
     "budgets": Screen("charges", ("account", "by")),

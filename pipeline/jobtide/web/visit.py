@@ -158,7 +158,8 @@ class Visit:
     @property
     def _latest(self) -> datetime:
         """The default end of the period. An undated node list has its file's date, which must not hide older jobs."""
-        anything, jobs = self.known("known_until") or datetime.now(UTC), self.known("jobs_known_until")
+        anything = self.known("known_until") or self.known("faults_known_until") or datetime.now(UTC)
+        jobs = self.known("jobs_known_until")
         return jobs if jobs and anything - jobs > _DAY and self.screen.section != "nodes" else anything
 
     def _time(self, name: str, now: datetime) -> datetime | None:

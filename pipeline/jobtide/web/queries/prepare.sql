@@ -56,4 +56,5 @@ GROUP BY cluster, entity;
 
 CREATE OR REPLACE TABLE listed_clusters AS
 SELECT cluster FROM coverage UNION SELECT cluster FROM source_events UNION SELECT cluster FROM profiles
-UNION SELECT cluster FROM alerts UNION SELECT cluster FROM accounts UNION SELECT cluster FROM config_events;
+UNION SELECT cluster FROM alerts UNION SELECT cluster FROM accounts UNION SELECT cluster FROM config_events
+UNION SELECT cluster FROM faults;
