@@ -9,9 +9,9 @@ show() {
   eval "\"\$jobtide\" $2 --lake \"\$lake\"" 2>>"$lake/ingest.log" | sed -n 1,7p | cut -c"${3:-1-100}"
 }
 
-echo "jobtide has read a few minutes of a small Slurm cluster, with simulated GPU samples and a simulated fault. To try a command, add --lake $lake."
+echo "jobtide has read a few minutes of a small Slurm cluster, with simulated GPU samples and logs. To try a command, add --lake $lake."
 show "Why did job 26 fail? (simulated fault)" "job 26" 12-131
 show "Who had GPU 0 of gpu01 just before?" "at 2026-12-25T11:28:40 --gpu gpu01:0" 1-63
 show "Who held GPUs, and left them idle? (simulated samples)" "report gpu-efficiency --by account" 1-75
-show "Which alerts would have fired?" "alerts test --since 2026-12-25T11:28:40 --until 2026-12-25T11:28:50" 81-200
+show "Which alerts would have fired? (the first is simulated)" "alerts test --since 2026-12-25T11:28:40 --until 2026-12-25T11:28:50" 87-178
 printf 'To see it in a browser, open the link that this prints: %s serve --lake %s\n' "$jobtide" "$lake"

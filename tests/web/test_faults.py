@@ -54,7 +54,7 @@ def test_the_figures_agree_with_the_input(page, address):
     page.get_by_role("link", name="Reliability").click()
     lost = 2 * 3
     expect(page.locator(".tile strong")).to_have_text([f"{1000 / 20:g}", "1", "20 d", str(lost), "\N{EN DASH}", "0"])
-    low, high = map(float, page.locator(".tile small").first.inner_text().split()[2::2])
+    low, high = map(float, page.locator(".tile small").first.inner_text().split()[-3::2])
     assert low < 0.0253 * 50 and high == approx(5.572 * 50, rel=0.01)  # the tabulated 95% limits for a count of 1
     assert column(page, "nodes") == ["gpu01", "gpu02"] and not page.locator("#no-logs").count()
     kinds = zip(*(column(page, "kinds", number) for number in (1, 2, 3)), strict=True)

@@ -3,6 +3,7 @@
 import csv
 import http.client
 import io
+import json
 import os
 import re
 import shutil
@@ -159,11 +160,27 @@ def test_each_viewer_counts_only_the_faults_that_are_tied_to_their_jobs(shared):
     assert "no nodes' logs" not in text_of(as_user(shared[1], "report?name=faults", "nobody")[1])
 
 
+@pytest.mark.parametrize("screen", ["reliability?", "gpus?", "node?name=g1&", "job?id=1&"])
+def test_a_user_sees_the_faults_of_their_jobs_without_the_logs_line(shared, screen):
+    mine, everyones = (rows_for(shared[1], f"{screen}csv=faults", user) for user in ("ana", "root"))
+    assert sorted((row["code"], row["text"]) for row in mine) == [("79", ""), ("sda1", "")]
+    assert all("secret" in row["text"] for row in everyones if row["code"] in ("79", "sda1"))
+    html = as_user(shared[1], screen, "ana")[1]
+    assert "fell off the bus" in html and not OF_BO.search(html) and not re.search("Xid 13|memory limit|crashed", html)
+
+
+def test_the_alerts_about_faults_are_for_administrators(shared):
+    fired = json.loads(jobtide("alerts", "test", "--lake", shared[0].lake, "-o", "json").out)
+    assert [each["user_name"] for each in fired if each["rule"] == "hardware_fault"] == [None]
+
+
 def test_everyone_sees_how_often_nodes_fail_but_not_what_that_cost_others(shared):
     link = "report?name=reliability&by=node&csv=reliability"
     mine, everyones = (rows_for(shared[1], link, user) for user in ("ana", "root"))
     assert everyones[0].keys() - mine[0].keys() == {"users_hit", "lost_gpu_hours", "suspect_because"}
     assert mine == [{name: row[name] for name in mine[0]} for row in everyones]
+    assert rows_for(shared[1], "reliability?csv=nodes", "ana") == mine
+    assert "GPU-hours lost" not in as_user(shared[1], "reliability", "ana")[1]
     assert "Users hit" not in as_user(shared[1], "report?name=reliability", "ana")[1]
 
 

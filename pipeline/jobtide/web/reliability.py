@@ -13,8 +13,16 @@ from jobtide.web.tables import Table
 from jobtide.web.visit import Visit
 
 ROWS = 10  # in each list, so that all the lists are within reach
-_OF_A_NODE = ["node", "cluster", "hardware_failures", "node_days", "lost_gpu_hours", "repair_hours", "is_suspect"]
-_OF_A_SUSPECT = ["node", "cluster", "gpu_index", "pci_address", "hardware_failures", "suspect_because"]
+_OF_A_NODE = ["node", "cluster", "hardware_failures", "node_days", "lost_gpu_hours", "repair_hours"]
+_OF_A_SUSPECT = [
+    "node",
+    "cluster",
+    "gpu_index",
+    "pci_address",
+    "hardware_failures",
+    "lost_gpu_hours",
+    "suspect_because",
+]
 
 
 def reliability(visit: Visit) -> dict[str, Any]:
@@ -22,26 +30,31 @@ def reliability(visit: Visit) -> dict[str, Any]:
     nodes, _ = table_of(visit, REPORTS["reliability"], "node")
     kinds, _ = table_of(visit, REPORTS["faults"], "kind,cause")
     is_logged = has_logs(visit.fetch, visit.scope)
-    suspects = _suspects(nodes)
+    rows, others = _rows(nodes), [row for row in _rows(nodes) if not row["is_suspect"]]
     if is_logged:  # only a log tells which GPU has failed
-        suspects += _suspects(table_of(visit, REPORTS["reliability"], "gpu")[0])
-    reasons = [name for name in _OF_A_SUSPECT if name != "suspect_because" or visit.viewer.sees_all]
+        rows += _rows(table_of(visit, REPORTS["reliability"], "gpu")[0])
+    suspects = [row for row in rows if row["is_suspect"]]
     return {
         "notes": notes,
         "has_logs": is_logged,
         "clusters": replace(clusters, name="clusters"),
-        "suspects": Table(visit, "suspects", [{name: row.get(name) for name in reasons} for row in suspects], reasons),
+        "suspects": _suspects(visit, suspects),
         "suspect_nodes": Counter(row["cluster"] for row in suspects if "pci_address" not in row),
         "suspect_gpus": Counter(row["cluster"] for row in suspects if "pci_address" in row),
-        "nodes": _short(nodes, "nodes", [name for name in _OF_A_NODE if name in nodes.shown]),
+        "nodes": _short(replace(nodes, source=others), "nodes", [name for name in _OF_A_NODE if name in nodes.shown]),
         "kinds": _short(kinds, "kinds", [name for name in kinds.shown if name != "lines"]),
         "faults": faults.listing(visit, visit.scope, most=ROWS),
     }
 
 
-def _suspects(table: Table) -> list[Row]:
+def _rows(table: Table) -> list[Row]:
     assert isinstance(table.source, list)
-    return [row for row in table.source if row["is_suspect"]]
+    return list(table.source)
+
+
+def _suspects(visit: Visit, rows: list[Row]) -> Table:
+    columns = [name for name in _OF_A_SUSPECT if any(row.get(name) is not None for row in rows)] or ["node"]
+    return Table(visit, "suspects", [{name: row.get(name) for name in columns} for row in rows], columns)
 
 
 def _short(table: Table, name: str, columns: list[str]) -> Table:

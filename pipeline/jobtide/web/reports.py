@@ -83,15 +83,14 @@ def table_of(visit: Visit, chosen: Report, by: str) -> tuple[Table, list[str]]:
     """Runs a report, and returns what the viewer may see of its rows, with its warnings."""
     request = _request(visit, chosen, by)
     query, managed = chosen.sql(request), {name.lower() for name in visit.viewer.accounts if not visit.viewer.sees_all}
-    hidden = ["notes"]
-    if chosen.name == "reliability" and not visit.viewer.sees_all:
-        hidden += _OF_ALL_JOBS
+    withheld = _OF_ALL_JOBS if chosen.name == "reliability" and not visit.viewer.sees_all else ()
 
     def run() -> Answer:
         columns, rows = visit.snapshot.session().query(query)
         if "tree" in columns and managed:  # an account above the viewer's would show only their part of its total
             rows = (row for row in rows if managed.intersection((row["tree"] or "").lower().split("/")))
-        return Answer([name for name in columns if name not in hidden], map(with_money, rows))
+        rows = ({name: value for name, value in row.items() if name not in withheld} for row in rows)
+        return Answer([name for name in columns if name not in ("notes", *withheld)], map(with_money, rows))
 
     columns, found = run()
     rows = list(islice(found, MOST + 1))
