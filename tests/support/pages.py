@@ -40,12 +40,13 @@ def add_events(site, family, events):
 class Screens:
     """Renders them in this process, from the lake as it is at each call."""
 
-    def __init__(self, site):
+    def __init__(self, site, user=None):
+        self._viewer = Viewer(user, sees_all=user is None)
         self._snapshots = Snapshots(load_config(site.config if site.config.exists() else None, site.lake))
 
     def visit(self, link):
         path, _, query = link.removeprefix("./").partition("#")[0].partition("?")
-        return Visit(self._snapshots.renew(), path, dict(parse_qsl(query)), Viewer())
+        return Visit(self._snapshots.renew(), path, dict(parse_qsl(query)), self._viewer)
 
     def data(self, link):
         return rendering.gather(self.visit(link))

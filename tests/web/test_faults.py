@@ -69,7 +69,8 @@ def test_a_gpus_fault_is_marked_in_its_lane_and_a_nodes_across_all(page, address
     lane = page.locator('[data-node=gpu01] .lane[data-index="2"]')
     assert page.locator(".mark").count() == 2
     assert position(page.locator("[data-node=gpu01] .lanes > .mark.timeout"), lane) == approx(0.25, abs=0.002)
-    assert position(mark := lane.locator(".mark.failed"), lane) == approx(0.75, abs=0.002)
+    mark = lane.locator(".mark.failed")
+    assert position(mark, lane) == approx(0.75, abs=0.002)
     assert "GPU 2 of gpu01 fell off the bus (Xid 79, hardware)\nDrain the node" in mark.get_attribute("title")
     mark.click()
     expect(page.locator("h1")).to_have_text("Node gpu01")

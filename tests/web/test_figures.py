@@ -14,9 +14,11 @@ from jobtide.analysis.report import REPORTS
 from jobtide.lake.layout import Lake
 from jobtide.web.formatting import with_times_in
 from jobtide.web.rendering import render
+from jobtide.web.reports import WITH_OWN_SCREEN
 from jobtide.web.screens import SCREENS
 from tests.support import billing, gpus
 from tests.support.kit import EXAMPLES, ROOT, Site, jobtide
+from tests.support.node_logs import line, xid
 from tests.support.node_simulation import node_poll
 from tests.support.pages import Screens, add_events, alert, links
 from tests.support.simulation import T0, Attempt, history, poll, polls, sacct, utc
@@ -52,6 +54,7 @@ def years(tmp_path_factory):
             ]
             used = [each for n in names for i in range(4) for each in gpus.readings(n, i, 0, 1800, 20 * i)]
             inputs += [sacct([job for job in jobs if job.end and job.end < start + 1400]), gpus.pages(used)]
+            inputs += [line(start - T0 + at, xid(79), node) for node in sorted(names) for at in (310, 900)]
         site.ingest(*inputs, options=("--tz", "UTC", "--cluster", cluster))
     return site, Screens(site)
 
@@ -110,13 +113,11 @@ def test_a_report_has_the_rows_and_the_warnings_of_the_command(years, name):
     filters.pop("user", None) if name == "budgets" else None
     filters.pop("cluster", None) if filters.get("cluster") == "old" else None
     rows, warnings = command(site, name, filters)
-    path = {"gpu-efficiency": "efficiency?"}.get(
-        name, f"{name}?" if name in SCREENS and name != "nodes" else f"report?name={name}&"
-    )
+    path = next((f"{screen}?" for screen, report in WITH_OWN_SCREEN.items() if report == name), f"report?name={name}&")
     assert numbers(screens.csv(f"{path}{query(filters)}&csv={name}")) == numbers(rows) != []
     text = screens.text(path + query(filters))
     zone = ZoneInfo(filters.get("tz", "UTC"))
-    assert all(with_times_in(line.removeprefix("jobtide: "), zone) in text for line in warnings.splitlines())
+    assert all(with_times_in(each.removeprefix("jobtide: "), zone) in text for each in warnings.splitlines())
 
 
 def test_every_link_of_every_screen_leads_somewhere_and_each_list_downloads(years):

@@ -3,12 +3,12 @@
 import csv
 import http.client
 import io
-import json
 import os
 import re
 import shutil
 import socket
 import subprocess
+import time
 from contextlib import contextmanager
 from urllib.parse import urlsplit
 
@@ -26,7 +26,7 @@ from tests.support.kit import ROOT, Site, jobtide, unavailable, wait_for
 from tests.support.node_logs import gpu_list, line, oom, xid
 from tests.support.node_simulation import node_poll
 from tests.support.pages import Screens, add_events, alert, get, links, text_of
-from tests.support.simulation import T0, Attempt, polls, sacct
+from tests.support.simulation import T0, Attempt, poll, polls, sacct
 
 CONFIG = """
 [page]
@@ -169,9 +169,16 @@ def test_a_user_sees_the_faults_of_their_jobs_without_the_logs_line(shared, scre
     assert "fell off the bus" in html and not OF_BO.search(html) and not re.search("Xid 13|memory limit|crashed", html)
 
 
-def test_the_alerts_about_faults_are_for_administrators(shared):
-    fired = json.loads(jobtide("alerts", "test", "--lake", shared[0].lake, "-o", "json").out)
-    assert [each["user_name"] for each in fired if each["rule"] == "hardware_fault"] == [None]
+def test_the_alert_about_a_fault_names_all_jobs_on_the_node_so_only_administrators_see_it(site, webhook):
+    start = int(time.time()) - 60
+    jobs = [Attempt(1, start, start, gpus={"g1": [0]}), Attempt(6661, start, start, gpus={"g1": [1]}, user="secretbo")]
+    site.write("inputs/polls", poll(jobs, start + 10))
+    site.configure(f'[[source]]\nname = "all"\ntail = "inputs/*"\ntz = "UTC"\n{webhook.route}').run_until_idle()
+    site.write("inputs/messages", line(start - T0 + 20, xid(79), "g1"))
+    site.run_until_idle()
+    assert "jobs: 1, 6661" in Screens(site).text("alerts")
+    for path in ("", "alerts", "reliability", "node?name=g1", "job?id=1"):
+        assert not OF_BO.search(Screens(site, "ana").text(path))
 
 
 def test_everyone_sees_how_often_nodes_fail_but_not_what_that_cost_others(shared):

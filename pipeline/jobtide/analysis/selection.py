@@ -11,7 +11,7 @@ _EVERYTHING = Sql(" UNION ALL BY NAME ".join(f"FROM {family}_events" for family 
 _LISTED = """
 SELECT $columns FROM ($everything)
 WHERE occurred_at >= $since AND occurred_at < $until AND $chosen
-ORDER BY occurred_at, entity, revision, observed_at, type
+ORDER BY occurred_at, entity, revision, observed_at, type, event_id
 """
 _ALIKE = "SELECT DISTINCT $column AS name FROM ($everything) WHERE lower($column) = lower($name) ORDER BY 1"
 

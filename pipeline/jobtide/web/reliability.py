@@ -13,7 +13,7 @@ from jobtide.web.tables import Table
 from jobtide.web.visit import Visit
 
 ROWS = 10  # in each list, so that all the lists are within reach
-_OF_A_NODE = ["node", "cluster", "hardware_failures", "node_days", "lost_gpu_hours", "repair_hours"]
+_OF_A_NODE = ["node", "cluster", "hardware_failures", "node_days", "users_hit", "lost_gpu_hours", "repair_hours"]
 _OF_A_SUSPECT = [
     "node",
     "cluster",
