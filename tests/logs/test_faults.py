@@ -1,5 +1,6 @@
 """Which lines are faults, and which of them are one incident."""
 
+import json
 import random
 from collections import Counter
 from itertools import pairwise
@@ -249,3 +250,27 @@ def test_real_captures(site, samples):
     assert [cause for (cause,) in site.values("SELECT cause FROM faults WHERE kind = 'oom_kill' ORDER BY node")] == [
         *("user", "user", "system", "system", "system")
     ]
+
+
+@pytest.mark.parametrize("rest", ["[77] bad frame in rt_sigreturn on x", " (77): drop_caches: 3", "/77 is trying on x"])
+def test_a_name_at_the_start_of_any_line_is_no_fault(site, rest):
+    record = {"@timestamp": "2025-03-01T09:00:05Z", "message": xid(79), "host": {"hostname": "gpu01"}}
+    record["log"] = {"syslog": {"appname": "kernel", "facility": {"code": 1}}}
+    site.ingest(line(0, f"EDAC MC0: 1 UE {rest}") + json.dumps(record) + "\n")
+    assert not site.values(FAULTS)
+
+
+def test_a_link_that_goes_down_with_its_node_is_no_fault(site):
+    down = line(0, "System is rebooting.", tag="systemd-logind[9]") + line(20, f"{MLX} ib0: Link down")
+    site.ingest(down + line(200, BOOT))
+    assert [kind for _, kind, *_ in site.values(FAULTS)] == ["reboot"]
+
+
+def test_a_sites_kind_renames_the_incident_that_it_overrules(site):
+    log = line(0, "EDAC MC1: 1 UE memory read error on DIMM#0") + line(
+        1, "Memory failure: 0x2f: recovery action: Ignored"
+    )
+    site.ingest(log)
+    site.configure("[[fault]]\nkind = 'injected'\npattern = 'EDAC MC1: '\ncause = 'system'")
+    site.ingest(log, options=("--config", site.config))
+    assert site.values(FAULTS) == [("gpu01", "injected", None, "system", 2)]

@@ -1,6 +1,7 @@
 """Which jobs a fault is tied to, and what follows from that: stories, prices, alerts and privacy."""
 
 import json
+import re
 import time
 
 import pyarrow.parquet as pq
@@ -87,7 +88,7 @@ def test_a_job_whose_gpus_have_no_index_is_tied_by_its_node(site):
         *((f"{V2}/job_{number}", []) for number in (4, 22)),  # it ran elsewhere, or is not known
         ("/system.slice/sssd.service", []),
         ("/user.slice/user-7001.slice/user@7001.service/slurmstepd.scope/job_2", []),
-        (f"{V2}/{SLUID}", [("1", "node", True), ("2", "node", True), ("3", "node", False)]),
+        (f"{V2}/{SLUID}", [("1", "node", True), ("2", "node", False), ("3", "node", False)]),
     ],
 )
 def test_a_cgroup_names_its_job(site, cgroup, links):
@@ -221,3 +222,79 @@ def test_forget_covers_the_lines_and_those_that_come_again(site):
         assert b"zelda" not in raw and site.values("SELECT count(*) FROM log_lines") == [(11,)]
         site.ingest(PERSONAL + "\n", options=options)
     assert site.values("SELECT kind FROM faults ORDER BY 1") == [("oom_kill",), ("segfault",)]
+
+
+UNCORRECTED, CORRECTED = (f"EDAC MC0: 1 {kind} memory read error on DIMM#0" for kind in ("UE", "CE"))
+
+
+@pytest.mark.parametrize("cut", [0, 1, 20])
+@pytest.mark.parametrize(("grave", "lesser"), [(UNCORRECTED, CORRECTED), (xid(94), xid(13))])
+def test_lesser_errors_do_not_prolong_a_hardware_fault(site, grave, lesser, cut):
+    jobs = [
+        Attempt(n, T0, T0 + start, T0 + end, "FAILED", gpus={"gpu01": [2]})
+        for n, start, end in ((1, 0, 2000), (2, 2100, 2400))
+    ]
+    lines = [line(100, grave), *(line(at, lesser) for at in range(200, 2500, 100))]
+    for part in filter(None, (sacct(jobs), lines[cut:], lines[:cut])):
+        site.ingest("".join(part))
+    assert site.values(LINKS) == [("1", "node", False)] and len(site.values("FROM faults")) == 1
+
+
+@pytest.mark.parametrize(
+    ("message", "state", "after", "is_fatal"),
+    [
+        (UNCORRECTED, "FAILED", 660, False),
+        (UNCORRECTED, "NODE_FAIL", 660, True),
+        (UNCORRECTED, "OUT_OF_MEMORY", 300, False),
+        ("mlx5_core 0000:1a:00.0 ib0: Link down", "FAILED", 300, False),
+        ("mlx5_core 0000:1a:00.0 ib0: Link down", "NODE_FAIL", 300, True),
+    ],
+)
+def test_a_fault_is_fatal_only_for_an_ending_that_it_can_explain(site, message, state, after, is_fatal):
+    site.ingest(sacct([Attempt(1, T0, T0, T0 + 100 + after, state)]), line(100, message, "cpu01"))
+    assert site.values(LINKS) == [("1", "node", is_fatal)] and len(site.values("FROM node_failures")) == 1
+
+
+def test_a_crash_ends_one_job_and_the_story_agrees(site):
+    jobs = [Attempt(1, T0, T0, T0 + 340, "FAILED"), Attempt(2, T0, T0, T0 + 101, "FAILED", user="bo")]
+    site.ingest(sacct(jobs), line(100, "a.out[8]: segfault at 0 ip 55d1 sp 7ffd error 6", "cpu01"))
+    assert site.values(LINKS) == [("1", "node", False), ("2", "node", True)]
+    assert ["before this job failed" in story(site, job)[0] for job in (1, 2)] == [False, True]
+
+
+def test_another_gpu_pages_again_and_so_does_the_same_one_after_a_boot(site):
+    boot = line(900, "Linux version 6.1.0-18-amd64 (builder@host) (gcc-12)")
+    log = (
+        FELL_OFF
+        + line(105, xid(74, gpu=3))
+        + line(160, xid(48, gpu=0))
+        + line(700, xid(79))
+        + boot
+        + line(2000, xid(79))
+    )
+    site.ingest(log)
+    pages = [re.findall(r"GPU (\S+) of gpu01", each["summary"]) for each in alerts(site)]
+    assert pages == [[ADDRESSES[2], ADDRESSES[3]], [ADDRESSES[0]], [ADDRESSES[2]]]
+
+
+def test_a_replay_with_a_new_key_hides_the_people_in_the_lines(site):
+    texts = ("open /cluster/home/zelda/out", "launch task 7.0 request from 54321.54321@10.0.0.1", "UID:54321 GID:54321")
+    site.ingest("".join(line(1, text, tag="slurmd[9]") for text in texts))
+    site.write("key", "secret")
+    site.configure('pseudonym_key_file = "key"')
+    new = site.folder / "new"
+    assert jobtide("replay", new, "--rekey", "--config", site.config).status == 0
+    printed = jobtide("logs", "--lake", new).out
+    assert printed.count("\n") == 3 and not re.search(r"zelda|\b54321", printed)
+
+
+def test_forget_covers_a_login_that_a_sites_pattern_has_as_its_code(site):
+    site.configure("[[fault]]\nkind = 'quota'\npattern = '(?P<code>[a-z]+) is over quota'")
+    jobs = sacct([Attempt(1, T0, T0, T0 + 9, user="zelda")])
+    site.ingest(jobs, line(5, "zelda is over quota"), options=("--tz", "UTC", "--config", site.config))
+    assert jobtide("forget", "zelda", "--yes", "--config", site.config).status == 0
+    new = site.folder / "new"
+    assert jobtide("replay", new, "--config", site.config).status == 0
+    for lake in (site.lake, new):
+        printed = jobtide("events", "--type", "fault", "--lake", lake, "-o", "json").out
+        assert "quota" in printed and "zelda" not in printed

@@ -224,6 +224,7 @@ def test_a_dry_run_stores_nothing_and_a_replay_and_a_backup_have_everything(site
 def test_keep_logs_removes_old_lines_but_not_their_faults_and_small_files_are_merged(site):
     for at in range(3):
         site.ingest(line(at, TEXT))
+    site.configure("").run_until_idle()
     assert len(list(site.lake.glob("log_lines/*/*.parquet"))) == 1 and count(site) == 3
     site.configure('keep_logs = "30d"\nkeep_events = "1s"').run_until_idle()
     assert not count(site) and site.values(FAULTS) == [("gpu01", "xid", "79", "hardware", 3)]
@@ -243,3 +244,12 @@ def test_check_says_what_would_be_kept_and_what_a_log_lacks(site):
     result = jobtide("check", "--config", site.config)
     assert "of a sample of 3 log lines, 2 of 2 nodes would be kept" in result.out
     assert "lines have no node" in result.out and result.status == 1
+
+
+@pytest.mark.parametrize(("newer", "total"), [((2, 3), 4), ((1, 2, 3), 3)])
+def test_a_line_at_the_end_of_a_rotated_copy_may_come_again_unless_the_files_overlap(site, newer, total):
+    for name, seconds in (("log/messages.1", (1, 2)), ("log/messages", newer)):
+        site.write(name, "".join(traditional(at, "tick") for at in seconds))
+    for _ in range(2):
+        site.ingest(site.folder / "log", options=OPTIONS)
+        assert count(site) == total

@@ -8,6 +8,7 @@ from typing import Any, ClassVar
 import msgspec
 
 from jobtide.alerts.match import TYPES
+from jobtide.alerts.troubles import Troubles
 from jobtide.model.events import Event, family_of
 from jobtide.model.faults import FATAL_ENDINGS
 from jobtide.model.order import happened_at
@@ -117,7 +118,11 @@ def _is_unplanned(event: Event) -> bool:
     return begins and event["to_state"] in ("DOWN", "DRAIN") and not event.get("planned")
 
 
-ENRICHERS: list[type[Enricher]] = [JobPlacement, *(enricher for each in SCHEDULERS for enricher in each.enrichers)]
+ENRICHERS: list[type[Enricher]] = [
+    JobPlacement,
+    Troubles,
+    *(enricher for each in SCHEDULERS for enricher in each.enrichers),
+]
 _ENVELOPE = {name: TYPES["job.seen"][name] for name in ENVELOPE}
 RULE_TYPES = {  # the event types that rules can match, with their fields
     kind: fields | {name: each for by in ENRICHERS for name, each in by.added_fields.get(family, {}).items()}

@@ -57,8 +57,10 @@ def general_notes(chosen: Report, request: Request, accounts: Sequence[str]) -> 
 
 
 def has_logs(fetch: Fetch, scope: Scope) -> bool:
+    """Faults outlast `keep_logs`, and faults before and after the period show that it had logs too."""
     has_lines = "FROM log_lines WHERE $cluster AND logged_at >= $since AND logged_at < $until LIMIT 1"
-    return bool(fetch(scope.fill("FROM fault_events WHERE $cluster LIMIT 1")) or fetch(scope.fill(has_lines)))
+    has_faults = "SELECT 1 FROM fault_events WHERE $cluster HAVING min(began_at) < $until AND max(last_at) >= $since"
+    return bool(fetch(scope.fill(has_faults)) or fetch(scope.fill(has_lines)))
 
 
 def _log_notes(chosen: Report, request: Request) -> Iterator[str]:

@@ -38,7 +38,12 @@ WITH whole AS (SELECT $since AS since, $last + INTERVAL 1 SECOND AS until)
 FROM gpu_use('whole', $nodes) WHERE run_key IN $keys AND node IS NOT NULL ORDER BY node, gpu_index
 """
 _FAULTS = """
-WITH chosen AS (FROM job_spans WHERE job_id IN $ids AND run_key IN $keys) FROM faults_of('chosen') ORDER BY struck_at
+WITH neighbours AS (
+    FROM job_spans
+    WHERE may_reach(ended_at, $since) AND started_at <= $last + INTERVAL 1 DAY
+        AND (run_key IN $keys OR list_has_any(nodes, $nodes))
+)
+FROM faults_of('neighbours') WHERE run_key IN $keys ORDER BY struck_at
 """
 _PROFILES = "FROM profiles WHERE run_key IN $keys ORDER BY occurred_at"
 _OUTAGES = "FROM node_states WHERE state <> 'UP' AND began_at >= $since AND began_at <= $last AND node IN $nodes"
@@ -122,7 +127,8 @@ def gather(fetch: Fetch, jobs: list[Row]) -> Story:
     sampled = sorted({share["node"] for share in gpus if share["node"]})
     query = scope.fill(_GPU_USE, keys=keys, last=last, nodes=list_literal(sampled))
     use = fetch(query) if sampled and fetch("FROM gpu_sample_files LIMIT 1") else []
-    faults = fetch(scope.fill(_FAULTS, keys=keys, ids=ids)) if fetch("FROM fault_events LIMIT 1") else []
+    query = scope.fill(_FAULTS, keys=keys, last=last, nodes=list_literal(nodes))  # a fault may be a neighbour's
+    faults = fetch(query) if fetch("FROM fault_events LIMIT 1") else []
     by_attempt = [grouped(rows, "run_key") for rows in (events, gpus, profiles, use, faults)]
     return Story(
         [AttemptHistory(job, *(each[job["run_key"]] for each in by_attempt)) for job in jobs],

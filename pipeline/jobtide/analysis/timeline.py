@@ -199,7 +199,7 @@ def _profile(profile: Row) -> Step:
 def _fault(fault: Row, job: Row) -> Step:
     """It has no text from the log, because on a shared node that may be another user's."""
     at = min(max(fault["struck_at"], job["started_at"]), job["counted_until"])
-    detail = sentence(fault["description"], fault["cause"], fault["node"], fault["gpu_index"])
+    detail = sentence(fault["description"], fault["cause"], fault["node"], fault["gpu_index"], fault["pci_address"])
     if fault["is_fatal"]:
         ending = "was requeued" if job["state"] == "REQUEUED" else "failed"
         before = max((job["counted_until"] - fault["struck_at"]).total_seconds(), 0)

@@ -86,6 +86,8 @@ class FaultEvent(Event, frozen=True):
     advice: str | None
     former_ids: list[str] | None
     is_echo: bool | None = None
+    struck_until: datetime | None = None
+    version: int | None = None
 
 
 class GresEvent(Event, frozen=True):

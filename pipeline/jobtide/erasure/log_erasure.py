@@ -52,13 +52,23 @@ def erase(lake: Lake, gone: Forgotten, on_file: Callable[[Path], object]) -> Non
     def rename(name: str) -> str:
         return _forgotten_as(gone, name) or name
 
+    _rewrite(lake, lambda messages: people.hidden(messages, rename, rename), on_file)
+
+
+def apply_key(lake: Lake, key: bytes) -> None:
+    """For lines that were stored without this key."""
+    if lake.names([log_files.TABLE]) and (hide := hider(lake, key)):
+        _rewrite(lake, hide, lambda path: None)
+
+
+def _rewrite(lake: Lake, hide: Hide, on_file: Callable[[Path], object]) -> None:
     with lake.locked("logs"):  # a commit that began before they were forgotten has ended by now
         names = commits.listing(lake, [log_files.TABLE])
     for path in (lake.root / name for name in names):
         with lake.locked("logs"), commits.changing(lake, "logs") as draft_of:
             if path.exists() and damage.is_intact(lake, path, manifest.read(lake)):
                 lines = log_writer.read(path)
-                if not (messages := people.hidden(lines["message"], rename, rename)).equals(lines["message"]):
+                if not (messages := hide(lines["message"])).equals(lines["message"]):
                     log_writer.write(draft_of(path), with_columns(lines, message=messages))
         on_file(path)
 

@@ -22,10 +22,12 @@ from jobtide.logs.catalogue import Catalogue
 from jobtide.logs.formats import for_core
 from jobtide.logs.reader import Harvest, LogReader, Memory
 from jobtide.logs.times import SECOND
+from jobtide.parsing.format import Snapshot
 from jobtide.service.counters import Counters
 from jobtide.service.log_messages import packed
 from jobtide.wording import counted
 from jobtide_connectors.capture import Capture
+from jobtide_connectors.rotation import unrotated
 
 EARLY = 10  # seconds after a boot in which two boots' lines may have the same uptime
 _BOOT_TIME = """
@@ -47,6 +49,9 @@ class LogLoader:
         self._reader: LogReader | None = None
         self._last: Capture | None = None  # the piece that the reader has read last
         self._reported = set[tuple[str, str]]()
+        self._rotated: dict[
+            str, tuple[int, Memory]
+        ] = {}  # by the name that copies share, with the last one's first time
         self._boots: dict[tuple[str, float], int] = {}  # by node and uptime, for this import's undated lines
 
     def load(self, capture: Capture) -> Iterator[Capture]:
@@ -54,16 +59,17 @@ class LogLoader:
         if not capture.resumed:
             yield from self.end_of_log()
         is_first, self._last = not self._reader, capture.replace(data=b"")
-        self._reader = self._reader or LogReader(self._catalogue, Memory())
         try:
-            harvest = self._reader.read(capture, snapshot := snapshots.snapshot_of(capture, {}))
+            snapshot = snapshots.snapshot_of(capture, {})
+            self._reader = self._reader or LogReader(self._catalogue, self._memory_for(capture, snapshot))
+            harvest = self._reader.read(capture, snapshot)
         except ValueError as error:
             harvest = Harvest(captures=[self._last.replace(kind="rejected", note=str(error), stamp=None)])
         else:
             if snapshot.clock.assumed_local:
                 self._counters.notice(snapshots.local_zone_notice(capture))
         yield from self._take(harvest, capture)
-        if is_first and not (harvest.findings or self._reader.has_undated):
+        if is_first and not (harvest.findings or (self._reader and self._reader.has_undated)):
             yield for_core([], capture)
 
     def end_of_log(self) -> Iterator[Capture]:
@@ -100,6 +106,14 @@ class LogLoader:
     @cached_property
     def _catalogue(self) -> Catalogue:
         return self._config.catalogue
+
+    def _memory_for(self, first: Capture, snapshot: Snapshot) -> Memory:
+        """A file goes on where its rotated copy ends, unless the two overlap."""
+        began = reader.first_time(snapshot) or 0
+        earlier_began, memory = self._rotated.get(name := unrotated(first.origin), (0, Memory()))
+        memory = memory if earlier_began < began == memory.reached else Memory()
+        self._rotated[name] = began, memory
+        return memory
 
     def _take(self, harvest: Harvest, like: Capture) -> Iterator[Capture]:
         self._counts += harvest.counts

@@ -56,6 +56,7 @@ class Catalogue:
     programs: tuple[str, ...]  # whose lines are all kept
     cgroups: tuple[re.Pattern[str], ...]
     relays: tuple[Relay, ...]
+    own: int  # how many of the shapes are the site's
 
     @classmethod
     def of(cls, schedulers: list[InNodeLogs], own: list[Shape], programs: list[str]) -> "Catalogue":
@@ -66,6 +67,7 @@ class Catalogue:
             (KERNEL, "nhc", *(name for each in schedulers for name in each.daemons), *programs),
             tuple(re.compile(each.cgroup) for each in schedulers if each.cgroup),
             tuple(each.relay for each in schedulers if each.relay),
+            len(own),
         )
 
 

@@ -26,7 +26,7 @@ _STARTS = (
     rf"(?:[a-z0-9]{{2,8}} *:[a-z]{{3,6}} *: |<\d{{1,3}}>)?(?:(?:{DMESG_TIME}) |{UPTIME})",
     r"\d{1,3},\d+,\d+,[-c+][^;\n]{0,200};",
     rf"\d{{4}}-\d\d-\d\d_{CLOCK}\.\d+[+-]\d{{4}}: ",
-    r'\{[^\n]{0,8000}?"(?:_?_REALTIME_TIMESTAMP|_TRANSPORT|timereported|source_type|fromhost)" ?:',
+    r'\{[^\n]{0,8000}?"(?:_?_REALTIME_TIMESTAMP|_TRANSPORT|timereported|source_type|fromhost|sysloghost)" ?:',
     r'\{(?=[^\n]{0,8000}?"(?:@?timestamp|date)" ?:)[^\n]{0,8000}?"(?:message|MESSAGE|log)" ?:',
     rf"\[{ISO_TIME}\] (?:\[\d+\.\w+\] |slurmd (?:version|started)|task/affinity: |Launching batch|launch task )",
     r"NVRM: |Lustre(?:Error)?: \d|INFO: task [^\n]{1,40} blocked for |[^\n]{1,15} invoked oom-killer: ",
@@ -35,7 +35,10 @@ SIGNATURE = re.compile(f"^(?:{'|'.join(_STARTS)})".encode(), re.MULTILINE)
 # What sudo, cron and the kernel's audit log say of a command. In JSON, the text ends with its string.
 _REST = rb'((?:(?!"(?:, ?"[\w@.]+" ?:|\}))[^\n])*+)'
 COMMAND_LINES = secrets.all_of(
-    *(secrets.after(word, _REST) for word in (b" COMMAND=", b") CMD (", b" proctitle=", b" argc=", b" cmd="))
+    *(
+        secrets.after(word, _REST)
+        for word in (b" COMMAND=", b") CMD (", b") CMDEND (", b") CMDOUT (", b" proctitle=", b" argc=", b" cmd=")
+    )
 )
 UNREAD = (UnreadOutput(rb"^__CURSOR=s=", "the journal's export format", "`journalctl -o json`"),)
 
@@ -65,7 +68,8 @@ def _checked(finding: Finding) -> Finding:
     if isinstance(finding, Burst):
         times = 0, finding.began_at, finding.lead.at, finding.last_at, 1000 << 32
         has_marks = finding.marks and min(finding.marks) >= 0 and max(finding.marks) < 1 << 64
-        if list(times) != sorted(times) or not (has_marks and 0 <= finding.pause <= 86_400_000):
+        is_inside = all(finding.began_at <= at <= finding.last_at for at in finding.last_by_gravity.values())
+        if list(times) != sorted(times) or not is_inside or not (has_marks and 0 <= finding.pause <= 86_400_000):
             raise ValueError
     elif isinstance(finding, GpuCard) and not all(0 <= (each or 0) < 1 << 32 for each in finding.numbers):
         raise ValueError

@@ -27,6 +27,7 @@ class Incident(msgspec.Struct, array_like=True):
     unmarked: tuple[int, int] | None  # all lines after the first of these seconds, and before the other, are counted
     former_ids: list[str]
     touched_at: float
+    version: int = 0  # counts its changes
 
     def meets(self, burst: Burst) -> bool:
         own, pause = self.burst, burst.pause
@@ -70,10 +71,10 @@ class Faults(Tracker):
         parts = [each for each in near if each.meets(burst) and each not in echoes]
         incident = _joined(burst, parts, echoes, context)
         is_same = len(parts) == 1 and not echoes and parts[0].fault_id == incident.fault_id
-        if is_same and parts[0].lines == incident.lines:
+        if is_same and (parts[0].lines, parts[0].burst.lead) == (incident.lines, incident.burst.lead):
             return
         self._store(incident, [*parts, *echoes])
-        if is_same and replace(parts[0].burst, last_at=incident.burst.last_at) == incident.burst:
+        if is_same and _timeless(parts[0].burst) == _timeless(incident.burst):
             self.unpublished[incident.fault_id] = incident
         else:
             self._publish("updated" if parts or echoes else "detected", incident, context)
@@ -101,9 +102,13 @@ class Faults(Tracker):
         columns |= {"code": lead.code or None, "description": lead.description, "advice": lead.advice or None}
         columns |= {"fault_id": incident.fault_id, "gpu_index": index, "struck_at": lead.at, "lines": incident.lines}
         columns |= {"named_job": burst.job, "former_ids": incident.former_ids or None}
-        facts = () if change == "detected" else (incident.lines, lead.kind, lead.code, *incident.former_ids)
+        columns |= {
+            "struck_until": burst.last_by_gravity.get(lead.gravity, burst.last_at),
+            "version": incident.version,
+        }
+        facts = () if change == "detected" else (incident.lines, lead.kind, lead.code, lead.cause, *incident.former_ids)
         at = lead.at if change == "detected" else burst.last_at
-        summary = sentence(lead.description, lead.cause, burst.node, index)
+        summary = sentence(lead.description, lead.cause, burst.node, index, burst.pci_address)
         identity, entity = (incident.fault_id, change, *facts), f"{context.cluster}/{burst.node}"
         context.emit(f"fault.{change}", identity, entity, at / 1000, summary, columns)
 
@@ -132,6 +137,10 @@ def _weeks(burst: Burst, margin: int = 0) -> list[str]:
     return [f"{burst.node}/{burst.subject}/{number}" for number in numbers]
 
 
+def _timeless(burst: Burst) -> Burst:
+    return replace(burst, last_at=0, last_by_gravity={})
+
+
 def _joined(burst: Burst, parts: list[Incident], echoes: list[Incident], context: Context) -> Incident:
     fresh = set(burst.marks)
     for part in parts:
@@ -141,6 +150,7 @@ def _joined(burst: Burst, parts: list[Incident], echoes: list[Incident], context
     began_at, last_at = min(each.began_at for each in bursts), max(each.last_at for each in bursts)
     whole = replace(burst, began_at=began_at, last_at=last_at, lead=lead, marks=[])
     whole.pci_address, whole.job = _known(each.pci_address for each in bursts), _known(each.job for each in bursts)
+    whole.last_by_gravity = dict(sorted(pair for each in bursts for pair in each.last_by_gravity.items()))
     fault_id = event_id(context.cluster, "fault", burst.node, burst.subject, began_at)
     former = {name for each in (*parts, *echoes) for name in (each.fault_id, *each.former_ids)} - {fault_id}
     marks = sorted(fresh.union(*(array("Q", part.marks) for part in parts)))
@@ -149,7 +159,8 @@ def _joined(burst: Burst, parts: list[Incident], echoes: list[Incident], context
     unmarked = (min(edges), max(edges)) if edges else None
     kept = array("Q", (mark for mark in marks if not (unmarked and unmarked[0] < mark >> 32 < unmarked[1])))
     lines = len(fresh) + sum(part.lines for part in parts)
-    return Incident(fault_id, whole, lines, kept.tobytes(), unmarked, sorted(former), context.read_at)
+    version = 1 + sum(part.version for part in parts)
+    return Incident(fault_id, whole, lines, kept.tobytes(), unmarked, sorted(former), context.read_at, version)
 
 
 def _known(values: Iterable[str | None]) -> str | None:

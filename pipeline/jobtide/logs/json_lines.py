@@ -16,7 +16,7 @@ FIRST_USER = 1000  # lower uids are the system's
 _NAMES = {
     "message": "message msg log",
     "stamp": "realtime_timestamp timereported timestamp @timestamp date time",
-    "node": "hostname host.hostname log.syslog.hostname host fromhost host.name",
+    "node": "hostname host.hostname log.syslog.hostname sysloghost host fromhost host.name",
     "program": "syslog_identifier appname app-name programname ident syslogtag"
     " log.syslog.appname syslog.identifier comm",
     "pid": "pid syslog_pid procid process.pid log.syslog.procid",
@@ -31,6 +31,7 @@ _NAMES = {
 _PLACES = {name: (field, rank) for field, names in _NAMES.items() for rank, name in enumerate(names.split())}
 _LEVELS = {name: level for level, name in enumerate(SEVERITIES)} | {"warn": 4, "error": 3}
 _LEVELS |= {str(level): level for level in range(8)}
+_OF_KERNEL = ("0", "kern", "kernel")  # the facility
 _TAG = re.compile(r"(?:.*/)?([^\[:]*)(?:\[(\d{1,9})\])?")
 
 
@@ -52,6 +53,8 @@ def fields_of(line: str) -> dict[str, Any]:
     program, pid, priority = tag[1] or None, _number(found.get("pid") or tag[2]), _priority(found)
     if transport := found.get("transport"):  # the journal knows where a line came from
         program, pid = _vouched(program, transport, found), None if transport == KERNEL else pid
+    elif program == KERNEL and found.get("facility", "0") not in _OF_KERNEL:
+        program = unproven(KERNEL)
     elif not program and priority is not None:
         program = KERNEL if priority < 8 else "unknown"
     fields = {name: found.get(name) for name in ("message", "node", "boot_id")}
@@ -100,7 +103,7 @@ def _number(text: str | None) -> int | None:
 
 def _priority(found: dict[str, str]) -> int | None:
     level, facility = _LEVELS.get(found.get("severity", "").lower()), found.get("facility")
-    is_kernel = facility in ("0", "kern") or (facility is None and found.get("transport") == KERNEL)
+    is_kernel = facility in _OF_KERNEL or (facility is None and found.get("transport") == KERNEL)
     if level is None or not (facility or "transport" in found):
         return _number(found.get("pri"))
     return level + 8 * (not is_kernel)

@@ -15,8 +15,10 @@ _UID = rf"(\d{{{SHORTEST_UID},10}})\b"
 _PROCESS = r"(.{1,15}?)"
 # Each of these has one group, and is also valid in RE2.
 _PEOPLE = (
-    rf"\b(?i:(?:[aeors]|fs|login|user_?)?uid|user_?id)[_=: ]+{_UID}",
+    rf"\b(?i:(?:[aeors]|fs|login|user_?)?[ug]id|user_?id)[_=: ]+{_UID}",
     rf"(?:\buser[-@]|/run/user/){_UID}",
+    rf"\bfrom {_UID}\.[\w-]+@",  # the uid and the gid of a request to slurmd
+    rf"\bfrom [\w-]+\.{_UID}@",
     rf"^\[ *\d+\] +{_UID}",  # the table of processes at an OOM kill
     rf"\b(?i:r?user|user_?name|logname|acct|owner)=\"?{_NAME}",
     rf"\b(?:for|of|by|from|[Ii]nvalid|authenticating) [Uu]ser:? {_NAME}",
@@ -32,8 +34,8 @@ _CHOSEN_BY_PEOPLE = (
     r"(?:Process information:|\bfor) process (\S+ pid \d+ thread \S+)",
     r" in ([^\s\[]+)\[[0-9a-f]",
     r"^(?:\[ *\d+\](?: +\S+){2}(?: +-?\d+){3,12} |task:)(\S+)",
-    r"(?:^|[\s=`'\"(])/(?:home\w*|u|users?|scratch\w*|work\w*|proj\w*|gpfs\w*|lustre\w*|nfs\w*|mnt|data\w*|tmp)/"
-    r"([^\s'\",:)]+)",
+    r"(?:^|[\s=`'\"(])(?:/(?:u|user|work\w*|proj\w*|gpfs\w*|lustre\w*|nfs\w*|mnt|data\w*|tmp)"
+    r"|(?:/[\w.-]+){0,3}?/(?:home\w*|users|scratch\w*))/([^\s'\",:)]+)",
 )
 _PLACES = [re.compile(each) for each in (*_PEOPLE, *_CHOSEN_BY_PEOPLE)]
 _WORDS = [re.compile(word) for word in (r"\w+(?:[.@-]\w+)*", r"[^\W_]+")]

@@ -162,7 +162,8 @@ class LogReader:
         lines = with_columns(lines, repeat=repeats.numbered(lines, self.memory.latest))
         harvest.findings += self._reboots(lines)
         if lines["is_known"].true_count:
-            harvest.findings += self._spotter.findings(lines.filter(lines["is_known"]))
+            found = self._spotter.findings(lines.filter(lines["is_known"]))
+            harvest.findings += sorted(found, key=lambda each: each.began_at if isinstance(each, Burst) else 0)
         severities = pa.array(SEVERITIES).take(pc.bit_wise_and(lines["priority"], 7))
         lines = with_columns(lines, cluster=pa.repeat(capture.cluster, len(lines)), severity=severities)
         harvest.lines, harvest.counts[KEPT] = lines.select(LINES.names).cast(LINES), len(lines)

@@ -14,7 +14,7 @@ from jobtide.logs.catalogue import Catalogue, Shape
 from jobtide.logs.columns import fits, keys_of, rows_where, where
 from jobtide.logs.people import without_people
 from jobtide.logs.repeats import MAX_NODES, SAME_LINE
-from jobtide.model.faults import NO_JOB, Burst, GpuCard, Lead, cards, pci_address
+from jobtide.model.faults import NO_JOB, Burst, GpuCard, Lead, cards, gravity, pci_address
 
 FOLLOWS_WITHIN = 30_000  # milliseconds
 BOOTING = 600  # seconds in which a node's links come and go
@@ -62,22 +62,29 @@ class Spotter:
         bursts: dict[tuple[str, str, bool], Burst] = {}
         digests = keys_of(lines, (*SAME_LINE, "repeat")).cast(pa.binary()).to_pylist()
         columns = (lines[name].to_pylist() for name in ("node", "logged_at", "uptime_seconds", "message"))
-        for (rank, groups), digest, node, micros, uptime, text in zip(
-            self._matches(lines), digests, *columns, strict=True
+        matches, own = self._matches(lines, 0), self._catalogue.own
+        built_in = self._matches(lines, own) if own else matches
+        for (place, groups), usual, digest, node, micros, uptime, text in zip(
+            matches, built_in, digests, *columns, strict=True
         ):
-            shape, at = self._catalogue.shapes[rank], micros // 1000
+            # A site's shapes move no other's rank, and one that overrules another renames the same incident.
+            shape, rank, at = self._catalogue.shapes[place], place - own, micros // 1000
+            is_overruled = place < own and usual and self._catalogue.shapes[usual[0]].role == "fault"
+            grouped_as = (self._catalogue.shapes[usual[0]], usual[1]) if is_overruled else (shape, groups)
             if shape.role == "card":
                 yield from cards(node, at / 1000, groups["pci"], groups["uuid"])
             if shape.role in ("card", "noise") or (shape.is_usual_at_boot and self._is_booting(node, at, uptime)):
                 continue
-            subject = self._subject(shape, groups, node, at)
+            subject = self._subject(*grouped_as, node, at)
             if shape.role == "context":
                 continue
             mark, key = at // 1000 << 32 | xxh32_intdigest(digest), (node, subject.name, shape.role == "echo")
-            burst, pause = bursts.get(key), shape.pause * 1000
+            burst, pause = bursts.get(key), grouped_as[0].pause * 1000
+            grave = gravity(shape.cause, shape.is_corrected)
             if burst and burst.began_at - pause <= at <= burst.last_at + pause:
                 burst.began_at, burst.last_at = min(burst.began_at, at), max(burst.last_at, at)
                 burst.marks.append(mark)
+                burst.last_by_gravity[grave] = max(burst.last_by_gravity.get(grave, at), at)
                 if (rank, at) <= (burst.lead.rank, burst.lead.at):
                     burst.lead = min(burst.lead, _lead(shape, rank, groups, at, text))
                 continue
@@ -85,22 +92,24 @@ class Spotter:
                 yield burst
             lead = _lead(shape, rank, groups, at, text)
             bursts[key] = Burst(
-                node, subject.name, pause, at, at, lead, [mark], subject.pci_address, subject.job, key[2]
+                node, subject.name, pause, at, at, lead, [mark], subject.pci_address, subject.job, key[2], {grave: at}
             )
         yield from bursts.values()
 
     def reboot(self, node: str, at: int, boot_id: str) -> Burst:
         """For a journal whose lines have got another boot id."""
-        rank, shape = next(each for each in enumerate(self._catalogue.shapes) if each[1].kind == REBOOT)
+        ranked = enumerate(self._catalogue.shapes[self._catalogue.own :])
+        rank, shape = next(each for each in ranked if each[1].kind == REBOOT)
         lead = _lead(shape, rank + 1, {}, at, f"boot {boot_id}")
         mark = at // 1000 << 32 | xxh32_intdigest(boot_id.encode())
         return Burst(node, self._subject(shape, {}, node, at).name, shape.pause * 1000, at, at, lead, [mark])
 
-    def _matches(self, lines: pa.RecordBatch) -> list[Match]:
+    def _matches(self, lines: pa.RecordBatch, first: int) -> list[Match]:
+        """Tries the shapes from this place on. A line that fits none of them has None."""
         found: list[Any] = [None] * len(lines)
         messages = _unrepeated(lines["message"])
         left = pa.record_batch({"place": pa.arange(0, len(lines)), "program": lines["program"], "message": messages})
-        for rank, shape in enumerate(self._catalogue.shapes):
+        for rank, shape in enumerate(self._catalogue.shapes[first:], first):
             for is_tagged in () if not len(left) else (False,) if shape.programs else (False, True):
                 texts = _tagged(left, left["message"]) if is_tagged else left["message"]
                 chosen = fits(texts, shape.pattern)
@@ -134,6 +143,7 @@ class Spotter:
     def _job_in(self, cgroup: str | None) -> str | None:
         if not cgroup:
             return None
+        cgroup = re.sub(r"\\x([0-9a-f]{2})", lambda code: chr(int(code[1], 16)), cgroup)  # as systemd escapes it
         for pattern in self._catalogue.cgroups:
             if (found := pattern.match(cgroup)) and found.lastindex:
                 return found[found.lastindex]

@@ -29,6 +29,10 @@ class Lead(Struct, frozen=True, order=True, array_like=True):
     advice: str
     is_corrected: bool = False
 
+    @property
+    def gravity(self) -> str:
+        return gravity(self.cause, self.is_corrected)
+
 
 class Burst(Observation):
     """Lines of one node that belong to one incident. Times are in milliseconds."""
@@ -43,13 +47,15 @@ class Burst(Observation):
     pci_address: str | None = None
     job: str | None = None  # as the line names it
     is_echo: bool = False  # a daemon tells of what the kernel has logged too
+    last_by_gravity: dict[str, int] = {}  # the time of the last line
 
     @property
     def time(self) -> float:
         return self.last_at / 1000
 
     def without(self, forgotten: Forgotten) -> Self:
-        return replace(self, lead=replace(self.lead, text=forgotten.in_path(self.lead.text)))
+        texts = {name: forgotten.in_path(getattr(self.lead, name)) for name in ("text", "code", "description")}
+        return replace(self, lead=replace(self.lead, **texts))
 
 
 class Settled(Observation):
@@ -75,16 +81,21 @@ class GpuCard(Observation):
         return self.at, self.gpu_index, self.minor_number
 
 
+def gravity(cause: str, is_corrected: bool) -> str:
+    """An incident harms jobs only while its lines are as grave as its lead."""
+    return "corrected" if is_corrected else cause
+
+
 def pci_address(text: str | None) -> str | None:
     """Returns the address as Xid lines spell it, such as 0000:9b:00, or None if the text is not one."""
     found = _PCI.fullmatch((text or "").strip().lower())
     return f"{int(found[1] or '0', 16):04x}:{found[2]}" if found else None
 
 
-def sentence(description: str, cause: str, node: str, gpu_index: int | None) -> str:
+def sentence(description: str, cause: str, node: str, gpu_index: int | None, address: str | None) -> str:
     """Puts the node and the GPU into a description from the catalogue, and the cause at its end."""
     place = re.search(r"\ba GPU\b|\bthe node\b", description)
-    gpu = "a GPU" if gpu_index is None else f"GPU {gpu_index}"
+    gpu = f"GPU {gpu_index}" if gpu_index is not None else f"GPU {address}" if address else "a GPU"
     name = f"{gpu} of {node}" if place and place[0] == "a GPU" else node
     text, bracket, remark = (description.replace(place[0], name, 1) if place else description).partition(" (")
     cause = "cause unknown" if cause == "unknown" else cause

@@ -16,7 +16,7 @@ ERASED_COLUMNS = ("name", *PERSON_COLUMNS)
 TEXT_COLUMNS = {
     "alert": ("summary", "subject"),
     "config": ("name", "old_value", "value"),
-    "fault": ("text",),
+    "fault": ("text", "code", "description", "summary"),
     "source": ("summary", "reason", "file", "text"),
 }
 # The first of these that an event has is compared with `Person.until`.

@@ -12,7 +12,8 @@ WITH tied AS MATERIALIZED (
 ), killed AS (
     SELECT DISTINCT $by, run_key, user_name AS victim FROM chosen JOIN tied USING (fault_id) WHERE is_fatal
 ), held AS (
-    SELECT run_key, sum(gpu_hours) AS gpu_hours FROM gpu_allocations WHERE run_key IN (SELECT run_key FROM killed) GROUP BY 1
+    SELECT run_key, sum(if(gpus = 0, 0, gpu_hours)) AS gpu_hours
+    FROM jobs LEFT JOIN gpu_allocations USING (run_key) WHERE run_key IN (SELECT run_key FROM killed) GROUP BY 1
 ), parts AS (
     SELECT $by, fault_id, (cluster, node) AS place, lines AS line_count, last_at AS ended FROM chosen
     UNION ALL BY NAME
@@ -25,7 +26,7 @@ SELECT
     sum(line_count)::BIGINT AS lines,
     count(run_key) AS jobs_killed,
     count(DISTINCT victim) AS users_hit,
-    coalesce(sum(gpu_hours), 0) AS lost_gpu_hours,
+    if(count(run_key) = 0, 0, sum(gpu_hours)) AS lost_gpu_hours,
     max(ended) AS last_at
 FROM parts
 GROUP BY $by

@@ -1,6 +1,6 @@
 /* How often nodes' hardware fails, for the time in which they were in service or ran a job.
    A failure of one of several nodes, where nothing shows which, counts as a fraction for each.
-   The interval is Byar's approximation of the 95% interval of a Poisson count. */
+   The interval is the 95% interval of a Poisson count: exact for the lower bound of a few failures, and else Byar's. */
 WITH $watched, chosen AS MATERIALIZED (
     FROM (SELECT *, unnest(nodes) AS node, 1 / len(nodes) AS share FROM node_failures)
     JOIN $periods ON failed_at >= since AND failed_at < until
@@ -25,7 +25,7 @@ SELECT
     node_days,
     k AS hardware_failures,
     k * scale AS failures_per_1000_node_days,
-    scale * if(k = 0, 0, k * greatest(1 - 1 / (9 * k) - 1.96 / (3 * sqrt(k)), 0) ** 3) AS rate_low,
+    scale * if(k IN (0, 1, 2, 3, 4), [0, 0.0253, 0.2422, 0.6187, 1.0899][k::INTEGER + 1], k * greatest(1 - 1 / (9 * k) - 1.96 / (3 * sqrt(k)), 0) ** 3) AS rate_low,
     scale * (k + 1) * (1 - 1 / (9 * (k + 1)) + 1.96 / (3 * sqrt(k + 1))) ** 3 AS rate_high,
     24 * node_days / nullif(k, 0) AS mtbf_hours,
     coalesce(users_hit, 0) AS users_hit,

@@ -3,7 +3,7 @@
 WITH newest AS (
     FROM fault_events
     WHERE fault_id NOT IN (SELECT unnest(former_ids) FROM fault_events)
-    QUALIFY row_number() OVER (PARTITION BY fault_id ORDER BY lines DESC, len(former_ids) DESC NULLS LAST, event_id) = 1
+    QUALIFY row_number() OVER (PARTITION BY fault_id ORDER BY lines DESC, len(former_ids) DESC NULLS LAST, version DESC, event_id) = 1
 ), distinct_ones AS (
     -- The tracker cannot know that a daemon's job id and the kernel's SLUID mean the same job.
     FROM newest echo
@@ -25,7 +25,7 @@ WITH newest AS (
 SELECT
     fault_id, cluster, name AS node, kind, code, cause, pci_address,
     gpu_position(devices, a.gpu_index, minor_number, NULL::INTEGER)::BIGINT AS gpu_index,
-    began_at, last_at, lines, text, struck_at, is_corrected, description, advice, named_job, gpu_uuids
+    began_at, last_at, lines, text, struck_at, coalesce(struck_until, last_at) AS struck_until, is_corrected, description, advice, named_job, gpu_uuids
 FROM distinct_ones
 JOIN orders USING (cluster, node)
 LEFT JOIN gpu_addresses a USING (cluster, node, pci_address)

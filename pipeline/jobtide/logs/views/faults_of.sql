@@ -3,7 +3,7 @@
 -- Uses: faults, gpu_serial, gpu_spans, gres_events, short_host
 TABLE
 WITH incidents AS MATERIALIZED (
-    SELECT *, date_trunc('second', struck_at) AS since, date_trunc('second', last_at) AS until FROM faults
+    SELECT *, date_trunc('second', struck_at) AS since, date_trunc('second', struck_until) AS until FROM faults
 ), runs AS MATERIALIZED (
     SELECT cluster, run_key, job_id, display_id, user_name, account, partition, state, sluid, gpus, nodes, started_at, ended_at, counted_until,
         -- A log may be ahead of the last poll.
@@ -52,9 +52,23 @@ WITH incidents AS MATERIALIZED (
         -- Some sites do not track their GPUs, and a job with a share of one counts none.
         AND cluster IN (SELECT DISTINCT cluster FROM gpu_spans)
         AND run_key NOT IN (SELECT run_key FROM gres_events WHERE gres_name IN ('shard', 'mps')), false)
+), judged AS (
+    SELECT
+        *,
+        coalesce(
+            state IN $fatal_endings AND NOT is_corrected
+            -- A scheduler takes minutes to give up on a node.
+            AND counted_until <= struck_until + $fatal_within * if(state = 'NODE_FAIL', 2, 1)
+            AND (state <> 'OUT_OF_MEMORY' OR kind = 'oom_kill')
+            AND (kind <> 'link_down' OR state <> 'FAILED' OR len(nodes) > 1),
+            false
+        ) AS may_be_fatal
+    FROM links JOIN runs USING (run_key) JOIN (SELECT * EXCLUDE (cluster) FROM incidents) USING (fault_id)
 )
 SELECT
     fault_id, run_key, job_id, link,
-    coalesce(state IN $fatal_endings AND NOT is_corrected AND counted_until <= last_at + $fatal_within, false) AS is_fatal,
-    f.cluster, display_id, user_name, account, partition, node, kind, code, cause, pci_address, gpu_index, struck_at, description, advice
-FROM links JOIN runs USING (run_key) JOIN incidents f USING (fault_id)
+    -- A program's own fault ends one job at most.
+    may_be_fatal AND NOT (cause = 'user' AND link = 'node' AND row_number() OVER by_end > 1) AS is_fatal,
+    cluster, display_id, user_name, account, partition, node, kind, code, cause, pci_address, gpu_index, struck_at, description, advice
+FROM judged
+WINDOW by_end AS (PARTITION BY fault_id ORDER BY may_be_fatal DESC, counted_until, run_key)

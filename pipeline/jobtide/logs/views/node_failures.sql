@@ -2,7 +2,7 @@
 -- Signs on the same nodes with short pauses are one failure. `nodes` has several if it is not known which one failed.
 -- Uses: faults, gpu_allocations, job_faults, job_spans, node_states, short_host
 WITH logged AS MATERIALIZED (
-    FROM faults WHERE cause = 'hardware' AND NOT is_corrected
+    SELECT * REPLACE (struck_until AS last_at) FROM faults WHERE cause = 'hardware' AND NOT is_corrected
 ), outages AS MATERIALIZED (
     SELECT
         cluster, short_host(node) AS node, state, planned, began_at,
@@ -17,7 +17,7 @@ WITH logged AS MATERIALIZED (
 ), evidence AS (
     SELECT
         *,
-        EXISTS (FROM logged f WHERE (f.cluster, f.node) = (c.cluster, c.node) AND c."at" BETWEEN struck_at - INTERVAL 1 MINUTE AND last_at + $fatal_within) AS has_fault,
+        EXISTS (FROM logged f WHERE (f.cluster, f.node) = (c.cluster, c.node) AND c."at" BETWEEN struck_at - INTERVAL 1 MINUTE AND last_at + 2 * $fatal_within) AS has_fault,
         (
             SELECT bool_and(planned IS TRUE) FROM outages o
             WHERE (o.cluster, o.node) = (c.cluster, c.node) AND abs(epoch(o.began_at - c."at")) <= 300
@@ -37,7 +37,7 @@ WITH logged AS MATERIALIZED (
 ), numbered AS MATERIALIZED (
     SELECT *, countif(is_first) OVER (PARTITION BY cluster, nodes ORDER BY "at") AS number
     FROM (
-        SELECT *, coalesce("at" > max(last_at) OVER earlier + $fatal_within, true) AS is_first
+        SELECT *, coalesce("at" > max(last_at) OVER earlier + INTERVAL 30 MINUTES, true) AS is_first
         FROM signs
         WINDOW earlier AS (PARTITION BY cluster, nodes ORDER BY "at", last_at ROWS BETWEEN UNBOUNDED PRECEDING AND 1 PRECEDING)
     )

@@ -30,7 +30,9 @@ _UNREAD = (
 SCHEDULER = Scheduler(
     formats=(accounting.FORMAT, qstat.TEXT_FORMAT, qstat.JSON_FORMAT, nodes.TEXT_FORMAT, nodes.JSON_FORMAT),
     unread=_UNREAD,
-    in_node_logs=InNodeLogs(("pbs_*", "PBS_*"), r"/(?:pbs\w*\.(?:service|slice)/jobid|pbspro|torque)/([^/]+)"),
+    in_node_logs=InNodeLogs(
+        ("pbs_*", "PBS_*"), r"/(?:(?:pbs\w*\.(?:service|slice)/jobid|pbspro|torque)/|pbspro\.slice/pbspro-)([^/]+)"
+    ),
     preset=preset.PRESET,
     jobs=JobRules(attempts.RULE, DIALECT.ids),
 )

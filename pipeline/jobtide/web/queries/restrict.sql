@@ -20,5 +20,5 @@ CREATE TEMP VIEW faults AS
 SELECT * REPLACE (NULL::VARCHAR AS text, NULL::VARCHAR AS named_job) FROM memory.main.faults SEMI JOIN temp.main.job_faults USING (fault_id);
 CREATE TEMP VIEW node_failures AS SELECT * EXCLUDE (jobs_killed, users, lost_gpu_hours) FROM memory.main.node_failures;
 -- These only tell whether there are logs.
-CREATE TEMP VIEW fault_events WITH (defer_binding) AS SELECT cluster FROM memory.main.fault_events;
+CREATE TEMP VIEW fault_events WITH (defer_binding) AS SELECT cluster, began_at, last_at FROM memory.main.fault_events;
 CREATE TEMP VIEW log_lines WITH (defer_binding) AS SELECT cluster, logged_at FROM memory.main.log_lines;
