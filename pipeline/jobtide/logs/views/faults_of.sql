@@ -71,4 +71,4 @@ SELECT
     may_be_fatal AND NOT (cause = 'user' AND link = 'node' AND row_number() OVER by_end > 1) AS is_fatal,
     cluster, display_id, user_name, account, partition, node, kind, code, cause, pci_address, gpu_index, struck_at, description, advice
 FROM judged
-WINDOW by_end AS (PARTITION BY fault_id ORDER BY may_be_fatal DESC, counted_until, run_key)
+WINDOW by_end AS (PARTITION BY fault_id ORDER BY may_be_fatal DESC, state <> 'OUT_OF_MEMORY', counted_until, run_key)
