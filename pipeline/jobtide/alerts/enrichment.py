@@ -106,6 +106,29 @@ class JobPlacement(Enricher):
             keep(self.devices, key, sorted(named.union(self.devices.get(key, ()))), MAX_ON_GPUS)
 
 
+class Efficiency(Enricher):
+    families: ClassVar = ()
+    added_fields: ClassVar = {
+        "job": dict.fromkeys(("cpu_percent", "memory_percent", "time_limit_percent", "wasted_cpu_hours"), float)
+    }
+
+    def enrich(self, event: Event, *, current: bool) -> dict[str, Any]:
+        if family_of(event) != "job" or not (event.get("started_at") and event.get("ended_at")):
+            return {}
+        ran = (event["ended_at"] - event["started_at"]) / 1000 - (event.get("suspended_seconds") or 0)
+        held, used = ran * (event.get("cpus") or 0), event.get("cpu_seconds")
+        return {
+            "cpu_percent": _percent(used, held),
+            "memory_percent": _percent(event.get("peak_memory_bytes"), event.get("memory_bytes")),
+            "time_limit_percent": _percent(ran, event.get("time_limit_seconds")),
+            "wasted_cpu_hours": None if used is None or held <= 0 else round(max(held - used, 0) / 3600, 2),
+        }
+
+
+def _percent(part: float | None, whole: float | None) -> float | None:
+    return None if part is None or not whole or whole < 0 else round(100 * part / whole, 1)
+
+
 def _is_host(node: str, host: str) -> bool:
     return node.lower().startswith(host) and short_host(node) == host
 
@@ -117,7 +140,11 @@ def _is_unplanned(event: Event) -> bool:
     return begins and event["to_state"] in ("DOWN", "DRAIN") and not event.get("planned")
 
 
-ENRICHERS: list[type[Enricher]] = [JobPlacement, *(enricher for each in SCHEDULERS for enricher in each.enrichers)]
+ENRICHERS: list[type[Enricher]] = [
+    JobPlacement,
+    Efficiency,
+    *(enricher for each in SCHEDULERS for enricher in each.enrichers),
+]
 _ENVELOPE = {name: TYPES["job.seen"][name] for name in ENVELOPE}
 RULE_TYPES = {  # the event types that rules can match, with their fields
     kind: fields | {name: each for by in ENRICHERS for name, each in by.added_fields.get(family, {}).items()}

@@ -5,6 +5,8 @@ from dataclasses import dataclass, field
 from decimal import Decimal
 from pathlib import Path
 
+from jobtide.analysis.efficiency import of_efficiency
+from jobtide.analysis.energy import Factors, of_energy
 from jobtide.analysis.reliability.parts import of_faults, of_reliability
 from jobtide.billing.budgets import Budget, budget_values
 from jobtide.billing.charges import Tariff
@@ -15,6 +17,7 @@ from jobtide.queries.scope import Fetch, Row, Scope, Sql, Value
 from jobtide.wording import Money
 from jobtide_connectors.errors import UsageError
 
+_AMOUNTS = ("charge", "idle_cost", "wasted_cost", "energy_cost")
 _COLUMNS = {"user": "user_name", "type": "gres_type"}
 
 
@@ -29,6 +32,7 @@ class Request:
     tariff: Tariff = field(default_factory=Tariff)
     budgets: Sequence[Budget] = ()
     gpu_map: Sequence[Mapped] = ()
+    energy: Sequence[Factors] = ()
 
     @property
     def unit(self) -> Unit | None:
@@ -124,6 +128,20 @@ REPORTS = {
         ),
         Report("cpu-hours", _by("user account tree partition qos cluster"), needs=("cpus",)),
         Report(
+            "efficiency",
+            _by("user account tree job name partition qos cluster", job=f"{_JOB}, display_id"),
+            needs=("cpus",),
+            is_priced=True,
+            values=lambda each: of_efficiency(each.fetch, each.scope, each.unit, each.columns, each.tariff),
+        ),
+        Report(
+            "energy",
+            _by("account tree user job partition qos cluster", job=f"{_JOB}, display_id"),
+            needs=(None,),
+            is_priced=True,
+            values=lambda each: of_energy(each.fetch, each.scope, each.unit, each.energy, each.tariff),
+        ),
+        Report(
             "charges",
             _by("account tree user partition qos wckey rate job cluster", job=f"{_JOB}, display_id"),
             needs=(None,),
@@ -160,7 +178,7 @@ REPORTS = {
 
 
 def with_money(row: Row) -> Row:
-    return row | {name: Money(row[name]) for name in ("charge", "idle_cost") if isinstance(row.get(name), Decimal)}
+    return row | {name: Money(row[name]) for name in _AMOUNTS if isinstance(row.get(name), Decimal)}
 
 
 def find_report(name: str) -> Report:

@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
+from jobtide.analysis import efficiency, energy
 from jobtide.analysis.report import Report, Request
 from jobtide.billing import billing_notes
 from jobtide.billing.closing import rates_in_force
@@ -11,14 +12,35 @@ from jobtide.lake import manifest, statements
 from jobtide.lake.layout import Lake
 from jobtide.queries import caveats
 from jobtide.queries.periods import month_span
-from jobtide.queries.scope import Row
-from jobtide.wording import some
+from jobtide.queries.scope import Row, Sql
+from jobtide.wording import counted, some, stamp
+
+_SUBJECTS = {  # a table of what a report is about, with the columns for each row's beginning and end
+    "jobs": ("job_spans", "queued_at", "counted_until"),
+    "nodes": ("node_capacity", "began_at", "counted_until"),
+    "faults": ("faults", "began_at", "last_at"),
+    "managers": ("manager_events", "occurred_at", "occurred_at"),
+    "profiles": ("profile_events", "occurred_at", "occurred_at"),
+}
+_COUNTED = dict.fromkeys(("gpu-hours", "gpu-efficiency"), "held a GPU") | {"nodes": "was down or drained"}
+_COUNTED |= dict.fromkeys(("cpu-hours", "efficiency", "energy", "charges"), "ran") | {"pending": "was seen to wait"}
+_COUNTED |= {"utilization": "shows the nodes' capacity", "idle-gpus": "shows the nodes' GPUs", "failures": "ended"}
+_KNOWN = """
+SELECT
+    min($first) AS first, max($last) AS last, countif($first < $until AND $last >= $since) AS within,
+    countif($first < $until AND $last >= $since AND $fits) AS chosen
+FROM $table WHERE $cluster
+"""
 
 
 def row_notes(chosen: Report, request: Request, rows: list[Row], lake: Lake) -> Iterator[str]:
     """The warnings that depend on the result. They follow the general ones."""
     if chosen.name == "gpu-efficiency":
         yield from _sample_notes(request, rows, lake)
+    elif chosen.name == "efficiency":
+        yield from efficiency.notes(rows, request.columns)
+    elif chosen.name == "energy":
+        yield from energy.notes(rows, request.energy)
     elif chosen.is_priced:
         yield from _price_notes(chosen, request, rows, lake)
     if chosen.name == "budgets":
@@ -54,6 +76,26 @@ def general_notes(chosen: Report, request: Request, accounts: Sequence[str]) -> 
         yield from caveats.capacity_notes(fetch, scope)
     for quantity in chosen.needs:
         yield from caveats.uncounted_notes(fetch, scope, quantity)
+
+
+def why_empty(chosen: Report, request: Request) -> Iterator[str]:
+    """Names the first of these that is missing: any data, data of the period, and jobs that fit the filters."""
+    scope, (table, first, last) = request.scope, _SUBJECTS[chosen.about]
+    is_filtered = chosen.about == "jobs" and bool(scope.accounts or scope.users or scope.partitions)
+    names = {"table": Sql(table), "first": Sql(first), "last": Sql(last)}
+    [known] = request.fetch(scope.fill(_KNOWN, fits=Sql(scope.fill("$jobs" if is_filtered else "true")), **names))
+    if chosen.name == "budgets":
+        yield from ["there are no rows, as no budget is chosen and in force"] * bool(request.budgets)
+    elif known["first"] is None:
+        yield f"there are no rows, as the lake has no {chosen.about}" + f" of {scope.cluster}" * bool(scope.cluster)
+    elif not known["within"]:
+        span = f"from {stamp(known['first'])} to {stamp(known['last'])}"
+        yield f"there are no rows, as the period has none of the lake's {chosen.about}, which are {span}"
+    elif not known["chosen"]:
+        yield f"there are no rows, as the filters choose none of the period's {counted(known['within'], 'attempt')}"
+    else:
+        which = "chosen" if is_filtered else "in the period"
+        yield f"there are no rows, as nothing {which} {_COUNTED.get(chosen.name, 'counts for this report')}"
 
 
 def _log_notes(chosen: Report, request: Request) -> Iterator[str]:

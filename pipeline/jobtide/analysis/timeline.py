@@ -173,7 +173,7 @@ def _usage(job: Row) -> str:
         used is not None
         and f"CPU time {duration(used) if used >= 60 else f'{used:.3g} s'}"
         + (f" ({used / offered:.0%} of its CPUs)" if offered else ""),
-        peak is not None and f"peak memory {size(peak)}",
+        peak is not None and f"peak memory {size(peak)}" + _share(peak, job["memory_bytes"], "of its memory"),
         peak is None and of_one_task is not None and f"peak memory {size(of_one_task)} in its largest task",
         job["gpus"] != 0 and gpu_percent is not None and f"peak GPU utilization {gpu_percent}% (not an average)",
         job["gpus"] != 0 and gpu_memory is not None and f"peak GPU memory {size(gpu_memory)}",
@@ -181,6 +181,10 @@ def _usage(job: Row) -> str:
         job["disk_write_bytes"] and f"wrote {size(job['disk_write_bytes'])}",
         job["energy_joules"] and f"energy {job['energy_joules'] / 3.6e6:.3g} kWh",
     )
+
+
+def _share(part: int, whole: int | None, of_what: str) -> str:
+    return f" ({part / whole:.0%} {of_what})" if whole else ""
 
 
 def _profile(profile: Row) -> Step:

@@ -96,6 +96,11 @@ class Tariff:
         return Sql(f"CASE{choice}\n        END" if choice else "NULL::INTEGER")
 
     @property
+    def prices(self) -> Sql:
+        numbered = enumerate(self._renamed(self.rates, ()))
+        return table("prices", _PRICE_COLUMNS, [(number, *_prices(rate)) for number, rate in numbered])
+
+    @property
     def gpu_prices(self) -> Sql:
         numbered = enumerate(self.rates)
         rows = [(number, kind, _whole(price)) for number, rate in numbered for kind, price in rate.gpu_hour.items()]
@@ -126,7 +131,6 @@ class Tariff:
         A group of lines that are adjacent in `order` is less than one minor unit from its exact amount in any month.
         `with_expired` adds lines for what retention has removed, which have only an account, hours and a charge.
         """
-        prices = [(number, *_prices(rate)) for number, rate in enumerate(self._renamed(self.rates, ()))]
         cut, counted = periods(fetch, scope, unit, [*edges, *self.edges], with_expired=with_expired), "priced"
         if with_expired:
             expired = scope.fill(
@@ -139,7 +143,7 @@ class Tariff:
                 periods=cut,
                 counted=Sql(counted),
                 rate_number=self.rate_number(fetch),
-                prices=table("prices", _PRICE_COLUMNS, prices),
+                prices=self.prices,
                 gpu_prices=self.gpu_prices,
                 order=Sql(", ".join(dict.fromkeys((*order, "run_key", "since")))),
                 charge=self.charge,

@@ -10,7 +10,7 @@ from jobtide.changes import conflicts
 from jobtide.model.events import millis
 from jobtide.model.forgotten import Forgotten
 from jobtide.model.observations import UNLIMITED, Allocation, Detail, JobFacts, JobReport, Rank, Share, Usage
-from jobtide.model.states import ACTIVE, ENDED, ENDING, INELIGIBLE_REASONS, WAITING, stage
+from jobtide.model.states import ACTIVE, CONTINUED, ENDED, ENDING, INELIGIBLE_REASONS, MAY_BE_RERUN, WAITING, stage
 
 Record = dict[str, Any]
 _NO_USAGE = asdict(Usage())
@@ -257,8 +257,17 @@ class Attempt(msgspec.Struct, array_like=True):
             "elapsed_seconds": None if facts.started_at else facts.elapsed_seconds,
             "may_be_clipped": current.may_be_clipped or None,
             "former_run_key": self.former_run_keys[-1] if self.former_run_keys else None,
+            "is_final": self._is_final(state),
         }
         return record
+
+    def _is_final(self, state: str | None) -> bool | None:
+        """Accounting gives these endings to a requeued attempt too, but a queue shows them only for the last one."""
+        if state not in MAY_BE_RERUN:
+            return None if state == "UNKNOWN" else stage(state) == ENDED and state not in CONTINUED
+        if "REQUEUED" in self.inferred_endings or any(report.state == "REQUEUED" for report in self.reports):
+            return False
+        return any(report.rank == Rank.POLL and report.state == state for report in self.reports) or None
 
     def precedence(self) -> Record:
         """Counts a new revision, and returns the columns by which a consumer can rank the attempt's events."""

@@ -56,7 +56,7 @@ def _is_update(name: str, before: Record, after: Record, attempt: Attempt) -> bo
             return before[name] is None  # Slurm moves it for the waiting tasks of an array
     elif attempt.is_restored and before[name] is None and stage(before["to_state"]) == ENDED:
         return False  # it may be no news, and must not announce an old failure again
-    return name not in _NOT_UPDATES
+    return after[name] is True if name == "is_final" else name not in _NOT_UPDATES
 
 
 def _time_of_state(attempt: Attempt, record: Record, old: str | None) -> float:

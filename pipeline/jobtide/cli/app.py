@@ -27,6 +27,7 @@ _COMMANDS = {
     "job": "analyse",
     "at": "analyse",
     "logs": "logs",
+    "wait": "wait",
     "report": "report",
     "audit": "audit",
     "serve": "serve",

@@ -37,6 +37,7 @@ OptionalConfig = Annotated[
 OutputOption = Annotated[Output, typer.Option("--output", "-o", case_sensitive=False, help="The output format.")]
 Since = Annotated[str | None, typer.Option(metavar="TIME", help="From this time (UTC by default), or e.g. 2h ago.")]
 Until = Annotated[str | None, typer.Option(metavar="TIME", help="Before this time.")]
+Period = Annotated[str | None, typer.Option(metavar="NAME", help="Such as March 2025, 2025-Q1 or last month.")]
 Zone = Annotated[str | None, typer.Option("--tz", metavar="ZONE", help="The zone of the given times; else UTC.")]
 Cluster = Annotated[str | None, typer.Option(metavar="NAME", help="Only this cluster.")]
 
@@ -74,6 +75,17 @@ def typed_zone(tz: str | None) -> str:
 def typed_time(option: str, text: str | None, tz: str | None) -> datetime | None:
     seconds = typed(option, partial(moment, tz=typed("--tz", zone_name, tz)), text)
     return None if seconds is None else datetime.fromtimestamp(seconds, UTC)
+
+
+def typed_period(
+    period: str | None, since: str | None, until: str | None, tz: str | None
+) -> tuple[datetime | None, datetime | None]:
+    from jobtide.parsing.user_times import read_period
+
+    if period is not None and (since or until):
+        raise UsageError("give either --period, or --since and --until")
+    whole = typed("--period", partial(read_period, now=datetime.now(UTC), tz=typed_zone(tz)), period)
+    return whole or (typed_time("--since", since, tz), typed_time("--until", until, tz))
 
 
 def settings_of(config: Path | None, lake: Path | None) -> "Config":

@@ -2,13 +2,14 @@
 
 import csv
 import json
+import math
 import re
 import sys
 from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING, Any
 
 from jobtide.cli.options import Output
-from jobtide.queries.cells import as_json, as_text, csv_cell
+from jobtide.queries.cells import as_json, as_text, csv_cell, with_unit
 from jobtide.wording import Money
 from jobtide_connectors.errors import JobtideError
 
@@ -48,21 +49,33 @@ def _width(text: str) -> int:
     return cell_len(text)
 
 
-def print_figures(columns: Sequence[str], rows: Iterable[Row], output: Output) -> None:
-    """In a table, numbers are right-aligned, with a number of decimals that suits each column's values."""
-    shown = [{name: row[name] for name in columns} for row in rows]
-    for name in columns if output is Output.table else ():
-        numbers = [row[name] for row in shown if type(row[name]) in (int, float)]
-        largest = max(map(abs, numbers), default=0)
-        decimals = 0 if all(number == int(number) for number in numbers) else 4 if largest < 1 else 2
-        amounts = [as_text(row[name]) for row in shown if isinstance(row[name], Money)]
-        width = max(map(len, (name, f"{largest:.{decimals}f}", *amounts)))
-        for row in shown:
-            if isinstance(row[name], Money):
-                row[name] = as_text(row[name]).rjust(width)
-            elif type(row[name]) in (int, float):
-                row[name] = f"{row[name]:{width}.{decimals}f}"
-    print_rows(columns, shown, output)
+def print_figures(columns: Sequence[str], rows: Iterable[Row], output: Output, currency: str | None = None) -> None:
+    """In a table, figures are right-aligned and have their units. The other forms keep the raw values."""
+    rows = [{name: row[name] for name in columns} for row in rows]
+    if output is Output.table:
+        texts = dict(_for_people(name, [row[name] for row in rows], currency) for name in columns)
+        columns, rows = (
+            list(texts),
+            [dict(zip(texts, cells, strict=True)) for cells in zip(*texts.values(), strict=True)],
+        )
+    print_rows(columns, rows, output)
+
+
+def _for_people(name: str, values: list[Any], currency: str | None) -> tuple[str, list[Any]]:
+    """Returns a column's heading and its cells. Plain numbers get the decimals that suit the whole column."""
+    numbers = [value for value in values if type(value) in (int, float) and math.isfinite(value)]
+    decimals = 0 if all(number == int(number) for number in numbers) else 4 if max(map(abs, numbers)) < 1 else 2
+
+    def figure(value: Any) -> str | None:
+        if isinstance(value, Money):
+            return f"{value:f} {currency}" if currency else f"{value:f}"
+        is_number = type(value) in (int, float) and math.isfinite(value)
+        return with_unit(value, name) or f"{value:.{decimals}f}" if is_number else None
+
+    heading = re.sub("_(bytes|joules|seconds)$", "", name) if with_unit(0, name) else name
+    figures = list(map(figure, values))
+    width = max(map(len, (heading, *filter(None, figures))))
+    return heading, [text.rjust(width) if text else value for text, value in zip(figures, values, strict=True)]
 
 
 def confirm() -> None:

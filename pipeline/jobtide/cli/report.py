@@ -6,6 +6,7 @@ from typing import Annotated
 
 import typer
 
+from jobtide.analysis.efficiency import BACKTEST
 from jobtide.analysis.report import REPORTS, Request, find_report, with_money
 from jobtide.cli.options import (
     Accounts,
@@ -14,6 +15,7 @@ from jobtide.cli.options import (
     OptionalConfig,
     Output,
     OutputOption,
+    Period,
     Since,
     Until,
     basics,
@@ -21,7 +23,7 @@ from jobtide.cli.options import (
     lake_of,
     names,
     stored_names,
-    typed_time,
+    typed_period,
     typed_zone,
 )
 from jobtide.cli.output import print_figures, print_notes
@@ -37,6 +39,7 @@ def report(
     ],
     since: Since = None,
     until: Until = None,
+    period: Period = None,
     by: Annotated[
         list[str] | None,
         typer.Option(metavar="A,B", help=f"Columns to group by. The first is the default. {_GROUPINGS}."),
@@ -54,12 +57,12 @@ def report(
     output: OutputOption = Output.table,
 ) -> None:
     """Report on a period. Choose hours, GPU efficiency, charges, budgets, utilization, waiting, failures and more."""
-    from jobtide.analysis.report_notes import general_notes, row_notes
+    from jobtide.analysis.report_notes import general_notes, row_notes, why_empty
     from jobtide.lake.reader import Reader
 
     chosen = find_report(name)
     columns, accounts = chosen.columns(",".join(by) if by else None), names(account)
-    scope = Scope(typed_time("--since", since, tz), typed_time("--until", until, tz), cluster)
+    scope = Scope(*typed_period(period, since, until, tz), cluster)
     users = stored_names(names(user), lake, config)
     scope = replace(scope, users=users, partitions=names(partition), tz=typed_zone(tz))
     reader = Reader(folder := lake_of(lake, config))
@@ -76,6 +79,8 @@ def report(
         general = pool.submit(list, general_notes(chosen, replace(request, fetch=reader.session().fetch), accounts))
         columns, found = reader.query(chosen.sql(request))
     rows = [with_money(row) for row in found]
-    print_figures([name for name in columns if name != "notes"], rows, output)
+    hidden = ("notes", *BACKTEST) if output is Output.table else ("notes",)  # a note adds those up
+    print_figures([name for name in columns if name not in hidden], rows, output, request.tariff.currency)
     print_notes(dict.fromkeys(general.result()))
     print_notes(row_notes(chosen, request, rows, folder))
+    print_notes(() if rows else why_empty(chosen, request))

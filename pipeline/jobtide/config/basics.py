@@ -13,6 +13,7 @@ from jobtide.billing.budgets import Budget
 from jobtide.billing.charges import Tariff
 from jobtide.config.billing import AccountSettings, BudgetSettings, RateSettings, aliases_for, check_billing
 from jobtide.config.choice import DEFAULT_LAKE, read_table
+from jobtide.config.energy import EnergySettings
 from jobtide.config.gpu_map import GpuMapSettings
 from jobtide.config.oversubscription import OversubscriptionSettings
 from jobtide.config.section import Duration, Located, Name, Section
@@ -28,7 +29,7 @@ from jobtide_connectors.secret import Secret
 _PLAIN_KEYS: tuple[str, ...] = ("lake", "flush", "keep_raw", "keep_events", "metrics", "currency", "currency_decimals")
 _PLAIN_KEYS += ("keep_samples", "keep_jobs", "keep_logs", "log_programs", "gpu_idle_after", "lake_mode", "audit_every")
 _OF_SERVICES = ("kafka", "iceberg", "page", "source", "rule", "route", "fault")  # the sections that `Config` adds
-_REPEATED = ("source", "rule", "route", "rate", "budget", "account", "gpu_map", "oversubscription", "fault")
+_REPEATED = ("source", "rule", "route", "rate", "budget", "account", "gpu_map", "oversubscription", "fault", "energy")
 _MISPLACED = "this key belongs at the top of the file, above the first section"
 
 
@@ -53,6 +54,7 @@ class Basics(Section, validate_default=True):
     rate: list[RateSettings] = []
     budget: list[BudgetSettings] = []
     account: list[AccountSettings] = []
+    energy: list[EnergySettings] = []
     gpu_map: list[GpuMapSettings] = []
     oversubscription: list[OversubscriptionSettings] = []
 
@@ -85,7 +87,8 @@ class Basics(Section, validate_default=True):
         return [section.compiled() for section in self.oversubscription]
 
     def request(self, fetch: Fetch, scope: Scope, columns: list[str], tree: Tree) -> Request:
-        return Request(fetch, scope, columns, tree, self.tariff, self.budgets, self.mapped_gpus)
+        factors = [section.compiled() for section in self.energy]
+        return Request(fetch, scope, columns, tree, self.tariff, self.budgets, self.mapped_gpus, factors)
 
     @property
     def pseudonym_key(self) -> bytes | None:

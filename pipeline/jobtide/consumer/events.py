@@ -166,6 +166,7 @@ class JobEvent(Event, frozen=True):
     former_run_key: str | None = None
     peak_memory_bytes: int | None = None
     sluid: str | None = None
+    is_final: bool | None = None
 
 
 class ManagerEvent(Event, frozen=True):

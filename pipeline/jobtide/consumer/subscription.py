@@ -73,6 +73,16 @@ class Subscription(Generic[E]):
             thread.shutdown(wait=False)
             await asyncio.shield(asyncio.wrap_future(closing))
 
+    def batches(self) -> Iterator[tuple[list[E], bool]]:
+        """Goes on for ever, and yields at least once a second. Without `follow`, it says when it has caught up."""
+        while True:
+            events, deadline = list[E](), time.monotonic() + 1
+            while time.monotonic() < deadline and (event := self._step()):
+                events.append(event)
+                self._is_held = True
+                self.ack()
+            yield events, bool(self._feed and self._feed.is_drained)
+
     def ack(self) -> None:
         """Mark the current event as handled now, for example before a `break`."""
         if self._is_held and self._feed:

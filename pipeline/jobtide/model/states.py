@@ -7,7 +7,8 @@ FINAL = {
     *("COMPLETED", "CANCELLED", "FAILED", "TIMEOUT", "NODE_FAIL", "PREEMPTED"),
     *("BOOT_FAIL", "DEADLINE", "OUT_OF_MEMORY", "REQUEUED", "RESIZING", "REVOKED", "UNKNOWN"),
 }
-CONTINUED = {"REQUEUED", "RESIZING", "PREEMPTED", "NODE_FAIL"}  # endings that another attempt may follow at once
+MAY_BE_RERUN = {"PREEMPTED", "NODE_FAIL"}
+CONTINUED = {"REQUEUED", "RESIZING", *MAY_BE_RERUN}  # endings that another attempt may follow at once
 NONE, WAITING, ACTIVE, ENDING, ENDED = range(5)
 _STAGES = {"PENDING": WAITING, "COMPLETING": ENDING} | dict.fromkeys(STARTED, ACTIVE) | dict.fromkeys(FINAL, ENDED)
 # Holds, which only a person can lift.

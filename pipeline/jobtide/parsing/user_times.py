@@ -1,7 +1,8 @@
 """Times and durations as people type them, in the config, on the command line and in the page's URL."""
 
+import calendar
 import re
-from datetime import UTC, datetime, timedelta
+from datetime import UTC, date, datetime, timedelta
 from zoneinfo import ZoneInfo
 
 from jobtide.parsing.clock import Clock, checked_time
@@ -40,16 +41,51 @@ def read_time(text: str, now: datetime, tz: str | None = None) -> datetime:
     ago = re.fullmatch(rf"(?:now ?- ?|-)?((?:{_AMOUNT})+)", words.removesuffix(" ago"))
     if ago and ago[3] in _UNITS:
         return datetime.fromtimestamp(checked_time((now - read_duration(ago[1])).timestamp()), UTC)
-    if named := re.fullmatch(rf"(today|yesterday)(?: ({_CLOCK}))?", words):
-        return _absolute(f"{local.date() - timedelta(named[1] == 'yesterday')} {named[2] or '00:00'}", tz)
+    if named := re.fullmatch(rf"(today|yesterday) ({_CLOCK})", words):
+        return _absolute(f"{local.date() - timedelta(named[1] == 'yesterday')} {named[2]}", tz)
     if re.fullmatch(rf"{_CLOCK}(?: ?(?:z|utc|[a-z]{{2,4}}t|[+-]\d\d:?\d\d))?", words):
-        days = (_absolute(f"{local.date() + timedelta(shift)} {text}", tz) for shift in (0, -1, -2))
-        return next(moment for moment in days if moment <= now)
-    if re.fullmatch(r"\d{4}-\d\d", text):
-        text += "-01"
+        moments = (_absolute(f"{local.date() + timedelta(shift)} {text}", tz) for shift in (0, -1, -2))
+        return next(moment for moment in moments if moment <= now)
+    if days := _days_of(words, local.date()):
+        return _absolute(str(days[0]), tz)
     if not any(character.isdigit() for character in text):
         raise ValueError(f"cannot read the time {text!r}: {_FORMS}")
     return _absolute(text, tz)
+
+
+def read_period(text: str, now: datetime, tz: str | None = None) -> tuple[datetime, datetime]:
+    """Reads a day, a week, a month, a quarter or a year, and returns its start and its end."""
+    if not (days := _days_of(" ".join(text[:80].lower().split()), now.astimezone(ZoneInfo(tz or "UTC")).date())):
+        raise ValueError(f"cannot read the period {text[:80]!r}: write it as March 2025, 2025-Q1 or last month")
+    return _absolute(str(days[0]), tz), _absolute(str(days[1]), tz)
+
+
+def _days_of(words: str, today: date) -> tuple[date, date] | None:
+    """Returns a period's first day, and the day after its last."""
+    if re.fullmatch(r"today|yesterday|\d{4}-\d\d-\d\d", words):
+        day = date.fromisoformat(words) if words[0].isdigit() else today - timedelta(words == "yesterday")
+        return day, day + timedelta(1)
+    if found := re.fullmatch(r"(this|last) week", words):
+        monday = today - timedelta(today.weekday() + 7 * (found[1] == "last"))
+        return monday, monday + timedelta(7)
+    if found := re.fullmatch(r"(this|last) (month|quarter|year)", words):
+        length = {"month": 1, "quarter": 3, "year": 12}[found[2]]
+        return _months(today.year, (today.month - 1) // length - (found[1] == "last"), length)
+    if not (found := re.fullmatch(r"([a-z]\w*)?[., -]*((?:19|2[01])\d\d)(?:[ -]?(q\d|(?<=-)\d\d))?", words)):
+        return None
+    year, part = int(found[2]), (found[1] or "") + (found[3] or "")
+    if part in ("q1", "q2", "q3", "q4"):
+        return _months(year, int(part[1]) - 1, 3)
+    for place, name in enumerate(calendar.month_name[1:]):
+        if part == f"{place + 1:02}" or (len(part) > 2 and name.lower().startswith(part)):
+            return _months(year, place, 1)
+    return None if part else _months(year, 0, 12)
+
+
+def _months(year: int, place: int, length: int) -> tuple[date, date]:
+    """Returns the bounds of the period that is at this place among the year's periods of `length` months."""
+    first, end = (date(year + count // 12, count % 12 + 1, 1) for count in (place * length, (place + 1) * length))
+    return first, end
 
 
 def _absolute(text: str, tz: str | None) -> datetime:

@@ -16,6 +16,10 @@ WHERE $cluster AND meets(began_at, coalesce(ended_at, 'infinity'), $since, $unti
     AND coalesce(scheduler NOT IN $unrelated, true)
 ORDER BY began_at, source
 """
+_KNOWN_PART = """
+SELECT max(seconds_within(known_since, known_until, $since, $until)) AS seconds
+FROM coverage WHERE $cluster AND known_since IS NOT NULL
+"""
 _UNCOUNTED = """
 SELECT
     count(*) FILTER (NOT is_unplaced AND NOT is_endless) AS attempts,
@@ -89,7 +93,7 @@ def gaps(fetch: Fetch, scope: Scope, subject: str = "jobs") -> list[Row]:
 
 def gap_notes(fetch: Fetch, scope: Scope, opening: str, subject: str = "jobs") -> Iterator[str]:
     """Yields at most one note, however many gaps there are."""
-    if not (found := gaps(fetch, scope, subject)):
+    if not (found := gaps(fetch, scope, subject)) or _are_negligible(fetch, scope, found):
         return
     first, ends = found[0], [gap["ended_at"] for gap in found]
     sources = some(sorted({f"{gap['source']} of {gap['cluster']}" for gap in found}), 3)
@@ -98,6 +102,14 @@ def gap_notes(fetch: Fetch, scope: Scope, opening: str, subject: str = "jobs") -
         yield f"{opening} a gap in source {sources}, {span}: {first['reason']}"
     else:
         yield f"{opening} {len(found)} gaps in the sources {sources}, {span}; `jobtide sql 'FROM gaps'` lists them"
+
+
+def _are_negligible(fetch: Fetch, scope: Scope, found: list[Row]) -> bool:
+    """Whether they add up to less than a ten-thousandth of the period, which is 53 minutes of a year."""
+    [known] = fetch(scope.fill(_KNOWN_PART))
+    if not known["seconds"] or any(gap["ended_at"] is None or gap["ended_at"] <= gap["began_at"] for gap in found):
+        return False
+    return bool(sum((gap["ended_at"] - gap["began_at"]).total_seconds() for gap in found) < known["seconds"] / 10_000)
 
 
 def reach_notes(fetch: Fetch, scope: Scope, *, of_jobs: bool, with_expired: bool = False) -> Iterator[str]:

@@ -6,7 +6,10 @@ from datetime import UTC, date, datetime
 from decimal import Decimal
 from typing import Any
 
-from jobtide.wording import Money
+from jobtide.wording import Money, duration, size
+
+_SHARES = ("_utilization", "_efficiency", "_rate", "_share")
+_EXACT_SECONDS = ("max_seconds", "useful_seconds")  # of a profile's threads
 
 
 def as_json(value: Any) -> Any:
@@ -32,6 +35,19 @@ def as_text(value: Any) -> str:
     if isinstance(value, list) and not any(isinstance(item, list | dict) for item in value):
         return ",".join(map(as_text, value))
     return "" if value is None else value if isinstance(value, str) else json.dumps(value)
+
+
+def with_unit(value: float, column: str) -> str | None:
+    """Returns the value as people read it, or None if the column's name implies no unit."""
+    if column.endswith(_SHARES):
+        return f"{value:.1%}"
+    if column.endswith("_percent"):
+        return f"{value:.1f}%"
+    if column.endswith("_bytes"):
+        return size(int(value))
+    if column.endswith("_joules"):
+        return f"{value / 3.6e6:,.{2 if value >= 3.6e5 else 4}f} kWh"
+    return duration(value) if column.endswith("_seconds") and column not in _EXACT_SECONDS else None
 
 
 def csv_cell(value: Any) -> str:

@@ -7,6 +7,7 @@ from decimal import Decimal
 from typing import Any
 
 from jobtide import wording
+from jobtide.queries.cells import with_unit
 
 NOTHING = "\N{EN DASH}"
 _HEADINGS = {
@@ -29,8 +30,12 @@ _HEADINGS = {
     "mean_util_percent": "Mean use",
     "used_percent": "Share used",
     "qos": "QOS",
+    "kwh": "kWh",
+    "accounting_kwh": "kWh from accounting",
+    "gpu_kwh": "kWh from GPUs",
+    "co2e_kg": "CO2e (kg)",
+    "wasted_gib_hours": "Wasted GiB-hours",
 }
-_SHARES = ("_utilization", "_efficiency", "_rate", "_share")
 _PLAIN = ("exit_code", "process_id", "thread_id", "gpu")  # numbers that are names
 
 
@@ -83,14 +88,8 @@ def chart_data(value: object) -> str:
 
 
 def _quantity(value: float, column: str) -> str:
-    if column.endswith(_SHARES):
-        return f"{value:.1%}"
-    if column.endswith("_percent"):
-        return f"{value:.1f}%"
-    if column.endswith("_bytes"):
-        return wording.size(int(value))
-    if column.endswith("_seconds") and column not in ("max_seconds", "useful_seconds"):
-        return wording.duration(value)
+    if column != "energy_joules" and (text := with_unit(value, column)):  # that column has its unit in its heading
+        return text
     if column in ("budget", "used", "remaining"):
         return f"{value:,.2f}"
     return number(value / 3.6e6 if column == "energy_joules" else value)

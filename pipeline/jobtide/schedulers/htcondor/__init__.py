@@ -3,7 +3,7 @@
 import re
 
 from jobtide.model.ids import IdSyntax
-from jobtide.schedulers.dialect import Dialect
+from jobtide.schedulers.dialect import Dialect, Flags
 
 
 class CondorIds(IdSyntax):
@@ -13,4 +13,5 @@ class CondorIds(IdSyntax):
         return f"{int(found[1])}.{int(found[2])}" if found else None
 
 
-DIALECT = Dialect(CondorIds(), shares_nodes=True)
+_FLAGS = Flags("request_cpus={}", "request_memory={}", "allowed_execute_duration={2}")
+DIALECT = Dialect(CondorIds(), shares_nodes=True, flags=_FLAGS)

@@ -1,5 +1,5 @@
 """IBM Spectrum LSF."""
 
-from jobtide.schedulers.dialect import Dialect
+from jobtide.schedulers.dialect import Dialect, Flags
 
-DIALECT = Dialect(shares_gpus=True)
+DIALECT = Dialect(shares_gpus=True, flags=Flags("-n {}", "-R 'rusage[mem={}B]'", "-W {0}:{1:02d}"))

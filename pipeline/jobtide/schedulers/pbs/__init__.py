@@ -3,7 +3,7 @@
 import re
 
 from jobtide.model.ids import IdSyntax
-from jobtide.schedulers.dialect import Dialect
+from jobtide.schedulers.dialect import Dialect, Flags
 
 
 class PbsIds(IdSyntax):
@@ -12,4 +12,4 @@ class PbsIds(IdSyntax):
         return found[1] if (found := re.fullmatch(r"([\d\[\]]+)\.[a-zA-Z].*", typed)) else None
 
 
-DIALECT = Dialect(PbsIds())
+DIALECT = Dialect(PbsIds(), flags=Flags("-l ncpus={}", "-l mem={}b", "-l walltime={0}:{1:02d}:00"))

@@ -1,6 +1,7 @@
 """Slurm's job ids. The waiting tasks of an array are one row, with an id such as `7_[3,5-9:2%2]`."""
 
 import re
+from collections.abc import Container
 
 from jobtide.model.ids import IdSyntax
 
@@ -23,6 +24,10 @@ class SlurmIds(IdSyntax):
 
     def is_task_range(self, display_id: str) -> bool:
         return "_[" in display_id
+
+    def has_last_task(self, array_id: str, job_ids: Container[str]) -> bool:
+        """The task that starts last keeps the array's own id."""
+        return array_id in job_ids
 
     def fallback_id(self, typed: str) -> str | None:
         """A task that still waits is part of its array's row."""

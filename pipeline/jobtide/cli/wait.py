@@ -1,0 +1,64 @@
+"""The `wait` command."""
+
+import time
+from itertools import chain
+from math import inf
+from typing import Annotated
+
+import typer
+
+from jobtide.cli.options import (
+    Cluster,
+    LakeOption,
+    OptionalConfig,
+    Output,
+    OutputOption,
+    settings_of,
+    typed,
+    typed_time,
+)
+from jobtide.cli.output import print_notes, print_rows
+from jobtide.wording import some
+from jobtide_connectors.errors import UsageError
+
+TIMED_OUT = 124  # as `timeout` exits
+
+
+def wait(
+    ids: Annotated[list[str], typer.Argument(metavar="ID...", help="Ids of jobs, of tasks such as 7_3, or of arrays.")],
+    timeout: Annotated[str | None, typer.Option(metavar="DURATION", help="Exit with 124 after this long.")] = None,
+    since: Annotated[str | None, typer.Option(metavar="TIME", help="Ignore jobs that had the id before then.")] = None,
+    cluster: Cluster = None,
+    lake: LakeOption = None,
+    config: OptionalConfig = None,
+    output: OutputOption = Output.table,
+) -> None:
+    """Return when the jobs have ended for good: with 0 if all completed, and otherwise with 1."""
+    from jobtide.consumer import waiting
+    from jobtide.lake.layout import Lake
+    from jobtide.parsing.user_times import seconds
+
+    # `sbatch --parsable` may add the cluster after a semicolon.
+    names = list(dict.fromkeys(name.partition(";")[0] for each in ids for name in each.replace(",", " ").split()))
+    if not names or not all(names) or not all(each.strip() for each in ids):
+        raise UsageError("a job's id is empty")
+    longest, earliest = typed("--timeout", seconds, timeout), typed_time("--since", since, None)
+    deadline, settings = time.monotonic() + (inf if longest is None else longest), settings_of(config, lake)
+    folder, uses_kafka = Lake(settings.lake), bool(settings.kafka and not lake)
+    if not (settings.file or folder.exists()):
+        raise UsageError(f"there is no lake at {folder.root}: give --lake or --config")
+    stored = next(later := waiting.in_lake(folder, names, cluster))
+    sights = chain([stored], waiting.on_kafka(settings.file, stored, cluster) if uses_kafka else later)
+    found: dict[str, dict[str, str] | None] = dict.fromkeys(names)
+    for sight in sights:
+        found = {name: sight.outcomes(name, earliest) for name in names} if sight else found
+        if all(found.values()) or time.monotonic() >= deadline:
+            break
+    states = {task: state for each in found.values() for task, state in (each or {}).items()}
+    print_rows(
+        ["display_id", "state"], ({"display_id": task, "state": state} for task, state in states.items()), output
+    )
+    if open_ids := [name for name, each in found.items() if not each]:
+        print_notes([f"timed out, with no known end of {some(open_ids)}"])
+        raise typer.Exit(TIMED_OUT)
+    raise typer.Exit(any(state != "COMPLETED" for state in states.values()))
