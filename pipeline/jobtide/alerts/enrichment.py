@@ -8,6 +8,7 @@ from typing import Any, ClassVar
 import msgspec
 
 from jobtide.alerts.match import TYPES
+from jobtide.alerts.troubles import Troubles
 from jobtide.model.events import Event, family_of
 from jobtide.model.faults import FATAL_ENDINGS
 from jobtide.model.order import happened_at
@@ -143,6 +144,7 @@ def _is_unplanned(event: Event) -> bool:
 ENRICHERS: list[type[Enricher]] = [
     JobPlacement,
     Efficiency,
+    Troubles,
     *(enricher for each in SCHEDULERS for enricher in each.enrichers),
 ]
 _ENVELOPE = {name: TYPES["job.seen"][name] for name in ENVELOPE}

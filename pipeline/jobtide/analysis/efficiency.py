@@ -34,7 +34,7 @@ def of_efficiency(
         "gpu_prices": tariff.gpu_prices,
         "wasted_cost": tariff.rounded("round(sum(cost) * 3600000)::HUGEINT"),
         "held_gpus": "gpu_use('periods', NULL::VARCHAR[])" if has_samples else scope.fill(unsampled),
-        "unused": "idle_hours" if has_samples else "NULL::DOUBLE",
+        "unused": "idle_hours + coalesce(spinning_hours, 0)" if has_samples else "NULL::DOUBLE",
         "advice": "",
         "advised": "\nFROM totals",
     }

@@ -12,7 +12,7 @@ from jobtide.lake import manifest, statements
 from jobtide.lake.layout import Lake
 from jobtide.queries import caveats
 from jobtide.queries.periods import month_span
-from jobtide.queries.scope import Row, Sql
+from jobtide.queries.scope import Fetch, Row, Scope, Sql
 from jobtide.wording import counted, some, stamp
 
 _SUBJECTS = {  # a table of what a report is about, with the columns for each row's beginning and end
@@ -98,10 +98,16 @@ def why_empty(chosen: Report, request: Request) -> Iterator[str]:
         yield f"there are no rows, as nothing {which} {_COUNTED.get(chosen.name, 'counts for this report')}"
 
 
+def has_logs(fetch: Fetch, scope: Scope) -> bool:
+    """Faults outlast `keep_logs`, and faults before and after the period show that it had logs too."""
+    has_lines = "FROM log_lines WHERE $cluster AND logged_at >= $since AND logged_at < $until LIMIT 1"
+    has_faults = "SELECT 1 FROM fault_events WHERE $cluster HAVING min(began_at) < $until AND max(last_at) >= $since"
+    return bool(fetch(scope.fill(has_faults)) or fetch(scope.fill(has_lines)))
+
+
 def _log_notes(chosen: Report, request: Request) -> Iterator[str]:
     fetch, scope = request.fetch, request.scope
-    has_lines = "FROM log_lines WHERE $cluster AND logged_at >= $since AND logged_at < $until LIMIT 1"
-    if not fetch(scope.fill("FROM fault_events WHERE $cluster LIMIT 1")) and not fetch(scope.fill(has_lines)):
+    if not has_logs(fetch, scope):
         rest = "only NODE_FAIL and BOOT_FAIL show failures" if chosen.name == "reliability" else "it knows no faults"
         yield f"the lake has no nodes' logs of the period, so {rest}"
     if chosen.name == "reliability":

@@ -10,7 +10,7 @@ from jobtide.analysis.story import AttemptHistory, Story
 from jobtide.gpus import gpu_notes
 from jobtide.model.faults import sentence
 from jobtide.model.states import KILLED_BY_OUTAGE, kind_of_wait
-from jobtide.queries.scope import Row
+from jobtide.queries.scope import Row, grouped
 from jobtide.schedulers.dialect import Dialect
 from jobtide.schedulers.folders import BY_NAME
 from jobtide.wording import counted, duration, ranges, size, some, stamp
@@ -48,6 +48,18 @@ def timeline(story: Story) -> list[Row]:
     return sorted(rows, key=lambda row: row["occurred_at"])
 
 
+def summary(attempts: list[Row]) -> list[Row]:
+    """Returns a row for each state in which an array's tasks last were."""
+    last = {each["job_id"]: each for each in attempts}.values()
+    rows = []
+    for state, own in grouped(last, "state").items():
+        runs = sorted(each["run_seconds"] for each in own if each["run_seconds"] is not None)
+        ran = runs and " to ".join(dict.fromkeys(map(duration, (runs[0], runs[-1]))))
+        tasks, names = sum(each["task_count"] or 1 for each in own), [each["display_id"] for each in own]
+        rows.append({"state": state, "tasks": tasks, "ran": ran or None, "which": some(names, 5)})
+    return sorted(rows, key=lambda row: (row["state"] == "COMPLETED", row["state"]))
+
+
 def _steps(history: AttemptHistory, story: Story) -> Iterator[Step]:
     """Yields the steps in the order used for steps that happen in the same second."""
     job = history.job
@@ -76,6 +88,7 @@ def _steps(history: AttemptHistory, story: Story) -> Iterator[Step]:
     yield from _outages_and_gaps(history, story)
     yield from (_fault(fault, job) for fault in history.faults)
     yield _ending(job)
+    yield from (Step(job["counted_until"], step, None, text) for step, text in story.outlooks.get(job["run_key"], ()))
     for share in history.gpus:
         if share["released_at"]:
             hours = share["gpu_hours"] is not None and f"{share['gpu_hours']:.4f} GPU-hours"
@@ -203,7 +216,7 @@ def _profile(profile: Row) -> Step:
 def _fault(fault: Row, job: Row) -> Step:
     """It has no text from the log, because on a shared node that may be another user's."""
     at = min(max(fault["struck_at"], job["started_at"]), job["counted_until"])
-    detail = sentence(fault["description"], fault["cause"], fault["node"], fault["gpu_index"])
+    detail = sentence(fault["description"], fault["cause"], fault["node"], fault["gpu_index"], fault["pci_address"])
     if fault["is_fatal"]:
         ending = "was requeued" if job["state"] == "REQUEUED" else "failed"
         before = max((job["counted_until"] - fault["struck_at"]).total_seconds(), 0)

@@ -79,6 +79,8 @@ def sentence(use: Row) -> str:
         pause = f"idle for {duration(idle)}" if idle else "never idle"
         mean = f"{use['mean_util_percent']:.0f}% used on average"
         parts = [f"{name} was {mean}, and {pause} in the {duration(sampled)} sampled"]
+    if (spinning := (use["spinning_hours"] or 0) * 3600) >= max(sampled / 20, 1):
+        parts.append(f"for {duration(spinning)} it only looked busy, as when a collective hangs")
     if (unknown := (use["counted_until"] - use["allocated_at"]).total_seconds() - sampled) > max(sampled / 20, 1):
         parts.append(f"{duration(unknown)} is unknown{why}")
     parts += peak + [f"energy {(energy or 0) / 3.6e6:.3g} kWh"] * (energy is not None)

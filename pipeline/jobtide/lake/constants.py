@@ -18,6 +18,9 @@ CONSTANTS = {
     "fatal_within": f"INTERVAL {faults.FATAL_WITHIN} SECONDS",
     "fatal_endings": repr(faults.FATAL_ENDINGS),
     "idle_below": str(samples.IDLE_BELOW),
+    "spins_from": str(samples.SPINS_FROM),
+    "spins_below_sm": str(samples.SPINS_BELOW_SM),
+    "spins_within": str(samples.SPINS_WITHIN),
     "reach_millis": str(1000 * samples.SAMPLE_REACH),
     "pause_millis": str(1000 * samples.LONGEST_PAUSE),
 }

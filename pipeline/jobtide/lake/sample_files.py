@@ -24,6 +24,7 @@ COLUMNS = {
     "mig_instance": "INTEGER",
     "is_mig": "BOOLEAN",
     "sampled_on": "DATE",
+    "sm_active_percent": "DOUBLE",
 }
 DELIVERED = ("gpu_uuid", "minor_number", *MEASURES)  # what a later delivery of a sample may add to it
 _DELIVERY = f"STRUCT(import_id VARCHAR, {', '.join(f'{name} {COLUMNS[name]}' for name in DELIVERED)})"

@@ -15,6 +15,8 @@ _COLUMNS |= dict.fromkeys(("signature", "card", "other_card"), "UBIGINT")
 _COLUMNS |= dict.fromkeys(("gpu_index", "minor_number", "mig_instance"), "INTEGER")
 _COLUMNS |= {"is_mig": "BOOLEAN"} | dict.fromkeys(("sampled_after", "sampled_millis", "idle_millis"), "BIGINT")
 _COLUMNS |= {"percent_millis": "DOUBLE", "peak_memory_bytes": "BIGINT", "energy_joules": "DOUBLE"}
+_COLUMNS |= dict.fromkeys(("spinning_millis", "unjudged_millis", "resting_samples"), "BIGINT")
+_COLUMNS |= {"by_log_watts": "STRUCT(key INTEGER, value UBIGINT)[]", "resting_watts": "DOUBLE"}
 
 
 def views(root: str, samples: str | None) -> dict[str, View]:

@@ -14,9 +14,13 @@ from jobtide.model.schemas import FOLDER, Schema
 TELEMETRY = "telemetry"  # what the events about a source of samples have as their `scheduler`
 # The most that each measure can be. Larger values are the codes with which a driver says "unknown".
 LARGEST = {"util_percent": 100, "memory_used_bytes": 1 << 42, "power_watts": 20_000, "energy_counter_joules": 1.4e11}
+LARGEST |= {"sm_active_percent": 100}
 MEASURES = tuple(LARGEST)
 LAST_MOMENT = 1000 << 34
 IDLE_BELOW = 1  # percent of utilization
+SPINS_FROM = 90  # percent of utilization. A kernel that only waits shows 100
+SPINS_BELOW_SM = 5  # percent of the time in which its multiprocessors have work
+SPINS_WITHIN = 1.05  # times the power that the card draws for a sleeping process
 SAMPLE_REACH = 300  # seconds before it that a sample of utilization stands for, at most
 LONGEST_PAUSE = 900  # seconds; after a longer pause a sample stands for no time, and the last one is not current
 # The fields of the events `gpu.idle` and `gpu.idle_ended`, which only alert rules see.
@@ -42,6 +46,7 @@ class GpuSeries(Observation):
     memory_used_bytes: Values = []
     power_watts: Values = []
     energy_counter_joules: Values = []
+    sm_active_percent: Values = []
 
     @property
     def gpu(self) -> tuple[object, ...]:

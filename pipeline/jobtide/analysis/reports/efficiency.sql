@@ -1,5 +1,5 @@
 /* What was held and not used, worst first. Each figure counts only the attempts whose use of that resource is known.
-   Memory is wasted above the whole job's peak, and a GPU while its samples show it idle.
+   Memory is wasted above the whole job's peak, and a GPU while its samples show it idle or spinning.
    wasted_cost prices those hours at each job's rate. Billing units and nodes are not divided by resource, so of their
    price it counts the share that the job's best-used resource left unused. */
 WITH periods AS (

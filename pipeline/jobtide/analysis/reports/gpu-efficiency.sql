@@ -1,5 +1,6 @@
 /* How the GPUs that jobs held were used. Only sampled_hours are known: the rest of gpu_hours is neither idle nor busy.
    A GPU is idle while its utilization is below $idle_below%. idle_cost prices those hours at the gpu_hour of each job's rate.
+   It spins while it reports use and does no work; spinning_hours counts only the GPUs for which that can be judged.
    reported_peak_percent is the scheduler's own figure. It is a peak, summed over a task's GPUs, and never an average. */
 WITH periods AS (
     FROM $periods
@@ -24,6 +25,7 @@ SELECT
     sum(seconds_within(allocated_at, counted_until, since, until)) / 3600 AS gpu_hours,
     sum(sampled_hours) AS sampled_hours,
     sum(idle_hours) AS idle_hours,
+    sum(spinning_hours) AS spinning_hours,
     sum(mean_util_percent * sampled_hours) / nullif(sum(sampled_hours), 0) AS mean_util_percent,
     max(peak_memory_bytes) AS peak_memory_bytes,
     sum(energy_joules) AS energy_joules,

@@ -24,13 +24,16 @@ WITH asked AS MATERIALIZED (
         millis - lag(if(util_percent IS NULL, NULL, millis) IGNORE NULLS) OVER by_time AS util_pause,
         millis - lag(if(power_watts IS NULL, NULL, millis) IGNORE NULLS) OVER by_time AS power_pause,
         millis - lag(if(counter IS NULL, NULL, millis) IGNORE NULLS) OVER by_time AS counter_pause,
-        1000 * (counter - lag(counter IGNORE NULLS) OVER by_time) / counter_pause AS counted_watts
+        1000 * (counter - lag(counter IGNORE NULLS) OVER by_time) / counter_pause AS counted_watts,
+        -- The power follows the work with a delay, and a card that no process has opened draws less.
+        greatest(util_percent, lag(util_percent) OVER by_time) < $idle_below AND memory_used_bytes > 1 << 27 AS is_resting
     FROM needed
     SEMI JOIN hours USING (cluster, node, hour)
     WINDOW by_time AS (PARTITION BY cluster, node, gpu_index, mig_instance ORDER BY millis)
 ), weighted AS (
     SELECT
         number, gpu_index, mig_instance, minor_number, is_mig, card, util_percent, power_watts, counted_watts,
+        sm_active_percent, is_resting, util_percent >= $spins_from AS may_spin,
         if(millis > ended, millis, NULL) AS sampled_after,
         if(millis <= ended, memory_used_bytes, NULL) AS memory,
         if(
@@ -54,6 +57,12 @@ WITH asked AS MATERIALIZED (
         number, gpu_index, mig_instance, sampled_after, max(minor_number) AS minor_number, bool_or(is_mig) AS is_mig,
         sum(util_millis)::BIGINT AS sampled_millis, sum(if(util_percent < $idle_below, util_millis, 0))::BIGINT AS idle_millis,
         sum(util_percent * util_millis) AS percent_millis, max(memory) AS peak_memory_bytes,
+        sum(if(may_spin AND sm_active_percent < $spins_below_sm, util_millis, 0))::BIGINT AS spinning_millis,
+        -- Whether the rest of its high utilization is work depends on the card's resting power, which other stretches may show.
+        sum(if(may_spin AND sm_active_percent IS NULL, util_millis, 0))::BIGINT AS unjudged_millis,
+        map_entries(histogram(round(100 * ln(greatest(power_watts, 1)))::INTEGER)
+            FILTER (may_spin AND sm_active_percent IS NULL AND power_watts > 0 AND util_millis > 0)) AS by_log_watts,
+        median(power_watts) FILTER (is_resting AND power_watts > 0) AS resting_watts, count(power_watts) FILTER (is_resting) AS resting_samples,
         min(card) AS card, max(card) AS other_card,
         -- The mean power draw fills in the time that the counter does not cover.
         sum(counted_watts * nullif(counter_millis, 0)) / 1000 AS counted_joules,

@@ -1,0 +1,56 @@
+"""What the lake can say about when a waiting job will start."""
+
+from collections.abc import Iterator
+from datetime import timedelta
+
+from jobtide.analysis.forecast import LOOKBACK, Wait, forecast
+from jobtide.model.states import INELIGIBLE_REASONS
+from jobtide.queries.scope import Fetch, Row, Scope, Sql
+from jobtide.wording import counted, duration
+
+# An array counts once, by its first task. A job that waits in several partitions is in each.
+_OTHERS = f"""
+SELECT
+    greatest(epoch(least(coalesce(started_at, counted_until), $now) - waits_since), 0) AS seconds,
+    coalesce(started_at <= $now, false) AS is_over, cpus, gpus, time_limit_seconds
+FROM (SELECT *, greatest(eligible_at, queued_at) AS waits_since FROM job_spans WHERE may_reach(ended_at, $since))
+WHERE $cluster AND $partition AND waits_since BETWEEN $since AND $now AND submitted_at IS NOT NULL AND run_key <> $key
+    AND (started_at IS NOT NULL OR (NOT ran AND $is_eligible))
+QUALIFY row_number() OVER (PARTITION BY coalesce(array_job_id, run_key), queued_at ORDER BY started_at) = 1
+ORDER BY waits_since DESC LIMIT {LOOKBACK}
+"""
+_AHEAD = """
+SELECT sum(tasks) AS jobs, sum(gpus * tasks) AS gpus, sum(cpus * tasks) AS cpus
+FROM (SELECT *, coalesce(task_count, 1) AS tasks FROM job_spans)
+WHERE $cluster AND $partition AND ended_at IS NULL AND outcome = 'waiting' AND $is_eligible
+    AND (greatest(eligible_at, queued_at), len(job_id), job_id) < ($waits_since, len($id), $id)
+"""
+_IS_ELIGIBLE = Sql(f"NOT regexp_matches(coalesce(reason, ''), '^({'|'.join(INELIGIBLE_REASONS)})')")
+
+
+def outlook(fetch: Fetch, job: Row) -> Iterator[tuple[str, str]]:
+    """Yields the names and the details of steps, as of the last news of the job."""
+    if (job["reason"] or "").startswith(INELIGIBLE_REASONS):
+        yield "forecast", f"none, as it cannot start while it waits for {job['reason']}"
+        return
+    now, began = job["counted_until"], max(job["eligible_at"] or job["queued_at"], job["queued_at"])
+    partitions = job["partition"].split(",") if job["partition"] else ()
+    scope = Scope(now - timedelta(90), cluster=job["cluster"], partitions=partitions)
+    [ahead] = fetch(scope.fill(_AHEAD, waits_since=began, id=job["job_id"], is_eligible=_IS_ELIGIBLE))
+    yield "ahead", _ahead(ahead, job["partition"] or job["cluster"])
+    others = [Wait(**row) for row in fetch(scope.fill(_OTHERS, now=now, key=job["run_key"], is_eligible=_IS_ELIGIBLE))]
+    waited = max((now - began).total_seconds(), 0)
+    if found := forecast(Wait(waited, False, job["cpus"], job["gpus"], job["time_limit_seconds"]), others):
+        like = f"going by {counted(found.jobs, 'like job')} that had waited {duration(waited)}"
+        median, bound = duration(found.median), duration(found.bound)
+        yield "forecast", f"half start within another {median}, and 90% within {bound}, {like}"
+    else:
+        yield "forecast", f"none, as too few jobs have started after waiting {duration(waited)}"
+
+
+def _ahead(ahead: Row, where: str) -> str:
+    if not ahead["jobs"]:
+        return f"no eligible job has waited longer in {where}"
+    sizes = [counted(ahead[name], unit) for name, unit in (("cpus", "CPU"), ("gpus", "GPU")) if ahead[name]]
+    asking = f", for {' and '.join(sizes)}" if sizes else ""
+    return f"{counted(ahead['jobs'], 'eligible job')} waited longer in {where}{asking}; priorities may change the order"

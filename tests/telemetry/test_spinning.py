@@ -1,0 +1,55 @@
+"""GPUs that report use and do no work."""
+
+import json
+
+import pytest
+from pytest import approx
+
+from tests.support.kit import jobtide
+from tests.support.simulation import T0, Attempt, polls
+
+HOUR = 3600
+SPINNING = "SELECT spinning_hours FROM gpu_usage ORDER BY job_id"
+ASLEEP = {"DCGM_FI_DEV_GPU_UTIL": 0, "DCGM_FI_DEV_POWER_USAGE": 130, "DCGM_FI_DEV_FB_USED": 900}
+AT_WORK = ASLEEP | {"DCGM_FI_DEV_GPU_UTIL": 100}
+
+
+def spinning(site, *phases):
+    """One job for each phase of an hour, with a sample each minute."""
+    jobs = [Attempt(n + 1, T0, T0 + n * HOUR, T0 + (n + 1) * HOUR, gpus={"gpu01": [0]}) for n in range(len(phases))]
+    moments = [(T0 + n * HOUR + minute * 60, phase) for n, phase in enumerate(phases) for minute in range(1, 61)]
+    series = [
+        {
+            "metric": {"__name__": name, "gpu": "0", "Hostname": "gpu01"},
+            "values": [[at, str(phase[name])] for at, phase in [(T0, phases[0]), *moments] if name in phase],
+        }
+        for name in sorted({name for phase in phases for name in phase})
+    ]
+    reply = json.dumps({"status": "success", "data": {"resultType": "matrix", "result": series}})
+    site.ingest(polls(jobs, *(n * HOUR + 10 for n in range(len(phases) + 1))), reply)
+    return [hours for (hours,) in site.values(SPINNING)]
+
+
+def test_power_is_judged_against_the_cards_own_rest_and_light_work_is_not_accused(site):
+    powers = (AT_WORK | {"DCGM_FI_DEV_POWER_USAGE": watts} for watts in (132, 150, 690))
+    assert spinning(site, ASLEEP, *powers) == approx([0, 1, 0, 0])
+    assert "for 1 h it only looked busy" in jobtide("job", 2, "--lake", site.lake).out
+
+
+@pytest.mark.parametrize("before", [AT_WORK, ASLEEP | {"DCGM_FI_DEV_POWER_USAGE": 70, "DCGM_FI_DEV_FB_USED": 1}])
+def test_without_a_sleeping_process_to_compare_with_it_is_unknown(site, before):
+    assert spinning(site, before, AT_WORK)[1] is None
+
+
+def test_the_activity_of_the_multiprocessors_decides_where_there_is_one(site):
+    phases = (AT_WORK | {"DCGM_FI_PROF_SM_ACTIVE": share} for share in (0.01, 0.2))
+    assert spinning(site, ASLEEP, *phases) == approx([0, 1, 0])
+
+
+@pytest.mark.parametrize("name", ["query.csv", "wide-nounits.csv", "dmon.txt"])
+def test_a_real_card_spins_only_in_the_job_whose_kernel_waits(site, samples, name):
+    folder = samples / "gpu-live"
+    site.ingest(folder / "jobs.txt", folder / name, options=("--tz", "UTC", "--node", "gpu01"))
+    phases = json.loads((folder / "truth.json").read_text())
+    seconds = [(phase["until"] - phase["since"]) * (phase["phase"] == "spin") for phase in phases]
+    assert [hours * HOUR for (hours,) in site.values(SPINNING)] == approx(seconds, abs=4)
