@@ -24,7 +24,7 @@ def steps(site, job_id):
 
 
 def test_a_waiting_job_is_told_who_is_ahead_and_how_long_like_jobs_took_from_there(site):
-    """The earlier jobs waited 1 to 51 minutes. Of the 41 that waited 11 or more, the 21st waited 31, and the 39th 49."""
+    """The earlier jobs waited 1 to 51 minutes. Of the 41 that waited 11 or more, the 21st has 31, the 39th 49."""
     past = [Attempt(n, T0 - 9000, T0 - 9000 + 60 * n, T0 - 10) for n in range(1, 52)]
     waiting = [Attempt(100, T0 - 5), Attempt(101, T0 - 5, reason="Dependency"), Attempt(102, T0), Attempt(103, T0 + 1)]
     site.ingest(sacct(past), polls(waiting, 10, 660))
