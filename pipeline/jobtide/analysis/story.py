@@ -4,6 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 
+from jobtide.analysis.outlook import outlook
 from jobtide.model.states import KILLED_BY_OUTAGE
 from jobtide.queries.caveats import gaps
 from jobtide.queries.scope import Fetch, Row, Scope, grouped, list_literal
@@ -64,6 +65,7 @@ class Story:
     attempts: list[AttemptHistory]
     outages: list[Row]
     gaps: list[Row]
+    outlooks: dict[str, list[tuple[str, str]]]  # by run key, for the first attempt that waits
 
 
 def spellings(name: str) -> list[str]:
@@ -134,6 +136,7 @@ def gather(fetch: Fetch, jobs: list[Row]) -> Story:
         [AttemptHistory(job, *(each[job["run_key"]] for each in by_attempt)) for job in jobs],
         fetch(scope.fill(_OUTAGES, nodes=nodes, last=last + _NOTICED_WITHIN)),
         gaps(fetch, scope),
+        {job["run_key"]: list(outlook(fetch, job)) for job in [job for job in jobs if job["outcome"] == "waiting"][:1]},
     )
 
 

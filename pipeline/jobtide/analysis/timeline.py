@@ -10,7 +10,7 @@ from jobtide.analysis.story import AttemptHistory, Story
 from jobtide.gpus import gpu_notes
 from jobtide.model.faults import sentence
 from jobtide.model.states import KILLED_BY_OUTAGE, kind_of_wait
-from jobtide.queries.scope import Row
+from jobtide.queries.scope import Row, grouped
 from jobtide.schedulers.dialect import Dialect
 from jobtide.schedulers.folders import BY_NAME
 from jobtide.wording import counted, duration, ranges, size, some, stamp
@@ -48,6 +48,18 @@ def timeline(story: Story) -> list[Row]:
     return sorted(rows, key=lambda row: row["occurred_at"])
 
 
+def summary(attempts: list[Row]) -> list[Row]:
+    """Returns a row for each state in which an array's tasks last were."""
+    last = {each["job_id"]: each for each in attempts}.values()
+    rows = []
+    for state, own in grouped(last, "state").items():
+        runs = sorted(each["run_seconds"] for each in own if each["run_seconds"] is not None)
+        ran = runs and " to ".join(dict.fromkeys(map(duration, (runs[0], runs[-1]))))
+        tasks, names = sum(each["task_count"] or 1 for each in own), [each["display_id"] for each in own]
+        rows.append({"state": state, "tasks": tasks, "ran": ran or None, "which": some(names, 5)})
+    return sorted(rows, key=lambda row: (row["state"] == "COMPLETED", row["state"]))
+
+
 def _steps(history: AttemptHistory, story: Story) -> Iterator[Step]:
     """Yields the steps in the order used for steps that happen in the same second."""
     job = history.job
@@ -76,6 +88,7 @@ def _steps(history: AttemptHistory, story: Story) -> Iterator[Step]:
     yield from _outages_and_gaps(history, story)
     yield from (_fault(fault, job) for fault in history.faults)
     yield _ending(job)
+    yield from (Step(job["counted_until"], step, None, text) for step, text in story.outlooks.get(job["run_key"], ()))
     for share in history.gpus:
         if share["released_at"]:
             hours = share["gpu_hours"] is not None and f"{share['gpu_hours']:.4f} GPU-hours"
@@ -173,7 +186,7 @@ def _usage(job: Row) -> str:
         used is not None
         and f"CPU time {duration(used) if used >= 60 else f'{used:.3g} s'}"
         + (f" ({used / offered:.0%} of its CPUs)" if offered else ""),
-        peak is not None and f"peak memory {size(peak)}",
+        peak is not None and f"peak memory {size(peak)}" + _share(peak, job["memory_bytes"], "of its memory"),
         peak is None and of_one_task is not None and f"peak memory {size(of_one_task)} in its largest task",
         job["gpus"] != 0 and gpu_percent is not None and f"peak GPU utilization {gpu_percent}% (not an average)",
         job["gpus"] != 0 and gpu_memory is not None and f"peak GPU memory {size(gpu_memory)}",
@@ -181,6 +194,10 @@ def _usage(job: Row) -> str:
         job["disk_write_bytes"] and f"wrote {size(job['disk_write_bytes'])}",
         job["energy_joules"] and f"energy {job['energy_joules'] / 3.6e6:.3g} kWh",
     )
+
+
+def _share(part: int, whole: int | None, of_what: str) -> str:
+    return f" ({part / whole:.0%} {of_what})" if whole else ""
 
 
 def _profile(profile: Row) -> Step:

@@ -19,23 +19,25 @@ from jobtide.cli.options import (
     typed_time,
 )
 from jobtide.cli.output import print_notes, print_rows
-from jobtide.queries.scope import Scope
+from jobtide.queries.scope import Row, Scope
 from jobtide.wording import stamp
 from jobtide_connectors.errors import JobtideError, UsageError
 
+FEW_TASKS = 3
 _AT_COLUMNS = ["display_id", "state", "user_name", "name", "nodes", "gpus_held", "started_at", "ended_at", "last_state"]
 
 
 def job(
     job_id: Annotated[str, typer.Argument(metavar="ID", help="A raw id, a display id such as 7_3, or an array's id.")],
     cluster: Cluster = None,
+    everything: Annotated[bool, typer.Option("--all", help="Show the steps of every task of a large array.")] = False,
     lake: LakeOption = None,
     config: OptionalConfig = None,
     output: OutputOption = Output.table,
 ) -> None:
     """Show one job's timeline. It includes all attempts and array tasks."""
     from jobtide.analysis.story import find_attempts, gather, separate_jobs
-    from jobtide.analysis.timeline import COLUMNS, timeline
+    from jobtide.analysis.timeline import COLUMNS, summary, timeline
     from jobtide.lake.reader import Reader
 
     folder = lake_of(lake, config)
@@ -44,14 +46,32 @@ def job(
         reader.use_gpu_map(basics(file).mapped_gpus)
     if not (attempts := find_attempts(reader.fetch, job_id, cluster)):
         raise JobtideError(f"the lake {folder.root} has no job {job_id!r}" + (f" in {cluster}" if cluster else ""))
-    steps, columns = timeline(gather(reader.fetch, attempts)), COLUMNS
+    shown, jobs = attempts, separate_jobs(attempts)
+    if (
+        output is Output.table
+        and len(jobs) == 1
+        and len({each["job_id"] for each in attempts if each["array_job_id"]}) > 1
+    ):
+        print_rows(["state", "tasks", "ran", "which"], summary(attempts), output)
+        print()
+        shown = attempts if everything else _examples(attempts)
+    steps, columns = timeline(gather(reader.fetch, shown)), COLUMNS
     if output is Output.table:
         varying = [name for name in ("cluster", "display_id", "attempt") if len({each[name] for each in attempts}) > 1]
         columns = ["occurred_at", *varying, "step", "state", "detail"]
         steps = [step | {"detail": step["detail"] + " (inferred)" * step["inferred"]} for step in steps]
     print_rows(columns, steps, output)
-    if len(jobs := separate_jobs(attempts)) > 1:
+    if len(shown) < len(attempts):
+        print_notes(["the steps are those of one task in each state: name another task, or add --all"])
+    if len(jobs) > 1:
         print_notes([f"{len(jobs)} different jobs have had this id, and all are shown"])
+
+
+def _examples(attempts: list[Row]) -> list[Row]:
+    """Returns the attempts of the first task in each state, or all if they are few."""
+    last = {each["job_id"]: each for each in attempts}
+    chosen = {each["state"]: job_id for job_id, each in reversed(last.items())}.values()
+    return attempts if len(last) <= FEW_TASKS else [each for each in attempts if each["job_id"] in chosen]
 
 
 def at(

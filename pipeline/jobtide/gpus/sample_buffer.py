@@ -30,7 +30,8 @@ SELECT
     $1::VARCHAR AS imports, NULL::{STORED["deliveries"]} AS deliveries
 FROM (
     SELECT
-        * REPLACE (round(util_percent, 2) AS util_percent), make_timestamptz(millis * 1000) AS sampled_at,
+        * REPLACE (round(util_percent, 2) AS util_percent, round(sm_active_percent, 2) AS sm_active_percent),
+        make_timestamptz(millis * 1000) AS sampled_at,
         DATE '1970-01-01' + (millis // 86400000)::INTEGER AS sampled_on
     FROM ({{}}) JOIN gpus USING (gpu)
 )

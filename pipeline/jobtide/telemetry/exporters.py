@@ -13,7 +13,7 @@ from jobtide.parsing.format import Snapshot
 from jobtide.parsing.limits import MAX_TIME
 from jobtide.telemetry.nodes import node_of
 
-UTIL, MEMORY, POWER, ENERGY = MEASURES
+UTIL, MEMORY, POWER, ENERGY, SM_ACTIVE = MEASURES
 MIB = 1 << 20
 
 
@@ -36,6 +36,7 @@ _BY_EXPORTER: dict[str, Mapping[str, tuple[str | None, float]]] = {
         "DCGM_FI_DEV_GPU_UTIL_RATIO": (UTIL, 100),
         "DCGM_FI_PROF_GR_ENGINE_ACTIVE": (UTIL, 100),  # the only one under MIG
         "DCGM_FI_PROF_GR_ENGINE_UTIL_RATIO": (UTIL, 100),
+        "DCGM_FI_PROF_SM_ACTIVE": (SM_ACTIVE, 100),
         "DCGM_FI_DEV_FB_USED": (MEMORY, MIB),
         "DCGM_FI_DEV_FB_USED_BYTES": (MEMORY, 1),
         "DCGM_FI_DEV_POWER_USAGE": (POWER, 1),
@@ -109,7 +110,7 @@ def by_gpu(found: Iterable[Labelled], snapshot: Snapshot) -> Iterator[Observatio
         rank, metric = _RANKED[each.name.lower()]
         if metric.measure is None:
             _describe(gpu, each)
-        elif not gpu.is_slice or metric.measure in (UTIL, MEMORY):  # a slice repeats the whole card's power
+        elif not gpu.is_slice or metric.measure not in (POWER, ENERGY):  # a slice repeats the whole card's power
             gpu.metrics.append((rank, metric, each))
     ambiguous = _ambiguous(gpus)
     yield from (Notice(_SAME_NAME, node) for node in sorted(ambiguous))
@@ -131,7 +132,7 @@ def cleaned(values: Sequence[float], measure: str, factor: float) -> Values:
     if values and min(values) >= 0 and max(values) <= largest and not isnan(sum(values)):
         return list(values) if factor == 1 else [value * factor for value in values]
     # A utilization is worked out from counters, and so may overshoot. A code for "unknown" is far larger.
-    credible = 2 * largest if measure == UTIL else largest
+    credible = 2 * largest if measure in (UTIL, SM_ACTIVE) else largest
     return [min(value, largest) * factor if 0 <= value <= credible else None for value in values]
 
 

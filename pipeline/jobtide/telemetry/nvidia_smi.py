@@ -57,7 +57,7 @@ def parse(snapshot: Snapshot) -> Iterator[Observation]:
                 row = {
                     name: cell for name, cell in zip(table.columns, cells, strict=False) if not _UNKNOWN.fullmatch(cell)
                 }
-                yield from _add(row, table, gpus, snapshot)
+                yield from add(row, table.columns, gpus, snapshot)
             except PARSE_ERRORS as error:
                 yield Rejected(str(error), number, line)
     if table is None:
@@ -65,9 +65,10 @@ def parse(snapshot: Snapshot) -> Iterator[Observation]:
     yield from gpus.values()
 
 
-def _add(
-    row: Row, table: _Table, gpus: dict[tuple[object, ...], GpuSeries], snapshot: Snapshot
+def add(
+    row: Row, columns: list[str], gpus: dict[tuple[object, ...], GpuSeries], snapshot: Snapshot
 ) -> Iterator[Observation]:
+    """Adds the sample to its GPU's series, and yields whatever else the row gives."""
     node = short_host(node_of(snapshot, row.get("hostname") or row.get("host") or row.get("node")))
     index, uuid = _index(row["index"]) if "index" in row else None, row.get("uuid") or row.get("gpu_uuid")
     if index is None and uuid is None:
@@ -76,18 +77,18 @@ def _add(
         row.get("pci.bus_id") or row.get("gpu_bus_id"),
         row.get("mig.mode.current", "").lower() == "enabled",
     )
-    if _MEASURED.keys().isdisjoint(table.columns):
+    if _MEASURED.keys().isdisjoint(columns):
         yield from cards(node, snapshot.as_of, address, uuid, index) * (not is_mig)
         return
     values = dict.fromkeys(MEASURES[:3]) | dict(_value(name, row[name]) for name in reversed(_MEASURED) if name in row)
-    if (at := _time(row, table, snapshot)) is None:
+    if (at := _time(row, columns, snapshot)) is None:
         yield Notice(_REPEATED_HOUR, node)
         return
     if (key := (node, index, uuid, is_mig)) not in gpus:
         gpus[key] = GpuSeries(node, index, uuid, is_mig=is_mig)
         yield from cards(node, at / 1000, address, uuid, index) * (not is_mig)
         yield from [Notice(NO_INDEX, node)] * (index is None)
-    elif "timestamp" not in table.columns:
+    elif "timestamp" not in columns:
         raise ValueError("the GPU is listed again, with no time of its own: add timestamp to --query-gpu")
     gpus[key].sampled_at.append(at)
     for measure, value in values.items():
@@ -111,9 +112,9 @@ def _value(column: str, text: str) -> tuple[str, float | None]:
         raise ValueError(f"cannot read {column} {text[:40]!r}") from None
 
 
-def _time(row: Row, table: _Table, snapshot: Snapshot) -> int | None:
+def _time(row: Row, columns: list[str], snapshot: Snapshot) -> int | None:
     """Returns milliseconds, or None if the local time is ambiguous."""
-    if "timestamp" not in table.columns:
+    if "timestamp" not in columns:
         if snapshot.at is None:
             raise ValueError("the samples have no time: add timestamp to --query-gpu, or give --captured-at")
         return round(snapshot.at * 1000)

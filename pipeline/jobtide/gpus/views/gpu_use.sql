@@ -44,15 +44,29 @@ WITH bounds AS MATERIALIZED (
     LEFT JOIN holders USING (stretch, position)
 ), doubts AS MATERIALIZED (
     FROM gpu_doubts('cards', 'holdings')
+), levels AS (
+    -- What each card draws for a sleeping process, in the four weeks around each day.
+    SELECT
+        cluster, host, gpu_index, day,
+        if(sum(sum(resting_samples) FILTER (is_whole)) OVER around >= 5, median(min(resting_watts) FILTER (is_whole AND resting_samples > 2)) OVER around, NULL) AS level
+    FROM cards WHERE NOT is_mig
+    GROUP BY cluster, host, gpu_index, day
+    WINDOW around AS (PARTITION BY cluster, host, gpu_index ORDER BY day RANGE BETWEEN 14 PRECEDING AND 14 FOLLOWING)
 ), figures AS (
     SELECT
         holding, period,
         sum(sampled_millis) FILTER (is_known) AS sampled_millis, sum(idle_millis) FILTER (is_known) AS idle_millis,
         sum(percent_millis) FILTER (is_known) AS percent_millis, max(peak_memory_bytes) FILTER (is_known) AS peak_memory_bytes,
-        sum(energy_joules) FILTER (is_known) AS energy_joules
+        sum(energy_joules) FILTER (is_known) AS energy_joules,
+        sum(spinning_millis + coalesce(low_share, 0) * unjudged_millis) FILTER (is_known) AS spinning_millis,
+        sum(unjudged_millis) FILTER (is_known AND low_share IS NULL) AS unjudged_millis
     FROM (
-        SELECT cards.*, doubt IS NULL AND NOT is_shared AS is_known
+        SELECT
+            cards.*, doubt IS NULL AND NOT is_shared AS is_known,
+            list_sum([each.value * (each.key <= 100 * ln($spins_within * level))::INTEGER FOR each IN by_log_watts])
+                / list_sum([each.value FOR each IN by_log_watts]) AS low_share
         FROM cards
+        LEFT JOIN levels USING (cluster, host, gpu_index, day)
         JOIN (SELECT holding, ended AS released FROM holdings) USING (holding)
         LEFT JOIN doubts USING (cluster, host, day)
         WHERE period IS NOT NULL AND coalesce(sampled_after <= released, true)
@@ -71,6 +85,11 @@ SELECT
     holdings.* EXCLUDE (holding, began, ended, host, devices, position), bounds.* EXCLUDE (period, opens, closes),
     coalesce(sampled_millis, 0) / 3600000 AS sampled_hours,
     if(sampled_millis > 0, idle_millis / 3600000, NULL) AS idle_hours,
+    -- A little time without evidence leaves the rest known.
+    CASE
+        WHEN sampled_millis = 0 OR unjudged_millis > sampled_millis / 10 THEN NULL
+        ELSE spinning_millis / 3600000
+    END AS spinning_hours,
     percent_millis / nullif(sampled_millis, 0) AS mean_util_percent,
     peak_memory_bytes, energy_joules,
     CASE
