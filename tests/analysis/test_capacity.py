@@ -112,7 +112,7 @@ def test_pending_gives_the_wait_by_reason(site):
 @pytest.fixture(scope="module")
 def lab(tmp_path_factory):
     site = Site(tmp_path_factory.mktemp("lab"))
-    site.ingest(EXAMPLES / "slurm", EXAMPLES / "workqueue")
+    site.ingest(EXAMPLES / "slurm", EXAMPLES / "workqueue", EXAMPLES / "simulated-logs")
     return site
 
 

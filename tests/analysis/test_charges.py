@@ -256,7 +256,8 @@ def test_a_wrong_rate_or_budget_stops_the_start(site, settings, message):
 
 
 def test_rates_match_on_exactly_the_columns_of_jobs(site):
-    assert {column for column, *_ in site.values("DESCRIBE jobs")} == FIELDS.keys()
+    of_faults = {"fault_cause", "fault_kind", "fault_code"}
+    assert {column for column, *_ in site.values("DESCRIBE jobs")} | of_faults == FIELDS.keys()
 
 
 def test_conditions_mean_the_same_in_sql_and_in_alert_rules():

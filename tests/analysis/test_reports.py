@@ -62,7 +62,7 @@ def report(site, name, *options, key=None, period=None):
 @pytest.fixture(scope="module")
 def lab(tmp_path_factory):
     site = Site(tmp_path_factory.mktemp("lab"))
-    site.ingest(EXAMPLES / "slurm", EXAMPLES / "workqueue")
+    site.ingest(EXAMPLES / "slurm", EXAMPLES / "workqueue", EXAMPLES / "simulated-logs")
     return site
 
 

@@ -29,7 +29,7 @@ from tests.support.simulation import polls, queue_table, sacct
 
 PINNED = {path.name.partition("-")[0]: json.loads(gzip.decompress(path.read_bytes())) for path in STORED.glob("*-ids*")}
 # A later release may find more, but only of these types.
-ADDITIONS = {"job.updated", "job.reason_changed", "node.updated", "source.notice", "alert.notice", "device.seen"}
+ADDITIONS = {"job.updated", "job.reason_changed", "node.updated", "source.notice", "alert.notice"}
 # Version 3 gave updates other ids. No other id may change.
 UPDATES = {"job.updated", "job.usage", "job.reason_changed", "gres.updated"}
 # Older releases gave a resized job's polls to the wrong attempt. These are the jobs by input, and their wrong events.

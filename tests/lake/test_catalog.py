@@ -2,7 +2,7 @@
 
 import pytest
 
-from jobtide.lake import billing_tables, catalog, sample_summary, statements
+from jobtide.lake import billing_tables, catalog, log_files, sample_summary, statements
 from jobtide.lake.layout import UNDONE
 from jobtide.lake.reader import new_database
 from jobtide.model.rows import TABLES
@@ -14,6 +14,7 @@ VIEWS |= sample_summary.views("'/dev/null'", None) | {
 }
 VIEWS |= {f"stored_{table}": catalog.View(catalog.stored_table(table, None)) for table in TABLES}
 VIEWS |= {name: catalog.View(catalog.scan(types, None)) for name, types in billing_tables.COLUMNS.items()}
+VIEWS["log_lines"] = catalog.View(catalog.scan(log_files.COLUMNS, None))
 VIEWS["undone"] = catalog.View(catalog.scan(dict.fromkeys(UNDONE, "VARCHAR"), None))
 VIEWS["job_retention"] = catalog.View("SELECT now() AS ended_before WHERE false")
 

@@ -105,10 +105,11 @@ def test_a_log_runs_over_new_year_and_through_the_hour_that_repeats(site):
     ]
 
 
-def test_the_same_log_in_another_zone_is_refused(site):
+@pytest.mark.parametrize("first", [OPTIONS, ()])
+def test_the_same_log_in_another_zone_is_refused(site, first):
     log = traditional(5, TEXT)
-    site.ingest(log, options=OPTIONS)
-    assert "the lake reads syslog" in site.ingest(log, options=("--tz", "Asia/Tokyo"), status=2).err
+    site.ingest(log, options=first)
+    assert "the lake reads syslog" in site.ingest(log, options=("--tz", "Pacific/Chatham"), status=2).err
     assert count(site) == 1
 
 

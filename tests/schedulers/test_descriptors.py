@@ -10,6 +10,7 @@ import pytest
 from jobtide.changes.context import Context
 from jobtide.changes.jobs import Jobs
 from jobtide.config.settings import Source
+from jobtide.model.faults import LOGS
 from jobtide.model.observations import JobFacts, JobReport, Rank
 from jobtide.model.samples import TELEMETRY
 from jobtide.parsing.format import detect
@@ -28,7 +29,7 @@ def test_another_programs_json_is_not_taken_for_slurms(document):
 
 
 def test_readers_know_every_name_that_a_format_gives_its_scheduler():
-    assert {fmt.scheduler for fmt in FORMATS.values()} == {*BY_NAME, TELEMETRY}
+    assert {fmt.scheduler for fmt in FORMATS.values()} == {*BY_NAME, TELEMETRY, LOGS}
 
 
 def test_brackets_in_an_id_need_not_mean_a_range_of_tasks():

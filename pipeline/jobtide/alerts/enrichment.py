@@ -10,7 +10,7 @@ import msgspec
 from jobtide.alerts.match import TYPES
 from jobtide.alerts.troubles import Troubles
 from jobtide.model.events import Event, family_of
-from jobtide.model.faults import FATAL_ENDINGS
+from jobtide.model.faults import FATAL_ENDINGS, FATAL_WITHIN
 from jobtide.model.order import happened_at
 from jobtide.model.samples import IDLE_GPU_FIELDS, short_host
 from jobtide.model.schemas import ENVELOPE
@@ -97,6 +97,8 @@ class JobPlacement(Enricher):
             elif state in FATAL_ENDINGS:
                 job.ended_at = happened_at(event)
                 keep(self.failed, key, job, MAX_LOST)
+                while self.failed[oldest := next(iter(self.failed))].ended_at < job.ended_at - FATAL_WITHIN:
+                    del self.failed[oldest]
             elif state not in FINAL:
                 keep(self.running, key, job, MAX_RUNNING)
 

@@ -38,8 +38,10 @@ class ClusterZones:
                 )
             return capture
         configured = {source.tz for source in self._config.source if source.cluster == capture.cluster and source.tz}
-        if capture.tz and stated and capture.tz not in stated and not self._may_differ:
-            self._check_same_times(capture, stated[-1], "--tz")
+        # Lines have no ids by which the check for twins could find them, so the machine's zone binds them too.
+        binding = [zone.name for zone in of_format] if capture.format == SYSLOG else stated
+        if capture.tz and binding and capture.tz not in binding and not self._may_differ:
+            self._check_same_times(capture, binding[-1], "--tz")
         elif not capture.tz and not _names_its_zone(capture):
             if stated and len(configured) == 1 and configured.isdisjoint(stated):
                 self._check_same_times(capture.replace(tz=min(configured)), stated[-1], "the config")

@@ -99,7 +99,7 @@ class Intake(msgspec.Struct):
         return [
             each.id
             for each in self.imports.values()
-            if any(own.is_stated and own.name == zone for own in each.zones.get(cluster, {}).values())
+            if any(own.name == zone for own in each.zones.get(cluster, {}).values())
         ]
 
     def rows(self) -> list[dict[str, Any]]:

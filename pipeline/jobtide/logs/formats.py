@@ -57,7 +57,7 @@ def for_core(findings: Iterable[Finding], like: Capture) -> Capture:
 def _parse(snapshot: Snapshot) -> Iterator[Observation]:
     for number, line in enumerate(snapshot.text.split("\n")):
         try:
-            if line.strip():
+            if line.startswith("jobtide "):
                 _, name, content = line.split(" ", 2)
                 yield _checked(msgspec.json.decode(content, type=_KINDS[name]))
         except (ValueError, KeyError):

@@ -41,14 +41,24 @@ class Incident(msgspec.Struct, array_like=True):
 class Faults(Tracker):
     key: ClassVar = "faults"
     follows: ClassVar = (Burst, GpuCard, Settled)
-    growing: ClassVar = {"by_week": list[Incident], "unpublished": Incident, "cards": list[GpuCard]}
+    growing: ClassVar = {
+        "by_week": list[Incident],
+        "unpublished": Incident,
+        "cards": list[GpuCard],
+        "with_gpu_faults": bool,
+    }
 
     by_week: dict[str, list[Incident]] = {}  # an incident is in each week that it reaches into
     unpublished: dict[str, Incident] = {}  # those that have only gained lines since their last event
     cards: dict[str, list[GpuCard]] = {}  # by node
+    with_gpu_faults: dict[str, bool] = {}  # the nodes that have had one
 
     def observe(self, observation: Burst | GpuCard | Settled, context: Context) -> None:
         if isinstance(observation, Burst):
+            if observation.pci_address and observation.node not in self.with_gpu_faults:
+                self.with_gpu_faults[observation.node] = True
+                for card in (card for card in self.cards.get(observation.node, ()) if card.is_sampled):
+                    _announce(card, context)
             self._add(observation, context)
         elif isinstance(observation, GpuCard):
             self._note_card(observation, context)
@@ -114,12 +124,12 @@ class Faults(Tracker):
 
     def _note_card(self, card: GpuCard, context: Context) -> None:
         known = self.cards.get(card.node, [])
-        if card.names not in (each.names for each in known):
-            self.cards[card.node] = [*known[1 - MAX_CARDS :], card]
-            columns = dict(zip(("pci_address", "gpu_uuid", "gpu_index", "minor_number"), card.names, strict=True))
-            summary = f"node {card.node} has a GPU at {card.pci_address or f'index {card.gpu_index}'}"
-            identity, entity = (context.cluster, "device", card.node, *card.names), f"{context.cluster}/{card.node}"
-            context.emit("device.seen", identity, entity, card.at, summary, columns, {"node": card.node})
+        is_due = not card.is_sampled or card.node in self.with_gpu_faults
+        same = next((each for each in known if each.names == card.names), None)
+        if not same or (same.is_sampled and not card.is_sampled):
+            self.cards[card.node] = [*(each for each in known[1 - MAX_CARDS :] if each is not same), card]
+            if is_due and not (same and card.node in self.with_gpu_faults):
+                _announce(card, context)
 
     def _index(self, node: str, address: str | None) -> int | None:
         """As the view `gpu_addresses`."""
@@ -130,6 +140,13 @@ class Faults(Tracker):
         uuids = {card.gpu_uuid for card in there}
         indices = {card.gpu_index for card in cards if card.gpu_uuid in uuids} - {None}
         return indices.pop() if len(indices) == 1 else None
+
+
+def _announce(card: GpuCard, context: Context) -> None:
+    columns = dict(zip(("pci_address", "gpu_uuid", "gpu_index", "minor_number"), card.names, strict=True))
+    summary = f"node {card.node} has a GPU at {card.pci_address or f'index {card.gpu_index}'}"
+    identity, entity = (context.cluster, "device", card.node, *card.names), f"{context.cluster}/{card.node}"
+    context.emit("device.seen", identity, entity, card.at, summary, columns, {"node": card.node})
 
 
 def _weeks(burst: Burst, margin: int = 0) -> list[str]:

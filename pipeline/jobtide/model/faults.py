@@ -71,6 +71,7 @@ class GpuCard(Observation):
     gpu_uuid: str | None
     gpu_index: int | None = None  # the driver's
     minor_number: int | None = None
+    is_sampled: bool = False  # samples are no events, so it is announced only if a fault on its node needs it
 
     @property
     def names(self) -> tuple[str | None, str | None, int | None, int | None]:
@@ -102,7 +103,18 @@ def sentence(description: str, cause: str, node: str, gpu_index: int | None, add
     return f"{text}{'' if place else f' on {node}'} ({f'{remark[:-1]}, ' if bracket else ''}{cause})"
 
 
-def cards(node: str, at: float, pci: str | None, uuid: str | None, *numbers: int | None) -> list[GpuCard]:
+def cards(
+    node: str,
+    at: float,
+    pci: str | None,
+    uuid: str | None,
+    index: int | None = None,
+    minor: int | None = None,
+    *,
+    is_sampled: bool = False,
+) -> list[GpuCard]:
     """Returns a card, unless there is nothing to tie its address or its UUID to."""
-    card = GpuCard(node, at, pci_address(pci), uuid and uuid.lower().removeprefix("gpu-")[:100], *numbers)
+    card = GpuCard(
+        node, at, pci_address(pci), uuid and uuid.lower().removeprefix("gpu-")[:100], index, minor, is_sampled
+    )
     return [card] if sum(name is not None for name in card.names[:3]) > 1 else []

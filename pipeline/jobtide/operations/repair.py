@@ -200,8 +200,8 @@ def _rebuild(
     everything, updates = (list({*ids, *_ids_not_in(parts, others, twins, only)}) for only in ("true", _IS_UPDATE))
     if writer and (len(everything) == expected or not is_counted):
         ids = everything
-    elif len(ids) < expected and (len(updates) <= expected or len(updates) == len(everything)):
-        ids = updates
+    elif len(ids) < expected:
+        ids = updates if len(updates) <= expected else list({*ids, *_undisputed(parts, updates, everything)})
     if writer:
         writer.remember(*ids)
         writer.keep_ids()
@@ -223,6 +223,14 @@ def _rebuild(
         for name in lost:
             draft_of(lake.root / name).touch()
     log.info("%s: %s rebuilt", day, counted(len(ids), "event"))
+
+
+def _undisputed(parts: list[Path], updates: list[str], everything: list[str]) -> list[str]:
+    """Where the archive gives an attempt a change that the lake never had, only its usage is sure to be lost."""
+    tables = (pq.ParquetFile(part).read(["event_id", "entity", "type"]) for part in parts)
+    events = {row["event_id"]: row for table in tables for row in table.to_pylist()}
+    disputed = {events[each]["entity"] for each in set(everything) - set(updates)}
+    return [each for each in updates if events[each]["entity"] not in disputed or events[each]["type"] == "job.usage"]
 
 
 def _ids_not_in(

@@ -124,7 +124,8 @@ def by_gpu(found: Iterable[Labelled], snapshot: Snapshot) -> Iterator[Observatio
             if _fill(series, gpu):
                 yield series
                 if not series.is_mig:  # the scheduler numbers the slices, and not the cards
-                    yield from cards(node, series.time or 0, gpu.pci_address, key.uuid, gpu.index, gpu.minor_number)
+                    names = gpu.pci_address, key.uuid, gpu.index, gpu.minor_number
+                    yield from cards(node, series.time or 0, *names, is_sampled=True)
 
 
 def cleaned(values: Sequence[float], measure: str, factor: float) -> Values:

@@ -86,7 +86,7 @@ def add(
         return
     if (key := (node, index, uuid, is_mig)) not in gpus:
         gpus[key] = GpuSeries(node, index, uuid, is_mig=is_mig)
-        yield from cards(node, at / 1000, address, uuid, index) * (not is_mig)
+        yield from cards(node, at / 1000, address, uuid, index, is_sampled=True) * (not is_mig)
         yield from [Notice(NO_INDEX, node)] * (index is None)
     elif "timestamp" not in columns:
         raise ValueError("the GPU is listed again, with no time of its own: add timestamp to --query-gpu")
