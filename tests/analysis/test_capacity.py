@@ -127,7 +127,12 @@ def test_every_report_takes_every_filter_and_period(lab, name):
     ):
         found = rows(lab, name, *options)
         if options[0] == "--by":
-            assert {each[options[1]][:7] for each in found} == {"2026-12"} or name in ("budgets", "profiles")
+            assert {each[options[1]][:7] for each in found} == {"2026-12"} or name in (
+                "budgets",
+                "profiles",
+                "limits",
+                "shares",
+            )
         elif options[0] == "--user":
             assert found == [] or name in ("utilization", "idle-gpus")
 

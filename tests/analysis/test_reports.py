@@ -256,7 +256,7 @@ def test_the_printed_query_runs_in_every_grouping_and_on_an_empty_lake(lab, site
     options = (name, "--by", ",".join(REPORTS[name].groupings), "--since", PERIOD[0], "--cluster", "default")
     query = jobtide("report", *options, "--sql").out
     rows = lab.sql(query)
-    assert rows or name in ("profiles", "budgets")  # the lab has neither
+    assert rows or name in ("profiles", "budgets", "limits", "shares")  # the lab has none
     assert site.sql(query) == []
 
 

@@ -11,6 +11,7 @@ from jobtide.changes import job_store
 from tests.support import pbs
 from tests.support.tables import TWO_GPUS, notices, report, table
 
+NO_GPUS = (None, "jobtide: there are no rows, as nothing in the period held a GPU\n")
 SPAN = "SELECT strftime(started_at, '%H:%M'), strftime(ended_at, '%H:%M'), run_seconds FROM jobs"
 
 
@@ -114,7 +115,7 @@ def test_one_impossible_end_does_not_lengthen_the_jobs_that_are_running(site):
 
 def test_a_job_cancelled_before_its_forecast_start_never_ran(site):
     site.ingest(table({"State": "CANCELLED", "Start": "12:00", "End": "09:00", "NodeList": "None assigned"}))
-    assert (site.values(SPAN), report(site)) == ([(None, "09:00", None)], (None, ""))
+    assert (site.values(SPAN), report(site)) == ([(None, "09:00", None)], NO_GPUS)
 
 
 def parts(submit):
@@ -203,7 +204,7 @@ def ended(**more):
 def test_a_pbs_job_that_could_not_be_launched_has_failed(site):
     site.ingest(ended(start=0, exec_host="n1/0-3", Resource_List__nodes="1:ppn=4:gpus=1", Exit_status=-1))
     assert site.values("SELECT state, exit_code, started_at FROM jobs") == [("FAILED", -1, None)]
-    assert report(site) == (None, "")
+    assert report(site) == NO_GPUS
 
 
 @pytest.mark.parametrize(

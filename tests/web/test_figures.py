@@ -104,7 +104,7 @@ def test_the_overview_and_the_queue_agree_with_jobs_at_and_the_report(years, see
     assert {row["account"]: row["gpu_hours"] for row in shown["hours"].rows} == approx(expected)
 
 
-@pytest.mark.parametrize("name", [name for name in REPORTS if name not in ("churn", "profiles")])
+@pytest.mark.parametrize("name", [name for name in REPORTS if name not in ("churn", "profiles", "limits", "shares")])
 def test_a_report_has_the_rows_and_the_warnings_of_the_command(years, name):
     site, screens = years
     chance, filters = choices(name)

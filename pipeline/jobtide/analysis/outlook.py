@@ -1,12 +1,14 @@
 """What the lake can say about when a waiting job will start."""
 
+import re
 from collections.abc import Iterator
 from datetime import timedelta
 
 from jobtide.analysis.forecast import LOOKBACK, Wait, forecast
 from jobtide.model.states import INELIGIBLE_REASONS
+from jobtide.queries.accounts import Tree
 from jobtide.queries.scope import Fetch, Row, Scope, Sql
-from jobtide.wording import counted, duration
+from jobtide.wording import counted, duration, stamp
 
 # An array counts once, by its first task. A job that waits in several partitions is in each.
 _OTHERS = f"""
@@ -25,6 +27,14 @@ FROM (SELECT *, coalesce(task_count, 1) AS tasks FROM job_spans)
 WHERE $cluster AND $partition AND ended_at IS NULL AND outcome = 'waiting' AND $is_eligible
     AND (greatest(eligible_at, queued_at), len(job_id), job_id) < ($waits_since, len($id), $id)
 """
+_BLOCKING = """
+FROM quota_spans
+WHERE $cluster AND blocks_as = $reason AND ended_at IS NULL AND allowed IS NOT NULL
+    AND coalesce(lower(account) IN $accounts, true) AND coalesce(user_name = $owner, user_name IS NULL)
+    AND (user_name IS NULL OR coalesce(lower(account) = $own_account, true))
+    AND coalesce(qos = $qos, true) AND (partition IS NULL OR $partition)
+ORDER BY used / allowed DESC NULLS LAST, limit_name, account LIMIT 1
+"""
 _IS_ELIGIBLE = Sql(f"NOT regexp_matches(coalesce(reason, ''), '^({'|'.join(INELIGIBLE_REASONS)})')")
 
 
@@ -36,6 +46,8 @@ def outlook(fetch: Fetch, job: Row) -> Iterator[tuple[str, str]]:
     now, began = job["counted_until"], max(job["eligible_at"] or job["queued_at"], job["queued_at"])
     partitions = job["partition"].split(",") if job["partition"] else ()
     scope = Scope(now - timedelta(90), cluster=job["cluster"], partitions=partitions)
+    if limit := _blocking_limit(fetch, scope, job):
+        yield "limit", limit
     [ahead] = fetch(scope.fill(_AHEAD, waits_since=began, id=job["job_id"], is_eligible=_IS_ELIGIBLE))
     yield "ahead", _ahead(ahead, job["partition"] or job["cluster"])
     others = [Wait(**row) for row in fetch(scope.fill(_OTHERS, now=now, key=job["run_key"], is_eligible=_IS_ELIGIBLE))]
@@ -46,6 +58,24 @@ def outlook(fetch: Fetch, job: Row) -> Iterator[tuple[str, str]]:
         yield "forecast", f"half start within another {median}, and 90% within {bound}, {like}"
     else:
         yield "forecast", f"none, as too few jobs have started after waiting {duration(waited)}"
+
+
+def _blocking_limit(fetch: Fetch, scope: Scope, job: Row) -> str | None:
+    """Of the limits that give the job's reason, the fullest is the likeliest."""
+    reason = re.sub("limit|(?<=mem)ory|(?<=wall)duration", "", (job["reason"] or "").lower())
+    if not reason.startswith(("assoc", "qos", "max")):
+        return None
+    lineage = [name.lower() for name in Tree.load(fetch, ()).lineage(job["cluster"], job["account"] or "")]
+    names = {"reason": reason, "own_account": lineage[0], "owner": job["user_name"], "qos": job["qos"]}
+    for limit in fetch(scope.fill(_BLOCKING, accounts=lineage, **names)):
+        whose = [
+            limit["user_name"],
+            limit["account"] and f"account {limit['account']}",
+            limit["qos"] and f"QOS {limit['qos']}",
+        ]
+        use = "" if limit["used"] is None else f", and {limit['used']:,.0f} in use since {stamp(limit['began_at'])}"
+        return f"{limit['limit_name']} of {' in '.join(filter(None, whose))} is {limit['allowed']:,.0f}{use}"
+    return None
 
 
 def _ahead(ahead: Row, where: str) -> str:

@@ -74,6 +74,11 @@ def _by(words: str, **columns: str) -> dict[str, str]:
     return {word: (_COLUMNS | columns).get(word, word) for word in (*words.split(), *UNITS)}
 
 
+def _each(word: str, columns: str) -> dict[str, str]:
+    """For figures that cannot be added up."""
+    return {word: columns} | {unit: f"{unit}, {columns}" for unit in UNITS}
+
+
 def _of_charges(request: Request) -> dict[str, Value]:
     order = [column for column in request.columns if column != "tree"]
     tariff, keys = request.tariff, Sql(", ".join(dict.fromkeys((*order, "cluster", "account"))))
@@ -150,6 +155,8 @@ REPORTS = {
         ),
         Report("budgets", _by("account"), needs=(None,), is_priced=True, values=_of_budgets),
         Report("utilization", _by("cluster partition type node", node=_NODE), needs=_BOTH, values=_of_utilization),
+        Report("limits", _each("limit", "cluster, qos, account, user_name, partition, limit_name"), "quotas"),
+        Report("shares", _each("holder", "cluster, account, user_name, partition"), "quotas"),
         Report("pending", _by("reason partition user account tree qos cluster"), counts_tasks=True),
         Report("waits", _by("partition user account tree qos gpus cluster"), counts_tasks=True),
         Report("failures", _by("user account tree partition qos name state exit_code cluster"), counts_tasks=True),

@@ -19,6 +19,7 @@ _SUBJECTS = {  # a table of what a report is about, with the columns for each ro
     "jobs": ("job_spans", "queued_at", "counted_until"),
     "nodes": ("node_capacity", "began_at", "counted_until"),
     "faults": ("faults", "began_at", "last_at"),
+    "quotas": ("quota_spans", "began_at", "counted_until"),
     "managers": ("manager_events", "occurred_at", "occurred_at"),
     "profiles": ("profile_events", "occurred_at", "occurred_at"),
 }
@@ -56,7 +57,7 @@ def general_notes(chosen: Report, request: Request, accounts: Sequence[str]) -> 
         scope = replace(scope, cluster=None, since=None if first and scope.until and first >= scope.until else first)
     if chosen.about == "faults":
         yield from _log_notes(chosen, request)
-    elif chosen.about != "profiles":
+    elif chosen.about not in ("profiles", "quotas"):
         subject = "managers" if chosen.about == "managers" else "jobs"
         yield from caveats.gap_notes(fetch, scope, "the period includes", subject)
         yield from caveats.reach_notes(
@@ -81,18 +82,20 @@ def general_notes(chosen: Report, request: Request, accounts: Sequence[str]) -> 
 def why_empty(chosen: Report, request: Request) -> Iterator[str]:
     """Names the first of these that is missing: any data, data of the period, and jobs that fit the filters."""
     scope, (table, first, last) = request.scope, _SUBJECTS[chosen.about]
-    is_filtered = chosen.about == "jobs" and bool(scope.accounts or scope.users or scope.partitions)
+    is_filtered = chosen.about in ("jobs", "quotas") and bool(scope.accounts or scope.users or scope.partitions)
     names = {"table": Sql(table), "first": Sql(first), "last": Sql(last)}
     [known] = request.fetch(scope.fill(_KNOWN, fits=Sql(scope.fill("$jobs" if is_filtered else "true")), **names))
     if chosen.name == "budgets":
         yield from ["there are no rows, as no budget is chosen and in force"] * bool(request.budgets)
     elif known["first"] is None:
-        yield f"there are no rows, as the lake has no {chosen.about}" + f" of {scope.cluster}" * bool(scope.cluster)
+        what = "limits or shares, which the Slurm preset reads" if chosen.about == "quotas" else chosen.about
+        yield f"there are no rows, as {f'the cluster {scope.cluster}' if scope.cluster else 'the lake'} has no {what}"
     elif not known["within"]:
         span = f"from {stamp(known['first'])} to {stamp(known['last'])}"
         yield f"there are no rows, as the period has none of the lake's {chosen.about}, which are {span}"
     elif not known["chosen"]:
-        yield f"there are no rows, as the filters choose none of the period's {counted(known['within'], 'attempt')}"
+        within = counted(known["within"], "attempt" if chosen.about == "jobs" else "sample")
+        yield f"there are no rows, as the filters choose none of the period's {within}"
     else:
         which = "chosen" if is_filtered else "in the period"
         yield f"there are no rows, as nothing {which} {_COUNTED.get(chosen.name, 'counts for this report')}"

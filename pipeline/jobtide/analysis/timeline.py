@@ -87,8 +87,8 @@ def _steps(history: AttemptHistory, story: Story) -> Iterator[Step]:
     yield from map(_profile, history.profiles)
     yield from _outages_and_gaps(history, story)
     yield from (_fault(fault, job) for fault in history.faults)
-    yield _ending(job)
     yield from (Step(job["counted_until"], step, None, text) for step, text in story.outlooks.get(job["run_key"], ()))
+    yield _ending(job)
     for share in history.gpus:
         if share["released_at"]:
             hours = share["gpu_hours"] is not None and f"{share['gpu_hours']:.4f} GPU-hours"

@@ -272,6 +272,24 @@ class ProfileEvent(Event, frozen=True):
     revision: int
 
 
+class QuotaEvent(Event, frozen=True):
+    """A limit of the scheduler with its use, or a fair share."""
+
+    account: str | None
+    user_name: str | None
+    partition: str | None
+    qos: str | None
+    limit_name: str | None
+    blocks_as: str | None
+    allowed: float | None
+    used: float | None
+    shares: int | None
+    allotted_share: float | None
+    usage: float | None
+    usage_share: float | None
+    fair_share: float | None
+
+
 class SourceEvent(Event, frozen=True):
     """The health of a source, or input that could not be used or was doubtful."""
 
@@ -327,6 +345,7 @@ CLASSES: dict[str, type[Event]] = {
     "manager": ManagerEvent,
     "node": NodeEvent,
     "profile": ProfileEvent,
+    "quota": QuotaEvent,
     "source": SourceEvent,
     "task": TaskEvent,
     "worker": WorkerEvent,

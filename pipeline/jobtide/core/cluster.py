@@ -12,6 +12,7 @@ from jobtide.changes.context import Context
 from jobtide.changes.jobs import Jobs
 from jobtide.changes.named_clusters import NamedClusters, NamesCluster
 from jobtide.changes.nodes import Nodes
+from jobtide.changes.quotas import Quotas
 from jobtide.changes.shelf import Shelf
 from jobtide.changes.sources import Sources
 from jobtide.changes.tracked import Table
@@ -29,7 +30,7 @@ from jobtide.schedulers.registry import FORMATS, SCHEDULERS, scheduler_named
 from jobtide_connectors.capture import Capture
 
 MAX_STREAMS = 2000  # streams whose format, header row and `captured` line are kept in case they grow again
-TRACKERS: list[type[Tracker]] = [Jobs, Nodes, Sources, NamedClusters, Accounts, Faults]
+TRACKERS: list[type[Tracker]] = [Jobs, Nodes, Sources, NamedClusters, Accounts, Faults, Quotas]
 TRACKERS += [kind for each in SCHEDULERS for kind in each.trackers]
 Notify = Callable[[str], None]
 

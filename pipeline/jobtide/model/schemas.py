@@ -85,6 +85,7 @@ FAMILIES = {
         Family("manager", ("seen", "sampled", "stalled", "resumed", "ended")),
         Family("node", ("seen", "state_changed", "updated"), is_lasting=True),
         Family("profile", ("recorded", "updated")),
+        Family("quota", ("limit_sampled", "share_sampled")),
         Family("source", ("failed", "recovered", "gap", "rejected", "notice", "heartbeat")),
         Family("task", ("ended",)),
         Family("worker", ("joined", "left", "connected", "disconnected")),

@@ -63,7 +63,7 @@ def read_period(text: str, now: datetime, tz: str | None = None) -> tuple[dateti
 def _days_of(words: str, today: date) -> tuple[date, date] | None:
     """Returns a period's first day, and the day after its last."""
     if re.fullmatch(r"today|yesterday|\d{4}-\d\d-\d\d", words):
-        day = date.fromisoformat(words) if words[0].isdigit() else today - timedelta(words == "yesterday")
+        day = _absolute(words, None).date() if words[0].isdigit() else today - timedelta(words == "yesterday")
         return day, day + timedelta(1)
     if found := re.fullmatch(r"(this|last) week", words):
         monday = today - timedelta(today.weekday() + 7 * (found[1] == "last"))

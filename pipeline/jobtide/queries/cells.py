@@ -39,7 +39,7 @@ def as_text(value: Any) -> str:
 
 def with_unit(value: float, column: str) -> str | None:
     """Returns the value as people read it, or None if the column's name implies no unit."""
-    if column.endswith(_SHARES):
+    if column.endswith(_SHARES) and not column.endswith("fair_share"):  # that is a factor
         return f"{value:.1%}"
     if column.endswith("_percent"):
         return f"{value:.1f}%"

@@ -19,6 +19,7 @@ FROM (
     SELECT cluster, known_since, known_until FROM coverage
     UNION ALL SELECT cluster, occurred_at, occurred_at FROM profile_events
     UNION ALL SELECT cluster, began_at, last_at FROM fault_events
+    UNION ALL SELECT cluster, occurred_at, occurred_at FROM quota_events
     UNION ALL SELECT cluster, began_at, ended_at FROM expired_use WHERE $with_expired
 )
 WHERE $cluster

@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 import msgspec
 
-from jobtide.schedulers.slurm import sacctmgr
+from jobtide.schedulers.slurm import assoc_mgr, sacctmgr
 from jobtide.schedulers.slurm.accounting_table import COLUMNS, WITHOUT_STEPS
 from jobtide.schedulers.slurm.awaited import Awaited, selector
 from jobtide.schedulers.slurm.queue_table import CELL, ROW_END
@@ -25,6 +25,7 @@ BATCH = 500  # attempts whose records are asked for at a time
 # A job's last steps are recorded after its end, so a record that was fetched within this many seconds is fetched again.
 SETTLING, SETTLING_IF_KILLED = 10, 60
 ACCOUNTS_EVERY = 60  # polls from one request for the tree of accounts to the next
+QUOTAS_EVERY = 15  # polls, likewise for the limits and the fair shares
 TRIES = 3  # timeouts after which one job's record is taken without its steps
 REMEMBERED = 3600  # seconds for which an ended job may still appear in the requested spans
 # After a restart, the controller resends the ended jobs that it still lists, with changes. Steps that ended while
@@ -82,9 +83,20 @@ class AccountingPoll(Poll):
         self._columns: tuple[str, ...] | None = None
 
     async def extras(self) -> dict[str, bytes]:
-        """Asks for the tree of accounts. A failure loses no job, so it is logged, and is not a failed poll."""
-        if next(self._polls) % ACCOUNTS_EVERY:
+        """A failure of these loses no job, so it is logged, and is not a failed poll."""
+        number = next(self._polls)
+        tree = {} if number % ACCOUNTS_EVERY else await self._tree()
+        return tree | ({} if number % QUOTAS_EVERY else await self._quotas())
+
+    async def _quotas(self) -> dict[str, bytes]:
+        try:
+            output = await self._run(assoc_mgr.COMMAND)
+        except JobtideError as error:
+            log.warning("the limits and fair shares could not be read, and will be tried again later: %s", error)
             return {}
+        return {assoc_mgr.FORMAT.name: output} if output.startswith(assoc_mgr.TITLE) else {}
+
+    async def _tree(self) -> dict[str, bytes]:
         try:
             settings = await self._run(("scontrol", "show", "config"))
             if not (cluster := re.search(rb"^ClusterName += *([\w.-]+)", settings, re.MULTILINE)):

@@ -5,6 +5,7 @@ from jobtide.schedulers.descriptor import Scheduler
 from jobtide.schedulers.slurm import (
     DIALECT,
     accounting_table,
+    assoc_mgr,
     attempts,
     audit,
     controller_log,
@@ -36,6 +37,7 @@ SCHEDULER = Scheduler(
         accounting_table.FORMAT,  # before sacct, whose signature also matches its header
         sacct.FORMAT,
         sacctmgr.FORMAT,
+        assoc_mgr.FORMAT,
         jobcomp.FORMAT,
         jobcomp_json.FORMAT,
         node_logs.SYSLOG,  # before the controller's own log, whose signature also matches its lines in syslog

@@ -6,6 +6,7 @@ CREATE TEMP VIEW gpu_spans AS FROM memory.main.gpu_spans WHERE $visible;
 CREATE TEMP VIEW gpu_allocations AS FROM memory.main.gpu_allocations WHERE $visible;
 CREATE TEMP VIEW bars AS FROM memory.main.bars WHERE $visible;
 CREATE TEMP VIEW lost_jobs AS FROM memory.main.lost_jobs WHERE $visible;
+CREATE TEMP VIEW quota_spans WITH (defer_binding) AS FROM memory.main.quota_spans WHERE $visible;
 CREATE TEMP VIEW profiles AS FROM memory.main.profiles SEMI JOIN temp.main.job_spans USING (run_key);
 CREATE TEMP VIEW alerts AS
 SELECT * EXCLUDE (account) FROM (SELECT *, NULL::VARCHAR AS account FROM memory.main.alerts) WHERE $visible;
