@@ -20,7 +20,13 @@ USUAL = {
     "cpus": 64,
     "gpus": 0,
 }
-USUAL |= {"memory_bytes": 200 * GIB, "peak_memory_bytes": 9 * GIB, "time_limit_seconds": 2 * DAY, "energy_joules": ""}
+USUAL |= {
+    "memory_bytes": 200 * GIB,
+    "peak_memory_bytes": 9 * GIB,
+    "max_rss_bytes": None,
+    "time_limit_seconds": 2 * DAY,
+    "energy_joules": "",
+}
 SUGGESTED = ("suggested_cpus", "suggested_memory_bytes", "suggested_time_limit_seconds")
 
 
@@ -98,10 +104,39 @@ def test_advice_is_in_the_schedulers_flags_and_allows_for_the_slower_run(site):
         ([{"busy": 40}], (None, 12 * GIB, 3.75 * HOUR)),
         ([{"nodes": '"n1,n2"'}], (None, None, 3.75 * HOUR)),
         ([{"peak_memory_bytes": None}] * 6, (4, None, 5 * HOUR)),
+        ([{"peak_memory_bytes": None, "max_rss_bytes": 16 * GIB}], (4, 20 * GIB, 5 * HOUR)),
     ],
 )
 def test_one_run_that_speaks_against_some_advice_withholds_that(site, others, expected):
     assert advice(site, *[{}] * 6, *others, *[{}] * 6) == expected
+
+
+def sentence(site, *options):
+    [row], _ = report(site, "efficiency", "--by", "user,name", *options)
+    return row["advice"]
+
+
+def test_fewer_cpus_keep_the_largest_memory_if_its_need_is_unknown_and_tasks_count_together(site):
+    varied = {"peak_memory_bytes": 100 * GIB, "max_rss_bytes": 2 * GIB}
+    site.ingest(history(varied, *[{}] * 11, {"memory_bytes": 10 * GIB, "cpus": 32}))
+    assert sentence(site) == "vasp_std uses 10% of 32 CPUs; ask for 4 CPUs in all, 200G of memory, 5:00 hours"
+
+
+def test_advice_knows_the_runs_after_the_period_and_those_that_still_go_on(site, new_site):
+    site.ingest(history(*[{}] * 12, {"state": "TIMEOUT", "ran": 47 * HOUR}))
+    assert sentence(site, "--until", iso(T0 + 12 * DAY - HOUR)).endswith("ask for 12G of memory")
+    runs = [{"JobID": n, "Start": iso(T0 + n * HOUR), "End": iso(T0 + n * HOUR + 600)} for n in range(1, 13)]
+    runs = [run | {"JobName": "a", "Timelimit": "2-00:00:00", "Submit": iso(T0), "Elapsed": "10:00"} for run in runs]
+    (other := new_site()).ingest(table(*runs))
+    assert sentence(other).endswith("-t 0:15:00")
+    other.ingest(table(runs[0] | {"JobID": 20, "State": "RUNNING", "End": "Unknown", "Elapsed": "11:00:00"}))
+    assert sentence(other) is None
+
+
+def test_a_step_that_ran_out_of_memory_had_reached_its_limit(site):
+    job = {"Start": "09:00", "End": "10:00", "MaxRSS": "", "NTasks": ""}
+    site.ingest(table(job, job | {"JobID": "1.0", "State": "OUT_OF_MEMORY", "MaxRSS": "1G", "NTasks": 1}))
+    assert site.values("SELECT state, max_rss_bytes, peak_memory_bytes FROM jobs") == [("COMPLETED", GIB, 8 * GIB)]
 
 
 def test_a_thin_or_growing_history_and_a_single_array_get_no_advice(site, new_site):
@@ -149,7 +184,8 @@ FACTORS = "[[energy]]\nprice_per_kwh = 0.25\nco2e_kg_per_kwh = 0.4\npue = 1.2\n"
 def test_energy_has_the_factors_of_its_time_and_says_how_much_it_covers(site):
     site.configure(f"[[energy]]\nuntil = {iso(T0 + HOUR)}\nprice_per_kwh = 1\n{FACTORS}")
     site.ingest(history({"energy_joules": 36_000_000, "ran": 2 * HOUR}, {"ran": 6 * HOUR}))
-    [row], _ = report(site, "energy")
+    [row], notes = report(site, "energy")
+    assert "co2e_kg leaves out 1 of the attempts" in notes and "energy_cost leaves out" not in notes
     assert [row[name] for name in ("kwh", "energy_cost", "co2e_kg", "covered_share")] == approx([10, 6.5, 2.4, 0.25])
 
 
@@ -181,3 +217,12 @@ def test_energy_of_a_real_card_is_its_counters_unless_accounting_has_a_figure(si
     [row], _ = report(site, "energy")
     assert row["accounting_kwh"] == approx(0.01)
     assert row["kwh"] == approx(sum((counted | {"2": 0.01}).values()), rel=0.04)
+
+
+def test_samples_do_not_count_while_a_neighbours_meter_includes_them(site, samples):
+    folder = samples / "gpu-live"
+    site.ingest(folder / "jobs.txt", folder / "query.csv", options=("--tz", "UTC", "--node", "gpu01"))
+    times = {"Submit": "2027-01-02T07:00:00", "Start": "2027-01-02T07:00:00", "End": "2027-01-02T09:00:00"}
+    site.ingest(table({"JobID": 9, "NodeList": "gpu01", "AllocTRES": "cpu=4", "ConsumedEnergyRaw": 3_600_000} | times))
+    [row], _ = report(site, "energy", "--by", "cluster")
+    assert row["gpu_kwh"] is None and row["kwh"] <= 1

@@ -27,11 +27,13 @@ def test_a_waiting_job_is_told_who_is_ahead_and_how_long_like_jobs_took_from_the
     """The earlier jobs waited 1 to 51 minutes. Of the 41 that waited 11 or more, the 21st has 31, the 39th 49."""
     past = [Attempt(n, T0 - 9000, T0 - 9000 + 60 * n, T0 - 10) for n in range(1, 52)]
     waiting = [Attempt(100, T0 - 5), Attempt(101, T0 - 5, reason="Dependency"), Attempt(102, T0), Attempt(103, T0 + 1)]
+    waiting += [Attempt(98, T0 - 5, reason="PartitionTimeLimit"), Attempt(99, T0 - 5, reason="AssocGrpGRES")]
     site.ingest(sacct(past), polls(waiting, 10, 660))
     site.ingest(sacct([Attempt(60, T0 + 659, T0 + 659, T0 + 660)]))
     assert steps(site, 102)["ahead"].startswith("1 eligible job waited longer in ")
     assert steps(site, 102)["forecast"].startswith("half start within another 20 min, and 90% within 38 min")
     assert steps(site, 101)["forecast"] == "none, as it cannot start while it waits for Dependency"
+    assert steps(site, 98)["forecast"] == "none, as it cannot start while it waits for PartitionTimeLimit"
 
 
 def test_jobs_that_still_wait_make_the_forecast_longer_and_a_thin_history_gives_none():

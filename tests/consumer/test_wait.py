@@ -56,6 +56,29 @@ def test_an_array_ends_with_its_last_task(site):
     assert wait(site, "5;hpc") == (1, {"5_1": "COMPLETED", "5_2": "FAILED"})
 
 
+def test_one_ending_that_comes_before_any_listing_does_not_end_an_array(site, new_site):
+    site.ingest(table({"JobID": "5_3", "JobIDRaw": 5, "Start": "09:00", "End": "09:01"}))
+    assert wait(site, 5)[0] == 124
+    record = "03/03/2025 09:01:00;E;7[1].srv;user=ann ctime=1740992400 start=1740992400 end=1740992460 Exit_status=0\n"
+    (pbs := new_site()).ingest(record)
+    assert wait(pbs, "7[1].srv")[0] == 0 and wait(pbs, "7[].srv")[0] == 124
+    pbs.ingest(record.replace("7[1]", "8").replace("2460", "3460").replace("09:01:00", "09:17:40"))
+    assert wait(pbs, "7[].srv") == wait(pbs, "7[]") == (0, {"7[1]": "COMPLETED"})
+
+
+def test_a_task_that_was_cancelled_while_it_waited_fails_its_array(site):
+    def task(name, raw, **cells):
+        return {"JobID": name, "JobIDRaw": raw, "Start": "09:00", "End": "09:01"} | cells
+
+    site.ingest(table(task("5_[1-3]", 5, State="PENDING", Start="Unknown", End="Unknown")))
+    site.ingest(table(task("5_1", 6), task("5_3", 5)))
+    assert wait(site, "5_[1,3]") == (0, {"5_1": "COMPLETED", "5_3": "COMPLETED"})
+    assert wait(site, 5)[0] == wait(site, "5_2")[0] == 124
+    site.ingest(table(task("9", 9, End="09:12")))
+    assert wait(site, 5) == (1, {"5_1": "COMPLETED", "5_2": "UNKNOWN", "5_3": "COMPLETED"})
+    assert wait(site, "5_2") == (1, {"5_2": "UNKNOWN"}) and wait(site, "5_4")[0] == 124
+
+
 def test_an_id_that_is_used_again_or_on_two_clusters(site):
     site.ingest(sacct([Attempt(7, T0, T0, T0 + 9, "FAILED")]))
     assert wait(site, 7, "--since", f"@{T0 + 60}")[0] == 124

@@ -53,3 +53,10 @@ def test_a_real_card_spins_only_in_the_job_whose_kernel_waits(site, samples, nam
     phases = json.loads((folder / "truth.json").read_text())
     seconds = [(phase["until"] - phase["since"]) * (phase["phase"] == "spin") for phase in phases]
     assert [hours * HOUR for (hours,) in site.values(SPINNING)] == approx(seconds, abs=4)
+
+
+def test_rows_above_the_first_header_of_dmon_are_read(site, samples):
+    lines = (samples / "gpu-live" / "dmon.txt").read_text().splitlines(keepends=True)
+    rows = [line for line in lines if not line.startswith("#")]
+    site.ingest("".join(["Our GPU\n", *rows[:5], *lines[:2], *rows[5:]]), options=("--tz", "UTC", "--node", "gpu01"))
+    assert site.values("SELECT count(*) FROM gpu_samples") == [(len({tuple(row.split()[:3]) for row in rows}),)]

@@ -1,20 +1,27 @@
 , history AS MATERIALIZED (
+    -- Advice is for the future, so it rests on all runs since the period began, also those that still go on.
     SELECT
-        $by, scheduler, state, ended_at, cpus, memory_bytes, time_limit_seconds, cpu_seconds, run_seconds,
+        $by, scheduler, state, counted_until AS ended_at, cpus, memory_bytes, time_limit_seconds, cpu_seconds, seconds AS run_seconds,
         (cluster, coalesce(array_job_id, job_id)) AS submission, coalesce(len(nodes), 1) AS node_count,
         dense_rank() OVER (ORDER BY $by) AS number,
-        cume_dist() OVER (PARTITION BY $by ORDER BY ended_at, run_key) > 2 / 3 AS is_later,
+        cume_dist() OVER (PARTITION BY $by ORDER BY counted_until, run_key) > 2 / 3 AS is_later,
         state = 'COMPLETED' AS is_whole,
         -- Usage is sampled, so a short run's says little.
-        if(run_seconds >= 120, cpu_seconds / run_seconds, NULL) AS busy_cpus,
-        if(run_seconds >= 120, peak_memory_bytes, NULL) AS sampled_peak, peak_memory_bytes
-    FROM placed
-    WHERE ended_here AND run_seconds > 0
+        if(seconds >= 120, cpu_seconds / seconds, NULL) AS busy_cpus,
+        if(seconds >= 120, nullif(peak_memory_bytes, 0), NULL) AS sampled_peak,
+        greatest(peak_memory_bytes, max_rss_bytes) AS known_peak,
+        peak_memory_bytes > 1.5 * max_rss_bytes AS has_tasks
+    FROM (
+        SELECT *, coalesce(run_seconds, epoch(counted_until - started_at) - coalesce(suspended_seconds, 0)) AS seconds
+        FROM timed_runs
+        WHERE $jobs AND counted_until >= $since AND may_reach(ended_at, $since)
+    )
+    WHERE seconds > 0
 ), needs AS (
     -- `need` is what a run has shown, and `cut_at` the limit that kept it from showing more.
     SELECT number, is_later, is_whole, ended_at, submission, unnest([
         {resource: 'cpus', asked: cpus, need: busy_cpus, is_reliable: true, cut_at: NULL::BIGINT},
-        {resource: 'memory', asked: memory_bytes, need: peak_memory_bytes, is_reliable: sampled_peak IS NOT NULL, cut_at: if(state = 'OUT_OF_MEMORY', coalesce(memory_bytes, 1::BIGINT << 60), NULL)},
+        {resource: 'memory', asked: memory_bytes, need: known_peak, is_reliable: sampled_peak IS NOT NULL, cut_at: if(state = 'OUT_OF_MEMORY', coalesce(memory_bytes, 1::BIGINT << 60), NULL)},
         {resource: 'time', asked: time_limit_seconds, need: run_seconds, is_reliable: true, cut_at: if(state = 'TIMEOUT', run_seconds, NULL)}
     ], recursive := true)
     FROM history
@@ -45,6 +52,7 @@
     SELECT
         sizes.*, min(scheduler) AS scheduler, arg_max(cpus, ended_at) AS asked_cpus, arg_max(memory_bytes, ended_at) AS asked_memory,
         arg_max(time_limit_seconds, ended_at) AS asked_time, max(time_limit_seconds) AS longest_limit,
+        max(memory_bytes) AS largest_memory, bool_or(has_tasks) AS has_tasks, sum(cpu_seconds) / sum(run_seconds) FILTER (cpu_seconds IS NOT NULL) AS mean_cpus,
         -- On fewer CPUs, a run takes at most its own time and its CPU time divided among them.
         max(run_seconds + cpu_seconds / fewer_cpus) FILTER (cpus > fewer_cpus) AS slowed_time,
         slowed_time / max(run_seconds) FILTER (cpus > fewer_cpus) AS slowdown,
@@ -66,7 +74,7 @@
     SELECT
         number, count(*) AS backtest_jobs,
         countif(
-            (new_memory < coalesce(memory_bytes, 'inf'::DOUBLE) AND peak_memory_bytes > new_memory)
+            (new_memory < coalesce(memory_bytes, 'inf'::DOUBLE) AND known_peak > new_memory)
             OR run_seconds + coalesce(if(cpus > new_cpus, cpu_seconds / new_cpus, 0), 0)
                 > least(new_time, if(cpus > new_cpus, time_limit_seconds, NULL))
         )::BIGINT AS backtest_killed,
@@ -81,11 +89,11 @@
         *,
         coalesce(new_cpus <= 0.8 * asked_cpus, false) AS cuts_cpus,
         -- Memory may have been asked for by the CPU, so fewer CPUs need it stated.
-        if(new_memory <= 0.8 * asked_memory OR cuts_cpus, ceil(coalesce(new_memory, asked_memory) / 2 ** 20)::BIGINT, NULL) AS mib,
+        if(new_memory <= 0.8 * asked_memory OR cuts_cpus, ceil(coalesce(new_memory, largest_memory) / 2 ** 20)::BIGINT, NULL) AS mib,
         if(new_time <= 0.8 * asked_time OR (cuts_cpus AND new_time > asked_time), ceil(new_time / 60)::BIGINT, NULL) AS minutes,
         nullif(concat_ws(
-            ' ',
-            format(cpus_flag, if(cuts_cpus, new_cpus, NULL)),
+            separator,
+            format(if(has_tasks, total_cpus_flag, cpus_flag), if(cuts_cpus, new_cpus, NULL)),
             format(memory_flag, if(mib % 1024 = 0, mib // 1024 || 'G', mib || 'M')),
             format(time_flag, minutes // 60, minutes % 60, minutes * 60)
         ), '') AS flags

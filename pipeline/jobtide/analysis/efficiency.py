@@ -4,17 +4,19 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from jobtide.billing.charges import Tariff
-from jobtide.queries.periods import Unit, periods
+from jobtide.queries.periods import UNITS, Unit, periods
 from jobtide.queries.scope import Fetch, Row, Scope, Sql, Value, table
 from jobtide.schedulers.folders import BY_NAME
 
 _SAVED = {"cpu": "CPU-hours", "gib": "GiB-hours", "limit": "hours of time limits"}
 BACKTEST = ("backtest_jobs", "backtest_killed", *(f"backtest_saved_{name}_hours" for name in _SAVED))
-_FLAGS = dict.fromkeys(("scheduler", "cpus_flag", "memory_flag", "time_flag"), "VARCHAR")
+_FLAGS = dict.fromkeys(
+    ("scheduler", "cpus_flag", "total_cpus_flag", "memory_flag", "time_flag", "separator"), "VARCHAR"
+)
 _ADVISED = f""",
     new_cpus AS suggested_cpus, new_memory AS suggested_memory_bytes, new_time AS suggested_time_limit_seconds,
     coalesce(totals.name, 'it') || ' uses ' || CASE
-        WHEN cuts_cpus THEN format('{{:.0f}}% of {{}} CPUs', 100 * cpu_efficiency, asked_cpus)
+        WHEN cuts_cpus THEN format('{{:.0f}}% of {{}} CPUs', 100 * mean_cpus / asked_cpus, asked_cpus)
         WHEN mib IS NOT NULL THEN format('{{:.0f}}% of its memory', 100 * memory_efficiency)
         ELSE format('{{:.0f}}% of its time limit', 100 * time_limit_share)
     END || '; ask for ' || flags AS advice,
@@ -41,15 +43,20 @@ def of_efficiency(
     if advises(columns):
         flags = table("flags", _FLAGS, ((name, *dialect.flags) for name, dialect in BY_NAME.items()))
         template = Path(__file__).with_name("advice.sql").read_text().rstrip()
-        parts["advice"] = scope.fill(template, by=Sql(", ".join(columns)), flags=flags)
+        parts["advice"] = scope.fill(template, by=Sql(", ".join(_of_history(columns))), flags=flags)
         parts["advised"] = _ADVISED + " AND ".join(
-            f"totals.{each} IS NOT DISTINCT FROM advice.{each}" for each in columns
+            f"totals.{each} IS NOT DISTINCT FROM advice.{each}" for each in _of_history(columns)
         )
     return {name: Sql(text) for name, text in parts.items()}
 
 
 def advises(columns: Sequence[str]) -> bool:
     return {"user_name", "name"} <= set(columns)
+
+
+def _of_history(columns: Sequence[str]) -> list[str]:
+    """A name has one history, in however many periods or levels of the tree it is shown."""
+    return [column for column in columns if column not in (*UNITS, "tree")]
 
 
 def notes(rows: list[Row], columns: Sequence[str]) -> Iterator[str]:
@@ -59,7 +66,8 @@ def notes(rows: list[Row], columns: Sequence[str]) -> Iterator[str]:
         yield "the waste of GPUs is unknown, as there are no usable samples of them"
     if not advises(columns):
         return
-    jobs, killed, *saved = (sum(row[name] or 0 for row in rows) for name in BACKTEST)
+    histories = {tuple(row[column] for column in _of_history(columns)): row for row in rows}.values()
+    jobs, killed, *saved = (sum(row[name] or 0 for row in histories) for name in BACKTEST)
     if jobs:
         savings = ", ".join(f"{hours:,.0f} {what}" for hours, what in zip(saved, _SAVED.values(), strict=True))
         yield (

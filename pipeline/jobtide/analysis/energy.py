@@ -10,6 +10,7 @@ from jobtide.queries.scope import Fetch, Row, Scope, Sql, Value, literal, table
 from jobtide.schedulers.folders import BY_NAME
 
 _FACTORS = {"factor_number": "INTEGER"} | dict.fromkeys(("price_per_kwh", "co2e_kg_per_kwh", "pue"), "DOUBLE")
+_NEEDS = {"energy_cost": "price_per_kwh", "co2e_kg": "co2e_kg_per_kwh"}
 
 
 class Factors(NamedTuple):
@@ -47,15 +48,15 @@ def of_energy(
 
 
 def notes(rows: list[Row], factors: Sequence[Factors]) -> Iterator[str]:
-    divided, unpriced = (sum(row["notes"][name] or 0 for row in rows) for name in ("divided", "unpriced"))
+    counts = {name: sum(row["notes"][name] or 0 for row in rows) for name in ("divided", *_NEEDS)}
     if rows and all(row["kwh"] is None for row in rows):
         yield "no job's energy is known: it comes from the scheduler's accounting, or from samples of the GPUs' power"
-    elif unpriced:
-        yield "cost and CO2e leave out some attempts, as no [[energy]] fits them" if factors else _NO_FACTORS
-    if divided:
+    elif rows and not factors:
+        yield "there is no [[energy]], so cost and CO2e are unknown"
+    for column, factor in _NEEDS.items():
+        if counts[column] and any(getattr(each, factor) is not None for each in factors):
+            yield f"{column} leaves out {counts[column]:,} of the attempts, as no [[energy]] gives them a {factor}"
+    if divided := counts["divided"]:
         yield f"{divided:,} of the attempts shared a node and its meter, so each counts only its part"
     if any(row["gpu_kwh"] for row in rows):
         yield "gpu_kwh is of the GPUs alone, for jobs that have no energy in accounting"
-
-
-_NO_FACTORS = "there is no [[energy]], so cost and CO2e are unknown"

@@ -35,19 +35,21 @@ WHERE $cluster AND blocks_as = $reason AND ended_at IS NULL AND allowed IS NOT N
     AND coalesce(qos = $qos, true) AND (partition IS NULL OR $partition)
 ORDER BY used / allowed DESC NULLS LAST, limit_name, account LIMIT 1
 """
-_IS_ELIGIBLE = Sql(f"NOT regexp_matches(coalesce(reason, ''), '^({'|'.join(INELIGIBLE_REASONS)})')")
+# A job that a limit or its own request keeps back does not move up with the queue.
+_OUT_OF_LINE = (*INELIGIBLE_REASONS, "Assoc", "QOS", "Max", "Partition", "Invalid", "BadConstraints")
+_IS_ELIGIBLE = Sql(f"NOT regexp_matches(coalesce(reason, ''), '^({'|'.join(_OUT_OF_LINE)})')")
 
 
 def outlook(fetch: Fetch, job: Row) -> Iterator[tuple[str, str]]:
     """Yields the names and the details of steps, as of the last news of the job."""
-    if (job["reason"] or "").startswith(INELIGIBLE_REASONS):
-        yield "forecast", f"none, as it cannot start while it waits for {job['reason']}"
-        return
     now, began = job["counted_until"], max(job["eligible_at"] or job["queued_at"], job["queued_at"])
     partitions = job["partition"].split(",") if job["partition"] else ()
     scope = Scope(now - timedelta(90), cluster=job["cluster"], partitions=partitions)
     if limit := _blocking_limit(fetch, scope, job):
         yield "limit", limit
+    if (job["reason"] or "").startswith(_OUT_OF_LINE):
+        yield "forecast", f"none, as it cannot start while it waits for {job['reason']}"
+        return
     [ahead] = fetch(scope.fill(_AHEAD, waits_since=began, id=job["job_id"], is_eligible=_IS_ELIGIBLE))
     yield "ahead", _ahead(ahead, job["partition"] or job["cluster"])
     others = [Wait(**row) for row in fetch(scope.fill(_OTHERS, now=now, key=job["run_key"], is_eligible=_IS_ELIGIBLE))]

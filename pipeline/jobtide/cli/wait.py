@@ -1,5 +1,6 @@
 """The `wait` command."""
 
+import re
 import time
 from itertools import chain
 from math import inf
@@ -22,6 +23,7 @@ from jobtide.wording import some
 from jobtide_connectors.errors import UsageError
 
 TIMED_OUT = 124  # as `timeout` exits
+_ID = re.compile(r"(?:\[[^\[\]]*\]|[^\s,])+")  # a comma in brackets separates tasks
 
 
 def wait(
@@ -34,12 +36,13 @@ def wait(
     output: OutputOption = Output.table,
 ) -> None:
     """Return when the jobs have ended for good: with 0 if all completed, and otherwise with 1."""
+    from jobtide.analysis.endings import subject
     from jobtide.consumer import waiting
     from jobtide.lake.layout import Lake
     from jobtide.parsing.user_times import seconds
 
     # `sbatch --parsable` may add the cluster after a semicolon.
-    names = list(dict.fromkeys(name.partition(";")[0] for each in ids for name in each.replace(",", " ").split()))
+    names = list(dict.fromkeys(name.partition(";")[0] for each in ids for name in _ID.findall(each)))
     if not names or not all(names) or not all(each.strip() for each in ids):
         raise UsageError("a job's id is empty")
     longest, earliest = typed("--timeout", seconds, timeout), typed_time("--since", since, None)
@@ -59,6 +62,8 @@ def wait(
         ["display_id", "state"], ({"display_id": task, "state": state} for task, state in states.items()), output
     )
     if open_ids := [name for name, each in found.items() if not each]:
-        print_notes([f"timed out, with no known end of {some(open_ids)}"])
+        unseen = [name for name in open_ids if sight and not sight.attempts[subject(name)]]
+        hint = f"; no job {some(unseen)} has been seen{f' in {cluster}' if cluster else ''}" if unseen else ""
+        print_notes([f"timed out, with no known end of {some(open_ids)}{hint}"])
         raise typer.Exit(TIMED_OUT)
     raise typer.Exit(any(state != "COMPLETED" for state in states.values()))

@@ -13,23 +13,27 @@ from jobtide.analysis.story import find_attempts, goes_by, separate_jobs
 from jobtide.consumer.subscription import subscribe
 from jobtide.lake.layout import Lake
 from jobtide.lake.reader import Reader
-from jobtide.model.states import MAY_BE_RERUN
+from jobtide.model.states import FINAL
 from jobtide.queries.scope import Fetch, Row, Scope
 from jobtide.wording import some
 from jobtide_connectors.errors import UsageError
 
-_FINALITY = """
-SELECT run_key, arg_max_null(is_final, revision) AS is_final FROM job_events WHERE job_id IN $ids GROUP BY run_key
+_PASTS = """
+SELECT
+    run_key, arg_max_null(is_final, revision) AS is_final, bool_or(to_state NOT IN $ended) AS was_seen_alive,
+    list(DISTINCT coalesce(display_id, job_id)) AS shown_as
+FROM job_events WHERE job_id IN $ids GROUP BY run_key
 """
+_NO_PAST: Row = {"is_final": None, "was_seen_alive": False, "shown_as": ()}
 
 
 class Sight(NamedTuple):
-    attempts: dict[str, list[Row]]  # by the id that the user gave
+    attempts: dict[str, list[Row]]  # by the subject of each id that the user gave
     known_until: dict[str, datetime]  # by cluster
 
     def outcomes(self, name: str, since: datetime | None) -> dict[str, str] | None:
         """Of several jobs that have had the id, the newest counts."""
-        attempts = [each for each in self.attempts[name] if not since or each["queued_at"] >= since]
+        attempts = [each for each in self.attempts[endings.subject(name)] if not since or each["queued_at"] >= since]
         if len(clusters := sorted({each["cluster"] for each in attempts})) > 1:
             raise UsageError(f"the clusters {some(clusters)} each have a job {name}: give --cluster")
         if not attempts:
@@ -39,9 +43,10 @@ class Sight(NamedTuple):
 
 def in_lake(lake: Lake, names: list[str], cluster: str | None) -> Iterator[Sight]:
     """Yields at least once a second. Looking takes at most a tenth of the time, and only follows a write."""
+    names = list(dict.fromkeys(map(endings.subject, names)))
     seen, sight, due_at = None, Sight({name: [] for name in names}, {}), 0.0
     while True:
-        if time.monotonic() >= due_at and (files := lake.names(["jobs", "job_sources"])) != seen:
+        if time.monotonic() >= due_at and (files := lake.names(["jobs", "job_sources", "source_events"])) != seen:
             began, seen = time.monotonic(), files
             sight = _look(Reader(lake).fetch, names, cluster)
             due_at = began + 10 * (time.monotonic() - began)
@@ -51,13 +56,11 @@ def in_lake(lake: Lake, names: list[str], cluster: str | None) -> Iterator[Sight
 
 def _look(fetch: Fetch, names: list[str], cluster: str | None) -> Sight:
     found = {name: find_attempts(fetch, name, cluster) for name in names}
-    doubtful = [each["job_id"] for attempts in found.values() for each in attempts if each["state"] in MAY_BE_RERUN]
-    final = (
-        {row["run_key"]: row["is_final"] for row in fetch(Scope().fill(_FINALITY, ids=doubtful))} if doubtful else {}
-    )
+    ids = sorted({each["job_id"] for attempts in found.values() for each in attempts})
+    pasts = {row["run_key"]: row for row in fetch(Scope().fill(_PASTS, ids=ids, ended=sorted(FINAL)))} if ids else {}
     reached = fetch("SELECT cluster, max(last_at) AS last_at FROM job_sources GROUP BY cluster")
     return Sight(
-        {name: [each | {"is_final": final.get(each["run_key"])} for each in own] for name, own in found.items()},
+        {name: [each | pasts.get(each["run_key"], _NO_PAST) for each in own] for name, own in found.items()},
         {row["cluster"]: row["last_at"] for row in reached},
     )
 
@@ -66,28 +69,33 @@ def on_kafka(config: Path | None, stored: Sight, cluster: str | None) -> Iterato
     """Goes on from what the lake has, since the topics forget. Yields None until it has caught up with them."""
     attempts = {name: {each["run_key"]: each for each in own} for name, own in stored.attempts.items()}
     known_until = dict(stored.known_until)
-    with subscribe("job", config=config, where={"cluster": cluster} if cluster else None, follow=False) as subscription:
+    where = {"cluster": cluster} if cluster else None
+    with subscribe("job", "source.heartbeat", config=config, where=where, follow=False) as subscription:
         for events, is_drained in subscription.batches():
             for event in map(asdict, events):
-                key, at = event["run_key"], event["reported_at"]
-                known_until[event["cluster"]] = max(known_until.get(event["cluster"], at), at)
-                for name, own in attempts.items():
-                    # A row of waiting tasks stops going by a task's id when that task starts.
-                    if event["revision"] >= own.get(key, {}).get("revision", 0):
-                        own.pop(event["former_run_key"], None)
-                        own.pop(key, None)
-                        own |= {key: _as_attempt(event)} if goes_by(name, event) else {}
+                is_heartbeat = event["type"] == "source.heartbeat"
+                if at := event["since" if is_heartbeat else "reported_at"]:
+                    known_until[event["cluster"]] = max(known_until.get(event["cluster"], at), at)
+                for name, own in () if is_heartbeat else attempts.items():
+                    _follow(name, own, event)
             ordered = {name: sorted(own.values(), key=_order) for name, own in attempts.items()}
             yield Sight(ordered, known_until) if is_drained else None
 
 
-def _as_attempt(event: Row) -> Row:
-    queued_at = event["submitted_at"] or event["started_at"] or event["occurred_at"]
-    return event | {
-        "state": event["to_state"],
-        "queued_at": queued_at,
-        "counted_until": event["ended_at"] or event["reported_at"],
-    }
+def _follow(name: str, attempts: dict[str, Row], event: Row) -> None:
+    key = event["run_key"]
+    if event["revision"] < attempts.get(key, {}).get("revision", 0):
+        return
+    renamed = attempts.pop(event["former_run_key"], _NO_PAST)
+    past = attempts.pop(key, renamed)
+    if goes_by(name, event):
+        attempts[key] = event | {
+            "state": event["to_state"],
+            "queued_at": event["submitted_at"] or event["started_at"] or event["occurred_at"],
+            "counted_until": event["ended_at"] or event["reported_at"],
+            "was_seen_alive": past["was_seen_alive"] or event["to_state"] not in FINAL,
+            "shown_as": {*past["shown_as"], event["display_id"]},
+        }
 
 
 def _order(attempt: Row) -> tuple[datetime, int]:

@@ -1,6 +1,6 @@
 """How a scheduler writes job ids."""
 
-from collections.abc import Container
+from collections.abc import Mapping
 
 
 class IdSyntax:
@@ -14,9 +14,13 @@ class IdSyntax:
         """Returns whether the id covers the pending tasks of an array, and so changes as they start."""
         return False
 
-    def has_last_task(self, array_id: str, job_ids: Container[str]) -> bool:
-        """Returns False if the raw ids of an array's known tasks show that it has more."""
-        return True
+    def tasks(self, display_id: str) -> set[str]:
+        """Returns the ids of the tasks that an id covers, where tasks can share a row."""
+        return set()
+
+    def is_whole_array(self, array_id: str, display_ids: Mapping[str, str]) -> bool:
+        """Returns whether these tasks, by their raw ids, show that the array has no others."""
+        return False
 
     def fallback_id(self, typed: str) -> str | None:
         """Returns the id to look up if the lake has no job under the id that a user typed."""

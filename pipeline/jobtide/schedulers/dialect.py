@@ -10,9 +10,11 @@ from jobtide.model.ids import IdSyntax
 class Flags(NamedTuple):
     """How a job asks for CPUs, for memory such as 12G, and for a time of hours and minutes, or else seconds."""
 
-    cpus: str = "{} CPUs"
-    memory: str | None = "{} of memory"  # None if the limit is not on resident memory
-    time: str = "{0}:{1:02d} hours"
+    cpus: str
+    total_cpus: str  # for a job of several tasks
+    memory: str | None  # None if the limit is not on resident memory
+    time: str
+    separator: str = " "
 
 
 class Dialect(NamedTuple):
@@ -21,7 +23,7 @@ class Dialect(NamedTuple):
     views: Mapping[str, str] = {}  # by name, written as the files in lake/views are
     other_names: tuple[str, ...] = ()  # in the column `scheduler`, besides the name of its folder
     shares_nodes: bool = False  # several of its clusters may run jobs on one pool of nodes
-    flags: Flags = Flags()
+    flags: Flags = Flags("{} CPUs", "{} CPUs in all", "{} of memory", "{0}:{1:02d} hours", ", ")
     meters_nodes: bool = False  # a job's energy is that of its whole nodes
     # What an audit must allow for:
     has_slots_per_partition: bool = False  # each partition on a node may fill all of the node's `cpus`

@@ -16,11 +16,15 @@ _SIGNATURE = re.compile(_HEADER.encode(), re.IGNORECASE | re.MULTILINE)
 
 
 def parse(snapshot: Snapshot) -> Iterator[Observation]:
-    header, gpus = snapshot.heading, dict[tuple[object, ...], GpuSeries]()
-    for number, line in enumerate(snapshot.text.split("\n")):
+    lines, gpus = snapshot.text.split("\n"), dict[tuple[object, ...], GpuSeries]()
+    # The header is repeated, so a file that was cut or rotated has rows before its first one.
+    if not (header := snapshot.heading or next(filter(_IS_HEADER.match, lines), None)):
+        raise ValueError("the header of `nvidia-smi dmon` is missing")
+    is_titled = bool(snapshot.heading)
+    for number, line in enumerate(lines):
         if _IS_HEADER.match(line):
-            header = line
-        elif line.strip() and not line.startswith("#") and header:
+            header, is_titled = line, True
+        elif line.lstrip()[:1].isdigit() or (is_titled and line.strip() and not line.startswith("#")):
             names = header.lower().removeprefix("#").split()
             if not {"date", "time"} <= set(names):
                 raise ValueError("the samples have no date and time: run `nvidia-smi dmon` with -o DT")
@@ -29,8 +33,6 @@ def parse(snapshot: Snapshot) -> Iterator[Observation]:
                 yield from nvidia_smi.add(row, [*row, *_NAMES.values()], gpus, snapshot)
             except PARSE_ERRORS as error:
                 yield Rejected(str(error), number, line)
-    if not header:
-        raise ValueError("the header of `nvidia-smi dmon` is missing")
     yield from gpus.values()
 
 

@@ -28,14 +28,14 @@ WITH periods AS (
         *,
         seconds / 3600 AS hours,
         ended_at >= since AND ended_at < until AS ended_here,
-        if(cpu_seconds IS NULL OR NOT (cpus > 0 AND run_seconds > 0) IS TRUE, NULL, least(cpu_seconds / (cpus * run_seconds), 1)) AS cpu_used,
-        if(peak_memory_bytes IS NULL OR NOT (memory_bytes > 0) IS TRUE, NULL, least(peak_memory_bytes / memory_bytes, 1)) AS memory_used,
+        if(cpu_seconds >= 0 AND cpus > 0 AND run_seconds > 0, least(cpu_seconds / (cpus * run_seconds), 1), NULL) AS cpu_used,
+        if(peak_memory_bytes > 0 AND memory_bytes > 0, least(peak_memory_bytes / memory_bytes, 1), NULL) AS memory_used,
         cpus * hours * (1 - cpu_used) AS cpu_waste,
         memory_bytes / 2 ** 30 * hours * (1 - memory_used) AS gib_waste,
-        1 - greatest(cpu_used, memory_used, if(gpus > 0, coalesce(1 - wasted_gpu_hours / nullif(gpu_hours, 0), 1), NULL)) AS unused_share,
+        1 - greatest(cpu_used, memory_used, 1 - wasted_gpu_hours / nullif(gpu_hours, 0)) AS unused_share,
         list_sum([
             cpu_waste * cpu_hour, gib_waste * gib_hour, gpu_cost,
-            if(cpu_used IS NULL, NULL, unused_share * hours * list_sum([billing * billing_hour, len(nodes) * node_hour]))
+            if(cpu_used IS NULL OR (gpus > 0 AND wasted_gpu_hours IS NULL), NULL, unused_share * hours * list_sum([billing * billing_hour, len(nodes) * node_hour]))
         ]) AS cost
     FROM with_run_time('runs')
     LEFT JOIN $prices USING (rate_number)

@@ -1,5 +1,6 @@
 /* Energy: each attempt's figure from accounting, spread evenly over its run, or else that of its GPUs' samples. Never both.
-   A node's meter counts in full for every job on it, so jobs that shared a node divide their figures by their CPUs.
+   A node's meter counts in full for every job on it, so jobs that shared a node divide their figures by their CPUs,
+   and a job's samples do not count while a neighbour's meter includes them.
    kwh is what was measured; cost and co2e_kg are for kwh times the site's pue. covered_share is of all the run time. */
 WITH periods AS (
     FROM $periods
@@ -11,22 +12,28 @@ WITH periods AS (
 ), metered AS (
     SELECT cluster, min(started_at) AS first, max(counted_until) AS last FROM runs WHERE energy_joules > 0 AND $by_node GROUP BY cluster
 ), placed AS MATERIALIZED (
-    SELECT cluster, run_key, started_at, counted_until, coalesce(cpus, 1) / len(nodes) AS weight, unnest(nodes) AS node
+    SELECT cluster, run_key, started_at, counted_until, coalesce(cpus, 1) / len(nodes) AS weight, unnest(nodes) AS node,
+        coalesce(energy_joules > 0, false)::INTEGER AS has_meter
     FROM timed_runs JOIN metered USING (cluster)
     WHERE started_at < last AND counted_until > greatest(first, started_at) AND cpus IS DISTINCT FROM 0
 ), loads AS (
     SELECT
         cluster, node, moment, sum(sum(change)) OVER by_time AS load, sum(sum(sign(change))) OVER by_time AS jobs,
+        sum(sum(sign(change) * has_meter)) OVER by_time AS meters,
         epoch(lead(moment) OVER by_time - moment) AS lasts
-    FROM (SELECT cluster, node, unnest([started_at, counted_until]) AS moment, unnest([weight, -weight]) AS change FROM placed)
+    FROM (SELECT cluster, node, has_meter, unnest([started_at, counted_until]) AS moment, unnest([weight, -weight]) AS change FROM placed)
     GROUP BY cluster, node, moment
     WINDOW by_time AS (PARTITION BY cluster, node ORDER BY moment)
 ), clocks AS MATERIALIZED (
     -- The seconds of the node that a weight of 1 has had so far.
-    SELECT cluster, node, moment, coalesce(sum(lasts / load) FILTER (jobs > 0) OVER earlier, 0) AS reading
+    SELECT
+        cluster, node, moment, coalesce(sum(lasts / load) FILTER (jobs > 0) OVER earlier, 0) AS reading,
+        coalesce(sum(lasts) FILTER (meters > 0) OVER earlier, 0) AS metered_seconds
     FROM loads WINDOW earlier AS (PARTITION BY cluster, node ORDER BY moment ROWS BETWEEN UNBOUNDED PRECEDING AND 1 PRECEDING)
 ), parts AS (
-    SELECT run_key, round(avg(weight * (b.reading - a.reading) / epoch(counted_until - started_at)), 6) AS own_part
+    SELECT
+        run_key, round(avg(weight * (b.reading - a.reading) / epoch(counted_until - started_at)), 6) AS own_part,
+        avg((b.metered_seconds - a.metered_seconds) / epoch(counted_until - started_at)) AS metered_share
     FROM placed p
     JOIN clocks a ON (a.cluster, a.node, a.moment) = (p.cluster, p.node, started_at)
     JOIN clocks b ON (b.cluster, b.node, b.moment) = (p.cluster, p.node, counted_until)
@@ -41,7 +48,8 @@ WITH periods AS (
     SELECT
         *,
         nullif(energy_joules, 0) * coalesce(own_part, 1) * coalesce(inside / nullif(elapsed, 0), 1) / 3.6e6 AS of_accounting,
-        if(of_accounting IS NULL, gpu_joules / 3.6e6, NULL) AS of_samples,
+        nullif(1 - coalesce(metered_share, 0), 0) AS unmetered,
+        if(of_accounting IS NULL, unmetered * gpu_joules / 3.6e6, NULL) AS of_samples,
         coalesce(of_accounting, of_samples) AS own_kwh
     FROM with_run_time('runs')
     LEFT JOIN parts USING (run_key)
@@ -54,10 +62,13 @@ SELECT
     sum(own_kwh) AS kwh,
     $cost AS energy_cost,
     sum(own_kwh * pue * co2e_kg_per_kwh) AS co2e_kg,
-    sum(inside * if(of_accounting IS NULL, coalesce(sampled_share, 0), 1)) / nullif(sum(inside), 0) AS covered_share,
+    sum(inside * if(of_accounting IS NULL, coalesce(unmetered * sampled_share, 0), 1)) / nullif(sum(inside), 0) AS covered_share,
     sum(of_accounting) AS accounting_kwh,
     sum(of_samples) AS gpu_kwh,
-    {divided: countif(own_part < 1 AND of_accounting IS NOT NULL), unpriced: countif(own_kwh IS NOT NULL AND factor_number IS NULL)} AS notes
+    {
+        divided: countif(own_part < 1 AND of_accounting IS NOT NULL),
+        energy_cost: countif(own_kwh IS NOT NULL AND price_per_kwh IS NULL), co2e_kg: countif(own_kwh IS NOT NULL AND co2e_kg_per_kwh IS NULL)
+    } AS notes
 FROM measured$tree
 GROUP BY $by
 ORDER BY $first kwh DESC NULLS LAST, $by

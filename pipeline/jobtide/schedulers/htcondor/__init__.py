@@ -13,5 +13,5 @@ class CondorIds(IdSyntax):
         return f"{int(found[1])}.{int(found[2])}" if found else None
 
 
-_FLAGS = Flags("request_cpus={}", "request_memory={}", "allowed_execute_duration={2}")
+_FLAGS = Flags("request_cpus={}", "request_cpus={}", "request_memory={}", "allowed_execute_duration={2}")
 DIALECT = Dialect(CondorIds(), shares_nodes=True, flags=_FLAGS)

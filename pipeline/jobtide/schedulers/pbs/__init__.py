@@ -8,8 +8,11 @@ from jobtide.schedulers.dialect import Dialect, Flags
 
 class PbsIds(IdSyntax):
     def fallback_id(self, typed: str) -> str | None:
-        """Ids are stored without the server's name."""
-        return found[1] if (found := re.fullmatch(r"([\d\[\]]+)\.[a-zA-Z].*", typed)) else None
+        """Ids are stored without the server's name, and an array's without its empty brackets."""
+        found = re.fullmatch(r"(\d+(?:\[\d+\])?)(?:\[\])?(?:\.[a-zA-Z].*)?", typed)
+        return found[1] if found and found[1] != typed else None
 
 
-DIALECT = Dialect(PbsIds(), flags=Flags("-l ncpus={}", "-l mem={}b", "-l walltime={0}:{1:02d}:00"))
+# Without `-l`, since the first two belong inside a `select` where a job has one.
+_FLAGS = Flags("ncpus={}", "ncpus={}", "mem={}b", "walltime={0}:{1:02d}:00")
+DIALECT = Dialect(PbsIds(), flags=_FLAGS)

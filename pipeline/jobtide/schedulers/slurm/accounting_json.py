@@ -83,6 +83,7 @@ class Figures(Record):
 class StepTres(Record):
     requested: Figures = field(default_factory=Figures)  # despite the name, the step's memory use and reads
     consumed: Figures = field(default_factory=Figures)  # what the step wrote
+    allocated: list[Amount] = []
 
 
 class StepName(Record):
@@ -99,6 +100,7 @@ class Step(Record):
     step: StepName = field(default_factory=StepName)
     tres: StepTres = field(default_factory=StepTres)
     time: StepTime = field(default_factory=StepTime)
+    state: str | list[str] = ""
 
 
 class Key(Struct):
@@ -244,8 +246,12 @@ def _usage(entry: Job, steps: list[Step]) -> Usage | None:
 
 def _memory(step: Step) -> memory.StepMemory:
     total = _largest(step.tres.requested.total, "mem")
-    if step.step.name in memory.OF_ONE_TASK:
-        return memory.StepMemory(total or _largest(step.tres.requested.max, "mem"))
+    if is_one_task := step.step.name in memory.OF_ONE_TASK:
+        total = total or _largest(step.tres.requested.max, "mem")
+    if "OUT_OF_MEMORY" in step.state:
+        total = memory.of_killed_step(total, values.optional(_tres, step.tres.allocated))
+    if is_one_task:
+        return memory.StepMemory(total)
     return memory.StepMemory(total, *(values.optional(reply.moment, at) for at in (step.time.start, step.time.end)))
 
 

@@ -4,6 +4,8 @@ from itertools import accumulate
 from math import inf
 from typing import NamedTuple
 
+from jobtide.schedulers.slurm.resources import Tres
+
 OF_ONE_TASK = ("batch", "extern", "interactive")  # these steps last as long as the job, and mostly wait for the others
 
 
@@ -11,6 +13,11 @@ class StepMemory(NamedTuple):
     total: int | None  # the sum of its tasks' peaks, or None if only the largest task is known
     start: int | None = None  # None for a step that is not added to others
     end: int | None = None
+
+
+def of_killed_step(sampled: int | None, held: Tres | None) -> int | None:
+    """A step that ran out of memory had reached its limit, though samples mostly miss that."""
+    return max(held.memory_bytes, sampled or 0) if held and held.memory_bytes and held.nodes == 1 else sampled
 
 
 def peak(steps: list[StepMemory]) -> int | None:

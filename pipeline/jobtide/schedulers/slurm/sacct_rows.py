@@ -299,6 +299,8 @@ def _memory(row: Row, step: str, snapshot: Snapshot) -> memory.StepMemory | None
         total = largest if tasks == 1 or (tasks is None and _is_one_task(row, step)) else None
     else:
         return None
+    if step and row.get("state", "").startswith("OUT_OF_ME"):
+        total = memory.of_killed_step(total, resources.tres(row.get("alloctres")))
     if not step.isdecimal():
         return memory.StepMemory(total)
     return memory.StepMemory(total, _start(row, snapshot), snapshot.clock.latest(row.get("end", ""), None))
