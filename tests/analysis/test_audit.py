@@ -80,6 +80,12 @@ def test_a_suspension_excuses_an_excess_only_for_as_long_as_it_lasted(site):
     assert [each[1:] for each in found(site)] == expected
 
 
+def test_one_suspension_does_not_excuse_several_excesses(site):
+    others = (job(number, number, number + 1, cpus=32) for number in (2, 4, 6, 8))
+    site.ingest(nodes("g1", "g2"), accounting(job(1, 1, 10, cpus=32, suspended=1), *others))
+    assert [each[1:] for each in found(site)] == [(["1", "2", "4", "6", "8"], 3 * 32, 0)]
+
+
 def test_the_attempts_that_cannot_be_compared_are_counted(site):
     strays = (job(number, 0, 1, "g1.example.org", cpus=800) for number in (1, 2))
     site.ingest(nodes("g1"), accounting(*strays, job(3, 0, 1)))

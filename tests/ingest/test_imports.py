@@ -521,6 +521,40 @@ def test_the_zone_of_a_captured_line_is_inherited_and_is_checked(new_site, monke
     assert "wrong time zone" in other.ingest(CAPTURED + export(1), options=(), status=2).err
 
 
+@pytest.mark.parametrize("dated", [CAPTURED + export(1), in_unix_seconds(1)])
+def test_the_files_of_one_import_cannot_have_a_job_in_two_zones(site, monkeypatch, dated):
+    monkeypatch.setenv("TZ", "UTC")
+    assert "twice and 1 h apart" in site.ingest(dated, export(1), options=(), status=2).err
+    site.ingest(dated, export(1), options=("--tz", "Europe/Oslo"))
+    assert site.values(HOURS) == [(1,)]
+
+
+def test_an_offset_does_not_erase_the_zone_that_is_inherited(site, monkeypatch):
+    monkeypatch.setenv("TZ", "UTC")
+    for text in (CAPTURED + export(1), "captured 2025-03-06T12:00:00+01:00\n" + export(2), export(3)):
+        site.ingest(text, options=())
+    assert site.values("SELECT hour(started_at) FROM jobs") == [(9,)] * 3
+
+
+def test_a_log_is_compared_again_after_its_first_job(site):
+    site.ingest(export(1))
+    site.write("a.txt", export(2))
+    site.configure(tail('tz = "UTC"\ncluster = "hpc"')).run_until_idle()
+    site.write("a.txt", export(2, 1))
+    site.run_until_idle(status=2)
+    assert site.values(HOURS) == [(2,)]
+
+
+def test_a_start_is_compared_though_the_submission_was_let_in(site):
+    site.ingest(export(1))
+    log = "[2025-03-01T09:00:00.100] _slurm_rpc_submit_batch_job: JobId=1 InitPrio=1 usec=300\n"
+    site.write("a.txt", log)
+    site.configure(tail('tz = "Europe/Oslo"')).run_until_idle()
+    site.write("a.txt", log + "[2025-03-01T10:00:00.100] sched: Allocate JobId=1 NodeList=g1 #CPUs=4 Partition=p\n")
+    site.run_until_idle(status=2)
+    assert site.values("SELECT count(started_at) FROM jobs") == [(1,)]
+
+
 def test_a_sources_wrong_zone_can_be_corrected(site):
     site.write("a.txt", export(1, 2))
     source = '[[rate]]\ngpu_hour = 2\n[[source]]\nname = "a"\ncommand = ["cat", "a.txt"]\ntz = '

@@ -142,7 +142,7 @@ def test_a_burst_is_one_incident_named_by_its_worst_line(site):
     query = "SELECT code, pci_address, lines, epoch(struck_at - began_at), epoch(last_at - began_at) FROM faults"
     query += " ORDER BY began_at"
     assert site.values(query) == [
-        ("48", "0000:9b:00", 4, 100.1, 100.2),
+        ("48", "0000:9b:00", 4, 100, 100.2),
         ("13", "0000:3b:00", 1, 0, 0),
         ("43", "0000:9b:00", 1, 0, 0),
     ]
@@ -271,6 +271,24 @@ def test_a_sites_kind_renames_the_incident_that_it_overrules(site):
         1, "Memory failure: 0x2f: recovery action: Ignored"
     )
     site.ingest(log)
-    site.configure("[[fault]]\nkind = 'injected'\npattern = 'EDAC MC1: '\ncause = 'system'")
+    site.configure("[[fault]]\nkind = 'injected'\npattern = 'EDAC MC1: |Memory failure: 0x2f'\ncause = 'system'")
     site.ingest(log, options=("--config", site.config))
     assert site.values(FAULTS) == [("gpu01", "injected", None, "system", 2)]
+
+
+@pytest.mark.parametrize(
+    ("played_down", "graver", "code"),
+    [(xid(31), xid(79), "79"), ("I/O error, dev sdz, sector 5", "nvme nvme0: controller is down", "nvme0")],
+)
+def test_a_sites_kind_hides_no_graver_line(site, played_down, graver, code):
+    site.configure("[[fault]]\nkind = 'own'\npattern = '\\): 31,|dev sdz'\ncause = 'user'")
+    site.ingest(line(0, played_down) + line(10, graver), options=("--config", site.config))
+    assert site.values("SELECT code, cause FROM faults") == [(code, "hardware")]
+
+
+@pytest.mark.parametrize(
+    ("text", "is_corrected"), [("pid=1, name=Fatal XC0, RLW Nonfatal XC0 i0", True), ("NETIR Fatal XC0 i0", False)]
+)
+def test_only_the_driver_calls_a_links_error_fatal(site, text, is_corrected):
+    site.ingest(line(0, xid(145, text=text)))
+    assert site.values("SELECT is_corrected FROM faults") == [(is_corrected,)]

@@ -246,6 +246,7 @@ def test_lesser_errors_do_not_prolong_a_hardware_fault(site, grave, lesser, cut)
         (UNCORRECTED, "FAILED", 660, False),
         (UNCORRECTED, "NODE_FAIL", 660, True),
         (UNCORRECTED, "OUT_OF_MEMORY", 300, False),
+        ("a.out[8]: segfault at 0 ip 55d1 sp 7ffd error 6", "NODE_FAIL", 300, False),
         ("mlx5_core 0000:1a:00.0 ib0: Link down", "FAILED", 300, False),
         ("mlx5_core 0000:1a:00.0 ib0: Link down", "NODE_FAIL", 300, True),
     ],
@@ -298,3 +299,29 @@ def test_forget_covers_a_login_that_a_sites_pattern_has_as_its_code(site):
     for lake in (site.lake, new):
         printed = jobtide("events", "--type", "fault", "--lake", lake, "-o", "json").out
         assert "quota" in printed and "zelda" not in printed
+
+
+def test_a_later_and_worse_error_leaves_the_job_that_the_first_has_killed(site):
+    site.ingest(HISTORY, gpu_list(), line(100, xid(48)))
+    site.ingest(line(220, xid(79)))
+    assert ("1", "gpu", True) in site.values(LINKS) and site.values("SELECT code FROM faults") == [("79",)]
+
+
+def test_a_kill_without_its_cgroups_line_is_not_its_neighbours(site):
+    jobs = [Attempt(1, T0, T0, T0 + 900), Attempt(2, T0, T0, T0 + 122, "OUT_OF_MEMORY", user="bo")]
+    other = line(120, "Memory cgroup out of memory: Killed process 99 (b) total-vm:100kB", "cpu01")
+    site.ingest(sacct(jobs), oom(100, f"{V2}/job_1", "cpu01") + other)
+    assert site.values(LINKS) == [("1", "cgroup", False), ("1", "node", False), ("2", "node", True)]
+
+
+def test_a_replay_from_one_key_to_another_keeps_lines_and_jobs_alike(site):
+    texts = {"zelda[3]": "hello", "crontab[4]": "(yuri) LIST (yuri)", "su[5]": "(to yuri) zelda on pts/0"}
+    site.write("key", "old")
+    site.configure('pseudonym_key_file = "key"\nlog_programs = "*"')
+    for each in (ZELDA, "".join(line(20, text, tag=tag) for tag, text in texts.items())):
+        site.ingest(each, options=("--tz", "UTC", "--config", site.config))
+    site.write("key", "new")
+    new = site.folder / "new"
+    assert jobtide("replay", new, "--rekey", "--config", site.config).status == 0
+    printed = jobtide("logs", "--lake", new).out
+    assert printed.count(pseudonym("zelda", b"new")) == 2 and not re.search("zelda|yuri", printed)

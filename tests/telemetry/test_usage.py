@@ -42,6 +42,7 @@ def test_a_job_that_uses_one_of_its_two_gpus(site):
             "gpu_hours": 4,
             "sampled_hours": 4,
             "idle_hours": 2.5,
+            "spinning_hours": 0,
             "mean_util_percent": 30,
             "peak_memory_bytes": 2048 * MIB,
             "energy_joules": 400 * 2 * HOUR,

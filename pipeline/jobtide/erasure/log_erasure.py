@@ -1,8 +1,9 @@
 """Keeps forgotten people, and with pseudonyms everyone, out of the text of `log_lines`."""
 
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Iterator
 from pathlib import Path
 
+import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
@@ -12,8 +13,7 @@ from jobtide.lake.layout import Lake
 from jobtide.lake.log_writer import Hide
 from jobtide.lake.sql import quoted
 from jobtide.logs import people
-from jobtide.logs.columns import with_columns
-from jobtide.model.forgotten import SHORTEST_UID, Forgotten
+from jobtide.model.forgotten import SHORTEST_UID, Forgotten, is_pseudonym
 
 # A cgroup's path, and the line with which a node's daemon starts a job, give the job together with its owner's uid.
 _UIDS = r"""
@@ -35,7 +35,7 @@ def hider(lake: Lake, key: bytes | None) -> Hide | None:
     gone = forgotten.read(lake)
     if not (key or gone):
         return None
-    users = _users(lake) if key else set()
+    users = _names(lake) if key else set()
 
     def in_place(name: str) -> str:
         return _forgotten_as(gone, name) or (pseudonym(name, key) if key else name)
@@ -55,9 +55,13 @@ def erase(lake: Lake, gone: Forgotten, on_file: Callable[[Path], object]) -> Non
     _rewrite(lake, lambda messages: people.hidden(messages, rename, rename), on_file)
 
 
-def apply_key(lake: Lake, key: bytes) -> None:
-    """For lines that were stored without this key."""
-    if lake.names([log_files.TABLE]) and (hide := hider(lake, key)):
+def apply_key(lake: Lake, key: bytes | None, origin: Lake) -> None:
+    """For lines that were copied from a lake with another key, or none. Its jobs show who its pseudonyms are now."""
+    if not lake.names([log_files.TABLE]):
+        return
+    if renamed := _new_names(origin, lake):
+        _rewrite(lake, lambda texts: people.with_other_pseudonyms(texts, renamed), lambda path: None)
+    if key and (hide := hider(lake, key)):
         _rewrite(lake, hide, lambda path: None)
 
 
@@ -68,8 +72,8 @@ def _rewrite(lake: Lake, hide: Hide, on_file: Callable[[Path], object]) -> None:
         with lake.locked("logs"), commits.changing(lake, "logs") as draft_of:
             if path.exists() and damage.is_intact(lake, path, manifest.read(lake)):
                 lines = log_writer.read(path)
-                if not (messages := hide(lines["message"])).equals(lines["message"]):
-                    log_writer.write(draft_of(path), with_columns(lines, message=messages))
+                if not (changed := log_writer.hidden(lines, hide)).equals(lines):
+                    log_writer.write(draft_of(path), changed)
         on_file(path)
 
 
@@ -87,8 +91,22 @@ def _forgotten_as(gone: Forgotten, name: str) -> str | None:
     return holders[0].pseudonym if holders else None
 
 
-def _users(lake: Lake) -> set[str]:
-    found = set[str]()
+def _names(lake: Lake) -> set[str]:
+    return {name for jobs in _of_jobs(lake, "user_name") for name in pc.unique(jobs["user_name"]).to_pylist()}
+
+
+def _new_names(old: Lake, new: Lake) -> dict[str, str]:
+    """By their pseudonyms in the old lake, going by some attempts of each user."""
+    owners: dict[str, str] = {}
+    for jobs in _of_jobs(old, "run_key", "user_name"):
+        some = jobs.drop_null().group_by("user_name").aggregate([("run_key", "max")]).to_pylist()
+        owners |= {row["run_key_max"]: row["user_name"] for row in some if is_pseudonym(row["user_name"])}
+    is_chosen = pc.field("run_key").isin(pa.array(owners, pa.string()))
+    rows = (row for jobs in _of_jobs(new, "run_key", "user_name") for row in jobs.filter(is_chosen).to_pylist())
+    pairs = ((owners[row["run_key"]], row["user_name"]) for row in rows)
+    return {before: after for before, after in pairs if after and after != before}
+
+
+def _of_jobs(lake: Lake, *columns: str) -> Iterator[pa.Table]:
     for path in filter(None, (commits.located(lake, name) for name in commits.listing(lake, ["jobs"]))):
-        found.update(pc.unique(pq.ParquetFile(path).read(["user_name"])["user_name"]).to_pylist())
-    return found
+        yield pq.ParquetFile(path).read(columns)

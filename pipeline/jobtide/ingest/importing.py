@@ -75,6 +75,7 @@ class Importing(ExitStack):
         self.sorter.finish()
         self._ahead.expect(self.sorter.size)  # only now is the size of compressed files and of standard input known
         self._is_routine = zones.are_usual and divided.separate == {template.cluster}
+        self._is_mixed = zones.are_mixed and not self._is_forced
 
     def survey(self) -> "Survey":
         """Processes the input in a scratch lake. If this process will not do that again, its rejects are counted."""
@@ -89,13 +90,18 @@ class Importing(ExitStack):
         """Raises UsageError if the input would be billed twice. Input for the lake's one cluster and zone cannot be."""
         is_doubtful = not self._is_routine and bool(self._lake.names(["job_events", EXPIRED_USE]))
         may_repeat = (is_doubtful or bool(self._config.kafka)) and not self._is_forced
-        if not (may_repeat or self._is_dry or self._is_handed_over):
+        if not (may_repeat or self._is_mixed or self._is_dry or self._is_handed_over):
             return None
         survey = self.survey()
         if may_repeat and (twins := survey.twins()):
             raise UsageError(
                 f"nothing is stored, as it would be billed twice: {twins}. Give the --cluster and --tz that it has"
                 " there, or undo the other import (see `jobtide imports`), or add --force if they are other jobs"
+            )
+        if self._is_mixed and (twins := survey.own_twins()):
+            raise UsageError(
+                f"nothing is stored, as it would be billed twice: {twins}. Give the zone of their local times as --tz,"
+                " or ingest files of different zones one by one, or add --force if they are other jobs"
             )
         self._surveyed = survey
         return survey

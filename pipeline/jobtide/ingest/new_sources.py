@@ -16,18 +16,24 @@ from jobtide_connectors import clock
 from jobtide_connectors.capture import Capture
 from jobtide_connectors.errors import UsageError
 
+ENOUGH = 1 << 17  # bytes of a log, which tell of some hundred jobs
 
-def check_is_new(config: Config, source: Source, first_jobs: list[Capture], files: list[Path]) -> None:
-    """Compares a source's first snapshots with jobs, and its files, with the lake. Raises UsageError for twins."""
+
+def check_is_new(config: Config, source: Source, first_jobs: list[Capture], files: list[Path]) -> bool:
+    """Compares a source's first snapshots with jobs, and its files, with the lake. Raises UsageError for twins.
+
+    Returns whether that was enough. A poll shows all its jobs at once, while a log's first lines may say little.
+    """
     lake, template = Lake(config.lake), template_for(source).replace(kind="bytes", captured_at=clock.now())
     if not lake.names(["job_events", EXPIRED_USE]) or _is_usual(lake, source, template.tz or template.local_tz):
-        return
+        return True
     with tempfile.TemporaryDirectory(dir=lake.state) as folder:
         first, held = first_jobs[0], Path(folder) / "first jobs"
         held.write_bytes(b"".join(_as_saved(each) for each in first_jobs if each.format == first.format))
         # What is held back is compared by itself, as its file may have been rotated or removed since.
         twins = _twins(config, [held], template.replace(timed=first.timed, format=first.format))
-    if not twins and (present := [file for file in files if file.exists()]):
+    present = [file for file in files if file.exists()]
+    if not twins and present:
         twins = _twins(config, present, template)
     if twins:
         raise UsageError(
@@ -36,6 +42,8 @@ def check_is_new(config: Config, source: Source, first_jobs: list[Capture], file
             f" this source gave them. If they are other jobs, store them with `jobtide ingest --force --cluster"
             f" {source.cluster}` first"
         )
+    size = max(sum(len(each.data) for each in first_jobs), sum(file.stat().st_size for file in present))
+    return not (source.tail or source.topic) or size >= ENOUGH
 
 
 def _twins(config: Config, files: list[Path], template: Capture) -> str | None:

@@ -7,7 +7,6 @@ from jobtide.core.batches import next_batch
 from jobtide.core.cluster import Ports
 from jobtide.core.privacy import pseudonymise
 from jobtide.core.processor import Processor
-from jobtide.erasure import log_erasure
 from jobtide.lake.forgotten import FORGOTTEN
 from jobtide.lake.layout import Lake
 from jobtide.lake.writer import STATE_AT, LakeWriter
@@ -65,7 +64,5 @@ def replay(messages: Iterable[Message], target: Lake, span: tuple[float, float],
         writer.commit(**state, **{FORGOTTEN: len(writer.forgotten) or None})
         if writer.restore_tables():  # the attempts of a period are those that its events show
             writer.commit()
-        if key:
-            log_erasure.apply_key(target, key)
         run_upkeep(target, None, None)
     return total

@@ -50,6 +50,12 @@ FROM (
 GROUP BY 1
 """
 _TWINS = Path(__file__).with_name("twins.sql").read_text()
+# A job that was only waiting may have been let in because it showed too little.
+_NOT_IN_LAKE = """
+FROM {} new ANTI JOIN jobs old ON old.run_key = new.run_key AND (old.started_at IS NOT NULL OR new.started_at IS NULL)
+"""
+_THERE_TWICE = "FROM {} QUALIFY count(*) OVER (PARTITION BY cluster, job_id) = 2"  # a cron job has many like runs
+_NONE_SENT = "SELECT cluster, account, began_at, start_digest FROM expired_use LIMIT 0"
 
 
 class Survey:
@@ -70,15 +76,22 @@ class Survey:
 
     def twins(self) -> str | None:
         """Describes the jobs that the lake has under another cluster or in another time zone, if there are any."""
-        sent = (
-            in_transit.query(self._lake) or "SELECT cluster, account, began_at, start_digest FROM expired_use LIMIT 0"
-        )
-        for twin in Reader(self._lake).fetch(_TWINS.format(offered=self._offered, in_transit=sent)):
+        sent = in_transit.query(self._lake) or _NONE_SENT
+        query = _TWINS.format(new=_NOT_IN_LAKE.format(self._offered), in_transit=sent, in_any_cluster=True)
+        for twin in Reader(self._lake).fetch(query):
             jobs = "the lake has {jobs:,} of these jobs, such as {example}, in the cluster {cluster}".format(**twin)
             if not twin["shift"]:
                 return f"{jobs}, with the same times"
             when = f"{duration(abs(twin['shift']))} {'earlier' if twin['shift'] > 0 else 'later'}"
             return f"{jobs}, but {when}, so one of the two has the wrong time zone"
+        return None
+
+    def own_twins(self) -> str | None:
+        """Describes the jobs that the import itself has in two time zones, if there are any."""
+        query = _TWINS.format(new=_THERE_TWICE.format(self._offered), in_transit=_NONE_SENT, in_any_cluster=False)
+        for twin in Reader(self._scratch).fetch(query):
+            jobs = "{jobs:,} of the jobs, such as {example}".format(**twin)
+            return f"the files have {jobs}, twice and {duration(abs(twin['shift']))} apart"
         return None
 
     def note_as_sent(self, import_id: str) -> None:

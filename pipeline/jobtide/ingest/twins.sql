@@ -1,7 +1,7 @@
 -- Finds offered attempts that the lake has already: with the same id and owner, nothing that tells them apart, and times
 -- that are all the same or all shifted as by a time zone. Returns the commonest such case.
 WITH new AS (
-    FROM {offered} ANTI JOIN jobs USING (run_key)
+    {new}
 ), pairs AS (
     SELECT new, old FROM new JOIN jobs old ON old.job_id = new.job_id
     UNION ALL
@@ -40,7 +40,7 @@ WITH new AS (
 )
 SELECT cluster, shift, count(DISTINCT run_key) AS jobs, min(display_id) AS example
 FROM (FROM compared UNION ALL BY NAME FROM like_digested SEMI JOIN digested USING (start_digest))
-WHERE list_unique(shifts) = 1 AND shift % 900 = 0 AND abs(shift) < 24 * 3600 AND (is_elsewhere OR shift <> 0)
+WHERE list_unique(shifts) = 1 AND shift % 900 = 0 AND abs(shift) < 24 * 3600 AND if(is_elsewhere, {in_any_cluster}, shift <> 0)
 GROUP BY ALL
 ORDER BY jobs DESC, cluster, shift
 LIMIT 1

@@ -1,5 +1,6 @@
 """Reads an import's local times in the zone that the lake or the config has for its cluster."""
 
+from collections import defaultdict
 from contextlib import suppress
 
 from jobtide.config.settings import Config
@@ -20,6 +21,12 @@ class ClusterZones:
         self._intake, self._config, self._may_differ = intake, config, may_differ
         self.are_usual = True  # everything so far is read in the one zone that its cluster has always had
         self._own = OwnZones()
+        self._readings = defaultdict[str, set[str | None]](set)  # by cluster: zones, and None for times with offsets
+
+    @property
+    def are_mixed(self) -> bool:
+        """Whether the import itself may have a job twice, as one of its files is read in a wrong zone."""
+        return any(len(readings) > 1 for readings in self._readings.values())
 
     def follow(self, capture: Capture) -> Capture:
         """Raises UsageError if --tz, or else the config, gives other times than the zone that this format had."""
@@ -49,9 +56,13 @@ class ClusterZones:
             if len(choices) == 1:
                 capture = capture.replace(tz=choices[0])
             elif of_format:
-                capture = capture.replace(local_tz=of_format[-1].name)
+                capture = capture.replace(
+                    local_tz=([zone for zone in of_format if not zone.is_unused] or of_format)[-1].name
+                )
         capture = self._own.noted_in(capture)
         self.are_usual &= {zone.name for zone in of_cluster} == {capture.tz or capture.local_tz}
+        if capture.format not in (None, SYSLOG) and capture.kind == "snapshot" and not snapshots.is_telemetry(capture):
+            self._readings[capture.cluster].add(None if capture.has_offsets else capture.tz or capture.local_tz)
         if capture.format:
             # Times with offsets and local times may be the same jobs, shifted. Only a stated zone is checked just once.
             is_mixed = len({zone.is_unused for zone in of_cluster}) > 1

@@ -36,6 +36,10 @@ def _plain(schema: Any) -> Any:
 _WRITERS = {name: (prefix(each.schema), fastavro.parse_schema(_plain(each.schema))) for name, each in FAMILIES.items()}
 _READERS = {prefix(schema): fastavro.parse_schema(_plain(schema)) for schema in history()}
 _SAMPLE_PREFIX, _SAMPLE_SCHEMA = prefix(samples.schema()), fastavro.parse_schema(_plain(samples.schema()))
+# The samples' first schema had 12 fields, and later ones only append to them.
+_FIELDS = samples.schema()["fields"]
+_VERSIONS = [samples.schema() | {"fields": _FIELDS[:count]} for count in range(12, len(_FIELDS) + 1)]
+_SAMPLE_READERS = {prefix(schema): fastavro.parse_schema(_plain(schema)) for schema in _VERSIONS}
 
 
 def encode(event: Event) -> bytes:
@@ -73,7 +77,7 @@ def encode_samples(cluster: str, series: GpuSeries) -> bytes:
 
 def decode_samples(data: bytes, headers: Headers = ()) -> tuple[str, GpuSeries]:
     """Returns the cluster and the samples. It raises the same errors as `decode`."""
-    record = _record(data, headers, {_SAMPLE_PREFIX: _SAMPLE_SCHEMA}, "a message of GPU samples")
+    record = _record(data, headers, _SAMPLE_READERS, "a message of GPU samples")
     cluster, series = record.pop("cluster"), GpuSeries(**record)
     series.check()
     return cluster, series

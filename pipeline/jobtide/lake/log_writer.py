@@ -90,7 +90,7 @@ class LogWriter:
         if not (near or hide):
             shutil.move(staged, target)
             return int(pq.read_metadata(target).num_rows)
-        lines = _hidden(read(staged), hide)
+        lines = hidden(read(staged), hide)
         for path in near:
             lines = self._without_known(lines, path, hide, draft_of(day / path.name))
         if len(lines):
@@ -101,7 +101,7 @@ class LogWriter:
         """Also notes in the file that this import, or a live source, has given its lines too."""
         stored = read(path)
         may_be_known = pc.is_in(stored["logged_at"], lines["logged_at"])
-        old, new = keys_of(_hidden(stored.filter(may_be_known), hide), _KEY), keys_of(lines, _KEY)
+        old, new = keys_of(hidden(stored.filter(may_be_known), hide), _KEY), keys_of(lines, _KEY)
         is_known, imports = pc.replace_with_mask(may_be_known, may_be_known, pc.is_in(old, new)), stored["imports"]
         joined = pc.binary_join_element_wise(imports, pa.scalar(self._import_id, pa.string()), " ")
         joined = pc.if_else(pc.less(pc.count_substring(joined, " "), MOST_IMPORTS), joined, None)
@@ -189,8 +189,11 @@ def _may_share_lines(lake: Lake, path: Path, moments: pa.Table) -> bool:
     return len(same_time) > 0 and len(moments.join(same_time, moments.column_names, join_type="left semi")) > 0
 
 
-def _hidden(lines: pa.RecordBatch, hide: Hide | None) -> pa.RecordBatch:
-    return with_columns(lines, message=hide(lines["message"])) if hide and len(lines) else lines
+def hidden(lines: pa.RecordBatch, hide: Hide | None) -> pa.RecordBatch:
+    """`logger` gives its user's login as the program."""
+    if not (hide and len(lines)):
+        return lines
+    return with_columns(lines, message=hide(lines["message"]), program=hide(lines["program"]))
 
 
 def _times(lines: pa.RecordBatch) -> pa.Array:

@@ -68,7 +68,7 @@ def _checked(finding: Finding) -> Finding:
     if isinstance(finding, Burst):
         times = 0, finding.began_at, finding.lead.at, finding.last_at, 1000 << 32
         has_marks = finding.marks and min(finding.marks) >= 0 and max(finding.marks) < 1 << 64
-        is_inside = all(finding.began_at <= at <= finding.last_at for at in finding.last_by_gravity.values())
+        is_inside = all(finding.began_at <= first <= last <= finding.last_at for first, last in finding.spans.values())
         if list(times) != sorted(times) or not is_inside or not (has_marks and 0 <= finding.pause <= 86_400_000):
             raise ValueError
     elif isinstance(finding, GpuCard) and not all(0 <= (each or 0) < 1 << 32 for each in finding.numbers):

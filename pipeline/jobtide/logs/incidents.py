@@ -110,14 +110,11 @@ class Faults(Tracker):
         columns: dict[str, Any] = {name: getattr(lead, name) for name in ("kind", "cause", "text", "is_corrected")}
         columns |= {name: getattr(burst, name) for name in ("node", "pci_address", "began_at", "last_at", "is_echo")}
         columns |= {"code": lead.code or None, "description": lead.description, "advice": lead.advice or None}
-        columns |= {"fault_id": incident.fault_id, "gpu_index": index, "struck_at": lead.at, "lines": incident.lines}
+        columns |= {"fault_id": incident.fault_id, "gpu_index": index, "lines": incident.lines}
         columns |= {"named_job": burst.job, "former_ids": incident.former_ids or None}
-        columns |= {
-            "struck_until": burst.last_by_gravity.get(lead.gravity, burst.last_at),
-            "version": incident.version,
-        }
+        columns |= {"struck_at": burst.struck[0], "struck_until": burst.struck[1], "version": incident.version}
         facts = () if change == "detected" else (incident.lines, lead.kind, lead.code, lead.cause, *incident.former_ids)
-        at = lead.at if change == "detected" else burst.last_at
+        at = burst.struck[0] if change == "detected" else burst.last_at
         summary = sentence(lead.description, lead.cause, burst.node, index, burst.pci_address)
         identity, entity = (incident.fault_id, change, *facts), f"{context.cluster}/{burst.node}"
         context.emit(f"fault.{change}", identity, entity, at / 1000, summary, columns)
@@ -155,7 +152,7 @@ def _weeks(burst: Burst, margin: int = 0) -> list[str]:
 
 
 def _timeless(burst: Burst) -> Burst:
-    return replace(burst, last_at=0, last_by_gravity={})
+    return replace(burst, last_at=0, spans={burst.lead.gravity: (burst.struck[0], 0)})
 
 
 def _joined(burst: Burst, parts: list[Incident], echoes: list[Incident], context: Context) -> Incident:
@@ -163,11 +160,15 @@ def _joined(burst: Burst, parts: list[Incident], echoes: list[Incident], context
     for part in parts:
         fresh = part.lacking(fresh)
     bursts = [burst, *(part.burst for part in parts)]
-    lead: Lead = min(each.lead for each in bursts)
+    # Lines that are all read again count as they do now, since the site's patterns may have changed.
+    again = set(burst.marks)
+    judged = [burst, *(part.burst for part in parts if part.unmarked or not again.issuperset(array("Q", part.marks)))]
+    lead: Lead = min(each.lead for each in judged)
     began_at, last_at = min(each.began_at for each in bursts), max(each.last_at for each in bursts)
-    whole = replace(burst, began_at=began_at, last_at=last_at, lead=lead, marks=[])
+    whole = replace(burst, began_at=began_at, last_at=last_at, lead=lead, marks=[], spans={})
     whole.pci_address, whole.job = _known(each.pci_address for each in bursts), _known(each.job for each in bursts)
-    whole.last_by_gravity = dict(sorted(pair for each in bursts for pair in each.last_by_gravity.items()))
+    for grave, span in sorted(pair for each in judged for pair in each.spans.items()):
+        whole.extend(grave, *span)
     fault_id = event_id(context.cluster, "fault", burst.node, burst.subject, began_at)
     former = {name for each in (*parts, *echoes) for name in (each.fault_id, *each.former_ids)} - {fault_id}
     marks = sorted(fresh.union(*(array("Q", part.marks) for part in parts)))

@@ -1,7 +1,7 @@
 """Finds the logins and uids in the text of log lines, and the names and paths that may hold one."""
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -24,6 +24,9 @@ _PEOPLE = (
     rf"\b(?:for|of|by|from|[Ii]nvalid|authenticating) [Uu]ser:? {_NAME}",
     rf"\b(?:Accepted|Failed) (?:publickey|password|\S+/pam) for (?:invalid user )?{_NAME}",
     rf"^\({_NAME}\) [A-Z]",  # cron
+    rf"^\(\S+\) [A-Z]+(?: EDIT)? \({_NAME}\)$",  # crontab
+    rf"^(?:FAILED SU )?\(to {_NAME}\) ",  # su
+    rf"^(?:FAILED SU )?\(to \S+\) {_NAME} on ",
     rf"^{_NAME} : (?:TTY|PWD)=",  # sudo
     rf" {_NAME}'s \"",  # the health check
 )
@@ -74,3 +77,11 @@ def hidden(messages: pa.Array, in_place: Rename, anywhere: Rename) -> pa.Array:
         return where(chosen, texts, lambda some: pa.array(map(changed, some.to_pylist()), pa.string()))
 
     return by_distinct(messages, of_distinct)
+
+
+def with_other_pseudonyms(messages: pa.Array, renamed: Mapping[str, str]) -> pa.Array:
+    def changed(text: str) -> str:
+        return re.sub(PSEUDONYM, lambda old: renamed.get(old[0], old[0]), text)
+
+    chosen = fits(messages, PSEUDONYM)
+    return where(chosen, messages, lambda some: pa.array(map(changed, some.to_pylist()), pa.string()))

@@ -16,7 +16,8 @@ from jobtide.logs.people import without_people
 from jobtide.logs.repeats import MAX_NODES, SAME_LINE
 from jobtide.model.faults import NO_JOB, Burst, GpuCard, Lead, cards, gravity, pci_address
 
-FOLLOWS_WITHIN = 30_000  # milliseconds
+FOLLOWS_WITHIN, AT_ONCE = 30_000, 2_000  # milliseconds
+_GRAVEST = ("hardware", "system")
 BOOTING = 600  # seconds in which a node's links come and go
 TEXT = 500  # characters of a line that its fault keeps
 REBOOT = "reboot"
@@ -33,6 +34,7 @@ class Subject(msgspec.Struct, array_like=True):
     name: str
     pci_address: str | None
     job: str | None
+    process: int | None = None  # a hash of the line's group `subject`
 
 
 Match = tuple[int, dict[str, str]]  # the place of a shape in the catalogue, and the groups of its pattern
@@ -68,9 +70,10 @@ class Spotter:
             matches, built_in, digests, *columns, strict=True
         ):
             # A site's shapes move no other's rank, and one that overrules another renames the same incident.
-            shape, rank, at = self._catalogue.shapes[place], place - own, micros // 1000
+            shape, at = self._catalogue.shapes[place], micros // 1000
             is_overruled = place < own and usual and self._catalogue.shapes[usual[0]].role == "fault"
             grouped_as = (self._catalogue.shapes[usual[0]], usual[1]) if is_overruled else (shape, groups)
+            rank = _rank(shape, (usual[0] if is_overruled else place) - own)
             if shape.role == "card":
                 yield from cards(node, at / 1000, groups["pci"], groups["uuid"])
             if shape.role in ("card", "noise") or (shape.is_usual_at_boot and self._is_booting(node, at, uptime)):
@@ -84,7 +87,7 @@ class Spotter:
             if burst and burst.began_at - pause <= at <= burst.last_at + pause:
                 burst.began_at, burst.last_at = min(burst.began_at, at), max(burst.last_at, at)
                 burst.marks.append(mark)
-                burst.last_by_gravity[grave] = max(burst.last_by_gravity.get(grave, at), at)
+                burst.extend(grave, at, at)
                 if (rank, at) <= (burst.lead.rank, burst.lead.at):
                     burst.lead = min(burst.lead, _lead(shape, rank, groups, at, text))
                 continue
@@ -92,15 +95,16 @@ class Spotter:
                 yield burst
             lead = _lead(shape, rank, groups, at, text)
             bursts[key] = Burst(
-                node, subject.name, pause, at, at, lead, [mark], subject.pci_address, subject.job, key[2], {grave: at}
+                node, subject.name, pause, at, at, lead, [mark], subject.pci_address, subject.job, key[2]
             )
+            bursts[key].extend(grave, at, at)
         yield from bursts.values()
 
     def reboot(self, node: str, at: int, boot_id: str) -> Burst:
         """For a journal whose lines have got another boot id."""
         ranked = enumerate(self._catalogue.shapes[self._catalogue.own :])
         rank, shape = next(each for each in ranked if each[1].kind == REBOOT)
-        lead = _lead(shape, rank + 1, {}, at, f"boot {boot_id}")
+        lead = _lead(shape, _rank(shape, rank + 1), {}, at, f"boot {boot_id}")
         mark = at // 1000 << 32 | xxh32_intdigest(boot_id.encode())
         return Burst(node, self._subject(shape, {}, node, at).name, shape.pause * 1000, at, at, lead, [mark])
 
@@ -127,14 +131,17 @@ class Spotter:
         group = shape.group or shape.kind
         last = self._subjects.pop(key := f"{node}/{group}", None)
         address = pci_address(groups.get("pci"))
-        if shape.follows and not address and last and abs(at - last.at) <= FOLLOWS_WITHIN:
-            subject = Subject(at, last.name, last.pci_address, last.job)
+        process = xxh32_intdigest(groups["subject"].encode()) if groups.get("subject") else None
+        # One kill may take several processes, but another one after a pause is another kill.
+        within = FOLLOWS_WITHIN if last and last.process in (None, process) else AT_ONCE
+        if shape.follows and not address and last and abs(at - last.at) <= within:
+            subject = Subject(at, last.name, last.pci_address, last.job, process)
         else:
             job = groups.get("job") or self._job_in(groups.get("cgroup"))
             # The state holds no text that a user chose, such as the name of a process.
             named = groups.get("code") if shape.by_code else groups.get("subject") or groups.get("cgroup")
             own = xxh32_intdigest((named or "").encode())
-            subject = Subject(at, f"{group}/{address or job or own}", address, job)
+            subject = Subject(at, f"{group}/{address or job or own}", address, job, process)
         self._subjects[key] = subject
         if len(self._subjects) > MAX_NODES:
             del self._subjects[next(iter(self._subjects))]
@@ -152,6 +159,12 @@ class Spotter:
     def _is_booting(self, node: str, at: int, uptime: float | None) -> bool:
         last = self._subjects.get(f"{node}/{REBOOT}")
         return (uptime is not None and uptime < BOOTING) or bool(last and 0 <= at - last.at < BOOTING * 1000)
+
+
+def _rank(shape: Shape, place: int) -> int:
+    """The cause comes before the place, so that a line which a site plays down hides no graver one."""
+    grave = gravity(shape.cause, shape.is_corrected)
+    return 10_000 * (_GRAVEST.index(grave) if grave in _GRAVEST else len(_GRAVEST)) + place
 
 
 def _lead(shape: Shape, rank: int, groups: dict[str, str], at: int, text: str) -> Lead:

@@ -47,11 +47,19 @@ class Burst(Observation):
     pci_address: str | None = None
     job: str | None = None  # as the line names it
     is_echo: bool = False  # a daemon tells of what the kernel has logged too
-    last_by_gravity: dict[str, int] = {}  # the time of the last line
+    spans: dict[str, tuple[int, int]] = {}  # by gravity, the times of the first and the last line
 
     @property
     def time(self) -> float:
         return self.last_at / 1000
+
+    @property
+    def struck(self) -> tuple[int, int]:
+        return self.spans.get(self.lead.gravity, (self.lead.at, self.last_at))
+
+    def extend(self, gravity: str, first: int, last: int) -> None:
+        known = self.spans.get(gravity, (first, last))
+        self.spans[gravity] = min(known[0], first), max(known[1], last)
 
     def without(self, forgotten: Forgotten) -> Self:
         texts = {name: forgotten.in_path(getattr(self.lead, name)) for name in ("text", "code", "description")}

@@ -28,8 +28,9 @@ from jobtide_connectors.files import READ_ERRORS, decompressed
 from jobtide_connectors.spool import Positions, Spool
 from jobtide_connectors.tail import Tail
 
-# Takes a source, its snapshots with jobs, and the files that it follows. Raises JobtideError to refuse it.
-Compare = Callable[[Source, list[Capture], list[Path]], None]
+# Takes a source, its snapshots with jobs, and the files that it follows. Raises JobtideError to refuse it, and
+# returns whether it has seen enough.
+Compare = Callable[[Source, list[Capture], list[Path]], bool]
 RETRY = 30  # seconds, at least, until a refused source is compared again
 # Among the source's positions: the cluster and zone that were last accepted, or _NEW; and a mark while it is refused.
 _VERDICT, _REFUSED = "verdict", "refused"
@@ -67,10 +68,12 @@ class Gate:
         return bool(self._held) or self._spool.is_full()
 
     def put(self, captures: Sequence[Capture], source: str = "", positions: Positions | None = None) -> None:
-        if self._verdict != self._accepted and not self._held:
+        with_jobs = []
+        if self._verdict != self._accepted:
             own = (each for each in captures if each.cluster == self._source.cluster)  # a topic may carry others
-            self._first_jobs = [found for each in own for found in self._framed(each) if _has_jobs(found)]
-        if self._first_jobs:
+            with_jobs = [found for each in own for found in self._framed(each) if _has_jobs(found)]
+            self._first_jobs += with_jobs
+        if with_jobs or self._held:
             self._held.append((list(captures), positions))
         else:
             self._spool.put(captures, source, positions)
@@ -84,14 +87,14 @@ class Gate:
             return delay
         began, files = time.monotonic(), connector.files() if isinstance(connector, Tail) else []
         try:
-            await asyncio.to_thread(self._gates.compare, self._source, self._first_jobs, files)
+            is_accepted = await asyncio.to_thread(self._gates.compare, self._source, self._first_jobs, files)
         except (JobtideError, OSError) as error:
             self._refuse(str(error))
             return max(RETRY, 10 * (time.monotonic() - began))
         self._gates.refusals.pop(self._source.name, None)
         if self._is_other_part_refused():
             return RETRY
-        await asyncio.to_thread(self._release)
+        await asyncio.to_thread(self._release, is_accepted)
         return delay
 
     def _is_other_part_refused(self) -> bool:
@@ -107,22 +110,24 @@ class Gate:
         self._spool.put([], self._source.name, {**self._rewound(), _VERDICT: self._verdict, _REFUSED: b"yes"})
 
     def _rewound(self) -> Positions:
-        """What has passed gave no job, but may be a table's header or half a record, which the next start needs too."""
+        """What has passed may be a table's header or half a record, which the next start needs too."""
         is_new = self._verdict == _NEW
         if not (self._source.tail or (self._source.topic and is_new)):  # the core knows a repeat only by its offset
             return {}
         return {name: None if is_new else self._at_start.get(name) for name in self.positions(self._source.name)}
 
-    def _release(self) -> None:
+    def _release(self, is_accepted: bool) -> None:
         for captures, positions in self._held:
             self._spool.put(captures, self._source.name, positions)
         if _REFUSED in self.positions(self._source.name):
             # What was held is older than the failure, and so does not end it. An empty snapshot does.
             empty = made_now(self._template, "snapshot", timed=True, resumed=True)
             self._spool.put([empty.replace(format=None, columns=None, scope="partial")])
-        self._note(self._accepted)
-        self._held, self._first_jobs = [], []
-        self._framers.clear()
+        self._note(self._accepted if is_accepted else self._verdict)
+        self._held = []
+        if is_accepted:
+            self._first_jobs = []
+            self._framers.clear()
 
     def _note(self, verdict: bytes) -> None:
         self._verdict = verdict

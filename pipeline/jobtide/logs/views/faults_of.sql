@@ -60,6 +60,7 @@ WITH incidents AS MATERIALIZED (
             -- A scheduler takes minutes to give up on a node.
             AND counted_until <= struck_until + $fatal_within * if(state = 'NODE_FAIL', 2, 1)
             AND (state <> 'OUT_OF_MEMORY' OR kind = 'oom_kill')
+            AND (cause <> 'user' OR state NOT IN ('NODE_FAIL', 'BOOT_FAIL'))
             AND (kind <> 'link_down' OR state <> 'FAILED' OR len(nodes) > 1),
             false
         ) AS may_be_fatal

@@ -161,12 +161,17 @@ def _read_numbers(report: JobReport, values: Values) -> None:
 
 
 def _read_times(report: JobReport, values: Values) -> None:
-    """In the hour that repeats, the readings are taken that keep the times in order and fit the run time."""
+    """In the hour that repeats, the readings are taken that keep the times in order and fit the durations."""
     facts, readings = report.facts, [values.get(name, (None,)) for name in _TIMES[:3]]
     wait, run = _whole(values.get("wait_seconds")), _whole(values.get("run_seconds"))
     facts.suspended_seconds = _whole(values.get("suspended_seconds"))
     report.submitted_at, facts.started_at, facts.ended_at = (each[0] for each in readings)
     if any(len(each) > 1 for each in readings):
+        submits, starts, ends = readings
+        if wait is not None and submits[0] and (starts[0] or run is not None):
+            pairs = [(at, start or at + wait) for at in submits for start in starts]
+            fitting = [(at, start) for at, start in pairs if abs(start - at - wait) <= 60]
+            readings = [*zip(*fitting, strict=True), ends] if fitting else readings
         span = None if run is None else run + (facts.suspended_seconds or 0)
         report.submitted_at, facts.started_at, facts.ended_at = best_fit(readings, span, None)
         report.dst_ambiguous = True

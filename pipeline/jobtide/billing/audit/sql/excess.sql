@@ -31,11 +31,27 @@ WITH changes AS (
     WHERE load > $full
     GROUP BY place, spell
     HAVING max(ended) - min(began) > $slack AND audited_seconds(min(began), max(ended)) > 0
+), lenders AS MATERIALIZED (
+    FROM audited_suspects WHERE copy_of IS NOT NULL AND lent_seconds > 0
+), stretches AS (
+    -- Spells that have a lender in common must share its suspended time.
+    SELECT *, countif(is_first) OVER (PARTITION BY place ORDER BY began) AS stretch
+    FROM (
+        SELECT *, coalesce(began >= max(ended) OVER earlier, true) AS is_first
+        FROM (SELECT place, began, ended, lent_seconds FROM lenders UNION ALL SELECT place, began, ended, NULL FROM too_full)
+        WINDOW earlier AS (PARTITION BY place ORDER BY began, ended ROWS BETWEEN UNBOUNDED PRECEDING AND 1 PRECEDING)
+    )
+), allowances AS (
+    SELECT
+        place, began, ended,
+        sum(coalesce(lent_seconds, $slack)) OVER whole / sum(ended - began) FILTER (lent_seconds IS NULL) OVER whole * (ended - began) - $slack AS allowed
+    FROM stretches
+    WINDOW whole AS (PARTITION BY place, stretch)
+    QUALIFY lent_seconds IS NULL
 ), excuses AS (
     -- At each moment of a spell, one of its holders would have had to be suspended.
-    SELECT s.place, s.began, copy_of, sum(lent_seconds) AS seconds
-    FROM too_full s JOIN audited_suspects h ON h.place = s.place AND h.began < s.ended AND h.ended > s.began
-    WHERE copy_of IS NOT NULL AND lent_seconds > 0
+    SELECT s.place, s.began, copy_of, least(sum(lent_seconds), greatest(any_value(allowed), 0)) AS seconds
+    FROM allowances s JOIN lenders h ON h.place = s.place AND h.began < s.ended AND h.ended > s.began
     GROUP BY ALL
 ), spells AS MATERIALIZED (
     FROM too_full WHERE place NOT IN (SELECT place FROM audited_suspects WHERE copy_of IS NOT NULL)
