@@ -3,6 +3,8 @@
 import csv
 import gzip
 import json
+import re
+import shutil
 import statistics
 from bisect import bisect_left
 from datetime import UTC, datetime
@@ -11,8 +13,9 @@ import pytest
 
 from jobtide.analysis.forecast import LOOKBACK, Wait, forecast
 from jobtide.parsing.user_times import read_period, read_time
-from tests.support.kit import jobtide
-from tests.support.simulation import T0, Attempt, polls, sacct
+from tests.support import slurm_lab
+from tests.support.kit import jobtide, wait_for
+from tests.support.simulation import T0, Attempt, captured, polls, queue_table, sacct
 from tests.support.tables import table
 
 
@@ -30,10 +33,28 @@ def test_a_waiting_job_is_told_who_is_ahead_and_how_long_like_jobs_took_from_the
     waiting += [Attempt(98, T0 - 5, reason="PartitionTimeLimit"), Attempt(99, T0 - 5, reason="AssocGrpGRES")]
     site.ingest(sacct(past), polls(waiting, 10, 660))
     site.ingest(sacct([Attempt(60, T0 + 659, T0 + 659, T0 + 660)]))
-    assert steps(site, 102)["ahead"].startswith("1 eligible job waited longer in ")
+    assert steps(site, 102)["ahead"].startswith("1 eligible job ahead by priority in ")
     assert steps(site, 102)["forecast"].startswith("half start within another 20 min, and 90% within 38 min")
     assert steps(site, 101)["forecast"] == "none, as it cannot start while it waits for Dependency"
     assert steps(site, 98)["forecast"] == "none, as it cannot start while it waits for PartitionTimeLimit"
+
+
+def test_the_last_poll_gives_the_estimate_and_the_order_though_neither_is_an_event(site):
+    jobs = [Attempt(number, T0 + number) for number in (1, 2, 3)]
+
+    def poll(offset, priorities):
+        header, *rows = queue_table(jobs, T0 + offset).split("\x1e\n")[:-1]
+        rows = (row.replace("\x1f", f"/{each}\x1f", 1) for row, each in zip(rows, priorities, strict=True))
+        return captured(T0 + offset) + "\x1e\n".join((header.replace("TIME", "TIME/PRIORITY", 1), *rows, ""))
+
+    site.ingest(poll(10, (9, 8, 7)))
+    events = site.values("SELECT count(*) FROM job_events")
+    site.ingest(poll(40, (5, 6, 7)))
+    assert site.values("SELECT count(*) FROM job_events") == events
+    assert steps(site, 1)["estimate"] == "the scheduler expects it to start within 10 min"
+    assert [steps(site, number)["ahead"].split()[0] for number in (1, 2, 3)] == ["2", "1", "no"]
+    shutil.rmtree(site.lake / "raw")
+    assert steps(site, 3)["ahead"].startswith("2 eligible jobs waited longer") and "estimate" not in steps(site, 3)
 
 
 def test_jobs_that_still_wait_make_the_forecast_longer_and_a_thin_history_gives_none():
@@ -123,3 +144,17 @@ def test_a_short_gap_is_a_warning_for_its_hour_and_not_for_a_year(site):
     site.ingest(polls([Attempt(2, T0, T0)], *range(0, 300, 10), *range(390, 500, 10)))
     notes = [jobtide("report", "waits", "--lake", site.lake, *more).err for more in (("--since", f"@{T0}"), ())]
     assert ["a gap in" in each for each in notes] == [True, False]
+
+
+@pytest.mark.parametrize("version", [pytest.param("22.05", marks=pytest.mark.long), "24.11"])
+def test_a_real_slurm_gives_its_estimate_and_its_order(version):
+    with slurm_lab.running(version, LAB_EXTRA_CONF="SchedulerParameters=bf_interval=1") as lab:
+        whole = ("-pgpu", "-N2", "--exclusive", "-t10")
+        running = lab.submit("ana", "sleep 500", *whole)
+        wait_for(lambda: lab("squeue", "-ho", "%T", "-j", running).strip() == "RUNNING")
+        nice, eager = (lab.submit("bo", "true", *whole, f"--nice={amount}") for amount in (500, 0))
+        wait_for(lambda: lab("squeue", "-ho", "%S", "-j", eager).strip() != "N/A")
+        site = lab.site.configure('[[source]]\nname = "slurm"\npreset = "slurm"')
+        site.run_until_idle(env=lab.env)
+        assert re.fullmatch(r"the scheduler expects it to start within (8|9|10) min.*", steps(site, eager)["estimate"])
+        assert [steps(site, job)["ahead"].split()[0] for job in (eager, nice)] == ["no", "1"]

@@ -128,7 +128,7 @@ def test_churn_and_thread_times(page, address):
 
 def test_a_narrow_window_needs_no_sideways_scrolling(page, address):
     page.set_viewport_size({"width": 360, "height": 700})
-    others = ("queue", "nodes", "node?name=g1", "alerts", "charges", "utilization", "efficiency", "report")
+    others = ("queue", "nodes", "node?name=g1", "alerts", "charges", "utilization", "efficiency", "waste", "report")
     for path in ("?cluster=lab", f"gpus?{MINUTES}", "jobs", "job?id=901", "workers", *others):
         visit(page, address + path)
         assert page.evaluate("document.documentElement.scrollWidth") <= 360, path

@@ -158,8 +158,9 @@ RULE_TYPES = {  # the event types that rules can match, with their fields
 # The alert role makes these events from the lake: one for each budget and threshold.
 RULE_TYPES["budget.usage"] = _ENVELOPE | dict.fromkeys(("account", "unit", "level"), str)
 RULE_TYPES["budget.usage"] |= dict.fromkeys(("threshold", "percent", "used", "budget"), float) | {"runs_out_on": str}
-# It makes these from the samples: a GPU has been idle for `gpu_idle_after`, and it is then used or released.
-RULE_TYPES["gpu.idle"] = RULE_TYPES["gpu.idle_ended"] = _ENVELOPE | dict.fromkeys((*IDLE_GPU_FIELDS, "idle_for"), str)
+# It makes these from the samples: a GPU has been idle or spinning for `gpu_idle_after`, and then no longer.
+for _kind in ("gpu.idle", "gpu.idle_ended", "gpu.spinning", "gpu.spinning_ended"):
+    RULE_TYPES[_kind] = _ENVELOPE | dict.fromkeys((*IDLE_GPU_FIELDS, "idle_for"), str)
 # And these from each audit of the last day: one for each cluster and check.
 RULE_TYPES["audit.passed"] = _ENVELOPE | {"check": str}
 RULE_TYPES["audit.failed"] = _ENVELOPE | dict.fromkeys(("check", "problem", "jobs", "what_to_do"), str)

@@ -5,11 +5,17 @@ from collections.abc import Iterator
 from datetime import timedelta
 
 from jobtide.analysis.forecast import LOOKBACK, Wait, forecast
+from jobtide.analysis.last_poll import waiting_jobs
+from jobtide.lake.layout import Lake
+from jobtide.model.observations import JobReport
 from jobtide.model.states import INELIGIBLE_REASONS
 from jobtide.queries.accounts import Tree
 from jobtide.queries.scope import Fetch, Row, Scope, Sql
+from jobtide.schedulers.dialect import Dialect
+from jobtide.schedulers.folders import BY_NAME
 from jobtide.wording import counted, duration, stamp
 
+FRESH = 900  # seconds for which a poll's estimate and priorities count
 # An array counts once, by its first task. A job that waits in several partitions is in each.
 _OTHERS = f"""
 SELECT
@@ -40,18 +46,26 @@ _OUT_OF_LINE = (*INELIGIBLE_REASONS, "Assoc", "QOS", "Max", "Partition", "Invali
 _IS_ELIGIBLE = Sql(f"NOT regexp_matches(coalesce(reason, ''), '^({'|'.join(_OUT_OF_LINE)})')")
 
 
-def outlook(fetch: Fetch, job: Row) -> Iterator[tuple[str, str]]:
+def outlook(fetch: Fetch, job: Row, lake: Lake | None) -> Iterator[tuple[str, str]]:
     """Yields the names and the details of steps, as of the last news of the job."""
     now, began = job["counted_until"], max(job["eligible_at"] or job["queued_at"], job["queued_at"])
     partitions = job["partition"].split(",") if job["partition"] else ()
     scope = Scope(now - timedelta(90), cluster=job["cluster"], partitions=partitions)
     if limit := _blocking_limit(fetch, scope, job):
         yield "limit", limit
+    polled = waiting_jobs(lake, job["cluster"], _listing_sources(fetch, job)) if lake else []
+    own = next((each for each in polled if each.job_id == job["job_id"] and each.as_of > now.timestamp() - FRESH), None)
+    if own and own.expected_start and own.expected_start >= own.as_of:
+        yield "estimate", f"the scheduler expects it to start within {duration(own.expected_start - own.as_of)}"
     if (job["reason"] or "").startswith(_OUT_OF_LINE):
         yield "forecast", f"none, as it cannot start while it waits for {job['reason']}"
         return
-    [ahead] = fetch(scope.fill(_AHEAD, waits_since=began, id=job["job_id"], is_eligible=_IS_ELIGIBLE))
-    yield "ahead", _ahead(ahead, job["partition"] or job["cluster"])
+    where = job["partition"] or job["cluster"]
+    if own and own.priority:
+        yield "ahead", _ahead(_with_higher_priority(job, own, polled), f"ahead by priority in {where}")
+    else:
+        [ahead] = fetch(scope.fill(_AHEAD, waits_since=began, id=job["job_id"], is_eligible=_IS_ELIGIBLE))
+        yield "ahead", _ahead(ahead, f"waited longer in {where}") + "; priorities may change the order"
     others = [Wait(**row) for row in fetch(scope.fill(_OTHERS, now=now, key=job["run_key"], is_eligible=_IS_ELIGIBLE))]
     waited = max((now - began).total_seconds(), 0)
     if found := forecast(Wait(waited, False, job["cpus"], job["gpus"], job["time_limit_seconds"]), others):
@@ -80,9 +94,31 @@ def _blocking_limit(fetch: Fetch, scope: Scope, job: Row) -> str | None:
     return None
 
 
-def _ahead(ahead: Row, where: str) -> str:
+def _listing_sources(fetch: Fetch, job: Row) -> list[str]:
+    query = "SELECT unnest(listed_by) AS source FROM stored_jobs WHERE ended_at IS NULL AND run_key = $key"
+    return [row["source"] for row in fetch(Scope().fill(query, key=job["run_key"]))]
+
+
+def _with_higher_priority(job: Row, own: JobReport, polled: list[JobReport]) -> Row:
+    """Of two jobs with one priority, the earlier goes first."""
+
+    def place(report: JobReport) -> tuple[int, int, int, str]:
+        return -(report.priority or 0), report.submitted_at or 0, len(report.job_id), report.job_id
+
+    partitions, ids = set((job["partition"] or "").split(",")), BY_NAME.get(job["scheduler"], Dialect()).ids
+    ahead = [
+        (each.facts, ids.task_count(each.facts.display_id or each.job_id) or 1)
+        for each in polled
+        if place(each) < place(own)
+        and not (each.reason or "").startswith(_OUT_OF_LINE)
+        and not partitions.isdisjoint((each.facts.partition or "").split(","))
+    ]
+    sizes = {name: sum((getattr(facts, name) or 0) * tasks for facts, tasks in ahead) for name in ("cpus", "gpus")}
+    return {"jobs": sum(tasks for _, tasks in ahead), **sizes}
+
+
+def _ahead(ahead: Row, how: str) -> str:
     if not ahead["jobs"]:
-        return f"no eligible job has waited longer in {where}"
+        return f"no eligible job {how}"
     sizes = [counted(ahead[name], unit) for name, unit in (("cpus", "CPU"), ("gpus", "GPU")) if ahead[name]]
-    asking = f", for {' and '.join(sizes)}" if sizes else ""
-    return f"{counted(ahead['jobs'], 'eligible job')} waited longer in {where}{asking}; priorities may change the order"
+    return f"{counted(ahead['jobs'], 'eligible job')} {how}" + (f", for {' and '.join(sizes)}" if sizes else "")

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from datetime import datetime, timedelta
 
 from jobtide.analysis.outlook import outlook
+from jobtide.lake.layout import Lake
 from jobtide.model.states import KILLED_BY_OUTAGE
 from jobtide.queries.caveats import gaps
 from jobtide.queries.scope import Fetch, Row, Scope, grouped, list_literal
@@ -119,7 +120,8 @@ def _look_up(name: str, named: Callable[[str], list[Row]]) -> list[Row]:
     return named(name) or [job for each in fallbacks for job in named(each) if _may_include(job, name)]
 
 
-def gather(fetch: Fetch, jobs: list[Row]) -> Story:
+def gather(fetch: Fetch, jobs: list[Row], lake: Lake | None = None) -> Story:
+    """With the lake, a waiting job's story also has what only the last poll shows."""
     scope = Scope(since=min(job["queued_at"] for job in jobs))
     keys, last = [job["run_key"] for job in jobs], max(job["counted_until"] for job in jobs)
     ids = sorted({job[name] for job in jobs for name in ("job_id", "display_id")})
@@ -136,7 +138,10 @@ def gather(fetch: Fetch, jobs: list[Row]) -> Story:
         [AttemptHistory(job, *(each[job["run_key"]] for each in by_attempt)) for job in jobs],
         fetch(scope.fill(_OUTAGES, nodes=nodes, last=last + _NOTICED_WITHIN)),
         gaps(fetch, scope),
-        {job["run_key"]: list(outlook(fetch, job)) for job in [job for job in jobs if job["outcome"] == "waiting"][:1]},
+        {
+            job["run_key"]: list(outlook(fetch, job, lake))
+            for job in [job for job in jobs if job["outcome"] == "waiting"][:1]
+        },
     )
 
 

@@ -55,7 +55,7 @@ def job(
         print_rows(["state", "tasks", "ran", "which"], summary(attempts), output)
         print()
         shown = attempts if everything else _examples(attempts)
-    steps, columns = timeline(gather(reader.fetch, shown)), COLUMNS
+    steps, columns = timeline(gather(reader.fetch, shown, folder)), COLUMNS
     if output is Output.table:
         varying = [name for name in ("cluster", "display_id", "attempt") if len({each[name] for each in attempts}) > 1]
         columns = ["occurred_at", *varying, "step", "state", "detail"]

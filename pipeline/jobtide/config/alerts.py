@@ -23,7 +23,12 @@ from jobtide_connectors.errors import UsageError
 from jobtide_connectors.secret import Secret
 
 QUIET = 600  # seconds without a match after which a plain rule's alert resolves
-FOR_USERS = ["job_failed", "job_interrupted", "gpu_idle"]  # the rules that a mail route takes by default
+FOR_USERS = [
+    "job_failed",
+    "job_interrupted",
+    "gpu_idle",
+    "gpu_spinning",
+]  # the rules that a mail route takes by default
 _lower = BeforeValidator(lambda value: value.strip().lower() if isinstance(value, str) else value)
 Label = Annotated[str, _lower, Field(pattern=r"^[a-z0-9][a-z0-9_. -]{0,63}$")]
 Labels = Annotated[list[Annotated[str, _lower]], BeforeValidator(listed)]

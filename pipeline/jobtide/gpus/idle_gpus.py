@@ -38,12 +38,12 @@ def changes_now(fetch: Fetch, idle: Idle, after: float, now: float) -> list[Even
     for entity in list(idle):
         row = held.get(entity)
         if not row or row["is_doubtful"] or (row["last_busy_at"] or 0) > (row["last_idle_at"] or 0):
-            events.append(_event("gpu.idle_ended", idle.pop(entity), now, after))
+            events.append(gpu_event("gpu.idle_ended", idle.pop(entity), now, after))
     for entity, row in held.items():
         is_due = now - idle.get(entity, {}).get("announced_at", 0) >= REPEAT
         if is_due and _is_idle(row, now) and not row["is_doubtful"]:
             idle[entity] = {name: row[name] for name in ("cluster", *IDLE_GPU_FIELDS)} | {"announced_at": now}
-            events.append(_event("gpu.idle", row, now, after))
+            events.append(gpu_event("gpu.idle", row, now, after))
     return events
 
 
@@ -61,7 +61,7 @@ def past_changes(
         for at, is_end, row in sorted(moments, key=lambda moment: moment[:2]):
             if start <= at < start + DAY and (not is_end or _entity(row) in idle):
                 (idle.remove if is_end else idle.add)(_entity(row))
-                yield _event("gpu.idle_ended" if is_end else "gpu.idle", row, at, after)
+                yield gpu_event("gpu.idle_ended" if is_end else "gpu.idle", row, at, after)
 
 
 def _histories(
@@ -69,12 +69,18 @@ def _histories(
 ) -> list[Row]:
     scope = Scope(datetime.fromtimestamp(since, UTC), datetime.fromtimestamp(until, UTC))
     times = {"opens": round(since * 1000), "closes": round(until * 1000), "after": round(after * 1000)}
-    spans = Sql(scope.fill(_SPANS, polls=table("polls", {"name": "VARCHAR", "seconds": "DOUBLE"}, last_polls.items())))
+    spans = extended_spans(last_polls)
     rows = fetch(scope.fill(Path(__file__).with_suffix(".sql").read_text(), spans=spans, **times))
     nodes = sorted({row["node"] for row in rows if (_is_idle(row, until) if is_live else row["idle_at"])})
     found = fetch(scope.fill(_DOUBTFUL, spans=spans, nodes=list_literal(nodes))) if nodes else []
     doubtful = {(row["run_key"], row["node"]) for row in found}
     return [row | {"is_doubtful": (row["run_key"], row["node"]) in doubtful} for row in rows]
+
+
+def extended_spans(last_polls: dict[str, float]) -> Sql:
+    """Defines the table `extended`, in a WITH."""
+    polls = table("polls", {"name": "VARCHAR", "seconds": "DOUBLE"}, last_polls.items())
+    return Sql(Scope().fill(_SPANS, polls=polls))
 
 
 def _is_idle(row: Row, now: float) -> bool:
@@ -85,7 +91,7 @@ def _entity(row: Row) -> str:
     return f"{row['run_key']}/{row['gpu']}"
 
 
-def _event(kind: str, row: Row, at: float, after: float) -> Event:
+def gpu_event(kind: str, row: Row, at: float, after: float) -> Event:
     context = Context(row["cluster"], "gpu_samples", None, at, at)
     columns = {name: row[name] for name in IDLE_GPU_FIELDS} | {"idle_for": duration(after)}
     context.emit(

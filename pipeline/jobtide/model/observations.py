@@ -170,6 +170,9 @@ class JobReport(Observation):
     cut_at: tuple[int, ...] = ()  # the edges of the period to which the export seems to be cut
     sole_id: SoleId | None = None  # set if the job has, or may have, a second id that the record lacks
     resized_at: int | None = None  # the run's last change of size, if the report's times are those of the whole run
+    # For a job that waits. These move all the time, so they give no event, and are read from the last poll.
+    expected_start: int | None = None
+    priority: int | None = None
 
     @property
     def time(self) -> float:

@@ -23,7 +23,7 @@ SPINS_BELOW_SM = 5  # percent of the time in which its multiprocessors have work
 SPINS_WITHIN = 1.05  # times the power that the card draws for a sleeping process
 SAMPLE_REACH = 300  # seconds before it that a sample of utilization stands for, at most
 LONGEST_PAUSE = 900  # seconds; after a longer pause a sample stands for no time, and the last one is not current
-# The fields of the events `gpu.idle` and `gpu.idle_ended`, which only alert rules see.
+# The fields of the events about idle and spinning GPUs, which only alert rules see.
 IDLE_GPU_FIELDS = (
     *("run_key", "job_id", "display_id", "user_name", "account"),
     *("partition", "qos", "node", "gres_type", "gpu"),

@@ -18,7 +18,7 @@ from jobtide.changes.sources import Sources
 from jobtide.config.alerts import compile_rules
 from jobtide.config.settings import Config
 from jobtide.core.state import State
-from jobtide.gpus.idle_gpus import past_changes
+from jobtide.gpus import idle_gpus, spinning_gpus
 from jobtide.lake.gpu_map import scheduler_index
 from jobtide.lake.layout import Lake
 from jobtide.lake.reader import Reader
@@ -27,6 +27,7 @@ from jobtide.model.events import Event
 from jobtide.runtime.alerting.history import history
 from jobtide.runtime.pipeline import STATE
 
+_OF_SAMPLES = {"gpu.idle": idle_gpus.past_changes, "gpu.spinning": spinning_gpus.past_changes}
 COLUMNS = ["occurred_at", "rule", "severity", "cluster", "count", "resolved_at", "summary"]
 
 
@@ -41,7 +42,7 @@ def backtest(lake: Lake, config: Config, since: float = -inf, until: float = inf
     lead = max([DAY, *(max(rule.within, rule.lasting, rule.absent) for rule in rules)])
     streams = (
         history(lake, families_for(rules), since - lead, until + lead),
-        _idle_gpus(lake, config, rules, since - lead, until + lead, ends),
+        *(_of_gpus(kind, lake, config, rules, since - lead, until + lead, ends) for kind in _OF_SAMPLES),
     )
     for at, event in heapq.merge(*streams, key=lambda pair: pair[0]):
         if at > engine.now:
@@ -61,12 +62,12 @@ def backtest(lake: Lake, config: Config, since: float = -inf, until: float = inf
     ]
 
 
-def _idle_gpus(
-    lake: Lake, config: Config, rules: list[Rule], since: float, until: float, ends: dict[str, float]
+def _of_gpus(
+    kind: str, lake: Lake, config: Config, rules: list[Rule], since: float, until: float, ends: dict[str, float]
 ) -> Iterator[tuple[float, Event]]:
-    if lake.has_samples() and any("gpu.idle" in rule.match.types for rule in rules):
+    if lake.has_samples() and any(kind in rule.match.types for rule in rules):
         (reader := Reader(lake)).use_gpu_map(config.mapped_gpus)
-        for event in past_changes(reader.fetch, config.gpu_idle_after, since, until, ends):
+        for event in _OF_SAMPLES[kind](reader.fetch, config.gpu_idle_after, since, until, ends):
             yield event["occurred_at"] / 1000, event
 
 

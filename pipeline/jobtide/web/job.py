@@ -34,7 +34,7 @@ def job(visit: Visit) -> dict[str, Any]:
         raise NotFound(f"Job {name} has no page {attempts.page}.")
     # What the samples say of a GPU depends on who else held one, so the story is gathered from all jobs.
     everyone = visit.snapshot.session()
-    story = gather(everyone.fetch, shown)
+    story = gather(everyone.fetch, shown, visit.snapshot.lake)
     first, last = min(each["queued_at"] for each in shown), max(each["counted_until"] for each in shown)
     use = Table(visit, "use", _use(story), ["display_id"] * (len(shown) > 1) + _USE, most=LINES)
     span, tied = Window(first, max(last, first + timedelta(seconds=1)), visit.zone), faults.of_attempts(visit, shown)
@@ -45,6 +45,7 @@ def job(visit: Visit) -> dict[str, Any]:
         "job": visit.fetch(f"FROM job_list WHERE run_key = {literal(jobs[0][-1]['run_key'])}")[0],
         "is_alone": len({each["display_id"] for each in jobs[0]}) == 1,
         "span": span,
+        "outlook": next(iter(story.outlooks.values()), []),
         "faults": tied,
         "marks": grouped(faults.marks(visit, tied, span, "run_key"), "run_key"),
         "steps": Table(visit, "story", timeline(story), [], most=2000),

@@ -12,6 +12,7 @@ from jobtide.analysis.report_notes import general_notes, row_notes
 from jobtide.billing.budgets import Budget
 from jobtide.lake.reader import Answer
 from jobtide.queries.scope import Row, Scope, Sql
+from jobtide.web.screens import SCREENS
 from jobtide.web.tables import Table
 from jobtide.web.visit import Visit
 from jobtide_connectors.errors import UsageError
@@ -26,17 +27,30 @@ _TITLES = {
 TITLES = {name: _TITLES.get(name, name.capitalize()) for name in REPORTS}
 # The report `reliability` is about nodes, so no filter takes other people's jobs out of these columns.
 _OF_ALL_JOBS = ("users_hit", "lost_gpu_hours", "suspect_because")
-WITH_OWN_SCREEN = {name: name for name in ("charges", "budgets", "utilization")} | {"efficiency": "gpu-efficiency"}
+WITH_OWN_SCREEN = {name: name for name in ("charges", "budgets", "utilization")}
+WITH_OWN_SCREEN |= {"waste": "efficiency", "efficiency": "gpu-efficiency", "energy": "energy"}
 
 
 def report(visit: Visit) -> dict[str, Any]:
     chosen = find_report(WITH_OWN_SCREEN.get(visit.path) or visit.filters.get("name", "gpu-hours"))
     has_tree = visit.path == "charges" and (visit.viewer.sees_all or visit.viewer.accounts)
-    by = visit.filters.get("by", "tree" if has_tree else next(iter(chosen.groupings))).lower()
+    usual = "tree" if has_tree else "user,name" if visit.path == "waste" else next(iter(chosen.groupings))
+    by = visit.filters.get("by", usual).lower()
     table, notes = table_of(visit, chosen, by)
     if visit.path == "budgets" and by == "account":
         _arrange_in_tree(visit, table)
-    return {"notes": notes, "report": chosen, "by": by, "table": table, "command": _command(visit, chosen, by)}
+    if "advice" in table.shown:  # the notes sum up the back-test, and the download has all columns
+        others = [name for name in table.shown if not name.startswith(("advice", "suggested_", "backtest_"))]
+        table.shown = [*others[: len(chosen.columns(by))], "advice", *others[len(chosen.columns(by)) :]]
+    siblings = {path: name for path, name in WITH_OWN_SCREEN.items() if SCREENS[path].section == visit.screen.section}
+    return {
+        "siblings": siblings,
+        "notes": notes,
+        "report": chosen,
+        "by": by,
+        "table": table,
+        "command": _command(visit, chosen, by),
+    }
 
 
 def _arrange_in_tree(visit: Visit, budgets: Table) -> None:

@@ -82,7 +82,7 @@ WITH bounds AS MATERIALIZED (
     GROUP BY holding, period
 )
 SELECT
-    holdings.* EXCLUDE (holding, began, ended, host, devices, position), bounds.* EXCLUDE (period, opens, closes),
+    holdings.* EXCLUDE (holding, began, ended, host, devices), bounds.* EXCLUDE (period, opens, closes),
     coalesce(sampled_millis, 0) / 3600000 AS sampled_hours,
     if(sampled_millis > 0, idle_millis / 3600000, NULL) AS idle_hours,
     -- A little time without evidence leaves the rest known.

@@ -14,6 +14,7 @@ from jobtide.alerts.state import DAY, State
 from jobtide.config.alerts import compile_rules
 from jobtide.config.settings import Config
 from jobtide.gpus.idle_gpus import Idle
+from jobtide.gpus.spinning_gpus import STEPS, ended
 from jobtide.lake import damage, forgotten, gpu_map
 from jobtide.lake.layout import Lake
 from jobtide.model.events import BACKFILL_AGE, Event
@@ -22,7 +23,7 @@ from jobtide.model.order import places_in_order
 from jobtide.model.samples import IDLE_GPU_FIELDS
 from jobtide.model.schemas import FAMILIES
 from jobtide.runtime.alerting.daily_audit import DailyAudit
-from jobtide.runtime.alerting.measured import budget_usage, idle_gpus
+from jobtide.runtime.alerting.measured import budget_usage, idle_gpus, spinning_gpus
 from jobtide.runtime.alerting.outbox import PUBLISH, Outbox
 from jobtide.runtime.erasure import erase_from_alerts
 from jobtide.runtime.lake_watch import LakeWatch
@@ -61,10 +62,13 @@ class Alerter:
         self._idle: Idle = msgspec.msgpack.decode(saved) if (saved := self.outbox.saved("idle_gpus")) else {}
         self._budgets = LakeWatch("the budgets", config.flush, lambda: budget_usage(config, counters.notice))
         self._gpus = LakeWatch("the use of GPUs", config.flush, lambda: idle_gpus(config, self._idle, counters.notice))
+        self._idle_after = config.gpu_idle_after
+        self._spins = LakeWatch("the work of GPUs", self._idle_after / STEPS / 3, lambda: spinning_gpus(config))
         self._audits = LakeWatch("the audit", config.audit_every, DailyAudit(config, counters.notice, drains=drains))
         self._has_audit_rule = any("audit.failed" in rule.match.types for rule in compiled)
         self._has_budgets = bool(config.budget)
         self._has_gpu_rule = any("gpu.idle" in rule.match.types for rule in compiled)
+        self._has_spin_rule = any("gpu.spinning" in rule.match.types for rule in compiled)
         self._unpublished, self._dirty = bool(self.outbox.length(PUBLISH)), True
         self.has_recalled = self.has_published = False
 
@@ -167,6 +171,8 @@ class Alerter:
         if self._has_gpu_rule and (found := self._gpus.take(afresh=afresh)):
             events, self._idle = found  # a measurement counts only once the engine has its events
             yield from events
+        if self._has_spin_rule and (spinning := self._spins.take(afresh=afresh)) is not None:
+            yield from (*ended(self.engine.open_subjects(), spinning, self._idle_after, clock.now()), *spinning)
 
     def commit(self, **position: bytes) -> None:
         """Call this before any commit that stops the fed events from being delivered again."""

@@ -1,4 +1,4 @@
-"""The events that the alert role finds by measuring the lake: `budget.usage`, `gpu.idle` and `gpu.idle_ended`."""
+"""The events that the alert role finds by measuring the lake: `budget.usage`, and those of the family `gpu`."""
 
 from collections.abc import Callable
 from datetime import datetime
@@ -8,11 +8,12 @@ from jobtide.billing import billing_notes
 from jobtide.changes.context import Context
 from jobtide.config.settings import Config
 from jobtide.gpus.idle_gpus import Idle, changes_now
+from jobtide.gpus.spinning_gpus import spinning_now
 from jobtide.lake.layout import Lake
 from jobtide.model.events import Event
 from jobtide.queries import caveats
 from jobtide.queries.accounts import Tree
-from jobtide.queries.scope import Row, Scope
+from jobtide.queries.scope import Fetch, Row, Scope
 from jobtide_connectors import clock
 
 THRESHOLDS = (80, 100)  # percent
@@ -25,11 +26,20 @@ def idle_gpus(config: Config, announced: Idle, warn: Callable[[str], None]) -> t
         if any(source.prometheus for source in config.source) and not lake.ledger.exists():
             warn(f"the lake {lake.root} has no GPU samples: for gpu_idle, the alert role needs the sink's lake")
         return [], idle
+    return changes_now(_with_gpu_map(config), idle, config.gpu_idle_after, clock.now()), idle
+
+
+def spinning_gpus(config: Config) -> list[Event]:
+    has_samples = Lake(config.lake).has_samples()
+    return spinning_now(_with_gpu_map(config), config.gpu_idle_after, clock.now()) if has_samples else []
+
+
+def _with_gpu_map(config: Config) -> Fetch:
     from jobtide.lake.reader import Reader
 
-    reader = Reader(lake, threads="1")
+    reader = Reader(Lake(config.lake), threads="1")
     reader.use_gpu_map(config.mapped_gpus)
-    return changes_now(reader.fetch, idle, config.gpu_idle_after, clock.now()), idle
+    return reader.fetch
 
 
 def budget_usage(config: Config, warn: Callable[[str], None]) -> list[Event]:

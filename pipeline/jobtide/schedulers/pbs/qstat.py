@@ -3,6 +3,7 @@
 import re
 from collections import Counter
 from collections.abc import Iterator
+from contextlib import suppress
 from math import inf
 from typing import NamedTuple
 
@@ -130,6 +131,9 @@ def _report(job_id: str, attributes: Attributes, snapshot: Snapshot, at: float |
     if state not in _STATES and state not in (*_FINISHED, _MOVED):
         raise ValueError(f"unknown job state {state[:20]!r}")
     report.submitted_at = time("ctime")
+    if report.state == "PENDING" and (estimate := attributes.get("estimated.start_time")):
+        with suppress(ValueError):
+            report.expected_start = read_date(estimate, snapshot)[0]
     if state == _MOVED:  # any run that it shows is the other server's
         job.describe(report, attributes, None)
         report.state, report.facts.ended_at = "REVOKED", time("mtime")

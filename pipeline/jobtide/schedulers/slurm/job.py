@@ -61,6 +61,7 @@ class Fields(Struct):
     can_be_forged: bool = True  # a job name or comment can imitate fields in text output
     cpu_time: int | None = None  # the run time times the CPUs
     shares_cpus: bool = False
+    priority: int | None = None
 
 
 def facts_of(
@@ -159,6 +160,8 @@ def report(fields: Fields, rank: Rank, at: float | None) -> JobReport:
         stated_cpu_seconds=fields.cpu_time if reached == ENDED and facts.elapsed_seconds is not None else None,
         shares_cpus=fields.shares_cpus,
         resized_at=resized_at if is_resized else None,
+        expected_start=times.start if is_poll and state == "PENDING" else None,
+        priority=fields.priority if state == "PENDING" else None,
     )
 
 

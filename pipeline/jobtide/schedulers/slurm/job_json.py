@@ -49,6 +49,7 @@ class Job(tolerant.Record):
     pre_sus_time: Stated = ABSENT
     resize_time: Number = None
     last_sched_evaluation: Number = None
+    priority: Number = None
     nodes: str | None = None
     cpus: Number = None
     tres_alloc_str: str = ""
@@ -129,7 +130,7 @@ def _newest(jobs: list[msgspec.Raw]) -> float | None:
 
 
 def _fingerprint(entry: Job) -> int:
-    stable = msgspec.structs.replace(entry, last_sched_evaluation=None)
+    stable = msgspec.structs.replace(entry, last_sched_evaluation=None, priority=None)
     if entry.job_state in ("PENDING", ["PENDING"]):
         stable.start_time = stable.end_time = ABSENT
     return xxh3_64_intdigest(msgspec.msgpack.encode(stable))
@@ -172,6 +173,7 @@ def _report(entry: Job, lost: Losses, at: float | None) -> JobReport:
         user_id=reply.label(entry.user_id),
         can_be_forged=False,
         shares_cpus=entry.shared in ("shared", "oversubscribe", ["oversubscribe"]),
+        priority=values.optional(reply.amount, entry.priority),
     )
     if fields.times.submit is None:
         raise ValueError("it has no submit_time")

@@ -86,6 +86,7 @@ def read_job(record: str, snapshot: Snapshot) -> JobReport:
         user_id=uid[1] if (uid := _UID.match(record, owner.start())) else None,
         devices=_devices(core),
         shares_cpus=options.endswith(("OverSubscribe=YES", "Shared=YES", "Shared=1")),
+        priority=_priority(owner[0]) if state[1] == "PENDING" else None,
     )
     if fields.times.submit is None:
         raise ValueError("the job record has no SubmitTime")
@@ -96,6 +97,10 @@ def read_job(record: str, snapshot: Snapshot) -> JobReport:
         evaluated_at = values.optional(clock.latest, keys.get("LastSchedEval", ""), None)
         report.as_of = max(report.as_of, evaluated_at or 0)
     return report
+
+
+def _priority(owner: str) -> int | None:
+    return values.optional(values.count, owner.partition("Priority=")[2].partition(" ")[0])
 
 
 def _name(text: str) -> str:

@@ -21,9 +21,10 @@ from jobtide.schedulers.slurm import job, reply, resources, values
 from jobtide.schedulers.slurm.values import optional
 
 CELL, ROW_END = "\x1f", b"\x1e\n"
-# Columns that change constantly come first, and text from users comes last.
+# Columns that change constantly come first, and text from users comes last. The first cell has two figures.
 COLUMNS = (
-    *("TimeUsed", "StartTime", "EndTime", "State", "JobID", "JobArrayID", "SubmitTime", "EligibleTime", "RestartCnt"),
+    "TimeUsed:0/,PriorityLong",
+    *("StartTime", "EndTime", "State", "JobID", "JobArrayID", "SubmitTime", "EligibleTime", "RestartCnt"),
     *("exit_code", "TimeLimit", "NodeList", "NumTasks", "tres-alloc", "UserID", "UserName", "QOS", "Partition"),
     *("Reservation", "Account", "tres-per-job", "tres-per-node", "tres-per-socket", "tres-per-task"),
     *("Reason", "WCKey", "Name"),
@@ -31,12 +32,12 @@ COLUMNS = (
 _TRUSTED_COLUMNS = COLUMNS.index("tres-per-job")
 _DETAIL = b"DETAIL\x1f"
 _BLOCK = 1 << 20  # bytes of rows that are compared at a time
-# Matches a row without its run time and, for a pending job, without the forecasts of its start and end.
+# Matches a row without its run time and priority and, for a pending job, without the forecasts of its start and end.
 _STABLE = re.compile(rb"[^\x1f\x1e]*+(?:\x1f[^\x1f\x1e]*+\x1f[^\x1f\x1e]*+(?=\x1fPENDING\x1f))?([^\x1e]*+)\x1e\n")
 
 
 class Row(NamedTuple):
-    run_time: str
+    run_time_and_priority: str
     start: str
     end: str
     state: str
@@ -151,7 +152,8 @@ def _report(row: Row, detail: Detail | None, snapshot: Snapshot) -> JobReport:
     facts.time_limit_seconds = optional(values.time_limit, row.time_limit)
     facts.eligible_at = optional(snapshot.clock.latest, row.eligible, snapshot.at)
     facts.wckey, facts.reservation = values.wckey(row.wckey), values.text(row.reservation)
-    run_time = optional(values.duration, row.run_time)
+    ran, _, priority = row.run_time_and_priority.partition("/")
+    run_time = optional(values.duration, ran)
     fields = job.Fields(
         job_id=row.job_id,
         native_state=row.state,
@@ -164,6 +166,7 @@ def _report(row: Row, detail: Detail | None, snapshot: Snapshot) -> JobReport:
         request=resources.Request(*row.requests, tasks=reply.amount(optional(values.count, row.tasks))),
         user_id=row.user_id,
         can_be_forged=False,
+        priority=optional(values.count, priority),
     )
     if fields.times.submit is None:
         raise ValueError("the row has no submit time")
@@ -198,7 +201,7 @@ def _reason(text: str) -> str | None:
 FORMAT = Format(
     "slurm-queue",
     "slurm",
-    re.compile(rb"^TIME\x1fSTART_TIME\x1fEND_TIME\x1fSTATE\x1f", re.MULTILINE),
+    re.compile(rb"^TIME(?:/PRIORITY)?\x1fSTART_TIME\x1fEND_TIME\x1fSTATE\x1f", re.MULTILINE),
     parse,
     Framing.LISTING,
     is_complete=lambda data: False,  # nothing shows whether more rows, or details, are to come
