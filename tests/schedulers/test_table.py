@@ -301,3 +301,11 @@ def test_two_runs_in_one_minute_stay_two(site):
     runs = "".join(f"1,{T},{T + start},{T + end},1\n" for start, end in [(0, 10), (20, 50)])
     site.ingest(f"job_id,submitted_at,started_at,ended_at,cpus\n{runs}")
     assert site.values("SELECT run_seconds FROM jobs ORDER BY 1") == [(10,), (30,)]
+
+
+@pytest.mark.parametrize("start", ["", "2025-10-26 02:30:05"])
+def test_the_wait_says_in_which_of_the_repeated_hours_a_job_ran(site, start):
+    header = "job_id,submitted_at,started_at,ended_at,wait_seconds,run_seconds\n"
+    row = f"1,2025-10-26 01:30:05,{start},2025-10-26 02:40:05,7200,600\n"
+    site.ingest(header + row, options=("--tz", "Europe/Berlin"))
+    assert site.values("SELECT wait_seconds, run_seconds FROM jobs") == [(7200, 600)]
