@@ -1,6 +1,7 @@
 """Change-data-capture for HPC schedulers."""
 
 import logging
+from importlib import import_module
 from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -8,7 +9,17 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     import duckdb
 
-__all__ = ["connect"]
+    from jobtide.analysis.result import Result
+    from jobtide.api import at, job, report
+
+__all__ = ["Result", "at", "connect", "job", "report"]
+
+
+def __getattr__(name: str) -> object:
+    """These load DuckDB, which most commands do not need."""
+    if name not in __all__:
+        raise AttributeError(f"module 'jobtide' has no attribute {name!r}")
+    return getattr(import_module("jobtide.api"), name)
 
 
 def connect(

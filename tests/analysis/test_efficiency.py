@@ -104,7 +104,7 @@ def test_advice_is_in_the_schedulers_flags_and_allows_for_the_slower_run(site):
         ([{"busy": 40}], (None, 12 * GIB, 3.75 * HOUR)),
         ([{"nodes": '"n1,n2"'}], (None, None, 3.75 * HOUR)),
         ([{"peak_memory_bytes": None}] * 6, (4, None, 5 * HOUR)),
-        ([{"peak_memory_bytes": None, "max_rss_bytes": 16 * GIB}], (4, 20 * GIB, 5 * HOUR)),
+        ([{"peak_memory_bytes": None, "max_rss_bytes": 7 * GIB}], (4, None, 5 * HOUR)),
     ],
 )
 def test_one_run_that_speaks_against_some_advice_withholds_that(site, others, expected):
@@ -226,3 +226,4 @@ def test_samples_do_not_count_while_a_neighbours_meter_includes_them(site, sampl
     site.ingest(table({"JobID": 9, "NodeList": "gpu01", "AllocTRES": "cpu=4", "ConsumedEnergyRaw": 3_600_000} | times))
     [row], _ = report(site, "energy", "--by", "cluster")
     assert row["gpu_kwh"] is None and row["kwh"] <= 1
+    assert report(site, "energy", "--user", "ana")[0][0]["gpu_kwh"] is None

@@ -51,7 +51,10 @@ def test_the_last_poll_gives_the_estimate_and_the_order_though_neither_is_an_eve
     events = site.values("SELECT count(*) FROM job_events")
     site.ingest(poll(40, (5, 6, 7)))
     assert site.values("SELECT count(*) FROM job_events") == events
-    assert steps(site, 1)["estimate"] == "the scheduler expects it to start within 10 min"
+    assert (
+        steps(site, 1)["estimate"]
+        == "the scheduler expects it to start at 2025-03-01T09:10:40Z, 10 min after the last poll"
+    )
     assert [steps(site, number)["ahead"].split()[0] for number in (1, 2, 3)] == ["2", "1", "no"]
     shutil.rmtree(site.lake / "raw")
     assert steps(site, 3)["ahead"].startswith("2 eligible jobs waited longer") and "estimate" not in steps(site, 3)
@@ -156,5 +159,5 @@ def test_a_real_slurm_gives_its_estimate_and_its_order(version):
         wait_for(lambda: lab("squeue", "-ho", "%S", "-j", eager).strip() != "N/A")
         site = lab.site.configure('[[source]]\nname = "slurm"\npreset = "slurm"')
         site.run_until_idle(env=lab.env)
-        assert re.fullmatch(r"the scheduler expects it to start within (8|9|10) min.*", steps(site, eager)["estimate"])
+        assert re.fullmatch(r"the scheduler expects it to start at \S+ (8|9|10) min.*", steps(site, eager)["estimate"])
         assert [steps(site, job)["ahead"].split()[0] for job in (eager, nice)] == ["no", "1"]

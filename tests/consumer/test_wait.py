@@ -63,6 +63,8 @@ def test_one_ending_that_comes_before_any_listing_does_not_end_an_array(site, ne
     (pbs := new_site()).ingest(record)
     assert wait(pbs, "7[1].srv")[0] == 0 and wait(pbs, "7[].srv")[0] == 124
     pbs.ingest(record.replace("7[1]", "8").replace("2460", "3460").replace("09:01:00", "09:17:40"))
+    assert "name its tasks" in jobtide("wait", "7[]", "--lake", pbs.lake).err
+    pbs.ingest(polls([Attempt(9, 1740993500)], 1740993510 - T0))
     assert wait(pbs, "7[].srv") == wait(pbs, "7[]") == (0, {"7[1]": "COMPLETED"})
 
 

@@ -529,10 +529,12 @@ def test_the_files_of_one_import_cannot_have_a_job_in_two_zones(site, monkeypatc
     assert site.values(HOURS) == [(1,)]
 
 
-def test_an_offset_does_not_erase_the_zone_that_is_inherited(site, monkeypatch):
+@pytest.mark.parametrize("cut", [1, 2])
+def test_an_offset_does_not_erase_the_zone_that_is_inherited(site, monkeypatch, cut):
     monkeypatch.setenv("TZ", "UTC")
-    for text in (CAPTURED + export(1), "captured 2025-03-06T12:00:00+01:00\n" + export(2), export(3)):
-        site.ingest(text, options=())
+    texts = CAPTURED + export(1), "captured 2025-03-06T12:00:00+01:00\n" + export(2), export(3)
+    for files in (texts[:cut], *([text] for text in texts[cut:])):
+        site.ingest(*files, options=())
     assert site.values("SELECT hour(started_at) FROM jobs") == [(9,)] * 3
 
 

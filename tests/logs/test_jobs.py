@@ -309,8 +309,9 @@ def test_a_later_and_worse_error_leaves_the_job_that_the_first_has_killed(site):
 
 def test_a_kill_without_its_cgroups_line_is_not_its_neighbours(site):
     jobs = [Attempt(1, T0, T0, T0 + 900), Attempt(2, T0, T0, T0 + 122, "OUT_OF_MEMORY", user="bo")]
-    other = line(120, "Memory cgroup out of memory: Killed process 99 (b) total-vm:100kB", "cpu01")
-    site.ingest(sacct(jobs), oom(100, f"{V2}/job_1", "cpu01") + other)
+    other = line(120, "Memory cgroup out of memory: Killed process 99 (b) total-vm:100kB, UID:7002", "cpu01")
+    own = line(105, "Memory cgroup out of memory: Killed process 98 (a) total-vm:100kB, UID:7001", "cpu01")
+    site.ingest(sacct(jobs), oom(100, f"{V2}/job_1", "cpu01") + own + other)
     assert site.values(LINKS) == [("1", "cgroup", False), ("1", "node", False), ("2", "node", True)]
 
 

@@ -15,5 +15,6 @@ def test_each_user_gets_advice_about_their_own_jobs(site):
 def test_a_user_is_told_of_the_jobs_ahead_without_seeing_them(site):
     site.ingest(polls([Attempt(1, T0, user="bo", name="theirs"), Attempt(2, T0 + 100)], 200))
     text = Screens(site, "ana").text("job?id=2")
-    assert "When it may start Estimate the scheduler expects it to start within 10 min Ahead 1 eligible job" in text
+    assert "When it may start Estimate the scheduler expects it to start at 2025-03-01" in text
+    assert "10 min after the last poll Ahead 1 eligible job" in text
     assert "theirs" not in text

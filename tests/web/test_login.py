@@ -111,10 +111,12 @@ def test_no_screen_or_download_shows_another_users_jobs(shared, user):
         for by in ("user", "job", "name", "code", "gpu")
         if by in each.groupings
     ]
+    paths += [f"api/reports/{name}" for name in REPORTS] + ["api/jobs", "api/jobs/1", "api/jobs/6661"]
     leaking = set()
     for path in paths:
         status, html = as_user(address, path, user)
-        assert status in (200, 404) and not OF_BO.search(text_of(html) + " ".join(links(html))), path
+        shown = html.partition('"error"')[0] if path.startswith("api/") else text_of(html) + " ".join(links(html))
+        assert status in (200, 404) and not OF_BO.search(shown), path
         page = as_user(address, path, "root")[1]
         leaking |= {path} if OF_BO.search(page) else set()
         for link in links(page, "download"):
@@ -155,7 +157,7 @@ def test_each_viewer_counts_only_the_faults_that_are_tied_to_their_jobs(shared):
 
     assert seen("ana") == {"79": 1, "sda1": 1}
     assert seen("meg") == {"79": 1, "sda1": 1, "segfault": 0}
-    assert seen("root") == {"79": 1, "sda1": 2, "segfault": 0, "13": 1, "cgroup": 1}
+    assert seen("root") == {"79": 1, "sda1": 2, "segfault": 0, "13": 0, "cgroup": 0}  # none explains a NODE_FAIL
     assert seen("nobody") == {}
     assert "no nodes' logs" not in text_of(as_user(shared[1], "report?name=faults", "nobody")[1])
 

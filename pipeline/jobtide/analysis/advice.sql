@@ -10,7 +10,7 @@
         if(seconds >= 120, cpu_seconds / seconds, NULL) AS busy_cpus,
         if(seconds >= 120, nullif(peak_memory_bytes, 0), NULL) AS sampled_peak,
         greatest(peak_memory_bytes, max_rss_bytes) AS known_peak,
-        peak_memory_bytes > 1.5 * max_rss_bytes AS has_tasks
+        max_rss_bytes > 0 AND peak_memory_bytes IS NULL AS hides_peak, hides_peak OR peak_memory_bytes > 1.1 * max_rss_bytes AS has_tasks
     FROM (
         SELECT *, coalesce(run_seconds, epoch(counted_until - started_at) - coalesce(suspended_seconds, 0)) AS seconds
         FROM timed_runs
@@ -21,7 +21,7 @@
     -- `need` is what a run has shown, and `cut_at` the limit that kept it from showing more.
     SELECT number, is_later, is_whole, ended_at, submission, unnest([
         {resource: 'cpus', asked: cpus, need: busy_cpus, is_reliable: true, cut_at: NULL::BIGINT},
-        {resource: 'memory', asked: memory_bytes, need: known_peak, is_reliable: sampled_peak IS NOT NULL, cut_at: if(state = 'OUT_OF_MEMORY', coalesce(memory_bytes, 1::BIGINT << 60), NULL)},
+        {resource: 'memory', asked: memory_bytes, need: known_peak, is_reliable: sampled_peak IS NOT NULL, cut_at: CASE WHEN state = 'OUT_OF_MEMORY' OR hides_peak THEN coalesce(memory_bytes, 1::BIGINT << 60) END},
         {resource: 'time', asked: time_limit_seconds, need: run_seconds, is_reliable: true, cut_at: if(state = 'TIMEOUT', run_seconds, NULL)}
     ], recursive := true)
     FROM history

@@ -66,6 +66,8 @@ def notes(rows: list[Row], columns: Sequence[str]) -> Iterator[str]:
         yield "the waste of GPUs is unknown, as there are no usable samples of them"
     if not advises(columns):
         return
+    if any(row["advice"] for row in rows):
+        yield "the advice is for the whole job: one with several tasks or chunks must divide it among them"
     histories = {tuple(row[column] for column in _of_history(columns)): row for row in rows}.values()
     jobs, killed, *saved = (sum(row[name] or 0 for row in histories) for name in BACKTEST)
     if jobs:

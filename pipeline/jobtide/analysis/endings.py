@@ -2,15 +2,22 @@
 
 from collections.abc import Iterable
 from datetime import datetime, timedelta
+from typing import NamedTuple
 
 from jobtide.analysis.story import spellings
 from jobtide.model.states import CONTINUED, FINAL, MAY_BE_RERUN
 from jobtide.queries.scope import Row
 from jobtide.schedulers.dialect import Dialect
 from jobtide.schedulers.folders import BY_NAME, DIALECTS
+from jobtide_connectors.errors import UsageError
 
 # If a cluster's data has gone on for this long with no rerun, outcome or further task, none will come.
 SETTLES_WITHIN = timedelta(minutes=10)
+
+
+class Cluster(NamedTuple):
+    known_until: datetime | None = None
+    is_polled: bool = False  # so tasks that waited or ran for long would have been seen
 
 
 def subject(name: str) -> str:
@@ -19,10 +26,10 @@ def subject(name: str) -> str:
     return next(filter(None, shared), name)
 
 
-def outcomes(name: str, attempts: list[Row], known_until: datetime | None) -> dict[str, str] | None:
+def outcomes(name: str, attempts: list[Row], cluster: Cluster) -> dict[str, str] | None:
     """Returns the last state of each of its tasks, by display id, or None while that may change.
 
-    Each attempt of its subject has columns of `job_spans`. From its events it has `is_final`, `was_seen_alive`, and in
+    Each attempt of its subject has columns of `job_spans`. From its events it has `is_final`, `shows_array`, and in
     `shown_as` all its display ids. The newest comes last.
     """
     ids = BY_NAME.get(attempts[0]["scheduler"], Dialect()).ids
@@ -32,7 +39,7 @@ def outcomes(name: str, attempts: list[Row], known_until: datetime | None) -> di
         return {task for each in display_ids for task in ids.tasks(each)}
 
     def has_settled(attempt: Row) -> bool:
-        return bool(known_until and known_until > attempt["counted_until"] + SETTLES_WITHIN)
+        return bool(cluster.known_until and cluster.known_until > attempt["counted_until"] + SETTLES_WITHIN)
 
     def is_over(attempt: Row) -> bool:
         if attempt["state"] in (*MAY_BE_RERUN, "UNKNOWN"):
@@ -54,9 +61,11 @@ def outcomes(name: str, attempts: list[Row], known_until: datetime | None) -> di
         return None
     # An ending may be reported before anything has listed the other tasks.
     may_have_more = is_array and not (
-        any(each["was_seen_alive"] for each in attempts)
+        any(each["shows_array"] for each in attempts)
         or ids.is_whole_array(name, {job_id: each["display_id"] for job_id, each in last.items()})
     )
     if (lost or may_have_more) and not all(is_over(each) and has_settled(each) for each in last.values()):
         return None
+    if may_have_more and not cluster.is_polled:
+        raise UsageError(f"no source shows how many tasks the array {name} has: name its tasks, or poll the queue")
     return states | dict.fromkeys(sorted(lost), "UNKNOWN")

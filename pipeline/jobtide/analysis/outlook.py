@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterator
-from datetime import timedelta
+from datetime import UTC, datetime, timedelta
 
 from jobtide.analysis.forecast import LOOKBACK, Wait, forecast
 from jobtide.analysis.last_poll import waiting_jobs
@@ -42,7 +42,8 @@ WHERE $cluster AND blocks_as = $reason AND ended_at IS NULL AND allowed IS NOT N
 ORDER BY used / allowed DESC NULLS LAST, limit_name, account LIMIT 1
 """
 # A job that a limit or its own request keeps back does not move up with the queue.
-_OUT_OF_LINE = (*INELIGIBLE_REASONS, "Assoc", "QOS", "Max", "Partition", "Invalid", "BadConstraints")
+_OUT_OF_LINE: tuple[str, ...] = (*INELIGIBLE_REASONS, "Assoc", "QOS", "Max", "Partition", "Invalid", "BadConstraints")
+_OUT_OF_LINE += ("JobArrayTaskLimit",)
 _IS_ELIGIBLE = Sql(f"NOT regexp_matches(coalesce(reason, ''), '^({'|'.join(_OUT_OF_LINE)})')")
 
 
@@ -56,7 +57,8 @@ def outlook(fetch: Fetch, job: Row, lake: Lake | None) -> Iterator[tuple[str, st
     polled = waiting_jobs(lake, job["cluster"], _listing_sources(fetch, job)) if lake else []
     own = next((each for each in polled if each.job_id == job["job_id"] and each.as_of > now.timestamp() - FRESH), None)
     if own and own.expected_start and own.expected_start >= own.as_of:
-        yield "estimate", f"the scheduler expects it to start within {duration(own.expected_start - own.as_of)}"
+        at, after = datetime.fromtimestamp(own.expected_start, UTC), duration(own.expected_start - own.as_of)
+        yield "estimate", f"the scheduler expects it to start at {stamp(at)}, {after} after the last poll"
     if (job["reason"] or "").startswith(_OUT_OF_LINE):
         yield "forecast", f"none, as it cannot start while it waits for {job['reason']}"
         return
@@ -81,7 +83,11 @@ def _blocking_limit(fetch: Fetch, scope: Scope, job: Row) -> str | None:
     reason = re.sub("limit|(?<=mem)ory|(?<=wall)duration", "", (job["reason"] or "").lower())
     if not reason.startswith(("assoc", "qos", "max")):
         return None
-    lineage = [name.lower() for name in Tree.load(fetch, ()).lineage(job["cluster"], job["account"] or "")]
+    tree = Tree.load(fetch, ())
+    doubt = "; no tree is known, so it may be a limit of an account above" * (
+        reason.startswith("assocgrp") and not tree.accounts
+    )
+    lineage = [name.lower() for name in tree.lineage(job["cluster"], job["account"] or "")]
     names = {"reason": reason, "own_account": lineage[0], "owner": job["user_name"], "qos": job["qos"]}
     for limit in fetch(scope.fill(_BLOCKING, accounts=lineage, **names)):
         whose = [
@@ -90,7 +96,7 @@ def _blocking_limit(fetch: Fetch, scope: Scope, job: Row) -> str | None:
             limit["qos"] and f"QOS {limit['qos']}",
         ]
         use = "" if limit["used"] is None else f", and {limit['used']:,.0f} in use since {stamp(limit['began_at'])}"
-        return f"{limit['limit_name']} of {' in '.join(filter(None, whose))} is {limit['allowed']:,.0f}{use}"
+        return f"{limit['limit_name']} of {' in '.join(filter(None, whose))} is {limit['allowed']:,.0f}{use}{doubt}"
     return None
 
 

@@ -66,7 +66,7 @@ class Story:
     attempts: list[AttemptHistory]
     outages: list[Row]
     gaps: list[Row]
-    outlooks: dict[str, list[tuple[str, str]]]  # by run key, for the first attempt that waits
+    outlooks: dict[str, list[tuple[str, str]]]  # by run key, for each cluster's first attempt that waits
 
 
 def spellings(name: str) -> list[str]:
@@ -133,15 +133,13 @@ def gather(fetch: Fetch, jobs: list[Row], lake: Lake | None = None) -> Story:
     use = fetch(query) if sampled and fetch("FROM gpu_sample_files LIMIT 1") else []
     query = scope.fill(_FAULTS, keys=keys, last=last, nodes=list_literal(nodes))  # a fault may be a neighbour's
     faults = fetch(query) if fetch("FROM fault_events LIMIT 1") else []
+    waiting = {job["cluster"]: job for job in reversed(jobs) if job["outcome"] == "waiting"}
     by_attempt = [grouped(rows, "run_key") for rows in (events, gpus, profiles, use, faults)]
     return Story(
         [AttemptHistory(job, *(each[job["run_key"]] for each in by_attempt)) for job in jobs],
         fetch(scope.fill(_OUTAGES, nodes=nodes, last=last + _NOTICED_WITHIN)),
         gaps(fetch, scope),
-        {
-            job["run_key"]: list(outlook(fetch, job, lake))
-            for job in [job for job in jobs if job["outcome"] == "waiting"][:1]
-        },
+        {job["run_key"]: list(outlook(fetch, job, lake)) for job in waiting.values()},
     )
 
 

@@ -6,11 +6,13 @@ from itertools import pairwise
 from signal import Signals
 from typing import Any, NamedTuple
 
-from jobtide.analysis.story import AttemptHistory, Story
+from jobtide.analysis.result import Result
+from jobtide.analysis.story import AttemptHistory, Story, gather, separate_jobs
 from jobtide.gpus import gpu_notes
+from jobtide.lake.layout import Lake
 from jobtide.model.faults import sentence
 from jobtide.model.states import KILLED_BY_OUTAGE, kind_of_wait
-from jobtide.queries.scope import Row, grouped
+from jobtide.queries.scope import Fetch, Row, grouped
 from jobtide.schedulers.dialect import Dialect
 from jobtide.schedulers.folders import BY_NAME
 from jobtide.wording import counted, duration, ranges, size, some, stamp
@@ -37,6 +39,12 @@ class Step(NamedTuple):
     state: str | None
     detail: str
     inferred: bool = False
+
+
+def told(fetch: Fetch, attempts: list[Row], lake: Lake) -> Result:
+    count = len(separate_jobs(attempts))
+    notes = [f"{count} different jobs have had this id, and all are shown"] * (count > 1)
+    return Result(COLUMNS, timeline(gather(fetch, attempts, lake)), notes)
 
 
 def timeline(story: Story) -> list[Row]:

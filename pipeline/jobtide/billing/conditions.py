@@ -10,7 +10,7 @@ from jobtide.queries.scope import Sql, literal
 
 _JOB = FAMILIES["job"]
 _OF_EVENTS = {*ENVELOPE, "from_state", "to_state", "changed", "authority", "reported_at", "revision", "restarts"}
-_OF_EVENTS |= {"elapsed_seconds", "may_be_clipped", "former_run_key", "is_final"}
+_OF_EVENTS |= {"elapsed_seconds", "may_be_clipped", "former_run_key", "is_final", "was_listed"}
 FIELDS: dict[str, type] = {name: field_type(column) for name, column in _JOB.columns.items() if name not in _OF_EVENTS}
 FIELDS |= {"cluster": str, "scheduler": str, "inferred": bool, "state": str}
 FIELDS |= dict.fromkeys(("wait_seconds", "run_seconds", "eligible_wait_seconds"), float)

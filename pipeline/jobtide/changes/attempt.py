@@ -258,6 +258,7 @@ class Attempt(msgspec.Struct, array_like=True):
             "may_be_clipped": current.may_be_clipped or None,
             "former_run_key": self.former_run_keys[-1] if self.former_run_keys else None,
             "is_final": self._is_final(state),
+            "was_listed": any(report.rank == Rank.POLL for report in self.reports),
         }
         return record
 

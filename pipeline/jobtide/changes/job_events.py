@@ -9,7 +9,7 @@ from jobtide.wording import size
 
 _USAGE = frozenset(Usage.__struct_fields__)
 _FIRST_SIGHT = dict.fromkeys(("from_state", *_USAGE))
-_NOT_UPDATES = _USAGE | {"native_state", "attempt", "may_be_clipped", "former_run_key", "sluid"}
+_NOT_UPDATES = _USAGE | {"native_state", "attempt", "may_be_clipped", "former_run_key", "sluid", "was_listed"}
 
 
 def publish_job(attempt: Attempt, before: Record | None, after: Record, context: Context, *, first_poll: bool) -> None:

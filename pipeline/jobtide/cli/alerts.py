@@ -14,13 +14,11 @@ from jobtide.cli.options import (
     Until,
     Zone,
     lake_of,
-    moment,
     required_settings,
     settings_of,
-    typed,
-    typed_time,
 )
 from jobtide.cli.output import print_rows
+from jobtide.config.given import moment, typed, typed_time
 from jobtide_connectors import clock
 from jobtide_connectors.errors import UsageError
 

@@ -6,20 +6,9 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 from msgspec.structs import asdict
 
-from jobtide.cli.options import (
-    Cluster,
-    LakeOption,
-    OptionalConfig,
-    Output,
-    OutputOption,
-    Since,
-    Until,
-    Zone,
-    config_file_of,
-    lake_of,
-    typed_time,
-)
+from jobtide.cli.options import Cluster, LakeOption, OptionalConfig, Output, OutputOption, Since, Until, Zone, lake_of
 from jobtide.cli.output import print_figures, print_notes, print_rows
+from jobtide.config.given import config_file_of, typed_time
 from jobtide.lake.layout import Lake
 from jobtide.queries.scope import Fetch, Scope
 from jobtide.wording import counted

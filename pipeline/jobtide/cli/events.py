@@ -6,8 +6,9 @@ from typing import Annotated
 
 import typer
 
-from jobtide.cli.options import LakeOption, OptionalConfig, Output, Since, Until, lake_of, stored_names, typed_time
+from jobtide.cli.options import LakeOption, OptionalConfig, Output, Since, Until, lake_of
 from jobtide.cli.output import print_notes, print_rows
+from jobtide.config.given import stored_names, typed_time
 from jobtide_connectors.errors import UsageError
 
 

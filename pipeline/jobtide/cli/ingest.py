@@ -6,16 +6,9 @@ from typing import Annotated, Literal
 
 import typer
 
-from jobtide.cli.options import (
-    LakeOption,
-    OptionalConfig,
-    Output,
-    OutputOption,
-    moment,
-    settings_to_write,
-    typed,
-)
+from jobtide.cli.options import LakeOption, OptionalConfig, Output, OutputOption, settings_to_write
 from jobtide.cli.output import print_figures, print_notes, progress_bar
+from jobtide.config.given import moment, typed
 from jobtide.wording import counted
 from jobtide_connectors.errors import JobtideError
 

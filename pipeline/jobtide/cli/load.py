@@ -15,13 +15,11 @@ from jobtide.cli.options import (
     Since,
     Until,
     Zone,
-    moment,
     required_settings,
     settings_of,
-    typed,
-    typed_time,
 )
 from jobtide.cli.output import print_notes, print_rows, progress_bar
+from jobtide.config.given import moment, typed, typed_time
 from jobtide.wording import counted
 from jobtide_connectors.errors import JobtideError, UsageError
 

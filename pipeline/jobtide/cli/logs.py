@@ -5,20 +5,9 @@ from typing import Annotated
 
 import typer
 
-from jobtide.cli.options import (
-    Cluster,
-    LakeOption,
-    OptionalConfig,
-    Output,
-    OutputOption,
-    Since,
-    Until,
-    Zone,
-    lake_of,
-    typed,
-    typed_time,
-)
+from jobtide.cli.options import Cluster, LakeOption, OptionalConfig, Output, OutputOption, Since, Until, Zone, lake_of
 from jobtide.cli.output import print_notes, print_rows, printable
+from jobtide.config.given import typed, typed_time
 from jobtide.queries.cells import as_text
 from jobtide.queries.scope import Scope
 from jobtide_connectors.errors import JobtideError, UsageError

@@ -1,13 +1,11 @@
 """The `report` command."""
 
-from concurrent.futures import ThreadPoolExecutor
-from dataclasses import replace
 from typing import Annotated
 
 import typer
 
 from jobtide.analysis.efficiency import BACKTEST
-from jobtide.analysis.report import REPORTS, Request, find_report, with_money
+from jobtide.analysis.report import REPORTS
 from jobtide.cli.options import (
     Accounts,
     Cluster,
@@ -18,16 +16,10 @@ from jobtide.cli.options import (
     Period,
     Since,
     Until,
-    basics,
-    config_file_of,
     lake_of,
-    names,
-    stored_names,
-    typed_period,
-    typed_zone,
 )
 from jobtide.cli.output import print_figures, print_notes
-from jobtide.queries.accounts import Tree
+from jobtide.config.given import typed_period, typed_zone
 from jobtide.queries.scope import Scope
 
 _GROUPINGS = "; ".join(f"{name}: {', '.join(report.groupings)}" for name, report in REPORTS.items())
@@ -57,30 +49,14 @@ def report(
     output: OutputOption = Output.table,
 ) -> None:
     """Report on a period. Choose hours, GPU efficiency, charges, budgets, utilization, waiting, failures and more."""
-    from jobtide.analysis.report_notes import general_notes, row_notes, why_empty
-    from jobtide.lake.reader import Reader
+    from jobtide.api import Source
 
-    chosen = find_report(name)
-    columns, accounts = chosen.columns(",".join(by) if by else None), names(account)
-    scope = Scope(*typed_period(period, since, until, tz), cluster)
-    users = stored_names(names(user), lake, config)
-    scope = replace(scope, users=users, partitions=names(partition), tz=typed_zone(tz))
-    reader = Reader(folder := lake_of(lake, config))
-    request = Request(reader.fetch, scope, columns)
-    if chosen.is_priced or accounts or "tree" in columns:
-        settings = basics(config_file_of(folder, config)).model_copy(update={"lake": folder.root})
-        reader.use_gpu_map(settings.mapped_gpus)
-        tree = Tree.load(reader.fetch, settings.accounts)
-        request = settings.request(reader.fetch, replace(scope, accounts=tree.below(accounts)), columns, tree)
+    scope = Scope(*typed_period(period, since, until, tz), cluster, tz=typed_zone(tz))
+    question = Source(lake_of(lake, config), config).question(name, by, scope, account, user, partition)
     if sql:
-        print(chosen.sql(request), end="")
+        print(question.sql, end="")
         return
-    with ThreadPoolExecutor(1) as pool:  # DuckDB plans a query on one core, so the warnings can use another
-        general = pool.submit(list, general_notes(chosen, replace(request, fetch=reader.session().fetch), accounts))
-        columns, found = reader.query(chosen.sql(request))
-    rows = [with_money(row) for row in found]
-    hidden = ("notes", *BACKTEST) if output is Output.table else ("notes",)  # a note adds those up
-    print_figures([name for name in columns if name not in hidden], rows, output, request.tariff.currency)
-    print_notes(dict.fromkeys(general.result()))
-    print_notes(row_notes(chosen, request, rows, folder))
-    print_notes(() if rows else why_empty(chosen, request))
+    result = question.answer()
+    hidden = BACKTEST if output is Output.table else ()  # a note adds those up
+    print_figures([name for name in result.columns if name not in hidden], result.rows, output, result.currency)
+    print_notes(result.notes)

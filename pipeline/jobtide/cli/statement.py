@@ -15,18 +15,9 @@ from urllib.parse import quote
 import typer
 
 from jobtide.cli.audit import Offline, gather
-from jobtide.cli.options import (
-    Accounts,
-    LakeOption,
-    OptionalConfig,
-    Output,
-    OutputOption,
-    config_of,
-    lake_of,
-    names,
-    typed_zone,
-)
+from jobtide.cli.options import Accounts, LakeOption, OptionalConfig, Output, OutputOption, config_of, lake_of
 from jobtide.cli.output import print_figures, print_notes, print_rows
+from jobtide.config.given import names, typed_zone
 from jobtide.lake import modes
 from jobtide.lake.layout import Lake
 from jobtide.wording import counted

@@ -8,17 +8,9 @@ from typing import Annotated
 
 import typer
 
-from jobtide.cli.options import (
-    Cluster,
-    LakeOption,
-    OptionalConfig,
-    Output,
-    OutputOption,
-    settings_of,
-    typed,
-    typed_time,
-)
+from jobtide.cli.options import Cluster, LakeOption, OptionalConfig, Output, OutputOption, settings_of
 from jobtide.cli.output import print_notes, print_rows
+from jobtide.config.given import typed, typed_time
 from jobtide.wording import some
 from jobtide_connectors.errors import UsageError
 

@@ -85,9 +85,9 @@ class FaultEvent(Event, frozen=True):
     description: str
     advice: str | None
     former_ids: list[str] | None
-    is_echo: bool | None = None
-    struck_until: datetime | None = None
-    version: int | None = None
+    is_echo: bool | None
+    struck_until: datetime | None
+    version: int | None
 
 
 class GresEvent(Event, frozen=True):
@@ -168,6 +168,7 @@ class JobEvent(Event, frozen=True):
     former_run_key: str | None = None
     peak_memory_bytes: int | None = None
     sluid: str | None = None
+    was_listed: bool | None = None
     is_final: bool | None = None
 
 

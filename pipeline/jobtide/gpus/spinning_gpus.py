@@ -36,27 +36,25 @@ def ended(subjects: Iterator[tuple[str, Row]], spinning: list[Event], after: flo
 
 def past_changes(fetch: Fetch, after: float, since: float, until: float, polls: dict[str, float]) -> Iterator[Event]:
     """Yields the events in order of time."""
-    step, spinning = after / STEPS, dict[tuple[str, str], Row]()
+    step, spinning = after / STEPS, set[tuple[str, str]]()
     days = [row["day"] * DAY for row in fetch("SELECT day FROM gpu_sample_days")]
     numbers = {floor(at / step) // MOST_STEPS for day in days for at in range(day, day + DAY + 1, max(int(step), 1))}
     for first in (number * MOST_STEPS for number in sorted(numbers)):
         start, end = first * step, (first + MOST_STEPS) * step
         if end < since or until < start:
             continue
-        moments, unseen = [], dict(spinning)
+        moments = []
         for row in _rows(fetch, after, first - 2 * STEPS, first + MOST_STEPS, polls):
-            unseen.pop((row["run_key"], row["gpu"]), None)
             verdicts = [*_verdicts(row, after), *[(row["released_at"], False)] * bool(row["released_at"])]
             last = row["released_at"] or end
             moments += [(min(at, last), is_spinning, row) for at, is_spinning in verdicts if start < at <= end]
-        moments += [(start + step, False, row) for row in unseen.values()]
         for at, is_spinning, row in sorted(moments, key=lambda moment: (moment[0], not moment[1])):
             key = row["run_key"], row["gpu"]
             if is_spinning and key not in spinning:
-                spinning[key] = row
+                spinning.add(key)
                 yield gpu_event("gpu.spinning", row, at, after)
             elif not is_spinning and key in spinning:
-                del spinning[key]
+                spinning.remove(key)
                 yield gpu_event("gpu.spinning_ended", row, at, after)
 
 

@@ -75,7 +75,9 @@ class Intake(msgspec.Struct):
         if name:
             zones.setdefault(message.cluster, {})
         if headers.get("kind") in ("snapshot", "bytes"):
-            zones.setdefault(message.cluster, {})[headers.get("source", "")] = zone
+            of_cluster, source = zones.setdefault(message.cluster, {}), headers.get("source", "")
+            if not (zone.is_unused and source in of_cluster):  # another file of the import may have shown the zone
+                of_cluster[source] = zone
         return is_new
 
     def count(self, message: Message, events: int) -> None:

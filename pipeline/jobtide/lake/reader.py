@@ -2,10 +2,13 @@
 
 import re
 import threading
+import time
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from copy import copy
 from itertools import chain
+from math import inf
 from typing import Any, NamedTuple, Self
 
 import duckdb
@@ -30,7 +33,8 @@ class Answer(NamedTuple):
 
 def new_database(file: str = ":memory:", **settings: str) -> duckdb.DuckDBPyConnection:
     database = duckdb.connect(file, config={"autoinstall_known_extensions": False, **settings})
-    return database.execute("SET GLOBAL TimeZone = 'UTC'; SET enable_progress_bar = false")
+    # In Jupyter, the setting for the progress bar would need ipywidgets.
+    return database.execute("SET GLOBAL TimeZone = 'UTC'; PRAGMA disable_progress_bar")
 
 
 def open_lake(
@@ -79,6 +83,8 @@ class Reader:
         self._lake, self._lock = lake, threading.Lock()
         self.database = new_database(parquet_metadata_cache="true", **settings)
         self._shared = self.database
+        self.deadline = inf  # of all queries, also in later sessions, as `time.monotonic` counts
+        self.check: Callable[[str], None] | None = None  # may refuse a query
         self.files = commits.listing(lake, TABLES)
         self._defined: dict[str, View | None] = {}  # None for one that the caller has replaced
         self._views = self._views_of(f"{lake.root.absolute()}/{name}" for name in self.files)
@@ -91,10 +97,13 @@ class Reader:
 
     def query(self, sql: str, parameters: object = None, *, ordered: bool = False) -> Answer:
         """An `ordered` query has read all its files before its first row, so its rows can be streamed."""
+        if self.check:
+            self.check(sql)
         for _ in range(ATTEMPTS):
             self.define(re.findall(r"\w+", sql.lower()))
             try:
-                return _answer(self.database.execute(sql, parameters), ordered=ordered)
+                with self._in_time():
+                    return _answer(self.database.execute(sql, parameters), ordered=ordered)
             except duckdb.Error as error:
                 if not _is_file_gone(error, self._lake):
                     raise (UsageError if isinstance(error, _USERS_MISTAKE) else JobtideError)(str(error)) from error
@@ -124,6 +133,20 @@ class Reader:
         if mapped:
             self.database.execute(f"CREATE OR REPLACE VIEW gpu_map AS {gpu_map.query(mapped)}")
             self._defined["gpu_map"] = None
+
+    @contextmanager
+    def _in_time(self) -> Iterator[None]:
+        timer = threading.Timer(self.deadline - time.monotonic(), self.database.interrupt)
+        if timer.interval <= 0:
+            raise TimeoutError
+        if self.deadline < inf:
+            timer.start()
+        try:
+            yield
+        except duckdb.InterruptException as error:
+            raise TimeoutError if self.deadline <= time.monotonic() else error from None
+        finally:
+            timer.cancel()
 
     def _follow_files(self) -> None:
         with self._lock:

@@ -16,7 +16,7 @@ from jobtide.logs.people import without_people
 from jobtide.logs.repeats import MAX_NODES, SAME_LINE
 from jobtide.model.faults import NO_JOB, Burst, GpuCard, Lead, cards, gravity, pci_address
 
-FOLLOWS_WITHIN, AT_ONCE = 30_000, 2_000  # milliseconds
+FOLLOWS_WITHIN = 30_000  # milliseconds
 _GRAVEST = ("hardware", "system")
 BOOTING = 600  # seconds in which a node's links come and go
 TEXT = 500  # characters of a line that its fault keeps
@@ -34,7 +34,7 @@ class Subject(msgspec.Struct, array_like=True):
     name: str
     pci_address: str | None
     job: str | None
-    process: int | None = None  # a hash of the line's group `subject`
+    owner: int | None = None  # a byte of a hash of the uid, which is too little to name anyone
 
 
 Match = tuple[int, dict[str, str]]  # the place of a shape in the catalogue, and the groups of its pattern
@@ -131,17 +131,16 @@ class Spotter:
         group = shape.group or shape.kind
         last = self._subjects.pop(key := f"{node}/{group}", None)
         address = pci_address(groups.get("pci"))
-        process = xxh32_intdigest(groups["subject"].encode()) if groups.get("subject") else None
-        # One kill may take several processes, but another one after a pause is another kill.
-        within = FOLLOWS_WITHIN if last and last.process in (None, process) else AT_ONCE
-        if shape.follows and not address and last and abs(at - last.at) <= within:
-            subject = Subject(at, last.name, last.pci_address, last.job, process)
+        owner = xxh32_intdigest(groups["uid"].encode()) % 256 if groups.get("uid") else None
+        is_others = last and len({owner, last.owner} - {None}) > 1  # the kernel leaves out some lines of context
+        if shape.follows and not (address or is_others) and last and abs(at - last.at) <= FOLLOWS_WITHIN:
+            subject = Subject(at, last.name, last.pci_address, last.job, last.owner)
         else:
             job = groups.get("job") or self._job_in(groups.get("cgroup"))
             # The state holds no text that a user chose, such as the name of a process.
             named = groups.get("code") if shape.by_code else groups.get("subject") or groups.get("cgroup")
             own = xxh32_intdigest((named or "").encode())
-            subject = Subject(at, f"{group}/{address or job or own}", address, job, process)
+            subject = Subject(at, f"{group}/{address or job or own}", address, job, owner)
         self._subjects[key] = subject
         if len(self._subjects) > MAX_NODES:
             del self._subjects[next(iter(self._subjects))]

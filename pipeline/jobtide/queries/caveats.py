@@ -26,7 +26,7 @@ SELECT
     min(display_id) FILTER (NOT is_unplaced AND NOT is_endless) AS example,
     count(*) FILTER (is_endless) AS endless,
     min(display_id) FILTER (is_endless) AS endless_example,
-    count(*) FILTER (is_unplaced) AS unplaced,
+    count(*) FILTER (is_unplaced) AS unplaced_attempts,
     sum($quantity * run_seconds) FILTER (is_unplaced) / 3600 AS unplaced_hours
 FROM (
     SELECT
@@ -194,8 +194,9 @@ def uncounted_notes(fetch: Fetch, scope: Scope, quantity: str | None) -> Iterato
             f"counted only while they were seen running, as their end is unknown: {endless} of the attempts,"
             f" such as job {row['endless_example'] or old['endless_example']}"
         )
-    if row["unplaced"]:
+    if row["unplaced_attempts"]:
         yield (
             f"not counted, as they have a run time but no start or end, so jobtide cannot place them in a period:"
-            f" {row['unplaced']} of the attempts, with {row['unplaced_hours']:.2f} {unit + '-' if unit else ''}hours"
+            f" {row['unplaced_attempts']} of the attempts,"
+            f" with {row['unplaced_hours']:.2f} {unit + '-' if unit else ''}hours"
         )

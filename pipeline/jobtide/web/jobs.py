@@ -22,7 +22,7 @@ from jobtide_connectors.errors import UsageError
 OUTCOMES = ("completed", "running", "failed", "timeout", "requeued", "cancelled", "unknown")  # for jobs that ran
 _IDS = "job_id, display_id, array_job_id, het_job_id"
 # The columns by the names that `sort` takes, each with what it is sorted by.
-_SORTS = {
+SORTS = {
     "job": ("display_id", "try_cast(regexp_extract(display_id, '^\\d+') AS BIGINT)"),
     "name": ("name", "lower(name[:100])"),
     "state": ("state", "state"),
@@ -81,25 +81,25 @@ class JobList(Table):
         if not self.rows:
             return self.visit.link() if self.page > 1 else None
         is_first = not self._has_more if "before" in self.visit.filters else self.page == 1
-        return None if is_first else self.visit.link(page=max(self.page - 1, 1), before=self._encoded(self.rows[0]))
+        return None if is_first else self.visit.link(page=max(self.page - 1, 1), before=self.encoded(self.rows[0]))
 
     @property
     def next(self) -> str | None:
         has_next = self.rows and (self._has_more or "before" in self.visit.filters)
-        return self.visit.link(page=self.page + 1, after=self._encoded(self.rows[-1])) if has_next else None
+        return self.visit.link(page=self.page + 1, after=self.encoded(self.rows[-1])) if has_next else None
 
     def everything(self) -> Answer:
         query = f"SELECT * EXCLUDE ({', '.join(_PLACE[:-1])}) FROM ({self.source}) {_order(self.is_descending)}"
         return self.visit.session.query(query, ordered=True)
 
-    def _encoded(self, row: Row) -> str:
+    def encoded(self, row: Row) -> str:
         return base64.urlsafe_b64encode(msgspec.json.encode([self.as_of, *(row[name] for name in _PLACE)])).decode()
 
 
 def jobs(visit: Visit) -> dict[str, Any]:
-    sort = visit.choice("sort", [*_SORTS, *(f"-{name}" for name in _SORTS)]) or "-queued"
+    sort = visit.choice("sort", [*SORTS, *(f"-{name}" for name in SORTS)]) or "-queued"
     is_descending, key = sort.startswith("-"), sort.lstrip("-")
-    sign, (column, value) = 1 if is_descending else -1, _SORTS[key]
+    sign, (column, value) = 1 if is_descending else -1, SORTS[key]
     position, latest = _position(visit, str if key in _TEXTS else int), visit.known("jobs_known_until")
     as_of = position.as_of if position else int(latest.timestamp()) if latest else 0
     query = visit.sql(
@@ -116,7 +116,7 @@ def jobs(visit: Visit) -> dict[str, Any]:
     # The first click sorts text from A, and all else from the top. The next one turns the order round.
     links = {
         each: visit.link(sort=f"-{name}" if (not is_descending if name == key else name not in _TEXTS) else name)
-        for name, (each, _) in _SORTS.items()
+        for name, (each, _) in SORTS.items()
     }
     table = JobList(visit, "jobs", query, _SHOWN, is_main=True, sort_links=links)
     table.is_descending, table.as_of, table.position = is_descending, as_of, position

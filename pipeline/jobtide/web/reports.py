@@ -2,19 +2,20 @@
 
 import re
 import shlex
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from itertools import chain, islice
 from typing import Any
 
-from jobtide.analysis.report import REPORTS, Report, Request, find_report, with_money
-from jobtide.analysis.report_notes import general_notes, row_notes
+from jobtide.analysis.question import Question
+from jobtide.analysis.report import REPORTS, Report, Request, find_report
 from jobtide.billing.budgets import Budget
 from jobtide.lake.reader import Answer
 from jobtide.queries.scope import Row, Scope, Sql
+from jobtide.web import allowed
 from jobtide.web.screens import SCREENS
 from jobtide.web.tables import Table
-from jobtide.web.visit import Visit
+from jobtide.web.visit import NotFound, Visit
 from jobtide_connectors.errors import UsageError
 
 MOST = 20_000  # rows that can be paged through; a download has all
@@ -25,8 +26,6 @@ _TITLES = {
     "idle-gpus": "Idle GPUs",
 }
 TITLES = {name: _TITLES.get(name, name.capitalize()) for name in REPORTS}
-# The report `reliability` is about nodes, so no filter takes other people's jobs out of these columns.
-_OF_ALL_JOBS = ("users_hit", "lost_gpu_hours", "suspect_because")
 WITH_OWN_SCREEN = {name: name for name in ("charges", "budgets", "utilization")}
 WITH_OWN_SCREEN |= {"waste": "efficiency", "efficiency": "gpu-efficiency", "energy": "energy"}
 
@@ -93,31 +92,40 @@ def _sees_whole(visit: Visit, budget: Budget) -> bool:
     return not visit.snapshot.session().fetch(query)
 
 
-def table_of(visit: Visit, chosen: Report, by: str) -> tuple[Table, list[str]]:
-    """Runs a report, and returns what the viewer may see of its rows, with its warnings."""
-    request = _request(visit, chosen, by)
-    query, managed = chosen.sql(request), {name.lower() for name in visit.viewer.accounts if not visit.viewer.sees_all}
-    withheld = _OF_ALL_JOBS if chosen.name == "reliability" and not visit.viewer.sees_all else ()
+def rows_of(visit: Visit, chosen: Report, by: str) -> tuple[Question, Callable[[], Answer]]:
+    """Returns a function that runs the report, and gives what the viewer may see of it."""
+    if not (visit.viewer.sees_all or chosen.name in allowed.REPORTS):
+        raise NotFound(f"Only administrators may see the report {chosen.name}.")
+    snapshot = visit.snapshot
+    question = Question(chosen, _request(visit, chosen, by), snapshot.reader, snapshot.lake, visit.names("account"))
+    managed = {name.lower() for name in visit.viewer.accounts if not visit.viewer.sees_all}
+    withheld = () if visit.viewer.sees_all else allowed.REPORTS[chosen.name]
 
     def run() -> Answer:
-        columns, rows = visit.snapshot.session().query(query)
+        columns, rows = question.run()
         if "tree" in columns and managed:  # an account above the viewer's would show only their part of its total
             rows = (row for row in rows if managed.intersection((row["tree"] or "").lower().split("/")))
         rows = ({name: value for name, value in row.items() if name not in withheld} for row in rows)
-        return Answer([name for name in columns if name not in ("notes", *withheld)], map(with_money, rows))
+        return Answer([name for name in columns if name not in withheld], rows)
 
-    columns, found = run()
+    return question, run
+
+
+def table_of(visit: Visit, chosen: Report, by: str) -> tuple[Table, list[str]]:
+    """Runs a report, and returns its first rows, with its warnings."""
+    question, run = rows_of(visit, chosen, by)
+    (columns, found), request = run(), question.request
     rows = list(islice(found, MOST + 1))
-    notes = list(_notes(visit, chosen, request, rows))
+    cut = f"only the first {MOST:,} rows are listed, and the other warnings are about those; the download has all"
+    notes = [*[cut] * (len(rows) > MOST), *notes_of(visit, question, rows)]
     shown = [name for name in columns if name in request.columns or any(row[name] is not None for row in rows)]
     shown = [name for name in shown if name != "job_id" or "display_id" not in shown]
     table = Table(visit, chosen.name, rows[:MOST], shown or columns, is_main=True, keeps_cluster=True, download=run)
     return table, notes
 
 
-def _notes(visit: Visit, chosen: Report, request: Request, rows: list[Row]) -> Iterator[str]:
-    if len(rows) > MOST:
-        yield f"only the first {MOST:,} rows are listed, and the other warnings are about those; the download has all"
+def notes_of(visit: Visit, question: Question, rows: list[Row]) -> Iterator[str]:
+    chosen, request = question.report, question.request
     if chosen.name == "utilization" and (request.scope.users or request.scope.accounts or request.scope.visible):
         yield "allocated hours and utilization count only the jobs that you see here; the other hours are the cluster's"
     if chosen.name == "reliability" and not visit.viewer.sees_all:
@@ -127,8 +135,7 @@ def _notes(visit: Visit, chosen: Report, request: Request, rows: list[Row]) -> I
         return
     if "tree" in request.columns and not visit.viewer.sees_all and visit.viewer.accounts:
         yield "only the accounts that you manage are listed; grouping by account also shows your own jobs elsewhere"
-    lake, own = visit.snapshot.lake, replace(request, fetch=visit.fetch)
-    for note in chain(general_notes(chosen, own, visit.names("account")), row_notes(chosen, own, rows, lake)):
+    for note in chain(question.general_notes(visit.fetch), question.row_notes(visit.fetch, rows)):
         if visit.viewer.sees_all or not re.match("the lake has no (user|partition)|no job has the account", note):
             yield note
 

@@ -3,9 +3,11 @@
 import asyncio
 import logging
 import signal
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from functools import partial
 from importlib.metadata import distribution
 from pathlib import Path
+from typing import TypeVar
 from urllib.parse import urlencode
 
 import duckdb
@@ -15,11 +17,12 @@ from aiohttp.typedefs import Handler
 from jobtide.config.page import Page
 from jobtide.config.settings import Config
 from jobtide.lake.layout import Lake
+from jobtide.web import json_api, openapi
 from jobtide.web.access import Access
 from jobtide.web.peers import may_be_proxy
 from jobtide.web.rendering import download, problem, render
 from jobtide.web.screens import SCREENS
-from jobtide.web.snapshot import Snapshots
+from jobtide.web.snapshot import Snapshot, Snapshots
 from jobtide.web.viewer import Refused, Viewer, identify
 from jobtide.web.visit import NotFound, Visit
 from jobtide_connectors.errors import JobtideError, UsageError
@@ -33,6 +36,7 @@ _HEADERS = {
     "Cache-Control": "private, no-cache",
 }
 _TRIES = 3
+T = TypeVar("T")
 
 log = logging.getLogger("jobtide")
 
@@ -80,18 +84,31 @@ def _application(snapshots: Snapshots, settings: Page, access: Access) -> web.Ap
         except (JobtideError, OSError) as error:
             raise web.HTTPServiceUnavailable(text=f"{error}\n") from error
 
-    async def page(request: web.Request) -> web.StreamResponse:
+    async def worked_out(request: web.Request, work: Callable[[Snapshot, dict[str, str], Viewer], T]) -> T:
         query = {name: ",".join(filter(None, request.query.getall(name))) for name in request.query if name != "token"}
         viewer = _admit(request, settings, access)
         for tried in range(_TRIES):
-            arguments = await snapshots.current(wait=tried > 0), request.path.rpartition("/")[2], query, viewer
+            snapshot = await snapshots.current(wait=tried > 0)
             try:
-                response, content = await asyncio.to_thread(lambda each: _respond(Visit(*each)), arguments)
+                return await asyncio.to_thread(work, snapshot, query, viewer)
             except (duckdb.IOException, duckdb.SerializationException) as error:  # the files changed under a query
                 failure = error
-                continue
-            return await _stream(request, response, content) if content else response
         raise JobtideError(f"cannot read the lake: {failure}")
+
+    async def page(request: web.Request) -> web.StreamResponse:
+        path = request.path.rpartition("/")[2]
+        response, content = await worked_out(request, lambda snapshot, *rest: _respond(Visit(snapshot, path, *rest)))
+        return await _stream(request, response, content) if content else response
+
+    turns = asyncio.Semaphore(openapi.AT_ONCE)
+
+    async def in_json(kind: str, request: web.Request) -> web.Response:
+        name = request.match_info.get("name", "")
+        async with turns:
+            status, body = await worked_out(
+                request, lambda snapshot, *rest: json_api.respond(snapshot, kind, name, *rest)
+            )
+        return web.json_response(body, status=status)
 
     async def version(_: web.Request) -> web.Response:
         return web.Response(text=(await snapshots.current()).version)
@@ -106,7 +123,14 @@ def _application(snapshots: Snapshots, settings: Page, access: Access) -> web.Ap
 
     app = web.Application(middlewares=[guard])
     app.on_response_prepare.append(add_headers)
-    others = {"healthz": _health, "version": version, "static/plotly.js": _plotly}
+    others: dict[str, Handler] = {
+        "healthz": _health,
+        "version": version,
+        "static/plotly.js": _plotly,
+        "api/openapi.json": _openapi,
+    }
+    # aiohttp's own pattern for a name would not take braces.
+    others |= {path.replace("}", ":(?s:.+)}"): partial(in_json, kind) for kind, path in openapi.PATHS.items()}
     for prefix in {settings.prefix, ""}:  # a proxy may or may not take the prefix off
         app.add_routes(
             web.get(f"{prefix}/{path}", each) for path, each in (dict.fromkeys(SCREENS, page) | others).items()
@@ -199,6 +223,10 @@ async def _stream(request: web.Request, response: web.StreamResponse, content: I
 
 async def _health(_: web.Request) -> web.Response:
     return web.Response(text="ok\n")
+
+
+async def _openapi(_: web.Request) -> web.Response:
+    return web.json_response(openapi.document())
 
 
 async def _plotly(_: web.Request) -> web.FileResponse:

@@ -4,6 +4,7 @@ import asyncio
 import logging
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 import xxhash
@@ -14,10 +15,15 @@ from jobtide.lake.layout import TABLES, Lake
 from jobtide.lake.reader import Reader
 from jobtide.queries.accounts import Tree
 from jobtide.queries.scope import Scope, Sql
+from jobtide.web import allowed
 from jobtide_connectors.errors import JobtideError
 
 MAX_WAIT = 1.5  # seconds that a request waits for a newer snapshot before it uses the previous one
 QUERIES = {path.stem: path.read_text() for path in (Path(__file__).parent / "queries").glob("*.sql")}
+_TABLES = """
+SELECT table_name AS name FROM information_schema.tables
+UNION SELECT function_name FROM duckdb_functions() WHERE function_type = 'table_macro' AND NOT internal
+"""
 _KEPT = (
     "job_sources",
     "coverage",
@@ -44,12 +50,14 @@ class Snapshot:
     pseudonym_key: bytes | None
     tree: Tree
     warning: str | None  # that the lake has lost files
+    tables: frozenset[str]  # the names of all that gives rows
 
     def session(self, visible: str | None = None) -> Reader:
         """With a condition, every table that names jobs or users shows only the rows that meet it."""
         session = self.reader.session()
         if visible:
             session.fetch(Scope().fill(QUERIES["restrict"], visible=Sql(visible)))
+            session.check = partial(allowed.check, known=self.tables)
         return session
 
 
@@ -96,8 +104,8 @@ class Snapshots:
             reader.keep(name)
         reader.fetch(Scope().fill(QUERIES["prepare"]))
         tree = Tree.load(reader.fetch, self._config.accounts)
-        warning = manifest.warning(self._lake)
-        return Snapshot(version, erased_at, self._lake, reader, self._config, self._key, tree, warning)
+        warning, tables = manifest.warning(self._lake), frozenset(row["name"] for row in reader.fetch(_TABLES))
+        return Snapshot(version, erased_at, self._lake, reader, self._config, self._key, tree, warning, tables)
 
 
 def _version(lake: Lake, erased_at: int) -> str:

@@ -1,4 +1,4 @@
--- Hides from one session all that its viewer may not see. A table that names jobs or users must be listed here.
+-- Narrows tables to the rows that one session's viewer may see. Any other table is closed, unless `allowed.py` lists it.
 CREATE TEMP VIEW job_spans AS FROM memory.main.job_spans WHERE $visible;
 CREATE TEMP VIEW jobs AS FROM memory.main.jobs WHERE $visible;
 CREATE TEMP VIEW job_list AS FROM memory.main.job_list WHERE $visible;
@@ -14,6 +14,9 @@ CREATE TEMP VIEW managers AS
 SELECT * EXCLUDE (user_name, account)
 FROM (SELECT *, owner AS user_name, NULL::VARCHAR AS account FROM memory.main.managers) WHERE $visible;
 CREATE TEMP VIEW worker_changes AS FROM memory.main.worker_changes SEMI JOIN temp.main.managers USING (run_key);
+CREATE TEMP VIEW manager_events WITH (defer_binding) AS FROM memory.main.manager_events SEMI JOIN temp.main.managers USING (run_key);
+CREATE TEMP VIEW profile_threads WITH (defer_binding) AS FROM memory.main.profile_threads SEMI JOIN temp.main.profiles USING (profile_key);
+CREATE TEMP VIEW expired_use WITH (defer_binding) AS SELECT cluster, account, began_at FROM memory.main.expired_use;
 
 -- On a shared node, any line of the log may be about someone else. So a fault keeps only the catalogue's words.
 CREATE TEMP VIEW job_faults AS FROM memory.main.job_faults WHERE $visible;
