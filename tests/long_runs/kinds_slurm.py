@@ -19,6 +19,7 @@ from collections import Counter
 from contextlib import suppress
 from datetime import UTC, datetime
 
+from jobtide.config import values
 from tests.support import slurm_lab
 from tests.support.kit import Site, wait_for
 
@@ -342,6 +343,7 @@ def zone_with_midnight_in(minutes, folder):
     east, west = (size, f"-{size}") if ahead >= 0 else (f"-{size}", size)
     subprocess.run(["/usr/sbin/zic", "-d", folder, "-"], input=f"Zone {name} {east} - LAB\n", text=True, check=True)
     zoneinfo.reset_tzpath([folder, *zoneinfo.TZPATH])
+    values._zones.cache_clear()
     return name, f"LAB{west}"
 
 

@@ -93,8 +93,6 @@ class Lab:
             scripts = [step["Start"] for step in steps if step["JobIDRaw"].endswith(".batch")]
             if row["Start"] == "None" and scripts:  # 22.05 can lose the start of an attempt whose script ran
                 row |= {"Start": scripts[0], "ElapsedRaw": int(row["End"]) - int(scripts[0])}
-                if row["Eligible"].isdigit() and int(row["Eligible"]) > int(scripts[0]):  # the requeue has replaced it
-                    row["Eligible"] = "Unknown"
             peak = max((_bytes(step["MaxRSS"]) for step in steps if step["MaxRSS"]), default=None)
             attempts[row["JobIDRaw"], int(row["Submit"])] = self._attempt(row) | {"max_rss_bytes": peak}
         return attempts
@@ -140,7 +138,8 @@ class Lab:
             del attempt["ended_by"]
         if row["NodeList"] == "None assigned" or row["Start"] == "None":  # it may have been given the other of the two
             return attempt | {"started_at": None, "nodes": [], "billing": None, "gpu_seconds": 0}
-        if row["Eligible"].isdigit():  # accounting may lack what a poll saw
+        # Accounting may lack what a poll saw, and a requeue may replace it with a time after the start.
+        if row["Eligible"].isdigit() and int(row["Eligible"]) <= max(int(row["Start"]), int(row["Submit"])):
             attempt["eligible_at"] = int(row["Eligible"])
         tres = dict(item.split("=") for item in row["AllocTRES"].split(","))
         # After a resize, 22.05 repeats the first start, and counts Elapsed from it.

@@ -5,7 +5,7 @@ import threading
 import time
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from copy import copy
 from itertools import chain
 from math import inf
@@ -33,8 +33,9 @@ class Answer(NamedTuple):
 
 def new_database(file: str = ":memory:", **settings: str) -> duckdb.DuckDBPyConnection:
     database = duckdb.connect(file, config={"autoinstall_known_extensions": False, **settings})
-    # In Jupyter, the setting for the progress bar would need ipywidgets.
-    return database.execute("SET GLOBAL TimeZone = 'UTC'; PRAGMA disable_progress_bar")
+    with suppress(duckdb.InvalidInputException):  # Jupyter without ipywidgets has no bar, and no such setting
+        database.execute("SET enable_progress_bar = false")
+    return database.execute("SET GLOBAL TimeZone = 'UTC'")
 
 
 def open_lake(
