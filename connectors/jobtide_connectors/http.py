@@ -2,7 +2,7 @@
 
 import re
 import ssl
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import aiohttp
@@ -14,6 +14,7 @@ from jobtide_connectors.replies import read_limited, within
 from jobtide_connectors.secret import Secret
 
 _ASSIGNMENT = re.compile(r"^[A-Z_]+=(?=[^=])")  # some commands print a token as `NAME=TOKEN`
+_HEADER = re.compile(r"\ufeff?\s*([A-Za-z0-9_.-]+)\s*:(.*)")
 
 
 @dataclass(frozen=True)
@@ -21,9 +22,11 @@ class Client:
     token: Secret
     ca_file: Path | None
     timeout: float
+    headers: Secret = field(default_factory=Secret)  # lines such as `X-Scope-OrgID: hpc`
 
     async def __call__(self, url: str, authorise: Authorise | None = None) -> bytes:
         headers = (authorise or _bearer)(_ASSIGNMENT.sub("", self.token.read())) if self.token else {}
+        headers = self._own_headers() | dict(headers)
         try:
             async with (
                 within(self.timeout),
@@ -40,6 +43,15 @@ class Client:
         if reply.status != 200:
             raise HttpError(reply.status, body)
         return body
+
+    def _own_headers(self) -> dict[str, str]:
+        headers = {}
+        for number, line in enumerate(self.headers.read().splitlines() if self.headers else (), 1):
+            if found := _HEADER.fullmatch(line):
+                headers[found[1]] = found[2].strip()
+            elif line.strip() and not line.startswith("#"):  # it is not quoted, since it may be a secret
+                raise JobtideError(f"line {number} of {self.headers.file} is not a header, such as `Name: value`")
+        return headers
 
     def _tls(self) -> ssl.SSLContext | bool:
         return ssl.create_default_context(cafile=self.ca_file) if self.ca_file else True

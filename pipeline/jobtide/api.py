@@ -25,6 +25,7 @@ from jobtide_connectors.errors import JobtideError, UsageError
 StrPath = str | PathLike[str]
 Names = Sequence[str] | None  # a text may hold several, with commas
 Time = str | date  # a date, or a datetime without a zone, is in `tz`
+_CONFIGURED = ("utilization", "faults", "reliability")  # like the priced ones. To load a config takes time
 
 
 def report(
@@ -97,7 +98,7 @@ class Source:
         columns = chosen.columns(by if isinstance(by, str) else ",".join(by) if by else None)
         users = stored_names(names(user), self._lake.root, self._config)
         request = Request(fetch, replace(scope, users=users, partitions=names(partition)), columns)
-        if chosen.is_priced or chosen.about == "faults" or accounts or "tree" in columns:
+        if chosen.is_priced or chosen.name in _CONFIGURED or accounts or "tree" in columns:
             settings = basics(config_file_of(self._lake, self._config)).model_copy(update={"lake": self._lake.root})
             self._reader.use_gpu_map(settings.mapped_gpus)
             tree = Tree.load(fetch, settings.accounts)

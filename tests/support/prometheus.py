@@ -4,7 +4,7 @@ import json
 import shutil
 import subprocess
 import threading
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from urllib.parse import urlencode
 from urllib.request import urlopen
@@ -82,3 +82,43 @@ class Exporter:
     def __exit__(self, *_):
         self._server.shutdown()
         self._server.server_close()
+
+
+@contextmanager
+def victoria_metrics(folder, found):
+    """Gives the URL of a real server that has these readings."""
+    if not shutil.which("victoria-metrics"):
+        unavailable("victoria-metrics is not installed")
+    address = f"127.0.0.1:{free_port()}"
+    options = (
+        f"-httpListenAddr={address}",
+        f"-storageDataPath={folder}",
+        "-retentionPeriod=100y",
+        "-loggerLevel=ERROR",
+    )
+    series = (
+        {
+            "metric": each["metric"],
+            "timestamps": [round(at * 1000) for at, _ in each["values"]],
+            "values": [float(value) for _, value in each["values"]],
+        }
+        for each in json.loads(gpus.reply(found))["data"]["result"]
+    )
+
+    def answers(path, data=None):
+        with suppress(OSError), urlopen(f"http://{address}/{path}", data) as reply:
+            return reply.read() or True
+
+    with subprocess.Popen(["victoria-metrics", *options]) as process:
+        try:
+            wait_for(lambda: answers("health"))
+            assert answers("api/v1/import", "\n".join(map(json.dumps, series)).encode())
+            count = "api/v1/export?match[]=DCGM_FI_DEV_GPU_UTIL"
+            wait_for(lambda: answers("internal/force_flush") and _samples_in(answers(count)) == len(found))
+            yield f"http://{address}"
+        finally:
+            process.terminate()
+
+
+def _samples_in(export):
+    return sum(len(json.loads(line)["values"]) for line in export.splitlines()) if isinstance(export, bytes) else 0

@@ -3,7 +3,9 @@
 import io
 import json
 import time
+from http.server import BaseHTTPRequestHandler, HTTPServer
 from random import Random
+from threading import Thread
 
 import fastavro
 import pytest
@@ -16,7 +18,7 @@ from tests.support.gpus import Reading, readings
 from tests.support.kafka import records
 from tests.support.kit import jobtide, wait_for
 from tests.support.node_simulation import node_poll
-from tests.support.prometheus import Exporter
+from tests.support.prometheus import Exporter, victoria_metrics
 from tests.support.simulation import T0
 from tests.telemetry.test_formats import STORED
 
@@ -85,6 +87,36 @@ def test_only_the_minutes_with_late_samples_are_sent_again():
     assert delivered.news([known])[0] == []
     late = GpuSeries("b", 0, sampled_at=[61_000], util_percent=[3])
     assert delivered.news([known, late])[0] == [known.part(1), late]
+
+
+def test_victoria_metrics_gives_the_same_samples(site):
+    found = readings("gpu01", 0, 0, 600, 7) + recent("gpu02", 2)
+    with victoria_metrics(site.folder / "victoria", found) as url:
+        site.configure(f'[[source]]\nname = "gpus"\nprometheus = "{url}"')
+        assert "2 GPUs from dcgm-exporter" in jobtide("check", "--config", site.config).out
+        for _ in range(2):
+            site.run_until_idle()
+            assert site.values(STORED) == found
+
+
+def test_a_source_sends_the_headers_of_its_file(site):
+    class Tenants(BaseHTTPRequestHandler):
+        def do_GET(self):
+            heard.append((self.headers["X-Scope-OrgID"], self.headers["Authorization"]))
+            self.send_error(503)
+
+    heard = []
+    with HTTPServer(("127.0.0.1", 0), Tenants) as server:
+        Thread(target=server.serve_forever, daemon=True).start()
+        site.configure(
+            f'[[source]]\nname = "a"\nprometheus = "http://127.0.0.1:{server.server_port}"\nheaders_file = "own"'
+        )
+        site.write("own", "# Mimir\nX-Scope-OrgID: hpc\r\n\nAuthorization:Basic YTpi\n")
+        jobtide("check", "--config", site.config)
+        site.write("own", "hunter2\n")
+        printed = jobtide("check", "--config", site.config).out
+        server.shutdown()
+    assert heard == [("hpc", "Basic YTpi")] and "is not a header" in printed and "hunter2" not in printed
 
 
 def test_labels_choose_one_clusters_series(site, prometheus):

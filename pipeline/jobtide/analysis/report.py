@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from decimal import Decimal
 from pathlib import Path
 
+from jobtide.analysis.capacity import Capacity, stated
 from jobtide.analysis.efficiency import of_efficiency
 from jobtide.analysis.energy import Factors, of_energy
 from jobtide.analysis.reliability.parts import of_faults, of_reliability
@@ -33,6 +34,7 @@ class Request:
     budgets: Sequence[Budget] = ()
     gpu_map: Sequence[Mapped] = ()
     energy: Sequence[Factors] = ()
+    capacity: Sequence[Capacity] = ()
 
     @property
     def unit(self) -> Unit | None:
@@ -63,7 +65,7 @@ class Report:
         return scope.fill(
             (Path(__file__).parent / "reports" / f"{self.name}.sql").read_text(),
             by=Sql(", ".join(columns)),
-            first=Sql(" ".join(f"{name}," for name in ("month", "day", "tree") if name in columns)),
+            first=Sql(" ".join(f"{name}," for name in (*UNITS[::-1], "tree") if name in columns)),
             tree=request.tree.join(request.fetch, scope) if "tree" in columns else Sql(),
             is_for_all=not (scope.accounts or scope.users),
             **self.values(request),
@@ -83,7 +85,7 @@ def _of_charges(request: Request) -> dict[str, Value]:
     order = [column for column in request.columns if column != "tree"]
     tariff, keys = request.tariff, Sql(", ".join(dict.fromkeys((*order, "cluster", "account"))))
     return {
-        "lines": tariff.lines(request.fetch, request.scope, request.unit or "month", order),
+        "lines": tariff.lines(request.fetch, request.scope, "day" if request.unit == "day" else "month", order),
         "keys": keys,
         "charge": tariff.charge,
     }
@@ -112,6 +114,7 @@ def _of_utilization(request: Request) -> dict[str, Value]:
     return {
         "periods": periods(request.fetch, request.scope, request.unit),
         "partitions": Sql("if(len(partitions) > 0, partitions, [NULL])" if is_by_partition else "[NULL::VARCHAR]"),
+        "stated": stated(request.capacity, request.scope, request.columns),
         "shown": Sql(request.scope.fill(" AND ".join(shown) or "true")),
     }
 

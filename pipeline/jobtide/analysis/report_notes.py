@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
-from jobtide.analysis import efficiency, energy
+from jobtide.analysis import capacity, efficiency, energy
 from jobtide.analysis.report import Report, Request
 from jobtide.billing import billing_notes
 from jobtide.billing.closing import rates_in_force
@@ -74,7 +74,7 @@ def general_notes(chosen: Report, request: Request, accounts: Sequence[str]) -> 
     if chosen.counts_tasks:
         yield from caveats.array_notes(fetch, scope)
     if chosen.name == "utilization":
-        yield from caveats.capacity_notes(fetch, scope)
+        yield from capacity.notes(fetch, scope, request.capacity, request.columns)
     for quantity in chosen.needs:
         yield from caveats.uncounted_notes(fetch, scope, quantity)
 

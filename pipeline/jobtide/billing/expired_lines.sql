@@ -16,7 +16,7 @@ WITH newest AS (
     WHERE $jobs
 )
 SELECT
-    cluster, account, key_digest AS run_key, since, until, day, month, unpriced,
+    cluster, account, key_digest AS run_key, since, until, day, month, quarter, year, unpriced,
     COLUMNS(['cpu_hours', 'gpu_hours', 'billing_hours']) * (part / whole),
     exact_charge::HUGEINT // whole * part + exact_charge::HUGEINT % whole * part // whole AS exact_charge
 FROM cut

@@ -12,6 +12,7 @@ from jobtide.billing.audit.evidence import Oversubscription
 from jobtide.billing.budgets import Budget
 from jobtide.billing.charges import Tariff
 from jobtide.config.billing import AccountSettings, BudgetSettings, RateSettings, aliases_for, check_billing
+from jobtide.config.capacity import CapacitySettings, without_overlaps
 from jobtide.config.choice import DEFAULT_LAKE, read_table
 from jobtide.config.energy import EnergySettings
 from jobtide.config.gpu_map import GpuMapSettings
@@ -29,7 +30,19 @@ from jobtide_connectors.secret import Secret
 _PLAIN_KEYS: tuple[str, ...] = ("lake", "flush", "keep_raw", "keep_events", "metrics", "currency", "currency_decimals")
 _PLAIN_KEYS += ("keep_samples", "keep_jobs", "keep_logs", "log_programs", "gpu_idle_after", "lake_mode", "audit_every")
 _OF_SERVICES = ("kafka", "iceberg", "page", "source", "rule", "route", "fault")  # the sections that `Config` adds
-_REPEATED = ("source", "rule", "route", "rate", "budget", "account", "gpu_map", "oversubscription", "fault", "energy")
+_REPEATED: tuple[str, ...] = (
+    "source",
+    "rule",
+    "route",
+    "rate",
+    "budget",
+    "account",
+    "gpu_map",
+    "oversubscription",
+    "fault",
+    "energy",
+)
+_REPEATED += ("capacity",)
 _MISPLACED = "this key belongs at the top of the file, above the first section"
 
 
@@ -55,6 +68,7 @@ class Basics(Section, validate_default=True):
     budget: list[BudgetSettings] = []
     account: list[AccountSettings] = []
     energy: list[EnergySettings] = []
+    capacity: Annotated[list[CapacitySettings], AfterValidator(without_overlaps)] = []
     gpu_map: list[GpuMapSettings] = []
     oversubscription: list[OversubscriptionSettings] = []
 
@@ -88,7 +102,8 @@ class Basics(Section, validate_default=True):
 
     def request(self, fetch: Fetch, scope: Scope, columns: list[str], tree: Tree) -> Request:
         factors = [section.compiled() for section in self.energy]
-        return Request(fetch, scope, columns, tree, self.tariff, self.budgets, self.mapped_gpus, factors)
+        capacity = [section.compiled() for section in self.capacity]
+        return Request(fetch, scope, columns, tree, self.tariff, self.budgets, self.mapped_gpus, factors, capacity)
 
     @property
     def pseudonym_key(self) -> bytes | None:

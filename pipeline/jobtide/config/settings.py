@@ -26,7 +26,7 @@ from jobtide_connectors.capture import Scope
 
 _KINDS = ("tail", "command", "url", "topic", "preset", "prometheus")
 _ONLY_FOR = {"env": ("command", "preset"), "skip": ("preset",), "timeout": ("command", "url", "preset", "prometheus")}
-_ONLY_FOR |= dict.fromkeys(("token_file", "token_env", "ca_file"), ("url", "prometheus"))
+_ONLY_FOR |= dict.fromkeys(("token_file", "token_env", "headers_file", "ca_file"), ("url", "prometheus"))
 _ONLY_FOR |= dict.fromkeys(("columns", "node"), ("tail", "command", "url", "topic"))
 _ONLY_FOR["labels"] = ("prometheus",)
 
@@ -68,6 +68,7 @@ class Source(Section):
     skip: list[str] = []
     token_file: Located | None = None
     token_env: str | None = None
+    headers_file: Located | None = None
     ca_file: Located | None = None
 
     @model_validator(mode="after")

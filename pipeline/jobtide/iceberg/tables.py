@@ -30,8 +30,6 @@ _PROPERTIES = {
     "read.parquet.vectorization.enabled": "false",  # Spark's vectorized reader fails on pyarrow's booleans
     "commit.manifest-merge.enabled": "true",
     "commit.manifest.min-count-to-merge": "10",
-    # The metadata must not quote a name, which would outlive `jobtide forget` there.
-    **{f"write.metadata.metrics.column.{name}": "counts" for name in _PERSONAL},
     "write.metadata.delete-after-commit.enabled": "true",
     "write.metadata.previous-versions-max": "10",
 }
@@ -42,14 +40,24 @@ def open_table(catalog: Catalog, name: str, schema: pa.Schema, column: str, tran
     try:
         table = catalog.load_table(name)
     except NoSuchTableError:
-        with catalog.create_table_transaction(name, schema, properties=_PROPERTIES) as creation:  # noqa: SIM117
+        with catalog.create_table_transaction(name, schema, properties=_PROPERTIES | _unquoted(schema)) as creation:  # noqa: SIM117
             with creation.update_spec() as spec:
                 spec.add_field(column, transform)
         return catalog.load_table(name)
     if not set(schema.names) <= {field.name for field in table.schema().fields}:
-        with table.update_schema() as update:
-            update.union_by_name(schema)
+        with table.transaction() as change:
+            with change.update_schema() as update:
+                update.union_by_name(schema)
+            change.set_properties(_unquoted(schema))
     return table
+
+
+def _unquoted(schema: pa.Schema) -> dict[str, str]:
+    """The metadata must not quote a name, which would outlive `jobtide forget` there.
+
+    Catalogs that are built on the Java library refuse this setting for a column that the table lacks.
+    """
+    return {f"write.metadata.metrics.column.{name}": "counts" for name in _PERSONAL if name in schema.names}
 
 
 def published(table: Table) -> dict[str, Any]:

@@ -73,14 +73,6 @@ WHERE $jobs AND ended_at IS NULL AND started_at IS NOT NULL AND $quantity > 0 AN
         )
     )
 """
-_WITHOUT_NODES = """
-SELECT count(*) AS attempts, min(polled_since) AS polled_since
-FROM in_pools('timed_runs')
-LEFT JOIN (SELECT cluster, min(began_at) AS polled_since FROM node_capacity GROUP BY cluster) USING (cluster)
-WHERE $jobs AND meets(started_at, counted_until, $since, $until)
-    AND may_reach(ended_at, $since)
-    AND coalesce(greatest(started_at, $since) < polled_since, true)
-"""
 _NAMES = {
     "user": "SELECT lower(user_name) AS name FROM jobs UNION SELECT lower(owner) FROM managers",
     "partition": """
@@ -142,15 +134,6 @@ def reach_notes(fetch: Fetch, scope: Scope, *, of_jobs: bool, with_expired: bool
         latest = scope.until or scope.since
         if last and latest and latest > last:
             yield f"the lake's last update for {row['cluster']} is from {stamp(last)}"
-
-
-def capacity_notes(fetch: Fetch, scope: Scope) -> Iterator[str]:
-    for row in fetch(scope.fill("FROM pools WHERE $cluster ORDER BY cluster")):
-        yield f"the jobs of {row['cluster']} are counted for {row['pool']}, whose nodes they run on"
-    [row] = fetch(scope.fill(_WITHOUT_NODES))
-    if row["attempts"]:
-        when = f"before {stamp(row['polled_since'])}" if row["polled_since"] else "at all"
-        yield f"not counted in full, as the nodes were not polled {when}: {row['attempts']} of the attempts"
 
 
 def account_notes(fetch: Fetch, tree: Tree, names: Iterable[str]) -> Iterator[str]:

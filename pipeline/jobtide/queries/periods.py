@@ -1,4 +1,4 @@
-"""Divides a period into calendar days or months."""
+"""Divides a period into calendar days, months, quarters or years."""
 
 from collections.abc import Iterable, Iterator
 from datetime import UTC, date, datetime, time, timedelta
@@ -9,10 +9,11 @@ from zoneinfo import ZoneInfo
 from jobtide.queries.scope import Fetch, Scope, Sql, Value, table
 from jobtide_connectors.errors import UsageError
 
-Unit = Literal["day", "month"]
-UNITS: tuple[Unit, ...] = ("day", "month")  # the finer one first
+Unit = Literal["day", "month", "quarter", "year"]
+UNITS: tuple[Unit, ...] = ("day", "month", "quarter", "year")  # the finest first
+_MONTHS = {"month": 1, "quarter": 3, "year": 12}
 MAX_PERIODS = 10_000
-_COLUMNS = {"since": "TIMESTAMPTZ", "until": "TIMESTAMPTZ", "day": "VARCHAR", "month": "VARCHAR"}
+_COLUMNS = {"since": "TIMESTAMPTZ", "until": "TIMESTAMPTZ"} | dict.fromkeys(map(str, UNITS), "VARCHAR")
 _EXTENT = """
 SELECT min(known_since) AS first, max(known_until) AS last
 FROM (
@@ -29,19 +30,26 @@ WHERE $cluster
 def periods(
     fetch: Fetch, scope: Scope, unit: Unit | None, edges: Iterable[datetime] = (), *, with_expired: bool = False
 ) -> Sql:
-    """Returns the table `periods`. Each is a day or a month, or else the whole period, and is also cut at `edges`."""
+    """Returns the table `periods`. Each is one `unit`, or else the whole period, and is also cut at `edges`."""
     if unit is None or not (bounds := _bounds(fetch, scope, unit, with_expired)):
         inside = sorted(
             {at for at in edges if (scope.since or at) <= at <= (scope.until or at)} - {scope.since, scope.until}
         )
         ends: list[Value] = [Sql(scope.fill("$since")), *inside, Sql(scope.fill("$until"))]
-        return table("periods", _COLUMNS, ((*span, None, None) for span in pairwise(ends)))
+        return table("periods", _COLUMNS, ((*span, *[None] * len(UNITS)) for span in pairwise(ends)))
     (first, last), zone = bounds, ZoneInfo(scope.tz)
     cuts = sorted({first, last, *(at for at in (*edges, *_starts(first, last, unit, zone)) if first < at < last)})
     if len(cuts) > MAX_PERIODS:
         raise UsageError(f"the period has more than the limit of {MAX_PERIODS:,} {unit}s: give --since and --until")
-    days = (at.astimezone(zone).date().isoformat() for at in cuts)
-    return table("periods", _COLUMNS, ((*span, day, day[:7]) for span, day in zip(pairwise(cuts), days, strict=False)))
+    rows: list[list[Value]] = [
+        [since, until, *_labels(since.astimezone(zone).date())] for since, until in pairwise(cuts)
+    ]
+    return table("periods", _COLUMNS, rows)
+
+
+def _labels(day: date) -> tuple[str, ...]:
+    text = day.isoformat()
+    return text, text[:7], f"{text[:4]}-Q{(day.month + 2) // 3}", text[:4]
 
 
 def month_span(month: str, tz: str) -> tuple[datetime, datetime]:
@@ -72,11 +80,11 @@ def _starts(first: datetime, last: datetime, unit: Unit, zone: ZoneInfo) -> Iter
 
 def _containing(at: datetime, unit: Unit, zone: ZoneInfo) -> date:
     day = at.astimezone(zone).date()
-    return day if unit == "day" else day.replace(day=1)
+    return day if unit == "day" else date(day.year, day.month - (day.month - 1) % _MONTHS[unit], 1)
 
 
 def _following(day: date, unit: Unit) -> date:
-    return day + timedelta(1) if unit == "day" else (day + timedelta(31)).replace(day=1)
+    return day + timedelta(1) if unit == "day" else (day + timedelta(31 * _MONTHS[unit])).replace(day=1)
 
 
 def _midnight(day: date, zone: ZoneInfo) -> datetime:

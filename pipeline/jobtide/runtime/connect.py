@@ -12,6 +12,7 @@ from jobtide.config.settings import Config, Source
 from jobtide.config.values import local_zone
 from jobtide.core.masking import mask
 from jobtide.lake.layout import Lake
+from jobtide.runtime.clients import client_for
 from jobtide.runtime.gate import Gate, Gates
 from jobtide.runtime.log_intake import LogIntake
 from jobtide.schedulers.registry import PRESETS
@@ -23,7 +24,6 @@ from jobtide_connectors.command import Runner
 from jobtide_connectors.connector import Connector, made_now
 from jobtide_connectors.poll import Poll
 from jobtide_connectors.poller import Poller
-from jobtide_connectors.secret import Secret
 from jobtide_connectors.simple_polls import CommandPoll, UrlPoll
 from jobtide_connectors.spool import Outlet, Spool
 from jobtide_connectors.tail import Tail
@@ -71,9 +71,7 @@ def build_polls(config: Config, *, live: bool = True) -> dict[str, Poll]:
             if source.command:
                 found[source.name] = own.get(source.name.rpartition(".")[2]) or CommandPoll(run, source.command)
             elif source.url:
-                from jobtide_connectors.http import Client
-
-                get = Client(Secret(source.token_file, source.token_env), source.ca_file, source.timeout)
+                get = client_for(source)
                 special = (preset.poll_for_url(get, source.url) for preset in PRESETS.values())
                 found[source.name] = next(filter(None, special), UrlPoll(get, source.url))
     return found

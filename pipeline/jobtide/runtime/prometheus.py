@@ -20,6 +20,7 @@ from jobtide.logs.formats import for_core
 from jobtide.model.faults import GpuCard
 from jobtide.model.observations import Notice, Rejected
 from jobtide.model.samples import GpuSeries
+from jobtide.runtime.clients import client_for
 from jobtide.telemetry import replies
 from jobtide.telemetry.exporters import METRICS
 from jobtide.telemetry.unread_spans import Delivered, Span, UnreadSpans
@@ -27,8 +28,6 @@ from jobtide_connectors import clock
 from jobtide_connectors.capture import Capture
 from jobtide_connectors.connector import made_now
 from jobtide_connectors.errors import HttpError, JobtideError, NoAnswer, TooMuch
-from jobtide_connectors.http import Client
-from jobtide_connectors.secret import Secret
 from jobtide_connectors.spool import Spool
 
 Deliver = Callable[[str, list[GpuSeries]], Awaitable[None]]  # returns once the cluster's samples are durable
@@ -44,7 +43,7 @@ class Prometheus:
 
     def __init__(self, source: Source) -> None:
         self._url = f"{(source.prometheus or '').rstrip('/')}/api/v1"
-        self._get = Client(Secret(source.token_file, source.token_env), source.ca_file, source.timeout)
+        self._get = client_for(source)
         self.nothing_found = _NOTHING_FOUND + ", among those that `labels` chooses" * bool(source.labels)
         patterns = source.labels | {"__name__": "|".join(METRICS)}
         self._selector = "{" + ",".join(f"{name}=~{json.dumps(each)}" for name, each in patterns.items()) + "}"
@@ -53,6 +52,8 @@ class Prometheus:
         """Its clock dates the samples, and may differ from this machine's."""
         match json.loads(await self._ask("query", {"query": "time()"})):
             case {"data": {"result": [int() | float() as at, _]}}:
+                return int(at)
+            case {"data": {"result": [{"value": [int() | float() as at, _]}]}}:  # VictoriaMetrics
                 return int(at)
         raise ValueError("the server does not answer as Prometheus does")
 

@@ -7,10 +7,10 @@ from pathlib import Path
 
 from jobtide.analysis.reliability import suspects
 from jobtide.analysis.reliability.suspects import Exposure, FailedJobs, Failure
-from jobtide.queries.periods import Unit, periods
+from jobtide.queries.periods import UNITS, Unit, periods
 from jobtide.queries.scope import Fetch, Row, Scope, Sql, Value, grouped, table
 
-_OF_NODES = ("cluster", "node", "gres_type", "day", "month")
+_OF_NODES = ("cluster", "node", "gres_type", *UNITS)
 
 
 def of_faults(fetch: Fetch, scope: Scope, unit: Unit | None) -> dict[str, Value]:

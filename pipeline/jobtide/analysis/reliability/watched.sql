@@ -23,7 +23,7 @@ node_types AS MATERIALIZED (
     WINDOW earlier AS (PARTITION BY cluster, node ORDER BY began, ended, width ROWS BETWEEN UNBOUNDED PRECEDING AND 1 PRECEDING)
 ), watched AS (
     SELECT
-        cluster, node, day, month,
+        cluster, node, day, month, quarter, year,
         sum(greatest(epoch(least(ended, until) - greatest(watched_from, since)), 0)) / 86400 AS node_days,
         sum(if(width = 0, 0, greatest(epoch(least(ended, until) - greatest(busy_from, since)), 0))) / 86400 AS busy_days,
         sum(width * epoch(least(ended, until) - greatest(began, since))) / 86400 AS joint_days

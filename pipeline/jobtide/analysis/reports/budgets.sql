@@ -6,7 +6,7 @@ WITH $lines, budgets AS (
     FROM $budgets
 ), uses AS (
     SELECT
-        budget_number, since, day, month, run_key, unpriced,
+        budget_number, since, day, month, quarter, year, run_key, unpriced,
         if(is_money, charge, 0) AS money,
         CASE unit WHEN 'cpu_hours' THEN cpu_hours WHEN 'gpu_hours' THEN gpu_hours WHEN 'billing_hours' THEN billing_hours END AS hours,
         if(is_money, unpriced, hours IS NULL) AS is_uncounted
@@ -16,13 +16,13 @@ WITH $lines, budgets AS (
     WHERE since >= begins_at AND until <= ends_at
 ), days AS (
     SELECT
-        budget_number, day, month, min(since) AS since,
+        budget_number, day, month, quarter, year, min(since) AS since,
         coalesce(sum(money), 0) AS money, coalesce(sum(hours), 0) AS hours,
         sum(coalesce(sum(money), 0)) OVER by_time + sum(coalesce(sum(hours), 0)) OVER by_time AS used_so_far,
         coalesce(sum(coalesce(money, 0) + coalesce(hours, 0)) FILTER (uses.since >= $pace_since), 0) AS recent,
         list(DISTINCT run_key) FILTER (is_uncounted) AS uncounted
     FROM uses
-    GROUP BY budget_number, day, month
+    GROUP BY budget_number, day, month, quarter, year
     WINDOW by_time AS (PARTITION BY budget_number ORDER BY day)
 ), outlook AS (
     SELECT

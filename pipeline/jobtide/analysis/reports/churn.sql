@@ -1,12 +1,12 @@
 /* Workers that joined and left Work Queue and TaskVine managers in the period. Counts come from a run's log if there
    is one, else from its catalog. Workers already connected at the first catalog poll do not count as joining. */
 WITH changes AS (
-    SELECT run_key, cluster, project, joined, departed, cause, day, month
+    SELECT run_key, cluster, project, joined, departed, cause, day, month, quarter, year
     FROM worker_changes
     JOIN $periods ON occurred_at >= since AND occurred_at < until
     WHERE $cluster
     UNION ALL
-    SELECT run_key, cluster, project, 0, 0, NULL, day, month
+    SELECT run_key, cluster, project, 0, 0, NULL, day, month, quarter, year
     FROM managers
     JOIN $periods ON meets(started_at, if(state = 'ended', updated_at, 'infinity'), since, until)
     WHERE $cluster

@@ -22,7 +22,8 @@ SELECT
     sum(cpu_seconds * share) FILTER (cpu_measured) / nullif(measured_hours * 3600, 0) AS cpu_efficiency,
     -- The whole job's peak memory, divided by the memory allocated to it.
     sum(peak_memory_bytes * seconds) FILTER (memory_measured)
-    / nullif(sum(memory_bytes * seconds) FILTER (memory_measured), 0) AS memory_efficiency
+    / nullif(sum(memory_bytes * seconds) FILTER (memory_measured), 0) AS memory_efficiency,
+    count(DISTINCT user_name) AS active_users
 FROM clipped$tree
 GROUP BY $by
 ORDER BY $first cpu_hours DESC NULLS LAST, $by

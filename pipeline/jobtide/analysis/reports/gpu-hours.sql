@@ -11,7 +11,8 @@ SELECT
     sum(if(outcome = 'requeued', seconds, 0)) / 3600 AS requeued_hours,
     sum(if(outcome = 'running', seconds, 0)) / 3600 AS running_hours,
     sum(if(outcome = 'unknown', seconds, 0)) / 3600 AS unknown_hours,
-    sum(if(regexp_matches(gres_type, '\dg\.\d+gb'), seconds, 0)) / 3600 AS mig_hours
+    sum(if(regexp_matches(gres_type, '\dg\.\d+gb'), seconds, 0)) / 3600 AS mig_hours,
+    count(DISTINCT user_name) AS active_users
 FROM (
     SELECT * REPLACE (seconds_within(allocated_at, counted_until, since, until) AS seconds)
     FROM gpu_spans_within($since, $until)

@@ -70,7 +70,7 @@ WITH attempts AS (
     ) edges
     GROUP BY ALL
 ), per_cluster AS (
-    SELECT cluster, since, day, month, sum(if(waiting, seconds_within(moment, next_moment, since, until), 0)) AS waiting_seconds
+    SELECT cluster, since, day, month, quarter, year, sum(if(waiting, seconds_within(moment, next_moment, since, until), 0)) AS waiting_seconds
     FROM clock
     JOIN $periods ON meets(moment, coalesce(next_moment, 'infinity'), since, until)
     WHERE cluster IN (SELECT cluster FROM attempts UNION SELECT cluster FROM up)

@@ -1,7 +1,7 @@
 /* Profiled runs, the worst balanced first. load_balance is the threads' mean time over the slowest one's: 1 is perfect.
    A group of runs shows its worst figures. A run with no date of its own gets the date of its file. */
 WITH runs AS (
-    SELECT p.*, user_name, account, day, month
+    SELECT p.*, user_name, account, day, month, quarter, year
     FROM profiles p
     LEFT JOIN (SELECT run_key, user_name, account, partition FROM jobs) USING (run_key)
     JOIN $periods ON occurred_at >= since AND occurred_at < until

@@ -1,5 +1,6 @@
 /* Utilization: the CPU- and GPU-hours that existed, and how they divide into allocated, idle, down and powered off.
-   It needs node polls, and counts a node from its first one. What runs on a drained node is allocated; the rest is down.
+   It needs node polls, and counts a node from its first one. Before that, the config's capacity counts.
+   What runs on a drained node is allocated; the rest is down.
    A partition means its nodes, whichever partition the jobs on them used. A node in several is in each of their rows,
    and counts once in any other grouping. CPUs, and GPUs that are known only as a total, are spread evenly over a job's
    nodes. A job whose nodes are unknown counts for its own partition. Suspended time counts for GPUs, and not for CPUs.
@@ -19,6 +20,8 @@ WITH nodes AS (
         JOIN (SELECT DISTINCT cluster, partition FROM jobs WHERE coalesce(len(nodes), 0) = 0 AND started_at IS NOT NULL) USING (cluster)
     )
     WHERE $cluster AND $node_partition AND meets(began_at, counted_until, $since, $until)
+), stated AS (
+    SELECT *, if(stated_partition IS NULL, NULL, [stated_partition]) AS partitions FROM $stated
 ), runs AS (
     SELECT
         cluster, run_key, partition, cpus, started_at, counted_until, coalesce($account AND $user, false) AS is_chosen,
@@ -55,9 +58,19 @@ WITH nodes AS (
     JOIN nodes ON nodes.cluster = shares.cluster
         AND coalesce(nodes.node, '/' || partitions[1], '/') = coalesce(shares.node, '/' || partition, '/')
         AND started_at < counted_until AND left_at > began_at
+    UNION ALL
+    SELECT cluster, NULL, partitions, 'UP', began_at, counted_until, unnest(['cpu', 'gpu']), NULL, unnest([cpus, gpus]), 0, false
+    FROM stated
+    UNION ALL
+    SELECT
+        stated.cluster, NULL, partitions, 'UP', greatest(started_at, began_at), least(left_at, counted_until),
+        resource, NULL, if(if(resource = 'cpu', cpus, gpus) IS NULL, NULL, 0), quantity, is_chosen
+    FROM shares
+    JOIN stated ON stated.cluster = shares.cluster AND (stated_partition IS NULL OR lower(stated_partition) = lower(partition))
+        AND started_at < counted_until AND left_at > began_at
 ), hours AS (
     SELECT
-        cluster, node, unnest($partitions) AS partition, gres_type, day, month, resource, state,
+        cluster, node, unnest($partitions) AS partition, gres_type, day, month, quarter, year, resource, state,
         sum(offered * seconds) / 3600 AS offered,
         sum(taken * seconds) / 3600 AS taken,
         sum(if(is_chosen, taken, 0) * seconds) / 3600 AS chosen
@@ -65,8 +78,9 @@ WITH nodes AS (
         SELECT *, seconds_within(began_at, counted_until, since, until) AS seconds
         FROM stretches
         JOIN $periods ON meets(began_at, counted_until, since, until)
+        WHERE offered IS NOT NULL
     )
-    GROUP BY cluster, node, partitions, gres_type, day, month, resource, state
+    GROUP BY cluster, node, partitions, gres_type, day, month, quarter, year, resource, state
 ), totals AS (
     SELECT
         $by, resource, sum(offered) AS existed, sum(chosen) AS allocated,
