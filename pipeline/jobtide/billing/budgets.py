@@ -2,21 +2,24 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from datetime import datetime, timedelta
+from datetime import UTC, datetime, timedelta
 from decimal import Decimal
 from typing import NamedTuple
 
 from jobtide.billing.charges import Tariff
 from jobtide.queries.accounts import Tree
+from jobtide.queries.periods import Unit, calendar_spans
 from jobtide.queries.scope import Fetch, Scope, Sql, Value, literal, table
 
 PACE = timedelta(30)
+_INSTANT, _LONG_AGO = timedelta(microseconds=1), datetime.fromtimestamp(0, UTC)
 _COLUMNS = {
     "budget_number": "INTEGER",
     **dict.fromkeys(("account", "cluster", "unit"), "VARCHAR"),
     "is_money": "BOOLEAN",
     "budget": "DOUBLE",
     **dict.fromkeys(("begins_at", "ends_at"), "TIMESTAMPTZ"),
+    "renews": "VARCHAR",
 }
 _EVER, _NEVER = Sql("TIMESTAMPTZ '-infinity'"), Sql("TIMESTAMPTZ 'infinity'")
 _MEMBERS = {"budget_number": "INTEGER", "member_cluster": "VARCHAR", "member": "VARCHAR"}
@@ -33,6 +36,21 @@ class Budget(NamedTuple):
     since: datetime | None = None
     until: datetime | None = None
     cluster: str | None = None
+    every: Unit | None = None
+    tz: str = "UTC"
+
+    def renewals(self, first: datetime, last: datetime) -> list["Budget"]:
+        """Returns a budget for each of its periods that holds a time from `first` to `last`, or else the nearest."""
+        if not self.every:
+            return [self]
+        first, last = (
+            max(min(at, self.until - _INSTANT if self.until else at), self.since or _LONG_AGO) for at in (first, last)
+        )
+        spans = calendar_spans(first, last, self.every, self.tz)
+        return [
+            self._replace(since=max(since, self.since or since), until=min(until, self.until or until))
+            for since, until in spans
+        ]
 
 
 def budget_values(
@@ -40,16 +58,20 @@ def budget_values(
 ) -> dict[str, Value]:
     """The scope's accounts, cluster and start only choose the rows: what remains of a budget depends on all its use."""
     names = {name for _, name in scope.accounts}
+    [known] = fetch(_KNOWN)
+    now = min(filter(None, (known["last"], scope.until)), default=None)
+    last = min(now or datetime.now(UTC), scope.until - _INSTANT if scope.until else datetime.max.replace(tzinfo=UTC))
+    # Of a budget that renews, only the present period is shown, unless earlier ones are asked for.
+    first = min(max(scope.since or (_LONG_AGO if by_time else last), known["first"] or last), last)
     chosen = [
         budget
-        for budget in budgets
+        for each in budgets
+        for budget in each.renewals(first, last)
         if (not names or budget.account.lower() in names)
         and (not scope.cluster or budget.cluster in (None, scope.cluster))
         and not (scope.since and budget.until and budget.until <= scope.since)
         and not (scope.until and budget.since and budget.since >= scope.until)
     ]
-    [known] = fetch(_KNOWN)
-    now = min(filter(None, (known["last"], scope.until)), default=None)
     pace_since = now and max(now - PACE, known["first"] or now)
     members = [
         (number, cluster, name) for number, budget in enumerate(chosen) for cluster, name in _members(budget, tree)
@@ -67,6 +89,7 @@ def budget_values(
             *(number, budget.account, budget.cluster),
             (tariff.currency or "money") if budget.unit == "amount" else budget.unit,
             *(budget.unit == "amount", float(budget.size), budget.since or _EVER, budget.until or _NEVER),
+            budget.every,
         )
         for number, budget in enumerate(chosen)
     ]

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import msgspec
 
-from jobtide.billing import billing_notes
+from jobtide.billing import billing_notes, entries
 from jobtide.billing.audit import auditor
 from jobtide.billing.audit.evidence import Evidence
 from jobtide.billing.charges import DIGESTS, Rate, Tariff
@@ -65,6 +65,7 @@ class Closing:
     reprice: bool
     gather: Callable[[Fetch, Scope], Evidence]  # for the audit
     accepts_findings: bool
+    cost_centres: dict[str, str]  # by account, in lower case
 
     def close(self, now: datetime) -> None:
         if now < (until := month_span(self.month, self.tz)[1]):
@@ -100,7 +101,15 @@ class Closing:
             into = "INSERT INTO fresh" if number else "CREATE TEMP TABLE fresh AS"
             fetch(into + one.fill(_FRESH, lines=lines, month=name))
         final = [f"{each.month}/{name}" for each in closed for name in each.erased]
-        query = scope.fill(_LINES, month=month, earlier=list(frozen), final=final, charge=tariff.charge, columns=_TYPED)
+        query = scope.fill(
+            _LINES,
+            month=month,
+            earlier=list(frozen),
+            final=final,
+            charge=tariff.charge,
+            columns=_TYPED,
+            entries=entries.lines(month, tariff),
+        )
         fetch(f"CREATE TEMP TABLE drawn_up AS {query}")
         findings, unanswered = self._audit(reader, closed)
         if findings and closed_at and not self.accepts_findings:
@@ -118,10 +127,12 @@ class Closing:
                 *map(tariff.aliases.in_text, billing_notes.hidden_rates(tariff.rates)),
                 *map(tariff.aliases.in_text, billing_notes.unknown_names(fetch, current[month], tariff.aliases)),
                 *billing_notes.tree_notes(tree),
+                *entries.warnings(fetch, tariff),
                 *_doubts(fetch, scope, month),
                 *_history_notes(month, closed, alike, outdated),
                 *map(tariff.aliases.in_text, unanswered),
             ],
+            cost_centres=self.cost_centres,
             earlier=[each.month for each in closed],
             forgotten=len(people),
             accepted=[msgspec.structs.replace(each, problem=tariff.aliases.in_text(each.problem)) for each in findings],

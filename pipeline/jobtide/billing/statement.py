@@ -1,6 +1,6 @@
 """Reads a closed statement, and renders it as a printable page."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from decimal import Decimal
 from itertools import groupby
 from pathlib import Path
@@ -16,13 +16,13 @@ from jobtide.queries.accounts import Account, Tree
 from jobtide.queries.periods import month_span
 from jobtide.queries.scope import Row, Scope, Sql
 from jobtide.wording import Money, some, stamp
-from jobtide_connectors.errors import JobtideError
+from jobtide_connectors.errors import JobtideError, UsageError
 
 COLUMNS = [
     *("account", "kind", "period", "cluster", "job_id", "display_id", "attempt", "user_name", "partition"),
     *("cpu_hours", "gpu_hours", "billing_hours", "rates", "unpriced", "charge", "note", "run_key"),
 ]
-TOTALS = ["account", "usage", "adjustments", "charge", "unpriced_attempts"]
+TOTALS = ["account", "usage", "adjustments", "charge", "unpriced_attempts", "credits_and_fees"]
 _LINES = f"""
 SELECT {", ".join(COLUMNS)} FROM $lines WHERE $account
 ORDER BY account, kind DESC, period, user_name, run_key
@@ -30,10 +30,26 @@ ORDER BY account, kind DESC, period, user_name, run_key
 _TOTALS = """
 SELECT
     account, sum(charge) FILTER (kind = 'usage') AS usage, sum(charge) FILTER (kind = 'adjustment') AS adjustments,
-    sum(charge) AS charge, count(*) FILTER (unpriced AND kind = 'usage') AS unpriced_attempts
+    sum(charge) AS charge, count(*) FILTER (unpriced AND kind = 'usage') AS unpriced_attempts,
+    sum(charge) FILTER (kind IN ('credit', 'fee')) AS credits_and_fees
 FROM $lines WHERE $account
 GROUP BY account ORDER BY account
 """
+_GROUPED = """
+SELECT $by, sum(COLUMNS(['cpu_hours', 'gpu_hours', 'billing_hours', 'charge']))
+FROM (
+    -- The user of a credit or a fee is who has entered it.
+    SELECT
+        * REPLACE (if(kind IN ('credit', 'fee'), NULL, user_name) AS user_name),
+        array_to_string(list_sort(list_distinct(rates)), ', ') AS rate
+    FROM $lines WHERE $account
+)
+GROUP BY $by ORDER BY $by
+"""
+_GROUPINGS = {name: name for name in ("account", "kind", "period", "cluster", "partition", "rate")} | {
+    "user": "user_name"
+}
+_HOURS = ("cpu_hours", "gpu_hours", "billing_hours")
 
 
 class Statement:
@@ -57,16 +73,57 @@ class Statement:
     def total(self) -> Money:
         return self._sum(self.totals())
 
+    def grouped(self, by: str) -> tuple[list[str], list[Row]]:
+        """Returns the columns and the rows."""
+        words = dict.fromkeys(word.strip().lower() for word in by.split(","))
+        if unknown := [word for word in words if word not in _GROUPINGS]:
+            raise UsageError(f"--by: a statement cannot be grouped by {unknown[0]!r}, only by {', '.join(_GROUPINGS)}")
+        columns = [_GROUPINGS[word] for word in words]
+        return [*columns, *_HOURS, "charge"], list(self._rows(_GROUPED, by=Sql(", ".join(columns))))
+
+    def combined_pages(self) -> Iterator[Row]:
+        """Yields a page for each chosen account that has others below it, with the total of each."""
+        parents = {each.parent.lower(): each.parent for each in self._tree.accounts if each.parent}
+        chosen = {name for _, name in self._scope.accounts}
+        for name in (parents[key] for key in sorted(parents) if key in chosen):
+            parts = list(self._rows(_TOTALS, Scope(accounts=self._tree.below([name]))))
+            if any(part["account"].lower() != name.lower() for part in parts):
+                centres = [part | {"cost_centre": self._cost_centre(None, part["account"])} for part in parts]
+                yield self._heading(None, name) | {"parts": centres, "total": self._sum(parts)}
+
+    def _heading(self, cluster: str | None, account: str | None) -> Row:
+        known = self._tree.find(cluster, account or "")
+        return {
+            "account": account,
+            "number": f"{self.header.month}-{account}" if account else self.header.month,
+            "description": known and known.description,
+            "cost_centre": self._cost_centre(cluster, account),
+        }
+
+    def _cost_centre(self, cluster: str | None, account: str | None) -> str | None:
+        """An account that has none takes that of the nearest one above it."""
+        lineage = self._tree.lineage(cluster, account or "")
+        return next(filter(None, (self.header.cost_centres.get(name.lower()) for name in lineage)), None)
+
+    def _subtotals(self, lines: list[Row], key: Callable[[Row], str]) -> list[Row]:
+        groups = ((name, list(own)) for name, own in groupby(sorted(lines, key=key), key))
+        return [
+            {"name": name, "attempts": len(own), "charge": self._sum(own)}
+            | {column: sum(line[column] or 0 for line in own) for column in _HOURS}
+            for name, own in groups
+        ]
+
     def pages(self) -> Iterator[Row]:
         """Yields what the page of each account shows."""
         for account, group in groupby(self.lines(), lambda line: line["account"]):
             lines = list(group)
-            known = self._tree.find(lines[0]["cluster"], account or "")
-            yield {
-                "account": account,
-                "description": known and known.description,
+            yield self._heading(next(filter(None, (line["cluster"] for line in lines)), None), account) | {
                 "usage": (usage := [line for line in lines if line["kind"] == "usage"]),
-                "adjustments": (adjustments := [line for line in lines if line["kind"] != "usage"]),
+                "adjustments": (adjustments := [line for line in lines if line["kind"] == "adjustment"]),
+                "entries": (entries := [line for line in lines if line["kind"] in ("credit", "fee")]),
+                "entries_total": self._sum(entries),
+                "by_user": self._subtotals(usage, lambda line: line["user_name"] or ""),
+                "by_rate": self._subtotals(usage, lambda line: ", ".join(sorted(set(line["rates"] or ())))),
                 "usage_total": self._sum(usage),
                 "adjustments_total": self._sum(adjustments),
                 "total": self._sum(lines),
@@ -93,8 +150,10 @@ class Statement:
         ]
         return [(check, jobs) for check, jobs in found if jobs]
 
-    def _rows(self, query: str) -> Iterator[Row]:
-        for row in self._reader.query(self._scope.fill(query, lines=self._file), ordered=True).rows:
+    def _rows(self, query: str, scope: Scope | None = None, **values: Sql) -> Iterator[Row]:
+        for row in self._reader.query(
+            (scope or self._scope).fill(query, lines=self._file, **values), ordered=True
+        ).rows:
             yield {name: self._money(value) if isinstance(value, Decimal) else value for name, value in row.items()}
 
     def _sum(self, rows: list[Row]) -> Money:

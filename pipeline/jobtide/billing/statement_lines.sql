@@ -4,7 +4,7 @@ WITH billed AS (
     SELECT s.* REPLACE (coalesce(a.run_key, s.run_key) AS run_key)
     FROM statement_lines s
     LEFT JOIN former_keys a ON a.former_key = s.run_key
-    WHERE period IN $earlier
+    WHERE period IN $earlier AND kind IN ('usage', 'adjustment')
 ), changes AS (
     SELECT
         period, account, run_key,
@@ -54,6 +54,7 @@ WITH billed AS (
             ELSE 'its resources or their prices changed'
         END AS note
     FROM adjustments
+    UNION ALL BY NAME FROM ($entries)
 )
 SELECT $columns
 FROM (SELECT * EXCLUDE (statement), $month AS statement FROM all_lines)

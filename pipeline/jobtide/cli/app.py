@@ -43,6 +43,8 @@ _COMMANDS = {
     "forget": "forget",
     "alerts": "alerts",
     "statement": "statement",
+    "credit": "entries",
+    "fee": "entries",
 }
 
 

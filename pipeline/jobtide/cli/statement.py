@@ -8,6 +8,7 @@ from contextlib import contextmanager
 from datetime import UTC, datetime
 from enum import StrEnum
 from functools import partial
+from itertools import chain
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 from urllib.parse import quote
@@ -69,7 +70,10 @@ def close(
     if any(rate.match.keys() & PERSON_COLUMNS for rate in settings.rate):
         rules.check(folder, settings.pseudonym_key)  # without the key, a login would fit no job
     evidence = partial(gather, folder, config, offline)
-    closing = Closing(folder, month, zone, settings.tariff, settings.accounts, reprice, evidence, accept_findings)
+    centres = {each.name.lower(): each.cost_centre for each in settings.account if each.cost_centre}
+    closing = Closing(
+        folder, month, zone, settings.tariff, settings.accounts, reprice, evidence, accept_findings, centres
+    )
     if preview:
         with _previewed(closing) as statement:
             _print_lines(statement, output)
@@ -93,6 +97,12 @@ def close(
 def show(
     month: Month,
     account: Accounts = None,
+    by: Annotated[
+        list[str] | None,
+        typer.Option(
+            metavar="A,B", help="Add the lines up by account, user, kind, period, cluster, partition or rate."
+        ),
+    ] = None,
     pages: Annotated[
         Path | None, typer.Option(metavar="DIR", help="Write one HTML page for each account here.")
     ] = None,
@@ -104,10 +114,14 @@ def show(
     from jobtide.billing.statement import Statement
 
     statement = Statement(folder := lake_of(lake, config), _checked(month), names(account))
-    if pages:
+    if by and (pages or output is Form.html):
+        raise UsageError("--by is not for HTML, which opens with the totals by user and by rate")
+    if by:
+        print_figures(*statement.grouped(",".join(by)), Output(output))
+    elif pages:
         _write_pages(statement, pages, folder)
     elif output is Form.html:
-        sys.stdout.writelines(statement.html(statement.pages()))
+        sys.stdout.writelines(statement.html(chain(statement.combined_pages(), statement.pages())))
     else:
         _print_lines(statement, Output(output))
     if account and not statement.totals():
@@ -156,9 +170,9 @@ def _print_lines(statement: "Statement", output: Output) -> None:
 def _write_pages(statement: "Statement", folder: Path, lake: Lake) -> None:
     modes.make_folder(folder, like=lake.root)
     written = 0
-    for page in statement.pages():
+    for page in chain(statement.combined_pages(), statement.pages()):
         name = statement.header.month + (f"-{quote(page['account'], safe='')}" if page["account"] is not None else "")
-        modes.make_file(path := folder / f"{name}.html", like=lake.root)
+        modes.make_file(path := folder / f"{name}{'+below' * ('parts' in page)}.html", like=lake.root)
         path.write_text("".join(statement.html([page])), encoding="utf-8")
         written += 1
     print_notes([f"{counted(written, 'page')} in {folder}"])

@@ -4,14 +4,15 @@ from collections import Counter
 from collections.abc import Callable, Sequence
 from datetime import UTC, date, datetime, time
 from decimal import Decimal
-from typing import Annotated, Any, Self
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import BeforeValidator, Field, model_validator
+from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
 from jobtide.billing.budgets import Budget
 from jobtide.billing.charges import PRICE_DECIMALS, Rate
 from jobtide.billing.conditions import condition_on_jobs
 from jobtide.config.section import Name, Section
+from jobtide.config.values import zone_name
 from jobtide.erasure.aliases import Aliases, logins_in, patterns_in
 from jobtide.lake import forgotten
 from jobtide.lake.layout import Lake
@@ -85,6 +86,8 @@ class RateSettings(Dated):
 class BudgetSettings(Dated):
     account: Name
     cluster: Name | None = None
+    every: Literal["month", "quarter", "year"] | None = None
+    tz: Annotated[str, AfterValidator(zone_name)] = "UTC"  # in which it renews
     amount: Size | None = None
     billing_hours: Size | None = None
     gpu_hours: Size | None = None
@@ -98,7 +101,9 @@ class BudgetSettings(Dated):
 
     def compiled(self) -> Budget:
         [unit] = self.model_fields_set.intersection(_SIZES)
-        return Budget(self.account, unit, getattr(self, unit), self.since, self.until, self.cluster)
+        return Budget(
+            self.account, unit, getattr(self, unit), self.since, self.until, self.cluster, self.every, self.tz
+        )
 
 
 class AccountSettings(Section):
@@ -106,6 +111,7 @@ class AccountSettings(Section):
     parent: Name | None = None
     description: Annotated[str, Field(max_length=1000)] | None = None
     cluster: Name | None = None
+    cost_centre: Annotated[str, BeforeValidator(str), Field(min_length=1, max_length=100)] | None = None
 
     def compiled(self) -> Account:
         return Account(self.cluster, self.name, self.parent, self.description)

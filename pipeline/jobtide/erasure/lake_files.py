@@ -14,7 +14,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
-from jobtide.erasure import log_erasure, row_erasure, statement_erasure
+from jobtide.erasure import entry_erasure, log_erasure, row_erasure, statement_erasure
 from jobtide.erasure.archive_erasure import ArchiveEraser, Position
 from jobtide.erasure.row_erasure import JobNames
 from jobtide.lake import commits, damage, forgotten, manifest, parquet, statements
@@ -43,6 +43,7 @@ def erase(lake: Lake, on_file: Callable[[Path], object] = lambda path: None) -> 
             )
         _erase_from_tables(lake, people, on_file)
         log_erasure.erase(lake, people, on_file)
+        entry_erasure.erase(lake, people)
         statement_erasure.erase(lake, people)
         forgotten.note_erased(lake)
         _save(lake, progress := Progress(len(people)))

@@ -13,6 +13,7 @@ from jobtide.lake.statements import Header
 from jobtide.model.forgotten import Forgotten
 
 _EAST = 14 * 3600  # seconds by which a month can begin before it does in UTC
+_ENTERED = {"credit", "fee"}
 
 
 def due(lake: Lake, people: Forgotten) -> list[Header]:
@@ -51,13 +52,17 @@ def _erase_from(lake: Lake, header: Header, people: Forgotten) -> None:
 
 
 def _with_rates_renamed(rows: pa.Table, aliases: Aliases) -> pa.Table:
-    """A rate may be named after its user."""
+    """A rate may be named after its user, and the reason for a credit or a fee may name anyone."""
     used = rows["rates"].combine_chunks().flatten().unique().drop_null().to_pylist()
     renamed = {name: aliases.in_text(name) for name in used}
-    if list(renamed.values()) == used:
+    kinds = rows["kind"].to_pylist()
+    if list(renamed.values()) == used and _ENTERED.isdisjoint(kinds):
         return rows
     rates = [names and [renamed[name] for name in names] for names in rows["rates"].to_pylist()]
-    notes = [aliases.in_text(note) if note and "priced by" in note else note for note in rows["note"].to_pylist()]
+    notes = [
+        aliases.in_text(note) if note and ("priced by" in note or kind in _ENTERED) else note
+        for note, kind in zip(rows["note"].to_pylist(), kinds, strict=True)
+    ]
     for name, values in (("rates", rates), ("note", notes)):
         field = rows.schema.field(name)
         rows = rows.set_column(rows.schema.get_field_index(name), field, pa.array(values, field.type))

@@ -1,4 +1,4 @@
-"""The two tables that keep bills and budgets as they were when jobs are erased or expire.
+"""The tables of credits and fees, and those that keep bills and budgets as they were when jobs are erased or expire.
 
 Nothing can rebuild them, so rows are only ever added, and a replay copies them.
 """
@@ -10,11 +10,18 @@ from datetime import UTC, datetime
 from pathlib import Path
 
 from jobtide.lake import commits, manifest
-from jobtide.lake.layout import ERASED_MATCHES, EXPIRED_USE, Lake
+from jobtide.lake.layout import ENTRIES, ERASED_MATCHES, EXPIRED_USE, Lake
 from jobtide.lake.sql import path_literal
 from jobtide_connectors import clock
 
 COLUMNS = {
+    # A row is a credit or a fee. `user_name` has entered it.
+    ENTRIES: {
+        **dict.fromkeys(("entry_id", "kind", "account"), "VARCHAR"),
+        "amount": "DECIMAL(24, 6)",
+        **dict.fromkeys(("currency", "reason", "user_name"), "VARCHAR"),
+        "entered_at": "TIMESTAMPTZ",
+    },
     # A row says that a forgotten person met a rate's test: by their login or, if it has a job, by that job's name.
     ERASED_MATCHES: {
         "test": "VARCHAR",  # a digest

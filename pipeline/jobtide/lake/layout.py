@@ -17,11 +17,11 @@ from jobtide.model.schemas import FAMILIES
 from jobtide_connectors.errors import JobtideError, UsageError
 
 VERSION = 2
-ERASED_MATCHES, EXPIRED_USE = "erased_matches", "expired_use"  # see `billing_tables`
+ERASED_MATCHES, EXPIRED_USE, ENTRIES = "erased_matches", "expired_use", "entries"  # see `billing_tables`
 TABLES = (
     *(f"{family}_events" for family in FAMILIES),
     *rows.TABLES,
-    *("gpu_samples", "log_lines", "undone", ERASED_MATCHES, EXPIRED_USE),
+    *("gpu_samples", "log_lines", "undone", ERASED_MATCHES, EXPIRED_USE, ENTRIES),
 )
 # The columns of `undone`: what an undo removed, and the latest month that was closed at that time.
 UNDONE = ("event_id", "run_key", "last_statement")
@@ -171,7 +171,9 @@ class Lake:
         return file
 
     @contextmanager
-    def locked(self, at: Literal["days", "upkeep", "samples", "logs", "iceberg", "pause", "pauser"]) -> Iterator[None]:
+    def locked(
+        self, at: Literal["days", "upkeep", "samples", "logs", "entries", "iceberg", "pause", "pauser"]
+    ) -> Iterator[None]:
         """Waits for a lock and holds it. Only `commits` takes "days", which guards the files and the manifest.
 
         A process that needs several takes them in the order "iceberg", "upkeep", "samples", "logs", "days".

@@ -61,6 +61,7 @@ class Header(msgspec.Struct, kw_only=True):
     forgotten: int = 0  # how many of the lake's forgotten people it is free of
     erased: list[str] = []  # pseudonyms whose lines are final, as they were erased without a record of their rates
     accepted: list[Finding] = []  # what the audit found, in spite of which the month was closed
+    cost_centres: dict[str, str] = {}  # by account, in lower case
 
 
 def months(lake: Lake) -> list[str]:

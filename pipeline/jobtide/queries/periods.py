@@ -58,6 +58,13 @@ def month_span(month: str, tz: str) -> tuple[datetime, datetime]:
     return _midnight(first, ZoneInfo(tz)), _midnight(_following(first, "month"), ZoneInfo(tz))
 
 
+def calendar_spans(first: datetime, last: datetime, unit: Unit, tz: str) -> Iterator[tuple[datetime, datetime]]:
+    """Yields the whole units that hold a time from `first` up to and including `last`."""
+    day = _containing(first, unit, zone := ZoneInfo(tz))
+    while (since := _midnight(day, zone)) <= last:
+        yield since, _midnight(day := _following(day, unit), zone)
+
+
 def _bounds(fetch: Fetch, scope: Scope, unit: Unit, with_expired: bool) -> tuple[datetime, datetime] | None:
     """Returns the part of the period in which the lake can have data, or None if there is none."""
     if scope.since and scope.until and scope.until - scope.since <= timedelta(400):

@@ -43,10 +43,11 @@ SELECT
     round(budget - coalesce(max(used_so_far), 0), 6) AS remaining,
     round(100 * coalesce(max(used_so_far), 0) / budget, 6) AS used_percent,
     runs_out_on,
-    coalesce(list_unique(flatten(list(uncounted))), 0) AS uncounted_attempts
+    coalesce(list_unique(flatten(list(uncounted))), 0) AS uncounted_attempts,
+    renews
 FROM budgets
 LEFT JOIN days USING (budget_number)
 LEFT JOIN outlook USING (budget_number)
-GROUP BY $first budget_number, account, cluster, begins_at, ends_at, unit, budget, runs_out_on
+GROUP BY $first budget_number, account, cluster, begins_at, ends_at, unit, budget, runs_out_on, renews
 HAVING $shown
 ORDER BY $first used_percent DESC, account, budget_number

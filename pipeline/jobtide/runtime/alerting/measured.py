@@ -65,8 +65,8 @@ def budget_usage(config: Config, warn: Callable[[str], None]) -> list[Event]:
 
 
 def _name(row: Row, rows: list[Row]) -> str:
-    """The size is left out where possible, so that raising a budget resolves its alert."""
-    parts = ["account", "cluster", "unit", "since", "until"]
+    """The size is left out where possible, so that raising a budget resolves its alert. So does a renewal."""
+    parts = ["account", "cluster", "unit", *(["renews"] if row["renews"] else ["since", "until"])]
     has_twin = sum(all(other[part] == row[part] for part in parts) for other in rows) > 1
     return "/".join(str(row[part]) for part in parts + ["budget"] * has_twin)
 
