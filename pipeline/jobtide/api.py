@@ -39,6 +39,7 @@ def report(
     account: Names = None,
     user: Names = None,
     partition: Names = None,
+    compare: bool = False,
     tz: str | None = None,
     lake: StrPath | None = None,
     config: StrPath | None = None,
@@ -46,7 +47,8 @@ def report(
     """A report such as "charges" or "efficiency". The options are those of `jobtide report`."""
     source = Source.of(lake, config)
     scope = Scope(*typed_period(period, _text(since), _text(until), tz), cluster, tz=typed_zone(tz))
-    return source.with_warning(source.question(name, by, scope, account, user, partition).answer())
+    question = source.question(name, by, scope, account, user, partition)
+    return source.with_warning(question.with_period_before() if compare else question.answer())
 
 
 def job(

@@ -2,9 +2,10 @@
 
 import pytest
 from pytest import approx
+from selectolax.lexbor import LexborHTMLParser
 
 import jobtide as library
-from jobtide.analysis.report import REPORTS
+from jobtide.analysis.report import HEADLINES, REPORTS
 from tests.support.kit import EXAMPLES, Site, jobtide
 from tests.support.node_simulation import node_poll
 from tests.support.simulation import T0
@@ -71,3 +72,28 @@ def test_node_polls_take_over_from_it(site):
 def test_sections_that_overlap_are_refused(site):
     site.configure(WHOLE * 2).ingest(JOBS)
     assert "overlap" in jobtide("report", "utilization", "--config", site.config).err
+
+
+def test_a_period_is_compared_with_the_one_before(site):
+    site.configure("[[rate]]\ncpu_hour = 1").ingest(JOBS)
+    columns = ("user_name", "charge", "previous_charge", "charge_change_percent")
+    found = figures(site, "charges", *columns, by="user", period="2024-Q2", compare=True)
+    assert found == [("bo", 240, 240, 0), ("ana", None, 240, None)]
+    assert figures(site, "charges", *columns[1:], period="2024", compare=True) == [(1440, 240, 500)]
+    for options in ((), ("--period", "2024", "--by", "month")):
+        assert jobtide("report", "charges", "--compare", *options, "--config", site.config).status == 2
+
+
+def test_the_file_has_a_bar_for_each_row_and_text_stays_text(site):
+    site.ingest(JOBS.replace("ana", "<b>ana"))
+    page = LexborHTMLParser(jobtide("report", "cpu-hours", "-o", "html", "--lake", site.lake).out)
+    bars = page.css_first(".chart").css("tr")
+    found = [(bar.css_first("th").text(), bar.css_first(".bar").attributes["style"]) for bar in bars]
+    assert found == [("bo", "width: 100.0%"), ("<b>ana", "width: 40.0%")] and not page.css("b, script")
+
+
+@pytest.mark.parametrize("name", REPORTS)
+def test_any_report_can_be_written_as_a_file(examples, name):
+    result = library.report(name, config=examples.config)
+    page = LexborHTMLParser(jobtide("report", name, "-o", "html", "--config", examples.config).out)
+    assert len(page.css(".rows tr")) == len(result) + 1 and set(HEADLINES[name]) <= set(result.columns)

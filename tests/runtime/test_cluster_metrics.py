@@ -63,12 +63,34 @@ def test_the_figures_are_the_clusters_and_end_when_its_data_does(site):
     assert {key[0] for key in figures(site, T0 + 3600)} == {"cluster_last_data_seconds"}
 
 
+def test_memory_waits_and_accounts(site):
+    jobs = [Attempt(n, T0, T0 + 10 * n, gpus={"g1": [n]}, account="bio") for n in (1, 2, 3)]
+    jobs += [Attempt(4, T0 + 40), Attempt(5, T0, reason="Dependency")]
+    site.ingest(poll(jobs, T0 + 100))
+    expected = {
+        ("memory_in_use_bytes", "default", "gpu"): 3 * 8 << 30,
+        ("account_cpus_in_use", "default", "bio"): 12,
+        ("account_gpus_in_use", "default", "bio"): 3,
+        ("account_tasks_waiting", "default", "physics"): 2,
+        ("longest_wait_seconds", "default", "gpu"): 60,
+        ("started_wait_seconds", "default", "gpu", "0.5"): 20,
+        ("started_wait_seconds", "default", "gpu", "0.9"): 30,
+    }
+    found = figures(site, T0 + 100)
+    assert {key: found.get(key) for key in expected} == expected
+
+
 def test_users_cannot_cause_more_and_more_series(site):
     words = ["".join(chr(97 + int(digit)) for digit in str(number)) for number in range(300)]
-    site.ingest(poll([Attempt(n + 1, partition=f"gpu,{word}", reason=word) for n, word in enumerate(words)], T0 + 5))
+    site.ingest(
+        poll(
+            [Attempt(n + 1, partition=f"gpu,{word}", reason=word, account=word) for n, word in enumerate(words)], T0 + 5
+        )
+    )
     jobs = {key: value for key, value in figures(site, T0 + 10).items() if key[0] == "jobs" and value}
     assert sum(jobs.values()) == 300
     assert (len(Counter(key[2] for key in jobs)), len(Counter(key[4] for key in jobs))) == (51, 21)
+    assert sum(key[0] == "account_tasks_waiting" for key in figures(site, T0 + 10)) == 51
 
 
 def test_every_shipped_query_finds_series_on_a_real_prometheus(site, prometheus):

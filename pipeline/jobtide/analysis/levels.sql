@@ -14,7 +14,7 @@ WITH covered AS MATERIALIZED (
     FROM recent LEFT JOIN partitions USING (cluster, partition)
 ), present AS (
     SELECT
-        cluster, partition, state, cpus, gpus, coalesce(task_count, 1) AS tasks,
+        cluster, partition, state, cpus, gpus, memory_bytes, account, reason, queued_at, eligible_at, coalesce(task_count, 1) AS tasks,
         CASE
             WHEN state <> 'PENDING' OR reason IS NULL THEN ''
             -- A change between these two reasons is no event, so the last event may have either.
@@ -42,12 +42,22 @@ WITH covered AS MATERIALIZED (
     SELECT cluster, unnest(partitions) AS partition, state, cpus, gpus FROM machines
 ), held AS (
     -- A partition with no running job uses none.
-    SELECT cluster, partition, 0 AS cpus, 0 AS gpus FROM (SELECT cluster, partition FROM members UNION SELECT cluster, partition FROM present)
+    SELECT cluster, partition, 0 AS cpus, 0 AS gpus, 0 AS memory_bytes FROM (SELECT cluster, partition FROM members UNION SELECT cluster, partition FROM present)
     ANTI JOIN (FROM present WHERE state IN ('CONFIGURING', 'RUNNING')) USING (cluster, partition)
     UNION ALL
     SELECT
-        cluster, partition, sum(cpus) FILTER (state <> 'SUSPENDED'), sum(gpus)
+        cluster, partition, sum(cpus) FILTER (state <> 'SUSPENDED'), sum(gpus), sum(memory_bytes)
     FROM present WHERE state IN ('CONFIGURING', 'RUNNING', 'SUSPENDED') GROUP BY ALL
+), by_account AS (
+    SELECT
+        cluster, if(account IS NULL, '', coalesce(label, 'other')) AS label,
+        coalesce(sum(cpus) FILTER (state IN ('CONFIGURING', 'RUNNING')), 0) AS cpus,
+        coalesce(sum(gpus) FILTER (state <> 'PENDING'), 0) AS gpus, coalesce(sum(tasks) FILTER (state = 'PENDING'), 0) AS waiting
+    FROM present LEFT JOIN (
+        SELECT cluster, account, left(account, 100) AS label FROM recent GROUP BY cluster, account
+        QUALIFY row_number() OVER (PARTITION BY cluster ORDER BY sum(cpus) DESC NULLS LAST, account) <= 50
+    ) USING (cluster, account)
+    GROUP BY 1, 2
 ), running_managers AS (
     FROM managers SEMI JOIN watched USING (cluster) WHERE state <> 'ended'
 )
@@ -56,6 +66,19 @@ UNION ALL SELECT 'jobs', [cluster, partition, state, reason], jobs FROM queue
 UNION ALL SELECT 'tasks', [cluster, partition, state, reason], tasks FROM queue
 UNION ALL SELECT 'cpus_in_use', [cluster, partition], sum(cpus) FROM held GROUP BY ALL
 UNION ALL SELECT 'gpus_in_use', [cluster, partition], sum(gpus) FROM held GROUP BY ALL
+UNION ALL SELECT 'memory_in_use_bytes', [cluster, partition], sum(memory_bytes) FROM held GROUP BY ALL
+UNION ALL SELECT 'account_cpus_in_use', [cluster, label], cpus FROM by_account
+UNION ALL SELECT 'account_gpus_in_use', [cluster, label], gpus FROM by_account
+UNION ALL SELECT 'account_tasks_waiting', [cluster, label], waiting FROM by_account
+UNION ALL
+SELECT 'longest_wait_seconds', [cluster, partition], greatest(max(epoch($now - greatest(queued_at, eligible_at))), 0)
+FROM present WHERE state = 'PENDING' AND kind_of_wait(coalesce(reason, '')) = '' GROUP BY ALL
+UNION ALL
+SELECT 'started_wait_seconds', [cluster, partition, unnest(['0.5', '0.9'])], unnest(waits)
+FROM (
+    SELECT cluster, partition, quantile_disc(coalesce(eligible_wait_seconds, wait_seconds), [0.5, 0.9]) AS waits
+    FROM labelled WHERE started_at >= $now - INTERVAL 1 DAY GROUP BY ALL
+)
 UNION ALL SELECT 'nodes', [cluster, state], count(*) FROM machines GROUP BY ALL
 UNION ALL SELECT 'cpus', [cluster, state], sum(cpus) FROM machines GROUP BY ALL
 UNION ALL SELECT 'gpus', [cluster, state], sum(gpus) FROM machines GROUP BY ALL

@@ -5,12 +5,14 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from functools import cached_property
 
-from jobtide.analysis.report import Report, Request, with_money
+from jobtide.analysis.comparison import compared, period_before
+from jobtide.analysis.report import HEADLINES, Report, Request, with_money
 from jobtide.analysis.report_notes import general_notes, row_notes, why_empty
 from jobtide.analysis.result import Result
 from jobtide.lake.layout import Lake
 from jobtide.lake.reader import Answer, Reader
 from jobtide.queries.scope import Fetch, Row
+from jobtide_connectors.errors import UsageError
 
 
 @dataclass
@@ -34,6 +36,13 @@ class Question:
         return Result(
             columns, [{name: row[name] for name in columns} for row in rows], [*dict.fromkeys(notes)], currency
         )
+
+    def with_period_before(self) -> Result:
+        if self.request.unit or self.report.name == "budgets":
+            raise UsageError("--compare is not for budgets, or for a report by day, month, quarter or year")
+        earlier = period_before(self.request.scope)
+        before = replace(self, request=replace(self.request, scope=earlier)).answer()
+        return compared(self.answer(), before, self.request.columns, HEADLINES[self.report.name], earlier)
 
     def run(self) -> Answer:
         """The rows also have what `row_notes` needs."""

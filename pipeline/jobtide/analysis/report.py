@@ -185,6 +185,31 @@ REPORTS = {
         ),
     )
 }
+# The figures that a chart shows, and that are compared with the period before.
+HEADLINES = {
+    name: figures.split()
+    for name, figures in {
+        "gpu-hours": "gpu_hours active_users",
+        "gpu-efficiency": "idle_hours",
+        "cpu-hours": "cpu_hours active_users",
+        "efficiency": "wasted_cpu_hours",
+        "energy": "kwh",
+        "charges": "charge",
+        "budgets": "used_percent",
+        "utilization": "cpu_utilization gpu_utilization",
+        "limits": "hours_at_limit",
+        "shares": "usage_share",
+        "pending": "waiting_hours",
+        "waits": "median_wait_seconds",
+        "failures": "failure_rate",
+        "nodes": "downtime_hours",
+        "faults": "faults",
+        "reliability": "failures_per_1000_node_days",
+        "idle-gpus": "idle_gpu_hours",
+        "churn": "workers_left",
+        "profiles": "load_balance",
+    }.items()
+}
 
 
 def with_money(row: Row) -> Row:

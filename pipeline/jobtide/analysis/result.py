@@ -55,7 +55,7 @@ class Result:
     def _repr_html_(self) -> str:
         head = "".join(f"<th>{escape(name)}</th>" for name in self.columns)
         cells = (
-            "".join(f"<td>{escape(_for_people(row[name], name))}</td>" for name in self.columns)
+            "".join(f"<td>{escape(for_people(row[name], name))}</td>" for name in self.columns)
             for row in self.rows[:SHOWN]
         )
         more = [f"the first {SHOWN} of {len(self):,} rows are shown"] * (len(self) > SHOWN)
@@ -67,7 +67,7 @@ class Result:
         return f'<div class="tex2jax_ignore mathjax_ignore">{table}<ul>{notes}</ul></div>'
 
 
-def _for_people(value: Any, column: str) -> str:
+def for_people(value: Any, column: str) -> str:
     if type(value) in (int, float) and (text := with_unit(value, column)):
         return text
     return f"{value:,.{2 if abs(value) >= 1 else 4}f}" if type(value) is float else as_text(value)

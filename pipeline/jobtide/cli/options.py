@@ -22,6 +22,14 @@ class Output(StrEnum):
     jsonl = "jsonl"
 
 
+class Form(StrEnum):
+    table = "table"
+    csv = "csv"
+    json = "json"
+    jsonl = "jsonl"
+    html = "html"
+
+
 LakeOption = Annotated[
     Path | None, typer.Option("--lake", metavar="DIR", help="The lake; else the config's, or ./lake.")
 ]
@@ -29,6 +37,7 @@ OptionalConfig = Annotated[
     Path | None, typer.Option("--config", metavar="FILE", help="The config file; else ./jobtide.toml.")
 ]
 OutputOption = Annotated[Output, typer.Option("--output", "-o", case_sensitive=False, help="The output format.")]
+FormOption = Annotated[Form, typer.Option("--output", "-o", case_sensitive=False, help="The output format.")]
 Since = Annotated[str | None, typer.Option(metavar="TIME", help="From this time (UTC by default), or e.g. 2h ago.")]
 Until = Annotated[str | None, typer.Option(metavar="TIME", help="Before this time.")]
 Period = Annotated[str | None, typer.Option(metavar="NAME", help="Such as March 2025, 2025-Q1 or last month.")]

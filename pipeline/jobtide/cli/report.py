@@ -1,5 +1,6 @@
 """The `report` command."""
 
+import sys
 from typing import Annotated
 
 import typer
@@ -9,10 +10,11 @@ from jobtide.analysis.report import REPORTS
 from jobtide.cli.options import (
     Accounts,
     Cluster,
+    Form,
+    FormOption,
     LakeOption,
     OptionalConfig,
     Output,
-    OutputOption,
     Period,
     Since,
     Until,
@@ -43,10 +45,11 @@ def report(
     tz: Annotated[
         str | None, typer.Option(metavar="ZONE", help="The zone of times, days and months; else UTC.")
     ] = None,
+    compare: Annotated[bool, typer.Option("--compare", help="Add the main figures of the period before.")] = False,
     sql: Annotated[bool, typer.Option("--sql", help="Print the query instead of running it.")] = False,
     lake: LakeOption = None,
     config: OptionalConfig = None,
-    output: OutputOption = Output.table,
+    output: FormOption = Form.table,
 ) -> None:
     """Report on a period. Choose hours, GPU efficiency, charges, budgets, utilization, waiting, failures and more."""
     from jobtide.api import Source
@@ -56,7 +59,13 @@ def report(
     if sql:
         print(question.sql, end="")
         return
-    result = question.answer()
-    hidden = BACKTEST if output is Output.table else ()  # a note adds those up
-    print_figures([name for name in result.columns if name not in hidden], result.rows, output, result.currency)
+    result = question.with_period_before() if compare else question.answer()
+    if output in (Form.table, Form.html):  # a note adds those up
+        result.columns = [name for name in result.columns if name not in BACKTEST]
+    if output is Form.html:
+        from jobtide.analysis.report_file import html
+
+        sys.stdout.writelines(html(question, result))
+    else:
+        print_figures(result.columns, result.rows, Output(output), result.currency)
     print_notes(result.notes)

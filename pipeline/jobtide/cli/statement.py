@@ -6,7 +6,6 @@ import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from datetime import UTC, datetime
-from enum import StrEnum
 from functools import partial
 from itertools import chain
 from pathlib import Path
@@ -16,7 +15,17 @@ from urllib.parse import quote
 import typer
 
 from jobtide.cli.audit import Offline, gather
-from jobtide.cli.options import Accounts, LakeOption, OptionalConfig, Output, OutputOption, config_of, lake_of
+from jobtide.cli.options import (
+    Accounts,
+    Form,
+    FormOption,
+    LakeOption,
+    OptionalConfig,
+    Output,
+    OutputOption,
+    config_of,
+    lake_of,
+)
 from jobtide.cli.output import print_figures, print_notes, print_rows
 from jobtide.config.given import names, typed_zone
 from jobtide.lake import modes
@@ -32,14 +41,6 @@ app = typer.Typer(no_args_is_help=True, rich_markup_mode=None, help="Close and s
 Month = Annotated[str, typer.Argument(metavar="YYYY-MM", help="The month.")]
 _IN_A_TABLE = ["account", "kind", "period", "cluster", "display_id", "user_name"]
 _IN_A_TABLE += ["cpu_hours", "gpu_hours", "billing_hours", "charge", "note"]
-
-
-class Form(StrEnum):
-    table = "table"
-    csv = "csv"
-    json = "json"
-    jsonl = "jsonl"
-    html = "html"
 
 
 @app.command()
@@ -108,7 +109,7 @@ def show(
     ] = None,
     lake: LakeOption = None,
     config: OptionalConfig = None,
-    output: Annotated[Form, typer.Option("--output", "-o", case_sensitive=False, help="The format.")] = Form.table,
+    output: FormOption = Form.table,
 ) -> None:
     """Print the lines of a closed month."""
     from jobtide.billing.statement import Statement
