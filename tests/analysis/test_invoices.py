@@ -129,3 +129,9 @@ def test_a_budget_renews_in_its_own_zone(site):
     november, december = ("2025-10-31T23", 9), ("2025-11-30T23", 12)
     assert shown() == [december] and shown("--since", "2025-01") == [november, december]
     assert shown("--until", "2025-11-30T23:00") == [november]
+
+
+def test_no_month_is_closed_without_a_lost_entry(used):
+    enter(used, "credit", "bio", "5")
+    next(used.lake.glob("entries/*/*.parquet")).unlink()
+    assert "only a backup can restore" in jobtide("statement", "close", "2025-11", "--config", used.config).err

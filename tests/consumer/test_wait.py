@@ -8,6 +8,7 @@ from itertools import permutations
 import pytest
 
 from jobtide.consumer import subscribe
+from tests.schedulers.test_gridengine_kinds import fields, run
 from tests.support.kit import PROGRAM, jobtide, wait_for
 from tests.support.simulation import T0, Attempt, polls, queue_table, sacct
 from tests.support.tables import table
@@ -79,6 +80,12 @@ def test_a_task_that_was_cancelled_while_it_waited_fails_its_array(site):
     site.ingest(table(task("9", 9, End="09:12")))
     assert wait(site, 5) == (1, {"5_1": "COMPLETED", "5_2": "UNKNOWN", "5_3": "COMPLETED"})
     assert wait(site, "5_2") == (1, {"5_2": "UNKNOWN"}) and wait(site, "5_4")[0] == 124
+
+
+def test_a_range_of_grid_engines_names_its_tasks(site):
+    site.ingest("".join(fields(run(array=task, status=int(task == 3))) for task in (1, 2, 3)))
+    assert wait(site, "7.1-2:1") == (0, {"7.1": "COMPLETED", "7.2": "COMPLETED"})
+    assert [wait(site, name)[0] for name in ("7.1-3:2", "7.1-4:1", "7.2")] == [1, 124, 0]
 
 
 def test_an_id_that_is_used_again_or_on_two_clusters(site):

@@ -5,7 +5,6 @@ from collections.abc import Iterator
 from datetime import UTC, datetime, timedelta
 
 from jobtide.analysis.forecast import LOOKBACK, Wait, forecast
-from jobtide.analysis.last_poll import waiting_jobs
 from jobtide.lake.layout import Lake
 from jobtide.model.observations import JobReport
 from jobtide.model.states import INELIGIBLE_REASONS
@@ -49,6 +48,8 @@ _IS_ELIGIBLE = Sql(f"NOT regexp_matches(coalesce(reason, ''), '^({'|'.join(_OUT_
 
 def outlook(fetch: Fetch, job: Row, lake: Lake | None) -> Iterator[tuple[str, str]]:
     """Yields the names and the details of steps, as of the last news of the job."""
+    from jobtide.analysis.last_poll import waiting_jobs  # it loads the parsers, which no other question needs
+
     now, began = job["counted_until"], max(job["eligible_at"] or job["queued_at"], job["queued_at"])
     partitions = job["partition"].split(",") if job["partition"] else ()
     scope = Scope(now - timedelta(90), cluster=job["cluster"], partitions=partitions)

@@ -1,5 +1,6 @@
 """`jobtide alerts`."""
 
+from datetime import UTC, datetime
 from math import inf
 from typing import Annotated
 
@@ -17,8 +18,8 @@ from jobtide.cli.options import (
     required_settings,
     settings_of,
 )
-from jobtide.cli.output import print_rows
-from jobtide.config.given import moment, typed, typed_time
+from jobtide.cli.output import print_notes, print_rows
+from jobtide.config.given import moment, stored_names, typed, typed_time
 from jobtide_connectors import clock
 from jobtide_connectors.errors import UsageError
 
@@ -60,6 +61,24 @@ def send(
         raise UsageError(f"{settings.file} has no route {route!r}, only: {', '.join(routes) or 'none'}")
     asyncio.run(send_trial(open_channels(settings, [routes[route.lower()]])[0], user))
     typer.echo(f"Route {route} accepted the test notification.", err=True)
+
+
+@app.command()
+def digest(
+    user: Annotated[str | None, typer.Option(metavar="NAME", help="Only the mail to this login or address.")] = None,
+    at: Annotated[str | None, typer.Option(metavar="TIME", help="As it would be sent then; else now.")] = None,
+    config: OptionalConfig = None,
+) -> None:
+    """Print the mails of each [[digest]] for the last period. It sends nothing."""
+    from jobtide.runtime.alerting.digests import last_period, mails
+
+    if not (settings := required_settings(config, None)).digest:
+        raise UsageError(f"{settings.file} has no [[digest]]")
+    now, wanted = typed_time("--at", at, None) or datetime.now(UTC), {user, *stored_names([user or ""], None, config)}
+    found = (mail for each in settings.digest for mail in mails(settings, each, last_period(settings, each, now)))
+    for mail in (shown := [each for each in found if not user or (each["owner"] or each["address"]) in wanted]):
+        print(f"To: {mail['owner'] or mail['address']}\nSubject: {mail['summary']}\n\n{mail['subject']}\n")
+    print_notes([] if shown else ["no mail, as no recipient's reports have any rows for that period"])
 
 
 @app.command()

@@ -1,12 +1,13 @@
 """The config's [[rule]] and [[route]] sections."""
 
+import re
 import tomllib
 from collections.abc import Sequence
 from functools import cache
 from importlib.resources import files
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import BeforeValidator, Field, model_validator
+from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
 from jobtide.alerts.enrichment import OF_A_NODE, RULE_TYPES
 from jobtide.alerts.match import Match, check_field, compile_match
@@ -14,6 +15,7 @@ from jobtide.alerts.message import fields_of
 from jobtide.alerts.rule import SEVERITIES, Rule
 from jobtide.config.basics import Basics
 from jobtide.config.section import Duration, Located, Section
+from jobtide.config.values import zone_name
 from jobtide.model.conditions import listed, suggestion
 from jobtide.model.forgotten import PERSON_COLUMNS
 from jobtide.parsing.user_times import seconds
@@ -23,12 +25,9 @@ from jobtide_connectors.errors import UsageError
 from jobtide_connectors.secret import Secret
 
 QUIET = 600  # seconds without a match after which a plain rule's alert resolves
-FOR_USERS = [
-    "job_failed",
-    "job_interrupted",
-    "gpu_idle",
-    "gpu_spinning",
-]  # the rules that a mail route takes by default
+# The rules that a mail route takes by default.
+FOR_USERS = ["job_failed", "job_interrupted", "gpu_idle", "gpu_spinning"]
+ADDRESS = re.compile(r"[A-Za-z0-9_][A-Za-z0-9_.+'-]*@[A-Za-z0-9][A-Za-z0-9.-]*")
 _lower = BeforeValidator(lambda value: value.strip().lower() if isinstance(value, str) else value)
 Label = Annotated[str, _lower, Field(pattern=r"^[a-z0-9][a-z0-9_. -]{0,63}$")]
 Labels = Annotated[list[Annotated[str, _lower]], BeforeValidator(listed)]
@@ -57,6 +56,7 @@ class Route(Section):
     sender: Annotated[str | None, Field(alias="from")] = None
     to: str | None = None
     to_file: Located | None = None
+    tz: Annotated[str, AfterValidator(zone_name)] | None = None
 
     @model_validator(mode="after")
     def _is_complete(self) -> Self:
@@ -66,8 +66,8 @@ class Route(Section):
             raise ValueError("Apprise takes all its settings in the URL")
         if self.kind == "alertmanager" and not self.resolved:
             raise ValueError("Alertmanager must receive resolved alerts: set send_resolved in its own config")
-        if self.kind != "mail" and (self.sender or self.to or self.to_file):
-            raise ValueError('from, to and to_file apply only to kind = "mail"')
+        if self.kind != "mail" and (self.sender or self.to or self.to_file or self.tz):
+            raise ValueError('from, to, to_file and tz apply only to kind = "mail"')
         if self.kind == "mail":
             if not (self.sender and (self.to or self.to_file)):
                 raise ValueError('needs `from`, and `to` or `to_file`, such as to = "{user_name}@example.org"')

@@ -29,7 +29,16 @@ from jobtide_connectors.secret import Secret
 
 _PLAIN_KEYS: tuple[str, ...] = ("lake", "flush", "keep_raw", "keep_events", "metrics", "currency", "currency_decimals")
 _PLAIN_KEYS += ("keep_samples", "keep_jobs", "keep_logs", "log_programs", "gpu_idle_after", "lake_mode", "audit_every")
-_OF_SERVICES = ("kafka", "iceberg", "page", "source", "rule", "route", "fault")  # the sections that `Config` adds
+_OF_SERVICES = (
+    "kafka",
+    "iceberg",
+    "page",
+    "source",
+    "rule",
+    "route",
+    "fault",
+    "digest",
+)  # the sections that `Config` adds
 _REPEATED: tuple[str, ...] = (
     "source",
     "rule",
@@ -42,7 +51,7 @@ _REPEATED: tuple[str, ...] = (
     "fault",
     "energy",
 )
-_REPEATED += ("capacity",)
+_REPEATED += ("capacity", "digest")
 _MISPLACED = "this key belongs at the top of the file, above the first section"
 
 

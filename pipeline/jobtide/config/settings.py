@@ -12,6 +12,7 @@ from pydantic import AfterValidator, BeforeValidator, Field, ValidationInfo, mod
 from jobtide.config.alerts import Route, RuleSettings, check_names, with_builtins
 from jobtide.config.basics import Basics, load
 from jobtide.config.choice import choose
+from jobtide.config.digests import Digest, check_digests
 from jobtide.config.faults import FaultSettings
 from jobtide.config.iceberg import Iceberg
 from jobtide.config.kafka import Kafka
@@ -114,6 +115,7 @@ class Config(Basics):
     rule: list[RuleSettings] = []
     route: list[Route] = []
     fault: list[FaultSettings] = []
+    digest: list[Digest] = []
     _file: Path | None = pydantic.PrivateAttr(None)
 
     @model_validator(mode="after")
@@ -125,7 +127,13 @@ class Config(Basics):
         if not self.kafka and any(source.topic for source in self.source):
             raise ValueError("a source with a topic needs a [kafka] section")
         check_names(self.rule, self.route)
+        check_digests(self.digest, self.route, self.page)
         return self
+
+    def zone_of(self, route: Route) -> str:
+        """Mail has the route's zone, or else the one that the sources state."""
+        stated = {source.tz for source in self.source if source.tz}
+        return route.tz or (stated.pop() if len(stated) == 1 else "UTC")
 
     @property
     def file(self) -> Path | None:

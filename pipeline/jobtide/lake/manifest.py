@@ -15,7 +15,7 @@ import msgspec
 from xxhash import xxh3_64
 
 from jobtide import migrations
-from jobtide.lake.layout import TABLES, Lake, commit_of, name_in_lake, sync
+from jobtide.lake.layout import ENTRIES, ERASED_MATCHES, EXPIRED_USE, TABLES, Lake, commit_of, name_in_lake, sync
 from jobtide.wording import counted, some
 
 
@@ -154,6 +154,8 @@ def warning(lake: Lake) -> str | None:
     """Returns a warning to show with query results if files are missing, or else None."""
     if not (names := lacking(lake, set(TABLES) - {table.name for table in lake.unarchived})):
         return None
+    if lasting := [name for name in names if name.startswith((ENTRIES, ERASED_MATCHES, EXPIRED_USE))]:
+        return f"bills may be wrong: the lake has lost {some(lasting)}, which only a backup can restore"
     days = sorted({name.split("/")[1].partition("=")[2] for name in names})
     return (
         f"results may be incomplete: the lake has lost {counted(len(names), 'file')} of events or jobs,"

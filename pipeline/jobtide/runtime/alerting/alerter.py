@@ -3,6 +3,7 @@
 import logging
 import sqlite3
 from collections.abc import Iterable, Iterator
+from datetime import UTC, datetime
 from functools import partial
 from math import inf
 
@@ -22,6 +23,7 @@ from jobtide.model.forgotten import PERSON_COLUMNS
 from jobtide.model.order import places_in_order
 from jobtide.model.samples import IDLE_GPU_FIELDS
 from jobtide.model.schemas import FAMILIES
+from jobtide.runtime.alerting import digests
 from jobtide.runtime.alerting.daily_audit import DailyAudit
 from jobtide.runtime.alerting.measured import budget_usage, idle_gpus, spinning_gpus
 from jobtide.runtime.alerting.outbox import PUBLISH, Outbox
@@ -34,6 +36,7 @@ from jobtide_connectors.database import is_damage
 from jobtide_connectors.errors import Damaged, JobtideError
 
 PROMPT = 1  # the minimum seconds between commits that new alerts trigger
+DIGESTS_EVERY = 300  # seconds between two looks at whether one is due
 log = logging.getLogger("jobtide")
 
 
@@ -65,6 +68,8 @@ class Alerter:
         self._idle_after = config.gpu_idle_after
         self._spins = LakeWatch("the work of GPUs", self._idle_after / STEPS / 3, lambda: spinning_gpus(config))
         self._audits = LakeWatch("the audit", config.audit_every, DailyAudit(config, counters.notice, drains=drains))
+        self._digests = LakeWatch("the digests", DIGESTS_EVERY, lambda: digests.due(config, self.outbox.saved, _now()))
+        self._has_digests = bool(config.digest)
         self._has_audit_rule = any("audit.failed" in rule.match.types for rule in compiled)
         self._has_budgets = bool(config.budget)
         self._has_gpu_rule = any("gpu.idle" in rule.match.types for rule in compiled)
@@ -159,6 +164,8 @@ class Alerter:
             for event in self._measured(afresh=last):
                 self.engine.feed(event)
                 self._dirty = True
+            for batch in (self._has_digests and self._digests.take(afresh=last)) or ():
+                self.outbox.post(*batch)
             self.engine.advance(now, last=last)
             if is_complete:
                 self._unsilenced.update(self.engine.take_unsilenced())
@@ -216,3 +223,7 @@ def _intact_outbox(lake: Lake) -> Outbox:
         log.warning("%s is damaged, and was moved to %s. Add any silences again", lake.alerts, target)
         return Outbox(lake.alerts)
     return outbox
+
+
+def _now() -> datetime:
+    return datetime.fromtimestamp(clock.now(), UTC)

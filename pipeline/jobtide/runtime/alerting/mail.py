@@ -1,4 +1,4 @@
-"""Mails an alert or a notice to the owner of its jobs, with the story of the first job."""
+"""Mails an alert or a notice to the owner of its jobs, with the story of the first job. It also sends digests."""
 
 import logging
 import smtplib
@@ -6,6 +6,7 @@ from contextlib import closing, suppress
 from email.message import EmailMessage
 from email.utils import formatdate, parseaddr
 from urllib.parse import unquote, urlsplit
+from zoneinfo import ZoneInfo
 
 from jobtide.alerts.message import one_line
 from jobtide.config.alerts import Route
@@ -13,6 +14,7 @@ from jobtide.config.settings import Config
 from jobtide.lake.layout import Lake
 from jobtide.model.events import Event
 from jobtide.runtime.alerting.channels import TIMEOUT, TRIAL, Channel, Deferred, Refused, tls_context
+from jobtide.runtime.alerting.digests import RULE as DIGEST
 from jobtide.runtime.alerting.recipients import Recipients
 from jobtide.runtime.alerting.stories import stories
 from jobtide.schedulers.enricher import keep
@@ -43,6 +45,7 @@ class Mail(Channel):
         self._sender = parseaddr(route.sender or "")[1]
         if "@" not in self._sender or not (route.sender or "").isprintable():
             raise JobtideError("`from` must be a mail address")
+        self._zone = ZoneInfo(config.zone_of(route))
         self._tls = tls_context(route)
         self._stories: dict[str, list[str]] = {}  # of the alerts that are not sent yet
         self._server: smtplib.SMTP | None = None
@@ -62,8 +65,8 @@ class Mail(Channel):
 
     def _send_first(self, alerts: list[Event]) -> None:
         alert = alerts[0]
-        user = alert.get("user_name")
-        if address := self._recipients.address_of(user):
+        user = alert.get("user_name") or alert.get("owner")
+        if address := alert.get("address") or self._recipients.address_of(user):
             self._read_stories(alerts)
             self._submit(self._compose(alert, address), address)
         elif alert["rule"] == TRIAL:
@@ -76,12 +79,16 @@ class Mail(Channel):
         message, jobs = EmailMessage(), alert.get("display_ids") or []
         number = "".join(each for each in jobs[0] if each in "0123456789_+.[]")[:30] if jobs else ""
         about = f": job {number}{' and more' * (len(jobs) > 1)}" if number else ""
-        message["Subject"] = f"{alert['rule'].replace('_', ' ')}{about} on {one_line(alert['cluster'])}"
+        if alert["rule"] == DIGEST:
+            message["Subject"], lines = alert["summary"], [alert["subject"]]
+        else:
+            message["Subject"] = f"{alert['rule'].replace('_', ' ')}{about} on {one_line(alert['cluster'])}"
+            lines = [alert["summary"], *self._stories[alert["event_id"]]]
         message["From"], message["To"], message["Date"] = self.route.sender, address, formatdate()
         # A message that is sent again after a crash has the same id, so that mail systems can drop it.
         message["Message-ID"] = f"<{alert['event_id']}@{self._sender.rpartition('@')[2]}>"
         message["Auto-Submitted"] = "auto-generated"
-        message.set_content("\n".join([alert["summary"], *self._stories[alert["event_id"]]]) + "\n")
+        message.set_content("\n".join(lines) + "\n")
         return message
 
     def _read_stories(self, alerts: list[Event]) -> None:
@@ -90,7 +97,7 @@ class Mail(Channel):
             return
         new = [alert for alert in alerts if alert["event_id"] not in self._stories]
         try:
-            found = stories(self._lake, new)
+            found = stories(self._lake, new, self._zone)
         except JobtideError as error:  # the message is worth more than the story
             log.warning("route %s: cannot read the stories of jobs: %s", self.route.name, error)
             found = {}

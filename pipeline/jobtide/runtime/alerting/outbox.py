@@ -82,6 +82,13 @@ class Outbox:
                     self._open(entity, packed, routes)
                     self._queue(packed, routes)
 
+    def post(self, route: str, messages: Iterable[Event], state: Mapping[str, bytes]) -> None:
+        """Queues messages that are not published, together with the state that says so."""
+        with self._lock, self._database as database:
+            database.executemany("REPLACE INTO saved VALUES (?, ?)", state.items())
+            for message in messages:
+                self._queue(msgspec.json.encode(message), [route])
+
     def take_over(self, still_open: Routed, resolved: Iterable[Event]) -> None:
         """Notes which alerts the routes have had, so that they get the right resolutions. It queues nothing."""
         with self._lock, self._database as database:

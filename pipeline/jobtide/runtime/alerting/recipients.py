@@ -3,19 +3,18 @@
 import re
 from pathlib import Path
 
-from jobtide.config.alerts import Route
+from jobtide.config.alerts import ADDRESS, Route
 from jobtide.core.privacy import pseudonym
 from jobtide_connectors.errors import JobtideError
 
 _LOGIN = re.compile(r"[A-Za-z0-9_][A-Za-z0-9_.-]{0,63}")
-_ADDRESS = re.compile(r"[A-Za-z0-9_][A-Za-z0-9_.+'-]*@[A-Za-z0-9][A-Za-z0-9.-]*")
 _FIELD = "{user_name}"
 
 
 class Recipients:
     def __init__(self, route: Route, pseudonym_key: bytes | None) -> None:
         self._template, self._file, self._key = route.to or "", route.to_file, pseudonym_key
-        if route.to and not _ADDRESS.fullmatch(route.to.replace(_FIELD, "user")):
+        if route.to and not ADDRESS.fullmatch(route.to.replace(_FIELD, "user")):
             raise JobtideError(f"`to` must be one address, whose only field is {_FIELD}")
         if _FIELD in self._template.partition("@")[2]:
             raise JobtideError(f"{_FIELD} must come before the @ in `to`")
@@ -55,7 +54,7 @@ def read_addresses(path: Path) -> dict[str, str | None]:
     addresses: dict[str, str | None] = {}
     for number, line in enumerate(_text_of(path).splitlines(), 1):
         words = re.findall(r'[^\s,;:="<>]+', line.partition("#")[0])
-        if len(words) == 2 and (words[1] == "-" or _ADDRESS.fullmatch(words[1])):
+        if len(words) == 2 and (words[1] == "-" or ADDRESS.fullmatch(words[1])):
             if addresses.setdefault(words[0], address := None if words[1] == "-" else words[1]) != address:
                 raise JobtideError(f"{path}, line {number}: {words[0]} already has another address")
         elif words and (addresses or "@" in line):

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from datetime import UTC, tzinfo
 
 from jobtide.alerts.message import one_line
 from jobtide.analysis.story import gather
@@ -10,14 +11,13 @@ from jobtide.lake.layout import Lake
 from jobtide.lake.reader import Reader
 from jobtide.model.events import Event
 from jobtide.queries.scope import Row, Scope
-from jobtide.wording import stamp
 
 STEPS = 40  # the most steps of a story that a message has
 _IDS = "SELECT job_id FROM jobs WHERE job_id IN $names UNION SELECT job_id FROM jobs WHERE display_id IN $names"
 _ATTEMPTS = "FROM job_spans WHERE job_id IN $ids ORDER BY queued_at, attempt"
 
 
-def stories(lake: Lake, alerts: Sequence[Event]) -> dict[str, list[str]]:
+def stories(lake: Lake, alerts: Sequence[Event], zone: tzinfo = UTC) -> dict[str, list[str]]:
     """Returns the story of each alert's first job, by the alert's id."""
     if not (told := [alert for alert in alerts if alert.get("display_ids") and alert.get("user_name")]):
         return {}
@@ -31,7 +31,7 @@ def stories(lake: Lake, alerts: Sequence[Event]) -> dict[str, list[str]]:
     histories, found = dict(zip(wanted, story.attempts, strict=True)), {}
     for alert in told:
         own = [histories[job["run_key"]] for job in jobs[alert["event_id"]]]
-        if lines := [_line(step) for step in timeline(replace(story, attempts=own))]:
+        if lines := [_line(step, zone) for step in timeline(replace(story, attempts=own))]:
             found[alert["event_id"]] = ["", f"The story of job {one_line(alert['display_ids'][0])}:", *lines[-STEPS:]]
     return found
 
@@ -47,6 +47,7 @@ def _attempts_of(alert: Event, attempts: list[Row]) -> list[Row]:
     return own[max((place for place, job in enumerate(own) if job["attempt"] == 0), default=0) :]
 
 
-def _line(step: Row) -> str:
+def _line(step: Row, zone: tzinfo) -> str:
     outcome = f" as {step['state']}" if step["step"] == "ended" else ""
-    return one_line(f"{stamp(step['occurred_at'])}  {step['step']}{outcome}: {step['detail']}", 500)
+    at = step["occurred_at"].astimezone(zone)
+    return one_line(f"{at:%Y-%m-%d %H:%M:%S %Z}  {step['step']}{outcome}: {step['detail']}", 500)
