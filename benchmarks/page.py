@@ -23,8 +23,10 @@ GPUS, JOBS, TURN = 2000, 1_000_000, 4 * 3600  # each GPU starts a job in each tu
 PAGES = ["", "?last=all", "queue", "jobs", "jobs?q=fold-77", "jobs?sort=name", "job?id=500000", "gpus", "gpus?last=all"]
 PAGES += ["gpus?shade=use", "nodes", "node?name=gpu003", "alerts", "charges", "charges?last=all", "budgets"]
 PAGES += ["utilization", "utilization?last=all", "efficiency", "efficiency?last=all", "report?name=pending"]
+PAGES += ["waste", "energy", "reliability", "api/jobs", "api/reports/charges"]
 BILLING = '[[rate]]\ngpu_hour = 1.5\ncpu_hour = 0.02\n[[budget]]\naccount = "group3"\namount = 1000\n'
 COMMANDS = ["job 500000", "at 2025-02-01T03:12 --node gpu007 --gpu 2", "report gpu-hours", "report idle-gpus"]
+COMMANDS += ["report efficiency", "report efficiency --by user,name", "report energy", "wait 500000 --timeout 0"]
 ATTEMPTS = f"""
 CREATE TABLE attempts AS SELECT
     n::TEXT AS job_id, job_id AS display_id, 'big/' || n AS run_key, run_key AS entity, 0 AS attempt,
@@ -32,7 +34,7 @@ CREATE TABLE attempts AS SELECT
     printf('gpu%03d', n % {GPUS} // 8) AS node, n % 8 AS gpu_index,
     TIMESTAMPTZ '2025-01-01' + to_seconds(n // {GPUS} * {TURN} + (hash(n, 1) % 1800)::INT) AS began,
     began - to_seconds((hash(n, 2) % 7200)::INT) AS submitted_at,
-    began + to_seconds(({TURN} - 1800) * (1 - (hash(n, 3) % 100 / 100) ** (1 + n % {GPUS} // 250))) AS ended,
+    began + to_seconds(round(({TURN} - 1800) * (1 - (hash(n, 3) % 100 / 100) ** (1 + n % {GPUS} // 250)))) AS ended,
     coalesce(['FAILED', 'TIMEOUT', 'CANCELLED'][(hash(n, 4) % 16)::INT + 1], 'COMPLETED') AS outcome
 FROM range({JOBS}) AS jobs (n)
 """
@@ -43,6 +45,8 @@ EVENTS = {
             [submitted_at, began, ended][revision] AS occurred_at,
             ['PENDING', 'RUNNING', outcome][revision] AS to_state, if(revision > 1, began, NULL) AS started_at,
             if(revision > 2, ended, NULL) AS ended_at, if(revision > 1, [node], []) AS nodes, 4 AS cpus, 1 AS gpus,
+            8::BIGINT << 30 AS memory_bytes, 86400 AS time_limit_seconds, if(revision > 2, 1e9, NULL) AS peak_memory_bytes,
+            if(revision > 2, epoch(ended - began), NULL) AS cpu_seconds, 100 * cpu_seconds AS energy_joules,
             'gpu' AS partition, false AS provisional, if(revision > 2, 2, 0) AS authority
         FROM attempts, range(1, 4) AS steps (revision)""",
     "gres": """
