@@ -45,7 +45,8 @@ EVENTS = {
             [submitted_at, began, ended][revision] AS occurred_at,
             ['PENDING', 'RUNNING', outcome][revision] AS to_state, if(revision > 1, began, NULL) AS started_at,
             if(revision > 2, ended, NULL) AS ended_at, if(revision > 1, [node], []) AS nodes, 4 AS cpus, 1 AS gpus,
-            8::BIGINT << 30 AS memory_bytes, 86400 AS time_limit_seconds, if(revision > 2, 1e9, NULL) AS peak_memory_bytes,
+            8::BIGINT << 30 AS memory_bytes, 86400 AS time_limit_seconds,
+            if(revision > 2, 1e9, NULL) AS peak_memory_bytes,
             if(revision > 2, epoch(ended - began), NULL) AS cpu_seconds, 100 * cpu_seconds AS energy_joules,
             'gpu' AS partition, false AS provisional, if(revision > 2, 2, 0) AS authority
         FROM attempts, range(1, 4) AS steps (revision)""",
