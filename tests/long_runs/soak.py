@@ -95,7 +95,9 @@ def soak(lab, minutes):
             if pick.random() < 0.25:
                 disturb_one(lab, pick, long)
         time.sleep(3)
-    lab("scancel", "--state=PENDING")
+    while lab("squeue", "-h", "--states=PENDING"):
+        with suppress(subprocess.CalledProcessError):  # a job has started meanwhile, or the controller is too busy
+            lab("scancel", "--state=PENDING")
     lab.settle(900)
     with suppress(AssertionError):  # the running pipeline must get there by itself
         wait_for(lambda: time.sleep(30) or not lab.differences(), 500)
