@@ -39,7 +39,7 @@ def test_the_manuals_python_runs_and_three_readers_agree(demo, monkeypatch):
     names = {}
     for code in re.findall(r"```python\n(.*?)```", MANUAL, re.DOTALL):
         exec(code, names)
-    assert sorted(names["hours"]["account"]) == ["bio", "physics"]
+    assert sorted(names["hours"]["account"]) == sorted(names["table"]["account"]) == ["bio", "physics"]
     assert names["bill"].to_dict() == pytest.approx(dict(names["hours"].values)) and len(names["jobs"]) == ATTEMPTS
     expected = sorted(demo.values("SELECT event_id, epoch(occurred_at) FROM job_events"))
     for frame in (names["with_duckdb"].df(), names["with_pandas"], names["with_polars"]):
@@ -51,7 +51,9 @@ def test_the_manuals_commands_run_and_it_names_every_grouping(demo):
     commands = re.findall(r"^jobtide (.*)", MANUAL, re.MULTILINE)
     assert commands and all(jobtide(*shlex.split(each), "--lake", demo.lake).out.count("\n") > 1 for each in commands)
     for name, report in REPORTS.items():
-        assert re.search(rf"^\| `{name}` \|.*\| {', '.join(report.groupings)} \|$", MANUAL, re.MULTILINE)
+        *own, day, month, quarter, year = report.groupings
+        assert re.search(rf"^\| `{name}` \|.*\| {', '.join(own)} \|$", MANUAL, re.MULTILINE)
+        assert f"grouped by `{day}`, `{month}`, `{quarter}` and `{year}`" in MANUAL
 
 
 def test_the_worked_queries_give_the_results_shown(demo):
