@@ -238,6 +238,18 @@ def test_a_rerun_that_2205_wrote_over_a_parts_record_is_billed_once(tmp_path):
         assert parts(merged(tmp_path, *order), indices=False) == wanted
 
 
+def test_a_rerun_that_2205_wrote_over_a_parts_record_may_be_resized_too(tmp_path):
+    first, part, _ = records()
+    rerun = replace(RUN, submit=T0 + 400, start=T0 + 500, restarts=1)
+    overwritten = replace(rerun, submit=part.submit, start=RUN.start, end=RESIZES[1], outcome="RESIZING")
+    last = replace(part, submit=RESIZES[1], start=rerun.start, end=RUN.end, outcome="COMPLETED")
+    accounting = SACCT_HEADER + "".join(each.sacct_row() for each in (first, overwritten, last))
+    polls = table(POLLS[:3]) + captured(T0 + 550) + queue_table([rerun], T0 + 550)
+    wanted = [(10, 300), (300, 400), (500, None), (600, 900)]  # the rerun's first part has no record of its own
+    for order in permutations([polls, accounting]):
+        assert [each[1:3] for each in parts(merged(tmp_path, *order))] == wanted
+
+
 def test_a_job_whose_memory_was_cut_keeps_its_gpus_for_as_long_as_saved_polls_list_it(site):
     job = Attempt(7, T0, T0, gpus={"g1": [0, 1, 2, 3]}, limit=3 * 86400)
     first = replace(job, end=T0 + 600, outcome="RESIZING")

@@ -10,18 +10,19 @@ TRES = "billing=2,cpu=2,gres/gpu=1,node=1"
 RUNS = "SELECT epoch(started_at)::BIGINT, run_seconds, nodes, billing FROM jobs ORDER BY submitted_at"
 
 
-def table(batch_start):
+def table(batch_start, batch_end=T0 + 4000):
     return f"""JobID|State|Submit|Start|End|Elapsed|NodeList|AllocTRES
 7|REQUEUED|{iso(T0)}|None|{iso(T0 + 4000)}|00:00:00|gpu02|{TRES}
-7.batch|CANCELLED|{iso(batch_start)}|{iso(batch_start)}|{iso(T0 + 4000)}|01:00:00|gpu02|cpu=2,node=1
+7.batch|CANCELLED|{iso(batch_start)}|{iso(batch_start)}|{iso(batch_end)}|01:00:00|gpu02|cpu=2,node=1
 7|CANCELLED|{iso(T0 + 4001)}|None|{iso(T0 + 5000)}|00:00:00|None assigned|
 """
 
 
-def document(batch_start):
+def document(batch_start, batch_end=T0 + 4000):
     tres = [{"type": "cpu", "count": 2}, {"type": "billing", "count": 2}, {"type": "gres", "name": "gpu", "count": 1}]
     ran = {"state": {"current": "REQUEUED"}, "time": {"submission": T0, "start": 0, "end": T0 + 4000}, "nodes": "gpu02"}
-    ran |= {"tres": {"allocated": tres}, "steps": [{"step": {"name": "batch"}, "time": {"start": batch_start}}]}
+    batch = {"step": {"name": "batch"}, "time": {"start": batch_start, "end": batch_end}}
+    ran |= {"tres": {"allocated": tres}, "steps": [batch]}
     waited = {"state": {"current": "CANCELLED"}, "time": {"submission": T0 + 4001, "start": 0, "end": T0 + 5000}}
     jobs = [{"job_id": 7} | each for each in (ran, waited | {"nodes": "None assigned"})]
     return json.dumps({"meta": {"plugin": {"type": "openapi/dbv0.0.38"}}, "jobs": jobs})
@@ -32,6 +33,12 @@ def test_the_batch_step_gives_a_start_that_accounting_has_lost(site, export):
     site.ingest(export(T0 + 400))
     assert site.values(RUNS) == [(T0 + 400, 3600, ["gpu02"], 2), (None, None, [], None)]
     assert site.values("SELECT sum(gpu_hours) FROM gpu_allocations") == [(1,)]
+
+
+@pytest.mark.parametrize("export", [table, document])
+def test_the_time_for_which_the_job_was_then_held_is_not_billed(site, export):
+    site.ingest(export(T0 + 400, T0 + 460))
+    assert site.values(RUNS)[0] == (T0 + 400, 60, ["gpu02"], 2)
 
 
 @pytest.mark.parametrize("export", [table, document])

@@ -90,9 +90,11 @@ class Lab:
             else:
                 records.append((row, []))
         for row, steps in records:
-            scripts = [step["Start"] for step in steps if step["JobIDRaw"].endswith(".batch")]
+            scripts = [step for step in steps if step["JobIDRaw"].endswith(".batch")]
             if row["Start"] == "None" and scripts:  # 22.05 can lose the start of an attempt whose script ran
-                row |= {"Start": scripts[0], "ElapsedRaw": int(row["End"]) - int(scripts[0])}
+                start, end = scripts[0]["Start"], scripts[0]["End"]
+                end = end if end.isdigit() and int(row["End"]) - int(end) > 5 else row["End"]  # it was held since
+                row |= {"Start": start, "End": end, "ElapsedRaw": int(end) - int(start)}
             peak = max((_bytes(step["MaxRSS"]) for step in steps if step["MaxRSS"]), default=None)
             attempts[row["JobIDRaw"], int(row["Submit"])] = self._attempt(row) | {"max_rss_bytes": peak}
         return attempts

@@ -95,9 +95,9 @@ def _by_submission(attempts: list[Attempt], report: JobReport) -> Attempt | None
     def fits(attempt: Attempt) -> bool:
         # A requeued job waits for a while, so an attempt that had already started is the previous one.
         started_at = attempt.facts.started_at if report.requeued else None
-        ended_at = report.facts.ended_at if attempt.requeued and report.state == "REQUEUED" else None
+        ran_at = report.facts.started_at or (report.facts.ended_at if report.state in CONTINUED else None)
         is_before = started_at is not None and started_at <= submitted_at
-        is_after = ended_at is not None and submitted_at < (attempt.submitted_at or 0) >= ended_at
+        is_after = attempt.requeued and ran_at is not None and submitted_at < (attempt.submitted_at or 0) >= ran_at
         return distance(attempt) <= LOG_DELAY and not is_before and not is_after
 
     return min(filter(fits, attempts), key=distance, default=None)

@@ -68,6 +68,7 @@ def checked(report: JobReport, now: float) -> JobReport:
         as_of=max(report.as_of, own_time) if is_sound else own_time or now,
         state_at=report.state_at if EARLIEST <= (report.state_at or 0) <= latest else None,
         submitted_at=submit,
+        is_end_derived=end != facts.ended_at,
         stated_seconds=report.stated_seconds or stated or None,  # 0 often means that it was not measured
         provisional=report.provisional or NO_SUBMIT in notices,
         notices=(*report.notices, *notices),

@@ -8,6 +8,7 @@ from msgspec.structs import replace
 from jobtide.changes.attempt import Attempt
 from jobtide.model.forgotten import are_different
 from jobtide.model.observations import JobReport, Rank
+from jobtide.model.states import CONTINUED
 
 MINUTE = 60
 
@@ -37,11 +38,11 @@ def _times(report: JobReport) -> tuple[int | None, int | None, int | None]:
 
 
 def _may_be_cut(report: JobReport) -> bool:
-    """One whole minute is too often chance. The end may have been worked out from a run time."""
+    """One whole minute is too often chance."""
     if report.exported_at is None:
         return False
     submit, start, end = _times(report)
-    if (submit or 0) % MINUTE or (start or 0) % MINUTE:
+    if any(at % MINUTE for at in (submit, start, None if report.is_end_derived else end) if at):
         return False
     return sum(at is not None and not at % MINUTE for at in (submit, start, end)) > 1 or _seconds(report) is not None
 
@@ -60,9 +61,16 @@ def _is_cut_from(cut: JobReport, exact: JobReport) -> bool:
         return False  # two kinds of source may differ by seconds on a start that really is a whole minute
     # A run of seconds may be followed by another in the same minute, as after a resize.
     is_brief = any(seconds is not None and seconds < MINUTE for seconds in map(_seconds, (cut, exact)))
-    if is_brief and not (is_end_cut or _seconds(cut) == _seconds(exact) or exact.facts.ended_at == ours.ended_at):
+    ends_alike = is_end_cut or _seconds(cut) == _seconds(exact) or exact.facts.ended_at == ours.ended_at
+    if is_brief and (not ends_alike or _may_be_followed_by(cut, exact)):
         return False
     return any(lost) or is_end_cut
+
+
+def _may_be_followed_by(run: JobReport, other: JobReport) -> bool:
+    """One export lists no run twice, and a run that was requeued or resized has a successor."""
+    is_same_record = (other.state, other.rank) == (run.state, run.rank)
+    return run.exported_at == other.exported_at or (run.state in CONTINUED and not is_same_record)
 
 
 def _with_times_of(exact: JobReport, cut: JobReport) -> JobReport:

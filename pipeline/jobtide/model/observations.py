@@ -173,6 +173,7 @@ class JobReport(Observation):
     # For a job that waits. These move all the time, so they give no event, and are read from the last poll.
     expected_start: int | None = None
     priority: int | None = None
+    is_end_derived: bool = False  # from the start and the run time
 
     @property
     def time(self) -> float:

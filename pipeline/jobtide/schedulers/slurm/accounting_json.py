@@ -158,8 +158,9 @@ def read_job(raw: msgspec.Raw, exported_at: float) -> tuple[JobReport, Losses]:
     start, end = lost.read("time.start", reply.moment, time.start), lost.read("time.end", reply.moment, time.end)
     steps = [tolerant.decode(raw, Step)[0] for raw in entry.steps]
     for step in steps if not start else ():
-        batch_start = values.optional(reply.moment, step.time.start)
-        start = batch_start if step.step.name == "batch" and job.is_lost_start(batch_start, submit, end) else start
+        batch_start, batch_end = (values.optional(reply.moment, at) for at in (step.time.start, step.time.end))
+        if step.step.name == "batch" and job.is_lost_start(batch_start, submit, end):
+            start, end = batch_start, batch_end if job.outlasts_script(end, batch_end) else end
     nodes = lost.read("nodes", values.hosts, entry.nodes)
     tres = lost.read("tres.allocated", _tres, entry.tres.allocated)
     fields = job.Fields(

@@ -6,6 +6,7 @@ from math import inf
 from msgspec import Struct
 from msgspec.structs import replace
 
+from jobtide.changes.by_submit_time import LOG_DELAY
 from jobtide.changes.job_times import BEFORE_SUBMIT, DAY
 from jobtide.model.observations import Allocation, JobFacts, JobReport, Rank, Share, Usage
 from jobtide.model.rows import LONGEST
@@ -183,6 +184,11 @@ def completion_times(state: str, times: Times) -> Times:
 def is_lost_start(batch_start: int | None, submit: int | None, end: int | None) -> bool:
     """Slurm 22.05 may store no start for a requeued attempt, although its script ran."""
     return bool(batch_start and (submit or 0) <= batch_start <= (end or 0))
+
+
+def outlasts_script(end: int | None, batch_end: int | None) -> bool:
+    """Such an attempt may then be held under the same submit time, so that its record ends long after its run."""
+    return bool(batch_end and end and end - batch_end > LOG_DELAY)
 
 
 def _shares(fields: Fields) -> tuple[tuple[Share, ...], int | None]:

@@ -33,12 +33,10 @@ def divide(attempts: list[Attempt], report: JobReport) -> list[JobReport]:
     report = _sent_to_its_part(attempts, report)
     if repaired := _without_overwritten_record(attempts, report):
         return repaired
-    if report.state == "RESIZING" and report.facts.ended_at:
-        moved = _cut(attempts, report.facts.ended_at)
-        return [_with_devices(attempts, report), *moved[1:]]
     if _opens_part(report.submitted_at, report.facts) and (moved := _cut(attempts, report.submitted_at or 0, report)):
         return [_with_devices(attempts, moved[0]), *moved[1:], report]
-    return [_with_devices(attempts, report)]
+    moved = _cut(attempts, report.facts.ended_at) if report.state == "RESIZING" and report.facts.ended_at else []
+    return [_with_devices(attempts, report), *moved[1:]]
 
 
 def _may_be_of_a_part(attempts: list[Attempt], report: JobReport) -> bool:
@@ -71,7 +69,7 @@ def _around_resize(attempts: list[Attempt], report: JobReport, at: int) -> list[
     part = _part_of(attempts, earlier)
     was_seen = part and part.facts.started_at
     earlier = without_size(earlier) if was_seen else replace(earlier, notices=(SIZE_ASSUMED,))
-    return [earlier, *moved, replace(report, resized_at=at)]
+    return [earlier, *moved, _from(at, report, attempts)]
 
 
 def _sent_to_its_part(attempts: list[Attempt], report: JobReport) -> JobReport:
@@ -134,7 +132,7 @@ def _cut(attempts: list[Attempt], at: int, next_part: JobReport | None = None) -
     if not moved:
         return []
     endings = [
-        JobReport(part.job_id, Rank.POLL, time, JobFacts(), state, submitted_at=at, inferred=True)
+        JobReport(part.job_id, Rank.POLL, time, JobFacts(started_at=at), state, submitted_at=at, inferred=True)
         for state, time in part.inferred_endings.items()
         if time >= at
     ]
@@ -172,7 +170,7 @@ def _without_overwritten_record(attempts: list[Attempt], report: JobReport) -> l
 
 
 def _outlasts(record: JobReport, rerun_at: int) -> bool:
-    return record.state != "RESIZING" and (record.facts.ended_at or 0) > rerun_at
+    return (record.facts.ended_at or 0) > rerun_at
 
 
 def _as_requeued(record: JobReport, at: int, earlier_part: Attempt) -> JobReport:

@@ -106,6 +106,8 @@ class _Held:
         if step == "batch" and owner.unstarted and _gives_start(row, owner.report, self._snapshot):
             own = {name: text for name, text in owner.unstarted.items() if name not in _FROM_START}
             job_id, own["start"] = owner.report.job_id, row["start"]
+            if job.outlasts_script(owner.report.facts.ended_at, self._snapshot.clock.latest(row.get("end", ""), None)):
+                own["end"] = row["end"]
             self.found[owner.place] = owner.report = _job(job_id, own, usage, self._snapshot, self._may_be_clipped)
         owner.report.usage = usage
         if held := optional(_memory, row, step, self._snapshot):
