@@ -18,9 +18,9 @@ REGISTRY_VERSION = "2.3.1.Final"
 IMAGE = f"apache/kafka:{VERSION}"
 CONTAINER = "jobtide-kafka"
 HOME = Path(__file__).resolve().parent.parent / ".kafka"
-POM = f"""<project><modelVersion>4.0.0</modelVersion>
-<groupId>jobtide</groupId><artifactId>broker</artifactId><version>1</version><dependencies>
-<dependency><groupId>org.apache.kafka</groupId><artifactId>kafka_2.13</artifactId><version>{VERSION}</version></dependency>
+POM = """<project><modelVersion>4.0.0</modelVersion>
+<groupId>jobtide</groupId><artifactId>download</artifactId><version>1</version><dependencies>
+<dependency><groupId>{}</groupId><artifactId>{}</artifactId><version>{}</version></dependency>
 </dependencies></project>"""
 
 
@@ -33,16 +33,21 @@ def docker_runs():
 
 
 def jars():
-    folder = HOME / f"jars-{VERSION}"
+    return maven_jars("org.apache.kafka", "kafka_2.13", VERSION)
+
+
+def maven_jars(group, artifact, version):
+    """Returns a folder with the artifact and all that it depends on."""
+    folder = HOME / f"{artifact}-{version}"
     if not shutil.which("java") or not (folder.exists() or shutil.which("mvn")):
         raise Unavailable("Kafka needs a Docker engine, or Java 17 or later and Maven")
     if not folder.exists():
         draft = HOME / "download"
         draft.mkdir(parents=True, exist_ok=True)
-        (draft / "pom.xml").write_text(POM)
+        (draft / "pom.xml").write_text(POM.format(group, artifact, version))
         fetch = ["mvn", "-q", "-B", "dependency:copy-dependencies", "-DoutputDirectory=jars"]
         if (done := subprocess.run(fetch, cwd=draft, capture_output=True, text=True)).returncode:
-            raise Unavailable(f"Maven could not fetch Kafka: {done.stdout[-500:]}")
+            raise Unavailable(f"Maven could not fetch {artifact}: {done.stdout[-500:]}")
         (draft / "jars").rename(folder)
     return folder
 

@@ -4,6 +4,19 @@ from datetime import UTC, datetime
 from decimal import Decimal
 from itertools import groupby
 
+_ENDINGS = {
+    "COMPLETED": "finished",
+    "FAILED": "stopped with an error",
+    "TIMEOUT": "ran out of time",
+    "OUT_OF_MEMORY": "ran out of memory",
+    "CANCELLED": "was cancelled",
+    "DEADLINE": "missed its deadline",
+    "NODE_FAIL": "lost its node",
+    "BOOT_FAIL": "had a node that did not start",
+    "PREEMPTED": "had to give way to another job",
+    "REQUEUED": "went back to the queue",
+}
+
 
 class Money(Decimal):
     """An amount that is printed with all its decimals, as in 12.50."""
@@ -22,6 +35,11 @@ def duration(seconds: float) -> str:
 def size(amount: int) -> str:
     power = min(max(amount.bit_length() - 1, 0) // 10, 4)
     return f"{amount / 1024**power:.1f}".removesuffix(".0") + " " + ("B", "KiB", "MiB", "GiB", "TiB")[power]
+
+
+def ending(state: str) -> str:
+    """Says what became of a job, for someone who does not know the scheduler's word. That word follows."""
+    return f"{_ENDINGS[state]} ({state})" if state in _ENDINGS else f"ended as {state}"
 
 
 def counted(number: int, noun: str) -> str:

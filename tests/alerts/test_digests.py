@@ -101,3 +101,11 @@ def test_a_preview_has_the_week_of_the_sites_zone_and_the_worst_job_first(site):
 def test_a_mistake_in_the_section_is_named(site, section, words):
     site.configure(f"{Mailbox(1).route}{TO_LOGIN}[[digest]]\n{section}")
     assert words in jobtide("alerts", "digest", "--config", site.config).err
+
+
+def test_a_user_gets_their_own_budget_and_no_other(site):
+    own = '[[budget]]\naccount = "bio"\nuser = "ana"\ncpu_hours = 80\n'
+    site.configure(BILLING + own + Mailbox(1).route + TO_LOGIN + TO_USERS.replace('"charges"', '"budgets"'))
+    site.ingest(history(datetime(2025, 3, 5).date()))
+    printed = jobtide("alerts", "digest", "--at", "2025-03-11", "--config", site.config).out
+    assert printed.count("Subject:") == 1 and "25.0%" in printed and "secretlab" not in printed

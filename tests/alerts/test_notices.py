@@ -72,7 +72,12 @@ def test_each_owner_gets_one_mail_with_the_story(site, mailbox, webhook):
     assert mail["bo@example.org"]["Subject"] == "job failed: job 1 on default"
     assert not any("eve" in value for value in mail["bo@example.org"].values())
     body = mail["bo@example.org"].get_content()
-    assert name in body and "The story of job 1" in body and "ended as FAILED: " in body and "private" not in body
+    assert (
+        name in body
+        and "The story of job 1" in body
+        and "stopped with an error (FAILED): " in body
+        and "private" not in body
+    )
     assert "OUT_OF_MEMORY" in mail["di@example.org"].get_content()
     assert "100_0, 100_1, 100_2, 100_3, 100_4" in mail["ana@example.org"].get_content()
     assert {body["rule"] for body in webhook.bodies} == {"out_of_memory"}
@@ -108,7 +113,7 @@ def test_a_full_mailbox_holds_up_only_itself_and_many_mails_share_one_reading(si
     left = deliver_all(open_channels(config, config.route)[0], queued, site.folder)
     assert [to for to, _ in mailbox.mail] == [f"{user}@example.org" for user in users[3:]]
     for number, (_, mail) in enumerate(mailbox.mail, 4):
-        assert f"story of job {number}:" in mail.get_content() and mail.get_content().count("ended as FAILED") == 1
+        assert f"story of job {number}:" in mail.get_content() and mail.get_content().count("(FAILED): ") == 1
         assert f"by {users[number - 1]}," in mail.get_content()
     assert left == ["full", "fuller"] and mailbox.tried.count("gone@example.org") == 3
     assert len(readings) == len(mailbox.sessions) == 1

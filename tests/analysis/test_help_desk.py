@@ -241,3 +241,13 @@ def test_a_job_that_was_requeued_by_hand_is_not_blamed_on_a_later_outage(site):
     site.ingest(*(RECORDINGS / "slurm-requeues").glob("*.gz"), options=("--tz", "America/St_Johns"))
     requeued, killed = (jobtide("job", job_id, "--lake", site.lake).out for job_id in ("3", "19"))
     assert "gpu01 DOWN" in killed and "gpu01 DOWN" not in requeued
+
+
+def test_a_correction_is_dated_when_it_was_learnt(site):
+    job, later = Attempt(1, T0, T0, T0 + 900), T0 + 20 * 86400
+    corrected = Attempt(1, T0, T0, T0 + 600, "NODE_FAIL", account="bio")
+    site.ingest(f"captured {T0 + 1000}\n{sacct([job])}", f"captured {later}\n{sacct([corrected])}")
+    assert [(step["occurred_at"], step["step"], step["detail"]) for step in site._rows("job", "1")][-2:] == [
+        (utc(later), "changed", "account physics -> bio"),
+        (utc(later), "corrected", f"state COMPLETED -> NODE_FAIL, ended_at {utc(T0 + 900)} -> {utc(T0 + 600)}"),
+    ]

@@ -7,7 +7,9 @@ from aiokafka import AIOKafkaProducer
 from aiokafka.admin import NewPartitions, NewTopic
 from confluent_kafka import admin as confluent
 
+from jobtide.config.settings import load_config
 from jobtide.consumer import subscribe
+from jobtide.kafka import topics
 from jobtide_connectors import relay
 from jobtide_connectors.capture import Capture
 from jobtide_connectors.spool import Spool
@@ -40,6 +42,14 @@ def test_topics_that_are_made_again_and_outgrow_the_old_ones(site, kafka, broker
     site.run_until_idle("--role", "connect", "--role", "process")
     site.run_until_idle("--role", "sink")
     assert job_ids(site) == list(range(1, 30))
+
+
+def test_a_broker_that_refuses_the_tuning_still_gets_compacted_changelogs(site, kafka, broker, monkeypatch):
+    monkeypatch.setitem(topics._COMPACTED_SOON, "segment.bytes", "-1")
+    asyncio.run(topics.create_topics(broker, load_config(site.configure(kafka).config).kafka))
+    resource = confluent.ConfigResource("topic", topics.state_topic(broker))
+    client = confluent.AdminClient({"bootstrap.servers": broker.bootstrap})
+    assert client.describe_configs([resource])[resource].result()["cleanup.policy"].value == "compact"
 
 
 def test_a_raw_topic_that_is_made_again_under_a_worker(site, kafka, broker):

@@ -156,3 +156,14 @@ def test_the_notebook_runs_and_draws(served, monkeypatch):
     notebook = nbclient.execute(nbformat.read(EXAMPLES / "reports.ipynb", 4))
     outputs = [output.get("data", {}) for cell in notebook.cells for output in cell.get("outputs", ())]
     assert [sum(kind in each for each in outputs) for kind in ("image/png", "text/html")] == [2, 3]
+
+
+def test_a_comparison_over_http_has_only_what_the_viewer_may_see(site):
+    day = 86400
+    jobs = [Attempt(1, T0, T0, T0 + 900), Attempt(2, T0, T0, T0 + 1800, user="bo")]
+    site.configure(CONFIG).ingest(sacct([*jobs, Attempt(3, T0 + day, T0 + day, T0 + day + 1800)]))
+    query = {"period": "2025-03-02", "by": "account", "compare": "true"}
+    snapshot = Screens(site).visit("").snapshot
+    for viewer, before in ((Viewer(), 3), (Viewer("ana", sees_all=False), 1)):
+        _, reply = json_api.respond(snapshot, "report", "cpu-hours", query, viewer)
+        assert [(row["cpu_hours"], row["previous_cpu_hours"]) for row in reply["rows"]] == [(2, before)]

@@ -17,6 +17,7 @@ from jobtide.model.schemas import ENVELOPE
 from jobtide.model.states import FINAL, KILLED_BY_OUTAGE
 from jobtide.schedulers.enricher import Enricher, keep
 from jobtide.schedulers.registry import SCHEDULERS
+from jobtide.wording import ending
 
 MAX_RUNNING, MAX_LOST, MAX_ON_GPUS = 200_000, 10_000, 50_000  # the maximum numbers of jobs that are kept
 OF_A_NODE = ("lost_jobs", "running_jobs")  # fields that only messages can use
@@ -40,7 +41,7 @@ class Job(msgspec.Struct, array_like=True):
 class JobPlacement(Enricher):
     families: ClassVar = ("job", "gres", "node")
     added_fields: ClassVar = {
-        "job": {"devices": str, "submission": str},
+        "job": {"devices": str, "submission": str, "ending": str},
         "node": {"unplanned": bool},
         "fault": {"jobs": str},
     }
@@ -55,7 +56,8 @@ class JobPlacement(Enricher):
         if family == "job":
             devices = self.devices.get(event["run_key"])
             self._job(event, current)
-            return {"devices": devices, "submission": event.get("array_job_id") or event["job_id"]}
+            submission, state = event.get("array_job_id") or event["job_id"], event["to_state"]
+            return {"devices": devices, "submission": submission, "ending": ending(state) if state in FINAL else None}
         if family == "gres" and event["gres_name"] == "gpu" and (event.get("indices") or event.get("device_ids")):
             self._gpus(event)
         return {"unplanned": _is_unplanned(event)} if family == "node" else {}
@@ -156,7 +158,7 @@ RULE_TYPES = {  # the event types that rules can match, with their fields
     if (family := kind.partition(".")[0]) != "alert"
 } | {kind: _ENVELOPE | fields for enricher in ENRICHERS for kind, fields in enricher.added_types.items()}
 # The alert role makes these events from the lake: one for each budget and threshold.
-RULE_TYPES["budget.usage"] = _ENVELOPE | dict.fromkeys(("account", "unit", "level"), str)
+RULE_TYPES["budget.usage"] = _ENVELOPE | dict.fromkeys(("account", "user_name", "unit", "level"), str)
 RULE_TYPES["budget.usage"] |= dict.fromkeys(("threshold", "percent", "used", "budget"), float) | {"runs_out_on": str}
 # It makes these from the samples: a GPU has been idle or spinning for `gpu_idle_after`, and then no longer.
 for _kind in ("gpu.idle", "gpu.idle_ended", "gpu.spinning", "gpu.spinning_ended"):

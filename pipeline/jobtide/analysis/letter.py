@@ -8,7 +8,7 @@ from jobtide.analysis.result import Result, for_people
 ROWS, WIDTH = 10, 40  # the most rows of a table, and characters of a cell
 _PARTS = {  # by report: its title, and its figures
     "charges": ("Use and cost", "cpu_hours gpu_hours charge"),
-    "budgets": ("Budgets", "budget unit used used_percent runs_out_on"),
+    "budgets": ("Budgets", "user_name budget unit used used_percent runs_out_on"),
     "efficiency": ("The most wasteful jobs", "cpu_efficiency wasted_cpu_hours wasted_gpu_hours wasted_cost"),
 }
 _HEADINGS = {"user_name": "user", "display_id": "job", "used_percent": "share used"}

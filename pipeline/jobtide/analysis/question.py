@@ -11,7 +11,7 @@ from jobtide.analysis.report_notes import general_notes, row_notes, why_empty
 from jobtide.analysis.result import Result
 from jobtide.lake.layout import Lake
 from jobtide.lake.reader import Answer, Reader
-from jobtide.queries.scope import Fetch, Row
+from jobtide.queries.scope import Fetch, Row, Scope
 from jobtide_connectors.errors import UsageError
 
 
@@ -37,10 +37,13 @@ class Question:
             columns, [{name: row[name] for name in columns} for row in rows], [*dict.fromkeys(notes)], currency
         )
 
-    def with_period_before(self) -> Result:
+    def period_before(self) -> Scope:
         if self.request.unit or self.report.name == "budgets":
             raise UsageError("--compare is not for budgets, or for a report by day, month, quarter or year")
-        earlier = period_before(self.request.scope)
+        return period_before(self.request.scope)
+
+    def with_period_before(self) -> Result:
+        earlier = self.period_before()
         before = replace(self, request=replace(self.request, scope=earlier)).answer()
         return compared(self.answer(), before, self.request.columns, HEADLINES[self.report.name], earlier)
 

@@ -45,7 +45,7 @@ def row_notes(chosen: Report, request: Request, rows: list[Row], lake: Lake) -> 
     elif chosen.is_priced:
         yield from _price_notes(chosen, request, rows, lake)
     if chosen.name == "budgets":
-        yield from billing_notes.budget_notes(request.fetch, request.budgets)
+        yield from billing_notes.budget_notes(request.fetch, request.budgets, request.tariff.aliases)
 
 
 def general_notes(chosen: Report, request: Request, accounts: Sequence[str]) -> Iterator[str]:

@@ -23,10 +23,13 @@ WHERE job_id IN $ids AND {_NAMED}
 ORDER BY queued_at, cluster, try_cast(regexp_extract(display_id, '[_+[]\\[?(\\d+)', 1) AS BIGINT), job_id, attempt
 """
 _EVENTS = """
-SELECT e.* REPLACE (coalesce(a.run_key, e.run_key) AS run_key)
+SELECT
+    e.* REPLACE (coalesce(a.run_key, e.run_key) AS run_key),
+    -- A record of a job that has ended is dated at the end, even if it was changed weeks later.
+    if(authority > 0, greatest(occurred_at, observed_at), occurred_at) AS learnt_at
 FROM (FROM job_events WHERE job_id IN $ids) e
 LEFT JOIN (FROM former_keys WHERE job_id IN $ids) a ON a.former_key = e.run_key
-WHERE coalesce(a.run_key, e.run_key) IN $keys ORDER BY occurred_at, revision
+WHERE coalesce(a.run_key, e.run_key) IN $keys ORDER BY learnt_at, revision
 """
 _GPUS = """
 SELECT

@@ -11,6 +11,7 @@ from jobtide.analysis.story import AttemptHistory, Story, gather, separate_jobs
 from jobtide.gpus import gpu_notes
 from jobtide.lake.layout import Lake
 from jobtide.model.faults import sentence
+from jobtide.model.observations import Rank
 from jobtide.model.states import KILLED_BY_OUTAGE, kind_of_wait
 from jobtide.queries.scope import Fetch, Row, grouped
 from jobtide.schedulers.dialect import Dialect
@@ -30,6 +31,7 @@ COLUMNS = [
     "run_key",
 ]
 _CHANGEABLE = ("reason", "name", "partition", "qos", "time_limit_seconds", "nodes", "display_id")
+_BILLED = ("to_state", "started_at", "ended_at", "cpus", "gpus", "partition", "qos")
 _ALIVE = ("PENDING", "CONFIGURING", "RUNNING", "SUSPENDED")
 
 
@@ -92,6 +94,7 @@ def _steps(history: AttemptHistory, story: Story) -> Iterator[Step]:
         yield Step(share["allocated_at"] or job["queued_at"], "allocated", None, _devices(share))
     yield from (step for step in changes if step.state != "PENDING")
     yield from _transfers(history)
+    yield from _corrections(history)
     yield from map(_profile, history.profiles)
     yield from _outages_and_gaps(history, story)
     yield from (_fault(fault, job) for fault in history.faults)
@@ -163,7 +166,15 @@ def _transfers(history: AttemptHistory) -> Iterator[Step]:
     for before, event in pairwise(event for event in history.events if event["account"]):
         if before["account"] != event["account"]:
             detail = f"account {before['account']} -> {event['account']}"
-            yield Step(event["occurred_at"], "changed", event["to_state"], detail)
+            yield Step(event["learnt_at"], "changed", event["to_state"], detail)
+
+
+def _corrections(history: AttemptHistory) -> Iterator[Step]:
+    """Yields what a later record of accounting has changed in an earlier one."""
+    for before, event in pairwise(each for each in history.events if each["authority"] == Rank.ACCOUNTING):
+        if names := [name for name in _BILLED if before[name] not in (None, event[name])]:
+            details = (f"{name.removeprefix('to_')} {_shown(before[name])} -> {_shown(event[name])}" for name in names)
+            yield Step(event["learnt_at"], "corrected", event["to_state"], _join(*details))
 
 
 def _ending(job: Row) -> Step:
@@ -262,6 +273,8 @@ def _devices(share: Row) -> str:
 
 
 def _shown(value: Any) -> str:
+    if isinstance(value, datetime):
+        return stamp(value)
     return some(value) if isinstance(value, list) else "none" if value is None else str(value)
 
 

@@ -10,6 +10,11 @@ from jobtide.queries.accounts import Tree
 from jobtide.queries.scope import Fetch
 
 _NAMED = ("cluster", "partition", "account", "qos", "user_name")  # columns whose values are typed by hand
+_USERS = """
+SELECT lower(user_name) AS name, bool_or(has_expired) AS has_expired
+FROM (SELECT user_name, false AS has_expired FROM jobs UNION ALL SELECT user_name, true FROM expired_use)
+GROUP BY ALL
+"""
 _VALUES = f"""
 SELECT {", ".join(f"list(DISTINCT lower({column})) AS {column}" for column in _NAMED)},
     (SELECT list(DISTINCT lower(gres_type)) FROM gpu_allocations) AS gres_type
@@ -48,12 +53,20 @@ def unknown_names(fetch: Fetch, rates: Sequence[Rate], aliases: Aliases) -> Iter
                     yield f"{rate.name} names a user who has no job in the lake"
 
 
-def budget_notes(fetch: Fetch, budgets: Sequence[Budget]) -> Iterator[str]:
+def budget_notes(fetch: Fetch, budgets: Sequence[Budget], aliases: Aliases) -> Iterator[str]:
     clusters = [row["cluster"] for row in fetch("SELECT cluster FROM coverage")]
     for budget in budgets:
         if budget.cluster and clusters and budget.cluster not in clusters:
             hint = suggestion(budget.cluster, clusters)
             yield f"the budget of {budget.account} names a cluster that the lake lacks, {budget.cluster!r}{hint}"
+    of_users = [(budget, budget.user_names(aliases)) for budget in budgets if budget.user and clusters]
+    users = {row["name"]: row["has_expired"] for row in fetch(_USERS)} if of_users else {}
+    for budget, names in of_users:
+        own = [users[name] for name in map(str.lower, names) if name in users]
+        if not own:
+            yield f"a budget of {budget.account} names a user who has no job in the lake, {names[0]!r}"
+        elif users.get(None) and not any(own):
+            yield f"the budget of {names[0]} lacks any jobs that retention removed before it was in the config"
 
 
 def tree_notes(tree: Tree) -> Iterator[str]:

@@ -7,15 +7,18 @@ from decimal import Decimal
 from typing import NamedTuple
 
 from jobtide.billing.charges import Tariff
+from jobtide.erasure.aliases import Aliases
 from jobtide.queries.accounts import Tree
 from jobtide.queries.periods import Unit, calendar_spans
-from jobtide.queries.scope import Fetch, Scope, Sql, Value, literal, table
+from jobtide.queries.scope import Fetch, Scope, Sql, Value, list_literal, literal, table
+from jobtide_connectors.errors import UsageError
 
 PACE = timedelta(30)
 _INSTANT, _LONG_AGO = timedelta(microseconds=1), datetime.fromtimestamp(0, UTC)
 _COLUMNS = {
     "budget_number": "INTEGER",
-    **dict.fromkeys(("account", "cluster", "unit"), "VARCHAR"),
+    **dict.fromkeys(("account", "user_name", "cluster", "unit"), "VARCHAR"),
+    "user_names": "VARCHAR[]",
     "is_money": "BOOLEAN",
     "budget": "DOUBLE",
     **dict.fromkeys(("begins_at", "ends_at"), "TIMESTAMPTZ"),
@@ -24,9 +27,14 @@ _COLUMNS = {
 _EVER, _NEVER = Sql("TIMESTAMPTZ '-infinity'"), Sql("TIMESTAMPTZ 'infinity'")
 _MEMBERS = {"budget_number": "INTEGER", "member_cluster": "VARCHAR", "member": "VARCHAR"}
 _KNOWN = """
-SELECT min(known_since) AS first, max(jobs_known_until) AS last
-FROM (SELECT known_since, jobs_known_until FROM coverage UNION ALL SELECT began_at, ended_at FROM expired_use)
+SELECT cluster, min(known_since) AS first, max(jobs_known_until) AS last
+FROM (
+    SELECT cluster, known_since, jobs_known_until FROM coverage
+    UNION ALL SELECT cluster, began_at, ended_at FROM expired_use
+)
+GROUP BY cluster HAVING first IS NOT NULL AND last IS NOT NULL
 """
+_WATCHED = {"cluster": "VARCHAR", "watched_since": "TIMESTAMPTZ", "watched_until": "TIMESTAMPTZ"}
 
 
 class Budget(NamedTuple):
@@ -38,6 +46,20 @@ class Budget(NamedTuple):
     cluster: str | None = None
     every: Unit | None = None
     tz: str = "UTC"
+    user: str | None = None  # a login, as the config has it
+
+    def user_names(self, aliases: Aliases) -> list[str]:
+        """Returns all that a lake may call its user. The first is the one to show."""
+        return [*aliases.of(self.user), self.user] if self.user else []
+
+    def is_chosen_by(self, scope: Scope, aliases: Aliases) -> bool:
+        """Goes by its account, its user and its cluster."""
+        accounts, users = {name for _, name in scope.accounts}, set(map(str.lower, scope.users))
+        return (
+            (not accounts or self.account.lower() in accounts)
+            and (not users or not users.isdisjoint(map(str.lower, self.user_names(aliases))))
+            and (not scope.cluster or self.cluster in (None, scope.cluster))
+        )
 
     def renewals(self, first: datetime, last: datetime) -> list["Budget"]:
         """Returns a budget for each of its periods that holds a time from `first` to `last`, or else the nearest."""
@@ -56,9 +78,11 @@ class Budget(NamedTuple):
 def budget_values(
     fetch: Fetch, scope: Scope, budgets: Sequence[Budget], tariff: Tariff, tree: Tree, *, by_time: bool
 ) -> dict[str, Value]:
-    """The scope's accounts, cluster and start only choose the rows: what remains of a budget depends on all its use."""
-    names = {name for _, name in scope.accounts}
-    [known] = fetch(_KNOWN)
+    """The scope only chooses the rows: what remains of a budget depends on all its use."""
+    if scope.partitions:
+        raise UsageError("a budget counts the jobs of all partitions: remove the filter on partitions")
+    aliases, watched = tariff.aliases, fetch(_KNOWN)
+    known = {edge: pick((row[edge] for row in watched), default=None) for edge, pick in (("first", min), ("last", max))}
     now = min(filter(None, (known["last"], scope.until)), default=None)
     last = min(now or datetime.now(UTC), scope.until - _INSTANT if scope.until else datetime.max.replace(tzinfo=UTC))
     # Of a budget that renews, only the present period is shown, unless earlier ones are asked for.
@@ -67,8 +91,7 @@ def budget_values(
         budget
         for each in budgets
         for budget in each.renewals(first, last)
-        if (not names or budget.account.lower() in names)
-        and (not scope.cluster or budget.cluster in (None, scope.cluster))
+        if budget.is_chosen_by(scope, aliases)
         and not (scope.since and budget.until and budget.until <= scope.since)
         and not (scope.until and budget.since and budget.since >= scope.until)
     ]
@@ -80,14 +103,16 @@ def budget_values(
     counted = replace(
         scope,
         cluster=None,
+        users=(),
         since=min(starts) if starts and len(starts) == len(chosen) else None,
         accounts=list(dict.fromkeys((cluster, name) for _, cluster, name in members)) or [(None, "")],
     )
     edges = [at for budget in chosen for at in (budget.since, budget.until, pace_since) if at]
     rows: list[Sequence[Value]] = [
         (
-            *(number, budget.account, budget.cluster),
+            *(number, budget.account, next(iter(budget.user_names(aliases)), None), budget.cluster),
             (tariff.currency or "money") if budget.unit == "amount" else budget.unit,
+            list_literal(map(str.lower, budget.user_names(aliases))) if budget.user else None,
             *(budget.unit == "amount", float(budget.size), budget.since or _EVER, budget.until or _NEVER),
             budget.every,
         )
@@ -96,6 +121,8 @@ def budget_values(
     return {
         "lines": tariff.lines(fetch, counted, "day", ["since"], edges, with_expired=True),
         "budgets": table("listed", _COLUMNS, rows),
+        "user_column": Sql("user_name," * any(budget.user for budget in budgets)),
+        "watched": table("watched", _WATCHED, [list(row.values()) for row in watched]),
         "members": table("members", _MEMBERS, members),
         "now": Sql(f"{literal(now)}::TIMESTAMPTZ"),
         "pace_since": Sql(f"{literal(pace_since)}::TIMESTAMPTZ"),

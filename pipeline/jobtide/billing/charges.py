@@ -129,7 +129,7 @@ class Tariff:
         """Returns common table expressions. The last, `lines`, has a row for each attempt and period.
 
         A group of lines that are adjacent in `order` is less than one minor unit from its exact amount in any month.
-        `with_expired` adds lines for what retention has removed, which have only an account, hours and a charge.
+        `with_expired` adds lines for what retention has removed, which have little but an account and figures.
         """
         cut, counted = periods(fetch, scope, unit, [*edges, *self.edges], with_expired=with_expired), "priced"
         if with_expired:

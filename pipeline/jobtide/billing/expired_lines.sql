@@ -1,6 +1,6 @@
 -- What retention has removed, in the form of `priced`. A stretch that a period cuts is spread evenly over its time.
 WITH newest AS (
-    SELECT *, NULL::VARCHAR AS user_name, NULL::VARCHAR AS partition FROM expired_stretches
+    SELECT *, NULL::VARCHAR AS partition FROM expired_stretches
 ), back AS (
     -- An ingest or a replay may have brought an attempt back.
     SELECT $digests FROM timed_runs WHERE started_at <= (SELECT max(ended_at) FROM expired_use)
@@ -16,7 +16,7 @@ WITH newest AS (
     WHERE $jobs
 )
 SELECT
-    cluster, account, key_digest AS run_key, since, until, day, month, quarter, year, unpriced,
+    cluster, account, user_name, key_digest AS run_key, since, until, day, month, quarter, year, unpriced,
     COLUMNS(['cpu_hours', 'gpu_hours', 'billing_hours']) * (part / whole),
     exact_charge::HUGEINT // whole * part + exact_charge::HUGEINT % whole * part // whole AS exact_charge
 FROM cut

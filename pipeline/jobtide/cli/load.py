@@ -35,7 +35,7 @@ def replay(
     ] = False,
 ) -> None:
     """Rebuild a lake, or a period, from its raw archive."""
-    from jobtide.erasure import log_erasure
+    from jobtide.erasure import entry_erasure, log_erasure
     from jobtide.ingest.replay import replay
     from jobtide.lake import archive, billing_tables, forgotten, gpu_map, modes, rules, sample_files, statements
     from jobtide.lake.layout import Lake
@@ -63,6 +63,7 @@ def replay(
         landed = replay(messages, Lake(target), span, key)
     if rekey:
         log_erasure.apply_key(Lake(target), key, Lake(settings.lake))
+        entry_erasure.apply_key(Lake(target), key, Lake(settings.lake))
     if not (since or until):
         problems += statements.copy(Lake(settings.lake), Lake(target))
     print_notes(f"{problem}; the new lake lacks what could not be read" for problem in problems)

@@ -89,7 +89,7 @@ class Basics(Section, validate_default=True):
 
     @property
     def tariff(self) -> Tariff:
-        aliases = aliases_for(self.rate, Lake(self.lake), lambda: self.pseudonym_key)
+        aliases = aliases_for(self.rate, self.budgets, Lake(self.lake), lambda: self.pseudonym_key)
         rates = [rate.compiled(number, aliases) for number, rate in enumerate(self.rate, 1)]
         return Tariff(rates, self.currency, self.currency_decimals, aliases)
 

@@ -85,6 +85,7 @@ class RateSettings(Dated):
 
 class BudgetSettings(Dated):
     account: Name
+    user: Name | None = None
     cluster: Name | None = None
     every: Literal["month", "quarter", "year"] | None = None
     tz: Annotated[str, AfterValidator(zone_name)] = "UTC"  # in which it renews
@@ -102,7 +103,15 @@ class BudgetSettings(Dated):
     def compiled(self) -> Budget:
         [unit] = self.model_fields_set.intersection(_SIZES)
         return Budget(
-            self.account, unit, getattr(self, unit), self.since, self.until, self.cluster, self.every, self.tz
+            self.account,
+            unit,
+            getattr(self, unit),
+            self.since,
+            self.until,
+            self.cluster,
+            self.every,
+            self.tz,
+            self.user,
         )
 
 
@@ -117,9 +126,11 @@ class AccountSettings(Section):
         return Account(self.cluster, self.name, self.parent, self.description)
 
 
-def aliases_for(rates: Sequence[RateSettings], lake: Lake, read_key: Callable[[], bytes | None]) -> Aliases:
-    """Not everyone who asks for a report may read the key, so it is read only if a rate names a user."""
-    if any(logins_in(rate.match) for rate in rates):
+def aliases_for(
+    rates: Sequence[RateSettings], budgets: Sequence[Budget], lake: Lake, read_key: Callable[[], bytes | None]
+) -> Aliases:
+    """Not everyone who asks for a report may read the key, so it is read only if a rate or a budget names a user."""
+    if any(logins_in(rate.match) for rate in rates) or any(budget.user for budget in budgets):
         return Aliases(read_key(), forgotten.if_readable(lake))
     return Aliases()
 
@@ -131,6 +142,8 @@ def check_billing(
         if has_pseudonyms and set(patterns_in(rate.match)) - {"*"}:
             raise ValueError(f"rate[{number}]: no pattern can fit a login that has a pseudonym: list the logins")
     for number, budget in enumerate(budgets, 1):
+        if set(budget.user or "") & set("*?,"):
+            raise ValueError(f"budget[{number}], of {budget.account}: `user` is one login; give each their own section")
         if budget.unit == "amount" and not rates:
             raise ValueError(f"budget[{number}], of {budget.account}: an amount of money needs a [[rate]]")
     keys = Counter((account.cluster, account.name.lower()) for account in accounts)

@@ -59,7 +59,7 @@ def apply_key(lake: Lake, key: bytes | None, origin: Lake) -> None:
     """For lines that were copied from a lake with another key, or none. Its jobs show who its pseudonyms are now."""
     if not lake.names([log_files.TABLE]):
         return
-    if renamed := _new_names(origin, lake):
+    if renamed := new_names(origin, lake):
         _rewrite(lake, lambda texts: people.with_other_pseudonyms(texts, renamed), lambda path: None)
     if key and (hide := hider(lake, key)):
         _rewrite(lake, hide, lambda path: None)
@@ -95,7 +95,7 @@ def _names(lake: Lake) -> set[str]:
     return {name for jobs in _of_jobs(lake, "user_name") for name in pc.unique(jobs["user_name"]).to_pylist()}
 
 
-def _new_names(old: Lake, new: Lake) -> dict[str, str]:
+def new_names(old: Lake, new: Lake) -> dict[str, str]:
     """By their pseudonyms in the old lake, going by some attempts of each user."""
     owners: dict[str, str] = {}
     for jobs in _of_jobs(old, "run_key", "user_name"):

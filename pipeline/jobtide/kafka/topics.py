@@ -3,10 +3,18 @@
 import asyncio
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
+from typing import Any
 
 from aiokafka import AIOKafkaConsumer, TopicPartition
 from aiokafka.admin import AIOKafkaAdminClient, NewTopic
-from aiokafka.errors import KafkaError, TopicAlreadyExistsError, TopicAuthorizationFailedError, for_code
+from aiokafka.errors import (
+    InvalidConfigurationError,
+    KafkaError,
+    PolicyViolationError,
+    TopicAlreadyExistsError,
+    TopicAuthorizationFailedError,
+    for_code,
+)
 
 from jobtide.config.kafka import Kafka
 from jobtide.model.schemas import FAMILIES
@@ -15,13 +23,15 @@ from jobtide_connectors.errors import JobtideError
 
 Offsets = dict[TopicPartition, int]
 STATE_TABLE = "state"
+_REFUSALS = (InvalidConfigurationError, PolicyViolationError)
 BROKER_ERRORS: tuple[type[Exception], ...] = (KafkaError, ConnectionError, TimeoutError)
 with suppress(ImportError):  # the clients let Kerberos's errors through, as when its server is down
     from gssapi.raw.misc import GSSError
 
     BROKER_ERRORS += (GSSError,)
+_COMPACTED = {"cleanup.policy": "compact"}
 # Superseded checkpoints are large, and a starting worker reads all that are not yet compacted away.
-_COMPACTED = {"cleanup.policy": "compact", "segment.bytes": str(64 << 20), "min.cleanable.dirty.ratio": "0.1"}
+_COMPACTED_SOON = {"segment.bytes": str(64 << 20), "min.cleanable.dirty.ratio": "0.1"}
 
 
 class RegistryAway(ConnectionError):
@@ -70,12 +80,19 @@ async def create_topics(broker: Broker, kafka: Kafka) -> None:
         existing = set(await admin.list_topics())
         count = len(await broker.partitions(broker.raw_topic)) if broker.raw_topic in existing else kafka.partitions
         replication = kafka.replication or min(len((await admin.describe_cluster())["brokers"]), 3)
-        wanted = [
-            NewTopic(name, count, replication, topic_configs=_COMPACTED if name in changelogs else {})
-            for name in names
-            if name not in existing
-        ]
-        for name, code, *detail in (await admin.create_topics(wanted)).topic_errors if wanted else ():
+
+        async def create(wanted: list[str], settings: dict[str, str]) -> dict[str, list[Any]]:
+            """Returns the error code and the broker's words for each topic."""
+            new = [
+                NewTopic(name, count, replication, topic_configs=settings if name in changelogs else {})
+                for name in wanted
+            ]
+            return {name: rest for name, *rest in (await admin.create_topics(new)).topic_errors} if new else {}
+
+        outcomes = await create([name for name in names if name not in existing], _COMPACTED | _COMPACTED_SOON)
+        # A managed service may forbid the tuning.
+        refused = [name for name, (code, *_) in outcomes.items() if for_code(code) in _REFUSALS]
+        for name, (code, *detail) in (outcomes | await create(refused, _COMPACTED)).items():
             if for_code(code) is TopicAuthorizationFailedError:
                 names.remove(name)
             elif code and for_code(code) is not TopicAlreadyExistsError:

@@ -36,6 +36,7 @@ COLUMNS = {
         "key_digest": "VARCHAR",
         "start_digest": "VARCHAR",  # recognises an attempt whose key was provisional
         **dict.fromkeys(("cluster", "account"), "VARCHAR"),
+        "user_name": "VARCHAR",  # only if a budget was theirs
         **dict.fromkeys(("began_at", "ended_at"), "TIMESTAMPTZ"),
         **dict.fromkeys(("cpu_hours", "gpu_hours", "billing_hours"), "DOUBLE"),
         "exact_charge": "DECIMAL(38, 0)",

@@ -7,7 +7,10 @@ from itertools import islice
 from typing import Any
 from urllib.parse import urlencode
 
-from jobtide.analysis.report import find_report
+from jobtide.analysis.comparison import compared
+from jobtide.analysis.question import Question
+from jobtide.analysis.report import HEADLINES, Report, find_report
+from jobtide.analysis.result import Result
 from jobtide.analysis.story import find_attempts
 from jobtide.analysis.timeline import told
 from jobtide.config.given import typed_period
@@ -44,7 +47,7 @@ def _visit(snapshot: Snapshot, kind: str, query: Query, viewer: Viewer) -> Visit
             raise UsageError(f"there is no parameter {name[:40]!r}, only {', '.join(PARAMETERS[kind])}")
         if not all(part.strip() for part in value.split(",")) or "\0" in value:
             raise UsageError(f"{name}: a value is empty or cannot be read")
-    filters = {name: value for name, value in query.items() if name not in ("period", "limit", "offset")}
+    filters = {name: value for name, value in query.items() if name not in ("period", "limit", "offset", "compare")}
     period = typed_period(*map(query.get, ("period", "since", "until", "tz")))
     filters |= {name: at.isoformat() for name, at in zip(("since", "until"), period, strict=True) if at}
     return Visit(snapshot, kind, filters | {"last": "all"}, viewer)
@@ -71,13 +74,25 @@ def _report(visit: Visit, name: str, query: Query) -> tuple[list[Row], list[str]
         chosen = find_report(name)
     except UsageError as error:
         raise NotFound(error) from None
-    question, run = reports.rows_of(visit, chosen, query.get("by", next(iter(chosen.groupings))))
+    if query.get("compare", "false") not in ("true", "false"):
+        raise UsageError("compare: expected true or false")
+    by = query.get("by", next(iter(chosen.groupings)))
+    question, result = _result(visit, chosen, by)
+    if query.get("compare") == "true":
+        earlier = question.period_before()
+        period = {name: getattr(earlier, name).isoformat() for name in ("since", "until")}
+        _, before = _result(Visit(visit.snapshot, visit.path, {**visit.filters, **period}, visit.viewer), chosen, by)
+        result = compared(result, before, question.request.columns, HEADLINES[chosen.name], earlier)
+    shown, onward = _page(result.rows, query)
+    return [{column: row[column] for column in result.columns} for row in shown], result.notes, onward
+
+
+def _result(visit: Visit, chosen: Report, by: str) -> tuple[Question, Result]:
+    question, run = reports.rows_of(visit, chosen, by)
     columns, found = run()
     if len(rows := list(islice(found, MOST_ROWS + 1))) > MOST_ROWS:
         raise UsageError(f"the report has more than {MOST_ROWS:,} rows: choose a shorter period, or another `by`")
-    shown, onward = _page(rows, query)
-    notes = list(reports.notes_of(visit, question, rows))
-    return [{column: row[column] for column in columns} for row in shown], notes, onward
+    return question, Result(columns, rows, list(reports.notes_of(visit, question, rows)))
 
 
 def _jobs(visit: Visit, _: str, query: Query) -> tuple[list[Row], list[str], Query | None]:

@@ -22,6 +22,7 @@ _MEANINGS = {
     "user": "Only these users, with commas.",
     "partition": "Only these partitions, with commas.",
     "by": "The columns to group by, with commas. Each report has its own.",
+    "compare": "Add the main figures of the period before.",
     "q": "An id, user, account, partition, state or node, or a part of a name.",
     "name": "A part of the job's name.",
     "node": "Only the jobs on these nodes.",
@@ -32,6 +33,7 @@ _MEANINGS = {
     "limit": "The most rows in the reply.",
 }
 _SCHEMAS: dict[str, dict[str, Any]] = {
+    "compare": {"type": "boolean", "default": False},
     "outcome": {"type": "string", "enum": ["waiting", *OUTCOMES]},
     "sort": {"type": "string", "enum": [sign + name for name in SORTS for sign in ("", "-")], "default": "-queued"},
     "offset": {"type": "integer", "minimum": 0, "maximum": MOST_ROWS, "default": 0},
@@ -39,7 +41,7 @@ _SCHEMAS: dict[str, dict[str, Any]] = {
 }
 _OF_JOBS = ("since", "until", "period", "tz", "cluster", "account", "user", "partition")
 PARAMETERS = {
-    "report": (*_OF_JOBS, "by", "offset", "limit"),
+    "report": (*_OF_JOBS, "by", "compare", "offset", "limit"),
     "jobs": (*_OF_JOBS, "q", "name", "node", "outcome", "sort", "after", "limit"),
     "job": ("cluster", "offset", "limit"),
 }

@@ -1,6 +1,7 @@
 """Writes the regular mails with each recipient's own reports. They wait in the outbox, as alerts do."""
 
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from datetime import UTC, datetime, time, timedelta
 from typing import NamedTuple
 from zoneinfo import ZoneInfo
@@ -117,10 +118,12 @@ def _sections(
     for report in (REPORTS[name] for name in digest.reports):
         scope = Scope(period.since, period.until, tz=period.tz, visible=to.visible)
         if report.name == "budgets":
-            if not (to.accounts or to.address):
-                continue
-            scope = Scope(period.since, period.until, accounts=tree.below(to.accounts), tz=period.tz)
+            users = [to.login] if to.login and not to.accounts else []
+            scope = Scope(period.since, period.until, accounts=tree.below(to.accounts), users=users, tz=period.tz)
         request = config.request(reader.fetch, scope, report.columns(_GROUPS.get(report.name)), tree)
+        request = replace(
+            request, budgets=[each for each in request.budgets if each.is_chosen_by(scope, config.tariff.aliases)]
+        )
         if result := Question(report, request, reader, Lake(config.lake)).answer():
             yield from letter.section(report.name, request.columns, result)
             notes += result.notes

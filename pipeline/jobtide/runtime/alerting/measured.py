@@ -54,7 +54,7 @@ def budget_usage(config: Config, warn: Callable[[str], None]) -> list[Event]:
     request = Request(fetch, Scope(), [], Tree.load(fetch, config.accounts), config.tariff, config.budgets)
     for note in (
         *caveats.account_notes(fetch, request.tree, (budget.account for budget in config.budgets)),
-        *billing_notes.budget_notes(fetch, config.budgets),
+        *billing_notes.budget_notes(fetch, config.budgets, config.tariff.aliases),
         *billing_notes.hidden_rates(config.tariff.rates),
     ):
         warn(note)
@@ -67,8 +67,9 @@ def budget_usage(config: Config, warn: Callable[[str], None]) -> list[Event]:
 def _name(row: Row, rows: list[Row]) -> str:
     """The size is left out where possible, so that raising a budget resolves its alert. So does a renewal."""
     parts = ["account", "cluster", "unit", *(["renews"] if row["renews"] else ["since", "until"])]
-    has_twin = sum(all(other[part] == row[part] for part in parts) for other in rows) > 1
-    return "/".join(str(row[part]) for part in parts + ["budget"] * has_twin)
+    has_twin = sum(all(other.get(part) == row.get(part) for part in (*parts, "user_name")) for other in rows) > 1
+    parts += ["user_name"] * bool(row.get("user_name")) + ["budget"] * has_twin
+    return "/".join(str(row[part]) for part in parts)
 
 
 def _events(row: Row, name: str, usual_cluster: str, known_until: datetime) -> list[Event]:
@@ -77,7 +78,7 @@ def _events(row: Row, name: str, usual_cluster: str, known_until: datetime) -> l
     context = Context(row["cluster"] or usual_cluster, "budgets", None, now, now)
     for threshold, following in zip(THRESHOLDS, (*THRESHOLDS[1:], float("inf")), strict=True):
         level = "below" if is_over or percent < threshold else "reached" if percent < following else "passed"
-        columns = {key: row[key] for key in ("account", "unit", "used", "budget", "runs_out_on")}
+        columns = {key: row.get(key) for key in ("account", "user_name", "unit", "used", "budget", "runs_out_on")}
         columns |= {"threshold": threshold, "level": level, "percent": int(percent)}
         identity = (context.cluster, name, threshold, level, row["budget"], int(percent), now // 3600)
         context.emit("budget.usage", identity, f"{name}/{threshold}", now, f"budget of {row['account']}", columns)

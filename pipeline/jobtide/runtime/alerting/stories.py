@@ -11,6 +11,7 @@ from jobtide.lake.layout import Lake
 from jobtide.lake.reader import Reader
 from jobtide.model.events import Event
 from jobtide.queries.scope import Row, Scope
+from jobtide.wording import ending
 
 STEPS = 40  # the most steps of a story that a message has
 _IDS = "SELECT job_id FROM jobs WHERE job_id IN $names UNION SELECT job_id FROM jobs WHERE display_id IN $names"
@@ -48,6 +49,6 @@ def _attempts_of(alert: Event, attempts: list[Row]) -> list[Row]:
 
 
 def _line(step: Row, zone: tzinfo) -> str:
-    outcome = f" as {step['state']}" if step["step"] == "ended" else ""
+    what = ending(step["state"]) if step["step"] == "ended" else step["step"]
     at = step["occurred_at"].astimezone(zone)
-    return one_line(f"{at:%Y-%m-%d %H:%M:%S %Z}  {step['step']}{outcome}: {step['detail']}", 500)
+    return one_line(f"{at:%Y-%m-%d %H:%M:%S %Z}  {what}: {step['detail']}", 500)

@@ -1,0 +1,69 @@
+"""A budget for one user of an account, and a forecast on a lake whose clusters cover different times."""
+
+import time
+
+import pytest
+
+from tests.analysis.test_lasting_bills import KEY, job, land
+from tests.support import billing
+from tests.support.billing import columns, row, run
+from tests.support.erasure import forget, traces
+from tests.support.kit import jobtide
+
+BUDGETS = '[[budget]]\naccount = "bio"\ngpu_hours = 100\n[[budget]]\naccount = "bio"\nuser = "zelda"\ngpu_hours = 10\n'
+JOBS = [job(1, "zelda", hours=1), job(2, "zelda", hours=8), job(3, "link", hours=4), job(4, "zelda", account="art")]
+USED = [("10.0", "9.0"), ("100.0", "13.0")]
+
+
+def used(site, *options):
+    return columns(site, "budget used", "report", "budgets", *options)
+
+
+def test_it_counts_that_users_jobs_in_the_account(site):
+    land(site.configure(BUDGETS), *JOBS)
+    assert used(site) == USED and columns(site, "user_name", "report", "budgets") == [("zelda",), ("",)]
+    assert used(site, "--user", "Zelda") == USED[:1] and not used(site, "--user", "link")
+    assert "all partitions" in run(site, "report", "budgets", "--partition", "gpu", status=2)[1]
+    assert (
+        "no job in the lake, 'zelad'" in run(site.configure(BUDGETS.replace("zelda", "zelad")), "report", "budgets")[1]
+    )
+
+
+@pytest.mark.parametrize("key", ["", KEY], ids=["logins", "pseudonyms"])
+def test_it_alerts_by_itself(site, key):
+    site.write("key", "a secret that is long enough to serve as a key")
+    site.write("empty.txt", "")
+    land(site.configure(f'{key}{BUDGETS}[[source]]\nname = "a"\ntail = "empty.txt"'), *JOBS)
+    site.run_until_idle()
+    [(owner,)] = site.values("SELECT user_name FROM jobs WHERE job_id = '1'")
+    [(summary,)] = site.values("SELECT summary FROM alert_events")
+    assert f"90% of its budget for {owner}:" in summary and bool(traces(site.lake / "alert_events", "zelda")) != bool(
+        key
+    )
+
+
+def test_neither_retention_nor_erasure_nor_a_new_key_refills_it(site, tmp_path):
+    config = f'keep_jobs = "30d"\n{BUDGETS}'
+    land(site.configure(config), *JOBS)
+    assert not site.values("FROM jobs") and used(site) == USED
+    assert not traces(site.lake / "expired_use", "link")
+    site.write("key", "a secret that is long enough to serve as a key")
+    assert jobtide("replay", tmp_path / "new", "--rekey", "--config", site.configure(KEY + config).config).status == 0
+    assert not traces(tmp_path / "new/expired_use", "zelda")
+    assert used(site.configure(KEY + config), "--lake", tmp_path / "new") == USED
+    forget(site.configure(config), "zelda")
+    assert used(site) == USED and not traces(site.lake, "zelda")
+    assert "zelda" not in str(run(site, "report", "budgets"))
+
+
+def test_one_that_is_added_after_retention_says_what_it_lacks(site):
+    land(site.configure('keep_jobs = "30d"'), *JOBS, job(5, "zelda", at=time.time() // 1 - 86400))
+    assert "lacks any jobs that retention removed" in run(site.configure(BUDGETS), "report", "budgets")[1]
+
+
+def test_the_pace_is_that_of_the_time_that_a_cluster_was_watched(site):
+    """Two days at 48 GPU-hours each leave 480, which last for ten more. Another cluster has only older data."""
+    billing.land(site, row(1, "11-01T12", "11-03T12"), options=("--cluster", "new"))
+    billing.land(site, row(2, "01-01T00", "01-02T00", account="art"), options=("--cluster", "old"))
+    site.configure('[[budget]]\naccount = "bio"\ngpu_hours = 576\n')
+    assert columns(site, "runs_out_on", "report", "budgets") == [("2025-11-13",)]
