@@ -3,6 +3,7 @@
 import asyncio
 from collections import Counter
 from collections.abc import Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
 from functools import cached_property, partial
 from pathlib import Path
 
@@ -34,6 +35,7 @@ _BOOT_TIME = """
 SELECT arg_max(epoch_us(logged_at) - round(uptime_seconds * 1e6)::BIGINT, logged_at) AS booted_at
 FROM log_lines SEMI JOIN undated USING (node, uptime_seconds, message) WHERE cluster = {cluster} AND node = {node}
 """
+_Selected = tuple[pa.RecordBatch, Harvest, Capture, Snapshot]
 _LEFT_OUT = {
     reader.OTHER_PROGRAM: "of programs that are not in log_programs",
     reader.NO_ENVELOPE: "without a time and a program",
@@ -48,6 +50,8 @@ class LogLoader:
         self._writer, self._counts = LogWriter(folder / "log lines", import_id), Counter[str]()
         self._reader: LogReader | None = None
         self._last: Capture | None = None  # the piece that the reader has read last
+        self._thread = ThreadPoolExecutor(1)
+        self._waiting: Iterator[Capture] = iter(())  # does the rest of the work on that piece
         self._reported = set[tuple[str, str]]()
         self._rotated: dict[
             str, tuple[int, Memory]
@@ -55,16 +59,28 @@ class LogLoader:
         self._boots: dict[tuple[str, float], int] = {}  # by node and uptime, for this import's undated lines
 
     def load(self, capture: Capture) -> Iterator[Capture]:
-        """Yields what the core needs of it. The first piece of a file always gives one, so that `imports` lists it."""
+        """Yields what the core needs of the piece before it. Meanwhile another thread begins with this one."""
         if not capture.resumed:
             yield from self.end_of_log()
         is_first, self._last = not self._reader, capture.replace(data=b"")
+        selected: Future[_Selected] = Future()
         try:
             snapshot = snapshots.snapshot_of(capture, {})
-            self._reader = self._reader or LogReader(self._catalogue, self._memory_for(capture, snapshot))
-            harvest = self._reader.read(capture, snapshot)
+            own = self._reader = self._reader or LogReader(self._catalogue, self._memory_for(capture, snapshot))
+            selected = self._thread.submit(lambda: (*own.select(capture, snapshot), capture, snapshot))
         except ValueError as error:
-            harvest = Harvest(captures=[self._last.replace(kind="rejected", note=str(error), stamp=None)])
+            selected.set_exception(error)
+        earlier, self._waiting = self._waiting, self._finished(selected, capture, is_first=is_first)
+        yield from earlier
+
+    def _finished(self, selected: Future[_Selected], capture: Capture, *, is_first: bool) -> Iterator[Capture]:
+        """The first piece of a file always gives something, so that `imports` lists it."""
+        try:
+            *_, snapshot = piece = selected.result()
+            assert self._reader
+            harvest = self._reader.take(*piece)
+        except ValueError as error:
+            harvest = Harvest(captures=[capture.replace(kind="rejected", note=str(error), stamp=None, data=b"")])
         else:
             if snapshot.clock.assumed_local:
                 self._counters.notice(snapshots.local_zone_notice(capture))
@@ -73,6 +89,7 @@ class LogLoader:
             yield for_core([], capture)
 
     def end_of_log(self) -> Iterator[Capture]:
+        yield from self._waiting
         if self._reader and (last := self._last) and self._reader.has_undated:
             harvest = self._reader.finish(last, snapshots.stated_time(last) or 0, self._boot_time)
             for node, at, uptime in _with_uptime(harvest.lines):

@@ -64,7 +64,10 @@ class LogReader:
         self._undated: list[pa.RecordBatch] = []
 
     def read(self, capture: Capture, snapshot: Snapshot) -> Harvest:
-        """An import's lines that have no date wait for `finish`, if the user has said when they were captured."""
+        return self.take(*self.select(capture, snapshot), capture, snapshot)
+
+    def select(self, capture: Capture, snapshot: Snapshot) -> tuple[pa.RecordBatch, Harvest]:
+        """The first half of `read`. Another thread may do it for the next piece while `take` has this one."""
         harvest, texts = Harvest(), pc.split_pattern(pa.array([snapshot.text]), "\n").values
         lines = envelopes.opened(texts)
         lines = rows_where(lines, pc.is_valid(lines["program"]))
@@ -74,7 +77,10 @@ class LogReader:
             lines = envelopes.bare(texts).filter(pc.and_(is_filled, pc.invert(pc.starts_with(texts, "-- "))))
         harvest.counts[NO_ENVELOPE] = is_filled.true_count - len(lines)
         harvest.captures += self._relayed(lines, texts, capture)
-        lines = self._placed(self._wanted(lines, harvest), capture, snapshot, harvest)
+        return self._placed(self._wanted(lines, harvest), capture, snapshot, harvest), harvest
+
+    def take(self, lines: pa.RecordBatch, harvest: Harvest, capture: Capture, snapshot: Snapshot) -> Harvest:
+        """An import's lines that have no date wait for `finish`, if the user has said when they were captured."""
         is_undated = pc.is_null(lines["stamp"])
         if capture.import_id and snapshot.at is not None:
             self._undated += [lines.filter(is_undated)] * bool(is_undated.true_count)

@@ -3,6 +3,7 @@
 import re
 from collections import defaultdict
 from collections.abc import Iterator
+from functools import lru_cache
 from typing import Any
 
 import msgspec
@@ -170,7 +171,12 @@ def _lead(shape: Shape, rank: int, groups: dict[str, str], at: int, text: str) -
     code = (groups.get("code") or shape.code)[:100]
     description = shape.description.replace("{code}", code)
     meaning = shape.kind, code, shape.cause, description, shape.advice, shape.is_corrected
-    return Lead(rank, at, without_people(text[: 2 * TEXT])[:TEXT], *meaning)
+    return Lead(rank, at, _shown(text[: 2 * TEXT]), *meaning)
+
+
+@lru_cache(256)  # a burst repeats its lines
+def _shown(text: str) -> str:
+    return without_people(text)[:TEXT]
 
 
 def _unrepeated(messages: pa.Array) -> pa.Array:
