@@ -1,6 +1,7 @@
 """For any history, poll spacing, chunking, restart point and order of sources."""
 
 import gzip
+import re
 import tempfile
 from collections import Counter
 from pathlib import Path
@@ -235,5 +236,10 @@ def test_records_in_which_only_clocks_tick_are_not_parsed_again(separator):
 
 @pytest.mark.parametrize("path", sorted(fuzz.FINDINGS.glob("*.gz")), ids=lambda path: path.name)
 def test_what_fuzzing_has_found(path):
-    """It raises, or takes minutes, where the fault is back."""
+    """It raises if the fault is back, also if that was a hang."""
     fuzz.exercise(path.name.partition(".")[0], gzip.decompress(path.read_bytes()))
+
+
+def test_the_fuzzers_bound_stops_a_pattern_that_backtracks():
+    with pytest.raises(fuzz.Hang), fuzz.bounded(lambda: 100):
+        re.match("(a+)+$", "a" * 60 + "b")
