@@ -23,7 +23,8 @@ def test_it_counts_that_users_jobs_in_the_account(site):
     land(site.configure(BUDGETS), *JOBS)
     assert used(site) == USED and columns(site, "user_name", "report", "budgets") == [("zelda",), ("",)]
     assert used(site, "--user", "Zelda") == USED[:1] and not used(site, "--user", "link")
-    assert "all partitions" in run(site, "report", "budgets", "--partition", "gpu", status=2)[1]
+    assert used(site, "--partition", "gpu") == USED
+    assert "all partitions" in run(site, "report", "budgets", "--partition", "gpu")[1]
     assert (
         "no job in the lake, 'zelad'" in run(site.configure(BUDGETS.replace("zelda", "zelad")), "report", "budgets")[1]
     )

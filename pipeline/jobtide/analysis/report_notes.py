@@ -52,6 +52,7 @@ def general_notes(chosen: Report, request: Request, accounts: Sequence[str]) -> 
     """`accounts` are those that the user named. A warning may come twice."""
     fetch, scope = request.fetch, request.scope
     if chosen.name == "budgets":
+        yield from ["a budget counts the jobs of all partitions, so that filter is not used"] * bool(scope.partitions)
         accounts = [*accounts, *(budget.account for budget in request.budgets)]
         first = min((budget.since for budget in request.budgets if budget.since), default=None)
         scope = replace(scope, cluster=None, since=None if first and scope.until and first >= scope.until else first)

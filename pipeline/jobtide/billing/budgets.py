@@ -11,7 +11,6 @@ from jobtide.erasure.aliases import Aliases
 from jobtide.queries.accounts import Tree
 from jobtide.queries.periods import Unit, calendar_spans
 from jobtide.queries.scope import Fetch, Scope, Sql, Value, list_literal, literal, table
-from jobtide_connectors.errors import UsageError
 
 PACE = timedelta(30)
 _INSTANT, _LONG_AGO = timedelta(microseconds=1), datetime.fromtimestamp(0, UTC)
@@ -79,8 +78,6 @@ def budget_values(
     fetch: Fetch, scope: Scope, budgets: Sequence[Budget], tariff: Tariff, tree: Tree, *, by_time: bool
 ) -> dict[str, Value]:
     """The scope only chooses the rows: what remains of a budget depends on all its use."""
-    if scope.partitions:
-        raise UsageError("a budget counts the jobs of all partitions: remove the filter on partitions")
     aliases, watched = tariff.aliases, fetch(_KNOWN)
     known = {edge: pick((row[edge] for row in watched), default=None) for edge, pick in (("first", min), ("last", max))}
     now = min(filter(None, (known["last"], scope.until)), default=None)
@@ -104,6 +101,7 @@ def budget_values(
         scope,
         cluster=None,
         users=(),
+        partitions=(),
         since=min(starts) if starts and len(starts) == len(chosen) else None,
         accounts=list(dict.fromkeys((cluster, name) for _, cluster, name in members)) or [(None, "")],
     )
