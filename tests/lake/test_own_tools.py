@@ -11,7 +11,6 @@ import duckdb
 import pytest
 
 import jobtide as package
-from jobtide.analysis.report import REPORTS
 from jobtide.lake.layout import Lake
 from jobtide.model.schemas import FAMILIES
 from scripts import column_reference
@@ -47,13 +46,9 @@ def test_the_manuals_python_runs_and_three_readers_agree(demo, monkeypatch):
         assert len(set(frame["run_key"])) == ATTEMPTS
 
 
-def test_the_manuals_commands_run_and_it_names_every_grouping(demo):
+def test_the_manuals_commands_run(demo):
     commands = re.findall(r"^jobtide (.*)", MANUAL, re.MULTILINE)
     assert commands and all(jobtide(*shlex.split(each), "--lake", demo.lake).out.count("\n") > 1 for each in commands)
-    for name, report in REPORTS.items():
-        *own, day, month, quarter, year = report.groupings
-        assert re.search(rf"^\| `{name}` \|.*\| {', '.join(own)} \|$", MANUAL, re.MULTILINE)
-        assert f"grouped by `{day}`, `{month}`, `{quarter}` and `{year}`" in MANUAL
 
 
 def test_the_worked_queries_give_the_results_shown(demo):

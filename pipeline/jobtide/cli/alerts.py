@@ -36,7 +36,11 @@ def test(
     until: Until = None,
     output: OutputOption = Output.table,
 ) -> None:
-    """Try the rules on the lake's history. Prints the alerts that would have fired, and sends and stores nothing."""
+    """Try the rules on the lake's history. Prints the alerts that would have fired, and sends and stores nothing.
+
+    Every event is treated as if it had arrived live, and silences are ignored. The column `count` is the final count of
+    each incident.
+    """
     from jobtide.operations.backtest import COLUMNS, backtest
 
     settings = settings_of(config, lake)
@@ -98,7 +102,16 @@ def silence(
     lake: LakeOption = None,
     output: OutputOption = Output.table,
 ) -> None:
-    """Hold alerts back for a time. They are recorded, and those that are still open afterwards are sent then."""
+    """Hold alerts back for a time. They are recorded, and those that are still open afterwards are sent then.
+
+    `--rule` and `--match` may be repeated, and with neither, everything is silenced. Every field that you name must
+    match one of its values, which are shell patterns separated by commas, or for nodes a host list. The fields are
+    `cluster`, `severity`, `subject`, `node`, `partition`, `user_name`, `account`, `source`, `display_id`, and those
+    that a rule groups by or shows. `node` also matches any node of a job. With pseudonyms, a login in `--match` is
+    stored and shown as its pseudonym, also where `--reason` repeats it.
+
+    Silences are stored in the lake's `state/`, so run this on the alert role's host, as its user. No reload is needed.
+    """
     from jobtide.alerts.silence import COLUMNS
     from jobtide.lake import rules
     from jobtide.lake.layout import Lake

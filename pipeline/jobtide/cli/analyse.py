@@ -15,14 +15,26 @@ _AT_COLUMNS = ["display_id", "state", "user_name", "name", "nodes", "gpus_held",
 
 
 def job(
-    job_id: Annotated[str, typer.Argument(metavar="ID", help="A raw id, a display id such as 7_3, or an array's id.")],
+    job_id: Annotated[
+        str,
+        typer.Argument(
+            metavar="ID", help="A raw id, an id such as 7_3 or 24+1, or the id of a whole array or heterogeneous job."
+        ),
+    ],
     cluster: Cluster = None,
     everything: Annotated[bool, typer.Option("--all", help="Show the steps of every task of a large array.")] = False,
     lake: LakeOption = None,
     config: OptionalConfig = None,
     output: OutputOption = Output.table,
 ) -> None:
-    """Show one job's timeline. It includes all attempts and array tasks."""
+    """Show one job's timeline. It includes all attempts and array tasks.
+
+    It has each attempt's submission, changes, start, GPUs, suspensions, linked profile, outages of its nodes, gaps in
+    the data, end and usage. Steps that jobtide deduced are marked `inferred`. The table of an array opens with its
+    tasks by state, and then follows one task of each state.
+
+    If several jobs had the id, all are shown; `--cluster` narrows the result. An unknown id gives exit status 1.
+    """
     from jobtide.analysis.story import separate_jobs
     from jobtide.analysis.timeline import summary
     from jobtide.api import Source
@@ -69,7 +81,16 @@ def at(
     config: OptionalConfig = None,
     output: OutputOption = Output.table,
 ) -> None:
-    """List the jobs that waited or ran at a moment. Each has the state and the GPUs that it had then."""
+    """List the jobs that waited or ran at a moment. Each has the state and the GPUs that it had then.
+
+    A job counts as running in the second when it starts, but not in the second when it ends. One that vanished is
+    listed up to the time when it was last seen. After the lake's last update, jobs keep their last known state until an
+    hour after their time limit.
+
+    Accounting records neither when a job was suspended nor which GPUs it had. So if accounting is the only source, a
+    suspended job is RUNNING for its whole run. `--gpu` lists the jobs that are known to have held the GPU, and names on
+    stderr those that may have.
+    """
     from jobtide.api import Source
 
     moment = typed_time("TIME", time := " ".join(words), tz)

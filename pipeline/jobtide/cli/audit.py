@@ -32,7 +32,13 @@ def audit(
     config: OptionalConfig = None,
     output: OutputOption = Output.table,
 ) -> None:
-    """Look for figures that cannot be true. Exits with 1 if there is any."""
+    """Look for figures that cannot be true. Exits with 1 if there is any.
+
+    Each finding is a row with its `check`, `cluster`, `problem` and `what_to_do`. `jobs` has the display ids of up to
+    1,000 jobs, of which a table shows six, and `job_count` says how many there are. `cpu_hours` and `gpu_hours` are the
+    hours at stake: the surplus, or what is missing. Two checks may count the same hours. CSV and JSON also have
+    `began_at` and `ended_at`, the first and the last moment concerned.
+    """
     from jobtide.billing.audit import auditor
     from jobtide.lake.reader import Reader
     from jobtide.queries import caveats

@@ -20,7 +20,15 @@ def verify(
     forget: Annotated[bool, typer.Option("--forget", help="Stop warning about files that stay lost.")] = False,
     output: OutputOption = Output.table,
 ) -> None:
-    """Check every file of the lake. Names those that are missing, damaged or unknown."""
+    """Check every file of the lake. Names those that are missing, damaged or unknown.
+
+    It exits with 1 if there are any. `--repair` replays the raw archive, so it takes as long as `replay`. It writes
+    only the events that are in the ledger but missing from the tables. It cannot rebuild alerts, or events whose raw
+    input `keep_raw` has removed: it then reports how much it recovered, and the warning remains. Jobs that were already
+    active where the archive begins are restored as first seen at that time.
+
+    Neither `--repair` nor `--forget` deletes a file, so empty `state/damaged/` yourself when you no longer need it.
+    """
     from jobtide.lake import manifest
     from jobtide.lake.verification import Fault, faults
     from jobtide.operations import repair as repairing
@@ -53,7 +61,12 @@ def backup(
     lake: LakeOption = None,
     config: OptionalConfig = None,
 ) -> None:
-    """Copy the lake, even while jobtide runs. The copy is itself a lake, and a later run adds only what is new."""
+    """Copy the lake, even while jobtide runs. The copy is itself a lake, and a later run adds only what is new.
+
+    Each file is checked as it is copied. If one is missing, damaged or not listed in the manifest, it is named, the
+    exit status is 1, and the backup keeps the copy that it already had. A backup of another lake, or one that is newer
+    than the lake, is not overwritten.
+    """
     from jobtide.lake.backup import back_up
 
     outcome = back_up(existing_lake(lake, config), Lake(target))

@@ -11,10 +11,10 @@ import typer
 from jobtide.cli.options import LakeOption, OptionalConfig, existing_lake, settings_to_write
 from jobtide.cli.output import print_notes
 
-Account = Annotated[str, typer.Argument(metavar="ACCOUNT")]
+Account = Annotated[str, typer.Argument(metavar="ACCOUNT", help="The account whose statement gets the line.")]
 Amount = Annotated[str, typer.Argument(metavar="AMOUNT", help="In the config's currency, such as 12.50.")]
 Reason = Annotated[str, typer.Option(metavar="TEXT", help="It is shown on the statement.")]
-Force = Annotated[bool, typer.Option("--force", help="Allow an unknown account, or the same entry again.")]
+Force = Annotated[bool, typer.Option("--force", help="Allow an unknown account, or an entry that still waits.")]
 
 
 def credit(

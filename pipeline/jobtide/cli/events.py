@@ -18,7 +18,7 @@ def events(
     ] = None,
     job: Annotated[str | None, typer.Option(metavar="ID", help="A raw id, a display id, or an array's id.")] = None,
     user: Annotated[str | None, typer.Option(metavar="NAME", help="The job's or manager's owner.")] = None,
-    cluster: Annotated[str | None, typer.Option(metavar="NAME", help="Only this cluster.")] = None,
+    cluster: Annotated[str | None, typer.Option(metavar="NAME", help="Only this cluster, in any letter case.")] = None,
     since: Since = None,
     until: Until = None,
     follow: Annotated[bool, typer.Option("--follow", "-f", help="Keep printing new events, as JSON lines.")] = False,

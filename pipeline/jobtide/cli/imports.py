@@ -50,7 +50,11 @@ def rezone(
     config: OptionalConfig = None,
     yes: Yes = False,
 ) -> None:
-    """Read all that a source has delivered again, in the zone that the config now gives it."""
+    """Read all that a source has delivered again, in the zone that the config now gives it.
+
+    Stop the source's connect role and correct its `tz` first. It then works as `undo` does. The source's GPU samples,
+    log lines and faults keep their times.
+    """
     from jobtide.ingest.rezone import Rezone
 
     existing_lake(lake, config)

@@ -24,7 +24,12 @@ def ingest(
     format: Annotated[str | None, typer.Option(metavar="NAME", help="The input format; else it is detected.")] = None,
     columns: Annotated[str | None, typer.Option(metavar="A,B", help="The columns of a table with no header.")] = None,
     captured_at: Annotated[str | None, typer.Option(metavar="TIME", help="When an undated snapshot was taken.")] = None,
-    scope: Annotated[Literal["queue", "partial"] | None, typer.Option(help="Whether snapshots list all jobs.")] = None,
+    scope: Annotated[
+        Literal["queue", "partial"] | None,
+        typer.Option(
+            help="queue: an undated file lists the whole queue. partial: snapshots list only some jobs or nodes."
+        ),
+    ] = None,
     job: Annotated[str | None, typer.Option(metavar="ID", help="The job that the profiles belong to.")] = None,
     node: Annotated[
         str | None,
@@ -33,11 +38,29 @@ def ingest(
     gpu_resource: Annotated[
         str | None, typer.Option(metavar="NAME", help="Grid Engine's GPUs: NAME/slot, NAME/job or NAME/host.")
     ] = None,
-    dry_run: Annotated[bool, typer.Option("--dry-run", help="Say what it would add, and store nothing.")] = False,
+    dry_run: Annotated[
+        bool,
+        typer.Option(
+            "--dry-run",
+            help="Print the format, cluster, zone, period, jobs and hours that it would add; store nothing.",
+        ),
+    ] = False,
     force: Annotated[bool, typer.Option("--force", help="Store jobs that look like others, or another zone.")] = False,
     output: OutputOption = Output.table,
 ) -> None:
-    """Read saved snapshots and logs into the lake, or into the pipeline that runs on it."""
+    """Read saved snapshots and logs into the lake, or into the pipeline that runs on it.
+
+    It reads files, folders, compressed files (.gz, .zst, .bz2, .xz) and standard input, which must not be compressed.
+    It detects the format of each, and sorts snapshots by their capture time across all files. It keeps its state in the
+    lake, so tomorrow's files continue from today's, and the same input again adds nothing. If it is interrupted, run it
+    again.
+
+    Input that cannot be read is reported with its file, line and cause, and recorded as `source.rejected`. The rest is
+    still processed, and the exit status is 1.
+
+    A running pipeline processes the input between its live polls. The command then returns when the input is in the
+    lake, or on Kafka when the broker has it. Either way it first reads the input itself, and so reports the rejects.
+    """
     from jobtide.config import values
     from jobtide.config.settings import column_names, format_name
     from jobtide.ingest.importing import Importing

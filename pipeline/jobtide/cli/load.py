@@ -34,7 +34,15 @@ def replay(
         bool, typer.Option("--rekey", help="Use the config's pseudonym key, or none, though the lake has another.")
     ] = False,
 ) -> None:
-    """Rebuild a lake, or a period, from its raw archive."""
+    """Rebuild a lake, or a period, from its raw archive.
+
+    It uses the current parsers, and gives the same event ids. `--since` and `--until` select events by `occurred_at`,
+    and such a partial replay writes only those events, and the jobs that they show. A full replay also writes the
+    archive and the state, and copies the statements.
+
+    Alerts are not rebuilt. If `keep_raw` has removed the first days, jobs that were already active where the archive
+    begins appear with a `job.seen`.
+    """
     from jobtide.erasure import entry_erasure, log_erasure
     from jobtide.ingest.replay import replay
     from jobtide.lake import archive, billing_tables, forgotten, gpu_map, modes, rules, sample_files, statements
@@ -80,7 +88,14 @@ def reconcile(
     lake: LakeOption = None,
     output: OutputOption = Output.table,
 ) -> None:
-    """Compare a period with accounting again. The differences are stored and printed."""
+    """Compare a period with accounting again. The differences are stored and printed.
+
+    It works for the Slurm preset and for any source that uses `{since}`, also while the pipeline is running. On Kafka,
+    run it on the host that has the sink's lake.
+
+    A value that accounting does not have leaves the lake unchanged. Usage figures can only increase, and a name is only
+    filled in, never replaced. It also fills in columns that an earlier release did not store.
+    """
     from jobtide.ingest.reconcile import COLUMNS, Reconciliation
     from jobtide.lake import rules
     from jobtide.lake.layout import Lake

@@ -36,7 +36,14 @@ def run(
     role: Annotated[list[Role] | None, typer.Option(help="Run only this role; may be repeated.")] = None,
     until_idle: Annotated[bool, typer.Option("--until-idle", help="Exit when all available input is stored.")] = False,
 ) -> None:
-    """Run the live pipeline. It runs in one process, or on Kafka if the config has a [kafka] section."""
+    """Run the live pipeline. It runs in one process, or on Kafka if the config has a [kafka] section.
+
+    On SIGTERM, each role gets up to 5 s to process its pending input and 5 s to make the results durable, and the exit
+    status is 0. Unprocessed input stays in the spool or on the topics.
+
+    On SIGHUP it finishes its work in the same way, and restarts with the new config and the same process id. If the new
+    config is invalid, it reports why and continues with the old one.
+    """
     signal.signal(signal.SIGTERM, lambda *_: os._exit(0))  # until the pipeline is up, there is nothing to drain
     signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGHUP])  # delay any reload until then
     import asyncio
@@ -96,7 +103,14 @@ def check(config: OptionalConfig = None, lake: LakeOption = None, output: Output
 
 
 def status(config: OptionalConfig = None, lake: LakeOption = None, output: OutputOption = Output.table) -> None:
-    """Show each source's freshness, lag and rejects."""
+    """Show each source's freshness, lag and rejects.
+
+    A source is `ok`, `failing`, `stale` or has `no data`. It is stale when its polls have stopped, including polls that
+    are saved to a tailed file. A log with no new lines is not stale.
+
+    `lag` is the number of raw messages that are not yet committed, which happens once each `flush`. It counts those in
+    the spool and, on Kafka, those on the partition of the source's cluster.
+    """
     from jobtide.operations.status import COLUMNS, status
 
     print_rows(COLUMNS, status(settings_of(config, lake)), output)

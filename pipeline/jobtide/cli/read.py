@@ -35,7 +35,12 @@ def views(
     lake: LakeOption = None,
     config: OptionalConfig = None,
 ) -> None:
-    """Write a .duckdb file of views on the lake. DBeaver, Grafana and the DuckDB shell can open it."""
+    """Write a .duckdb file of views on the lake. DBeaver, Grafana and the DuckDB shell can open it.
+
+    The file needs DuckDB 2.0 or later. It holds no data, and each column's description is stored as its comment. Open
+    it read-only, because a program that opens it for writing locks out all others. If the lake moves, write the file
+    again with `--force`, or run `SET VARIABLE lake = '/new/place'` before your queries.
+    """
     from jobtide.lake.glossary import write_views
 
     if file.is_dir() or not file.parent.is_dir():

@@ -45,13 +45,23 @@ def report(
     tz: Annotated[
         str | None, typer.Option(metavar="ZONE", help="The zone of times, days and months; else UTC.")
     ] = None,
-    compare: Annotated[bool, typer.Option("--compare", help="Add the main figures of the period before.")] = False,
-    sql: Annotated[bool, typer.Option("--sql", help="Print the query instead of running it.")] = False,
+    compare: Annotated[
+        bool, typer.Option("--compare", help="Add the main figures of the period before, and their change in percent.")
+    ] = False,
+    sql: Annotated[bool, typer.Option("--sql", help="Print the query for `jobtide sql`, and do not run it.")] = False,
     lake: LakeOption = None,
     config: OptionalConfig = None,
     output: FormOption = Form.table,
 ) -> None:
-    """Report on a period. Choose hours, GPU efficiency, charges, budgets, utilization, waiting, failures and more."""
+    """Report on a period. Choose hours, GPU efficiency, charges, budgets, utilization, waiting, failures and more.
+
+    Warnings go to stderr, and say why if there are no rows. One line counts the gaps in the period, when a source was
+    not polled or was failing, unless they are under a ten-thousandth of it. Others say when the period extends beyond
+    the lake's data, and how many attempts could not be counted.
+
+    A table shows sizes, durations, shares and money with their units. CSV and JSON have the raw values, under the
+    columns' full names. `--output html` writes one file with a chart of the main figures.
+    """
     from jobtide.api import Source
 
     scope = Scope(*typed_period(period, since, until, tz), cluster, tz=typed_zone(tz))

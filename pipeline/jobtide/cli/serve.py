@@ -14,7 +14,7 @@ TOKEN_VARIABLE = "JOBTIDE_TOKEN"
 
 def serve(
     host: Annotated[str, typer.Option(metavar="ADDRESS", help="Where to listen.")] = "127.0.0.1",
-    port: Annotated[int, typer.Option(min=0, max=65535, help="0 picks a free port.")] = 8750,
+    port: Annotated[int, typer.Option(min=0, max=65535, metavar="N", help="0 picks a free port.")] = 8750,
     token_file: Annotated[
         Path | None, typer.Option(metavar="FILE", help=f"The token; else ${TOKEN_VARIABLE}, or a new one.")
     ] = None,

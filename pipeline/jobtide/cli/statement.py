@@ -58,7 +58,12 @@ def close(
     config: OptionalConfig = None,
     output: OutputOption = Output.table,
 ) -> None:
-    """Audit a month and freeze its charges, with adjustments to earlier months. Prints each account's total."""
+    """Audit a month and freeze its charges, with adjustments to earlier months. Prints each account's total.
+
+    Closing cannot be undone, so on a terminal it shows the totals and warnings, and asks first. All of a lake's
+    statements must use the same zone. `--preview` also works for the current month, where it shows what has changed
+    since the last statement.
+    """
     from jobtide.billing.closing import Closing, refusal
     from jobtide.billing.statement import TOTALS, Statement
     from jobtide.lake import rules
@@ -111,7 +116,14 @@ def show(
     config: OptionalConfig = None,
     output: FormOption = Form.table,
 ) -> None:
-    """Print the lines of a closed month."""
+    """Print the lines of a closed month.
+
+    `--account` includes the accounts that were below it at the close.
+
+    `--output html` gives one document, in which each account starts a new printed page. That opens with its number, its
+    cost centre, and totals by user and by rate. If `--account` names one with others below it, such as a faculty, a
+    further page adds them up. The files of `--pages`, and a new folder, are closed to other users.
+    """
     from jobtide.billing.statement import Statement
 
     statement = Statement(folder := lake_of(lake, config), _checked(month), names(account))

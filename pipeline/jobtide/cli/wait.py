@@ -27,7 +27,16 @@ def wait(
     config: OptionalConfig = None,
     output: OutputOption = Output.table,
 ) -> None:
-    """Return when the jobs have ended for good: with 0 if all completed, and otherwise with 1."""
+    """Return when the jobs have ended for good: with 0 if all completed, and otherwise with 1.
+
+    It prints the state of each job, task or whole array. It waits through requeues, and for a job that no poll has seen
+    yet. If an id has been used before, the newest job counts.
+
+    A NODE_FAIL or PREEMPTED that no poll has shown to be final is taken as final once the cluster's data has gone on
+    for ten minutes. It waits as long before it gives up on a task that left the queue without a record, and for an
+    array that no poll has listed. Where only logs or accounting are read, an array's size may be unknown. It then exits
+    with 2, and you must name the tasks.
+    """
     from jobtide.analysis.endings import subject
     from jobtide.consumer import waiting
     from jobtide.lake.layout import Lake

@@ -1,5 +1,5 @@
 /* GPU-hours: time held within the period, suspension included.
-   A running attempt counts up to the lake's last update. One that vanished counts until it was last seen.
+   A running attempt counts up to its last sign of life. One that vanished counts until it was last seen.
    The other hours are parts of gpu_hours, and lost_hours is the sum of the three columns after it. */
 SELECT
     $by,
