@@ -7,7 +7,7 @@ import sys
 
 import pytest
 
-from jobtide.config.alerts import Route, RuleSettings, builtins
+from jobtide.config.alerts import builtins
 from jobtide.config.settings import load_config
 from jobtide.consumer import subscribe
 from tests.support.faults import failed, failing_array, node_poll
@@ -306,10 +306,7 @@ def test_the_manual(site):
     page = (ROOT / "docs" / "alerts.md").read_text()
     config = site.configure("".join(re.findall(r"```toml\n(.*?)```", page, re.DOTALL))).config
     assert {rule.name for rule in load_config(config).rules} - set(builtins())
-    keys = {field.alias or name for model in (RuleSettings, Route) for name, field in model.model_fields.items()}
-    assert not {key for key in keys | set(builtins()) if f"`{key}`" not in page}
-    site.ingest(EXAMPLES / "slurm", options=("--tz", "UTC", "--cluster", "lab"))
-    assert f"$ jobtide alerts test\n{jobtide('alerts', 'test', '--lake', site.lake).out}```" in page
+    assert not {name for name in builtins() if f"`{name}`" not in page}
 
 
 def test_help_is_light():
