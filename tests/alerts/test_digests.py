@@ -7,6 +7,9 @@ from datetime import UTC, datetime, timedelta
 import pytest
 from aiosmtpd.controller import Controller
 
+from jobtide.config.settings import load_config
+from jobtide.runtime.alerting import digests
+from jobtide.runtime.alerting.recipients import Recipients
 from scripts.kafka import free_port
 from tests.alerts.test_notices import TO_LOGIN, Mailbox
 from tests.support.kit import jobtide
@@ -109,3 +112,23 @@ def test_a_user_gets_their_own_budget_and_no_other(site):
     site.ingest(history(datetime(2025, 3, 5).date()))
     printed = jobtide("alerts", "digest", "--at", "2025-03-11", "--config", site.config).out
     assert printed.count("Subject:") == 1 and "25.0%" in printed and "secretlab" not in printed
+
+
+def test_a_new_recipient_gets_the_last_period_and_the_others_nothing_again(site):
+    site.ingest(history(datetime(2025, 3, 5).date()))
+    marks, now = {}, datetime(2025, 3, 11, tzinfo=UTC)
+
+    def sent(managers, addresses):
+        sections = f'[[digest]]\nroute = "users"\nto = "managers"\nmanagers = {{ science = {managers} }}\n'
+        site.configure(f'{BILLING}{Mailbox(1).route}{TO_LOGIN}{sections}[[digest]]\nroute = "users"\nto = {addresses}')
+        batches = digests.due(load_config(site.config), marks.get, now)
+        marks.update(pair for batch in batches for pair in batch.mark.items())
+        return [mail["owner"] or mail["address"] for batch in batches for mail in batch.mails]
+
+    assert sent(["meg"], ["a@example.org"]) == ["meg", "a@example.org"]
+    assert sent(["meg", "max"], ["b@example.org", "a@example.org"]) == ["max", "b@example.org"]
+
+
+def test_someone_who_was_forgotten_has_no_address(site):
+    [route] = load_config(site.configure(Mailbox(1).route + TO_LOGIN).config).route
+    assert [Recipients(route, None).address_of(name) for name in ("bo", "u-" + "a" * 16)] == ["bo@example.org", None]

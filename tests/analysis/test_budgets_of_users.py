@@ -20,7 +20,7 @@ def used(site, *options):
 
 
 def test_it_counts_that_users_jobs_in_the_account(site):
-    land(site.configure(BUDGETS), *JOBS)
+    land(site.configure(BUDGETS.replace("zelda", "ZELDA")), *JOBS)
     assert used(site) == USED and columns(site, "user_name", "report", "budgets") == [("zelda",), ("",)]
     assert used(site, "--user", "Zelda") == USED[:1] and not used(site, "--user", "link")
     assert used(site, "--partition", "gpu") == USED
@@ -43,8 +43,8 @@ def test_it_alerts_by_itself(site, key):
     )
 
 
-def test_neither_retention_nor_erasure_nor_a_new_key_refills_it(site, tmp_path):
-    config = f'keep_jobs = "30d"\n{BUDGETS}'
+def test_it_outlasts_retention_and_a_new_key_but_not_its_users_erasure(site, tmp_path):
+    config = f'keep_jobs = "30d"\n{BUDGETS.replace("zelda", "Zelda")}'
     land(site.configure(config), *JOBS)
     assert not site.values("FROM jobs") and used(site) == USED
     assert not traces(site.lake / "expired_use", "link")
@@ -53,8 +53,8 @@ def test_neither_retention_nor_erasure_nor_a_new_key_refills_it(site, tmp_path):
     assert not traces(tmp_path / "new/expired_use", "zelda")
     assert used(site.configure(KEY + config), "--lake", tmp_path / "new") == USED
     forget(site.configure(config), "zelda")
-    assert used(site) == USED and not traces(site.lake, "zelda")
-    assert "zelda" not in str(run(site, "report", "budgets"))
+    assert used(site) == [USED[1], ("10.0", "0.0")] and not traces(site.lake, "zelda", "Zelda")
+    assert "u-" not in str(run(site, "report", "budgets"))
 
 
 def test_one_that_is_added_after_retention_says_what_it_lacks(site):

@@ -1,6 +1,7 @@
 """Jobs that are resized and requeued within seconds, told by any of Slurm's sources in any order."""
 
 import json
+import re
 from dataclasses import dataclass, replace
 from itertools import pairwise
 from random import Random
@@ -32,13 +33,13 @@ class Run:
             yield replace(self.whole, submit=submit, start=start, end=end, outcome=outcome, gpus=gpus)
 
 
-def story(pick):
+def story(pick, steps=STEPS):
     """It begins on a whole minute, as the times of a table that a spreadsheet has saved do."""
     now, runs, count = T0, [], pick.choice([1, 2, 2, 3])
     for restarts in range(count):
         times = [now, now + pick.choice([1, 10] if restarts else [0, 1, 10])]
         for _ in range(pick.choice([1, 2, 2, 3, 4])):
-            times.append(times[-1] + pick.choice(STEPS))
+            times.append(times[-1] + pick.choice(steps))
         submit, start, *resizes, end = times
         runs.append(
             Run(Sized(7, submit, start, end, "REQUEUED" if restarts < count - 1 else "COMPLETED", restarts), resizes)
@@ -97,3 +98,18 @@ def test_no_second_is_billed_twice_and_accounting_gives_each_its_size(tmp_path, 
         if "sacct" in order:
             wanted = [(part.start, part.end, 4 * len(part.nodes)) for part in records(runs) if part.end > part.start]
             assert found == wanted, (seed, order)
+
+
+def test_an_export_that_is_cut_to_the_minute_is_off_by_at_most_a_minute_a_run(tmp_path):
+    for seed in range(60):
+        pick = Random(seed)
+        runs, late = story(pick, (*STEPS, 45, 200, 3000)), pick.choice([0, 7, 30, 55])
+        parts = [replace(p, submit=p.submit + late, start=p.start + late, end=p.end + late) for p in records(runs)]
+        exact = SACCT_HEADER + "".join(part.sacct_row() for part in parts)
+        cut = re.sub(r"(T\d\d:\d\d):\d\d", r"\1:00", exact)
+        for order in ([cut], [cut, exact], [exact, cut]):
+            dated = (captured(T0 + 86400 * day) + text for day, text in enumerate(order, 1))
+            rows = merged(tmp_path, *dated).rows.values()
+            assert all(row["ended_at"] for row in rows), seed
+            error = sum(row["run_seconds"] for row in rows) - sum(part.end - part.start for part in parts)
+            assert abs(error) <= 60 * len(runs), seed

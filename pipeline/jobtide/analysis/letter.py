@@ -8,7 +8,7 @@ from jobtide.analysis.result import Result, for_people
 ROWS, WIDTH = 10, 40  # the most rows of a table, and characters of a cell
 _PARTS = {  # by report: its title, and its figures
     "charges": ("Use and cost", "cpu_hours gpu_hours charge"),
-    "budgets": ("Budgets", "user_name budget unit used used_percent runs_out_on"),
+    "budgets": ("Budgets", "user_name since budget unit used used_percent runs_out_on"),
     "efficiency": ("The most wasteful jobs", "cpu_efficiency wasted_cpu_hours wasted_gpu_hours wasted_cost"),
 }
 _HEADINGS = {"user_name": "user", "display_id": "job", "used_percent": "share used"}
@@ -18,6 +18,8 @@ def section(name: str, keys: Sequence[str], result: Result) -> Iterator[str]:
     title, figures = _PARTS.get(name, (name.replace("-", " ").capitalize(), " ".join(HEADLINES[name])))
     wanted = [key for key in dict.fromkeys((*keys, *figures.split())) if key != "job_id"]
     columns = [column for column in wanted if any(row.get(column) is not None for row in result.rows)]
+    if set(columns) <= set(keys):  # no figure is known
+        return
     yield title + (f" ({result.currency})" if result.currency else "")
     headings = [
         _HEADINGS.get(each, each).replace("_", " ").replace("cpu", "CPU").replace("gpu", "GPU") for each in columns

@@ -64,7 +64,9 @@ def budget_notes(fetch: Fetch, budgets: Sequence[Budget], aliases: Aliases) -> I
     for budget, names in of_users:
         own = [users[name] for name in map(str.lower, names) if name in users]
         if not own:
-            yield f"a budget of {budget.account} names a user who has no job in the lake, {names[0]!r}"
+            yield f"a budget of {budget.account} names a user who has no job in the lake, {names[0]!r}" + (
+                "; with pseudonyms, letter case counts" * bool(aliases.key)
+            )
         elif users.get(None) and not any(own):
             yield f"the budget of {names[0]} lacks any jobs that retention removed before it was in the config"
 

@@ -33,6 +33,7 @@ FROM (
 )
 GROUP BY cluster HAVING first IS NOT NULL AND last IS NOT NULL
 """
+_USER = "if(user_name IS NULL, NULL, coalesce(min(spelling), user_name)) AS user_name,"
 _WATCHED = {"cluster": "VARCHAR", "watched_since": "TIMESTAMPTZ", "watched_until": "TIMESTAMPTZ"}
 
 
@@ -48,8 +49,8 @@ class Budget(NamedTuple):
     user: str | None = None  # a login, as the config has it
 
     def user_names(self, aliases: Aliases) -> list[str]:
-        """Returns all that a lake may call its user. The first is the one to show."""
-        return [*aliases.of(self.user), self.user] if self.user else []
+        """Returns what a lake may call whoever has the login now, which is nobody who was forgotten. Show the first."""
+        return [*Aliases(aliases.key).of(self.user), self.user] if self.user else []
 
     def is_chosen_by(self, scope: Scope, aliases: Aliases) -> bool:
         """Goes by its account, its user and its cluster."""
@@ -119,7 +120,7 @@ def budget_values(
     return {
         "lines": tariff.lines(fetch, counted, "day", ["since"], edges, with_expired=True),
         "budgets": table("listed", _COLUMNS, rows),
-        "user_column": Sql("user_name," * any(budget.user for budget in budgets)),
+        "user_column": Sql(_USER if any(budget.user for budget in budgets) else ""),
         "watched": table("watched", _WATCHED, [list(row.values()) for row in watched]),
         "members": table("members", _MEMBERS, members),
         "now": Sql(f"{literal(now)}::TIMESTAMPTZ"),

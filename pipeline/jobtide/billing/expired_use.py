@@ -1,6 +1,7 @@
 """Records what attempts have used and cost, before retention removes them. Budgets go on counting it."""
 
 from collections.abc import Sequence
+from datetime import UTC, datetime
 from pathlib import Path
 
 import pyarrow as pa
@@ -16,7 +17,7 @@ _REMOVAL = Sql("(SELECT coalesce(max(removal), 0) + 1 FROM expired_use) AS remov
 _USE = """
 WITH $lines
 SELECT
-    $removal, $digests, cluster, account, shown AS user_name,
+    $removal, $digests, cluster, account, if(started_at > held_since, user_name, NULL) AS user_name,
     greatest(started_at, since) AS began_at, least(counted_until, until) AS ended_at,
     cpu_hours, gpu_hours, billing_hours, exact_charge, unpriced
 FROM priced
@@ -37,11 +38,16 @@ def record(lake: Lake, tariff: Tariff, budgets: Sequence[Budget], run_keys: list
     scope = Scope(visible="run_key IN (FROM expiring)")
     edges = [at for budget in budgets for at in (budget.since, budget.until) if at]
     lines = tariff.lines(reader.fetch, scope, None, [], edges)
-    aliases = (budget.user_names(tariff.aliases) for budget in budgets)
-    shown = {name.lower(): names[0] for names in aliases for name in names}
-    with_budget = table("with_budget", {"known_as": "VARCHAR", "shown": "VARCHAR"}, shown.items())
-    query = scope.fill(_USE, lines=lines, removal=_REMOVAL, digests=DIGESTS, with_budget=with_budget)
+    query = scope.fill(_USE, lines=lines, removal=_REMOVAL, digests=DIGESTS, with_budget=_users_of(budgets, tariff))
     billing_tables.add(lake, EXPIRED_USE, reader.fetch, query)
+
+
+def _users_of(budgets: Sequence[Budget], tariff: Tariff) -> Sql:
+    """An erasure may be under way, so a name counts only for the jobs after its last holder was forgotten."""
+    names = {name.lower() for budget in budgets for name in budget.user_names(tariff.aliases)}
+    ends = {name: max((each.until for each in tariff.aliases.people.holders(name)), default=0) for name in names}
+    rows = ((name, datetime.fromtimestamp(at, UTC)) for name, at in ends.items())
+    return table("with_budget", {"known_as": "VARCHAR", "held_since": "TIMESTAMPTZ"}, rows)
 
 
 def cancel(lake: Lake, attempts: pa.Table, draft: Path) -> None:

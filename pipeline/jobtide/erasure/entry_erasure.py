@@ -13,7 +13,7 @@ from jobtide.model.forgotten import Forgotten, is_pseudonym
 
 def erase(lake: Lake, people: Forgotten) -> None:
     _rewrite(lake, ENTRIES, ("user_name", "reason"), people.in_text)
-    _rewrite(lake, EXPIRED_USE, ("user_name",), lambda name: people.name(name) or name)
+    _rewrite(lake, EXPIRED_USE, ("user_name",), lambda name: None if people.holders(name) else name)
 
 
 def apply_key(lake: Lake, key: bytes | None, origin: Lake) -> None:
@@ -26,7 +26,7 @@ def apply_key(lake: Lake, key: bytes | None, origin: Lake) -> None:
     _rewrite(lake, EXPIRED_USE, ("user_name",), rename)
 
 
-def _rewrite(lake: Lake, table: str, columns: tuple[str, ...], change: Callable[[str], str]) -> None:
+def _rewrite(lake: Lake, table: str, columns: tuple[str, ...], change: Callable[[str], str | None]) -> None:
     def changed(rows: pa.Table) -> pa.Table:
         for name in columns:
             texts = pa.array([text and change(text) for text in rows[name].to_pylist()], pa.string())

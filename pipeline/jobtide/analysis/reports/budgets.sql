@@ -7,7 +7,7 @@ WITH $lines, budgets AS (
     FROM $budgets
 ), uses AS (
     SELECT
-        budget_number, lines.cluster, since, day, month, quarter, year, run_key, unpriced,
+        budget_number, lines.cluster, lines.user_name AS spelling, since, day, month, quarter, year, run_key, unpriced,
         if(is_money, charge, 0) AS money,
         CASE unit WHEN 'cpu_hours' THEN cpu_hours WHEN 'gpu_hours' THEN gpu_hours WHEN 'billing_hours' THEN billing_hours END AS hours,
         if(is_money, unpriced, hours IS NULL) AS is_uncounted
@@ -18,7 +18,7 @@ WITH $lines, budgets AS (
         AND (user_names IS NULL OR list_contains(user_names, lower(lines.user_name)))
 ), days AS (
     SELECT
-        budget_number, day, month, quarter, year, min(since) AS since,
+        budget_number, day, month, quarter, year, min(since) AS since, min(spelling) AS spelling,
         coalesce(sum(money), 0) AS money, coalesce(sum(hours), 0) AS hours,
         sum(coalesce(sum(money), 0)) OVER by_time + sum(coalesce(sum(hours), 0)) OVER by_time AS used_so_far,
         list(DISTINCT run_key) FILTER (is_uncounted) AS uncounted
@@ -59,6 +59,6 @@ SELECT
 FROM budgets
 LEFT JOIN days USING (budget_number)
 LEFT JOIN outlook USING (budget_number)
-GROUP BY $first budget_number, account, user_name, cluster, begins_at, ends_at, unit, budget, runs_out_on, renews
+GROUP BY $first budget_number, account, budgets.user_name, cluster, begins_at, ends_at, unit, budget, runs_out_on, renews
 HAVING $shown
 ORDER BY $first used_percent DESC, account, budget_number

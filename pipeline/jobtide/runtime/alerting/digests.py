@@ -1,6 +1,6 @@
 """Writes the regular mails with each recipient's own reports. They wait in the outbox, as alerts do."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Container, Iterator
 from dataclasses import replace
 from datetime import UTC, datetime, time, timedelta
 from typing import NamedTuple
@@ -30,6 +30,7 @@ ORDER BY 1
 
 
 class Recipient(NamedTuple):
+    named: str  # what stands for them in the config
     login: str | None = None  # as the lake would have it
     address: str | None = None
     visible: str | None = None  # a condition on the jobs that are theirs
@@ -48,11 +49,16 @@ def due(config: Config, saved: Callable[[str], bytes | None], now: datetime) -> 
     """After downtime, only the last period is made up for."""
     batches = []
     for digest in config.digest:
-        name, period = f"digest/{_identity(digest)}", last_period(config, digest, now)
+        period = last_period(config, digest, now)
         assert period.until
-        if int(saved(name) or 0) < period.until.timestamp() and _is_complete(config, period.until, now):
-            mark = {name: str(int(period.until.timestamp())).encode()}
-            batches.append(Batch(digest.route, list(mails(config, digest, period)), mark))
+        until = int(period.until.timestamp())
+        # Each has their own mark, so that adding someone sends the others nothing.
+        named = digest.accounts_by_manager(config.page) if digest.to == [MANAGERS] else digest.to
+        marks = {name: f"digest/{event_id(_identity(digest), _as_in_lake(config, name))}" for name in named}
+        waiting = {name: mark for name, mark in marks.items() if int(saved(mark) or 0) < until}
+        if waiting and _is_complete(config, period.until, now):
+            found = list(mails(config, digest, period, waiting))
+            batches.append(Batch(digest.route, found, dict.fromkeys(waiting.values(), str(until).encode())))
     return batches
 
 
@@ -66,14 +72,16 @@ def last_period(config: Config, digest: Digest, now: datetime) -> Scope:
     return Scope(since, until, tz=zone.key)
 
 
-def mails(config: Config, digest: Digest, period: Scope) -> Iterator[Event]:
-    """Someone whose reports are all empty gets none."""
+def mails(config: Config, digest: Digest, period: Scope, only: Container[str] | None = None) -> Iterator[Event]:
+    """Someone whose reports are all empty gets none. `only` chooses among the managers or the addresses."""
     assert period.since and period.until
     reader = Reader(Lake(config.lake), threads="1")
     reader.use_gpu_map(config.mapped_gpus)
     tree, (first, last) = Tree.load(reader.fetch, config.accounts), (period.since, period.until - timedelta(seconds=1))
     days = " to ".join(f"{day.day} {day:%B %Y}" for day in (at.astimezone(ZoneInfo(period.tz)) for at in (first, last)))
     for each in _recipients(config, digest, period, reader, tree):
+        if only is not None and each.named not in only:
+            continue
         if lines := list(_sections(config, digest, period, reader, tree, each)):
             whose = (
                 f"of {', '.join(each.accounts)}" if each.accounts else "of your jobs" if each.login else "of all jobs"
@@ -91,7 +99,13 @@ def mails(config: Config, digest: Digest, period: Scope) -> Iterator[Event]:
 
 
 def _identity(digest: Digest) -> str:
-    return event_id(digest.route, digest.every, *digest.to, *digest.reports)
+    return event_id(
+        digest.route, digest.every, digest.to[0] if digest.to[0] in (MANAGERS, USERS) else "", *digest.reports
+    )
+
+
+def _as_in_lake(config: Config, login: str) -> str:
+    return pseudonym(login, key) if (key := config.pseudonym_key) else login
 
 
 def _is_complete(config: Config, until: datetime, now: datetime) -> bool:
@@ -102,13 +116,14 @@ def _is_complete(config: Config, until: datetime, now: datetime) -> bool:
 def _recipients(config: Config, digest: Digest, period: Scope, reader: Reader, tree: Tree) -> Iterator[Recipient]:
     if digest.to == [MANAGERS]:
         for name, accounts in digest.accounts_by_manager(config.page).items():
-            login = pseudonym(name, key) if (key := config.pseudonym_key) else name
-            yield Recipient(login, None, among_accounts(tree.below(accounts)), tuple(accounts))
+            yield Recipient(
+                name, _as_in_lake(config, name), None, among_accounts(tree.below(accounts)), tuple(accounts)
+            )
     elif digest.to == [USERS]:
         for row in reader.fetch(period.fill(_USERS)):
-            yield Recipient(row["user_name"], None, f"user_name = {literal(row['user_name'])}")
+            yield Recipient(USERS, row["user_name"], None, f"user_name = {literal(row['user_name'])}")
     else:
-        yield from (Recipient(address=address) for address in dict.fromkeys(digest.to))
+        yield from (Recipient(address, address=address) for address in dict.fromkeys(digest.to))
 
 
 def _sections(

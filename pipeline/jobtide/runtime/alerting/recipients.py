@@ -5,6 +5,7 @@ from pathlib import Path
 
 from jobtide.config.alerts import ADDRESS, Route
 from jobtide.core.privacy import pseudonym
+from jobtide.model.forgotten import is_pseudonym
 from jobtide_connectors.errors import JobtideError
 
 _LOGIN = re.compile(r"[A-Za-z0-9_][A-Za-z0-9_.-]{0,63}")
@@ -32,7 +33,8 @@ class Recipients:
             return self._listed[user]
         if _FIELD not in self._template:
             return self._template or None
-        return self._template.replace(_FIELD, user) if user and _LOGIN.fullmatch(user) else None
+        is_login = user and _LOGIN.fullmatch(user) and not is_pseudonym(user)  # as someone who was forgotten has
+        return self._template.replace(_FIELD, user) if user and is_login else None
 
     def _read_file(self) -> None:
         """It may change while jobtide runs, and is parsed again only then."""

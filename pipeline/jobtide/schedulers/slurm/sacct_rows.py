@@ -92,6 +92,10 @@ class _Held:
 
     def add_job(self, key: Key, row: Row, line: int, usage: Usage | None, *, is_decimal: bool) -> None:
         report = _job(key[1], row, usage, self._snapshot, self._may_be_clipped)
+        if self._jobs and self._jobs[-1] is self.latest.get(key) and _is_written_over(self._jobs[-1]):
+            del self.found[self._jobs.pop().place], self.latest[key]
+        elif key in self.latest and _shares_a_cut_submit_time(self.latest[key].report, report):
+            report.submitted_at, report.provisional, report.requeued = None, True, True
         new = _Job(report, len(self.found), line, is_decimal, None if report.facts.started_at else row)
         if key in self.latest and "jobidraw" not in row and key[1].isdecimal():
             self._repeated.setdefault(key, [self.latest[key]]).append(new)
@@ -127,6 +131,17 @@ class _Held:
                 for each in jobs:
                     self.found[each.place] = Rejected(exports.SHARED_ID, each.line, f"job {each.report.job_id}")
         return self.found
+
+
+def _is_written_over(earlier: _Job) -> bool:
+    """A part of no length is taken to run on, which is wrong once the job's next row follows."""
+    return (earlier.report.native_state, earlier.report.state) == ("RESIZING", "RUNNING")
+
+
+def _shares_a_cut_submit_time(earlier: JobReport, later: JobReport) -> bool:
+    """With times cut to the minute, as by a spreadsheet, a rerun may have the submit time of a brief first run."""
+    times = {earlier.submitted_at, earlier.facts.started_at, earlier.facts.ended_at, later.submitted_at}
+    return earlier.state in CONTINUED and len(times) == 1 and later.facts.started_at not in times
 
 
 def is_step(row: Row, owner: _Job | None) -> bool:
