@@ -108,7 +108,7 @@ class Source:
         return Question(chosen, request, self._reader, self._lake, accounts)
 
     def attempts(self, job_id: str, cluster: str | None) -> list[Row]:
-        if not (found := story.find_attempts(self._reader.fetch, job_id, cluster)):
+        if not (found := story.find_as_typed(self._reader.fetch, job_id, cluster)):
             where = f" in {cluster}" if cluster else ""
             raise JobtideError(f"the lake {self._lake.root} has no job {job_id!r}{where}")
         return found

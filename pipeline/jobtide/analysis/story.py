@@ -9,7 +9,7 @@ from jobtide.lake.layout import Lake
 from jobtide.model.states import KILLED_BY_OUTAGE
 from jobtide.queries.caveats import gaps
 from jobtide.queries.scope import Fetch, Row, Scope, grouped, list_literal
-from jobtide.schedulers.folders import DIALECTS
+from jobtide.schedulers.folders import BY_NAME, DIALECTS
 
 _NOTICED_WITHIN = timedelta(seconds=max(outage.noticed_within for outage in KILLED_BY_OUTAGE.values()))
 _IDS = ("job_id", "display_id", "array_job_id", "het_job_id")
@@ -95,6 +95,23 @@ def find_attempts(fetch: Fetch, name: str, cluster: str | None) -> list[Row]:
         return fetch(scope.fill(_ATTEMPTS, id=name, ids=ids)) if ids else []
 
     return _look_up(name, named)
+
+
+def find_as_typed(fetch: Fetch, name: str, cluster: str | None) -> list[Row]:
+    """Like `find_attempts`, but a range of tasks gives only those, and the id of a step gives its job."""
+    name, found = name.strip(), find_attempts(fetch, name, cluster)
+    for scheduler, dialect in BY_NAME.items():
+        ids = dialect.ids
+        if not found and (job_id := ids.job_of_step(name)):
+            found = [job for job in find_attempts(fetch, job_id, cluster) if job["scheduler"] == scheduler]
+        elif len(wanted := ids.tasks(name)) > 1 or (wanted and ids.is_task_range(name)):
+            found = [job for job in found if job["array_job_id"] and _may_meet(ids.tasks(job["display_id"]), wanted)]
+    return found
+
+
+def _may_meet(tasks: set[str], wanted: set[str]) -> bool:
+    """A row whose tasks are unknown may hold the wanted ones."""
+    return not tasks or not tasks.isdisjoint(wanted)
 
 
 def separate_jobs(attempts: list[Row]) -> list[list[Row]]:

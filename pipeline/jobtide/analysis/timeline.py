@@ -11,7 +11,7 @@ from jobtide.analysis.story import AttemptHistory, Story, gather, separate_jobs
 from jobtide.gpus import gpu_notes
 from jobtide.lake.layout import Lake
 from jobtide.model.faults import sentence
-from jobtide.model.states import KILLED_BY_OUTAGE, kind_of_wait
+from jobtide.model.states import INELIGIBLE_REASONS, KILLED_BY_OUTAGE, ORDINARY_REASONS, kind_of_wait
 from jobtide.queries.scope import Fetch, Row, grouped
 from jobtide.schedulers.dialect import Dialect
 from jobtide.schedulers.folders import BY_NAME
@@ -31,6 +31,7 @@ COLUMNS = [
 ]
 _CHANGEABLE = ("reason", "name", "partition", "qos", "time_limit_seconds", "nodes", "display_id")
 _ALIVE = ("PENDING", "CONFIGURING", "RUNNING", "SUSPENDED")
+_LAST_SIGNAL = 64
 
 
 class Step(NamedTuple):
@@ -68,6 +69,25 @@ def summary(attempts: list[Row]) -> list[Row]:
     return sorted(rows, key=lambda row: (row["state"] == "COMPLETED", row["state"]))
 
 
+def why(job: Row, events: list[Row]) -> str | None:
+    """A job that has ended may keep the last reason for which it waited, and that is not the cause of its end."""
+    reason: str | None = job["reason"]
+    if job["ongoing"] or not reason:
+        return reason
+    waited_for = {event["reason"] for event in events if event["to_state"] == "PENDING"}
+    if reason not in waited_for and not reason.startswith((*INELIGIBLE_REASONS, *ORDINARY_REASONS)):
+        return reason
+    return None if job["ran"] else f"it was waiting for {reason}"
+
+
+def exit_status(job: Row) -> str | None:
+    """Slurm gives a job that ran out of memory the code 0 and a number such as 125, which is no signal."""
+    number = job.get("signal")
+    if number and number <= _LAST_SIGNAL:
+        return f"signal {number}"
+    return None if job["exit_code"] is None or (number and not job["exit_code"]) else str(job["exit_code"])
+
+
 def _steps(history: AttemptHistory, story: Story) -> Iterator[Step]:
     """Yields the steps in the order used for steps that happen in the same second."""
     job = history.job
@@ -96,7 +116,7 @@ def _steps(history: AttemptHistory, story: Story) -> Iterator[Step]:
     yield from _outages_and_gaps(history, story)
     yield from (_fault(fault, job) for fault in history.faults)
     yield from (Step(job["counted_until"], step, None, text) for step, text in story.outlooks.get(job["run_key"], ()))
-    yield _ending(job)
+    yield _ending(job, history.events)
     for share in history.gpus:
         if share["released_at"]:
             hours = share["gpu_hours"] is not None and f"{share['gpu_hours']:.4f} GPU-hours"
@@ -166,13 +186,13 @@ def _transfers(history: AttemptHistory) -> Iterator[Step]:
             yield Step(event["occurred_at"], "changed", event["to_state"], detail)
 
 
-def _ending(job: Row) -> Step:
+def _ending(job: Row, events: list[Row]) -> Step:
     at, state = job["counted_until"], job["state"]
     if job["ongoing"]:
         return Step(at, "last news", state, _join("not ended", job["reason"]))
     if job["ended_at"] is None:
-        why = {"UNKNOWN": "then no longer listed", "REQUEUED": "then requeued"}.get(state, "then no more updates")
-        detail = _join(why, "no source reported when" if state == "REQUEUED" else "no source reported its end")
+        then = {"UNKNOWN": "then no longer listed", "REQUEUED": "then requeued"}.get(state, "then no more updates")
+        detail = _join(then, "no source reported when" if state == "REQUEUED" else "no source reported its end")
         return Step(at, "last seen", state, detail, True)
     detail = _join(
         f"ran {duration(job['run_seconds'])}"
@@ -181,7 +201,7 @@ def _ending(job: Row) -> Step:
         job["suspended_seconds"] and f"suspended for {duration(job['suspended_seconds'])}",
         job["ended_by"] and f"cancelled by {job['ended_by']}",
         _exit(job),
-        job["reason"],
+        why(job, events),
     )
     return Step(at, "ended", state, detail, job["inferred"])
 
@@ -274,5 +294,7 @@ def _exit(job: Row) -> str | None:
     code = f"exit code {job['exit_code']}" if job["ran"] and job["exit_code"] is not None else None
     if not (number := job["signal"]):
         return code
+    if number > _LAST_SIGNAL:
+        return code if job["exit_code"] else None
     name = f" ({Signals(number).name})" if number in set(Signals) else ""
     return f"killed by signal {number}{name}" + (f", {code}" if code and job["exit_code"] else "")

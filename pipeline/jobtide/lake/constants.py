@@ -15,6 +15,7 @@ CONSTANTS = {
     "hold_pattern": repr(f"^({'|'.join(states.BLOCKING_REASONS)})"),
     "kills": f"(VALUES {', '.join(_KILLS)}) kills (job_state, node_state, noticed_within)",
     "sharing_nodes": repr([name for name, dialect in BY_NAME.items() if dialect.shares_nodes]),
+    "evicting_drains": repr([name for name, dialect in BY_NAME.items() if dialect.drain_evicts]),
     "fatal_within": f"INTERVAL {faults.FATAL_WITHIN} SECONDS",
     "fatal_endings": repr(faults.FATAL_ENDINGS),
     "idle_below": str(samples.IDLE_BELOW),

@@ -26,6 +26,10 @@ class IdSyntax:
         """Returns the id to look up if the lake has no job under the id that a user typed."""
         return None
 
+    def job_of_step(self, typed: str) -> str | None:
+        """Returns the job's id, if this is the id of one of its steps."""
+        return None
+
     def may_include(self, display_id: str, typed: str) -> bool:
         """Returns whether a job that was found by the fallback id may be the one that the user meant."""
         return True

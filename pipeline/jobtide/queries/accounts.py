@@ -66,12 +66,22 @@ class Tree:
         return [*((None, name) for name in wanted), *members]
 
     def join(self, fetch: Fetch, scope: Scope) -> Sql:
-        """Returns a join that repeats each row for every account at or above its own, whose path is in `tree`."""
+        """Returns a join that repeats each row for every account at or above its own, whose path is in `tree`.
+
+        An account above the chosen ones is left out, as it would show only their part of its total.
+        """
+        chosen = {(cluster, name.lower()) for cluster, name in scope.accounts}
+
+        def is_chosen(cluster: str, path: str) -> bool:
+            name = path.rpartition("/")[2].lower()
+            return not chosen or (cluster, name) in chosen or (None, name) in chosen
+
         used = fetch(scope.fill("SELECT DISTINCT cluster, account FROM jobs WHERE $jobs AND account IS NOT NULL"))
         rows = [
             (row["cluster"], row["account"], path)
             for row in used
             for path in accumulate(reversed(self.lineage(row["cluster"], row["account"])), "{}/{}".format)
+            if is_chosen(row["cluster"], path)
         ]
         trees = table("trees", dict.fromkeys(("cluster", "account", "tree"), "VARCHAR"), sorted(rows))
         return Sql(f"\nLEFT JOIN {trees} USING (cluster, account)")

@@ -24,6 +24,7 @@ class Dialect(NamedTuple):
     other_names: tuple[str, ...] = ()  # in the column `scheduler`, besides the name of its folder
     shares_nodes: bool = False  # several of its clusters may run jobs on one pool of nodes
     flags: Flags = Flags("{} CPUs", "{} CPUs in all", "{} of memory", "{0}:{1:02d} hours", ", ")
+    drain_evicts: bool = False  # draining a node requeues its jobs, and does not let them finish
     meters_nodes: bool = False  # a job's energy is that of its whole nodes
     # What an audit must allow for:
     has_slots_per_partition: bool = False  # each partition on a node may fill all of the node's `cpus`

@@ -11,6 +11,13 @@ WITH present AS (
     WHERE occurred_at <= at_time::TIMESTAMPTZ AND to_state IN ('PENDING', 'CONFIGURING', 'RUNNING', 'SUSPENDED')
         AND occurred_at >= (SELECT min(least(submitted_at, queued_at)) - INTERVAL 1 DAY FROM present)
     QUALIFY row_number() OVER (PARTITION BY run_key ORDER BY occurred_at DESC, revision DESC) = 1
+), arrays AS (
+    -- A task has no events until it leaves its array's row, so until then it has that row's reason.
+    SELECT cluster AS array_cluster, job_id AS array_id, submitted_at AS array_submitted_at, max(last_event.reason) AS array_reason
+    FROM present
+    JOIN last_event USING (run_key)
+    WHERE to_state = 'PENDING' AND job_id = array_job_id
+    GROUP BY ALL
 ), states AS (
     SELECT
         run_key,
@@ -35,7 +42,7 @@ SELECT
     present.* EXCLUDE (queued_at, ongoing, counted_until, outcome, ran) REPLACE (
         state_then AS state,
         if(to_state = state_then, last_event.native_state, NULL) AS native_state,
-        if(to_state = state_then, last_event.reason, NULL) AS reason,
+        CASE WHEN to_state = state_then THEN last_event.reason WHEN state_then = 'PENDING' THEN array_reason END AS reason,
         CASE WHEN state_then = 'PENDING' THEN [] WHEN len(last_event.nodes) > 0 THEN last_event.nodes ELSE present.nodes END AS nodes
     ),
     present.state AS last_state,
@@ -47,3 +54,4 @@ FROM present
 JOIN states USING (run_key)
 LEFT JOIN last_event USING (run_key)
 LEFT JOIN held USING (run_key)
+LEFT JOIN arrays ON array_cluster = present.cluster AND array_id = array_job_id AND array_submitted_at = submitted_at

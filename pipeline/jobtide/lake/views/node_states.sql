@@ -1,4 +1,4 @@
--- One row per period of a node in one state. Logs have no GPU count, so that of the nearest poll is used.
+-- One row per period of a node in one state. Logs have no GPU count or partitions, so those of the nearest poll are used.
 -- Uses: coverage, node_history
 WITH reports AS (
     SELECT *, (to_state, inferred, if(to_state = 'UP', known_gpus, NULL)) AS condition,
@@ -15,9 +15,14 @@ WITH reports AS (
 )
 SELECT
     cluster, node, state, reason, gpus, began_at,
-    lead(began_at) OVER (PARTITION BY cluster, node ORDER BY period_number) AS ended_at,
+    lead(began_at) OVER by_time AS ended_at,
     if(inferred, began_at, coalesce(ended_at, known_until)) AS counted_until,
     list_filter(all_reasons, lambda item, ordinal: list_position(all_reasons, item) = ordinal) AS reasons,
-    planned, inferred, cpus, memory_bytes, gpu_types, partitions
+    planned, inferred, cpus, memory_bytes, gpu_types,
+    coalesce(
+        last_value(partitions IGNORE NULLS) OVER by_time,
+        first_value(partitions IGNORE NULLS) OVER (by_time ROWS BETWEEN CURRENT ROW AND UNBOUNDED FOLLOWING)
+    ) AS partitions
 FROM periods
 JOIN coverage USING (cluster)
+WINDOW by_time AS (PARTITION BY cluster, node ORDER BY period_number)

@@ -14,4 +14,4 @@ class CondorIds(IdSyntax):
 
 
 _FLAGS = Flags("request_cpus={}", "request_cpus={}", "request_memory={}", "allowed_execute_duration={2}")
-DIALECT = Dialect(CondorIds(), shares_nodes=True, flags=_FLAGS)
+DIALECT = Dialect(CondorIds(), shares_nodes=True, flags=_FLAGS, drain_evicts=True)

@@ -8,6 +8,7 @@ from jobtide.model.ids import IdSyntax
 
 _COMPLETE_RANGE = re.compile(r"\d+_\[[\d,:-]+(?:%\d+)?\]")
 _TASK = re.compile(r"(\d+)_(\d{1,9})")
+_STEP = re.compile(r"(\d+(?:[_+]\d+)?)\.(?:batch|extern|interactive|\d+(?:\+\d+)?)")
 _SPAN = re.compile(r"(\d{1,9})(?:-(\d{1,9})(?::([1-9]\d{0,8}))?)?")
 _MOST_TASKS = 4_000_001  # Slurm allows no more
 
@@ -41,6 +42,9 @@ class SlurmIds(IdSyntax):
     def fallback_id(self, typed: str) -> str | None:
         """A task that still waits is part of its array's row."""
         return typed.partition("_")[0] if _TASK.fullmatch(typed) or _COMPLETE_RANGE.fullmatch(typed) else None
+
+    def job_of_step(self, typed: str) -> str | None:
+        return found[1] if (found := _STEP.fullmatch(typed)) else None
 
     def may_include(self, display_id: str, typed: str) -> bool:
         task = _TASK.fullmatch(typed)
