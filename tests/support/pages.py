@@ -40,8 +40,8 @@ def add_events(site, family, events):
 class Screens:
     """Renders them in this process, from the lake as it is at each call."""
 
-    def __init__(self, site, user=None):
-        self._viewer = Viewer(user, sees_all=user is None)
+    def __init__(self, site, user=None, manages=()):
+        self._viewer = Viewer(user, sees_all=user is None, accounts=manages)
         self._snapshots = Snapshots(load_config(site.config if site.config.exists() else None, site.lake))
 
     def visit(self, link):

@@ -51,6 +51,7 @@ def column(page, section, number=1):
 
 def test_the_figures_agree_with_the_input(page, address):
     page.goto(address)
+    page.get_by_role("link", name="Cluster", exact=True).click()
     page.get_by_role("link", name="Reliability").click()
     lost = 2 * 3
     expect(page.locator(".tile strong")).to_have_text([f"{1000 / 20:g}", "1", "20 d", str(lost), "\N{EN DASH}", "0"])

@@ -3,6 +3,7 @@
 import csv
 import io
 import random
+import re
 import time
 from dataclasses import replace
 from zoneinfo import ZoneInfo
@@ -20,7 +21,7 @@ from tests.support import billing, gpus
 from tests.support.kit import EXAMPLES, ROOT, Site, jobtide
 from tests.support.node_logs import line, xid
 from tests.support.node_simulation import node_poll
-from tests.support.pages import Screens, add_events, alert, links
+from tests.support.pages import Screens, add_events, alert, links, text_of
 from tests.support.simulation import T0, Attempt, history, poll, polls, sacct, utc
 
 DAY = 86400
@@ -87,10 +88,12 @@ def numbers(rows):
 @pytest.mark.parametrize("seed", range(8))
 def test_the_overview_and_the_queue_agree_with_jobs_at_and_the_report(years, seed):
     (site, screens), (_, filters) = years, choices(seed)
+    current = [cluster for cluster, start in STARTS.items() if filters["until"] < utc(start + DAY)]
     jobs = [
         job
         for job in site.sql(f"FROM jobs_at('{filters['until']}')")
-        if filters.get("cluster", job["cluster"]) == job["cluster"]
+        if job["cluster"] in current
+        and filters.get("cluster", job["cluster"]) == job["cluster"]
         and filters.get("user", job["user_name"]).lower() == job["user_name"]
         and filters.get("account", job["account"]).replace("science", "physics") == job["account"]
     ]
@@ -115,15 +118,15 @@ def test_a_report_has_the_rows_and_the_warnings_of_the_command(years, name):
     rows, warnings = command(site, name, filters)
     path = next((f"{screen}?" for screen, report in WITH_OWN_SCREEN.items() if report == name), f"report?name={name}&")
     assert numbers(screens.csv(f"{path}{query(filters)}&csv={name}")) == numbers(rows) != []
-    text = screens.text(path + query(filters))
-    zone = ZoneInfo(filters.get("tz", "UTC"))
+    html, zone = screens.html(path + query(filters)), ZoneInfo(filters.get("tz", "UTC"))
+    text = text_of(re.sub("</?code>", "`", html))
     assert all(with_times_in(each.removeprefix("jobtide: "), zone) in text for each in warnings.splitlines())
 
 
 def test_every_link_of_every_screen_leads_somewhere_and_each_list_downloads(years):
     _, screens = years
     seen = set()
-    for path in (path for path, screen in SCREENS.items() if screen.tab):
+    for path in (path for path, screen in SCREENS.items() if not screen.section):
         for link in links(html := screens.html(f"{path}?tz=Europe/Oslo")):
             kind = (link.partition("?")[0], *(part.partition("=")[0] for part in link.split("&")[1:]))
             if "csv=" not in link and kind not in seen:
@@ -177,19 +180,6 @@ def test_paging_by_run_time_skips_no_job_while_they_run_on(site):
     site.ingest(polls([*running, Attempt(99, T0 + 130)], 130))
     rows = first.rows + screens.data(first.next)["jobs"].rows
     assert [int(row["job_id"]) for row in rows] == [*range(1, 71), 99]
-
-
-def test_jobs_of_a_cluster_that_has_stopped_are_marked_and_wait_no_longer(site):
-    site.ingest(polls([Attempt(1, T0), Attempt(2, T0, T0 + 60)], 60), options=("--cluster", "old"))
-    site.ingest(poll([Attempt(3, T0 + 900 * DAY)], T0 + 900 * DAY + 5), options=("--cluster", "default"))
-    screens = Screens(site)
-    assert "the counts include 1 job of old" in screens.text("")
-    waiting = [
-        (row["display_id"], row["waited_seconds"], row["last_seen_at"]) for row in screens.csv("queue?csv=waiting")
-    ]
-    assert waiting == [("3", "5", ""), ("1", "60", utc(T0 + 60))] and not screens.csv(
-        "jobs?outcome=running&last=24h&csv=jobs"
-    )
 
 
 def test_a_cluster_chooses_budgets_and_does_not_narrow_their_use(years):

@@ -92,6 +92,23 @@ def test_the_tasks_of_an_array_keep_their_numbers_on_a_phone(phone, served, path
         label = phone.get_by_text(task, exact=True)
         own, room = label.bounding_box(), label.locator("xpath=ancestor::a").bounding_box()
         assert own["x"] + own["width"] <= room["x"] + room["width"]
+        start, shown = (label.locator(f"xpath={part}").bounding_box() for part in ("preceding-sibling::span", ".."))
+        assert start["y"] >= shown["y"] + shown["height"] - 1, "a start that does not fit is not shown in part"
+
+
+def test_a_phone_shows_the_charge_the_share_used_and_the_day_it_runs_out(phone, site):
+    site.configure('[[rate]]\ncpu_hour = 900\n[[budget]]\naccount = "astrophysics"\namount = 1000')
+    site.ingest(sacct([Attempt(1, T0, T0, T0 + 3600, account="astrophysics")]))
+    with serving(site.lake, "--config", site.config) as address:
+        for path, texts in {
+            "charges": ["3,600.00"],
+            "charges?by=job": ["3,600.00"],
+            "budgets": ["360.0%", "2025-03-01"],
+        }.items():
+            phone.goto(address + path)
+            for text in texts:
+                box = phone.locator("td", has_text=text).first.bounding_box()
+                assert box["x"] + box["width"] <= phone.viewport_size["width"], (path, text)
 
 
 @pytest.mark.parametrize("scheme", ["light", "dark"])

@@ -114,6 +114,19 @@ def test_a_search_lives_in_the_url(page, address):
     assert sorted(page.locator("#jobs td a").all_inner_texts()) == sorted(job["display_id"] for job in failed)
 
 
+def test_several_outcomes_and_a_month_can_be_picked(page, address):
+    page.goto(f"{address}jobs")
+    page.get_by_text("Any outcome").click()
+    page.get_by_label("failed").check()
+    page.get_by_label("timeout").check()
+    page.get_by_role("button", name="Apply").click()
+    ended_badly = [job for job in TRUTH["jobs"] if job["final_state"] in ("FAILED", "NODE_FAIL", "TIMEOUT")]
+    expect(page.locator("#jobs td a")).to_have_count(len(ended_badly) + 1)
+    page.get_by_text("Month").click()
+    page.get_by_role("link", name="2025-03").click()
+    expect(page.locator("#jobs td a")).to_have_text(["901"])
+
+
 def test_churn_and_thread_times(page, address):
     visit(page, f"{address}workers")
     log = gzip.decompress((RECORDINGS / "workqueue" / "wq-transactions.log.gz").read_bytes())
@@ -157,7 +170,7 @@ def test_a_narrow_window_needs_no_sideways_scrolling(page, address):
         ("jobs?after=x", 400, "place in the list is damaged"),
         ("jobs?csv=nodes", 400, "csv: expected one of jobs"),
         ("charges?by=colour", 400, "by: charges cannot group"),
-        ("node?name=x", 404, "no state of the node"),
+        ("node?name=x", 404, "has no node x"),
         ("job?id=%27", 404, "has no job"),
         ("profile", 404, "has no profile"),
         ("static/..%2Fserver.py", 404, ""),
@@ -259,6 +272,13 @@ def test_an_empty_lake_fills_in_as_events_land_up_to_a_large_cluster(page, site)
         page.mouse.down()
         page.mouse.up()
         expect(page.locator("a.bar")).to_have_count(6 * 4 * 50)
+        expect(page.locator("#offline")).to_have_attribute("hidden", "")
+    expect(page.locator("#offline")).to_be_visible()
+
+
+def test_a_page_whose_script_never_arrives_says_that_it_is_not_updating(page, address):
+    page.route("**/morph.js", lambda route: route.abort(), times=1)
+    page.goto(f"{address}jobs")
     expect(page.locator("#offline")).to_be_visible()
 
 
@@ -268,3 +288,7 @@ def test_gpus_that_are_known_by_id_have_lanes(page, site):
         visit(page, f"{address}gpus?since={utc(1_798_266_730)}&until={utc(1_798_266_830)}")
         assert page.locator('.lane[data-index="GPU-72f1e520"] .bar').count() == 4  # jobs 1, 8, and 17 twice
         assert page.locator(".lane").count() == 6
+        starts = "lane => lane.getBoundingClientRect().x - 5 - parseFloat(getComputedStyle(lane, '::before').width)"
+        for node in page.locator("[data-node]").all():
+            name = node.locator(".name small").bounding_box()
+            assert name["x"] + name["width"] <= node.locator(".lane").first.evaluate(starts)

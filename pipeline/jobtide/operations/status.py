@@ -13,7 +13,7 @@ from jobtide.config.settings import Config
 from jobtide.lake import manifest
 from jobtide.lake.layout import Lake
 from jobtide.lake.reader import Reader
-from jobtide.service.source_health import source_health
+from jobtide.service.source_health import problems_by_source, source_health
 from jobtide.wording import counted
 from jobtide_connectors.errors import JobtideError
 from jobtide_connectors.spool import Spool
@@ -26,7 +26,8 @@ def status(config: Config) -> list[dict[str, Any]]:
     lake = Lake(config.lake)
     for problem in losses(lake):
         log.warning("%s", problem)
-    rows = {(row["cluster"], row["source"]): row for row in source_health(config, Reader(lake).fetch, time.time())}
+    found = source_health(config, problems_by_source(Reader(lake).fetch), time.time())
+    rows = {(row["cluster"], row["source"]): row for row in found}
     lag = _spooled(lake, config)
     if config.source:
         _note_liveness(lake, config, has_landed=any(row["last_data_at"] for row in rows.values()))

@@ -8,6 +8,7 @@ from jobtide.lake.freshness import Freshness
 from jobtide.lake.layout import Lake
 from jobtide.queries.scope import Fetch, Row
 
+UNHEARD = 660  # seconds without data or a heartbeat, which comes every five minutes, after which `run` has stopped
 _PROBLEMS = """
 SELECT
     cluster, source,
@@ -17,18 +18,22 @@ SELECT
     arg_max(reason, observed_at) FILTER (type = 'source.failed') AS last_failure,
     arg_max(reason, observed_at) FILTER (type NOT IN ('source.recovered', 'source.heartbeat')) AS last_problem,
     epoch(max(since) FILTER (type = 'source.heartbeat')) AS data_at,
+    epoch(max(observed_at) FILTER (type = 'source.heartbeat')) AS beat_at,
     epoch(max(observed_at) FILTER (type = 'source.heartbeat' AND reason = 'silent')) AS silent_at
 FROM source_events
 GROUP BY ALL
 """
 
 
-def problems_by_source(fetch: Fetch) -> dict[tuple[str, str], Row]:
+Problems = dict[tuple[str, str], Row]  # by cluster and source
+
+
+def problems_by_source(fetch: Fetch) -> Problems:
     return {(row["cluster"], row["source"]): row for row in fetch(_PROBLEMS)}
 
 
-def source_health(config: Config, fetch: Fetch, now: float) -> list[Row]:
-    problems, delivered = problems_by_source(fetch), {}
+def source_health(config: Config, problems: Problems, now: float) -> list[Row]:
+    delivered = {}
     with suppress(PermissionError):  # the heartbeats then say when data last came
         fresh = Freshness.load(Lake(config.lake)).delivered_at
         delivered = {(cluster, source): at for cluster, sources in fresh.items() for source, at in sources.items()}
@@ -38,7 +43,13 @@ def source_health(config: Config, fetch: Fetch, now: float) -> list[Row]:
         at = delivered.get(key) or health.get("data_at")
         polled = source and (source.command or source.url or source.prometheus)
         is_late = at and source and polled and now - at > 4 * source.interval + source.timeout + config.flush
-        is_stale = is_late or (at and (health.get("silent_at") or 0) > at)  # a file that gets polls has stopped growing
+        is_silent = at and (health.get("silent_at") or 0) > at  # a file that gets polls has stopped growing
+        # A source that the config no longer has is not expected to go on.
+        is_live = bool(source or (health.get("beat_at") and not configured))
+        is_unheard = (
+            is_live and health.get("beat_at") and now - max(health["beat_at"], at or 0) > UNHEARD + config.flush
+        )
+        is_stale = is_late or is_silent or is_unheard
         rows.append(
             {
                 "cluster": key[0],
@@ -49,6 +60,7 @@ def source_health(config: Config, fetch: Fetch, now: float) -> list[Row]:
                 "rejects": health.get("rejects", 0),
                 "gaps": health.get("gaps", 0),
                 "last_problem": health.get("last_problem"),
+                "is_live": is_live,
             }
         )
     return rows

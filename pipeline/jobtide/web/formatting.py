@@ -2,9 +2,12 @@
 
 import json
 import re
+from contextlib import suppress
 from datetime import UTC, datetime, tzinfo
 from decimal import Decimal
 from typing import Any
+
+from markupsafe import Markup, escape
 
 from jobtide import wording
 from jobtide.queries.cells import with_unit
@@ -29,6 +32,7 @@ _HEADINGS = {
     "energy_joules": "Energy (kWh)",
     "mean_util_percent": "Mean use",
     "used_percent": "Share used",
+    "runs_out_on": "Runs out on",
     "qos": "QOS",
     "kwh": "kWh",
     "accounting_kwh": "kWh from accounting",
@@ -81,9 +85,23 @@ def when(moment: datetime | None, zone: tzinfo) -> str:
 
 def with_times_in(text: str, zone: tzinfo) -> str:
     """The commands' warnings have their times in UTC."""
-    return re.sub(
-        r"[\d-]{10}T[\d:]{8}Z", lambda at: datetime.fromisoformat(at[0]).astimezone(zone).isoformat(), text
-    ).replace("+00:00", "Z")
+
+    def local(found: re.Match[str]) -> str:
+        with suppress(ValueError, OverflowError):  # a note may quote what the visitor has typed
+            return f"{datetime.fromisoformat(found[0]).astimezone(zone):%Y-%m-%d %H:%M:%S %Z}"
+        return found[0]
+
+    return re.sub(r"[\d-]{10}T[\d:]{8}Z", local, text)
+
+
+def without_commands(note: str) -> str:
+    """A warning may end with what to do on the command line or in the config, which only an administrator can."""
+    note = re.sub(r"there is no \[\[(\w+)\]\]", r"no \1 is configured", note)
+    return re.sub(r"[;:.] [^;:.]*(`|--config).*", "", note)
+
+
+def with_code(note: str) -> Markup:
+    return Markup(re.sub(r"`([^`]+)`", r"<code>\1</code>", str(escape(note))))
 
 
 def number(value: float | None) -> str:

@@ -2,6 +2,7 @@
 
 import re
 from collections import defaultdict
+from dataclasses import replace
 from typing import Any
 
 from jobtide.model.samples import short_host
@@ -21,7 +22,8 @@ _NODE = ("cluster", "node")
 def gpus(visit: Visit) -> dict[str, Any]:
     scope, window, page = visit.drawn, visit.window, visit.page()
     by_use = visit.choice("shade", ("outcome", "use")) == "use"
-    found = _chosen(visit, visit.rows("gpu_nodes", scope, nodes=nodes.chosen(visit)))
+    with_gpus = visit.rows("gpu_nodes", scope, nodes=nodes.chosen(visit))
+    found = _chosen(visit, with_gpus)
     pages = _paged(found)
     shown = pages[page - 1] if page <= len(pages) else []
     names = [node["node"] for node in shown]
@@ -34,10 +36,13 @@ def gpus(visit: Visit) -> dict[str, Any]:
         bars = defaultdict(list, {key: blended(rows, window, SLICES) for key, rows in cells.items()})
     else:
         bars = grouped(fetch(visit.sql("bars", scope, bars=source, nodes=among)), *_NODE)
-    outages, unwatched = nodes.outages(visit, scope, among, most=10), watching.unwatched(visit)
-    shades = grouped(visit.fetch(f"{outages.source} LIMIT {BARS}"), *_NODE)
-    logged = faults.listing(visit, scope, _with_clusters(shown), most=10)
-    marks = grouped(faults.marks(visit, logged, window, *_NODE, "gpu_index"), "cluster", "host")
+    # The lists below the lanes cover all pages, and the nodes without a chosen job, which an outage may be why.
+    of_nodes, unwatched = replace(scope, partitions=()), watching.unwatched(visit)
+    outages = nodes.outages(visit, of_nodes, _with_clusters(with_gpus), most=10)
+    logged = faults.listing(visit, scope, _with_clusters(with_gpus), most=10)
+    shades = grouped(visit.fetch(f"{nodes.outages(visit, of_nodes, among).source} LIMIT {BARS}"), *_NODE)
+    marked = faults.listing(visit, scope, _with_clusters(shown))
+    marks = grouped(faults.marks(visit, marked, window, *_NODE, "gpu_index"), "cluster", "host")
     for node in shown:
         key = node["cluster"], node["node"]
         node |= {"lanes": lanes(node, bars[key]), "outages": shades[key], "gaps": unwatched[node["cluster"]]}

@@ -4,8 +4,8 @@ from collections import defaultdict
 from datetime import timedelta
 from typing import Any
 
-from jobtide.analysis.story import Story, find_attempts, gather, separate_jobs
-from jobtide.analysis.timeline import timeline
+from jobtide.analysis.story import Story, find_as_typed, gather, separate_jobs
+from jobtide.analysis.timeline import summary, timeline, why
 from jobtide.queries.scope import Row, Scope, grouped, list_literal, literal
 from jobtide.web import faults
 from jobtide.web.tables import Table
@@ -20,15 +20,16 @@ _USE = ["node", "gpu", "mean_util_percent", "sampled_hours", "idle_hours", "peak
 
 def job(visit: Visit) -> dict[str, Any]:
     name, run = visit.filters.get("id", ""), visit.filters.get("run")
-    if not (jobs := separate_jobs(find_attempts(visit.fetch, name, visit.scope.cluster))):
+    cluster, notes = visit.cluster, []
+    found = find_as_typed(visit.fetch, name, cluster)
+    if cluster and not found and (found := find_as_typed(visit.fetch, name, None)):
+        notes.append(f"no job {name} was found on {cluster}, so this is another cluster's")
+    if not (jobs := separate_jobs(found)):
         raise NotFound(f"The lake has no job {name}{'' if visit.viewer.sees_all else ' that you may see'}.")
     jobs = [each for each in jobs if any(attempt["run_key"] == run for attempt in each)] or jobs
     if len(jobs) > 1:
-        rows = [
-            {key: (each[-1] | {"display_id": name, "attempts": len(each)})[key] for key in (*_CHOICE, "run_key")}
-            for each in jobs
-        ]
-        return {"name": name, "choice": Table(visit, "choice", rows[::-1], _CHOICE, is_main=True)}
+        rows = [_as_choice(name, each) for each in reversed(jobs)]
+        return {"name": name, "notes": notes, "choice": Table(visit, "choice", rows, _CHOICE, is_main=True)}
     attempts = Table(visit, "attempts", jobs[0], [], is_main=True)
     if not (shown := attempts.rows):
         raise NotFound(f"Job {name} has no page {attempts.page}.")
@@ -38,12 +39,21 @@ def job(visit: Visit) -> dict[str, Any]:
     first, last = min(each["queued_at"] for each in shown), max(each["counted_until"] for each in shown)
     use = Table(visit, "use", _use(story), ["display_id"] * (len(shown) > 1) + _USE, most=LINES)
     span, tied = Window(first, max(last, first + timedelta(seconds=1)), visit.zone), faults.of_attempts(visit, shown)
+    is_alone = _is_alone(jobs[0])
+    place = next((place for place, each in enumerate(jobs[0]) if is_alone and each["run_key"] == run), len(jobs[0]) - 1)
+    [chosen] = visit.fetch(f"FROM job_list WHERE run_key = {literal(jobs[0][place]['run_key'])}")
+    events = next((each.events for each in story.attempts if each.job["run_key"] == chosen["run_key"]), [])
     return {
         "name": name,
+        "notes": notes,
         "choice": None,
         "attempts": attempts,
-        "job": visit.fetch(f"FROM job_list WHERE run_key = {literal(jobs[0][-1]['run_key'])}")[0],
-        "is_alone": len({each["display_id"] for each in jobs[0]}) == 1,
+        "job": chosen,
+        "why": why(chosen, events),
+        "place": place + 1,
+        "latest": jobs[0][-1],
+        "is_alone": is_alone,
+        "tasks": [] if is_alone else summary(jobs[0]),
         "span": span,
         "outlook": next(iter(story.outlooks.values()), []),
         "faults": tied,
@@ -53,6 +63,18 @@ def job(visit: Visit) -> dict[str, Any]:
         "use": use,
         "chart": _chart(visit, use.rows),
     }
+
+
+def _is_alone(attempts: list[Row]) -> bool:
+    """Whether they are one job's, and not those of an array's tasks or of a heterogeneous job's parts."""
+    return len({each["display_id"] for each in attempts}) == 1
+
+
+def _as_choice(name: str, attempts: list[Row]) -> Row:
+    row = attempts[-1] | {"display_id": name, "attempts": len(attempts)}
+    if not _is_alone(attempts):
+        row["state"] = ", ".join(f"{each['tasks']} {each['state']}" for each in summary(attempts))
+    return {key: row[key] for key in (*_CHOICE, "run_key")}
 
 
 def _use(story: Story) -> list[Row]:

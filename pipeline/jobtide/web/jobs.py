@@ -9,17 +9,27 @@ from typing import Any, NamedTuple
 
 import msgspec
 
-from jobtide.analysis.story import goes_by, spellings
+from jobtide.analysis.story import find_as_typed
 from jobtide.lake.reader import Answer
 from jobtide.parsing.limits import MAX_TIME
 from jobtide.queries.scope import Row, Sql, list_literal, literal
-from jobtide.web import nodes, watching
-from jobtide.web.overview import frame
+from jobtide.web import nodes, recency, watching
+from jobtide.web.overview import frame, knows_end
 from jobtide.web.tables import Table
 from jobtide.web.visit import Visit
 from jobtide_connectors.errors import UsageError
 
 OUTCOMES = ("completed", "running", "failed", "timeout", "requeued", "cancelled", "unknown")  # for jobs that ran
+# The attempts that belong to the period, by the filter `which`. One that goes on counts until it is outdated.
+_LAST = """greatest(counted_until, CASE WHEN ongoing THEN least(
+    overdue_at(state, started_at, time_limit_seconds, suspended_seconds), counted_until + to_seconds($outdated)
+) END)"""
+WHICH = {
+    "present": f"meets(queued_at, {_LAST}, $since, $until)",
+    "queued": "queued_at >= $since AND queued_at < $until",
+    "ran": f"ran AND meets(coalesce(started_at, queued_at), {_LAST}, $since, $until)",
+    "ended": "ended_at >= $since AND ended_at < $until",
+}
 _IDS = "job_id, display_id, array_job_id, het_job_id"
 # The columns by the names that `sort` takes, each with what it is sorted by.
 SORTS = {
@@ -102,12 +112,15 @@ def jobs(visit: Visit) -> dict[str, Any]:
     sign, (column, value) = 1 if is_descending else -1, SORTS[key]
     position, latest = _position(visit, str if key in _TEXTS else int), visit.known("jobs_known_until")
     as_of = position.as_of if position else int(latest.timestamp()) if latest else 0
+    which = visit.choice("which", list(WHICH)) or ("ran" if "node" in visit.filters else "present")
+    outcomes = visit.choices("outcome", ("waiting", *OUTCOMES))
     query = visit.sql(
         "jobs",
+        in_period=Sql(visit.scope.fill(WHICH[which], outdated=recency.OUTDATED.total_seconds())),
         text=visit.filters.get("q"),
         named=_named(visit),
         name=visit.filters.get("name"),
-        outcome=visit.choice("outcome", ("waiting", *OUTCOMES)),
+        outcome=Sql(f"outcome IN {literal(outcomes)}" if outcomes else "true"),
         nodes=Sql(f"list_has_any(nodes, {list_literal(nodes.names(visit))})" if "node" in visit.filters else "true"),
         sign=sign,
         value=Sql(f"({visit.scope.fill(value, as_of=as_of)})"),
@@ -123,13 +136,15 @@ def jobs(visit: Visit) -> dict[str, Any]:
     return {
         "notes": chain(nodes.unknown_node(visit), watching.notes(visit, visit.scope) if visit.scope.since else ()),
         "jobs": table,
+        "which": which,
         "sorted_by": {column: "descending" if is_descending else "ascending"},
     }
 
 
 def queue(visit: Visit) -> dict[str, Any]:
     moment, reason = visit.window.until, visit.filters.get("reason")
-    visit.fetch("CREATE TEMP TABLE waiting AS " + visit.sql("queue", visit.drawn, moment=moment))
+    times = {"moment": moment, "late": moment - recency.LATE, "oldest": moment - recency.OUTDATED}
+    visit.fetch("CREATE TEMP TABLE waiting AS " + visit.sql("queue", visit.drawn, **times))
     reasons = visit.rows("reasons")
     chosen = f"lower({literal(reason)}) IN (lower(why), lower(reason))" if reason else "true"
     is_unknown = reason and not visit.fetch(f"FROM waiting WHERE {chosen} LIMIT 1")
@@ -139,8 +154,11 @@ def queue(visit: Visit) -> dict[str, Any]:
     query = f"SELECT * EXCLUDE (why) FROM waiting WHERE {chosen} ORDER BY {order}"
     return {
         "notes": chain(
-            watching.notes(visit, visit.drawn), [f"nothing waits for the reason {reason!r}"] if is_unknown else []
+            watching.notes(visit, visit.drawn),
+            recency.job_notes(visit),
+            [f"nothing waits for the reason {reason!r}"] if is_unknown else [],
         ),
+        "nothing": "Nothing waits." if knows_end(visit) else "The queue at that time is not known.",
         "frame": frame(visit),
         "reasons": Table(visit, "reasons", reasons, ["why", "tasks", "users", "cpus", "gpus", "longest_wait_seconds"]),
         "waiting": Table(visit, "waiting", query, [*shown, "cpus", "gpus", *stale], is_main=True),
@@ -151,11 +169,10 @@ def _named(visit: Visit) -> Sql:
     """Returns the condition that a job has the id in `q`, in any of the spellings that `jobtide job` takes."""
     if not (text := visit.filters.get("q")):
         return Sql("false")
-    text, *fallbacks = spellings(text)
     tests = [f"{literal(text)} IN ({_IDS})"]
-    for other in fallbacks:
-        rows = visit.fetch(f"SELECT DISTINCT {_IDS} FROM job_spans WHERE {literal(other)} IN ({_IDS})")
-        tests.append(f"display_id IN {literal([row['display_id'] for row in rows if goes_by(text, row)])}")
+    if text[0].isdecimal() and not text.isdecimal():  # a plain number or a word has no other spelling
+        found = find_as_typed(visit.fetch, text, visit.scope.cluster)
+        tests.append(f"run_key IN {literal([row['run_key'] for row in found])}")
     return Sql(f"coalesce({' OR '.join(tests)}, false)")
 
 

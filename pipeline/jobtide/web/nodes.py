@@ -4,15 +4,18 @@ import re
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
+from datetime import datetime
 from fnmatch import fnmatchcase
+from itertools import chain
 from typing import Any
 
 from jobtide.parsing import host_lists
 from jobtide.queries.scope import Row, Scope, Sql, literal
-from jobtide.web import faults
+from jobtide.web import faults, recency
 from jobtide.web.tables import ROWS, Table
 from jobtide.web.visit import NotFound, Visit
 from jobtide.web.window import Window
+from jobtide.wording import counted, some, stamp
 
 STATES = ("DOWN", "DRAIN", "OFF", "UP")
 _OUTAGE_COLUMNS = ["node", "cluster", "state", "reasons", "began_at", "ended_at", "outage_seconds", "jobs_lost"]
@@ -25,7 +28,7 @@ def nodes(visit: Visit) -> dict[str, Any]:
     for row in totals(visit, among):
         counts[row["state"]] += row["nodes"]
     return {
-        "notes": _notes(visit),
+        "notes": chain(unknown_node(visit), left_out(visit)),
         "counts": counts,
         "nodes": replace(listing(visit, "nodes", condition), is_main=True),
         "outages": outages(visit, visit.scope, condition),
@@ -34,29 +37,41 @@ def nodes(visit: Visit) -> dict[str, Any]:
 
 def node(visit: Visit) -> dict[str, Any]:
     name = visit.filters.get("name", "")
-    always, as_logged = Scope(cluster=visit.scope.cluster), faults.on_nodes([name])
+    scope = visit.scope
+    always, as_logged = Scope(cluster=scope.cluster), faults.on_nodes([name])
     # Faults and the reports on them link to a node by its short name.
     names = [row["node"] for row in visit.fetch(always.fill("FROM node_names WHERE $cluster AND $it", it=as_logged))]
     names = [name] if name in names else sorted(set(names))
     among = Sql(f"node IN {literal(names)}")
     has_faults = bool(faults.listing(visit, always, as_logged, most=1).rows)
     if not (names or has_faults):
-        raise NotFound(f"The lake has no state of the node {name}.")
-    found, logged = visit.rows("node_history", always, nodes=among), faults.listing(visit, visit.scope, as_logged, 20)
+        raise NotFound(f"{f'The cluster {scope.cluster}' if scope.cluster else 'The lake'} has no node {name}.")
+    found, logged = visit.rows("node_history", always, nodes=among), faults.listing(visit, scope, as_logged, 20)
     span = _span(visit, logged)
     lost = ["display_id", "cluster", "name", "user_name", "account", "state", "started_at", "ended_at", "node_reason"]
     return {
         "name": name,
         "scheduled_as": names[0] if len(names) == 1 else name,
-        "latest": list({row["cluster"]: row for row in reversed(found)}.values()),
+        "has_states": bool(found),
+        "latest": _states_at(scope.until, found),
         "history": Table(
-            visit, "history", visit.sql("node_history", nodes=among), [*_OUTAGE_COLUMNS[2:], "cluster"], is_main=True
+            visit,
+            "history",
+            visit.sql("node_history", nodes=among),
+            [*_OUTAGE_COLUMNS[2:], "cluster"],
+            is_main=True,
         ),
         "lost": Table(visit, "lost", visit.sql("lost_jobs", nodes=among), lost),
         "faults": replace(logged, shown=[each for each in logged.shown if each != "node"]) if has_faults else None,
         "span": span,
         "marks": faults.marks(visit, logged, span, "cluster"),
     }
+
+
+def _states_at(until: datetime | None, history: list[Row]) -> list[Row]:
+    """Returns the node's state in each cluster at that time, or else its last. The history has the newest first."""
+    latest = {row["cluster"]: row for row in reversed(history) if not until or row["began_at"] <= until}
+    return [row | {"as_of": min(row["counted_until"], until or row["counted_until"])} for row in latest.values()]
 
 
 def _span(visit: Visit, logged: Table) -> Window:
@@ -73,12 +88,9 @@ def chosen(visit: Visit) -> Sql:
 
 def names(visit: Visit) -> list[str]:
     """The filter `node` is a host list such as gpu[01-03], a pattern such as gpu0*, or else a part of a name."""
-    wanted = visit.filters["node"].lower()
+    wanted, listed = visit.filters["node"].lower(), _listed(visit)
     known = [row["node"] for row in visit.rows("node_names")]
-    listed = [wanted]
-    with suppress(ValueError):
-        listed = list(host_lists.expand(wanted.replace(", ", ",")))
-    exact, patterns = set(listed), [each for each in listed if re.search(r"[*?\[]", each)][:100]
+    exact, patterns = set(listed), _patterns(listed)
     found = [
         name for name in known if name.lower() in exact or any(fnmatchcase(name.lower(), each) for each in patterns)
     ]
@@ -86,8 +98,25 @@ def names(visit: Visit) -> list[str]:
 
 
 def unknown_node(visit: Visit) -> Iterator[str]:
-    if "node" in visit.filters and not names(visit):
+    if "node" not in visit.filters:
+        return
+    found, listed = {name.lower() for name in names(visit)}, _listed(visit)
+    fitting = found | {each for each in _patterns(listed) if any(fnmatchcase(name, each) for name in found)}
+    if not found:
         yield f"no node fits {visit.filters['node']!r}"
+    elif len(listed) > 1 and (unknown := [repr(each) for each in listed if each not in fitting]):
+        yield f"no node fits {some(unknown)}"
+
+
+def _listed(visit: Visit) -> list[str]:
+    wanted = visit.filters["node"].lower()
+    with suppress(ValueError):
+        return list(host_lists.expand(wanted.replace(", ", ",")))
+    return [wanted]
+
+
+def _patterns(listed: list[str]) -> list[str]:
+    return [each for each in listed if re.search(r"[*?\[]", each)][:100]
 
 
 def listing(visit: Visit, name: str, condition: str, most: int = ROWS) -> Table:
@@ -107,11 +136,20 @@ def outages(visit: Visit, scope: Scope, condition: str, most: int = ROWS) -> Tab
 
 def _present(visit: Visit, condition: str) -> str:
     """The nodes at `until` or, without one, as they were last reported, even if that is after the last job event."""
-    return visit.sql("nodes", moment=visit.scope.until, nodes=Sql(condition))
+    return visit.sql("nodes", moment=visit.scope.until, oldest=_oldest(visit), nodes=Sql(condition))
 
 
-def _notes(visit: Visit) -> Iterator[str]:
-    yield from unknown_node(visit)
+def _oldest(visit: Visit) -> datetime:
+    return visit.window.until - recency.OUTDATED
+
+
+def left_out(visit: Visit) -> Iterator[str]:
+    """Says which nodes are neither listed nor counted, though they may fit the filters."""
+    with_nodes = {row["cluster"] for row in visit.fetch("SELECT DISTINCT cluster FROM node_states")}
     for row in visit.chosen:
-        if row["known_until"] and visit.scope.since and row["known_until"] < visit.scope.since:
-            yield f"{row['cluster']} is left out, as its last data is from {visit.stamp(row['known_until'])}"
+        if row["cluster"] in with_nodes and row["known_until"] < _oldest(visit):
+            yield f"the nodes of {row['cluster']} are left out, as its last data is from {stamp(row['known_until'])}"
+    if visit.scope.partitions:
+        query = "SELECT cluster, node FROM node_states WHERE $cluster GROUP BY ALL HAVING count(partitions[1]) = 0"
+        if unplaced := visit.fetch(visit.scope.fill(query)):
+            yield f"the filter on partitions leaves out {counted(len(unplaced), 'node')} with no known partition"

@@ -1,19 +1,14 @@
 """The first page: the queue, the GPUs, and what is wrong."""
 
 import math
-import time
-from collections.abc import Iterator
 from dataclasses import replace
 from itertools import chain
 from typing import Any
 
-from jobtide.queries.scope import Row
-from jobtide.service.source_health import source_health
-from jobtide.web import alerts, nodes, watching
+from jobtide.web import alerts, nodes, recency, watching
 from jobtide.web.tables import Table
 from jobtide.web.visit import Visit
 from jobtide.web.window import Window
-from jobtide.wording import counted
 
 SLICES = 240
 LOST = ("failed", "timeout", "requeued")
@@ -23,11 +18,12 @@ _SOURCE_STATES = ["failing", "stale", "no data", "ok"]
 def overview(visit: Visit) -> dict[str, Any]:
     window, scope = visit.window, visit.drawn
     hours, present = visit.rows("hours", scope), nodes.totals(visit)
-    now = visit.rows("headline", scope, moment=window.until)
+    now = visit.rows("headline", scope, moment=window.until, oldest=window.until - recency.OUTDATED)
     polled = {row["cluster"] for row in present if row["gpus"] is not None}
     unavailable = nodes.listing(visit, "unavailable", "state <> 'UP'", most=6)
     return {
-        "notes": chain(watching.notes(visit, scope), _stale_notes(now)),
+        "notes": chain(watching.notes(visit, scope), recency.job_notes(visit), nodes.left_out(visit)),
+        "knows_end": knows_end(visit),
         "now": {name: sum(row[name] for row in now) for name in ("running", "waiting", "gpus_held")},
         # A total would mislead if it left out a cluster whose GPUs are in use.
         "gpus": all(row["cluster"] in polled for row in now if row["gpus_held"])
@@ -49,19 +45,15 @@ def frame(visit: Visit) -> dict[str, Any]:
     return visit.window.frame() | {"gaps": watching.in_all(watching.unwatched(visit)), **_levels(visit)}
 
 
-def _stale_notes(now: list[Row]) -> Iterator[str]:
-    for row in now:
-        if row["stale"]:
-            jobs = counted(row["stale"], "job")
-            yield f"the counts include {jobs} of {row['cluster']}, as last seen before this period"
+def knows_end(visit: Visit) -> bool:
+    """Whether the jobs of any chosen cluster are known at the period's end."""
+    first, last, end = visit.known("known_since"), visit.known("jobs_known_until"), visit.window.until
+    return bool(first and last and first <= end <= last + recency.OUTDATED)
 
 
 def _sources(visit: Visit) -> Table:
-    found = source_health(visit.snapshot.config, visit.fetch, time.time())
-    rows = [row for row in found if visit.scope.cluster in (None, row["cluster"])]
-    return Table(
-        visit, "sources", sorted(rows, key=lambda row: _SOURCE_STATES.index(row["state"])), ["source"], most=12
-    )
+    rows = sorted(recency.sources(visit), key=lambda row: _SOURCE_STATES.index(row["state"]))
+    return Table(visit, "sources", rows, ["source"], most=12)
 
 
 def _levels(visit: Visit) -> dict[str, Any]:

@@ -9,11 +9,24 @@ from typing import Any
 import jinja2
 
 from jobtide import wording
+from jobtide.analysis.timeline import exit_status
 from jobtide.lake.reader import Answer
 from jobtide.model.faults import sentence
 from jobtide.queries.cells import csv_cell
-from jobtide.web import alerts, formatting, gpus, job, jobs, nodes, overview, profiles, reliability, reports, workers
-from jobtide.web.screens import SCREENS
+from jobtide.web import (
+    alerts,
+    formatting,
+    gpus,
+    job,
+    jobs,
+    nodes,
+    overview,
+    profiles,
+    recency,
+    reliability,
+    reports,
+    workers,
+)
 from jobtide.web.tables import Table
 from jobtide.web.visit import NotFound, Visit
 from jobtide_connectors.errors import UsageError
@@ -38,8 +51,10 @@ _GATHERERS: dict[str, Callable[[Visit], dict[str, Any]]] = {
 
 def gather(visit: Visit) -> dict[str, Any]:
     found = _GATHERERS[visit.path](visit)
-    notes = dict.fromkeys(chain(visit.notes(), found.get("notes", ())))
-    return found | {"notes": [formatting.with_times_in(note, visit.zone) for note in notes]}
+    notes = list(chain(recency.notes(visit), visit.notes(), found.get("notes", ())))
+    if not visit.viewer.sees_all:
+        notes = [formatting.without_commands(note) for note in notes]
+    return found | {"notes": [formatting.with_times_in(note, visit.zone) for note in dict.fromkeys(notes)]}
 
 
 def render(visit: Visit) -> tuple[int, str]:
@@ -78,11 +93,12 @@ _TEMPLATES = jinja2.Environment(
     trim_blocks=True,
     lstrip_blocks=True,
 )
-_TEMPLATES.globals |= {"OUTCOMES": jobs.OUTCOMES, "SCREENS": SCREENS, "REPORTS": reports.TITLES}
+_TEMPLATES.globals |= {"OUTCOMES": jobs.OUTCOMES, "REPORTS": reports.TITLES, "breakdown": reports.breakdown}
 _TEMPLATES.filters |= {
     each.__name__: each
     for each in (
         *(formatting.when, formatting.number, formatting.shown, formatting.heading, formatting.chart_data),
+        *(formatting.with_code, formatting.with_times_in, recency.age, exit_status),
         *(wording.duration, wording.size, wording.some, wording.counted, sentence),
     )
 }

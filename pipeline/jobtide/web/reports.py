@@ -8,12 +8,12 @@ from itertools import chain, islice
 from typing import Any
 
 from jobtide.analysis.question import Question
-from jobtide.analysis.report import REPORTS, Report, Request, find_report
+from jobtide.analysis.report import HEADLINES, REPORTS, Report, Request, find_report
 from jobtide.billing.budgets import Budget
 from jobtide.lake.reader import Answer
+from jobtide.queries.periods import UNITS
 from jobtide.queries.scope import Row, Scope, Sql
 from jobtide.web import allowed
-from jobtide.web.screens import SCREENS
 from jobtide.web.tables import Table
 from jobtide.web.visit import NotFound, Visit
 from jobtide_connectors.errors import UsageError
@@ -28,23 +28,29 @@ _TITLES = {
 TITLES = {name: _TITLES.get(name, name.capitalize()) for name in REPORTS}
 WITH_OWN_SCREEN = {name: name for name in ("charges", "budgets", "utilization")}
 WITH_OWN_SCREEN |= {"waste": "efficiency", "efficiency": "gpu-efficiency", "energy": "energy"}
+# What the lake or the config must have for a report to be offered. The others need jobs.
+_NEEDS = {"gpu-hours": "gpus", "idle-gpus": "gpus", "gpu-efficiency": "samples", "efficiency": "usage"}
+_NEEDS |= {"limits": "quotas", "shares": "quotas", "utilization": "capacity", "reliability": "hardware"}
+_NEEDS |= {"churn": "managers"} | {name: name for name in ("energy", "budgets", "nodes", "faults", "profiles")}
+_NO_ROWS = "there are no rows"
 
 
 def report(visit: Visit) -> dict[str, Any]:
-    chosen = find_report(WITH_OWN_SCREEN.get(visit.path) or visit.filters.get("name", "gpu-hours"))
+    chosen = _chosen(visit)
     has_tree = visit.path == "charges" and (visit.viewer.sees_all or visit.viewer.accounts)
     usual = "tree" if has_tree else "user,name" if visit.path == "waste" else next(iter(chosen.groupings))
     by = visit.filters.get("by", usual).lower()
     table, notes = table_of(visit, chosen, by)
+    _lead_with(table, [*chosen.columns(by), *HEADLINES[chosen.name]])
     if visit.path == "budgets" and by == "account":
         _arrange_in_tree(visit, table)
     if "advice" in table.shown:  # the notes sum up the back-test, and the download has all columns
-        others = [name for name in table.shown if not name.startswith(("advice", "suggested_", "backtest_"))]
-        table.shown = [*others[: len(chosen.columns(by))], "advice", *others[len(chosen.columns(by)) :]]
-    siblings = {path: name for path, name in WITH_OWN_SCREEN.items() if SCREENS[path].section == visit.screen.section}
+        table.shown = [name for name in table.shown if not name.startswith(("suggested_", "backtest_"))]
+        _lead_with(table, [*chosen.columns(by), "advice"])
     return {
-        "siblings": siblings,
-        "notes": notes,
+        "offered": [name for name in REPORTS if name in (*_offered(visit), chosen.name)],
+        "notes": [note for note in notes if not note.startswith(_NO_ROWS)],
+        "why_empty": next((note for note in notes if note.startswith(_NO_ROWS)), None),
         "report": chosen,
         "by": by,
         "table": table,
@@ -52,16 +58,49 @@ def report(visit: Visit) -> dict[str, Any]:
     }
 
 
+def _offered(visit: Visit) -> list[str]:
+    return [name for name in REPORTS if _NEEDS.get(name, "jobs") in visit.snapshot.contents]
+
+
+def _chosen(visit: Visit) -> Report:
+    usual = next(iter(_offered(visit) or REPORTS))
+    return find_report(WITH_OWN_SCREEN.get(visit.path) or visit.filters.get("name", usual))
+
+
+def breakdown(visit: Visit, row: Row, column: str) -> str | None:
+    """Returns the link from a report's user to their jobs, or from its account to its users."""
+    if visit.path not in ("report", *WITH_OWN_SCREEN) or row.keys() & {"display_id", *UNITS}:
+        return None
+    kind, scope = column.removesuffix("_name"), visit.scope
+    if "budget" in row:
+        until = min(filter(None, (row["until"], scope.until)), default=None)
+        times = {key: at and visit.stamp(at) for key, at in (("since", row["since"]), ("until", until))}
+        whose = {"account": row["account"], "user": row.get("user_name"), "cluster": row["cluster"]}
+        return visit.link("charges", by="user", last="all", **whose, **times)
+    own = {kind: row[column]} | {key: row[key] for key in ("cluster", "account", "partition") if row.get(key)}
+    if (finer := "job" if kind == "user" else "user") in _chosen(visit).groupings:
+        return visit.link(None, by=finer, **own)
+    return visit.link("jobs", last=visit.filters.get("last", visit.screen.period), **own)
+
+
+def _lead_with(table: Table, first: list[str]) -> None:
+    """A phone shows only the first few columns."""
+    table.shown = list(dict.fromkeys([*(name for name in first if name in table.shown), *table.shown]))
+
+
 def _arrange_in_tree(visit: Visit, budgets: Table) -> None:
     """Shows each budget at its account's place in the tree."""
     assert isinstance(budgets.source, list)
     for row in budgets.source:
+        if not row["account"]:
+            row["tree"] = ""
+            continue
         clusters = [row["cluster"]] if row["cluster"] else [each["cluster"] for each in visit.chosen]
         lineages = (visit.snapshot.tree.lineage(each, row["account"]) for each in clusters)
         row["tree"] = "/".join(reversed(max(lineages, key=len, default=[row["account"]])))
     budgets.source.sort(key=lambda row: row["tree"].split("/"))
-    first = ["tree", "used_percent", "remaining", "used", "budget", "unit"]  # a phone shows only the first few
-    budgets.shown = [*first, *(name for name in budgets.shown if name not in ("account", *first))]
+    budgets.shown = ["tree", *(name for name in budgets.shown if name != "account")]
+    _lead_with(budgets, ["tree", "user_name", "used_percent", "runs_out_on", "remaining", "used", "budget", "unit"])
 
 
 def _request(visit: Visit, chosen: Report, by: str) -> Request:
@@ -144,6 +183,8 @@ def _command(visit: Visit, chosen: Report, by: str) -> str:
     scope = visit.scope
     times = {name: at and visit.stamp(at) for name, at in (("since", scope.since), ("until", scope.until))}
     filters = {name: visit.filters.get(name) for name in ("cluster", "user", "account", "partition", "tz")}
-    options = times | {"by": by} | filters
+    config = visit.snapshot.config
+    paths = {name: path and str(path.absolute()) for name, path in (("config", config.file), ("lake", config.lake))}
+    options = times | {"by": by} | filters | paths
     words = (word for name, value in options.items() if value for word in (f"--{name}", value))
     return shlex.join(["jobtide", "report", chosen.name, *words])

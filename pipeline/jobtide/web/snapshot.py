@@ -14,7 +14,8 @@ from jobtide.lake import catalog, commits, forgotten, manifest
 from jobtide.lake.layout import TABLES, Lake
 from jobtide.lake.reader import Reader
 from jobtide.queries.accounts import Tree
-from jobtide.queries.scope import Scope, Sql
+from jobtide.queries.scope import Row, Scope, Sql, grouped
+from jobtide.service.source_health import Problems, problems_by_source
 from jobtide.web import allowed
 from jobtide_connectors.errors import JobtideError
 
@@ -51,6 +52,9 @@ class Snapshot:
     tree: Tree
     warning: str | None  # that the lake has lost files
     tables: frozenset[str]  # the names of all that gives rows
+    problems: Problems
+    subjects: dict[tuple[str, str], list[Row]]  # by cluster and source
+    contents: frozenset[str]  # the kinds of data that the lake and the config have
 
     def session(self, visible: str | None = None) -> Reader:
         """With a condition, every table that names jobs or users shows only the rows that meet it."""
@@ -105,7 +109,22 @@ class Snapshots:
         reader.fetch(Scope().fill(QUERIES["prepare"]))
         tree = Tree.load(reader.fetch, self._config.accounts)
         warning, tables = manifest.warning(self._lake), frozenset(row["name"] for row in reader.fetch(_TABLES))
-        return Snapshot(version, erased_at, self._lake, reader, self._config, self._key, tree, warning, tables)
+        problems, subjects = problems_by_source(reader.fetch), reader.fetch(QUERIES["subjects"])
+        return Snapshot(
+            *(version, erased_at, self._lake, reader, self._config, self._key, tree, warning, tables),
+            problems=problems,
+            subjects=dict(grouped(subjects, "cluster", "source")),
+            contents=self._contents(reader, problems),
+        )
+
+    def _contents(self, reader: Reader, problems: Problems) -> frozenset[str]:
+        [has], config = reader.fetch(QUERIES["contents"]), self._config
+        has |= {"samples": self._lake.has_samples(), "rates": config.rate, "budgets": config.budget}
+        has["live"] = config.source or any(row["beat_at"] for row in problems.values())
+        has["alerts"] = has["alerts"] or has["live"]
+        has["energy"] = has["energy"] or has["samples"]
+        has["capacity"] = has["capacity"] or config.capacity
+        return frozenset(name for name, found in has.items() if found)
 
 
 def _version(lake: Lake, erased_at: int) -> str:

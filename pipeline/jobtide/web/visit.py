@@ -13,8 +13,9 @@ from jobtide.model.conditions import suggestion
 from jobtide.model.forgotten import is_pseudonym
 from jobtide.parsing.user_times import read_duration, read_time
 from jobtide.queries import caveats
+from jobtide.queries.periods import calendar_spans
 from jobtide.queries.scope import Row, Scope, Value
-from jobtide.web.screens import OF_JOBS, SCREENS, SHARED
+from jobtide.web.screens import OF_JOBS, SCREENS, SHARED, Tab, groups_for
 from jobtide.web.snapshot import QUERIES, Snapshot
 from jobtide.web.viewer import Viewer
 from jobtide.web.window import Window
@@ -22,6 +23,8 @@ from jobtide_connectors.errors import UsageError
 
 LONGEST = 200  # characters in a filter
 _POSITIONS = ("after", "before")  # in a list; they are not typed, and may be longer
+_NARROWING = ("cluster", *OF_JOBS, "q", "node", "outcome", "which", "state", "reason", "rule")
+_MONTHS = 36  # to choose from
 _DAY = timedelta(days=1)
 
 
@@ -38,6 +41,7 @@ class Visit:
 
     def __post_init__(self) -> None:
         snapshot, self.screen = self.snapshot, SCREENS[self.path]
+        self.section = self.screen.section or self.path
         self.visible = self.viewer.condition(snapshot.tree, snapshot.pseudonym_key)
         self.session = snapshot.session(self.visible)
         self.fetch = self.session.fetch
@@ -48,7 +52,8 @@ class Visit:
         names = [row["cluster"] for row in self.clusters]
         if (cluster := self.filters.get("cluster")) and cluster not in names:
             self.filters["cluster"] = next((name for name in names if name.lower() == cluster.lower()), cluster)
-        self.chosen = [row for row in self.clusters if self.filters.get("cluster") in (None, row["cluster"])]
+        self.cluster = self.filters.get("on") or self.filters.get("cluster")
+        self.chosen = [row for row in self.clusters if self.cluster in (None, row["cluster"])]
 
     def rows(self, query: str, scope: Scope | None = None, /, **values: Value) -> list[Row]:
         return self.fetch(self.sql(query, scope, **values))
@@ -67,6 +72,36 @@ class Visit:
         query = {name: value for name, value in (kept | changes).items() if value is not None}
         return f"./{self.path if path is None else path}" + (f"?{urlencode(query, safe=':/')}" if query else "")
 
+    def link_to_one(self, path: str, cluster: str | None, **own: object) -> str:
+        """Returns a link to a job or a node. It names their cluster only if that may be in doubt."""
+        is_in_doubt = len(self.clusters) > 1 and cluster != self.filters.get("cluster")
+        return self.link(path, **own, on=cluster if is_in_doubt else None)
+
+    @property
+    def groups(self) -> dict[str, list[Tab]]:
+        return groups_for(self.snapshot.contents, self.section)
+
+    @property
+    def narrowing(self) -> dict[str, str]:
+        """The filters that may be why a list is empty."""
+        names = () if self.screen.section else (*_NARROWING, "name") if self.path == "jobs" else _NARROWING
+        return {name: value for name, value in self.filters.items() if name in names}
+
+    @property
+    def months(self) -> list[tuple[str, str]]:
+        """The latest months in which the lake has data, each with the month that follows it."""
+        spans = {
+            span
+            for row in self.chosen
+            if row["known_since"]
+            for first in [max(row["known_since"], row["known_until"] - 31 * _MONTHS * _DAY)]
+            for span in calendar_spans(first, row["known_until"], "month", self.zone.key)
+        }
+        latest = sorted(spans, reverse=True)[:_MONTHS]
+        return [
+            (f"{since.astimezone(self.zone):%Y-%m}", f"{until.astimezone(self.zone):%Y-%m}") for since, until in latest
+        ]
+
     def notes(self) -> Iterator[str]:
         """Says what in the URL is unknown, so that an empty page does not pass for a quiet cluster."""
         yield from filter(None, [self.snapshot.warning])
@@ -84,11 +119,10 @@ class Visit:
         return [each.strip() for each in self.filters.get(name, "").split(",") if each.strip()]
 
     def choice(self, name: str, choices: Sequence[str]) -> str | None:
-        if (given := self.filters.get(name)) is None:
-            return None
-        if found := next((each for each in choices if each.lower() == given.lower()), None):
-            return found
-        raise UsageError(f"{name}: expected one of {', '.join(choices)}")
+        return _one_of(choices, name, self.filters[name]) if name in self.filters else None
+
+    def choices(self, name: str, choices: Sequence[str]) -> list[str]:
+        return [_one_of(choices, name, given) for given in self.names(name)]
 
     def page(self, name: str = "page") -> int:
         text = self.filters.get(name, "1")
@@ -137,8 +171,7 @@ class Visit:
                 raise UsageError(f"last: {error}") from None
         key, accounts = self.snapshot.pseudonym_key, self.snapshot.tree.below(self.names("account"))
         users = [pseudonym(name, key) if key and not is_pseudonym(name) else name for name in self.names("user")]
-        cluster, partitions = self.filters.get("cluster"), self.names("partition")
-        return Scope(since, until, cluster, accounts, users, partitions, self.zone.key, self.visible)
+        return Scope(since, until, self.cluster, accounts, users, self.names("partition"), self.zone.key, self.visible)
 
     @cached_property
     def window(self) -> Window:
@@ -160,10 +193,16 @@ class Visit:
         """The default end of the period. An undated node list has its file's date, which must not hide older jobs."""
         anything = self.known("known_until") or self.known("faults_known_until") or datetime.now(UTC)
         jobs = self.known("jobs_known_until")
-        return jobs if jobs and anything - jobs > _DAY and self.screen.section != "nodes" else anything
+        return jobs if jobs and anything - jobs > _DAY and self.section != "nodes" else anything
 
     def _time(self, name: str, now: datetime) -> datetime | None:
         try:
             return read_time(self.filters[name], now, self.zone.key) if name in self.filters else None
         except ValueError as error:
             raise UsageError(f"{name}: {error}") from None
+
+
+def _one_of(choices: Sequence[str], name: str, given: str) -> str:
+    if found := next((each for each in choices if each.lower() == given.lower()), None):
+        return found
+    raise UsageError(f"{name}: expected one of {', '.join(choices)}")

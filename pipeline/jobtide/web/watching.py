@@ -8,6 +8,7 @@ from jobtide.queries import caveats
 from jobtide.queries.scope import Row, Scope
 from jobtide.web.visit import Visit
 from jobtide.web.window import Window
+from jobtide.wording import stamp
 
 Span = tuple[datetime, datetime]
 
@@ -28,13 +29,13 @@ def notes(visit: Visit, scope: Scope) -> Iterator[str]:
     for row in visit.chosen:
         name, first, last = row["cluster"], row["known_since"], row["jobs_known_until"]
         if last and scope.since and last < scope.since:
-            yield f"{name} counts as not watched in this period: its last update on jobs is from {visit.stamp(last)}"
+            yield f"{name} counts as not watched in this period: its last update on jobs is from {stamp(last)}"
         elif first and scope.until and first > scope.until:
-            yield f"{name} was not watched in this period: its first data is from {visit.stamp(first)}"
+            yield f"{name} was not watched in this period: its first data is from {stamp(first)}"
         elif first:
             yield from caveats.gap_notes(visit.fetch, Scope(scope.since, scope.until, name), "the period includes")
             if "until" in visit.filters and scope.until and last and last < scope.until:
-                yield f"{name} counts as not watched after its last update on jobs, {visit.stamp(last)}"
+                yield f"{name} counts as not watched after its last update on jobs, {stamp(last)}"
 
 
 def _spans(cluster: Row, gaps: list[Row], window: Window) -> Iterator[Span]:

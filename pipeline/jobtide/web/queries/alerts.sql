@@ -9,5 +9,5 @@ FROM (
         if(is_notice, fired_at, coalesce(resolved_at, 'infinity')) AS last_at
     FROM alerts
 )
-WHERE $cluster AND $chosen
+WHERE ($cluster OR cluster = 'all') AND $chosen
 ORDER BY $order fired_at DESC, entity

@@ -5,10 +5,7 @@ SELECT
     coalesce($value, $nothing) AS place_value,
     coalesce(try_cast(job_id AS BIGINT), 0) AS place_number
 FROM job_list
-WHERE $jobs AND meets(queued_at, greatest(counted_until, CASE
-        WHEN ongoing THEN coalesce(overdue_at(state, started_at, time_limit_seconds, suspended_seconds), 'infinity')
-    END), $since, $until)
-    AND ($outcome IS NULL OR outcome = $outcome) AND ($name IS NULL OR contains(lower(name), lower($name))) AND $nodes
+WHERE $jobs AND $in_period AND $outcome AND ($name IS NULL OR contains(lower(name), lower($name))) AND $nodes
     AND (
         $text IS NULL OR $named OR contains(lower(name), lower($text)) OR list_contains(nodes, $text)
         OR lower($text) IN (lower(user_name), lower(account), lower(partition), lower(state))

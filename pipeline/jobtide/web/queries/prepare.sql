@@ -38,7 +38,12 @@ FROM (
     SELECT
         cluster, run_key, display_id, name, user_name, account, state, started_at, counted_until AS ended_at, node_state,
         noticed_within, unnest(nodes) AS node
-    FROM job_spans JOIN $kills ON state = job_state
+    FROM job_spans
+    JOIN (
+        SELECT *, NULL AS schedulers FROM $kills
+        UNION ALL SELECT job_state, 'DRAIN', noticed_within, $evicting_drains FROM $kills WHERE job_state = 'REQUEUED'
+    ) ON state = job_state
+    WHERE schedulers IS NULL OR list_contains(schedulers, scheduler)
 ) killed
 JOIN node_states n USING (cluster, node)
 WHERE n.state = node_state AND n.began_at BETWEEN started_at AND killed.ended_at + to_seconds(noticed_within)
@@ -47,7 +52,7 @@ QUALIFY row_number() OVER (PARTITION BY run_key, node ORDER BY abs(epoch(n.began
 CREATE OR REPLACE TABLE alerts AS
 SELECT
     cluster, entity,
-    arg_min(COLUMNS(['rule', 'severity', 'summary', 'user_name', 'silence_id']), (type = 'alert.resolved', occurred_at)),
+    arg_min(COLUMNS(['rule', 'severity', 'summary', 'subject', 'user_name', 'silence_id']), (type = 'alert.resolved', occurred_at)),
     min(coalesce(alert_events.fired_at, occurred_at)) AS fired_at,
     max(occurred_at) FILTER (type = 'alert.resolved') AS resolved_at,
     bool_or(type = 'alert.notice') AS is_notice

@@ -8,8 +8,10 @@ CREATE TEMP VIEW bars AS FROM memory.main.bars WHERE $visible;
 CREATE TEMP VIEW lost_jobs AS FROM memory.main.lost_jobs WHERE $visible;
 CREATE TEMP VIEW quota_spans WITH (defer_binding) AS FROM memory.main.quota_spans WHERE $visible;
 CREATE TEMP VIEW profiles AS FROM memory.main.profiles SEMI JOIN temp.main.job_spans USING (run_key);
+-- The subject of a budget's alert begins with its account.
 CREATE TEMP VIEW alerts AS
-SELECT * EXCLUDE (account) FROM (SELECT *, NULL::VARCHAR AS account FROM memory.main.alerts) WHERE $visible;
+SELECT * EXCLUDE (account)
+FROM (SELECT *, if(rule = 'budget_near', split_part(subject, '/', 1), NULL) AS account FROM memory.main.alerts) WHERE $visible;
 CREATE TEMP VIEW managers AS
 SELECT * EXCLUDE (user_name, account)
 FROM (SELECT *, owner AS user_name, NULL::VARCHAR AS account FROM memory.main.managers) WHERE $visible;

@@ -5,11 +5,13 @@ import { isDragging } from "./zoom.js";
 
 const EVERY = 2000;
 const STALE = 60_000; // reload at least this often, because a source can go silent without any event
+const PATIENCE = 30_000; // a server that hangs, or a link that has dropped, gives no error
+const offline = document.getElementById("offline");
 let fetchedAt = Date.now();
 
 // `fetch` refuses an address with a password in it. The browser remembers the one that the page was opened with.
 function get(address) {
-  return fetch(Object.assign(new URL(address, location.href), { username: "", password: "" }));
+  return fetch(Object.assign(new URL(address, location.href), { username: "", password: "" }), { signal: AbortSignal.timeout(PATIENCE) });
 }
 
 async function refresh() {
@@ -26,11 +28,10 @@ async function refresh() {
 }
 
 async function follow() {
-  const offline = document.getElementById("offline");
   try {
     if (!document.hidden) await refresh();
-    await drawCharts();
     offline.hidden = true;
+    drawCharts(); // not awaited, as its library may never arrive
   } catch {
     offline.hidden = false;
   }
@@ -49,5 +50,12 @@ const ownZone = Intl.DateTimeFormat().resolvedOptions().timeZone;
 const zones = new Set([ownZone, "UTC", ...Intl.supportedValuesOf("timeZone")]);
 document.getElementById("zones").append(...[...zones].map((zone) => new Option("", zone)));
 
+// A menu closes at a click elsewhere, or at Escape.
+const closeMenus = (except) => document.querySelectorAll(".menu[open]").forEach((menu) => (menu.open = menu.contains(except)));
+document.addEventListener("click", ({ target }) => closeMenus(target));
+document.addEventListener("keydown", ({ key }) => key === "Escape" && closeMenus(null));
+
+offline.hidden = true;
+offline.classList.remove("unstarted");
 setTimeout(follow, EVERY);
 await drawCharts();
