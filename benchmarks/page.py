@@ -97,7 +97,7 @@ def measure(lake):
     if not lake.root.exists():
         apart(make, lake)
     (config := lake.root / "billing.toml").write_text(BILLING)
-    with serving(lake.root, "--config", config) as address, chromium() as browser:
+    with chromium() as browser, serving(lake.root, "--config", config) as address:
         print(f"first page after the start: {seconds(fetch, address):.1f} s")
         page = browser.new_page(extra_http_headers=LOGIN)
         for path in PAGES:
