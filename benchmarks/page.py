@@ -6,6 +6,7 @@ The events are made up in SQL, as ingesting that many would take longer than all
 import sys
 import tempfile
 import time
+from contextlib import ExitStack
 from pathlib import Path
 from statistics import median
 from urllib.request import Request, urlopen
@@ -97,8 +98,10 @@ def measure(lake):
     if not lake.root.exists():
         apart(make, lake)
     (config := lake.root / "billing.toml").write_text(BILLING)
-    with chromium() as browser, serving(lake.root, "--config", config) as address:
-        print(f"first page after the start: {seconds(fetch, address):.1f} s")
+    with chromium() as browser, ExitStack() as stack:
+        began = time.monotonic()
+        address = stack.enter_context(serving(lake.root, "--config", config))
+        print(f"link printed after {time.monotonic() - began:.1f} s, first page in {seconds(fetch, address):.2f} s")
         page = browser.new_page(extra_http_headers=LOGIN)
         for path in PAGES:
             served = median(seconds(fetch, address + path) for _ in range(3))

@@ -15,6 +15,7 @@
         SELECT *, coalesce(run_seconds, epoch(counted_until - started_at) - coalesce(suspended_seconds, 0)) AS seconds
         FROM timed_runs
         WHERE $jobs AND counted_until >= $since AND may_reach(ended_at, $since)
+        QUALIFY count(*) OVER (PARTITION BY $by) >= 10  -- most names have too few runs for `steady`
     )
     WHERE seconds > 0
 ), needs AS (

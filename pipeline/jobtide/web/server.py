@@ -36,6 +36,7 @@ _HEADERS = {
     "Cache-Control": "private, no-cache",
 }
 _TRIES = 3
+_LOADING = 10  # seconds for which the link waits until the lake is loaded, so that it opens at once
 T = TypeVar("T")
 
 log = logging.getLogger("jobtide")
@@ -58,9 +59,10 @@ async def _serve(snapshots: Snapshots, settings: Page, host: str, port: int, acc
             await web.TCPSite(runner, host, port).start()
         except (OSError, UnicodeError) as error:
             raise JobtideError(f"cannot listen on {host}, port {port}: {error}") from error
+        stopping = asyncio.create_task(stop.wait())
+        await asyncio.wait([snapshots.refresh(), stopping], timeout=_LOADING, return_when=asyncio.FIRST_COMPLETED)
         log.info("serving %s until Ctrl-C", _link(host, runner.addresses[0][1], access))
-        snapshots.refresh()
-        await stop.wait()
+        await stopping
     finally:
         await runner.cleanup()
 

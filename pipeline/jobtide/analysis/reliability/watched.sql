@@ -24,9 +24,10 @@ node_types AS MATERIALIZED (
 ), watched AS (
     SELECT
         cluster, node, day, month, quarter, year,
-        sum(greatest(epoch(least(ended, until) - greatest(watched_from, since)), 0)) / 86400 AS node_days,
-        sum(if(width = 0, 0, greatest(epoch(least(ended, until) - greatest(busy_from, since)), 0))) / 86400 AS busy_days,
-        sum(width * epoch(least(ended, until) - greatest(began, since))) / 86400 AS joint_days
+        -- Subtracting the times themselves is several times slower.
+        sum(greatest(epoch(least(ended, until)) - epoch(greatest(watched_from, since)), 0)) / 86400 AS node_days,
+        sum(if(width = 0, 0, greatest(epoch(least(ended, until)) - epoch(greatest(busy_from, since)), 0))) / 86400 AS busy_days,
+        sum(width * (epoch(least(ended, until)) - epoch(greatest(began, since)))) / 86400 AS joint_days
     FROM unshared JOIN $periods ON began < until AND ended > since
     GROUP BY ALL
 )

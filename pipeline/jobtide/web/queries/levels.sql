@@ -1,11 +1,11 @@
 -- The mean of each level over each slice of the period, from the moments at which it steps up or down.
 WITH attempts AS (
     SELECT queued_at, started_at, counted_until, ran, coalesce(task_count, 1) AS tasks FROM job_spans
-    WHERE $jobs AND queued_at < $until AND counted_until > $since
+    WHERE $jobs AND queued_at < $until AND counted_until > $since AND may_reach(ended_at, $since)
 ), periods (series, began_at, ended_at, weight) AS (
     SELECT 'waiting', queued_at, coalesce(started_at, counted_until), tasks FROM attempts WHERE started_at IS NOT NULL OR NOT ran
     UNION ALL SELECT 'running', started_at, counted_until, 1 FROM attempts
-    UNION ALL SELECT 'held', allocated_at, counted_until, 1 FROM gpu_spans WHERE $jobs
+    UNION ALL SELECT 'held', allocated_at, counted_until, 1 FROM gpu_spans WHERE $jobs AND may_reach(released_at, $since)
     UNION ALL SELECT 'up', began_at, counted_until, if(state = 'UP', gpus, 0) FROM node_states WHERE $cluster AND $node_partition AND gpus > 0
 ), steps AS (
     SELECT
