@@ -113,6 +113,20 @@ def test_a_budget_leads_to_its_users_and_a_user_to_their_jobs(lab):
     assert [row["display_id"] for row in screens.data(link)["jobs"].rows] == ["2"]
 
 
+def test_a_users_budget_is_shown_to_them_and_to_their_manager_alone(site):
+    site.configure(CONFIG + '[[budget]]\naccount = "physics"\nuser = "bo"\namount = 5').ingest(sacct(JOBS))
+    whole, own = (None, 8), ("bo", 4)
+    for screens, expected in [
+        (Screens(site), [whole, own]),
+        (Screens(site, "meg", manages=["science"]), [whole, own]),
+        (Screens(site, "ana"), []),
+        (Screens(site, "bo"), [own]),
+    ]:
+        assert [(row["user_name"], row["used"]) for row in screens.data("budgets")["table"].rows] == expected
+    [link] = links(screens.html("budgets"), ">bo<")
+    assert [row["display_id"] for row in screens.data(link)["table"].rows] == ["2"]
+
+
 def test_the_same_on_the_command_line_is_the_same(lab):
     _, *words = shlex.split(lab[1].data("charges?by=user")["command"])
     assert jobtide(*words, "-o", "csv").out.split() == [

@@ -76,7 +76,7 @@ def breakdown(visit: Visit, row: Row, column: str) -> str | None:
         until = min(filter(None, (row["until"], scope.until)), default=None)
         times = {key: at and visit.stamp(at) for key, at in (("since", row["since"]), ("until", until))}
         whose = {"account": row["account"], "user": row.get("user_name"), "cluster": row["cluster"]}
-        return visit.link("charges", by="user", last="all", **whose, **times)
+        return visit.link("charges", by="job" if kind == "user" else "user", last="all", **whose, **times)
     own = {kind: row[column]} | {key: row[key] for key in ("cluster", "account", "partition") if row.get(key)}
     if (finer := "job" if kind == "user" else "user") in _chosen(visit).groupings:
         return visit.link(None, by=finer, **own)
@@ -92,13 +92,10 @@ def _arrange_in_tree(visit: Visit, budgets: Table) -> None:
     """Shows each budget at its account's place in the tree."""
     assert isinstance(budgets.source, list)
     for row in budgets.source:
-        if not row["account"]:
-            row["tree"] = ""
-            continue
         clusters = [row["cluster"]] if row["cluster"] else [each["cluster"] for each in visit.chosen]
         lineages = (visit.snapshot.tree.lineage(each, row["account"]) for each in clusters)
         row["tree"] = "/".join(reversed(max(lineages, key=len, default=[row["account"]])))
-    budgets.source.sort(key=lambda row: row["tree"].split("/"))
+    budgets.source.sort(key=lambda row: (row["tree"].split("/"), row.get("user_name") or ""))
     budgets.shown = ["tree", *(name for name in budgets.shown if name != "account")]
     _lead_with(budgets, ["tree", "user_name", "used_percent", "runs_out_on", "remaining", "used", "budget", "unit"])
 
@@ -110,8 +107,6 @@ def _request(visit: Visit, chosen: Report, by: str) -> Request:
     except UsageError as error:
         raise UsageError(str(error).removeprefix("--")) from None
     snapshot, scope = visit.snapshot, visit.scope
-    if chosen.name == "budgets" and (scope.users or scope.partitions):
-        raise UsageError("a budget counts all the jobs of its account: remove the filter on users or partitions")
     request = snapshot.config.request(snapshot.session().fetch, scope, columns, snapshot.tree)
     return replace(request, budgets=_budgets(visit))
 
@@ -121,7 +116,11 @@ def _budgets(visit: Visit) -> list[Budget]:
     if visit.viewer.sees_all:
         return budgets
     managed = {name for _, name in visit.snapshot.tree.below(visit.viewer.accounts)}
-    return [each for each in budgets if each.account.lower() in managed and _sees_whole(visit, each)]
+    return [
+        each
+        for each in budgets
+        if each.user == visit.viewer.name or (each.account.lower() in managed and _sees_whole(visit, each))
+    ]
 
 
 def _sees_whole(visit: Visit, budget: Budget) -> bool:
@@ -170,7 +169,7 @@ def notes_of(visit: Visit, question: Question, rows: list[Row]) -> Iterator[str]
     if chosen.name == "reliability" and not visit.viewer.sees_all:
         yield "node-days and hardware failures are the cluster's; what they cost other people's jobs is not shown"
     if chosen.name == "budgets" and not (visit.viewer.sees_all or request.budgets):
-        yield "you manage no account that has a budget"
+        yield "you have no budget, and manage no account that has one"
         return
     if "tree" in request.columns and not visit.viewer.sees_all and visit.viewer.accounts:
         yield "only the accounts that you manage are listed; grouping by account also shows your own jobs elsewhere"

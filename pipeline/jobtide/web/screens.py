@@ -46,7 +46,7 @@ SCREENS = {
     "reliability": Screen((), "30d"),
     "alerts": Screen(("rule",)),
     "charges": Screen((*OF_JOBS, "by"), "30d"),
-    "budgets": Screen(("account", "by")),
+    "budgets": Screen(("user", "account", "by")),
     "utilization": Screen((*OF_JOBS, "by"), "30d"),
     "waste": Screen((*OF_JOBS, "by"), "30d"),
     "efficiency": Screen((*OF_JOBS, "by"), "7d"),

@@ -18,7 +18,8 @@ FROM (SELECT *, owner AS user_name, NULL::VARCHAR AS account FROM memory.main.ma
 CREATE TEMP VIEW worker_changes AS FROM memory.main.worker_changes SEMI JOIN temp.main.managers USING (run_key);
 CREATE TEMP VIEW manager_events WITH (defer_binding) AS FROM memory.main.manager_events SEMI JOIN temp.main.managers USING (run_key);
 CREATE TEMP VIEW profile_threads WITH (defer_binding) AS FROM memory.main.profile_threads SEMI JOIN temp.main.profiles USING (profile_key);
-CREATE TEMP VIEW expired_use WITH (defer_binding) AS SELECT cluster, account, began_at FROM memory.main.expired_use;
+CREATE TEMP VIEW expired_use WITH (defer_binding) AS
+SELECT cluster, account, began_at, if(user_name IS NULL OR $visible, user_name, '') AS user_name FROM memory.main.expired_use;
 
 -- On a shared node, any line of the log may be about someone else. So a fault keeps only the catalogue's words.
 CREATE TEMP VIEW job_faults AS FROM memory.main.job_faults WHERE $visible;
