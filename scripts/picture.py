@@ -1,15 +1,17 @@
 """Redraws docs/page.png from a simulated day on a small cluster. Usage: python -m scripts.picture"""
 
 import tempfile
+import time
 from pathlib import Path
 from random import Random
 
 from tests.support.browsing import LOGIN, chromium, serving, visit
 from tests.support.kit import ROOT, Site
 from tests.support.node_simulation import node_poll
-from tests.support.simulation import T0, Attempt, json_poll, sacct
+from tests.support.simulation import Attempt, json_poll, sacct
 
 HOUR = 3600
+T0 = int(time.time()) - 24 * HOUR  # the day ends now, or the page would warn of old data
 START, END, EVERY = T0 - 12 * HOUR, T0 + 24 * HOUR, 300
 NODES = [f"gpu{number:02}" for number in range(1, 9)]
 OUTAGES = [("gpu03", "DOWN", 7, 11.5, "PSU failure"), ("gpu06", "IDLE+DRAIN", 15, 20, "firmware update")]
@@ -76,6 +78,6 @@ if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as folder:
         simulate(site := Site(Path(folder)))
         with serving(site.lake) as address, chromium() as browser:
-            page = browser.new_page(viewport={"width": 1360, "height": 880}, extra_http_headers=LOGIN)
+            page = browser.new_page(viewport={"width": 1440, "height": 940}, extra_http_headers=LOGIN)
             visit(page, f"{address}gpus")
             page.screenshot(path=ROOT / "docs" / "page.png")

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator
 from functools import partial
 from importlib.metadata import distribution
 from pathlib import Path
-from typing import TypeVar
+from typing import Any, TypeVar
 from urllib.parse import urlencode
 
 import duckdb
@@ -60,7 +60,8 @@ async def _serve(snapshots: Snapshots, settings: Page, host: str, port: int, acc
         except (OSError, UnicodeError) as error:
             raise JobtideError(f"cannot listen on {host}, port {port}: {error}") from error
         stopping = asyncio.create_task(stop.wait())
-        await asyncio.wait([snapshots.refresh(), stopping], timeout=_LOADING, return_when=asyncio.FIRST_COMPLETED)
+        either: list[asyncio.Future[Any]] = [snapshots.refresh(), stopping]
+        await asyncio.wait(either, timeout=_LOADING, return_when=asyncio.FIRST_COMPLETED)
         log.info("serving %s until Ctrl-C", _link(host, runner.addresses[0][1], access))
         await stopping
     finally:
