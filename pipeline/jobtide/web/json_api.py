@@ -11,7 +11,7 @@ from jobtide.analysis.comparison import compared
 from jobtide.analysis.question import Question
 from jobtide.analysis.report import HEADLINES, Report, find_report
 from jobtide.analysis.result import Result
-from jobtide.analysis.story import find_attempts
+from jobtide.analysis.story import find_as_typed
 from jobtide.analysis.timeline import told
 from jobtide.config.given import typed_period
 from jobtide.queries.cells import as_json
@@ -104,7 +104,7 @@ def _jobs(visit: Visit, _: str, query: Query) -> tuple[list[Row], list[str], Que
 
 
 def _job(visit: Visit, name: str, query: Query) -> tuple[list[Row], list[str], Query | None]:
-    if "\0" in name or not (attempts := find_attempts(visit.fetch, name, visit.scope.cluster)):
+    if "\0" in name or not (attempts := find_as_typed(visit.fetch, name, visit.scope.cluster)):
         raise NotFound(f"the lake has no job {name[:40]!r}{'' if visit.viewer.sees_all else ' that you may see'}")
     # What the samples say of a GPU depends on who else held one, so the story is gathered from all jobs.
     story = told(visit.snapshot.session().fetch, attempts, visit.snapshot.lake)

@@ -4,7 +4,7 @@ from importlib.metadata import version
 from typing import Any
 
 from jobtide.analysis.report import REPORTS
-from jobtide.web.jobs import OUTCOMES, SORTS
+from jobtide.web.jobs import OUTCOMES, SORTS, WHICH
 
 USUAL_LIMIT, LIMIT = 1000, 10_000  # rows in one reply
 MOST_ROWS = 200_000  # of a report
@@ -26,7 +26,8 @@ _MEANINGS = {
     "q": "An id, user, account, partition, state or node, or a part of a name.",
     "name": "A part of the job's name.",
     "node": "Only the jobs on these nodes.",
-    "outcome": "Only the attempts with this outcome.",
+    "outcome": f"Only the attempts with these outcomes, with commas: waiting, {', '.join(OUTCOMES)}.",
+    "which": "Only the attempts that were queued, ran or ended in the period.",
     "sort": "The order. A minus puts the largest first.",
     "after": "The place in the list, as `next` gives it.",
     "offset": "The rows to skip.",
@@ -34,7 +35,7 @@ _MEANINGS = {
 }
 _SCHEMAS: dict[str, dict[str, Any]] = {
     "compare": {"type": "boolean", "default": False},
-    "outcome": {"type": "string", "enum": ["waiting", *OUTCOMES]},
+    "which": {"type": "string", "enum": list(WHICH)},
     "sort": {"type": "string", "enum": [sign + name for name in SORTS for sign in ("", "-")], "default": "-queued"},
     "offset": {"type": "integer", "minimum": 0, "maximum": MOST_ROWS, "default": 0},
     "limit": {"type": "integer", "minimum": 1, "maximum": LIMIT, "default": USUAL_LIMIT},
@@ -42,7 +43,7 @@ _SCHEMAS: dict[str, dict[str, Any]] = {
 _OF_JOBS = ("since", "until", "period", "tz", "cluster", "account", "user", "partition")
 PARAMETERS = {
     "report": (*_OF_JOBS, "by", "compare", "offset", "limit"),
-    "jobs": (*_OF_JOBS, "q", "name", "node", "outcome", "sort", "after", "limit"),
+    "jobs": (*_OF_JOBS, "q", "name", "node", "outcome", "which", "sort", "after", "limit"),
     "job": ("cluster", "offset", "limit"),
 }
 _SUMMARIES = {
