@@ -12,6 +12,7 @@ from jobtide.runtime.alerting import digests
 from jobtide.runtime.alerting.recipients import Recipients
 from scripts.kafka import free_port
 from tests.alerts.test_notices import TO_LOGIN, Mailbox
+from tests.support.erasure import forget
 from tests.support.kit import jobtide
 
 HEADER = "job_id,name,user_name,account,state,started_at,ended_at,cpus,cpu_seconds\n"
@@ -129,6 +130,9 @@ def test_a_new_recipient_gets_the_last_period_and_the_others_nothing_again(site)
     assert sent(["meg", "max"], ["b@example.org", "a@example.org"]) == ["max", "b@example.org"]
 
 
-def test_someone_who_was_forgotten_has_no_address(site):
+def test_someone_who_was_forgotten_gets_no_mail(site):
+    site.configure(BILLING + Mailbox(1).route + TO_LOGIN + TO_USERS).ingest(history(datetime(2025, 3, 5).date()))
+    forget(site, "bo")
+    assert jobtide("alerts", "digest", "--at", "2025-03-11", "--config", site.config).out.count("Subject:") == 2
     [route] = load_config(site.configure(Mailbox(1).route + TO_LOGIN).config).route
     assert [Recipients(route, None).address_of(name) for name in ("bo", "u-" + "a" * 16)] == ["bo@example.org", None]

@@ -37,7 +37,7 @@ def story(pick, steps=STEPS):
     """It begins on a whole minute, as the times of a table that a spreadsheet has saved do."""
     now, runs, count = T0, [], pick.choice([1, 2, 2, 3])
     for restarts in range(count):
-        times = [now, now + pick.choice([1, 10] if restarts else [0, 1, 10])]
+        times = [now, now + pick.choice([1, 10, steps[-2]] if restarts else [0, 1, 10])]
         for _ in range(pick.choice([1, 2, 2, 3, 4])):
             times.append(times[-1] + pick.choice(steps))
         submit, start, *resizes, end = times

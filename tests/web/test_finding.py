@@ -114,7 +114,7 @@ def test_a_budget_leads_to_its_users_and_a_user_to_their_jobs(lab):
 
 
 def test_a_users_budget_is_shown_to_them_and_to_their_manager_alone(site):
-    site.configure(CONFIG + '[[budget]]\naccount = "physics"\nuser = "bo"\namount = 5').ingest(sacct(JOBS))
+    site.configure(CONFIG + '[[budget]]\naccount = "physics"\nuser = "Bo"\namount = 5').ingest(sacct(JOBS))
     whole, own = (None, 8), ("bo", 4)
     for screens, expected in [
         (Screens(site), [whole, own]),

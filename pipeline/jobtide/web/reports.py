@@ -116,10 +116,11 @@ def _budgets(visit: Visit) -> list[Budget]:
     if visit.viewer.sees_all:
         return budgets
     managed = {name for _, name in visit.snapshot.tree.below(visit.viewer.accounts)}
+    own = (visit.viewer.name or "").lower()
     return [
         each
         for each in budgets
-        if each.user == visit.viewer.name or (each.account.lower() in managed and _sees_whole(visit, each))
+        if (each.user and each.user.lower() == own) or (each.account.lower() in managed and _sees_whole(visit, each))
     ]
 
 

@@ -12,6 +12,7 @@ from jobtide.analysis.report import REPORTS
 from jobtide.config.digests import MANAGERS, USERS, Digest
 from jobtide.config.settings import Config
 from jobtide.core.privacy import pseudonym
+from jobtide.lake import forgotten
 from jobtide.lake.layout import Lake
 from jobtide.lake.reader import Reader
 from jobtide.model.events import Event, event_id
@@ -120,8 +121,9 @@ def _recipients(config: Config, digest: Digest, period: Scope, reader: Reader, t
                 name, _as_in_lake(config, name), None, among_accounts(tree.below(accounts)), tuple(accounts)
             )
     elif digest.to == [USERS]:
-        for row in reader.fetch(period.fill(_USERS)):
-            yield Recipient(USERS, row["user_name"], None, f"user_name = {literal(row['user_name'])}")
+        gone = {person.pseudonym for person in forgotten.if_readable(Lake(config.lake)).people}
+        for name in (row["user_name"] for row in reader.fetch(period.fill(_USERS)) if row["user_name"] not in gone):
+            yield Recipient(USERS, name, None, f"user_name = {literal(name)}")
     else:
         yield from (Recipient(address, address=address) for address in dict.fromkeys(digest.to))
 

@@ -139,9 +139,10 @@ def _is_written_over(earlier: _Job) -> bool:
 
 
 def _shares_a_cut_submit_time(earlier: JobReport, later: JobReport) -> bool:
-    """With times cut to the minute, as by a spreadsheet, a rerun may have the submit time of a brief first run."""
-    times = {earlier.submitted_at, earlier.facts.started_at, earlier.facts.ended_at, later.submitted_at}
-    return earlier.state in CONTINUED and len(times) == 1 and later.facts.started_at not in times
+    """With times cut to the minute, as by a spreadsheet, a rerun may seem submitted with a brief run before it."""
+    at = later.submitted_at
+    is_brief = earlier.state in CONTINUED and earlier.facts.started_at == earlier.facts.ended_at == at
+    return bool(at) and is_brief and earlier.submitted_at in (None, at) and later.facts.started_at != at
 
 
 def is_step(row: Row, owner: _Job | None) -> bool:
