@@ -48,7 +48,8 @@ def test_on_kafka(tmp_path, own_broker):
 
 def test_the_harness_notices_files_published_before_the_ledger(tmp_path):
     with Harness(tmp_path, 3, always=[["publish_files_before_the_ledger"]]) as harness:
-        harness.kill_at("all", ("jobtide.lake.writer:LakeWriter.between", "after"))
+        for _ in range(3):  # a single kill sometimes leaves nothing to notice
+            harness.kill_at("all", ("jobtide.lake.writer:LakeWriter.between", "after"))
         assert harness.differences()[0]
 
 

@@ -118,7 +118,7 @@ def test_a_mistake_is_named(served, path, query, status, words):
 def test_a_costly_request_is_stopped(served, monkeypatch):
     monkeypatch.setattr(json_api, "PATIENCE", 1)
     monkeypatch.setattr(
-        json_api, "find_attempts", lambda fetch, *_: fetch("SELECT max(hash(range)) FROM range(1e14::BIGINT)")
+        json_api, "find_as_typed", lambda fetch, *_: fetch("SELECT max(hash(range)) FROM range(1e14::BIGINT)")
     )
     status, body = json_api.respond(Screens(served[0]).visit("").snapshot, "job", "7", {}, Viewer())
     assert status == 400 and "takes more than 1 s" in body["error"]
