@@ -52,3 +52,10 @@ def test_a_task_that_is_briefly_shown_by_its_raw_id_keeps_its_display_id(site):
         site.ingest(f"JobID|JobIDRaw|State|Submit|Start|End\n{shown}|7|FAILED|{iso(T0)}|{iso(T0)}|{iso(T0 + 9)}\n")
     assert site.values("SELECT display_id, array_job_id FROM jobs") == [("5_3", "5")]
     assert site.types("--type", "job.*") == ["job.seen"]
+
+
+def test_a_record_that_has_lost_its_uid_does_not_make_its_user_the_canceller_of_others(site):
+    times = f"{iso(T0)}|{iso(T0)}|{iso(T0 + 9)}"
+    rows = f"1|0|bo|REQUEUED|{times}\n2|7001|ana|CANCELLED by 0|{times}\n"
+    site.ingest(f"JobID|UID|User|State|Submit|Start|End\n{rows}")
+    assert site.values("SELECT ended_by FROM jobs WHERE job_id = '2'") == [("root",)]

@@ -67,7 +67,8 @@ class Jobs(Tracker):
             self._place(report, context)
             return
         report = job_times.checked(report, max(context.read_at, context.observed_at))
-        if report.user_id and report.facts.user_name:
+        # A record whose start accounting has missed has the uid 0, whoever its user is.
+        if report.user_id and report.user_id != "0" and report.facts.user_name:
             self.logins[report.user_id] = report.facts.user_name
         if report.sole_id:
             report = self._with_both_ids(report, context)
