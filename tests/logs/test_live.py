@@ -26,6 +26,7 @@ class Rsyslog:
 
     def __init__(self, site, broker):
         self.port, self.topic, self.file = free_port(), f"{broker.prefix}-syslog", site.folder / "collected.log"
+        self.file.touch()  # rsyslog makes it only when it writes the first line
         settings = site.write(
             "rsyslog.conf",
             f'global(workDirectory="{site.folder}")\nmodule(load="imtcp")\nmodule(load="omkafka")\n'
