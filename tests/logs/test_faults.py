@@ -161,6 +161,14 @@ def test_an_oom_kill_is_one_incident_with_the_daemons_account_of_it(site, step):
     assert len(site.types("--type", "fault.detected")) == 3
 
 
+@pytest.mark.parametrize("cut", range(1, 5))
+def test_an_oom_kill_stays_one_incident_if_its_log_is_rotated_meanwhile(site, cut):
+    lines = [line(-9, "up"), *oom(0, "/slurm/uid_7001/job_7").splitlines(keepends=True)]
+    for name, some in (("messages.1", lines[: cut + 1]), ("messages", lines[cut + 1 :])):
+        site.ingest(site.write(name, "".join(some)))
+    assert site.values("SELECT named_job, kind FROM faults") == [("7", "oom_kill")]
+
+
 def test_a_kill_that_the_kernel_names_by_a_sluid_and_the_daemon_by_an_id_is_one_incident(site):
     told = "error: Detected 1 oom_kill event in StepId=7.0. Some of the step tasks have been OOM Killed."
     kernel = oom(0, "/system.slice/slurmstepd.scope/sEKNKTV3WPV500")

@@ -247,10 +247,33 @@ def test_check_says_what_would_be_kept_and_what_a_log_lacks(site):
     assert "lines have no node" in result.out and result.status == 1
 
 
-@pytest.mark.parametrize(("newer", "total"), [((2, 3), 4), ((1, 2, 3), 3)])
-def test_a_line_at_the_end_of_a_rotated_copy_may_come_again_unless_the_files_overlap(site, newer, total):
-    for name, seconds in (("log/messages.1", (1, 2)), ("log/messages", newer)):
-        site.write(name, "".join(traditional(at, "tick") for at in seconds))
-    for _ in range(2):
-        site.ingest(site.folder / "log", options=OPTIONS)
-        assert count(site) == total
+@pytest.mark.parametrize("commands", [["log"], ["log/messages.1", "log/messages"], ["log/messages", "log/messages.1"]])
+@pytest.mark.parametrize(("newer", "total"), [((2, 2, 2, 3), 7), ((1, 2, 2, 3), 4)])
+def test_a_line_at_the_end_of_a_rotated_copy_may_come_again_unless_the_files_overlap(site, newer, total, commands):
+    for name, seconds in (("log/messages.1", (1, 2, 2)), ("log/messages", newer)):
+        site.write(name, "".join(traditional(at, TEXT) for at in seconds))
+    for names in (commands, commands[::-1], ["log"]):
+        for name in names:
+            site.ingest(site.folder / name, options=OPTIONS)
+        assert count(site) == total and site.values("SELECT lines FROM faults") == [(total,)]
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_log_that_is_ingested_now_and_then_as_it_grows_and_rotates_has_each_line_once(site, seed):
+    lines, folder, files = twins_and_others(pick := random.Random(seed), 400), site.folder / "log", [[]]
+    for start in range(0, 400, 50):
+        files[0] += lines[start : start + 50]
+        for age, own in enumerate(files):
+            site.write(f"log/messages.{age}" if age else "log/messages", "".join(own))
+        site.ingest(pick.choice(sorted(folder.iterdir())), options=OPTIONS[:2])
+        files[:0] = [[]] * (pick.random() < 0.6)
+    for path in pick.sample(paths := sorted(folder.iterdir()), len(paths)):
+        site.ingest(path, options=OPTIONS[:2])
+    assert count(site) == 400
+    assert site.values("SELECT sum(lines) FROM faults") == [(sum("Xid" in each for each in lines),)]
+
+
+def test_exports_under_one_name_may_both_have_the_second_at_which_they_meet(site):
+    for seconds in ((1, 2, 2), (2, 2, 3)):
+        site.ingest(site.write("today.log", "".join(traditional(at, "tick") for at in seconds)), options=OPTIONS)
+    assert count(site) == 4

@@ -14,6 +14,7 @@ from jobtide.config.settings import Config
 from jobtide.core import snapshots
 from jobtide.erasure.log_erasure import hider
 from jobtide.ingest.delivery import publish_messages
+from jobtide.ingest.rotated import RotatedLogs
 from jobtide.lake import log_files, log_writer
 from jobtide.lake.layout import Lake
 from jobtide.lake.log_writer import LogWriter
@@ -21,14 +22,13 @@ from jobtide.lake.sql import quoted
 from jobtide.logs import reader
 from jobtide.logs.catalogue import Catalogue
 from jobtide.logs.formats import for_core
-from jobtide.logs.reader import Harvest, LogReader, Memory
+from jobtide.logs.reader import Harvest, LogReader
 from jobtide.logs.times import SECOND
 from jobtide.parsing.format import Snapshot
 from jobtide.service.counters import Counters
 from jobtide.service.log_messages import packed
 from jobtide.wording import counted
 from jobtide_connectors.capture import Capture
-from jobtide_connectors.rotation import unrotated
 
 EARLY = 10  # seconds after a boot in which two boots' lines may have the same uptime
 _BOOT_TIME = """
@@ -53,9 +53,7 @@ class LogLoader:
         self._thread = ThreadPoolExecutor(1)
         self._waiting: Iterator[Capture] = iter(())  # does the rest of the work on that piece
         self._reported = set[tuple[str, str]]()
-        self._rotated: dict[
-            str, tuple[int, Memory]
-        ] = {}  # by the name that copies share, with the last one's first time
+        self._rotated = RotatedLogs(Lake(config.lake))
         self._boots: dict[tuple[str, float], int] = {}  # by node and uptime, for this import's undated lines
 
     def load(self, capture: Capture) -> Iterator[Capture]:
@@ -66,7 +64,7 @@ class LogLoader:
         selected: Future[_Selected] = Future()
         try:
             snapshot = snapshots.snapshot_of(capture, {})
-            own = self._reader = self._reader or LogReader(self._catalogue, self._memory_for(capture, snapshot))
+            own = self._reader = self._reader or self._reader_for(capture, snapshot)
             selected = self._thread.submit(lambda: (*own.select(capture, snapshot), capture, snapshot))
         except ValueError as error:
             selected.set_exception(error)
@@ -96,12 +94,16 @@ class LogLoader:
                 self._boots[node, uptime] = at - round(uptime * SECOND)
             yield from self._take(harvest, last)
             yield from [for_core([], last)] * (not harvest.findings)
+        if self._reader and self._reader.seams and self._last:
+            self._rotated.end(self._last, self._reader.memory, self._reader.seams)
         self._reader = None
 
     def finish(self) -> str | None:
         """Stores the lines, and returns a sentence about them if there were any."""
+        self._thread.shutdown()
         if not self._counts.total():
             return None
+        self._rotated.save()  # first, so that a second try numbers the lines as this one does
         if kafka := self._config.kafka:
             from jobtide.kafka.topics import log_topic
 
@@ -124,13 +126,9 @@ class LogLoader:
     def _catalogue(self) -> Catalogue:
         return self._config.catalogue
 
-    def _memory_for(self, first: Capture, snapshot: Snapshot) -> Memory:
-        """A file goes on where its rotated copy ends, unless the two overlap."""
-        began = reader.first_time(snapshot) or 0
-        earlier_began, memory = self._rotated.get(name := unrotated(first.origin), (0, Memory()))
-        memory = memory if earlier_began < began == memory.reached else Memory()
-        self._rotated[name] = began, memory
-        return memory
+    def _reader_for(self, first: Capture, snapshot: Snapshot) -> LogReader:
+        began = reader.first_time(snapshot)
+        return LogReader(self._catalogue, *(self._rotated.begin(first, began) if began else (reader.Memory(), None)))
 
     def _take(self, harvest: Harvest, like: Capture) -> Iterator[Capture]:
         self._counts += harvest.counts

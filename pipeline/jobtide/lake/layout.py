@@ -61,6 +61,7 @@ class Lake:
         self.state = root / "state"
         self.spool = self.state / "spool.sqlite"
         self.log_spool = self.state / "log_spool.sqlite"  # lines of nodes' logs, which must not hold up the other
+        self.log_edges = self.state / "log_edges"  # where ingested logs begin and end
         self.ledger = self.state / "ledger.sqlite"
         self.alerts = self.state / "alerts.sqlite"
         self.staging = self.state / "staging"

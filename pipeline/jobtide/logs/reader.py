@@ -13,6 +13,7 @@ from jobtide.logs import envelopes, formats, repeats, times
 from jobtide.logs.catalogue import Catalogue
 from jobtide.logs.columns import by_distinct, fits, rows_where, where, with_columns
 from jobtide.logs.json_lines import SEVERITIES
+from jobtide.logs.seams import Seams
 from jobtide.logs.spotting import Spotter, Subject
 from jobtide.logs.times import SECOND
 from jobtide.model.faults import Burst
@@ -59,9 +60,9 @@ class Harvest:
 
 
 class LogReader:
-    def __init__(self, catalogue: Catalogue, memory: Memory) -> None:
+    def __init__(self, catalogue: Catalogue, memory: Memory, seams: Seams | None = None) -> None:
         self._catalogue, self.memory, self._spotter = catalogue, memory, Spotter(catalogue, memory.subjects)
-        self._undated: list[pa.RecordBatch] = []
+        self.seams, self._undated = seams, list[pa.RecordBatch]()
 
     def read(self, capture: Capture, snapshot: Snapshot) -> Harvest:
         return self.take(*self.select(capture, snapshot), capture, snapshot)
@@ -165,7 +166,8 @@ class LogReader:
         if not len(lines):
             return harvest
         self.memory.reached = lines["logged_at"][-1].as_py()
-        lines = with_columns(lines, repeat=repeats.numbered(lines, self.memory.latest))
+        numbers = repeats.numbered(lines, self.memory.latest)
+        lines = with_columns(lines, repeat=self.seams.numbered(lines, numbers) if self.seams else numbers)
         harvest.findings += self._reboots(lines)
         if lines["is_known"].true_count:
             found = self._spotter.findings(lines.filter(lines["is_known"]))

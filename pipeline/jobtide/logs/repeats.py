@@ -20,6 +20,10 @@ class Latest(msgspec.Struct, array_like=True):
     counts: dict[int, tuple[int, int]]  # by the line's hash: its time, and how often it has come
 
 
+def digests(lines: pa.RecordBatch) -> list[int]:
+    return list(map(xxh3_64_intdigest, keys_of(lines, SAME_LINE).cast(pa.binary()).to_pylist()))
+
+
 def numbered(lines: pa.RecordBatch, latest: dict[str, Latest]) -> pa.Array:
     """Returns for each line how often its log has had it before, and updates `latest`."""
     numbers, times = earlier_twins(lines, SAME_LINE), lines["logged_at"]
@@ -38,11 +42,11 @@ def numbered(lines: pa.RecordBatch, latest: dict[str, Latest]) -> pa.Array:
     chosen, counts = pc.or_(may_repeat.fill_null(False), is_recent), [each.counts if each else {} for each in before]
 
     def continued(_: pa.Array) -> pa.Array:
-        keys, found = keys_of(lines.filter(chosen), SAME_LINE).cast(pa.binary()).to_pylist(), []
-        for key, place, at in zip(
-            keys, places.filter(chosen).to_pylist(), times.filter(chosen).to_pylist(), strict=True
+        some, found = lines.filter(chosen), []
+        for digest, place, at in zip(
+            digests(some), places.filter(chosen).to_pylist(), some["logged_at"].to_pylist(), strict=True
         ):
-            own, digest = counts[place], xxh3_64_intdigest(key)
+            own = counts[place]
             found.append(own[digest][1] if digest in own else 0)
             own[digest] = at, found[-1] + 1
         return pa.array(found, pa.int32())
