@@ -260,6 +260,7 @@ def jobs_with_broken_records(lab):
     """Returns the raw ids and display ids of the jobs that, by its own jobcomp, 22.05 resized and then requeued.
 
     It keeps the time of the resize, and files the rerun under it. The rerun's own record has no end, or is missing.
+    Also returns those of which it has only a record that it made up from the end.
     """
     resized, broken = {}, set()
     lines = (lab.folder / "log/jobcomp.txt").read_text() if lab.version == "22.05" else ""
@@ -268,8 +269,29 @@ def jobs_with_broken_records(lab):
             broken.add(job_id)
         if state == "RESIZING":
             resized[job_id] = submitted
-    table = lab("sacct", "-aDXPn", "-S", "now-1days", "-E", "now", "-o", "JobIDRaw,JobID")
-    return {name for ids in (line.split("|") for line in table.splitlines()) if ids[0] in broken for name in ids}
+    table = lab("sacct", "-aDXPn", "-S", "now-1days", "-E", "now", "-o", "JobIDRaw,JobID,JobName,Partition")
+    rows = [line.split("|") for line in table.splitlines()]
+    broken |= {row[0] for row in rows if row[2:] == ["allocation", ""]}
+    tasks = re.findall(r"(?m)^JobId=(\d+) .* ArrayJobId=(\d+) ArrayTaskId=(\d+)", lines)
+    rows += [(job_id, f"{array}_{task}") for job_id, array, task in tasks]
+    return {name for row in rows if row[0] in broken for name in row[:2]}
+
+
+def differences_from_jobcomp(lab, site, zone):
+    """For the jobs that accounting has wrong: when each attempt that ran ended, and on which nodes."""
+    broken, lines = jobs_with_broken_records(lab), (lab.folder / "log/jobcomp.txt").read_text()
+    told = {
+        (
+            job_id,
+            int(datetime.fromisoformat(end).replace(tzinfo=zoneinfo.ZoneInfo(zone)).timestamp()),
+            *lab.hosts(nodes),
+        )
+        for job_id, end, nodes in re.findall(r"(?m)^JobId=(\d+) .* EndTime=(\S+) NodeList=([a-z]\S*)", lines)
+        if job_id in broken
+    }
+    rows = site.values("SELECT job_id, epoch(ended_at)::BIGINT, nodes FROM jobs WHERE len(nodes) > 0")
+    found = {(job_id, end, *nodes) for job_id, end, nodes in rows if job_id in broken}
+    return [(each, "only in jobcomp" if each in told else "only in the lake") for each in sorted(told ^ found)]
 
 
 def undone_starts(lab):
@@ -324,12 +346,12 @@ def check(lab, seeds, zone):
     for seed in seeds[:2]:
         site, order = workload.from_files(seed, zone)
         found = differences_from_accounting(lab, site, ignoring=("max_rss_bytes", "cpu_seconds"))
-        differences += [(*each, order) for each in found]
+        differences += [(*each, order) for each in found + differences_from_jobcomp(lab, site, zone)]
     states = Counter(attempt["state"] for attempt in lab.truth().values())
     print(f"Slurm {lab.version}, {len(seeds)} seeds: {states.total():,} attempts, {dict(states)}")
     print(f"  undone starts: {len(undone_starts(lab))}")
     print(f"  done: {dict(sorted(workload.done.items()))}")
-    print(f"  not compared, as accounting has them wrong: {sorted(jobs_with_broken_records(lab))}")
+    print(f"  compared only with jobcomp, as accounting has them wrong: {sorted(jobs_with_broken_records(lab))}")
     print(f"  {workload.compared} comparisons of running jobs; {len(differences)} differences in all")
     print(*differences[:60], sep="\n", flush=True)
     return not differences

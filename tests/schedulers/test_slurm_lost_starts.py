@@ -59,3 +59,19 @@ def test_a_record_that_has_lost_its_uid_does_not_make_its_user_the_canceller_of_
     rows = f"1|0|bo|REQUEUED|{times}\n2|7001|ana|CANCELLED by 0|{times}\n"
     site.ingest(f"JobID|UID|User|State|Submit|Start|End\n{rows}")
     assert site.values("SELECT ended_by FROM jobs WHERE job_id = '2'") == [("root",)]
+
+
+@pytest.mark.parametrize("step", [1, -1])
+@pytest.mark.parametrize("state", ["COMPLETED", "CANCELLED"])
+def test_a_record_that_was_made_up_from_an_end_overrules_nothing(site, step, state):
+    stub = "JobID|State|Submit|Start|End|NodeList|AllocTRES|UID|User|Partition|QOS|JobName\n"
+    stub += f"7|{state}|{iso(T0)}|None|{iso(T0 + 9)}|None assigned|{TRES}|0|bo||Unknown|allocation\n"
+    completion = (
+        f"JobId=7 UserId=bo(7002) GroupId=lab(7000) Name=train JobState={state} Partition=gpu TimeLimit=5"
+        f" StartTime={iso(T0 + 1)} EndTime={iso(T0 + 9)} NodeList=gpu02 NodeCnt=1 ProcCnt=2 WorkDir=/home/bo"
+        f" ReservationName= Tres={TRES} Account=bio QOS=normal WcKey=* Cluster=default SubmitTime={iso(T0)}"
+        f" EligibleTime={iso(T0)} DerivedExitCode=0:0 ExitCode=0:0 \n"
+    )
+    for text in (stub, completion)[::step]:
+        site.ingest(text)
+    assert site.values("SELECT name, qos, nodes, run_seconds FROM jobs") == [("train", "normal", ["gpu02"], 8)]

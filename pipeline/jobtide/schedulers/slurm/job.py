@@ -20,6 +20,7 @@ _WAITING = ("REQUEUED", "REQUEUE_FED", "REQUEUE_HOLD", "SPECIAL_EXIT", "EXPEDITI
 _FLAGS = dict.fromkeys(_WAITING, "PENDING") | dict.fromkeys(("RESIZING", "STOPPED", "SIGNALING"), "RUNNING")
 _FLAGS["STAGE_OUT"] = "COMPLETING"
 STATES = {"PENDING", "COMPLETING", *STARTED, *FINAL, *_FLAGS} - {"UNKNOWN"}
+_HAD_NODES = ("REQUEUED", "PREEMPTED", "NODE_FAIL", "COMPLETED", "TIMEOUT", "OUT_OF_MEMORY")
 _FIRST_FEDERATED_ID = 1 << 26  # the higher bits name the cluster that the job was submitted to
 _YEAR = 366 * 86400
 _EPOCH = ("1969-12-31", "1970-01-01")  # the time 0, printed in any zone
@@ -100,6 +101,9 @@ def report(fields: Fields, rank: Rank, at: float | None) -> JobReport:
         state, start, end, facts.restarts = "REQUEUED", None, None, facts.restarts - 1 if facts.restarts else None
     if not is_poll and facts.display_id == fields.job_id and fields.job_id.isdigit():
         facts.display_id = None  # a task may be shown by its raw id, in jobcomp or just after a restart
+    # If accounting has lost a job's first messages, it makes up a record from the last.
+    if is_stub := not is_poll and facts.name == "allocation" and not (start or facts.partition or fields.nodes):
+        facts.name = None
     reached = stage(state)
     if is_poll and reached >= ENDING and not requeuing and end is None and fields.can_be_forged:
         raise ValueError(f"job {fields.job_id} is {state} with no end time, which Slurm never prints: forged?")
@@ -117,7 +121,7 @@ def report(fields: Fields, rank: Rank, at: float | None) -> JobReport:
     if reached != ENDED or requeuing:
         facts.exit_code = facts.signal = None
     # Accounting can miss the start of an attempt that was requeued at once.
-    facts.nodes = _nodes(fields, state) if ran or state in ("REQUEUED", "PREEMPTED", "NODE_FAIL") else ()
+    facts.nodes = _nodes(fields, state) if ran or is_stub or state in _HAD_NODES else ()
     facts.suspended_seconds = _suspended(fields) if has_started else None
     shares, gpus = _shares(fields)
     if tres:
