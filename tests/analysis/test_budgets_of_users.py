@@ -4,6 +4,7 @@ import time
 
 import pytest
 
+from jobtide_connectors import clock
 from tests.analysis.test_lasting_bills import KEY, job, land
 from tests.support import billing
 from tests.support.billing import columns, row, run
@@ -55,6 +56,17 @@ def test_it_outlasts_retention_and_a_new_key_but_not_its_users_erasure(site, tmp
     forget(site.configure(config), "zelda")
     assert used(site) == [USED[1], ("10.0", "0.0")] and not traces(site.lake, "zelda", "Zelda")
     assert "u-" not in str(run(site, "report", "budgets"))
+
+
+def test_the_next_holder_of_a_login_keeps_their_use_when_someone_else_is_forgotten(site, monkeypatch):
+    land(site.configure(f'keep_jobs = "30d"\n{BUDGETS}'), *JOBS)
+    with monkeypatch.context() as patch:
+        patch.setattr(clock, "now", lambda: time.time() - 90 * 86400)
+        forget(site, "zelda")
+    land(site, job(5, "zelda", hours=2, at=time.time() // 1 - 60 * 86400), job(6, "impa", at=time.time() // 1 - 86400))
+    assert not site.values("FROM jobs WHERE job_id = '5'") and used(site)[0] == ("10.0", "2.0")
+    forget(site, "impa")
+    assert used(site)[0] == ("10.0", "2.0")
 
 
 def test_one_that_is_added_after_retention_says_what_it_lacks(site):

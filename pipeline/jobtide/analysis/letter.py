@@ -1,6 +1,7 @@
 """A report as a few lines of plain text, for mail."""
 
 from collections.abc import Iterator, Sequence
+from datetime import datetime, tzinfo
 
 from jobtide.analysis.report import HEADLINES
 from jobtide.analysis.result import Result, for_people
@@ -14,7 +15,7 @@ _PARTS = {  # by report: its title, and its figures
 _HEADINGS = {"user_name": "user", "display_id": "job", "used_percent": "share used"}
 
 
-def section(name: str, keys: Sequence[str], result: Result) -> Iterator[str]:
+def section(name: str, keys: Sequence[str], result: Result, zone: tzinfo) -> Iterator[str]:
     title, figures = _PARTS.get(name, (name.replace("-", " ").capitalize(), " ".join(HEADLINES[name])))
     wanted = [key for key in dict.fromkeys((*keys, *figures.split())) if key != "job_id"]
     columns = [column for column in wanted if any(row.get(column) is not None for row in result.rows)]
@@ -24,7 +25,7 @@ def section(name: str, keys: Sequence[str], result: Result) -> Iterator[str]:
     headings = [
         _HEADINGS.get(each, each).replace("_", " ").replace("cpu", "CPU").replace("gpu", "GPU") for each in columns
     ]
-    table = [headings, *([_cell(row[column], column) for column in columns] for row in result.rows[:ROWS])]
+    table = [headings, *([_cell(row[column], column, zone) for column in columns] for row in result.rows[:ROWS])]
     widths = [max(map(len, cells)) for cells in zip(*table, strict=True)]
     yield from ("  " + "  ".join(map(str.ljust, cells, widths)).rstrip() for cells in table)
     if len(result) > ROWS:
@@ -34,6 +35,8 @@ def section(name: str, keys: Sequence[str], result: Result) -> Iterator[str]:
     yield ""
 
 
-def _cell(value: object, column: str) -> str:
+def _cell(value: object, column: str, zone: tzinfo) -> str:
     """A job's name must not begin a line of its own."""
+    if isinstance(value, datetime):
+        return f"{value.astimezone(zone):%Y-%m-%d %H:%M}".removesuffix(" 00:00")
     return "".join(each if each.isprintable() else " " for each in for_people(value, column)[:WIDTH])

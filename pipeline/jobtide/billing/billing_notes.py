@@ -67,7 +67,7 @@ def budget_notes(fetch: Fetch, budgets: Sequence[Budget], aliases: Aliases) -> I
             yield f"a budget of {budget.account} names a user who has no job in the lake, {names[0]!r}" + (
                 "; with pseudonyms, letter case counts" * bool(aliases.key)
             )
-        elif users.get(None) and not any(own):
+        elif users.get(None) and not any(own) and not aliases.people.holders(names[0]):
             yield f"the budget of {names[0]} lacks any jobs that retention removed before it was in the config"
 
 

@@ -70,8 +70,9 @@ def replay(
         messages = archive.read_on(progress.track(files, description="replaying"), problems.append)
         landed = replay(messages, Lake(target), span, key)
     if rekey:
-        log_erasure.apply_key(Lake(target), key, Lake(settings.lake))
-        entry_erasure.apply_key(Lake(target), key, Lake(settings.lake))
+        renamed = log_erasure.new_names(Lake(settings.lake), Lake(target))
+        log_erasure.apply_key(Lake(target), key, renamed)
+        entry_erasure.apply_key(Lake(target), key, renamed)
     if not (since or until):
         problems += statements.copy(Lake(settings.lake), Lake(target))
     print_notes(f"{problem}; the new lake lacks what could not be read" for problem in problems)

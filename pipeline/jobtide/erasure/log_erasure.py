@@ -55,11 +55,11 @@ def erase(lake: Lake, gone: Forgotten, on_file: Callable[[Path], object]) -> Non
     _rewrite(lake, lambda messages: people.hidden(messages, rename, rename), on_file)
 
 
-def apply_key(lake: Lake, key: bytes | None, origin: Lake) -> None:
-    """For lines that were copied from a lake with another key, or none. Its jobs show who its pseudonyms are now."""
+def apply_key(lake: Lake, key: bytes | None, renamed: dict[str, str]) -> None:
+    """For lines that were copied from a lake with another key, or none. `renamed` has that lake's pseudonyms."""
     if not lake.names([log_files.TABLE]):
         return
-    if renamed := new_names(origin, lake):
+    if renamed:
         _rewrite(lake, lambda texts: people.with_other_pseudonyms(texts, renamed), lambda path: None)
     if key and (hide := hider(lake, key)):
         _rewrite(lake, hide, lambda path: None)

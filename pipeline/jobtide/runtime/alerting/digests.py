@@ -138,10 +138,9 @@ def _sections(
             users = [to.login] if to.login and not to.accounts else []
             scope = Scope(period.since, period.until, accounts=tree.below(to.accounts), users=users, tz=period.tz)
         request = config.request(reader.fetch, scope, report.columns(_GROUPS.get(report.name)), tree)
-        request = replace(
-            request, budgets=[each for each in request.budgets if each.is_chosen_by(scope, config.tariff.aliases)]
-        )
+        chosen = [each for each in request.budgets if each.is_chosen_by(scope, request.tariff.aliases)]
+        request = replace(request, budgets=chosen)
         if result := Question(report, request, reader, Lake(config.lake)).answer():
-            yield from letter.section(report.name, request.columns, result)
+            yield from letter.section(report.name, request.columns, result, ZoneInfo(period.tz))
             notes += result.notes
     yield from (f"Note: {note}." for note in dict.fromkeys(notes))

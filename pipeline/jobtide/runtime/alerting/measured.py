@@ -54,8 +54,8 @@ def budget_usage(config: Config, warn: Callable[[str], None]) -> list[Event]:
     request = Request(fetch, Scope(), [], Tree.load(fetch, config.accounts), config.tariff, config.budgets)
     for note in (
         *caveats.account_notes(fetch, request.tree, (budget.account for budget in config.budgets)),
-        *billing_notes.budget_notes(fetch, config.budgets, config.tariff.aliases),
-        *billing_notes.hidden_rates(config.tariff.rates),
+        *billing_notes.budget_notes(fetch, config.budgets, request.tariff.aliases),
+        *billing_notes.hidden_rates(request.tariff.rates),
     ):
         warn(note)
     usual = clusters[0]["cluster"] if len(clusters) == 1 else "all"
