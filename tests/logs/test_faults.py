@@ -162,10 +162,13 @@ def test_an_oom_kill_is_one_incident_with_the_daemons_account_of_it(site, step):
 
 
 @pytest.mark.parametrize("cut", range(1, 5))
-def test_an_oom_kill_stays_one_incident_if_its_log_is_rotated_meanwhile(site, cut):
+@pytest.mark.parametrize("names", [("messages.1", "messages", "copy"), ("copy", "messages", "messages.1", "messages")])
+def test_an_oom_kill_stays_one_incident_if_its_log_is_rotated_meanwhile(site, cut, names):
     lines = [line(-9, "up"), *oom(0, "/slurm/uid_7001/job_7").splitlines(keepends=True)]
-    for name, some in (("messages.1", lines[: cut + 1]), ("messages", lines[cut + 1 :])):
-        site.ingest(site.write(name, "".join(some)))
+    older, newer = "".join([*lines[: cut + 1], line(1, "my clock is fast", "cpu01")]), "".join(lines[cut + 1 :])
+    for name in names:
+        site.ingest(site.write(name, older if name == "messages.1" else newer))
+        assert len(site.values("FROM faults")) <= 1
     assert site.values("SELECT named_job, kind FROM faults") == [("7", "oom_kill")]
 
 

@@ -273,6 +273,27 @@ def test_a_log_that_is_ingested_now_and_then_as_it_grows_and_rotates_has_each_li
     assert site.values("SELECT sum(lines) FROM faults") == [(sum("Xid" in each for each in lines),)]
 
 
+@pytest.mark.parametrize("step", [1, -1])
+def test_a_rotation_is_seen_although_the_hosts_clocks_differ_and_the_lake_is_copied(site, new_site, tmp_path, step):
+    older = traditional(1, "a") + traditional(20, "tick") + traditional(22, "b").replace("gpu01", "cpu01")
+    files = [site.write("log/messages.1", older), site.write("log/messages", traditional(20, "tick") * 2)][::step]
+    site.ingest(files[0], options=OPTIONS)
+    for command in ("replay", "backup"):
+        copy = new_site()
+        assert jobtide(command, copy.lake, "--lake", site.lake).status == 0
+        copy.ingest(files[1].parent / ".." / "log" / files[1].name, options=OPTIONS)
+        assert count(copy) == 5
+
+
+@pytest.mark.parametrize("step", [1, -1])
+def test_dated_exports_that_share_a_second_repeat_none_of_its_lines(site, step):
+    shared = traditional(20, "tick") + traditional(20, "tock")
+    files = {"kern-2025-03-01": traditional(1, "a") + shared, "kern-2025-03-02": shared + traditional(40, "b")}
+    for name in list(files)[::step]:
+        site.ingest(site.write(name, files[name]), options=OPTIONS)
+    assert count(site) == 4
+
+
 def test_exports_under_one_name_may_both_have_the_second_at_which_they_meet(site):
     for seconds in ((1, 2, 2), (2, 2, 3)):
         site.ingest(site.write("today.log", "".join(traditional(at, "tick") for at in seconds)), options=OPTIONS)

@@ -45,7 +45,17 @@ def replay(
     """
     from jobtide.erasure import entry_erasure, log_erasure
     from jobtide.ingest.replay import replay
-    from jobtide.lake import archive, billing_tables, forgotten, gpu_map, modes, rules, sample_files, statements
+    from jobtide.lake import (
+        archive,
+        billing_tables,
+        forgotten,
+        gpu_map,
+        log_writer,
+        modes,
+        rules,
+        sample_files,
+        statements,
+    )
     from jobtide.lake.layout import Lake
 
     settings = settings_of(config, lake)
@@ -64,6 +74,7 @@ def replay(
     rules.record(Lake(target), key)
     forgotten.write(Lake(target), forgotten.read(Lake(settings.lake)))
     sample_files.copy(Lake(settings.lake), Lake(target), *span)
+    log_writer.copy_edges(Lake(settings.lake), Lake(target))
     gpu_map.copy(Lake(settings.lake), Lake(target))
     problems += billing_tables.copy(Lake(settings.lake), Lake(target))
     with progress_bar() as progress:

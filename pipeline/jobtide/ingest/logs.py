@@ -110,16 +110,15 @@ class LogLoader:
             files = map(log_writer.read, self._writer.staged())
             messages = (message for lines in files for message in packed(lines, self._import_id))
             asyncio.run(publish_messages(messages, kafka, log_topic(kafka.broker())))
-            outcome = "handed to Kafka"
+            outcome = ", handed to Kafka"
         else:
             lake = Lake(self._config.lake)
-            outcome = (
-                f"of which {self._writer.commit(lake, partial(hider, lake, self._config.pseudonym_key)):,} are new"
-            )
+            new = self._writer.commit(lake, partial(hider, lake, self._config.pseudonym_key))
+            outcome = f", of which {new:,} are new" if lake.root == self._lake.root else ""
         left_out = ", ".join(
             f"{self._counts[name]:,} {words}" for name, words in _LEFT_OUT.items() if self._counts[name]
         )
-        kept = f"{counted(self._counts.total(), 'log line')}: {self._counts[reader.KEPT]:,} kept, {outcome}"
+        kept = f"{counted(self._counts.total(), 'log line')}: {self._counts[reader.KEPT]:,} kept{outcome}"
         return f"{kept}; left out: {left_out}" if left_out else kept
 
     @cached_property

@@ -1,5 +1,7 @@
 """Remembers how the logs that were ingested begin and end, for their rotated copies. It keeps no text of theirs."""
 
+import re
+from copy import deepcopy
 from pathlib import Path
 
 import msgspec
@@ -11,7 +13,7 @@ from jobtide.logs.repeats import DISORDER
 from jobtide.logs.seams import Edges, Seams
 from jobtide.logs.spotting import BOOTING
 from jobtide_connectors.capture import Capture
-from jobtide_connectors.rotation import originals, unrotated
+from jobtide_connectors.rotation import unrotated
 
 KEPT = 30  # copies of one log, of those read last
 Copies = dict[int, tuple[Edges, Memory]]  # by their first times
@@ -22,12 +24,10 @@ class RotatedLogs:
         self._lake, self._by_file = lake, dict[Path, Copies]()
 
     def begin(self, first: Capture, began: int) -> tuple[Memory, Seams]:
-        copies = self._copies(first)
-        seams = Seams(began, [edges for edges, _ in copies.values()], is_rotated=bool(originals(first.origin)))
-        if not (seams.before and began - seams.before.reached <= DISORDER):
-            return Memory(), seams
-        _, left = copies[seams.before.began]
-        return msgspec.structs.replace(left, latest={}, subjects={**left.subjects}, boot_ids={**left.boot_ids}), seams
+        copies, suffix = self._copies(first).values(), first.origin.removeprefix(unrotated(first.origin))
+        seams = Seams(began, [edges for edges, _ in copies], len(re.findall(r"\d|old", suffix.removesuffix(".bz2"))))
+        before = (left for edges, left in copies if edges.began < began and abs(began - edges.reached) <= DISORDER)
+        return deepcopy(next(before, Memory())), seams
 
     def end(self, last: Capture, memory: Memory, seams: Seams) -> None:
         copies, edges = self._copies(last), seams.edges(memory.latest)
@@ -36,7 +36,7 @@ class RotatedLogs:
         since = edges.reached // 1000 - BOOTING * 1000
         subjects = {key: each for key, each in memory.subjects.items() if each.at >= since}
         copies.pop(edges.began, None)
-        copies[edges.began] = edges, msgspec.structs.replace(memory, latest={}, subjects=subjects)
+        copies[edges.began] = edges, msgspec.structs.replace(memory, latest={}, subjects=subjects, began=None)
 
     def save(self) -> None:
         for path, copies in self._by_file.items():
@@ -44,7 +44,8 @@ class RotatedLogs:
             self._lake.replace(path, msgspec.msgpack.encode(dict(list(copies.items())[-KEPT:])))
 
     def _copies(self, capture: Capture) -> Copies:
-        name = f"{capture.cluster}\n{unrotated(str(Path(capture.origin).absolute()))}"
+        origin = Path(capture.origin)
+        name = f"{capture.cluster}\n{unrotated(str(origin.parent.resolve() / origin.name))}"
         path = self._lake.log_edges / xxh3_128_hexdigest(name.encode(errors="replace"))
         if path not in self._by_file:
             self._by_file[path] = msgspec.msgpack.decode(path.read_bytes(), type=Copies) if path.exists() else {}

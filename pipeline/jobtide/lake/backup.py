@@ -12,7 +12,7 @@ from contextlib import closing, suppress
 from pathlib import Path
 from typing import NamedTuple
 
-from jobtide.lake import commits, damage, forgotten, gpu_map, manifest, modes, rules, statements
+from jobtide.lake import commits, damage, forgotten, gpu_map, log_writer, manifest, modes, rules, statements
 from jobtide.lake.layout import VERSION, Busy, Lake, commit_of, is_of_jobs, name_in_lake, sync
 from jobtide.lake.manifest import Entries, Entry
 from jobtide.lake.writer import LACKS_IDS, TABLES, LakeWriter
@@ -51,6 +51,7 @@ def back_up(lake: Lake, copy: Lake) -> Outcome:
             copy.replace(copy.imports, lake.imports.read_bytes(), 0o600)
         gpu_map.copy(lake, copy)
         rules.copy(lake, copy)
+        log_writer.copy_edges(lake, copy)
         with commits.locked(lake):
             entries = _entries_of(lake)
             lost = [name for name, entry in entries.items() if manifest.size_of(lake, name) != entry.size]

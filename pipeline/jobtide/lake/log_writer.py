@@ -126,6 +126,11 @@ def write(path: Path | pa.NativeFile, lines: pa.RecordBatch) -> None:
     pq.write_table(pa.table(lines), path, compression="zstd", use_dictionary=repeating, **options)
 
 
+def copy_edges(lake: Lake, target: Lake) -> None:
+    if lake.log_edges.exists():
+        shutil.copytree(lake.log_edges, target.log_edges, dirs_exist_ok=True)
+
+
 def take_back(lake: Lake, import_id: str) -> None:
     """Removes the lines that only this import gave. The caller holds the lock "logs"."""
     with commits.changing(lake, "logs") as draft_of:

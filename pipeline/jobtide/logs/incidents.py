@@ -1,7 +1,7 @@
 """Joins bursts of lines into incidents, whatever their order and however often they come, and announces each once."""
 
 from array import array
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from typing import Any, ClassVar
 
 import msgspec
@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from jobtide.changes.context import Context
 from jobtide.changes.tracker import Tracker
 from jobtide.model.events import event_id
-from jobtide.model.faults import Burst, GpuCard, Lead, Settled, sentence
+from jobtide.model.faults import ADRIFT, Burst, GpuCard, Lead, Settled, sentence
 from jobtide.model.forgotten import Forgotten
 
 WEEK = 7 * 86_400_000
@@ -74,11 +74,16 @@ class Faults(Tracker):
         self.unpublished |= {key: without(incident) for key, incident in self.unpublished.items()}
 
     def _add(self, burst: Burst, context: Context) -> None:
-        near = {each.fault_id: each for key in _weeks(burst, WEEK) for each in self.by_week.get(key, ())}.values()
+        adrift = f"{burst.group}/{ADRIFT}"
+        if burst.subject == adrift:
+            burst = replace(burst, subject=self._subject_before(burst) or adrift)
+        near = self._near(burst)
         if burst.is_echo and not all(each.burst.is_echo for each in near):
             return
         echoes = [each for each in near if each.burst.is_echo and not burst.is_echo]
         parts = [each for each in near if each.meets(burst) and each not in echoes]
+        if burst.subject != adrift:
+            parts += [each for each in self._near(replace(burst, subject=adrift)) if burst.goes_on_in(each.burst)]
         incident = _joined(burst, parts, echoes, context)
         is_same = len(parts) == 1 and not echoes and parts[0].fault_id == incident.fault_id
         if is_same and (parts[0].lines, parts[0].burst.lead) == (incident.lines, incident.burst.lead):
@@ -88,6 +93,16 @@ class Faults(Tracker):
             self.unpublished[incident.fault_id] = incident
         else:
             self._publish("updated" if parts or echoes else "detected", incident, context)
+
+    def _near(self, burst: Burst) -> Collection[Incident]:
+        return {each.fault_id: each for key in _weeks(burst, WEEK) for each in self.by_week.get(key, ())}.values()
+
+    def _subject_before(self, adrift: Burst) -> str | None:
+        """It looks through all incidents, which is rare: a log must begin in the middle of one."""
+        prefix = f"{adrift.node}/{adrift.group}/"
+        own = (each.burst for key, some in self.by_week.items() if key.startswith(prefix) for each in some)
+        before = [(each.began_at, each.subject) for each in own if each.goes_on_in(adrift)]
+        return max(before)[1] if before else None
 
     def _store(self, incident: Incident, replaced: list[Incident]) -> None:
         for old in replaced:

@@ -47,6 +47,7 @@ class Memory(msgspec.Struct):
     latest: dict[str, repeats.Latest] = {}
     subjects: dict[str, Subject] = {}
     boot_ids: dict[str, str] = {}
+    began: int | None = None
     reached: int | None = None
     has_envelopes: bool = False
 
@@ -165,12 +166,13 @@ class LogReader:
     def _gather(self, lines: pa.RecordBatch, capture: Capture, harvest: Harvest) -> Harvest:
         if not len(lines):
             return harvest
+        self.memory.began = self.memory.began or lines["logged_at"][0].as_py()
         self.memory.reached = lines["logged_at"][-1].as_py()
         numbers = repeats.numbered(lines, self.memory.latest)
         lines = with_columns(lines, repeat=self.seams.numbered(lines, numbers) if self.seams else numbers)
         harvest.findings += self._reboots(lines)
         if lines["is_known"].true_count:
-            found = self._spotter.findings(lines.filter(lines["is_known"]))
+            found = self._spotter.findings(lines.filter(lines["is_known"]), self.memory.began // 1000)
             harvest.findings += sorted(found, key=lambda each: each.began_at if isinstance(each, Burst) else 0)
         severities = pa.array(SEVERITIES).take(pc.bit_wise_and(lines["priority"], 7))
         lines = with_columns(lines, cluster=pa.repeat(capture.cluster, len(lines)), severity=severities)

@@ -4,7 +4,7 @@ Identical lines are told apart by their numbers. If a rotation falls between the
 0. So the file that is read first keeps a count of the lines at its edges, and the other numbers its own after those.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 import msgspec
 import pyarrow as pa
@@ -23,43 +23,65 @@ class Edges(msgspec.Struct, array_like=True):
 
     began: int
     reached: int
-    is_rotated: bool  # by its name
+    digits: int  # in the suffix that a rotation may have added to its name
+    first: int = 0  # the hash of that line
+    last: int = 0
     head: Counts = {}
     tail: Counts = {}
 
 
 class Seams:
-    def __init__(self, began: int, copies: Sequence[Edges], *, is_rotated: bool) -> None:
-        """Two files without a rotation's suffix are exports, and may both have the second at which they meet."""
-        copies = [each for each in copies if is_rotated or each.is_rotated]
-        self._own, self._shifted = Edges(began, began, is_rotated), set[int]()
-        earlier = (each for each in copies if each.began < began >= each.reached)
-        self.before = max(earlier, key=lambda each: each.reached, default=None)
-        self._after = min((each for each in copies if each.began > began), key=lambda each: each.began, default=None)
+    def __init__(self, began: int, copies: Sequence[Edges], digits: int) -> None:
+        self._own, self._shifted = Edges(began, began, digits), set[int]()
+        self._before = [each for each in copies if each.began < began and abs(began - each.reached) <= WIDTH]
+        self._after = [each for each in copies if each.began > began]
 
     def numbered(self, lines: pa.RecordBatch, numbers: pa.Array) -> pa.Array:
         """`numbers` count the identical lines of this file alone."""
-        own, times, after = self._own, lines["logged_at"], self._after
-        own.reached = times[-1].as_py()
-        taken, is_near = self.before.tail if self.before else {}, pc.less_equal(times, own.began + WIDTH)
-        if after and after.began - WIDTH <= own.reached <= after.began:
-            taken, is_near = taken | after.head, pc.or_(is_near, pc.greater_equal(times, after.began - WIDTH))
+        own, times = self._own, lines["logged_at"]
+        own.reached, [own.last] = times[-1].as_py(), repeats.digests(lines.slice(len(lines) - 1))
+        own.first = own.first or repeats.digests(lines.slice(0, 1))[0]
+        after = [each for each in self._after if abs(each.began - own.reached) <= WIDTH]
+        is_near = pc.less_equal(times, own.began + 2 * WIDTH)
+        is_near = pc.or_(is_near, pc.greater_equal(times, own.reached - 2 * WIDTH)) if after else is_near
 
         def shifted(some: pa.Array) -> pa.Array:
             near = lines.filter(is_near)
-            rows = list(zip(repeats.digests(near), near["logged_at"].to_pylist(), some.to_pylist(), strict=True))
-            self._shifted.update(digest for digest, _, _ in rows if digest in taken)
-            own.head |= {digest: number + 1 for digest, at, number in rows if at <= own.began + WIDTH}
+            digests, stamps = repeats.digests(near), near["logged_at"].to_pylist()
+            rows = list(zip(digests, stamps, some.to_pylist(), strict=True))
+            own.head |= {digest: number + 1 for digest, at, number in rows if at <= own.began + 2 * WIDTH}
+            taken = dict(self._of_neighbours(after, set(digests)))
+            self._shifted.update(taken.keys() & digests)
             return pa.array([number + taken.get(digest, 0) for digest, _, number in rows], pa.int32())
 
         return where(is_near, numbers, shifted)
+
+    def _of_neighbours(self, after: list[Edges], near: set[int]) -> Iterator[tuple[int, int]]:
+        own = self._own
+        for each in self._before:
+            if not _overlap(
+                each, own, each.last in own.head and (own.first in each.tail or own.began < each.reached - SECOND)
+            ):
+                yield from each.tail.items()
+        for each in after:
+            if not _overlap(own, each, each.first in near and own.last in each.head):
+                yield from each.head.items()
 
     def edges(self, latest: dict[str, repeats.Latest]) -> Edges:
         """Call it at the end of the file."""
         own = self._own
         last = (pair for each in latest.values() for pair in each.counts.items())
-        own.tail = {digest: count for digest, (at, count) in last if at >= own.reached - WIDTH}
+        own.tail = {digest: count for digest, (at, count) in last if at >= own.reached - 2 * WIDTH}
         for digest in self._shifted:
             own.head.pop(digest, None)
             own.tail.pop(digest, None)
         return own
+
+
+def _overlap(earlier: Edges, later: Edges, have_each_others_ends: bool) -> bool:
+    """Exports may share their last second too, so the names count. Only rotated copies have a number like .1."""
+    if not (digits := {earlier.digits, later.digits} - {0}):
+        return True
+    if later.began >= earlier.reached and min(digits) <= NUMBERED:
+        return False
+    return have_each_others_ends and earlier.last != later.first

@@ -15,7 +15,7 @@ from jobtide.logs.catalogue import Catalogue, Shape
 from jobtide.logs.columns import fits, keys_of, rows_where, where
 from jobtide.logs.people import without_people
 from jobtide.logs.repeats import MAX_NODES, SAME_LINE
-from jobtide.model.faults import NO_JOB, Burst, GpuCard, Lead, cards, gravity, pci_address
+from jobtide.model.faults import ADRIFT, ADRIFT_WITHIN, NO_JOB, Burst, GpuCard, Lead, cards, gravity, pci_address
 
 FOLLOWS_WITHIN = 30_000  # milliseconds
 _GRAVEST = ("hardware", "system")
@@ -60,8 +60,8 @@ class Spotter:
                 found = pc.or_(found, pc.replace_with_mask(own, own, fits(rows_where(messages, own), any_shape)))
         return found
 
-    def findings(self, lines: pa.RecordBatch) -> Iterator[Burst | GpuCard]:
-        """Takes candidates, with their times and their numbers among identical lines."""
+    def findings(self, lines: pa.RecordBatch, began_at: int) -> Iterator[Burst | GpuCard]:
+        """Takes candidates, with their times and their numbers among identical lines, and their log's first time."""
         bursts: dict[tuple[str, str, bool], Burst] = {}
         digests = keys_of(lines, (*SAME_LINE, "repeat")).cast(pa.binary()).to_pylist()
         columns = (lines[name].to_pylist() for name in ("node", "logged_at", "uptime_seconds", "message"))
@@ -79,7 +79,7 @@ class Spotter:
                 yield from cards(node, at / 1000, groups["pci"], groups["uuid"])
             if shape.role in ("card", "noise") or (shape.is_usual_at_boot and self._is_booting(node, at, uptime)):
                 continue
-            subject = self._subject(*grouped_as, node, at)
+            subject = self._subject(*grouped_as, node, at, is_early=at <= began_at + ADRIFT_WITHIN)
             if shape.role == "context":
                 continue
             mark, key = at // 1000 << 32 | xxh32_intdigest(digest), (node, subject.name, shape.role == "echo")
@@ -128,7 +128,7 @@ class Spotter:
                     left = left.filter(pc.invert(chosen))
         return found
 
-    def _subject(self, shape: Shape, groups: dict[str, str], node: str, at: int) -> Subject:
+    def _subject(self, shape: Shape, groups: dict[str, str], node: str, at: int, *, is_early: bool = False) -> Subject:
         group = shape.group or shape.kind
         last = self._subjects.pop(key := f"{node}/{group}", None)
         address = pci_address(groups.get("pci"))
@@ -136,6 +136,8 @@ class Spotter:
         is_others = last and len({owner, last.owner} - {None}) > 1  # the kernel leaves out some lines of context
         if shape.follows and not (address or is_others) and last and abs(at - last.at) <= FOLLOWS_WITHIN:
             subject = Subject(at, last.name, last.pci_address, last.job, last.owner)
+        elif shape.follows and is_early and not (address or is_others):
+            subject = Subject(at, f"{group}/{ADRIFT}", None, None, owner)
         else:
             job = groups.get("job") or self._job_in(groups.get("cgroup"))
             # The state holds no text that a user chose, such as the name of a process.

@@ -13,6 +13,8 @@ LOGS = "logs"  # what the events about nodes' logs have as their `scheduler`
 FATAL_WITHIN = 600  # seconds after a fault's last line in which the failure of a job is put down to it
 FATAL_ENDINGS = ("FAILED", "NODE_FAIL", "BOOT_FAIL", "OUT_OF_MEMORY", "REQUEUED")
 NO_JOB = ""  # what a fault has as its job if its line names something else, such as a system service
+ADRIFT = "adrift"  # the subject of a line that goes on from one before its log's beginning
+ADRIFT_WITHIN = 5000  # milliseconds
 _PCI = re.compile(r"(?:([0-9a-f]{1,8}):)?([0-9a-f]{2}:[0-9a-f]{2})(?:\.[0-7])?")
 
 
@@ -52,6 +54,13 @@ class Burst(Observation):
     @property
     def time(self) -> float:
         return self.last_at / 1000
+
+    @property
+    def group(self) -> str:
+        return self.subject.partition("/")[0]
+
+    def goes_on_in(self, other: "Burst") -> bool:
+        return not self.is_echo and self.began_at <= other.began_at <= self.last_at + ADRIFT_WITHIN
 
     @property
     def struck(self) -> tuple[int, int]:
