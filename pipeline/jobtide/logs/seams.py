@@ -15,6 +15,7 @@ from jobtide.logs.columns import where
 from jobtide.logs.times import SECOND
 
 WIDTH = 5 * SECOND  # of an edge: the hosts in one file do not quite agree about the time
+NUMBERED = 3  # digits; more are a date
 Counts = dict[int, int]  # by a line's hash
 
 
