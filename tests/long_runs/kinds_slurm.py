@@ -103,6 +103,8 @@ ACTIONS = {
     ],
     "SPECIAL_EXIT": [("scontrol", "release", "JOB")],
 }
+_RESIZE = r"(?m)^JobId=(\d+) .* JobState=RESIZING .* EndTime=(\S+)"
+SEEDS_A_LAB, TRIES = 10, 3
 OPEN_ATTEMPTS = """
 SELECT
     job_id, state, user_name, account, partition, qos, epoch(started_at)::BIGINT AS started_at, nodes, cpus, gpus,
@@ -260,32 +262,40 @@ def jobs_with_broken_records(lab):
     """Returns the raw ids and display ids of the jobs that, by its own jobcomp, 22.05 resized and then requeued.
 
     It keeps the time of the resize, and files the rerun under it. The rerun's own record has no end, or is missing.
-    Also returns those of which it has only a record that it made up from the end.
+    Also returns those of which accounting has only a record that it made up from the end, or has missed a resize.
     """
     resized, broken = {}, set()
-    lines = (lab.folder / "log/jobcomp.txt").read_text() if lab.version == "22.05" else ""
+    lines = (lab.folder / "log/jobcomp.txt").read_text()
     for job_id, state, submitted in re.findall(r"(?m)^JobId=(\d+) .* JobState=(\S+) .* SubmitTime=(\S+)", lines):
-        if resized.get(job_id, submitted) != submitted:
+        if resized.get(job_id, submitted) != submitted and lab.version == "22.05":
             broken.add(job_id)
         if state == "RESIZING":
             resized[job_id] = submitted
-    table = lab("sacct", "-aDXPn", "-S", "now-1days", "-E", "now", "-o", "JobIDRaw,JobID,JobName,Partition")
+    table = lab(
+        "sacct", "-aDXPn", "-S", "now-1days", "-E", "now", "-o", "JobIDRaw,JobID,JobName,Partition,Start,End,State"
+    )
     rows = [line.split("|") for line in table.splitlines()]
-    broken |= {row[0] for row in rows if row[2:] == ["allocation", ""]}
+    broken |= {row[0] for row in rows if row[2:4] == ["allocation", ""]}
+    resizes = [(job_id, time_in(lab, end)) for job_id, end in re.findall(_RESIZE, lines)]
+    for job_id, *_, start, end, state in (row for row in rows if row[4].isdigit() and row[5].isdigit()):
+        is_whole = state != "RESIZING" and any(each == job_id and int(start) < at <= int(end) for each, at in resizes)
+        broken |= (
+            {job_id} if is_whole and sum(row[0] == job_id and row[6] == "RESIZING" for row in rows) == 0 else set()
+        )
     tasks = re.findall(r"(?m)^JobId=(\d+) .* ArrayJobId=(\d+) ArrayTaskId=(\d+)", lines)
     rows += [(job_id, f"{array}_{task}") for job_id, array, task in tasks]
     return {name for row in rows if row[0] in broken for name in row[:2]}
 
 
-def differences_from_jobcomp(lab, site, zone):
+def time_in(lab, text):
+    return int(datetime.fromisoformat(text).replace(tzinfo=zoneinfo.ZoneInfo(lab.zone)).timestamp())
+
+
+def differences_from_jobcomp(lab, site):
     """For the jobs that accounting has wrong: when each attempt that ran ended, and on which nodes."""
     broken, lines = jobs_with_broken_records(lab), (lab.folder / "log/jobcomp.txt").read_text()
     told = {
-        (
-            job_id,
-            int(datetime.fromisoformat(end).replace(tzinfo=zoneinfo.ZoneInfo(zone)).timestamp()),
-            *lab.hosts(nodes),
-        )
+        (job_id, time_in(lab, end), *lab.hosts(nodes))
         for job_id, end, nodes in re.findall(r"(?m)^JobId=(\d+) .* EndTime=(\S+) NodeList=([a-z]\S*)", lines)
         if job_id in broken
     }
@@ -326,12 +336,13 @@ def differences_from_accounting(lab, site=None, ignoring=()):
 
 def check(lab, seeds, zone):
     prepare(lab)
+    lab.zone = zone
     process, workload, differences = lab.start(), Workload(lab), []
     for seed in seeds:
         found = workload.run(seed)
         print(f"seed {seed}: {len(found)} differences while its jobs ran", *found, sep="\n  ", flush=True)
         differences += found
-    differences += audit(lab)  # while some jobs still run
+    differences += audit(lab) and (time.sleep(15) or audit(lab))  # some jobs still run, and the lake may lag
     if lab.version != "22.05":
         lab("lab-as", "cy", "scrontab", "-r")
     for user in USERS:
@@ -346,7 +357,7 @@ def check(lab, seeds, zone):
     for seed in seeds[:2]:
         site, order = workload.from_files(seed, zone)
         found = differences_from_accounting(lab, site, ignoring=("max_rss_bytes", "cpu_seconds"))
-        differences += [(*each, order) for each in found + differences_from_jobcomp(lab, site, zone)]
+        differences += [(*each, order) for each in found + differences_from_jobcomp(lab, site)]
     states = Counter(attempt["state"] for attempt in lab.truth().values())
     print(f"Slurm {lab.version}, {len(seeds)} seeds: {states.total():,} attempts, {dict(states)}")
     print(f"  undone starts: {len(undone_starts(lab))}")
@@ -369,14 +380,26 @@ def zone_with_midnight_in(minutes, folder):
     return name, f"LAB{west}"
 
 
-def main(count="20", first="1", *versions):
-    seeds, results = range(int(first), int(first) + int(count)), []
-    for version in versions or slurm_lab.VERSIONS:
-        settings = {"LAB_MIN_JOB_AGE": "30", "LAB_SHARDS": "4", "LAB_EXTRA_DBD_CONF": "TrackWCKey=yes"}
+def one_lab(version, seeds):
+    """The workload sometimes crashes Slurm's own controller, which then loses jobs. Those seeds are run again."""
+    settings = {"LAB_MIN_JOB_AGE": "30", "LAB_SHARDS": "4", "LAB_EXTRA_DBD_CONF": "TrackWCKey=yes"}
+    for _ in range(TRIES):
         with tempfile.TemporaryDirectory() as zones:
             zone, posix_zone = zone_with_midnight_in(2, zones)
             with slurm_lab.running(version, TZ=posix_zone, LAB_EXTRA_CONF=CONF, **settings) as lab:
-                results.append(check(lab, seeds, zone))
+                try:
+                    return check(lab, seeds, zone)
+                except subprocess.CalledProcessError:
+                    if " is UP" in lab("scontrol", "ping", check=False):
+                        raise
+                    print(f"Slurm {version}: slurmctld has crashed", flush=True)
+    return False
+
+
+def main(count="20", first="1", *versions):
+    seeds = range(int(first), int(first) + int(count))
+    labs = [seeds[start : start + SEEDS_A_LAB] for start in range(0, len(seeds), SEEDS_A_LAB)]
+    results = [one_lab(version, some) for version in versions or slurm_lab.VERSIONS for some in labs]
     return not all(results)
 
 

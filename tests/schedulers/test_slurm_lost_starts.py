@@ -63,8 +63,9 @@ def test_a_record_that_has_lost_its_uid_does_not_make_its_user_the_canceller_of_
 
 @pytest.mark.parametrize("step", [1, -1])
 @pytest.mark.parametrize("state", ["COMPLETED", "CANCELLED"])
-def test_a_record_that_was_made_up_from_an_end_overrules_nothing(site, step, state):
-    stub = "JobID|State|Submit|Start|End|NodeList|AllocTRES|UID|User|Partition|QOS|JobName\n"
+@pytest.mark.parametrize("last_column", ["JobName", "Comment"])
+def test_a_record_that_was_made_up_from_an_end_overrules_nothing(site, step, state, last_column):
+    stub = f"JobID|State|Submit|Start|End|NodeList|AllocTRES|UID|User|Partition|QOS|{last_column}\n"
     stub += f"7|{state}|{iso(T0)}|None|{iso(T0 + 9)}|None assigned|{TRES}|0|bo||Unknown|allocation\n"
     completion = (
         f"JobId=7 UserId=bo(7002) GroupId=lab(7000) Name=train JobState={state} Partition=gpu TimeLimit=5"

@@ -45,7 +45,7 @@ class Lab:
         self.program = ["nsenter", "--net", "--target", (folder / "lab.pid").read_text().strip(), *PROGRAM]
 
     def __call__(self, program, *arguments, **how):
-        how |= {"check": True, "capture_output": True, "text": True, "cwd": self.folder}
+        how = {"check": True, "capture_output": True, "text": True, "cwd": self.folder} | how
         env = os.environ | {"SLURM_TIME_FORMAT": "%s", "SLURM_BITSTR_LEN": "0"}
         return subprocess.run([self.folder / "bin" / program, *map(str, arguments)], env=env, **how).stdout.strip()
 

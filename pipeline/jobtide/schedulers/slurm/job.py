@@ -102,8 +102,9 @@ def report(fields: Fields, rank: Rank, at: float | None) -> JobReport:
     if not is_poll and facts.display_id == fields.job_id and fields.job_id.isdigit():
         facts.display_id = None  # a task may be shown by its raw id, in jobcomp or just after a restart
     # If accounting has lost a job's first messages, it makes up a record from the last.
-    if is_stub := not is_poll and facts.name == "allocation" and not (start or facts.partition or fields.nodes):
-        facts.name = None
+    is_stub = rank == Rank.ACCOUNTING and not (start or fields.nodes) and bool(tres and fields.tres_is_allocated)
+    if facts.name == "allocation" and not (is_poll or start or facts.partition or fields.nodes):
+        facts.name, is_stub = None, True
     reached = stage(state)
     if is_poll and reached >= ENDING and not requeuing and end is None and fields.can_be_forged:
         raise ValueError(f"job {fields.job_id} is {state} with no end time, which Slurm never prints: forged?")

@@ -14,7 +14,7 @@ from jobtide.changes.conflicts import SLACK
 from jobtide.changes.parts import without_size
 from jobtide.model.forgotten import are_different
 from jobtide.model.observations import Allocation, Detail, JobFacts, JobReport, Rank, Share
-from jobtide.model.states import ENDED, ENDING, STARTED, stage
+from jobtide.model.states import CONTINUED, ENDED, ENDING, STARTED, stage
 from jobtide.schedulers.slurm import resources
 
 ZONE_STEP = 900  # seconds, of which every time zone's offset is a multiple
@@ -30,6 +30,8 @@ def divide(attempts: list[Attempt], report: JobReport) -> list[JobReport]:
         return [report]
     if resized_at := report.resized_at:
         return _around_resize(attempts, replace(report, resized_at=None), resized_at)
+    if missed := _missed_resize(_part_of(attempts, report), report):
+        return [without_size(_until(missed, report)), _from(missed, report, attempts)]
     report = _sent_to_its_part(attempts, report)
     if repaired := _without_overwritten_record(attempts, report):
         return repaired
@@ -37,6 +39,17 @@ def divide(attempts: list[Attempt], report: JobReport) -> list[JobReport]:
         return [_with_devices(attempts, moved[0]), *moved[1:], report]
     moved = _cut(attempts, report.facts.ended_at) if report.state == "RESIZING" and report.facts.ended_at else []
     return [_with_devices(attempts, report), *moved[1:]]
+
+
+def _missed_resize(part: Attempt | None, record: JobReport) -> int | None:
+    """Under load, accounting may keep one record, with the last size, across a resize that another source states."""
+    ends = (held.facts.ended_at for held in part.reports if held.state == "RESIZING") if part else ()
+    return next((at for at in ends if at and _spans(record, at)), None)
+
+
+def _spans(record: JobReport, at: int) -> bool:
+    facts, is_last = record.facts, record.rank == Rank.ACCOUNTING and record.state not in CONTINUED
+    return is_last and (facts.started_at or at) < at <= (facts.ended_at or 0)
 
 
 def _may_be_of_a_part(attempts: list[Attempt], report: JobReport) -> bool:
@@ -125,7 +138,11 @@ def _cut(attempts: list[Attempt], at: int, next_part: JobReport | None = None) -
         if held.rank == Rank.POLL and held.state in STARTED:
             held = replace(held, as_of=max(held.as_of, part.active_at))  # unchanged records are not reported
         is_later = held.rank < Rank.ACCOUNTING and held.state != "PENDING" and _moment(held) >= at
-        if is_later and (held.facts.started_at or 0) <= at and (next_part is None or _fits_into(next_part, held)):
+        if next_part is None and _spans(held, at):
+            moved.append(replace(held, allocation=_last_allocation(part, held.facts)))
+            held = without_size(_until(at, held))
+            part.reset_allocation()
+        elif is_later and (held.facts.started_at or 0) <= at and (next_part is None or _fits_into(next_part, held)):
             moved.append(replace(held, allocation=_last_allocation(part, held.facts)))
             held = _until(at, held)
         kept.append(held)
