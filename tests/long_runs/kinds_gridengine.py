@@ -240,7 +240,7 @@ def split_at_requeues(runs):
 
 
 def is_paused(letters):
-    return not set(letters).isdisjoint("sST")
+    return not set(letters).isdisjoint("sST") and "t" not in letters
 
 
 def play(cell, seeds, midnight):
@@ -316,13 +316,15 @@ def differences(cell, site, runs, *, sees):
         paused, doubt = cell.paused(run) if sees != "none" else (0, 0)
         if sees == "logged" and run.slots > 1:
             doubt += paused  # no record says in which other queues a parallel job has slots
+        if sees == "logged" and run.job_id in cell.unrecorded:
+            run = run._replace(slots=None, gpus=None)  # the file has no record of the job itself, so they are unknown
         checks = {
             "end": end and abs(end - run.end) <= LAG * (not run.is_timed),
             "owner and size": owner_and_size == [run.user, run.project, run.slots, run.gpus],
             "state": state in run.states,
             "CPU time": abs(cpu_seconds - run.cpu_seconds) < 0.02 or not run.is_timed,
             "run time": end and abs(run_seconds - (end - start - paused)) <= doubt,
-            "GPU time": end and abs(gpu_seconds - run.gpus * (end - start)) < 0.01,
+            "GPU time": end and abs(gpu_seconds - (run.gpus or 0) * (end - start)) < 0.01,
         }
         problems += [
             f"{name}: {row}, not {run} less {paused:.0f} s" for name, is_right in checks.items() if not is_right

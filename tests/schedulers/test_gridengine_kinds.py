@@ -254,6 +254,21 @@ def test_a_queue_is_suspended_while_a_job_is_on_its_way_to_it(site, step):
     assert site.values("SELECT run_seconds FROM jobs") == [(HOUR,)]
 
 
+def test_a_job_that_is_suspended_before_it_reaches_its_host_has_not_run(site):
+    site.ingest(poll(T + 1, listed("St")) + poll(T + 30, listed("t")))
+    assert site.values("SELECT state, started_at FROM jobs") == [("PENDING", None)]
+
+
+@pytest.mark.parametrize("wall", [2 * DAY, T + 2 * DAY - NIGHTS[0]])
+def test_only_the_queue_that_a_parallel_job_ends_in_suspends_it(site, wall):
+    changes = [(T + 10, "c02", "s"), (T + HOUR, "c01", "s"), (T + 2 * HOUR, "c01", "")]
+    queues = "".join(f"{at}:queue:all.q:{host}:{at}:{letters}\n" for at, host, letters in changes)
+    night = parallel("-q all.q", host="c02", end=NIGHTS[0], status=-1, wall=0)
+    last = parallel("-q all.q", start=NIGHTS[0], end=T + 2 * DAY, wall=wall)
+    site.ingest(logged(T, "delivered") + queues + reported(night) + reported(last))
+    assert site.values("SELECT run_seconds FROM jobs") == [(2 * DAY - HOUR,)]
+
+
 def test_the_log_alone_shows_a_suspension_that_began_before_the_start(site):
     suspended, resumed = (f"{at}:queue:all.q:c01:{at}:{letters}\n" for at, letters in ((T - 2, "s"), (T + HOUR, "")))
     site.ingest(suspended + logged(T, "delivered") + resumed + reported(run()))

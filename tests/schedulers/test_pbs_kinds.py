@@ -87,6 +87,15 @@ def test_a_rerun_after_a_release_is_not_taken_for_a_part(site):
     assert site.values(HOURS) == [(4 * (2 + 1 + 2), 2 + 1 + 2)]
 
 
+@pytest.mark.parametrize("step", [1, -1])
+def test_a_job_that_is_deleted_while_it_waits_to_run_again_is_not_billed_for_the_wait(site, step):
+    used = {"Exit_status": -11, "resources_used__walltime": 2 * HOUR}
+    rerun = on("a", "S", 10) + on("a", "R", 10 + 2 * HOUR, end=10 + 2 * HOUR, **used)
+    for text in (rerun, record("D", 10 * HOUR) + on("a", "E", 10 * HOUR, **used))[::step]:
+        site.ingest(text)
+    assert site.values(HOURS) == [(4 * 2, 2)]
+
+
 def test_spare_nodes_that_are_given_back_at_the_start_are_not_billed(site):
     site.ingest(on("abc", "S", 10) + on("ab", "s", 12) + on("ab", "E", 10 + HOUR))
     assert site.values(HOURS) == [(8, 2)]

@@ -67,15 +67,22 @@ class Cell(Tracker):
                 return
             self._add_parts(report, draft, context)
             demand.hosts = report.facts.nodes or ()
-            marks = self.queues.get(f"{report.facts.partition}@{demand.master}", ())
-            since = (report.facts.started_at or report.submitted_at or 0) - TASK_DELAY  # it was sent before it started
-            report.suspension_marks = tuple(mark for mark in marks if since <= mark.at <= report.as_of)
+            report.suspension_marks = self._queue_marks(report, demand)
         requests.apply(report, demand, self.units)
         if report.facts.gpus is None and self._lacks_unit(demand):
             run = report.facts.started_at or report.facts.ended_at
             waiting = Uncounted(report.job_id, report.rank, report.as_of, demand)
             keep(self.uncounted, f"{report.job_id}/{report.rank}/{run}", waiting, MAX_WAITING)
         context.pass_on(report, context)
+
+    def _queue_marks(self, report: JobReport, demand: Demand) -> tuple[SuspensionMark, ...]:
+        """At midnight, a parallel job's record may name the host of an earlier run. So its last one has all marks."""
+        if report.state == "RUNNING" and demand.slots > 1:
+            return ()
+        is_cut = report.may_be_clipped and report.rank == SLICE
+        began = 0 if is_cut else report.facts.started_at or report.submitted_at or 0
+        marks = self.queues.get(f"{report.facts.partition}@{demand.master}", ())
+        return tuple(mark for mark in marks if began - TASK_DELAY <= mark.at <= report.as_of)  # it was sent earlier
 
     def _keep_part(self, draft: JobDraft, context: Context) -> None:
         key = f"{context.source}/{draft.job_id}"

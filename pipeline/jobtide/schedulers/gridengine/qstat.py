@@ -110,7 +110,7 @@ def _state(letters: str) -> str:
     """A hold does not stop a running job. A job that is being sent to its host may still fail to start."""
     if not re.fullmatch(r"[dEhmrRsStTqwxPN]+", letters):
         raise ValueError(f"unknown job state {letters[:20]!r}")
-    if not _CAUSES.keys().isdisjoint(letters) and "q" not in letters:
+    if not _CAUSES.keys().isdisjoint(letters) and set(letters).isdisjoint("qt"):
         return "SUSPENDED"
     return "PENDING" if set(letters).isdisjoint("rmx") else "RUNNING"
 

@@ -17,6 +17,7 @@ def locate(attempts: list[Attempt], report: JobReport, cluster: str) -> tuple[At
     found, report = _IN_PARTS.locate(attempts, report, cluster)
     if found is None:
         return None, _as_restart(attempts, report) if _is_record(report, "T") else report
+    report = _ending_at_rerun(found, report)
     if report.state == "FAILED" and report.facts.signal and "CANCELLED" in found.inferred_endings:
         report = replace(report, state="CANCELLED")  # the job was deleted, and then had to be killed
     if not report.facts.nodes or report.facts.nodes != found.facts.nodes:
@@ -30,6 +31,18 @@ def locate(attempts: list[Attempt], report: JobReport, cluster: str) -> tuple[At
 
 def _is_record(report: JobReport, *types: str) -> bool:
     return report.rank == Rank.ACCOUNTING and report.native_state in types
+
+
+def _ending_at_rerun(attempt: Attempt, report: JobReport) -> JobReport:
+    """If a job is deleted while it waits to run again, its end record may repeat the start of the run before."""
+    for place, held in enumerate(attempt.reports):
+        if not (report.facts.started_at and held.facts.ended_at):
+            continue
+        if _is_record(held, "R") and _is_record(report, "E") and held.as_of < report.as_of:
+            return held
+        if _is_record(held, "E") and _is_record(report, "R") and report.as_of < held.as_of:
+            attempt.reports[place] = replace(report, allocation=None, usage=None)
+    return report
 
 
 def _as_restart(attempts: list[Attempt], report: JobReport) -> JobReport:
