@@ -48,6 +48,7 @@ def test_a_table_as_spreadsheets_and_databases_save_it(site, name):
         ("2026-03-02T08:01:00Z", "46083.334", "not an offset or a count of days"),
         ("\n1,", "\n1.2E+11,", "rounded"),
         ('"a, b"', '"a, b', "does not fit"),
+        ("ana", "an\ufffd", "save the file as CSV UTF-8"),
         ("1024", "many", "cpus: expected a number"),
     ],
 )
@@ -115,6 +116,18 @@ def test_a_lakes_jobs_go_round_the_trip(new_site, way):
     if way == "files":
         held = "SELECT cluster, job_id, node, gpu_index, gres_type, gpu_hours FROM gpu_allocations ORDER BY ALL"
         assert second.sql(held) == first.sql(held)
+
+
+def test_an_id_of_htcondor_is_not_taken_for_a_real_number(site):
+    rest = f",ana,4,{T},{T + 60}\n"
+    site.ingest("scheduler,job_id,user_name,cpus,started_at,ended_at\n" + f"htcondor,21.0{rest},22.0{rest},1e+05{rest}")
+    assert site.values("SELECT job_id FROM jobs ORDER BY 1") == [("100000",), ("21.0",), ("22",)]
+
+
+@pytest.mark.parametrize("options", [(), ("--format", "table")])
+def test_utf_16_is_refused_by_name(site, options):
+    (path := site.folder / "jobs.csv").write_text(CLEAN, "utf-16")
+    assert "save it as UTF-8" in site.ingest(path, options=options, status=1).err
 
 
 def test_gpus_that_were_released_early_stay_so(site):

@@ -1,5 +1,6 @@
 """Turns a framed snapshot of any format into observations, including when it is damaged."""
 
+import codecs
 import dataclasses
 import re
 from collections.abc import Callable, Collection, Iterator, Mapping
@@ -144,6 +145,9 @@ def observe(snapshot: Snapshot, fmt: Format | None) -> Iterator[Observation]:
             yield JobListing({}, whole=True)
         elif not snapshot.resumed:
             yield Failed("the poll printed nothing, so it is treated as failed")
+        return
+    if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+        yield Rejected("it is in UTF-16: save it as UTF-8")
         return
     if has_old_line_ends(data):
         yield Rejected("its lines end in a carriage return alone: save it with Unix or Windows line ends")

@@ -22,12 +22,21 @@ def text(cell: str) -> str:
     return cell[1:] if cell[0] == "'" and _GUARDED.match(cell) else cell
 
 
+def name(cell: str) -> str:
+    """Two names that differ only in an accent would be billed as one."""
+    if "\ufffd" in cell:
+        raise ValueError("it is not UTF-8: save the file as CSV UTF-8")
+    return text(cell)
+
+
 def job_id(cell: str) -> str:
     """A spreadsheet may have saved it as a real number."""
     if cell.isdecimal():
         return cell
     if re.fullmatch(r"\d[.,]\d{1,8}e\+\d+", cell, re.IGNORECASE):
         raise ValueError("a spreadsheet has rounded it: format that column as text")
+    if re.fullmatch(r"\de\+0\d", cell):  # as R writes 100000
+        return str(int(float(cell)))
     return re.sub(r"^(\d+)[.,]0+$", r"\1", text(cell))
 
 

@@ -18,6 +18,7 @@ from jobtide.wording import some
 
 Values = dict[str, Any]  # by column, without the empty cells
 _IDS = ("display_id", "array_job_id", "het_job_id")
+_OWN = ("job_id", "display_id")
 _TEXTS = ("name", "user_name", "account", "partition", "qos", "ended_by", "wckey", "reservation", "sluid")
 _COUNTS = ("cpus", "gpus", "memory_bytes", "billing", "energy_joules", "signal")
 _DURATIONS = ("wait_seconds", "run_seconds", "suspended_seconds", "time_limit_seconds", "cpu_seconds")
@@ -50,6 +51,8 @@ def parse(snapshot: Snapshot) -> Iterator[Observation]:
             if len(row.cells) < len(header.columns) or any(row.cells[len(header.columns) :]):
                 raise ValueError(f"the row does not fit the {len(header.columns)} columns of the header")
             values = _values(row.cells, readers)
+            if values.get("scheduler") == "htcondor":  # its 21.0 is no real number
+                values |= _values(row.cells, [(place, name, cells.text) for place, name, _ in readers if name in _OWN])
             if values.get("job_id", "").lower() not in _TOTALS:
                 reports = _reports(values, snapshot)
                 _check_is_one_job(reports[-1], endings)
@@ -91,6 +94,7 @@ def _readers(header: Header, snapshot: Snapshot) -> list[tuple[int, str, Callabl
     mark = "," if header.delimiter == ";" else "."
     by_name: dict[str, Callable[[str], object]] = {
         **dict.fromkeys((*_TEXTS, "cluster", "state", "native_state", "reason"), cells.text),
+        **dict.fromkeys(("user_name", "account"), cells.name),
         **dict.fromkeys((*_COUNTS, *_USAGE, "attempt"), partial(cells.amount, decimal_mark=mark)),
         **dict.fromkeys(_DURATIONS, partial(cells.seconds, decimal_mark=mark)),
         **dict.fromkeys(_TIMES, partial(cells.time, decimal_mark=mark, clock=snapshot.clock)),
@@ -101,6 +105,7 @@ def _readers(header: Header, snapshot: Snapshot) -> list[tuple[int, str, Callabl
         "is_presumed": _is_true,
         "listed_by": lambda cell: cell != "[]",
         "gres": shares.read,
+        "scheduler": str.lower,
     }
     return [(place, name, by_name[name]) for place, name in enumerate(header.columns) if name in by_name]
 

@@ -17,7 +17,8 @@ WITH copies AS (
 ), plain AS NOT MATERIALIZED (
     SELECT cluster, user_name, began, ended, cpus, gpus, display_id, job_id AS stem, true AS is_plain
     FROM audited SEMI JOIN named USING (cluster, began)
-    WHERE display_id = job_id AND array_job_id IS NULL AND het_job_id IS NULL AND NOT job_id GLOB '*[!0-9]*'
+    WHERE display_id = job_id AND coalesce(array_job_id, job_id) = job_id AND het_job_id IS NULL
+        AND NOT job_id GLOB '*[!0-9]*'
 ), stems AS MATERIALIZED (
     -- Jobs that merely look alike are common. But a number that is also the stem of another id gives the pair away.
     SELECT DISTINCT cluster, stem FROM named JOIN plain USING (cluster, stem, began)
