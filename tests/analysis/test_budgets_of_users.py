@@ -80,3 +80,9 @@ def test_the_pace_is_that_of_the_time_that_a_cluster_was_watched(site):
     billing.land(site, row(2, "01-01T00", "01-02T00", account="art"), options=("--cluster", "old"))
     site.configure('[[budget]]\naccount = "bio"\ngpu_hours = 576\n')
     assert columns(site, "runs_out_on", "report", "budgets") == [("2025-11-13",)]
+
+
+def test_one_that_began_after_the_lakes_last_update_is_not_taken_for_unused(site):
+    billing.land(site, row(1, "11-01T12", "11-03T12"))
+    site.configure('[[budget]]\naccount = "bio"\ngpu_hours = 5\nsince = 2025-12-01\n')
+    assert "the use of the budget of bio is unknown" in run(site, "report", "budgets")[1]

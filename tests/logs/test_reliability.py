@@ -63,6 +63,11 @@ def test_reliability_counts_each_failure_once_against_the_days_in_service(ten_da
     assert columns(report(ten_days, "reliability", "node", "--user", "bo"), "node") == [("gpu02",)]
 
 
+def test_node_days_after_the_last_poll_are_pointed_out(site):
+    site.ingest(node_poll(T0, gpu01=None) + node_poll(T0 + 60, gpu01=None, gpu02=None), line(10 * DAY, xid(79)))
+    assert "count in their last known state from" in jobtide("report", "reliability", "--lake", site.lake).err
+
+
 def test_faults_counts_incidents_and_what_they_cost(ten_days):
     names = "kind", "faults", "nodes", "lines", "jobs_killed", "users_hit", "lost_gpu_hours"
     lost = pytest.approx(2 * (2 + 8 / HOUR))

@@ -82,3 +82,24 @@ def test_a_node_has_the_state_that_it_had_at_the_periods_end(site):
     assert screens.data(f"nodes?{until}")["counts"]["DOWN"] == 1
     assert "DOWN fan For 2 min" in screens.text(f"node?name=g1&{until}")
     assert [row["state"] for row in screens.data("node?name=g1")["latest"]] == ["UP"]
+
+
+def test_a_moment_in_a_gap_is_marked_and_only_administrators_see_why(site):
+    site.ingest("".join(node_poll({"g1": None}, T0 + at) + poll([Attempt(1, T0, T0)], T0 + at) for at in (0, 60)))
+    site.ingest(poll([Attempt(1, T0, T0, T0 + 70)], T0 + 90))
+    gap = {"type": "source.gap", "cluster": "default", "source": "slurm-jobs", "reason": "cat: /secret: not found"}
+    add_events(site, "source", [gap | {"since": (T0 + 10) * 1000, "occurred_at": (T0 + 50) * 1000}])
+    for path in ("", "queue", "nodes"):
+        assert "was not watched at the period's end" in Screens(site).text(f"{path}?until={utc(T0 + 30)}")
+        assert "was not watched at the period's end" not in Screens(site).text(f"{path}?until={utc(T0 + 55)}")
+    assert "/secret" in Screens(site).text("charges?last=all")
+    for path in ("", "queue", "jobs?last=1h", "charges?last=all"):
+        assert "a gap in source" in (text := Screens(site, "ana").text(path)) and "/secret" not in text
+
+
+def test_the_jobs_that_ran_at_a_past_moment_are_one_click_away(site):
+    jobs = [Attempt(1, T0, T0, T0 + 100), Attempt(2, T0, T0, T0 + 300), Attempt(3, T0, T0 + 250, T0 + 300)]
+    site.ingest(polls(jobs, 400))
+    shown = Screens(site).data(f"?until={utc(T0 + 200)}")
+    listed = Screens(site).csv(shown["running_link"].removeprefix("./") + "&csv=jobs")
+    assert shown["now"]["running"] == 1 and [row["display_id"] for row in listed] == ["2"]

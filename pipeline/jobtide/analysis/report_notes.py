@@ -32,6 +32,14 @@ SELECT
     countif($first < $until AND $last >= $since AND $fits) AS chosen
 FROM $table WHERE $cluster
 """
+_PRESUMED_UP = """
+SELECT cluster, known_until, logged_until
+FROM coverage
+JOIN (SELECT cluster, max(last_at) AS logged_until FROM fault_events GROUP BY 1) USING (cluster)
+SEMI JOIN node_capacity USING (cluster)
+WHERE $cluster AND logged_until > known_until + INTERVAL 1 HOUR AND meets(known_until, logged_until, $since, $until)
+ORDER BY 1
+"""
 
 
 def row_notes(chosen: Report, request: Request, rows: list[Row], lake: Lake) -> Iterator[str]:
@@ -116,6 +124,11 @@ def _log_notes(chosen: Report, request: Request) -> Iterator[str]:
         yield f"the lake has no nodes' logs of the period, so {rest}"
     if chosen.name == "reliability":
         yield from caveats.gap_notes(fetch, scope, "the period includes", "jobs")
+        for row in fetch(scope.fill(_PRESUMED_UP)):
+            yield (
+                f"the nodes of {row['cluster']} count in their last known state from {stamp(row['known_until'])}"
+                f" until its last fault, at {stamp(row['logged_until'])}"
+            )
 
 
 def _sample_notes(request: Request, rows: list[Row], lake: Lake) -> Iterator[str]:

@@ -1,6 +1,7 @@
 """Warnings about rates, budgets and trees of accounts that are valid, but are probably not what was meant."""
 
 from collections.abc import Iterator, Sequence
+from datetime import UTC, datetime, timedelta
 
 from jobtide.billing.budgets import Budget
 from jobtide.billing.charges import Rate
@@ -8,6 +9,7 @@ from jobtide.erasure.aliases import Aliases
 from jobtide.model.conditions import listed, suggestion
 from jobtide.queries.accounts import Tree
 from jobtide.queries.scope import Fetch
+from jobtide.wording import stamp
 
 _NAMED = ("cluster", "partition", "account", "qos", "user_name")  # columns whose values are typed by hand
 _USERS = """
@@ -54,8 +56,12 @@ def unknown_names(fetch: Fetch, rates: Sequence[Rate], aliases: Aliases) -> Iter
 
 
 def budget_notes(fetch: Fetch, budgets: Sequence[Budget], aliases: Aliases) -> Iterator[str]:
-    clusters = [row["cluster"] for row in fetch("SELECT cluster FROM coverage")]
+    known = {row["cluster"]: row["jobs_known_until"] for row in fetch("FROM coverage")}
+    clusters = list(known)
     for budget in budgets:
+        last = max((at for name, at in known.items() if at and budget.cluster in (None, name)), default=None)
+        if last and budget.since and last < budget.since <= datetime.now(UTC) - timedelta(hours=1):
+            yield f"the use of the budget of {budget.account} is unknown: it began after the last update, {stamp(last)}"
         if budget.cluster and clusters and budget.cluster not in clusters:
             hint = suggestion(budget.cluster, clusters)
             yield f"the budget of {budget.account} names a cluster that the lake lacks, {budget.cluster!r}{hint}"

@@ -101,8 +101,8 @@ def gap_notes(fetch: Fetch, scope: Scope, opening: str, subject: str = "jobs") -
     first, ends = found[0], [gap["ended_at"] for gap in found]
     sources = some(sorted({f"{gap['source']} of {gap['cluster']}" for gap in found}), 3)
     span = f"from {stamp(first['began_at'])} " + ("until now" if None in ends else f"to {stamp(max(ends))}")
-    if len(found) == 1:
-        yield f"{opening} a gap in source {sources}, {span}: {first['reason']}"
+    if len(found) == 1:  # the reason may quote a command's output, which is not for every viewer
+        yield f"{opening} a gap in source {sources}, {span}" + ("" if scope.visible else f": {first['reason']}")
     else:
         yield f"{opening} {len(found)} gaps in the sources {sources}, {span}; `jobtide sql 'FROM gaps'` lists them"
 

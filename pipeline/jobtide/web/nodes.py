@@ -28,7 +28,7 @@ def nodes(visit: Visit) -> dict[str, Any]:
     for row in totals(visit, among):
         counts[row["state"]] += row["nodes"]
     return {
-        "notes": chain(unknown_node(visit), left_out(visit)),
+        "notes": chain(unknown_node(visit), left_out(visit), recency.gap_at_end(visit)),
         "counts": counts,
         "nodes": replace(listing(visit, "nodes", condition), is_main=True),
         "outages": outages(visit, visit.scope, condition),

@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import replace
+from datetime import timedelta
 from itertools import chain
 from typing import Any
 
@@ -30,6 +31,7 @@ def overview(visit: Visit) -> dict[str, Any]:
         and sum(row["gpus"] or 0 for row in present),
         "nodes": sum(row["nodes"] for row in present),
         "nodes_out": sum(row["nodes"] for row in present if row["state"] != "UP"),
+        "running_link": _running_link(visit),
         "frame": frame(visit),
         "hours": Table(visit, "hours", hours, ["account", "gpu_hours"], most=7),
         "gpu_hours": sum(row["gpu_hours"] for row in hours),
@@ -49,6 +51,13 @@ def knows_end(visit: Visit) -> bool:
     """Whether the jobs of any chosen cluster are known at the period's end."""
     first, last, end = visit.known("known_since"), visit.known("jobs_known_until"), visit.window.until
     return bool(first and last and first <= end <= last + recency.OUTDATED)
+
+
+def _running_link(visit: Visit) -> str:
+    """An outcome is a job's latest, so those that ran at a past moment are chosen by their times."""
+    if not (until := visit.scope.until):
+        return visit.link("jobs", outcome="running", since=None, last="24h")
+    return visit.link("jobs", which="ran", since=visit.stamp(until - timedelta(seconds=1)), last=None)
 
 
 def _sources(visit: Visit) -> Table:

@@ -4,7 +4,8 @@ import time
 from collections.abc import Iterator
 from datetime import UTC, datetime, timedelta
 
-from jobtide.queries.scope import Row
+from jobtide.queries import caveats
+from jobtide.queries.scope import Row, Scope
 from jobtide.service.source_health import source_health
 from jobtide.web.visit import Visit
 from jobtide.wording import duration, some, stamp
@@ -44,9 +45,20 @@ def notes(visit: Visit) -> Iterator[str]:
 
 def job_notes(visit: Visit) -> Iterator[str]:
     """Says which clusters' jobs are not known at the end of the period."""
+    yield from gap_at_end(visit)
     for row in visit.chosen:
         name, last, end = row["cluster"], row["jobs_known_until"], visit.window.until
         if last and last < end - OUTDATED:
             yield f"the counts at the period's end leave out the jobs of {name}, last seen at {stamp(last)}"
         elif last and last < end - LATE:
             yield f"the jobs of {name} count as they were at {stamp(last)}"
+
+
+def gap_at_end(visit: Visit) -> Iterator[str]:
+    end = visit.window.until
+    for gap in caveats.gaps(visit.fetch, Scope(end - timedelta(seconds=1), end, visit.scope.cluster)):
+        if gap["ended_at"] and gap["ended_at"] > end:  # `notes` tells of one that goes on
+            yield (
+                f"{gap['source']} of {gap['cluster']} was not watched at the period's end,"
+                f" so what is shown for then may be from {stamp(gap['began_at'])}"
+            )

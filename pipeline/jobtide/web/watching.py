@@ -33,7 +33,8 @@ def notes(visit: Visit, scope: Scope) -> Iterator[str]:
         elif first and scope.until and first > scope.until:
             yield f"{name} was not watched in this period: its first data is from {stamp(first)}"
         elif first:
-            yield from caveats.gap_notes(visit.fetch, Scope(scope.since, scope.until, name), "the period includes")
+            own = Scope(scope.since, scope.until, name, visible=scope.visible)
+            yield from caveats.gap_notes(visit.fetch, own, "the period includes")
             if "until" in visit.filters and scope.until and last and last < scope.until:
                 yield f"{name} counts as not watched after its last update on jobs, {stamp(last)}"
 

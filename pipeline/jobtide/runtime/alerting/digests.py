@@ -136,7 +136,8 @@ def _sections(
         scope = Scope(period.since, period.until, tz=period.tz, visible=to.visible)
         if report.name == "budgets":
             users = [to.login] if to.login and not to.accounts else []
-            scope = Scope(period.since, period.until, accounts=tree.below(to.accounts), users=users, tz=period.tz)
+            # A budget counts all use, but the notes are still those for someone who sees only a part.
+            scope = replace(scope, accounts=tree.below(to.accounts), users=users, visible=to.visible and "true")
         request = config.request(reader.fetch, scope, report.columns(_GROUPS.get(report.name)), tree)
         chosen = [each for each in request.budgets if each.is_chosen_by(scope, request.tariff.aliases)]
         request = replace(request, budgets=chosen)
