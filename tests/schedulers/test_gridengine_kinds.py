@@ -166,12 +166,16 @@ def test_a_job_that_is_rescheduled_after_midnight_has_two_runs(site):
     assert site.values(SIZES) == [("REQUEUED", 2 * DAY, 1, 1), ("COMPLETED", 10, 1, 0)]
 
 
-def test_a_job_that_outlives_its_requeue_is_billed_once(site):
-    untimed = f"{T + HOUR}:acct:" + fields(run(submit=0, start=0, end=0, failed=25))
-    again = logged(T + HOUR, "delivered").replace(f":{T - 60}:", f":{T + HOUR}:")
-    site.ingest(logged(T, "delivered") + untimed + logged(T + HOUR, "restart") + again + reported(run()))
-    site.ingest(fields(run()))
-    assert site.values(SIZES) == [("REQUEUED", HOUR, 1, 0), ("COMPLETED", HOUR, 1, 0)]
+@pytest.mark.parametrize(("first", "second"), [(HOUR, HOUR), (4, 3), (8, 0)])
+def test_a_job_that_outlives_its_requeue_is_billed_once(site, first, second):
+    untimed, whole = (
+        f"{T + first}:acct:" + fields(run(submit=0, start=0, end=0, failed=25)),
+        run(end=T + first + second),
+    )
+    again = logged(T + first, "delivered").replace(f":{T - 60}:", f":{T + first}:")
+    site.ingest(logged(T, "delivered") + untimed + logged(T + first, "restart") + again + reported(whole))
+    site.ingest(fields(whole))
+    assert site.values(SIZES) == [("REQUEUED", first, 1, 0), ("COMPLETED", second, 1, 0)]
 
 
 def logged_for_task(at, event, submitted):

@@ -62,7 +62,7 @@ def _outlived_requeue(first: Attempt, second: Attempt, report: JobReport) -> boo
     if not (start and end and began and began_again) or report.state == "REQUEUED":
         return False
     is_same_end = abs((second.facts.ended_at or end) - end) <= LOG_DELAY
-    covers_both = abs(began - start) <= SLACK and start + LOG_DELAY < began_again < end
+    covers_both = abs(began - start) <= SLACK and start + SLACK < began_again <= end
     return first.state == "REQUEUED" and covers_both and is_same_end
 
 
