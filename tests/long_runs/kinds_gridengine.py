@@ -316,8 +316,8 @@ def differences(cell, site, runs, *, sees):
         paused, doubt = cell.paused(run) if sees != "none" else (0, 0)
         if sees == "logged" and run.slots > 1:
             doubt += paused  # no record says in which other queues a parallel job has slots
-        if sees == "logged" and run.job_id in cell.unrecorded:
-            run = run._replace(slots=None, gpus=None)  # the file has no record of the job itself, so they are unknown
+        if sees == "logged" and run.job_id in cell.unrecorded and owner_and_size[2] is None:
+            run = run._replace(slots=None, gpus=None)  # unless it ran at midnight, the file has no record of its size
         checks = {
             "end": end and abs(end - run.end) <= LAG * (not run.is_timed),
             "owner and size": owner_and_size == [run.user, run.project, run.slots, run.gpus],
