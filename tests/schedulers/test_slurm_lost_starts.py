@@ -1,10 +1,11 @@
 """What Slurm 22.05's accounting loses of a requeued attempt: its start, and for a while its place in an array."""
 
 import json
+from dataclasses import replace
 
 import pytest
 
-from tests.support.simulation import T0, iso
+from tests.support.simulation import T0, Attempt, iso, poll, polls
 
 TRES = "billing=2,cpu=2,gres/gpu=1,node=1"
 RUNS = "SELECT epoch(started_at)::BIGINT, run_seconds, nodes, billing FROM jobs ORDER BY submitted_at"
@@ -76,3 +77,27 @@ def test_a_record_that_was_made_up_from_an_end_overrules_nothing(site, step, sta
     for text in (stub, completion)[::step]:
         site.ingest(text)
     assert site.values("SELECT name, qos, nodes, run_seconds FROM jobs") == [("train", "normal", ["gpu02"], 8)]
+
+
+def with_kept_submit_time():
+    """The job runs for a minute, is requeued and waits, and is cancelled. Its sources still name the node."""
+    run = Attempt(7, T0, T0, T0 + 60, "REQUEUED", gpus={"gpu02": [0]})
+    waiting = Attempt(7, T0, None, T0 + 9000, "CANCELLED", restarts=1, gpus=run.gpus)
+    cancelled = replace(waiting, start=waiting.end)
+    head = "JobID|State|Submit|Start|End|NodeList|AllocTRES\n"
+    return {
+        "polls": poll([run], T0 + 59) + polls([waiting], 70, 8990) + poll([cancelled], T0 + 9001),
+        "jobcomp": run.jobcomp_line() + cancelled.jobcomp_line().replace("NodeCnt=1", "NodeCnt=0"),
+        "early": f"{head}7|REQUEUED|{iso(T0)}|{iso(T0)}|{iso(T0 + 60)}|gpu02|{run.tres}\n",
+        "late": f"{head}7|CANCELLED by 0|{iso(T0)}|None|{iso(T0 + 9000)}|gpu02|{run.tres}\n",
+    }
+
+
+@pytest.mark.parametrize(
+    "names", ["polls", "jobcomp", "early late", "late early", "late jobcomp", "polls late", "jobcomp polls late"]
+)
+def test_a_requeued_job_that_keeps_its_submit_time_is_billed_for_its_run_alone(site, names):
+    for name in names.split():
+        site.ingest(with_kept_submit_time()[name])
+    seconds = 59 if names.startswith("polls") else 60
+    assert site.values("SELECT run_seconds, nodes FROM jobs") == [(seconds, ["gpu02"])]

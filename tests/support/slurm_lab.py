@@ -17,7 +17,7 @@ LOGINS = {"0": "root", "7001": "ana", "7002": "bo", "7003": "cy"}
 ENDINGS = "--state=BF,CA,CD,DL,F,NF,OOM,PR,RQ,RS,TO"
 _COLUMNS = (
     "JobIDRaw,JobID,User,Account,Partition,QOS,State,ExitCode,Submit,Eligible,Start,End,ElapsedRaw,TimelimitRaw,"
-    "NodeList,AllocTRES,WCKey,Reservation,MaxRSS,TotalCPU,JobName"
+    "NodeList,AllocTRES,WCKey,Reservation,MaxRSS,TotalCPU,Suspended,JobName"
 )
 _IN_THE_LAKE = """
 SELECT
@@ -94,7 +94,8 @@ class Lab:
             if row["Start"] == "None" and scripts:  # 22.05 can lose the start of an attempt whose script ran
                 start, end = scripts[0]["Start"], scripts[0]["End"]
                 end = end if end.isdigit() and int(row["End"]) - int(end) > 5 else row["End"]  # it was held since
-                row |= {"Start": start, "End": end, "ElapsedRaw": int(end) - int(start)}
+                paused = sum(int(part) * 60**place for place, part in enumerate(row["Suspended"].split(":")[::-1]))
+                row |= {"Start": start, "End": end, "ElapsedRaw": int(end) - int(start) - paused}
             peak = max((_bytes(step["MaxRSS"]) for step in steps if step["MaxRSS"]), default=None)
             attempts[row["JobIDRaw"], int(row["Submit"])] = self._attempt(row) | {"max_rss_bytes": peak}
         return attempts

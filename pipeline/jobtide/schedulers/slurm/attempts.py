@@ -5,9 +5,9 @@ from msgspec.structs import replace
 from jobtide.changes import by_submit_time
 from jobtide.changes.attempt import Attempt
 from jobtide.changes.by_submit_time import AFTERMATH, by_moment
-from jobtide.model.observations import JobReport, Rank
-from jobtide.model.states import STARTED
-from jobtide.schedulers.slurm.job import STARTS_AT_SUBMIT
+from jobtide.model.observations import JobFacts, JobReport, Rank
+from jobtide.model.states import CONTINUED, STARTED
+from jobtide.schedulers.slurm.job import STARTS_AT_SUBMIT, outlasts_script
 
 
 def locate(attempts: list[Attempt], report: JobReport, cluster: str) -> tuple[Attempt | None, JobReport]:
@@ -20,11 +20,38 @@ def locate(attempts: list[Attempt], report: JobReport, cluster: str) -> tuple[At
     if report.notices and any(each.state == "RESIZING" for each in attempts):
         report = replace(report, notices=tuple(each for each in report.notices if each != STARTS_AT_SUBMIT))
     found, report = by_submit_time.locate(attempts, report, cluster)
+    if found and found.facts.started_at:
+        report = _without_later_wait(found, _as_requeue(found, report))
     is_open_record = report.rank == Rank.ACCOUNTING and report.state in (*STARTED, "PENDING")
     if found and is_open_record and any(held.rank == Rank.POLL for held in found.reports):
         # Accounting shows a job whose end it has missed as running for ever, so polls decide how long it runs.
         report = replace(report, as_of=report.facts.started_at or report.submitted_at or report.as_of)
     return found, report
+
+
+def _as_requeue(run: Attempt, report: JobReport) -> JobReport:
+    """22.05 sometimes leaves a requeued job with the submit time of the run that has ended."""
+    is_rerun = report.state == "PENDING" and (report.facts.restarts or 0) > (run.facts.restarts or 0)
+    if (
+        not (is_rerun and report.rank == Rank.POLL and run.facts.restarts is not None)
+        or run.current.state == "RESIZING"
+    ):
+        return report
+    ended_at = run.facts.ended_at or max(int(run.active_at), run.facts.started_at or 0)
+    return replace(report, state="REQUEUED", reason=None, facts=JobFacts(ended_at=ended_at))
+
+
+def _without_later_wait(run: Attempt, report: JobReport) -> JobReport:
+    """If it is then cancelled, that record has no start, and an end long after the run's."""
+    reports = [*run.reports, report]
+    ends = [each.facts.ended_at for each in reports if each.facts.started_at or each.state in CONTINUED]
+    if ran_until := min(filter(None, ends), default=None):
+        for place, each in enumerate(reports):
+            has_waited = each.state == "CANCELLED" and each.rank >= Rank.POLL and not each.facts.started_at
+            if has_waited and outlasts_script(each.facts.ended_at, ran_until):
+                reports[place] = replace(each, facts=replace(each.facts, ended_at=ran_until, nodes=None))
+    *run.reports, report = reports
+    return report
 
 
 def _awaits_restart(attempt: Attempt, at: int) -> bool:

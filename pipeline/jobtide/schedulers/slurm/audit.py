@@ -39,7 +39,7 @@ def _read(output: str, span: Span) -> Iterator[Booked]:
             began = max(int(start), int(submit))
             seconds = max(min(int(start) + int(elapsed), int(end)) - began, 0)
             yield Booked(job_id, account, began, int(end), seconds, counts["cpu"], counts.get("gres/gpu"))
-        elif state in ("REQUEUED", "PREEMPTED", "NODE_FAIL"):  # 22.05 can lose the start of such a run
+        elif "cpu" in counts or state in ("REQUEUED", "PREEMPTED", "NODE_FAIL"):  # 22.05 can lose a run's start
             yield Booked(job_id, account, int(end), int(end), None, None, None)
 
 

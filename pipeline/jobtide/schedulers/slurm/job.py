@@ -110,6 +110,8 @@ def report(fields: Fields, rank: Rank, at: float | None) -> JobReport:
         raise ValueError(f"job {fields.job_id} is {state} with no end time, which Slurm never prints: forged?")
     # A job that is cancelled while it waits is given a start time, but no nodes.
     never_ran = reached == ENDED and fields.nodes == () and (start or inf) >= (end or start or 0)
+    if is_poll and state == "CANCELLED" and facts.restarts and start == end and not fields.run_time:
+        never_ran = True  # it may still show the nodes of its last run
     ran = state not in ("PENDING", "REVOKED") and not never_ran
     notices: tuple[str, ...] = ()
     elapsed = fields.run_time

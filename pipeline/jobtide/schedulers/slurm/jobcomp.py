@@ -50,7 +50,8 @@ def _read(record: str, snapshot: Snapshot) -> Iterator[JobReport]:
     facts.cpus = values.optional(values.count, cpus) or None
     facts.time_limit_seconds = values.optional(values.time_limit, limit)
     facts.wckey, facts.reservation = values.wckey(keys.get("WcKey")), values.text(keys.get("ReservationName"))
-    hosts = values.hosts(nodes)
+    # A requeued job that is cancelled while it waits may still name the nodes of its last run.
+    hosts = () if state == "CANCELLED" and started == ended and " NodeCnt=0 " in middles[0][0] else values.hosts(nodes)
     times = job.read_times(snapshot.clock, (keys.get("SubmitTime", ""), started, ended), None, None)
     times = job.completion_times(state, times)
     facts.eligible_at = values.optional(snapshot.clock.latest, keys.get("EligibleTime", ""), times.start or times.end)
