@@ -15,7 +15,9 @@
         SELECT *, coalesce(run_seconds, epoch(counted_until - started_at) - coalesce(suspended_seconds, 0)) AS seconds
         FROM timed_runs
         WHERE $jobs AND counted_until >= $since AND may_reach(ended_at, $since)
-        QUALIFY count(*) OVER (PARTITION BY $by) >= 10  -- most names have fewer runs, and could get no advice
+            AND hash($by) IN (  -- most names have fewer runs, and could get no advice
+                SELECT hash($by) FROM jobs WHERE may_reach(ended_at, $since) GROUP BY ALL HAVING count(*) >= 10
+            )
     )
     WHERE seconds > 0
 ), needs AS (

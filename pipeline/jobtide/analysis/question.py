@@ -49,7 +49,7 @@ class Question:
 
     def run(self) -> Answer:
         """The rows also have what `row_notes` needs."""
-        columns, rows = self.reader.session().query(self.sql)
+        columns, rows = self.reader.session().query(self.sql, ordered=True)
         return Answer([name for name in columns if name != "notes"], map(with_money, rows))
 
     def general_notes(self, fetch: Fetch) -> Iterator[str]:

@@ -10,7 +10,7 @@ WITH attempts AS (
         coalesce(spans.began_at, queued_at) AS began_at,
         coalesce(spans.ended_at, started_at, counted_until) AS left_at
     FROM attempts
-    LEFT JOIN pending_spans spans USING (run_key)
+    LEFT JOIN pending_spans_of('attempts') spans USING (run_key)
 ), clipped AS (
     SELECT *, seconds_within(began_at, left_at, since, until) * tasks / 3600 AS hours
     FROM waits
