@@ -273,6 +273,12 @@ def test_only_the_queue_that_a_parallel_job_ends_in_suspends_it(site, wall):
     assert site.values("SELECT run_seconds FROM jobs") == [(2 * DAY - HOUR,)]
 
 
+def test_a_parallel_job_that_still_runs_is_not_billed_for_its_queues_suspension_before_midnight(site):
+    queues = "".join(f"{at}:queue:all.q:c01:{at}:{letters}\n" for at, letters in ((T + HOUR, "s"), (T + 2 * HOUR, "")))
+    site.ingest(logged(T, "delivered") + queues + reported(parallel("-q all.q", end=NIGHTS[0], status=-1, wall=0)))
+    assert site.values("SELECT state, suspended_seconds FROM jobs") == [("RUNNING", HOUR)]
+
+
 def test_the_log_alone_shows_a_suspension_that_began_before_the_start(site):
     suspended, resumed = (f"{at}:queue:all.q:c01:{at}:{letters}\n" for at, letters in ((T - 2, "s"), (T + HOUR, "")))
     site.ingest(suspended + logged(T, "delivered") + resumed + reported(run()))

@@ -96,6 +96,12 @@ def test_a_job_that_is_deleted_while_it_waits_to_run_again_is_not_billed_for_the
     assert site.values(HOURS) == [(4 * 2, 2)]
 
 
+def test_a_job_that_starts_again_in_the_second_in_which_a_host_refused_it_is_billed(site):
+    refused = on("a", "S", 10) + on("a", "R", 10, end=10, Exit_status=-3)
+    site.ingest(refused + on("b", "S", 10) + on("b", "E", 10 + HOUR))
+    assert site.values(HOURS)[0][0] == 4
+
+
 def test_spare_nodes_that_are_given_back_at_the_start_are_not_billed(site):
     site.ingest(on("abc", "S", 10) + on("ab", "s", 12) + on("ab", "E", 10 + HOUR))
     assert site.values(HOURS) == [(8, 2)]

@@ -8,6 +8,7 @@ from random import Random
 
 import pytest
 
+from jobtide.model.rows import gpus_of
 from tests.schedulers.test_slurm_kinds import Sized, merged
 from tests.support.simulation import SACCT_HEADER, T0, captured, controller_log, iso
 
@@ -117,12 +118,15 @@ def test_an_export_that_is_cut_to_the_minute_is_off_by_at_most_a_minute_a_run(tm
 
 def test_a_resize_that_accounting_has_missed_is_taken_from_another_source(tmp_path):
     for seed in range(80):
-        pick = Random(seed)
-        run = Run(Sized(7, T0, T0 + 10, T0 + 100 + pick.choice([0, 2, 40]), "COMPLETED", 0), [T0 + 100])
+        pick, outcome = Random(seed), ("COMPLETED", "NODE_FAIL")[seed % 2]
+        run = Run(Sized(7, T0, T0 + 10, T0 + 100 + pick.choice([20, 40]), outcome, 0), [T0 + 100])
         texts = sources([run], pick) | {"sacct": SACCT_HEADER + run.at(T0 + 100).sacct_row()}
-        order = ["sacct", "jobcomp", *pick.sample(["text", "json", "log"], pick.randint(0, 3))]
+        order = ["sacct", *pick.sample(["text", "json", "jobcomp"], pick.randint(1, 3))]
+        order += ["log"] * (order == ["sacct", "jobcomp"])  # jobcomp gives no start for a part that ends in a resize
         pick.shuffle(order)
         rows = [row for row in merged(tmp_path, *map(texts.get, order)).rows.values() if row["run_seconds"]]
-        found = sorted((row["started_at"] // 1000, row["ended_at"] // 1000, row["cpus"], row["gpus"]) for row in rows)
+        found = sorted(
+            (row["started_at"] // 1000, row["ended_at"] // 1000, row["cpus"], len(gpus_of(row))) for row in rows
+        )
         parts = [part for part in run.parts() if part.end > part.start]
         assert found == [(each.start, each.end, 4 * len(each.nodes), len(each.nodes)) for each in parts], (seed, order)

@@ -65,9 +65,11 @@ class Cell(Tracker):
             if draft.task:
                 self._keep_part(draft, context)
                 return
+            parts = self.parts.get(f"{context.source}/{draft.job_id}", {}).values()
+            is_elsewhere = any(part.is_slice and part.host != demand.master for part in parts)
             self._add_parts(report, draft, context)
             demand.hosts = report.facts.nodes or ()
-            report.suspension_marks = self._queue_marks(report, demand)
+            report.suspension_marks = self._queue_marks(report, demand, is_elsewhere=is_elsewhere)
         requests.apply(report, demand, self.units)
         if report.facts.gpus is None and self._lacks_unit(demand):
             run = report.facts.started_at or report.facts.ended_at
@@ -75,14 +77,13 @@ class Cell(Tracker):
             keep(self.uncounted, f"{report.job_id}/{report.rank}/{run}", waiting, MAX_WAITING)
         context.pass_on(report, context)
 
-    def _queue_marks(self, report: JobReport, demand: Demand) -> tuple[SuspensionMark, ...]:
-        """At midnight, a parallel job's record may name the host of an earlier run. So its last one has all marks."""
-        if report.state == "RUNNING" and demand.slots > 1:
-            return ()
-        is_cut = report.may_be_clipped and report.rank == SLICE
-        began = 0 if is_cut else report.facts.started_at or report.submitted_at or 0
+    def _queue_marks(self, report: JobReport, demand: Demand, *, is_elsewhere: bool) -> tuple[SuspensionMark, ...]:
+        """At midnight, a parallel job's record may name the host of an earlier run. Its last record corrects that."""
+        corrects = is_elsewhere and report.state != "RUNNING"
+        began = 0 if corrects else report.facts.started_at or report.submitted_at or 0
         marks = self.queues.get(f"{report.facts.partition}@{demand.master}", ())
-        return tuple(mark for mark in marks if began - TASK_DELAY <= mark.at <= report.as_of)  # it was sent earlier
+        own = (mark for mark in marks if began - TASK_DELAY <= mark.at <= report.as_of)  # it was sent before it started
+        return (*[suspension.OTHER_QUEUE] * corrects, *own)
 
     def _keep_part(self, draft: JobDraft, context: Context) -> None:
         key = f"{context.source}/{draft.job_id}"

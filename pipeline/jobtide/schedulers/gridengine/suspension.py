@@ -11,6 +11,7 @@ from jobtide.model.observations import JobReport, Rank, SuspensionMark
 from jobtide.model.states import ACTIVE, stage
 
 JOB_LOG, QUEUE_LOG, POLL, RESTORED = "job", "queue", "poll", "row"
+OTHER_QUEUE = SuspensionMark(0, "host", "")  # withdraws the marks of the queue that the run was thought to be in
 _CAUSES = "sST"  # the job itself, its queue, and the load of its host
 Period = tuple[float, float]
 
@@ -36,6 +37,8 @@ def add_up(held: list[JobReport], report: JobReport) -> None:
         if any(each.facts.suspended_seconds and report.as_of <= each.as_of + 1 for each in held):
             return  # a row has the total, but not the suspensions, and this may be one of them
         marks = sorted(_restored(held, start), key=lambda mark: mark.at)
+    if OTHER_QUEUE in report.suspension_marks:
+        marks = [mark for mark in marks if mark.witness != QUEUE_LOG]
     for mark in report.suspension_marks:
         marks = with_mark(marks, mark)
     for poll in (each for each in everything if each.rank == Rank.POLL and stage(each.state) == ACTIVE):

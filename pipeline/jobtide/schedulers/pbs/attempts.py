@@ -36,8 +36,8 @@ def _is_record(report: JobReport, *types: str) -> bool:
 def _ending_at_rerun(attempt: Attempt, report: JobReport) -> JobReport:
     """If a job is deleted while it waits to run again, its end record may repeat the start of the run before."""
     for place, held in enumerate(attempt.reports):
-        if not (report.facts.started_at and held.facts.ended_at):
-            continue
+        if not 0 < (report.facts.started_at or 0) < min(held.facts.ended_at or 0, report.facts.ended_at or 0):
+            continue  # a run that a host has refused may be followed by another in the same second
         if _is_record(held, "R") and _is_record(report, "E") and held.as_of < report.as_of:
             return held
         if _is_record(held, "E") and _is_record(report, "R") and report.as_of < held.as_of:

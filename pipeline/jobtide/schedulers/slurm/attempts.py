@@ -20,6 +20,9 @@ def locate(attempts: list[Attempt], report: JobReport, cluster: str) -> tuple[At
     if report.notices and any(each.state == "RESIZING" for each in attempts):
         report = replace(report, notices=tuple(each for each in report.notices if each != STARTS_AT_SUBMIT))
     found, report = by_submit_time.locate(attempts, report, cluster)
+    if found and found.current.state == "RESIZING" and _awaits_rerun(found, report):
+        found = attempts[-1] if attempts[-1].submitted_at == attempts[-1].facts.started_at else None
+        report = report if found else replace(report, state=None)
     if found and found.facts.started_at:
         report = _without_later_wait(found, _as_requeue(found, report))
     is_open_record = report.rank == Rank.ACCOUNTING and report.state in (*STARTED, "PENDING")
@@ -29,13 +32,14 @@ def locate(attempts: list[Attempt], report: JobReport, cluster: str) -> tuple[At
     return found, report
 
 
-def _as_requeue(run: Attempt, report: JobReport) -> JobReport:
+def _awaits_rerun(run: Attempt, report: JobReport) -> bool:
     """22.05 sometimes leaves a requeued job with the submit time of the run that has ended."""
-    is_rerun = report.state == "PENDING" and (report.facts.restarts or 0) > (run.facts.restarts or 0)
-    if (
-        not (is_rerun and report.rank == Rank.POLL and run.facts.restarts is not None)
-        or run.current.state == "RESIZING"
-    ):
+    is_waiting = report.rank == Rank.POLL and report.state == "PENDING"
+    return is_waiting and run.facts.restarts is not None and (report.facts.restarts or 0) > run.facts.restarts
+
+
+def _as_requeue(run: Attempt, report: JobReport) -> JobReport:
+    if not _awaits_rerun(run, report):
         return report
     ended_at = run.facts.ended_at or max(int(run.active_at), run.facts.started_at or 0)
     return replace(report, state="REQUEUED", reason=None, facts=JobFacts(ended_at=ended_at))

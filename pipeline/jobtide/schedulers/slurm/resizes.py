@@ -48,8 +48,8 @@ def _missed_resize(part: Attempt | None, record: JobReport) -> int | None:
 
 
 def _spans(record: JobReport, at: int) -> bool:
-    facts, is_last = record.facts, record.rank == Rank.ACCOUNTING and record.state not in CONTINUED
-    return is_last and (facts.started_at or at) < at <= (facts.ended_at or 0)
+    start, end = record.facts.started_at or at, (record.facts.ended_at or 0) - (record.state in CONTINUED)
+    return record.rank == Rank.ACCOUNTING and start < at <= end
 
 
 def _may_be_of_a_part(attempts: list[Attempt], report: JobReport) -> bool:
@@ -133,7 +133,7 @@ def _cut(attempts: list[Attempt], at: int, next_part: JobReport | None = None) -
     part = next((each for each in reversed(attempts) if (each.began_at or 0) < at), None)
     if part is None or (next_part and _are_other_runs(part.facts, next_part.facts)):
         return []
-    moved, kept = [], []
+    moved, kept, has_lost_size = [], [], False
     for held in part.reports:
         if held.rank == Rank.POLL and held.state in STARTED:
             held = replace(held, as_of=max(held.as_of, part.active_at))  # unchanged records are not reported
@@ -141,7 +141,7 @@ def _cut(attempts: list[Attempt], at: int, next_part: JobReport | None = None) -
         if next_part is None and _spans(held, at):
             moved.append(replace(held, allocation=_last_allocation(part, held.facts)))
             held = without_size(_until(at, held))
-            part.reset_allocation()
+            has_lost_size = True
         elif is_later and (held.facts.started_at or 0) <= at and (next_part is None or _fits_into(next_part, held)):
             moved.append(replace(held, allocation=_last_allocation(part, held.facts)))
             held = _until(at, held)
@@ -154,6 +154,8 @@ def _cut(attempts: list[Attempt], at: int, next_part: JobReport | None = None) -
         if time >= at
     ]
     part.reports, part.inferred_endings, part.seen_at, part.active_at = kept, {}, at, at
+    if has_lost_size:
+        part.reset_allocation(_last_allocation(part, part.facts))
     part.polled_running_at = min(part.polled_running_at, at)
     # A log's report has no submit time of its own.
     moved = [replace(each, submitted_at=each.submitted_at or part.submitted_at) for each in moved]
