@@ -172,6 +172,14 @@ def test_an_oom_kill_stays_one_incident_if_its_log_is_rotated_meanwhile(site, cu
     assert site.values("SELECT named_job, kind FROM faults") == [("7", "oom_kill")]
 
 
+def test_the_rest_of_one_kill_is_not_joined_to_anothers(site):
+    first = oom(0, "/slurm/uid_7001/job_7").splitlines(keepends=True)
+    newer = site.write("messages", "".join(first[3:]) + oom(0, "/slurm/uid_7001/job_8", pid=6000))
+    for path in (newer, site.write("messages.1", "".join([line(-9, "up"), *first[:3]])), newer):
+        site.ingest(path)
+    assert site.values("SELECT named_job, lines FROM faults ORDER BY 1") == [("7", 1), ("8", 1)]
+
+
 def test_a_kill_that_the_kernel_names_by_a_sluid_and_the_daemon_by_an_id_is_one_incident(site):
     told = "error: Detected 1 oom_kill event in StepId=7.0. Some of the step tasks have been OOM Killed."
     kernel = oom(0, "/system.slice/slurmstepd.scope/sEKNKTV3WPV500")

@@ -294,6 +294,14 @@ def test_dated_exports_that_share_a_second_repeat_none_of_its_lines(site, step):
     assert count(site) == 4
 
 
+def test_a_log_may_go_on_with_the_same_lines_as_its_dated_copy_ends_with(site):
+    pair = traditional(20, "tick") + traditional(20, "tock")
+    site.ingest(
+        site.write("messages-20250301", traditional(1, "a") + pair), site.write("messages", pair), options=OPTIONS
+    )
+    assert count(site) == 5
+
+
 def test_exports_under_one_name_may_both_have_the_second_at_which_they_meet(site):
     for seconds in ((1, 2, 2), (2, 2, 3)):
         site.ingest(site.write("today.log", "".join(traditional(at, "tick") for at in seconds)), options=OPTIONS)

@@ -63,8 +63,11 @@ def test_reliability_counts_each_failure_once_against_the_days_in_service(ten_da
     assert columns(report(ten_days, "reliability", "node", "--user", "bo"), "node") == [("gpu02",)]
 
 
-def test_node_days_after_the_last_poll_are_pointed_out(site):
-    site.ingest(node_poll(T0, gpu01=None) + node_poll(T0 + 60, gpu01=None, gpu02=None), line(10 * DAY, xid(79)))
+@pytest.mark.parametrize(
+    "later", [line(10 * DAY, xid(79)), sacct([Attempt(1, T0, T0, T0 + 10 * DAY)])], ids=["log", "job"]
+)
+def test_node_days_after_the_last_poll_are_pointed_out(site, later):
+    site.ingest(node_poll(T0, gpu01=None) + node_poll(T0 + 60, gpu01=None, gpu02=None), later)
     assert "count in their last known state from" in jobtide("report", "reliability", "--lake", site.lake).err
 
 

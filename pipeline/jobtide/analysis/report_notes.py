@@ -32,12 +32,14 @@ SELECT
     countif($first < $until AND $last >= $since AND $fits) AS chosen
 FROM $table WHERE $cluster
 """
+# A saved poll that shows no change leaves no trace, whereas a live source has heartbeats.
 _PRESUMED_UP = """
-SELECT cluster, known_until, logged_until
+SELECT cluster, heard_at, greatest(known_until, logged_until) AS counted_until
 FROM coverage
-JOIN (SELECT cluster, max(last_at) AS logged_until FROM fault_events GROUP BY 1) USING (cluster)
+JOIN nodes_heard USING (cluster)
+LEFT JOIN (SELECT cluster, max(last_at) AS logged_until FROM fault_events GROUP BY 1) USING (cluster)
 SEMI JOIN node_capacity USING (cluster)
-WHERE $cluster AND logged_until > known_until + INTERVAL 1 HOUR AND meets(known_until, logged_until, $since, $until)
+WHERE $cluster AND counted_until > heard_at + INTERVAL 1 DAY AND meets(heard_at, counted_until, $since, $until)
 ORDER BY 1
 """
 
@@ -126,8 +128,8 @@ def _log_notes(chosen: Report, request: Request) -> Iterator[str]:
         yield from caveats.gap_notes(fetch, scope, "the period includes", "jobs")
         for row in fetch(scope.fill(_PRESUMED_UP)):
             yield (
-                f"the nodes of {row['cluster']} count in their last known state from {stamp(row['known_until'])}"
-                f" until its last fault, at {stamp(row['logged_until'])}"
+                f"the nodes of {row['cluster']} count in their last known state from {stamp(row['heard_at'])}"
+                f" to {stamp(row['counted_until'])}, although they may not have been watched"
             )
 
 

@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from jobtide.changes.context import Context
 from jobtide.changes.tracker import Tracker
 from jobtide.model.events import event_id
-from jobtide.model.faults import ADRIFT, Burst, GpuCard, Lead, Settled, sentence
+from jobtide.model.faults import ADRIFT, VICTIMS, Burst, GpuCard, Lead, Settled, sentence
 from jobtide.model.forgotten import Forgotten
 
 WEEK = 7 * 86_400_000
@@ -167,7 +167,7 @@ def _weeks(burst: Burst, margin: int = 0) -> list[str]:
 
 
 def _timeless(burst: Burst) -> Burst:
-    return replace(burst, last_at=0, spans={burst.lead.gravity: (burst.struck[0], 0)})
+    return replace(burst, last_at=0, victims=[], spans={burst.lead.gravity: (burst.struck[0], 0)})
 
 
 def _joined(burst: Burst, parts: list[Incident], echoes: list[Incident], context: Context) -> Incident:
@@ -182,6 +182,7 @@ def _joined(burst: Burst, parts: list[Incident], echoes: list[Incident], context
     began_at, last_at = min(each.began_at for each in bursts), max(each.last_at for each in bursts)
     whole = replace(burst, began_at=began_at, last_at=last_at, lead=lead, marks=[], spans={})
     whole.pci_address, whole.job = _known(each.pci_address for each in bursts), _known(each.job for each in bursts)
+    whole.victims = sorted({pid for each in bursts for pid in each.victims})[-VICTIMS:]
     for grave, span in sorted(pair for each in judged for pair in each.spans.items()):
         whole.extend(grave, *span)
     fault_id = event_id(context.cluster, "fault", burst.node, burst.subject, began_at)

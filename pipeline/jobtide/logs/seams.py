@@ -80,9 +80,9 @@ class Seams:
 
 
 def _overlap(earlier: Edges, later: Edges, have_each_others_ends: bool) -> bool:
-    """Exports may share their last second too, so the names count. Only rotated copies have a number like .1."""
-    if not (digits := {earlier.digits, later.digits} - {0}):
+    """Exports may share their last second too, so the names count. Two that both have a date may be either."""
+    if not (earlier.digits or later.digits):
         return True
-    if later.began >= earlier.reached and min(digits) <= NUMBERED:
+    if later.began >= earlier.reached and min(earlier.digits, later.digits) <= NUMBERED:
         return False
     return have_each_others_ends and earlier.last != later.first

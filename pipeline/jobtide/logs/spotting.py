@@ -15,7 +15,18 @@ from jobtide.logs.catalogue import Catalogue, Shape
 from jobtide.logs.columns import fits, keys_of, rows_where, where
 from jobtide.logs.people import without_people
 from jobtide.logs.repeats import MAX_NODES, SAME_LINE
-from jobtide.model.faults import ADRIFT, ADRIFT_WITHIN, NO_JOB, Burst, GpuCard, Lead, cards, gravity, pci_address
+from jobtide.model.faults import (
+    ADRIFT,
+    ADRIFT_WITHIN,
+    NO_JOB,
+    VICTIMS,
+    Burst,
+    GpuCard,
+    Lead,
+    cards,
+    gravity,
+    pci_address,
+)
 
 FOLLOWS_WITHIN = 30_000  # milliseconds
 _GRAVEST = ("hardware", "system")
@@ -85,9 +96,11 @@ class Spotter:
             mark, key = at // 1000 << 32 | xxh32_intdigest(digest), (node, subject.name, shape.role == "echo")
             burst, pause = bursts.get(key), grouped_as[0].pause * 1000
             grave = gravity(shape.cause, shape.is_corrected)
+            victims = [groups["subject"]] if shape.follows and groups.get("subject") else []
             if burst and burst.began_at - pause <= at <= burst.last_at + pause:
                 burst.began_at, burst.last_at = min(burst.began_at, at), max(burst.last_at, at)
                 burst.marks.append(mark)
+                burst.victims = (burst.victims + victims)[-VICTIMS:]
                 burst.extend(grave, at, at)
                 if (rank, at) <= (burst.lead.rank, burst.lead.at):
                     burst.lead = min(burst.lead, _lead(shape, rank, groups, at, text))
@@ -99,6 +112,7 @@ class Spotter:
                 node, subject.name, pause, at, at, lead, [mark], subject.pci_address, subject.job, key[2]
             )
             bursts[key].extend(grave, at, at)
+            bursts[key].victims = victims
         yield from bursts.values()
 
     def reboot(self, node: str, at: int, boot_id: str) -> Burst:

@@ -13,6 +13,7 @@ LOGS = "logs"  # what the events about nodes' logs have as their `scheduler`
 FATAL_WITHIN = 600  # seconds after a fault's last line in which the failure of a job is put down to it
 FATAL_ENDINGS = ("FAILED", "NODE_FAIL", "BOOT_FAIL", "OUT_OF_MEMORY", "REQUEUED")
 NO_JOB = ""  # what a fault has as its job if its line names something else, such as a system service
+VICTIMS = 16
 ADRIFT = "adrift"  # the subject of a line that goes on from one before its log's beginning
 ADRIFT_WITHIN = 5000  # milliseconds
 _PCI = re.compile(r"(?:([0-9a-f]{1,8}):)?([0-9a-f]{2}:[0-9a-f]{2})(?:\.[0-7])?")
@@ -50,6 +51,7 @@ class Burst(Observation):
     job: str | None = None  # as the line names it
     is_echo: bool = False  # a daemon tells of what the kernel has logged too
     spans: dict[str, tuple[int, int]] = {}  # by gravity, the times of the first and the last line
+    victims: list[str] = []  # the ids of the last few processes that were killed
 
     @property
     def time(self) -> float:
@@ -60,7 +62,8 @@ class Burst(Observation):
         return self.subject.partition("/")[0]
 
     def goes_on_in(self, other: "Burst") -> bool:
-        return not self.is_echo and self.began_at <= other.began_at <= self.last_at + ADRIFT_WITHIN
+        is_same = not other.victims or not set(other.victims).isdisjoint(self.victims)
+        return is_same and not self.is_echo and self.began_at <= other.began_at <= self.last_at + ADRIFT_WITHIN
 
     @property
     def struck(self) -> tuple[int, int]:

@@ -21,7 +21,7 @@ WHOLE = frozenset(
     {
         # These are about the cluster, and name no job and no user.
         *("accounts", "coverage", "gaps", "job_retention", "listed_clusters", "pools", "gpu_map", "gpu_samples"),
-        *("node_capacity", "node_events", "node_history", "node_names", "node_states"),
+        *("node_capacity", "node_events", "node_history", "node_names", "node_states", "nodes_heard"),
         # These build on the narrowed tables.
         *("gpu_holdings", "gpu_spans_within", "gpu_use", "in_pools", "job_spans_at", "jobs_at", "timed_runs"),
     }

@@ -26,6 +26,7 @@ def overview(visit: Visit) -> dict[str, Any]:
         "notes": chain(watching.notes(visit, scope), recency.job_notes(visit), nodes.left_out(visit)),
         "knows_end": knows_end(visit),
         "now": {name: sum(row[name] for row in now) for name in ("running", "waiting", "gpus_held")},
+        "suspended": sum(row["suspended"] for row in now),
         # A total would mislead if it left out a cluster whose GPUs are in use.
         "gpus": all(row["cluster"] in polled for row in now if row["gpus_held"])
         and sum(row["gpus"] or 0 for row in present),
@@ -57,7 +58,8 @@ def _running_link(visit: Visit) -> str:
     """An outcome is a job's latest, so those that ran at a past moment are chosen by their times."""
     if not (until := visit.scope.until):
         return visit.link("jobs", outcome="running", since=None, last="24h")
-    return visit.link("jobs", which="ran", since=visit.stamp(until - timedelta(seconds=1)), last=None)
+    after = until + timedelta(seconds=1)
+    return visit.link("jobs", which="ran", since=visit.stamp(until), until=visit.stamp(after), last=None)
 
 
 def _sources(visit: Visit) -> Table:

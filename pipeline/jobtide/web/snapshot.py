@@ -31,6 +31,7 @@ _KEPT = (
     "gaps",
     "node_states",
     "node_capacity",
+    "nodes_heard",
     "accounts",
     "profiles",
     "managers",
