@@ -162,6 +162,15 @@ def test_a_lost_file_is_warned_of_and_rebuilt_without_the_archive(site, pattern,
     assert site.values("SELECT count(*), sum(gpu_hours) FROM gpu_allocations") == [(6, 51)]
 
 
+def test_a_repair_says_what_to_do_if_jobs_and_its_events_are_both_gone(site):
+    site.ingest(sacct(JOBS[:2]))
+    for path in [*site.lake.glob("jobs/*/*"), *site.lake.glob("gres_events/*/*"), *site.lake.glob("raw/**/*.zst")]:
+        path.unlink()
+    assert "give them up with --forget" in jobtide("verify", "--repair", "--lake", site.lake).err
+    jobtide("verify", "--forget", "--lake", site.lake)
+    assert site.values("SELECT count(*) FROM jobs") == [(2,)]
+
+
 def test_giving_up_lost_files_does_not_shorten_the_bill(site):
     site.ingest(sacct(JOBS[:2]))
     shutil.rmtree(site.lake / "gpu_allocations")

@@ -294,10 +294,12 @@ def time_in(lab, text):
 def differences_from_jobcomp(lab, site):
     """For the jobs that accounting has wrong: when each attempt that ran ended, and on which nodes."""
     broken, lines = jobs_with_broken_records(lab), (lab.folder / "log/jobcomp.txt").read_text()
+    ends = re.findall(r"(?m)^JobId=(\d+) .* EndTime=(\S+) NodeList=([a-z]\S*) .* SubmitTime=(\S+)", lines)
     told = {
         (job_id, time_in(lab, end), *lab.hosts(nodes))
-        for job_id, end, nodes in re.findall(r"(?m)^JobId=(\d+) .* EndTime=(\S+) NodeList=([a-z]\S*)", lines)
-        if job_id in broken
+        for job_id, end, nodes, submitted in ends
+        # A part that ends in the second of its submission has the next part's key, and lasts no time.
+        if job_id in broken and (end != submitted or sum(each[0] == job_id for each in ends) == 1)
     }
     rows = site.values("SELECT job_id, epoch(ended_at)::BIGINT, nodes FROM jobs WHERE len(nodes) > 0")
     found = {(job_id, end, *nodes) for job_id, end, nodes in rows if job_id in broken}

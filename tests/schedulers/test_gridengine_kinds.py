@@ -166,6 +166,13 @@ def test_a_job_that_is_rescheduled_after_midnight_has_two_runs(site):
     assert site.values(SIZES) == [("REQUEUED", 2 * DAY, 1, 1), ("COMPLETED", 10, 1, 0)]
 
 
+def test_a_slice_is_not_taken_for_the_short_run_just_before_its_own(site):
+    short = run(start=T - 2, end=T - 1, failed=24, status=137, cpu=1)
+    site.ingest(reported(short) + logged(T, "restart") + logged(T + 2, "delivered") + slices()[0])
+    runs = site.values("SELECT state, epoch(started_at), cpu_seconds FROM jobs ORDER BY attempt")
+    assert runs == [("REQUEUED", T - 2, 1), ("RUNNING", T, 1000)]
+
+
 @pytest.mark.parametrize(("first", "second"), [(HOUR, HOUR), (4, 3), (8, 0)])
 def test_a_job_that_outlives_its_requeue_is_billed_once(site, first, second):
     untimed, whole = (

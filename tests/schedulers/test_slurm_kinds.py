@@ -8,6 +8,7 @@ import pytest
 
 from jobtide.model.rows import gpus_of
 from tests.support import merging
+from tests.support.kit import jobtide
 from tests.support.simulation import (
     QUEUE_HEADER,
     SACCT_HEADER,
@@ -298,3 +299,23 @@ def test_polls_of_a_component_whose_start_is_undone_because_another_cannot_start
 def test_accounting_closes_the_record_of_an_undone_start_as_pending(site):
     site.ingest(SACCT_HEADER + "7+0" + UNDONE.sacct_row().splitlines()[0].removeprefix("7") + "\n")
     assert site.values("SELECT state, epoch(ended_at), run_seconds FROM jobs") == [("REQUEUED", UNDONE.end, 0)]
+
+
+@pytest.mark.parametrize("rerun_start", [T0 + 32, None])
+def test_a_run_that_starts_and_is_requeued_in_one_second(tmp_path, rerun_start):
+    first = Attempt(7, T0, T0 + 20, T0 + 20, "REQUEUED", gpus={"g1": [0]})
+    outcome = "COMPLETED" if rerun_start else "CANCELLED"
+    rerun = replace(first, submit=T0 + 20, start=rerun_start, end=T0 + 60, outcome=outcome, restarts=1)
+    polls = "".join(captured(now) + queue_table([rerun], now) for now in (T0 + 25, T0 + 40, T0 + 70))
+    accounting = SACCT_HEADER + first.sacct_row() + rerun.sacct_row()
+    wanted = [(0, 20, 20, "REQUEUED"), (20, rerun_start and 32, 60, outcome)]
+    for order in permutations([polls, controller_log([first, rerun]), accounting]):
+        assert [each[:4] for each in parts(merged(tmp_path, *order))] == wanted
+
+
+def test_the_parts_of_a_resized_job_keep_their_numbers_when_jobs_is_rebuilt(site):
+    site.ingest(table_with_resizes(), sacct())
+    for path in site.lake.glob("jobs/*/*"):
+        path.unlink()
+    assert jobtide("verify", "--repair", "--lake", site.lake).status == 0
+    assert site.values("SELECT attempt FROM jobs ORDER BY started_at") == [(0,), (1,), (2,)]

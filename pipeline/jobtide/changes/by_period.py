@@ -111,8 +111,12 @@ def _find(job: list[Attempt], report: JobReport) -> Attempt | None:
 
 
 def _by_start(job: list[Attempt], report: JobReport, start: int) -> Attempt | None:
+    def misfit(attempt: Attempt) -> tuple[bool, int]:
+        is_outlasted = (attempt.facts.ended_at or inf) + MINUTE < (report.facts.ended_at or report.as_of)
+        return is_outlasted, abs((attempt.facts.started_at or 0) - start)
+
     same = (attempt for attempt in job if attempt.facts.started_at and _is_same_run(attempt, report, start))
-    return min(same, key=lambda attempt: abs((attempt.facts.started_at or 0) - start), default=None)
+    return min(same, key=misfit, default=None)
 
 
 def _is_same_run(attempt: Attempt, report: JobReport, start: int) -> bool:

@@ -35,8 +35,9 @@ class Job:
     later: list[Raw] = field(default_factory=list)
 
     def add(self, attempt: Attempt) -> None:
+        """A run that is known only by its start comes before a rerun that was submitted in that second."""
         self.attempts.append(attempt)
-        self.attempts.sort(key=lambda each: each.began_at or 0)
+        self.attempts.sort(key=lambda each: (each.began_at or 0, each.submitted_at is not None))
 
     def reaches(self, at: float) -> bool:
         """Returns whether an attempt that began at that time would be among the decoded ones."""

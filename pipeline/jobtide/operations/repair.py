@@ -98,6 +98,8 @@ def _restore_tables(lake: Lake, writer: LakeWriter | None) -> None:
         writer.commit()
     elif not writer and manifest.lacking(lake, TABLES):
         log.warning("the running jobtide rebuilds the table jobs within an hour, or at once after a SIGHUP")
+    if manifest.lacking(lake, TABLES) and manifest.lacking(lake, ["job_events", "gres_events"]):
+        log.warning("the table jobs waits for the lost events: copy them from a backup, or give them up with --forget")
 
 
 def _clear_away(lake: Lake, fault: Fault) -> None:

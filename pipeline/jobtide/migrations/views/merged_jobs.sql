@@ -65,6 +65,7 @@ WITH ranked AS (
         *,
         row_number() OVER by_time AS ordinal,
         coalesce(
+            nullif(lag(state) OVER by_time = 'RESIZING', false),
             restarts > 0,
             lag(state) OVER by_time = 'REQUEUED' OR (
                 coalesce(name = lag(name) OVER by_time AND user_name = lag(user_name) OVER by_time, true)
@@ -79,10 +80,15 @@ WITH ranked AS (
 ), chained AS (
     SELECT *, coalesce(max(ordinal) FILTER (NOT continues) OVER (PARTITION BY cluster, job_id ORDER BY ordinal), 1) AS first
     FROM linked
+), numbered AS (
+    -- A resize begins a new attempt too, but the scheduler counts no restart.
+    SELECT *, restarts + count(*) FILTER (state = 'RESIZING') OVER earlier AS stated
+    FROM chained
+    WINDOW earlier AS (PARTITION BY cluster, job_id, first ORDER BY ordinal ROWS BETWEEN UNBOUNDED PRECEDING AND 1 PRECEDING)
 )
 SELECT
     cluster, scheduler, run_key, job_id,
-    coalesce(restarts, ordinal + max(restarts - ordinal) OVER (PARTITION BY cluster, job_id, first), ordinal - first) AS attempt,
+    coalesce(stated, ordinal + max(stated - ordinal) OVER (PARTITION BY cluster, job_id, first), ordinal - first) AS attempt,
     display_id, array_job_id, het_job_id, name, user_name, account, partition, qos, time_limit_seconds, time_unlimited,
     state, native_state, reason, inferred, provisional, exit_code, signal, submitted_at, started_at, ended_at,
     at_least_zero(date_diff('second', submitted_at, started_at)) AS wait_seconds,
@@ -95,4 +101,4 @@ SELECT
     coalesce(task_count, if(contains(display_id, '_['), NULL, 1)) AS task_count,
     ended_by, billing, wckey, reservation, energy_joules, peak_gpu_util_percent, peak_gpu_memory_bytes, peak_memory_bytes, sluid,
     restarts, authority, revision, changed_at, first_event_at, last_event_at, last_seen_at, sources
-FROM chained
+FROM numbered

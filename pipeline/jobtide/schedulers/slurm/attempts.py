@@ -17,6 +17,8 @@ def locate(attempts: list[Attempt], report: JobReport, cluster: str) -> tuple[At
         if len(ran) < len(attempts) and report.facts.signal and by_moment(attempts, report) not in ran:
             return None, replace(report, state=None)  # this is the script being killed for the requeue
         attempts = ran
+    elif report.rank == Rank.LOG and report.facts.started_at and not report.submitted_at:
+        attempts = [attempt for attempt in attempts if not _is_requeued_since(attempt, report.facts.started_at)]
     if report.notices and any(each.state == "RESIZING" for each in attempts):
         report = replace(report, notices=tuple(each for each in report.notices if each != STARTS_AT_SUBMIT))
     found, report = by_submit_time.locate(attempts, report, cluster)
@@ -56,6 +58,12 @@ def _without_later_wait(run: Attempt, report: JobReport) -> JobReport:
                 reports[place] = replace(each, facts=replace(each.facts, ended_at=ran_until, nodes=None))
     *run.reports, report = reports
     return report
+
+
+def _is_requeued_since(attempt: Attempt, start: int) -> bool:
+    """A run may start and be requeued in one second. The rerun then has that second as its submit time."""
+    is_rerun = attempt.requeued or attempt.facts.restarts or attempt.number
+    return bool(is_rerun) and attempt.submitted_at == start != attempt.facts.started_at
 
 
 def _awaits_restart(attempt: Attempt, at: int) -> bool:
