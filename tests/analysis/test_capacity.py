@@ -107,6 +107,12 @@ def test_pending_gives_the_wait_by_reason(site):
         *(("Resources", 3, 6, 12), ("Dependency", 2, 4, 8), (None, 1, 1, 1))
     ]
     assert figures(site, "waiting_hours", "pending", "--by", "cluster", "--since", "2025-11-03T04:00") == [(1,)]
+    assert figures(site, "attempts", "pending", "--by", "cluster") == [(2,)]
+
+
+def test_each_waiting_task_of_an_array_counts_as_an_attempt(site):
+    site.ingest("JobID|JobIDRaw|State|Submit|Start|End\n7_[1-5]|7|CANCELLED|1762128000|None|1762131600\n")
+    assert figures(site, "attempts waiting_hours", "pending") == [(5, 5)]
 
 
 @pytest.fixture(scope="module")

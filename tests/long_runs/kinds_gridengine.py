@@ -82,6 +82,7 @@ class Cell:
         self.common = lab.folder / "sge/default/common"
         self.gates, self.sessions, self.samples = {}, [], []
         self.queue_suspensions = []  # the times between which each was ordered
+        self.sent_at = defaultdict(list)  # when the master sent each job to a host
         self.unrecorded = set()  # the jobs of which accounting has only the tasks
         self.is_over = threading.Event()
 
@@ -180,6 +181,8 @@ class Cell:
         untimed = defaultdict(list)
         for line in (self.common / "reporting").read_text().splitlines():
             at, kind, *f = line.split(":") if line[0] != "#" else ("", "")
+            if kind == "job_log" and f[1] == "sent":
+                self.sent_at[f"{f[2]}.{f[3]}".removesuffix(".0")].append(int(at))
             if kind == "job_log" and f[1] in ("sent", "delivered"):
                 # A job that is rescheduled on the way to its host has a record too, but no run.
                 delivered[f"{f[2]}.{f[3]}"] = int(at) if f[1] == "delivered" else 0
@@ -228,12 +231,13 @@ class Cell:
         return total, doubt
 
 
-def split_at_requeues(runs):
+def split_at_requeues(runs, sent_at):
     """A job may outlive `qmod -rj` on its host. Its record then also covers the run that the master saw end."""
     requeued_at = {}
     for run in runs:
         if run.start + LAG < requeued_at.get(run.job_id, 0):
-            run = run._replace(start=requeued_at[run.job_id], is_timed=False)
+            start = min(at for at in sent_at[run.job_id] if at >= requeued_at[run.job_id])
+            run = run._replace(start=start, is_timed=False)
         if not run.is_timed:
             requeued_at[run.job_id] = run.end
         yield run
@@ -361,7 +365,7 @@ def one_lab(seeds, keep):
         time.sleep(4)  # the master writes its files every two seconds
         lab.site.stop(process)
         recorded = cell.runs()
-        runs, timed = list(split_at_requeues(recorded)), [run for run in recorded if run.is_timed]
+        runs, timed = list(split_at_requeues(recorded, cell.sent_at)), [run for run in recorded if run.is_timed]
         problems += [f"live: {each}" for each in differences(cell, lab.site, runs, sees="all")]
         audited = lab.jobtide("audit", "--output", "json")
         if audited.returncode or "could not be reached" in audited.stderr:

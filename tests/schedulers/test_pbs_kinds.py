@@ -94,6 +94,8 @@ def test_a_job_that_is_deleted_while_it_waits_to_run_again_is_not_billed_for_the
     for text in (rerun, record("D", 10 * HOUR) + on("a", "E", 10 * HOUR, **used))[::step]:
         site.ingest(text)
     assert site.values(HOURS) == [(4 * 2, 2)]
+    ends = site.values("SELECT state, epoch(ended_at) FROM jobs ORDER BY attempt")
+    assert ends == [("REQUEUED", T + 10 + 2 * HOUR), ("CANCELLED", T + 10 * HOUR)]
 
 
 def test_a_job_that_starts_again_in_the_second_in_which_a_host_refused_it_is_billed(site):

@@ -64,10 +64,10 @@ def test_a_record_that_has_lost_its_uid_does_not_make_its_user_the_canceller_of_
 
 @pytest.mark.parametrize("step", [1, -1])
 @pytest.mark.parametrize("state", ["COMPLETED", "CANCELLED"])
-@pytest.mark.parametrize("last_column", ["JobName", "Comment"])
-def test_a_record_that_was_made_up_from_an_end_overrules_nothing(site, step, state, last_column):
+@pytest.mark.parametrize(("last_column", "user"), [("JobName", "bo"), ("JobName", "root"), ("Comment", "bo")])
+def test_a_record_that_was_made_up_from_an_end_overrules_nothing(site, step, state, last_column, user):
     stub = f"JobID|State|Submit|Start|End|NodeList|AllocTRES|UID|User|Partition|QOS|{last_column}\n"
-    stub += f"7|{state}|{iso(T0)}|None|{iso(T0 + 9)}|None assigned|{TRES}|0|bo||Unknown|allocation\n"
+    stub += f"7|{state}|{iso(T0)}|None|{iso(T0 + 9)}|None assigned|{TRES}|0|{user}||Unknown|allocation\n"
     completion = (
         f"JobId=7 UserId=bo(7002) GroupId=lab(7000) Name=train JobState={state} Partition=gpu TimeLimit=5"
         f" StartTime={iso(T0 + 1)} EndTime={iso(T0 + 9)} NodeList=gpu02 NodeCnt=1 ProcCnt=2 WorkDir=/home/bo"
@@ -77,6 +77,7 @@ def test_a_record_that_was_made_up_from_an_end_overrules_nothing(site, step, sta
     for text in (stub, completion)[::step]:
         site.ingest(text)
     assert site.values("SELECT name, qos, nodes, run_seconds FROM jobs") == [("train", "normal", ["gpu02"], 8)]
+    assert site.values("SELECT user_name FROM jobs") == [("bo",)]
 
 
 def with_kept_submit_time():

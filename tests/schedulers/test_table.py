@@ -322,3 +322,13 @@ def test_the_wait_says_in_which_of_the_repeated_hours_a_job_ran(site, start):
     row = f"1,2025-10-26 01:30:05,{start},2025-10-26 02:40:05,7200,600\n"
     site.ingest(header + row, options=("--tz", "Europe/Berlin"))
     assert site.values("SELECT wait_seconds, run_seconds FROM jobs") == [(7200, 600)]
+
+
+def test_what_r_writes_for_a_missing_value_is_no_node(site):
+    site.ingest(f"job_id,state,started_at,ended_at,nodes\n1,COMPLETED,{T},{T + 60},NA\n2,COMPLETED,{T},{T + 60},na1\n")
+    assert site.values("SELECT nodes FROM jobs ORDER BY job_id") == [(None,), (["na1"],)]
+
+
+def test_a_range_of_slurms_tasks_finds_no_other_schedulers_array(site):
+    site.ingest(f"job_id,array_job_id,state,started_at,ended_at\n7.3,7,COMPLETED,{T},{T + 60}\n")
+    assert [jobtide("job", typed, "--lake", site.lake).status for typed in ("7", "7_[3-7%2]")] == [0, 1]

@@ -15,13 +15,17 @@ WITH attempts AS (
     SELECT *, seconds_within(began_at, left_at, since, until) * tasks / 3600 AS hours
     FROM waits
     JOIN $periods ON began_at < until AND left_at > since AND began_at < left_at
+), by_attempt AS (
+    SELECT $by, any_value(tasks) AS tasks, sum(hours) AS hours, sum(hours * gpus) AS gpu_hours, sum(hours * cpus) AS cpu_hours
+    FROM clipped$tree
+    GROUP BY $by, run_key
 )
 SELECT
     $by,
-    count(DISTINCT run_key) AS attempts,
+    sum(tasks)::BIGINT AS attempts,
     sum(hours) AS waiting_hours,
-    sum(hours * gpus) AS waiting_gpu_hours,
-    sum(hours * cpus) AS waiting_cpu_hours
-FROM clipped$tree
+    sum(gpu_hours) AS waiting_gpu_hours,
+    sum(cpu_hours) AS waiting_cpu_hours
+FROM by_attempt
 GROUP BY $by
 ORDER BY $first waiting_hours DESC, $by

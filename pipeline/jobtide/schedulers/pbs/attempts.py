@@ -5,7 +5,7 @@ from msgspec.structs import replace
 from jobtide.changes import parts
 from jobtide.changes.attempt import Attempt
 from jobtide.changes.job_rules import BY_START_TIME
-from jobtide.model.observations import JobReport, Rank
+from jobtide.model.observations import JobFacts, JobReport, Rank
 from jobtide.schedulers.pbs import job
 
 _STATE_THE_SIZE = ("S", "s", parts.RESIZED)  # the records with `resource_assigned`
@@ -29,6 +29,15 @@ def locate(attempts: list[Attempt], report: JobReport, cluster: str) -> tuple[At
     return found, report
 
 
+def divide(attempts: list[Attempt], report: JobReport) -> list[JobReport]:
+    """A deletion that was read before the rerun which it ended is held by the run before."""
+    deleted_at = attempts[-1].inferred_endings.get("CANCELLED", 0) if attempts else 0
+    if _is_record(report, "R") and report.state == "PENDING" and deleted_at > report.as_of:
+        deletion = replace(report, as_of=deleted_at, state="CANCELLED", native_state="D", facts=JobFacts())
+        return [report, replace(deletion, inferred=True, state_at=int(deleted_at), allocation=None)]
+    return _IN_PARTS.divide(attempts, report)
+
+
 def _is_record(report: JobReport, *types: str) -> bool:
     return report.rank == Rank.ACCOUNTING and report.native_state in types
 
@@ -42,6 +51,7 @@ def _ending_at_rerun(attempt: Attempt, report: JobReport) -> JobReport:
             return held
         if _is_record(held, "E") and _is_record(report, "R") and report.as_of < held.as_of:
             attempt.reports[place] = replace(report, allocation=None, usage=None)
+            attempt.infer_ending("CANCELLED", held.as_of)
     return report
 
 
@@ -74,4 +84,4 @@ def _no_smaller(report: JobReport, attempt: Attempt) -> JobReport:
     return replace(report, facts=facts, allocation=allocation, notices=notices)
 
 
-RULE = _IN_PARTS.as_rule()._replace(locate=locate)
+RULE = _IN_PARTS.as_rule()._replace(locate=locate, divide=divide)

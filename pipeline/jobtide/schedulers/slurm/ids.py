@@ -47,5 +47,7 @@ class SlurmIds(IdSyntax):
         return found[1] if (found := _STEP.fullmatch(typed)) else None
 
     def may_include(self, display_id: str, typed: str) -> bool:
+        if _COMPLETE_RANGE.fullmatch(typed):
+            return display_id.partition("_")[0].isdecimal()  # another scheduler's array may have the same number
         task = _TASK.fullmatch(typed)
         return not task or any(int(task[2]) in span for span in waiting_tasks(display_id))

@@ -105,6 +105,7 @@ def report(fields: Fields, rank: Rank, at: float | None) -> JobReport:
     is_stub = rank == Rank.ACCOUNTING and not (start or fields.nodes) and bool(tres and fields.tres_is_allocated)
     if facts.name == "allocation" and not (is_poll or start or facts.partition or fields.nodes):
         facts.name, is_stub = None, True
+        facts.user_name = None if facts.user_name == "root" else facts.user_name  # its uid is 0, whoever ran it
     reached = stage(state)
     if is_poll and reached >= ENDING and not requeuing and end is None and fields.can_be_forged:
         raise ValueError(f"job {fields.job_id} is {state} with no end time, which Slurm never prints: forged?")

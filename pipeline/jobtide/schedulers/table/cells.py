@@ -95,7 +95,7 @@ def time(cell: str, decimal_mark: str, clock: Clock) -> tuple[int, ...]:
 @lru_cache(maxsize=4096)
 def nodes(cell: str) -> tuple[str, ...] | None:
     """Reads `a,b`, `[a, b]`, `["a", "b"]` or `n[01-04]`. A lone number counts nodes, and names none."""
-    if re.fullmatch(r"[\d.]+", cell) and cell.count(".") < 2:
+    if cell.lower() in _NO_NUMBER or (re.fullmatch(r"[\d.]+", cell) and cell.count(".") < 2):
         return None
     inner = cell[1:-1] if cell[0] + cell[-1] in ("[]", "{}") else cell
     return host_lists.expand(",".join(re.findall(r"[^\s'\",;]+", text(inner)))) if inner.strip() else ()
