@@ -141,9 +141,9 @@ class Cell:
 
     def watch_suspensions(self):
         while not self.is_over.wait(0.7):
-            self.samples.append(
-                (time.time(), {job for job, (letters, _) in self.queue().items() if is_paused(letters)})
-            )
+            # A job on its way to a suspended queue counts too: if it is deleted there, its record starts earlier.
+            paused = {job for job, (letters, _) in self.queue().items() if is_paused(letters.replace("t", ""))}
+            self.samples.append((time.time(), paused))
 
     def present(self):
         free = re.findall(r"hc:gpu=([\d.]+)", self.lab("root", "qhost", "-F", "gpu"))

@@ -262,15 +262,20 @@ def jobs_with_broken_records(lab):
     """Returns the raw ids and display ids of the jobs that, by its own jobcomp, 22.05 resized and then requeued.
 
     It keeps the time of the resize, and files the rerun under it. The rerun's own record has no end, or is missing.
-    Also returns those of which accounting has only a record that it made up from the end, or has missed a resize.
+    Also returns those of which accounting has only a record that it made up from the end, or has missed a resize,
+    and those that 22.05 has requeued under their old submit time, so that it has written over the run's record.
     """
-    resized, broken = {}, set()
+    resized, ended, broken = {}, set(), set()
     lines = (lab.folder / "log/jobcomp.txt").read_text()
     for job_id, state, submitted in re.findall(r"(?m)^JobId=(\d+) .* JobState=(\S+) .* SubmitTime=(\S+)", lines):
         if resized.get(job_id, submitted) != submitted and lab.version == "22.05":
             broken.add(job_id)
+        if (job_id, submitted) in ended and lab.version == "22.05":
+            broken.add(job_id)
         if state == "RESIZING":
             resized[job_id] = submitted
+        else:
+            ended.add((job_id, submitted))
     table = lab(
         "sacct", "-aDXPn", "-S", "now-1days", "-E", "now", "-o", "JobIDRaw,JobID,JobName,Partition,Start,End,State"
     )

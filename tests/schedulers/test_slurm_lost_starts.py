@@ -2,10 +2,12 @@
 
 import json
 from dataclasses import replace
+from itertools import permutations
 
 import pytest
 
-from tests.support.simulation import T0, Attempt, iso, poll, polls
+from tests.support import merging
+from tests.support.simulation import SACCT_HEADER, T0, Attempt, captured, controller_log, iso, poll, polls, queue_table
 
 TRES = "billing=2,cpu=2,gres/gpu=1,node=1"
 RUNS = "SELECT epoch(started_at)::BIGINT, run_seconds, nodes, billing FROM jobs ORDER BY submitted_at"
@@ -102,3 +104,36 @@ def test_a_requeued_job_that_keeps_its_submit_time_is_billed_for_its_run_alone(s
         site.ingest(with_kept_submit_time()[name])
     seconds = 59 if names.startswith("polls") else 60
     assert site.values("SELECT run_seconds, nodes FROM jobs") == [(seconds, ["gpu02"])]
+
+
+@pytest.mark.parametrize("waited", [0, 30])
+@pytest.mark.parametrize("names", ["polls sacct", "jobcomp sacct", "polls jobcomp log sacct"])
+def test_a_job_that_runs_again_under_its_old_submit_time_has_both_runs(tmp_path, names, waited):
+    first = Attempt(7, T0, T0 + waited, T0 + 100, "REQUEUED", gpus={"gpu02": [0]})
+    again = Attempt(7, T0, T0 + 500, T0 + 800, "COMPLETED", restarts=1, gpus=first.gpus)
+    seen = [(first, T0 + 40), (first, T0 + 99), (again, T0 + 600), (again, T0 + 810)]
+    inputs = {
+        "polls": "".join(captured(now) + queue_table([each], now) for each, now in seen),
+        "jobcomp": first.jobcomp_line() + again.jobcomp_line(),
+        "log": controller_log([first, again]).replace("Requeuing", "release hold on"),
+        "sacct": f"JobID|State|Submit|Eligible|Start|End|NodeList\n7|COMPLETED|{T0}|{T0 + 110}|{T0 + 500}|{T0 + 800}|gpu02\n",
+    }
+    for name in names.split():
+        (tmp_path / name).write_text(inputs[name])
+    for order in permutations(names.split()):
+        merge = merging.Merge()
+        for name in order:
+            merge.feed(merging.captures_of(tmp_path / name))
+        rows = sorted(merge.rows.values(), key=lambda row: row["started_at"])
+        runs = [(row["attempt"], row["state"], row["started_at"] // 1000, row["run_seconds"]) for row in rows]
+        first_seconds = 100 - waited if "jobcomp" in names else None
+        assert runs == [(0, "REQUEUED", first.start, first_seconds), (1, "COMPLETED", again.start, 300)], order
+
+
+@pytest.mark.parametrize("step", [1, -1])
+def test_a_cancellation_that_was_written_over_the_runs_end_does_not_lengthen_it(site, step):
+    run = Attempt(7, T0, T0, T0 + 60, "REQUEUED", gpus={"gpu02": [0]})
+    written_over = Attempt(7, T0, T0, T0 + 9000, "CANCELLED", gpus=run.gpus)
+    for text in (run.jobcomp_line(), SACCT_HEADER + written_over.sacct_row())[::step]:
+        site.ingest(text)
+    assert site.values("SELECT run_seconds, nodes FROM jobs") == [(60, ["gpu02"])]

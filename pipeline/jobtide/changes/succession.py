@@ -10,7 +10,8 @@ from jobtide.changes.job_store import Job
 
 def supersede(earlier: Attempt, later: Attempt) -> None:
     """Ends the earlier attempt, because two attempts with one job id cannot both be active."""
-    if later.began_at is not None and later.began_at != earlier.began_at:
+    is_only_a_run = earlier.submitted_at is None and later.submitted_at is not None
+    if later.began_at is not None and (later.began_at != earlier.began_at or is_only_a_run):
         earlier.superseded = True
         ending = "REQUEUED" if by_submit_time.continues(earlier, later) else "UNKNOWN"
         earlier.inferred_endings.setdefault(ending, later.began_at)

@@ -1,10 +1,12 @@
 """Slurm's exceptions to finding an attempt by its submit time: requeues in the log, and runaway jobs."""
 
+from math import inf
+
 from msgspec.structs import replace
 
 from jobtide.changes import by_submit_time
 from jobtide.changes.attempt import Attempt
-from jobtide.changes.by_submit_time import AFTERMATH, by_moment
+from jobtide.changes.by_submit_time import AFTERMATH, LOG_DELAY, by_moment
 from jobtide.model.observations import JobFacts, JobReport, Rank
 from jobtide.model.states import CONTINUED, STARTED
 from jobtide.schedulers.slurm.job import STARTS_AT_SUBMIT, outlasts_script
@@ -21,6 +23,11 @@ def locate(attempts: list[Attempt], report: JobReport, cluster: str) -> tuple[At
         attempts = [attempt for attempt in attempts if not _is_requeued_since(attempt, report.facts.started_at)]
     if report.notices and any(each.state == "RESIZING" for each in attempts):
         report = replace(report, notices=tuple(each for each in report.notices if each != STARTS_AT_SUBMIT))
+    if other := _other_run_under_its_key(attempts, report):
+        if (report.facts.started_at or 0) < (other.facts.started_at or 0):
+            other.began_at = report.facts.ended_at or other.facts.started_at
+        attempts = [each for each in attempts if each is not other]
+        report = replace(report, submitted_at=None, provisional=True)
     found, report = by_submit_time.locate(attempts, report, cluster)
     if found and found.current.state == "RESIZING" and _awaits_rerun(found, report):
         found = attempts[-1] if attempts[-1].submitted_at == attempts[-1].facts.started_at else None
@@ -32,6 +39,32 @@ def locate(attempts: list[Attempt], report: JobReport, cluster: str) -> tuple[At
         # Accounting shows a job whose end it has missed as running for ever, so polls decide how long it runs.
         report = replace(report, as_of=report.facts.started_at or report.submitted_at or report.as_of)
     return found, report
+
+
+def _other_run_under_its_key(attempts: list[Attempt], report: JobReport) -> Attempt | None:
+    """22.05 sometimes lets a job run again under its old submit time. The run that is read second stays provisional."""
+    if report.provisional or not report.facts.started_at or any(each.state == "RESIZING" for each in attempts):
+        return None
+    known = (each for each in attempts if each.submitted_at == report.submitted_at)
+    start = report.facts.started_at
+    runs = (each for each in known if _is_apart(each.facts, start))
+    if any(each.provisional and each.facts.started_at == start for each in attempts):
+        return next(runs, None)
+    return next((each for each in runs if _precedes(each.current, report) or _precedes(report, each.current)), None)
+
+
+def _is_apart(run: JobFacts, start: int) -> bool:
+    began = run.started_at or start
+    return abs(began - start) > LOG_DELAY and not began < start < (run.ended_at or 0)
+
+
+def _precedes(first: JobReport, second: JobReport) -> bool:
+    start, end, restarts = first.facts.started_at, first.facts.ended_at, first.facts.restarts
+    if not (start and second.facts.started_at and start < second.facts.started_at):
+        return False
+    is_recounted = restarts is not None and restarts < (second.facts.restarts or 0)
+    has_waited_since = first.state == "RUNNING" and first.as_of < (second.facts.eligible_at or 0)
+    return is_recounted or has_waited_since or (first.state in CONTINUED and (end or inf) <= second.facts.started_at)
 
 
 def _awaits_rerun(run: Attempt, report: JobReport) -> bool:
@@ -48,12 +81,14 @@ def _as_requeue(run: Attempt, report: JobReport) -> JobReport:
 
 
 def _without_later_wait(run: Attempt, report: JobReport) -> JobReport:
-    """If it is then cancelled, that record has no start, and an end long after the run's."""
+    """If it is then cancelled, that record has no start or the run's, and an end long after the run's."""
     reports = [*run.reports, report]
     ends = [each.facts.ended_at for each in reports if each.facts.started_at or each.state in CONTINUED]
+    was_requeued = any(each.state == "REQUEUED" and each.rank == Rank.COMPLETION_LOG for each in reports)
     if ran_until := min(filter(None, ends), default=None):
         for place, each in enumerate(reports):
-            has_waited = each.state == "CANCELLED" and each.rank >= Rank.POLL and not each.facts.started_at
+            is_later = was_requeued or not each.facts.started_at
+            has_waited = each.state == "CANCELLED" and each.rank >= Rank.POLL and is_later
             if has_waited and outlasts_script(each.facts.ended_at, ran_until):
                 reports[place] = replace(each, facts=replace(each.facts, ended_at=ran_until, nodes=None))
     *run.reports, report = reports
@@ -63,7 +98,10 @@ def _without_later_wait(run: Attempt, report: JobReport) -> JobReport:
 def _is_requeued_since(attempt: Attempt, start: int) -> bool:
     """A run may start and be requeued in one second. The rerun then has that second as its submit time."""
     is_rerun = attempt.requeued or attempt.facts.restarts or attempt.number
-    return bool(is_rerun) and attempt.submitted_at == start != attempt.facts.started_at
+    is_first_submission = any(
+        held.rank == Rank.LOG and held.submitted_at == start and not held.requeued for held in attempt.reports
+    )
+    return bool(is_rerun) and attempt.submitted_at == start != attempt.facts.started_at and not is_first_submission
 
 
 def _awaits_restart(attempt: Attempt, at: int) -> bool:
