@@ -116,7 +116,8 @@ def test_a_job_that_runs_again_under_its_old_submit_time_has_both_runs(tmp_path,
         "polls": "".join(captured(now) + queue_table([each], now) for each, now in seen),
         "jobcomp": first.jobcomp_line() + again.jobcomp_line(),
         "log": controller_log([first, again]).replace("Requeuing", "release hold on"),
-        "sacct": f"JobID|State|Submit|Eligible|Start|End|NodeList\n7|COMPLETED|{T0}|{T0 + 110}|{T0 + 500}|{T0 + 800}|gpu02\n",
+        "sacct": "JobID|State|Submit|Eligible|Start|End|NodeList\n"
+        f"7|COMPLETED|{T0}|{T0 + 110}|{T0 + 500}|{T0 + 800}|gpu02\n",
     }
     for name in names.split():
         (tmp_path / name).write_text(inputs[name])
