@@ -138,3 +138,11 @@ def test_a_cancellation_that_was_written_over_the_runs_end_does_not_lengthen_it(
     for text in (run.jobcomp_line(), SACCT_HEADER + written_over.sacct_row())[::step]:
         site.ingest(text)
     assert site.values("SELECT run_seconds, nodes FROM jobs") == [(60, ["gpu02"])]
+
+
+@pytest.mark.parametrize("step", [1, -1])
+def test_such_a_rerun_may_start_within_seconds(site, step):
+    first = Attempt(7, T0, T0 + 1, T0 + 2, "REQUEUED")
+    for each in (first, replace(first, start=T0 + 4, end=T0 + 30, outcome="COMPLETED"))[::step]:
+        site.ingest(each.jobcomp_line())
+    assert site.values("SELECT state, run_seconds FROM jobs ORDER BY attempt") == [("REQUEUED", 1), ("COMPLETED", 26)]

@@ -47,15 +47,16 @@ def _other_run_under_its_key(attempts: list[Attempt], report: JobReport) -> Atte
         return None
     known = (each for each in attempts if each.submitted_at == report.submitted_at)
     start = report.facts.started_at
-    runs = (each for each in known if _is_apart(each.facts, start))
+    runs = (each for each in known if _is_apart(each, start))
     if any(each.provisional and each.facts.started_at == start for each in attempts):
         return next(runs, None)
     return next((each for each in runs if _precedes(each.current, report) or _precedes(report, each.current)), None)
 
 
-def _is_apart(run: JobFacts, start: int) -> bool:
-    began = run.started_at or start
-    return abs(began - start) > LOG_DELAY and not began < start < (run.ended_at or 0)
+def _is_apart(run: Attempt, start: int) -> bool:
+    began = run.facts.started_at or start
+    is_exact = any(held.rank > Rank.LOG and held.facts.started_at for held in run.reports)
+    return abs(began - start) > (0 if is_exact else LOG_DELAY) and not began < start < (run.facts.ended_at or 0)
 
 
 def _precedes(first: JobReport, second: JobReport) -> bool:
