@@ -308,7 +308,8 @@ def differences_from_jobcomp(lab, site):
     }
     rows = site.values("SELECT job_id, epoch(ended_at)::BIGINT, nodes FROM jobs WHERE len(nodes) > 0")
     found = {(job_id, end, *nodes) for job_id, end, nodes in rows if job_id in broken}
-    return [(each, "only in jobcomp" if each in told else "only in the lake") for each in sorted(told ^ found)]
+    differing = sorted(told ^ found, key=str)
+    return [(each, "only in jobcomp" if each in told else "only in the lake") for each in differing]
 
 
 def undone_starts(lab):

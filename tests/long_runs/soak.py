@@ -54,6 +54,13 @@ def disturb_one(lab, pick, spared):
             lab("scontrol", "resume", job)
 
 
+def has_cancelled_all_waiting(lab):
+    with suppress(subprocess.CalledProcessError):  # a job has started meanwhile, or the controller is too busy
+        lab("scancel", "--state=PENDING")
+        return not lab("squeue", "-h", "--states=PENDING")
+    return False
+
+
 def soak(lab, minutes):
     pick, site = random.Random(1), lab.site
     held = f"for i in $(seq {QUEUED}); do sbatch -Q -H -t5 -o /dev/null --wrap true; done"
@@ -95,9 +102,7 @@ def soak(lab, minutes):
             if pick.random() < 0.25:
                 disturb_one(lab, pick, long)
         time.sleep(3)
-    while lab("squeue", "-h", "--states=PENDING"):
-        with suppress(subprocess.CalledProcessError):  # a job has started meanwhile, or the controller is too busy
-            lab("scancel", "--state=PENDING")
+    wait_for(lambda: has_cancelled_all_waiting(lab), 600)
     lab.settle(900)
     with suppress(AssertionError):  # the running pipeline must get there by itself
         wait_for(lambda: time.sleep(30) or not lab.differences(), 500)

@@ -146,3 +146,21 @@ def test_such_a_rerun_may_start_within_seconds(site, step):
     for each in (first, replace(first, start=T0 + 4, end=T0 + 30, outcome="COMPLETED"))[::step]:
         site.ingest(each.jobcomp_line())
     assert site.values("SELECT state, run_seconds FROM jobs ORDER BY attempt") == [("REQUEUED", 1), ("COMPLETED", 26)]
+
+
+def test_three_runs_under_one_submit_time(tmp_path):
+    spans = [(0, 34), (35, 48), (49, 49)]
+    for start, end in spans:
+        (tmp_path / str(start)).write_text(Attempt(7, T0, T0 + start, T0 + end, "REQUEUED").jobcomp_line())
+    for order in permutations(spans):
+        merge = merging.Merge()
+        for start, _ in order:
+            merge.feed(merging.captures_of(tmp_path / str(start)))
+        assert sorted(row["run_seconds"] for row in merge.rows.values()) == [0, 13, 34], order
+
+
+def test_a_start_that_was_logged_in_the_second_after_the_runs_end(site):
+    run = Attempt(7, T0, T0 + 9, T0 + 9, "REQUEUED", gpus={"gpu02": [0]})
+    site.ingest(f"[{iso(T0 + 10)}.000] sched: Allocate JobId=7 NodeList=gpu02 #CPUs=4 Partition=gpu\n")
+    site.ingest(run.jobcomp_line())
+    assert site.values("SELECT state, run_seconds FROM jobs") == [("REQUEUED", 0)]

@@ -123,7 +123,8 @@ def _is_later_part(attempt: Attempt, report: JobReport) -> bool:
         return attempt.submitted_at is None
     if report.submitted_at is None and attempt.facts.started_at and report.facts.started_at:
         return abs(attempt.facts.started_at - report.facts.started_at) <= LOG_DELAY
-    slack = 0 if attempt.facts.started_at else AFTERMATH
+    start_delay = 1 if attempt.current.rank == Rank.LOG else 0
+    slack = start_delay if attempt.facts.started_at else AFTERMATH
     ended_at = report.facts.ended_at
     return (_began(report) or 0) <= attempt.began_at and (ended_at is None or attempt.began_at <= ended_at + slack)
 

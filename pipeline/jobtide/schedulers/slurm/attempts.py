@@ -24,9 +24,10 @@ def locate(attempts: list[Attempt], report: JobReport, cluster: str) -> tuple[At
     if report.notices and any(each.state == "RESIZING" for each in attempts):
         report = replace(report, notices=tuple(each for each in report.notices if each != STARTS_AT_SUBMIT))
     if other := _other_run_under_its_key(attempts, report):
-        if (report.facts.started_at or 0) < (other.facts.started_at or 0):
+        start = report.facts.started_at or 0
+        if start < (other.facts.started_at or 0):
             other.began_at = report.facts.ended_at or other.facts.started_at
-        attempts = [each for each in attempts if each is not other]
+        attempts = [each for each in attempts if each.provisional and not _is_apart(each, start)]
         report = replace(report, submitted_at=None, provisional=True)
     found, report = by_submit_time.locate(attempts, report, cluster)
     if found and found.current.state == "RESIZING" and _awaits_rerun(found, report):
