@@ -25,6 +25,7 @@ from tests.support.kit import Site
 
 MIDNIGHT = 130  # seconds after the lab is started; only a job that has run for a minute by then gets a record
 ROUNDS_BEFORE, ROUNDS_AFTER = 4, 2
+TRIES = 3
 GPUS = 60  # on each of two hosts
 LAG = 3  # seconds by which a log or a poll may differ from accounting
 SPREAD = "for host in 1 2; do SGE_EXECD_PORT=651$host qrsh -inherit gpu0$host '{}' & done; wait"
@@ -344,6 +345,7 @@ def differences(cell, site, runs, *, sees):
 
 
 def one_lab(seeds, keep):
+    """Returns None if the workload has crashed Grid Engine's own master, as it sometimes does."""
     midnight = int(time.time()) + MIDNIGHT
     zone = time.strftime("LAB+%H:%M:%S", time.gmtime(midnight))
     with running("gridengine", ("qstat", "qhost", "qacct", "qconf"), TZ=zone) as lab:
@@ -356,12 +358,19 @@ def one_lab(seeds, keep):
         watcher.start()
         try:
             problems = play(cell, seeds, midnight)
+        except subprocess.CalledProcessError:
+            if cell.root("qconf -sh"):
+                raise
+            print("the master has crashed, so these seeds are run again", flush=True)
+            problems = None
         finally:
             cell.is_over.set()
             watcher.join()
             for session in cell.sessions:
                 session.kill()
                 session.wait()
+        if problems is None:
+            return None
         time.sleep(4)  # the master writes its files every two seconds
         lab.site.stop(process)
         recorded = cell.runs()
@@ -397,7 +406,8 @@ def main():
     seeds, total, failures = range(options.first, options.first + options.seeds), Counter(), 0
     for first in range(0, len(seeds), options.per_lab):
         some = list(seeds[first : first + options.per_lab])
-        problems, counts = one_lab(some, options.keep)
+        results = (one_lab(some, options.keep) for _ in range(TRIES))
+        problems, counts = next(filter(None, results), (["the master has crashed each time"], Counter()))
         total, failures = total + counts, failures + len(problems)
         print(f"seeds {some}: {len(problems)} differences", *problems, sep="\n  ", flush=True)
     print(", ".join(f"{name}: {count}" for name, count in sorted(total.items())))
