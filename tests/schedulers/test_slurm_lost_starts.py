@@ -135,7 +135,8 @@ def test_a_job_that_runs_again_under_its_old_submit_time_has_both_runs(tmp_path,
 def test_a_cancellation_that_was_written_over_the_runs_end_does_not_lengthen_it(site, step):
     run = Attempt(7, T0, T0, T0 + 60, "REQUEUED", gpus={"gpu02": [0]})
     written_over = Attempt(7, T0, T0, T0 + 9000, "CANCELLED", gpus=run.gpus)
-    for text in (run.jobcomp_line(), SACCT_HEADER + written_over.sacct_row())[::step]:
+    waited = replace(written_over, start=None).jobcomp_line()
+    for text in (run.jobcomp_line() + waited, SACCT_HEADER + written_over.sacct_row())[::step]:
         site.ingest(text)
     assert site.values("SELECT run_seconds, nodes FROM jobs") == [(60, ["gpu02"])]
 
@@ -164,3 +165,29 @@ def test_a_start_that_was_logged_in_the_second_after_the_runs_end(site):
     site.ingest(f"[{iso(T0 + 10)}.000] sched: Allocate JobId=7 NodeList=gpu02 #CPUs=4 Partition=gpu\n")
     site.ingest(run.jobcomp_line())
     assert site.values("SELECT state, run_seconds FROM jobs") == [("REQUEUED", 0)]
+
+
+@pytest.mark.parametrize("step", [1, -1])
+@pytest.mark.parametrize("outcome", ["REQUEUED", "CANCELLED"])
+def test_a_run_that_jobcomp_has_an_hour_early_is_still_one_run_of_its_length(site, step, outcome):
+    """As when its local times are read in the wrong half of the hour that repeats."""
+    early = Attempt(7, T0, T0 + 600, T0 + 1200, outcome)
+    exact = f"JobID|State|Submit|Eligible|Start|End|NodeList\n7|{outcome}|{T0}|{T0 + 900}|{T0 + 4200}|{T0 + 4800}|c1\n"
+    for text in (early.jobcomp_line(), exact)[::step]:
+        site.ingest(text)
+    assert site.values("SELECT epoch(started_at), run_seconds FROM jobs") == [(T0 + 4200, 600)]
+
+
+def test_the_clipped_exports_of_a_requeued_run_are_one_run(site):
+    for start, end in ((10, 3000), (3000, 9000)):
+        site.ingest(
+            f"JobID|State|Submit|Eligible|Start|End|NodeList\n7|REQUEUED|{T0}|{T0}|{T0 + start}|{T0 + end}|c1\n"
+        )
+    assert site.values("SELECT run_seconds FROM jobs") == [(8990,)]
+
+
+def test_a_rerun_may_start_in_the_second_of_its_logged_requeue(site):
+    runs = [Attempt(8, T0, T0 + 20, T0 + 100, "REQUEUED"), Attempt(8, T0 + 100, T0 + 100, T0 + 400, "COMPLETED", 1)]
+    site.ingest(controller_log(runs))
+    site.ingest(SACCT_HEADER + "".join(each.sacct_row() for each in runs))
+    assert site.values("SELECT run_seconds FROM jobs ORDER BY attempt") == [(80,), (300,)]

@@ -21,6 +21,9 @@ def widened(report: JobReport, other: JobReport) -> JobReport:
     # Until its nodes have booted, a job has a start that accounting does not keep.
     if not report.may_be_clipped or other.rank == Rank.LOG or other.state == "CONFIGURING":
         return report
+    shifts = {abs((own.started_at or 0) - (theirs.started_at or 0)), abs((own.ended_at or 0) - (theirs.ended_at or 0))}
+    if other.rank != report.rank and shifts == {3600}:
+        return report  # one of them was read in the wrong half of the hour that repeats
     slack = 0 if other.rank == report.rank else SLACK
     if (
         own.started_at
