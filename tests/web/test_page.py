@@ -67,7 +67,7 @@ def test_open_alerts_and_sources(page, address):
     page.goto(f"{address}?cluster=lab")
     [text] = page.locator("#alerts li").all_inner_texts()
     assert SCRIPT in text
-    assert re.search(r"slurm-jobs\s+ok\s+\S+ \S+\s+[^\n]* ago\s+1\s+0", page.locator("#sources").inner_text())
+    assert re.search(r"slurm-jobs\s+loaded\s+\S+ \S+\s+[^\n]* ago\s+1\s+0", page.locator("#sources").inner_text())
 
 
 def test_the_timeline_has_a_bar_for_every_gpu_held(page, address):

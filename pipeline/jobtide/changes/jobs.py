@@ -213,6 +213,7 @@ class Jobs(Tracker):
                 if not attempt.version and _knows_as_much(known, attempt):
                     attempt.reports, attempt.allocation = [], None  # made up from events, they could only mislead
                 known.absorb(attempt)
+                known.number = max(known.number, attempt.number)  # an older release did not count resizes
                 known.emitted_changes |= attempt.emitted_changes
                 revision = known.revision
                 after[id(known)] = self._publish(known, {id(known): (old, 0)}, with_fields(context, events=[]))
