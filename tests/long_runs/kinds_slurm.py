@@ -268,9 +268,7 @@ def jobs_with_broken_records(lab):
     resized, ended, broken = {}, set(), set()
     lines = (lab.folder / "log/jobcomp.txt").read_text()
     for job_id, state, submitted in re.findall(r"(?m)^JobId=(\d+) .* JobState=(\S+) .* SubmitTime=(\S+)", lines):
-        if resized.get(job_id, submitted) != submitted and lab.version == "22.05":
-            broken.add(job_id)
-        if (job_id, submitted) in ended and lab.version == "22.05":
+        if lab.version == "22.05" and (resized.get(job_id, submitted) != submitted or (job_id, submitted) in ended):
             broken.add(job_id)
         if state == "RESIZING":
             resized[job_id] = submitted
@@ -282,11 +280,10 @@ def jobs_with_broken_records(lab):
     rows = [line.split("|") for line in table.splitlines()]
     broken |= {row[0] for row in rows if row[2:4] == ["allocation", ""]}
     resizes = [(job_id, time_in(lab, end)) for job_id, end in re.findall(_RESIZE, lines)]
-    for job_id, *_, start, end, state in (row for row in rows if row[4].isdigit() and row[5].isdigit()):
-        is_whole = state != "RESIZING" and any(each == job_id and int(start) < at <= int(end) for each, at in resizes)
-        broken |= (
-            {job_id} if is_whole and sum(row[0] == job_id and row[6] == "RESIZING" for row in rows) == 0 else set()
-        )
+    divided = {row[0] for row in rows if row[6] == "RESIZING"}
+    for job_id, *_, start, end, _ in (row for row in rows if row[4].isdigit() and row[5].isdigit()):
+        if job_id not in divided and any(each == job_id and int(start) < at <= int(end) for each, at in resizes):
+            broken.add(job_id)
     tasks = re.findall(r"(?m)^JobId=(\d+) .* ArrayJobId=(\d+) ArrayTaskId=(\d+)", lines)
     rows += [(job_id, f"{array}_{task}") for job_id, array, task in tasks]
     return {name for row in rows if row[0] in broken for name in row[:2]}

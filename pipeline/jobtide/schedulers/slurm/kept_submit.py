@@ -59,11 +59,12 @@ def as_requeue(run: Attempt, report: JobReport) -> JobReport:
 def without_later_wait(run: Attempt, report: JobReport) -> JobReport:
     """A cancellation during the wait ends long after the run. Its record has no start, or in accounting the run's."""
     reports = [*run.reports, report]
-    ends = [each.facts.ended_at for each in reports if each.facts.started_at or each.state in CONTINUED]
-    if ran_until := min(filter(None, ends), default=None):
-        for place, each in enumerate(reports):
-            is_later = not each.facts.started_at or any(_is_written_over(other, each) for other in reports)
-            has_waited = each.state == "CANCELLED" and each.rank >= Rank.POLL and is_later
+    cancelled = [place for place, each in enumerate(reports) if each.state == "CANCELLED" and each.rank >= Rank.POLL]
+    ends = (each.facts.ended_at for each in reports if each.facts.started_at or each.state in CONTINUED)
+    if cancelled and (ran_until := min(filter(None, ends), default=None)):
+        for place in cancelled:
+            each = reports[place]
+            has_waited = not each.facts.started_at or any(_is_written_over(other, each) for other in reports)
             if has_waited and outlasts_script(each.facts.ended_at, ran_until):
                 reports[place] = replace(each, facts=replace(each.facts, ended_at=ran_until, nodes=None))
     *run.reports, report = reports
